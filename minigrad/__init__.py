@@ -1,0 +1,8 @@
+"""minigrad: automatic differentiation and training for small models, on NumPy."""
+# ruff: noqa: F401, F403
+
+from . import random
+from .graph import no_grad
+from .ops import *
+from .random import seed
+from .value import Value

@@ -1,0 +1,171 @@
+"""Reading users' data as arrays, and the few array functions that NumPy lacks."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .standin import Array, StandIn, outermost, overridable
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def as_array(data: Any) -> Array:
+    """Read a list, a column or an array as booleans, integers or floats, or say why not.
+
+    Python numbers and stand-ins pass through, and a list that holds stand-ins is stacked.
+    """
+    if type(data) is np.ndarray:
+        array = data
+    elif type(data) in (float, int, bool) or isinstance(data, StandIn):
+        return data
+    elif isinstance(data, (list, tuple)) and outermost(data) is not None:
+        return np.stack([as_array(item) for item in data])
+    elif hasattr(data, "filled") and np.any(data.mask):
+        raise TypeError("a masked array would lose its mask: fill it first, with .filled(value)")
+    else:
+        array = np.asarray(data)
+    dtype = array.dtype
+    if dtype is FLOAT32 or dtype is FLOAT64:
+        return array
+    if dtype.kind in "biu" or dtype.char in "fd":
+        return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    if dtype.kind == "O":  # what a table with columns of several types gives
+        return _objects_as_numbers(array)
+    if dtype.kind in "UST":
+        raise TypeError(
+            f"expected numbers but found text (dtype {dtype}): convert or encode it as numbers"
+        )
+    raise TypeError(f"dtype {dtype} is not supported: convert the data to float32 or float64")
+
+
+def _objects_as_numbers(array: np.ndarray) -> Array:
+    items = array.ravel().tolist()
+    if outermost(items) is not None:
+        return np.reshape(as_array(items), array.shape)
+    for position, item in enumerate(items):
+        if not isinstance(item, (int, float, np.integer, np.floating, np.bool_)):
+            row = f" in row {np.unravel_index(position, array.shape)[0]}" if array.ndim else ""
+            found = f"text ({item!r})" if isinstance(item, (str, bytes)) else f"{item!r}"
+            raise TypeError(
+                f"expected numbers but found {found}{row} (dtype object): "
+                "convert it to a number, or drop it"
+            )
+    numbers = np.array(items).reshape(array.shape)
+    return numbers.astype(FLOAT64) if numbers.dtype == object else numbers
+
+
+def as_floats(data: Any, dtype: Any = None) -> Array:
+    """Read data as float32 or float64. Unless told, float32 stays and all else is float64."""
+    array = as_array(data)
+    if type(array) in (float, int, bool):
+        array = np.float64(array)
+    if dtype is None:
+        dtype = FLOAT32 if array.dtype == FLOAT32 else FLOAT64
+    elif np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use float32 or float64")
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def shape_of(x: Array) -> tuple[int, ...]:
+    """The shape of an array, or () for a Python number."""
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Array) -> np.dtype:
+    """The dtype of an array, or float64 for a Python number."""
+    return getattr(x, "dtype", FLOAT64)
+
+
+def settled(x: Array) -> Array:
+    """The form a Value keeps: a Python float for a float64 scalar, and otherwise `x` itself."""
+    if type(x) is np.float64:
+        return float(x)
+    if type(x) is float or x.shape:
+        return x
+    return python_float(x) if x.dtype == FLOAT64 else x[()]
+
+
+def numpy_float(x: Array) -> Array:
+    """Turn a Python float into NumPy's, for which 1/0 is inf and not an exception."""
+    if type(x) is float:
+        return np.float64(x)
+    return x.astype(FLOAT64) if isinstance(x, float) else x
+
+
+def is_unshared(holder: object, name: str) -> bool:
+    """Whether nothing but this attribute can reach the memory of the array that it holds."""
+    array, lone = getattr(holder, name), object()
+    held_once = sys.getrefcount(lone) + 1  # measured, as Pythons count a local differently
+    if type(array) is not np.ndarray or sys.getrefcount(array) > held_once:
+        return False
+    base = array.base
+    if base is None:
+        return array.flags.writeable
+    owner = type(base) is np.ndarray and base.base is None and sys.getrefcount(base) <= held_once
+    return owner and array.flags.carray
+
+
+def is_basic(index: Any) -> bool:
+    """Whether an index holds only integers, slices, None and `...`, so that no entry repeats."""
+    for item in index if type(index) is tuple else (index,):
+        if not (type(item) in (slice, int) or item is None or item is ...):
+            return False
+    return True
+
+
+@overridable
+def python_float(x: Array) -> Array:
+    """A float64 scalar as a Python float, which does not widen float32."""
+    return float(x)
+
+
+@overridable
+def gather(x: Array, index: Any) -> Array:
+    """`x[index]`, for when the index may be a stand-in although `x` is not."""
+    return (np.float64(x) if type(x) is float else x)[index]
+
+
+@overridable
+def put(x: Array, index: Any, entries: Array) -> Array:
+    """A copy of `x` after `x[index] = entries`."""
+    result = np.array(x)
+    result[index] = entries
+    return result
+
+
+@overridable
+def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    """Zeros of this shape, with each piece added at its index. Repeated entries add up."""
+    total = np.zeros(shape, dtype_of(pieces[0]))
+    for piece, index in zip(pieces, indices):
+        if is_basic(index):
+            total[index] += piece
+        else:
+            np.add.at(total, index, piece)
+    return total
+
+
+@overridable
+def erf(x: Array) -> Array:
+    """The error function of each entry."""
+    x = as_floats(x)
+    entries = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)
+    return entries.reshape(x.shape)[()]
+
+
+@overridable
+def holds(condition: Array) -> bool:
+    """Whether the condition is true everywhere: the test to use before raising an error.
+
+    Compiled code repeats the test at every call, and runs the plain function if it fails.
+    """
+    return bool(condition.all() if type(condition) is np.ndarray else condition)
+
+
+@overridable
+def opaque(function: Callable[..., Array], *arrays: Array, **settings: Any) -> Array:
+    """`function(*arrays, **settings)`, always run on real arrays, even from compiled code."""
+    return function(*arrays, **settings)

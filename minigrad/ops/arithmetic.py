@@ -1,0 +1,109 @@
+"""The operators: + - * / and **."""
+
+import math
+import operator
+
+import numpy as np
+
+from ..standin import Array
+from .registry import Kind, primitive
+
+__all__ = ["add", "divide", "multiply", "negative", "power", "subtract"]
+
+
+@primitive(
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: g,
+    numpy=[np.add],
+    kind=Kind.MOVES,
+    scalar=operator.add,
+)
+def add(x: Array, y: Array) -> Array:
+    """`x + y`.
+
+    >>> mg.add(Value(1.0), 2).data
+    3.0
+    """
+    return np.add(x, y)
+
+
+@primitive(
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: -g,
+    numpy=[np.subtract],
+    kind=Kind.MOVES,
+    scalar=operator.sub,
+)
+def subtract(x: Array, y: Array) -> Array:
+    """`x - y`.
+
+    >>> mg.subtract(Value(1.0), 2).data
+    -1.0
+    """
+    return np.subtract(x, y)
+
+
+@primitive(lambda g, out, x: -g, numpy=[np.negative], kind=Kind.MOVES, scalar=operator.neg)
+def negative(x: Array) -> Array:
+    """`-x`.
+
+    >>> mg.negative(Value(1.0)).data
+    -1.0
+    """
+    return np.negative(x)
+
+
+@primitive(
+    lambda g, out, x, y: g * y,
+    lambda g, out, x, y: g * x,
+    numpy=[np.multiply],
+    kind=Kind.ELEMENTWISE,
+    scalar=operator.mul,
+)
+def multiply(x: Array, y: Array) -> Array:
+    """`x * y`.
+
+    >>> mg.multiply(Value(3.0), 2).data
+    6.0
+    """
+    return np.multiply(x, y)
+
+
+@primitive(
+    lambda g, out, x, y: g / y,
+    lambda g, out, x, y: -g * out / y,
+    numpy=[np.divide],
+    kind=Kind.ELEMENTWISE,
+    scalar=operator.truediv,
+)
+def divide(x: Array, y: Array) -> Array:
+    """`x / y`.
+
+    >>> mg.divide(Value(3.0), 2).data
+    1.5
+    """
+    return np.divide(x, y)
+
+
+def _power_by_base(g: Array, out: Array, x: Array, y: Array) -> Array:
+    if type(y) in (int, float):
+        return g * y * (x if y == 2 else x ** (y - 1) if y else 1)
+    # x**0 is flat, even at 0, where the usual formula gives 0 * inf.
+    return g * y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1)
+
+
+def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
+    # 0**y is flat for positive y, where the usual formula gives 0 * -inf.
+    return g * out * np.log(x + ((x == 0) & (y >= 0)))
+
+
+@primitive(
+    _power_by_base, _power_by_exponent, numpy=[np.power], kind=Kind.ELEMENTWISE, scalar=math.pow
+)
+def power(x: Array, y: Array) -> Array:
+    """`x ** y`, with a Value on either side.
+
+    >>> mg.power(2, Value(3.0)).data
+    8.0
+    """
+    return np.square(x) if type(y) in (int, float) and y == 2 else np.power(x, y)

@@ -1,0 +1,107 @@
+"""How an op is defined. One entry feeds `mg.f`, the method, `np.f` and the property tests."""
+
+import enum
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from ..arrays import as_array
+from ..standin import Array, Function, StandIn
+
+Rule = Callable[..., Array]
+VALUE_LAYER = 2  # stand-ins from this layer up want to see an op whole, not its NumPy calls
+
+
+class Kind(enum.Enum):
+    """How an op passes on the news that some entries of its result were never used."""
+
+    ELEMENTWISE = enum.auto()  # entry by entry, with slopes that may be infinite or NaN
+    MOVES = enum.auto()  # only moves, adds or negates entries
+    SELECTS = enum.auto()  # moves some entries and drops the others
+    MIXES = enum.auto()  # anything else: every entry of its arguments counts as used
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Op:
+    """A primitive: its forward function, and a derivative rule for each array argument.
+
+    A rule takes `(g, out, *arrays, **settings)`, where `g` is the gradient of the result `out`,
+    and gives that argument's gradient. The engine undoes any broadcasting. An op over any number
+    of arrays has `variadic` set and a single rule, which gives all their gradients at once.
+    """
+
+    name: str
+    forward: Callable[..., Array]
+    rules: Sequence[Rule]
+    kind: Kind = Kind.MIXES
+    scalar: Callable[..., float] | None = None  # the same on Python floats, for the light path
+    view: bool = False  # NumPy's result would share memory with the argument
+    variadic: bool = False
+
+    def __call__(self, *arrays: Array, **settings: Any) -> Array:
+        taker = None
+        for array in arrays:
+            if type(array) in (list, tuple):
+                return self(*map(as_array, arrays), **settings)
+            if isinstance(array, StandIn) and (taker is None or array.layer > taker.layer):
+                taker = array
+        if taker is not None and taker.layer >= VALUE_LAYER:
+            return taker._apply(self, arrays, settings)
+        return self.forward(*map(as_array, arrays), **settings)
+
+
+FUNCTIONS: dict[str, Callable[..., Array]] = {}  # every public op, by name
+PRIMITIVES: dict[str, Op] = {}
+FROM_NUMPY: dict[Any, Callable[..., Array]] = {}  # NumPy's function -> ours
+COMPOSITES: dict[Any, Callable[..., Array]] = {}  # the part of FROM_NUMPY written over other ops
+METHODS: dict[str, Callable[..., Array]] = {}
+
+
+def _register(function: Callable[..., Array], numpy: Sequence[Any], method: bool) -> None:
+    FROM_NUMPY.update(dict.fromkeys(numpy, function))
+    if not function.__name__.startswith("_"):
+        FUNCTIONS[function.__name__] = function
+    if method:
+        METHODS[function.__name__] = function
+
+
+def primitive(
+    *rules: Rule, numpy: Sequence[Any] = (), method: bool = False, **traits: Any
+) -> Callable[[Function], Function]:
+    """Define an op by its forward function. Its leading arguments, one per rule, are arrays."""
+
+    def define(forward: Function) -> Function:
+        op = Op(forward.__name__.lstrip("_"), forward, rules, **traits)
+        names = list(inspect.signature(forward).parameters)
+        count = len(rules)
+
+        @functools.wraps(forward)
+        def function(*args: Any, **settings: Any) -> Array:
+            if len(args) != count and not op.variadic:
+                if len(args) > len(names):
+                    raise TypeError(f"{op.name} takes at most {len(names)} arguments: {names}")
+                settings.update(zip(names[count:], args[count:]))
+                named = [
+                    settings.pop(name) for name in names[len(args) : count] if name in settings
+                ]
+                args = (*args[:count], *named)
+            return op(*args, **settings)
+
+        PRIMITIVES[op.name] = op
+        _register(function, numpy, method)
+        return cast(Function, function)
+
+    return define
+
+
+def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
+    """Define an op over other ops, so that it needs no rule. It answers for these NumPy functions."""
+
+    def define(function: Function) -> Function:
+        COMPOSITES.update(dict.fromkeys(numpy, function))
+        _register(function, numpy, method)
+        return function
+
+    return define

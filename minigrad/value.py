@@ -1,0 +1,451 @@
+"""`Value`: a number or an array that remembers how it was computed."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .arrays import (
+    FLOAT32,
+    FLOAT64,
+    as_array,
+    as_floats,
+    dtype_of,
+    is_unshared,
+    settled,
+    shape_of,
+)
+from .backward import backward
+from .graph import Leaf, Node, Result, ScalarResult, recording
+from .ops.indexing import private_index
+from .ops.registry import FROM_NUMPY, METHODS, PRIMITIVES, VALUE_LAYER, Kind, Op
+from .standin import Array, StandIn
+
+_new = object.__new__
+_is_recording = recording.get
+_NO_SETTINGS: dict[str, Any] = {}
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    """A binary operator, with a light path for two Python floats."""
+    op = PRIMITIVES[name]
+    on_floats: Any = op.scalar
+
+    def operator(self: "Value", other: Any) -> "Value":
+        x = self._data
+        left = self._node
+        if type(x) is float and left is not None and on_floats and _is_recording():
+            if type(other) is Value:
+                right = other._node
+                y = other._data if right is not None else None
+            else:
+                y = other
+                right = None
+            if type(y) is float or type(y) is int:
+                if reflected:
+                    x, y, left, right = y, x, right, left
+                node = _new(ScalarResult)
+                result = _new(Value)
+                try:
+                    result._data = node.out = on_floats(x, y)
+                except (ArithmeticError, ValueError):
+                    pass  # NumPy has an answer, such as inf
+                else:
+                    node.op = op
+                    node.left = left
+                    node.right = right
+                    node.x = x
+                    node.y = y
+                    node.grad = node.visit = None
+                    result._node = node
+                    result._lent = False
+                    return result
+        return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+
+    return operator
+
+
+def _augmented(symbol: str, operator: Callable[["Value", Any], "Value"]) -> Any:
+    def augmented(self: "Value", other: Any) -> "Value":
+        node = self._node
+        if type(node) is Leaf and node.grad is not None and not _needs_grad(other):
+            raise TypeError(
+                f"`p {symbol}= ...` makes a new Value and would leave the parameter as it was: "
+                f"write `p.data {symbol}= ...`"
+            )
+        return operator(self, other)
+
+    return augmented
+
+
+class Value(StandIn):
+    """A scalar or a tensor that records the ops applied to it, to be differentiated.
+
+    The data is copied. Integers and booleans become float64, and float32 stays float32.
+
+    >>> x = Value(3.0, label="x")
+    >>> (x * x + 2 * x).backward()
+    >>> x.grad
+    8.0
+    """
+
+    __slots__ = ("__weakref__", "_data", "_is_view", "_lent", "_named", "_node")
+    layer = VALUE_LAYER
+
+    _data: Array  # never changed in place while a graph can see it
+    _lent: bool  # the user may hold that very array, so a graph must take a copy
+    _node: Node | None  # None for a constant
+    _named: Node  # set on a constant that has a label or comes from one, for pictures
+    _is_view: bool  # set where NumPy would have given a view
+
+    def __init__(
+        self, data: Any, *, label: str = "", requires_grad: bool = True, dtype: Any = None
+    ) -> None:
+        self._data = data if type(data) is float and dtype is None else _private(data, dtype)
+        self._lent = False
+        self._node = Leaf(label) if requires_grad else None
+        if label and not requires_grad:
+            self.label = label
+
+    @property
+    def data(self) -> Array:
+        """The numbers: a Python float for a float64 scalar, and otherwise a NumPy array.
+
+        Assign to it, or change it in place. A graph keeps the numbers that it saw.
+        """
+        if not self._lent and shape_of(self._data):
+            if not is_unshared(self, "_data"):
+                self._data = self._data.copy()
+            self._lent = True
+        return self._data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if data is not self._data:
+            self._data, self._lent = self._conformed(data, "data"), False
+
+    @property
+    def grad(self) -> Array:
+        """The gradient, with the shape and dtype of `data`. It is zero until a pass reaches it."""
+        node = self._node
+        if node is None or node.grad is None:
+            return settled(np.zeros(self.shape, self.dtype))
+        if not self.shape:
+            return settled(node.grad)
+        if not node.grad_lent:
+            node.grad, node.grad_lent = node.grad.copy(), True
+        return node.grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        node = self._node
+        if node is None:
+            if grad is not None and np.any(grad):
+                raise ValueError("a constant has no gradient: set `requires_grad = True` first")
+            return
+        node.grad = None if grad is None else self._conformed(grad, "grad")
+        node.grad_lent = False
+        if type(node) is Leaf:
+            node.unspent = grad is not None
+
+    def _conformed(self, numbers: Any, name: str) -> Array:
+        if type(numbers) is float and type(self._data) is float:
+            return numbers
+        numbers = _private(
+            numbers._snapshot() if isinstance(numbers, Value) else numbers, self.dtype
+        )
+        if shape_of(numbers) == self.shape:
+            return numbers
+        if not shape_of(numbers):
+            return np.broadcast_to(as_floats(numbers, self.dtype), self.shape).copy()
+        raise ValueError(
+            f"cannot set .{name} of a Value of shape {self.shape} to an array of shape "
+            f"{numbers.shape}: reshape the array, or make a new Value"
+        )
+
+    def _snapshot(self) -> Array:
+        """The data, in an array that nobody will change."""
+        if self._lent:
+            if not is_unshared(self, "_data"):
+                return self._data.copy()
+            self._lent = False
+        return self._data
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return getattr(self._data, "shape", ())
+
+    @property
+    def dtype(self) -> np.dtype:
+        """float32 or float64."""
+        return getattr(self._data, "dtype", FLOAT64)
+
+    @property
+    def label(self) -> str:
+        """The name shown in pictures and formulas."""
+        return getattr(self._node or getattr(self, "_named", None), "label", "")
+
+    @label.setter
+    def label(self, label: str) -> None:
+        if self._node is None and not hasattr(self, "_named"):
+            self._named = Leaf()
+        (self._node or self._named).label = label
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this Value. Set it to False to freeze a parameter."""
+        return self._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted != self.requires_grad:
+            label = self.label
+            self._node = Leaf() if wanted else None
+            if label:
+                self.label = label
+
+    def backward(self, grad: Any = None) -> None:
+        """Add this Value's derivative to the `.grad` of every leaf that it was computed from.
+
+        A tensor needs `grad`, the weight of each of its entries.
+        """
+        if self._node is None:
+            raise RuntimeError(
+                "this Value depends on nothing that needs a gradient: it was computed from "
+                "constants, or under no_grad"
+            )
+        if grad is not None:
+            seed = self._conformed(grad, "grad")
+        elif type(self._data) is float:
+            seed = 1.0
+        elif self.size == 1:
+            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+        else:
+            raise ValueError(
+                f"backward() needs a scalar, but this Value has shape {self.shape}: reduce it "
+                "with .sum() or .mean(), or pass the weight of each entry as `grad`"
+            )
+        backward(self._node, seed)
+
+    def item(self) -> float:
+        """The only entry as a Python float, outside the graph."""
+        return self._data if type(self._data) is float else self._data.item()
+
+    def tolist(self) -> Any:
+        """The entries as nested lists, outside the graph."""
+        return self._data if type(self._data) is float else self._data.tolist()
+
+    def detach(self) -> "Value":
+        """The same numbers as a constant, through which no gradient flows."""
+        return wrap(self._snapshot(), None)
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __iadd__, __isub__ = _augmented("+", __add__), _augmented("-", __sub__)
+    __imul__, __itruediv__ = _augmented("*", __mul__), _augmented("/", __truediv__)
+    __ipow__, __imatmul__ = _augmented("**", __pow__), _augmented("@", __matmul__)
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> "Value":
+        return self._apply(PRIMITIVES["negative"], (self,), _NO_SETTINGS)
+
+    def __getitem__(self, index: Any) -> "Value":
+        return apply(PRIMITIVES["getitem"], (self,), {"index": private_index(index)})
+
+    def __setitem__(self, index: Any, entries: Any) -> None:
+        if hasattr(self, "_is_view"):
+            raise ValueError(
+                "this Value is a view of another, which the assignment would not change: "
+                "write `v[i, j] = w` and not `v[i][j] = w`, or assign to a .copy()"
+            )
+        result = apply(PRIMITIVES["setitem"], (self, entries), {"index": private_index(index)})
+        self._data, self._lent = result._data, False
+        if _is_recording():
+            self._node = result._node
+
+    def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Value":
+        x = self._data
+        if type(x) is float and len(operands) == 1 and op.scalar and self._node and _is_recording():
+            node = _new(ScalarResult)
+            try:
+                node.out = op.scalar(x)
+            except (ArithmeticError, ValueError):
+                pass  # NumPy has an answer, such as NaN
+            else:
+                node.op, node.left, node.x = op, self._node, x
+                node.right = node.y = node.grad = node.visit = None
+                return wrap(node.out, node)
+        return apply(op, operands, settings)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs:
+            raise TypeError(
+                f"np.{ufunc.__name__} cannot write a Value into an array: write `a = a + v` and "
+                "not `a += v`, and leave out `out=`"
+            )
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.__array_function__(function, map(type, args), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(getattr(kind, "layer", 0) > VALUE_LAYER for kind in types):
+            return NotImplemented
+        if function in FROM_NUMPY:
+            return FROM_NUMPY[function](*args, **kwargs)
+        if function in _CONSTANT_LIKE:
+            made = function(*_unwrapped(args, None), **kwargs)
+            return wrap(settled(made), None) if made.dtype in (FLOAT32, FLOAT64) else made
+        name = None if function in _NO_GRADIENT else f"np.{function.__name__}"
+        return function(
+            *_unwrapped(args, name), **{k: _unwrapped(v, name) for k, v in kwargs.items()}
+        )
+
+    def _leave_graph(self, how: str, remedy: str) -> Array:
+        if self._node is not None and _is_recording():
+            raise TypeError(
+                f"{how} would drop this Value's gradient. {remedy} For the plain numbers, "
+                "use .data or .item()."
+            )
+        return self._data
+
+    def __float__(self) -> float:
+        self._leave_graph(
+            "float(v), which math.exp and its kin call,", "Write mg.exp(v) and so on."
+        )
+        return self.item()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        remedy = "Join Values with np.stack, and write `X @ v` for `X.dot(v)`."
+        return np.array(self._leave_graph("Conversion to a NumPy array", remedy), dtype)
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self._data)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._data, spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        data = self._data
+        text = np.array2string(data, separator=", ", prefix="Value(") if self.shape else str(data)
+        text += ", dtype=float32" if self.dtype == FLOAT32 else ""
+        text += f", label={self.label!r}" if self.label else ""
+        return f"Value({text}{'' if self.requires_grad else ', requires_grad=False'})"
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        node = self._node
+        grad = (node.grad, node.unspent) if type(node) is Leaf else (None, False)
+        return self._snapshot(), self.label, self.requires_grad, *grad
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, label, requires_grad, grad, unspent = state
+        Value.__init__(self, data, label=label, requires_grad=requires_grad)
+        if type(self._node) is Leaf:
+            self.grad, self._node.unspent = grad, unspent
+
+
+for _name, _function in METHODS.items():
+    setattr(Value, _name, _function)
+
+_CONSTANT_LIKE = {np.zeros_like, np.ones_like, np.empty_like}
+_NO_GRADIENT = {
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.isfinite, np.isnan, np.isinf, np.isclose, np.allclose, np.array_equal, np.all, np.any),
+    *(np.argmax, np.argmin, np.argsort, np.nonzero, np.shape, np.ndim, np.size, np.result_type),
+}
+
+
+def wrap(data: Array, node: Node | None) -> Value:
+    """A Value for numbers that are already settled and private."""
+    value = _new(Value)
+    value._data, value._node, value._lent = data, node, False
+    return value
+
+
+def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
+    """Run an op on the numbers of its operands, and record what it saw."""
+    args, parents = [], []
+    needs_grad = has_integers = False
+    named = None
+    record = _is_recording()
+    for operand in operands:
+        parent = None
+        if isinstance(operand, Value):
+            arg = operand._snapshot() if operand._lent else operand._data
+            parent = operand._node
+            if parent is not None:
+                needs_grad = True
+            elif hasattr(operand, "_named"):
+                named = {**(named or {}), len(args): operand._named}
+        elif type(operand) is float or type(operand) is int:
+            arg = operand
+        elif type(operand) is not np.ndarray and getattr(operand, "layer", 0) > VALUE_LAYER:
+            return NotImplemented
+        else:
+            arg = as_array(operand)
+            if isinstance(arg, Value):  # it was a list of Values
+                return apply(op, tuple(map(as_array, operands)), settings)
+            if type(arg) is bool or arg.dtype.kind != "f":
+                has_integers = True
+            elif record and op.kind is not Kind.MOVES and not isinstance(arg, float):
+                arg = arg.copy()  # the caller may refill it before backward reads it
+        args.append(arg)
+        parents.append(parent)
+    if has_integers:
+        args = _all_floats(args)
+
+    out = op.forward(*args, **settings)
+    if type(out) is not np.ndarray or not out.shape:
+        out = settled(out)
+    result = _new(Value)
+    result._data, result._node, result._lent = out, None, False
+    if op.view:
+        result._is_view = True
+    if record and (needs_grad or named):
+        node = Result(op, tuple(parents), tuple(args), settings, out)
+        if named:
+            node.named = named
+        if needs_grad:
+            result._node = node
+        else:
+            result._named = node
+    return result
+
+
+def _all_floats(args: list[Array]) -> list[Array]:
+    """Turn integers and booleans into the floats that NumPy would promote them to."""
+    dtype = np.result_type(0.0, *(arg.dtype for arg in args if not isinstance(arg, (int, float))))
+    return [
+        float(arg) if type(arg) is bool else arg if dtype_of(arg).kind == "f" else arg.astype(dtype)
+        for arg in args
+    ]
+
+
+def _needs_grad(x: Any) -> bool:
+    return isinstance(x, Value) and x._node is not None
+
+
+def _private(data: Any, dtype: Any) -> Array:
+    """A settled copy of a user's numbers."""
+    array = as_array(data)
+    if isinstance(array, Value):
+        array = array._leave_graph("Making a new Value", "Use it as it is, or np.stack a list.")
+    return settled(as_floats(array, dtype).copy())
+
+
+def _unwrapped(x: Any, caller: str | None) -> Any:
+    """The same arguments with plain numbers for Values. A named caller may drop no gradient."""
+    if type(x) in (tuple, list):
+        return type(x)(_unwrapped(item, caller) for item in x)
+    if not isinstance(x, Value):
+        return x
+    if caller is None:
+        return x._data
+    x._leave_graph(f"{caller} has no derivative rule, and", "Give it one with mg.primitive.")
+    return x.data
