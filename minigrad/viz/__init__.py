@@ -1,0 +1,7 @@
+"""Seeing the maths: the graph as a picture, a derivative as a formula, a descent as a plot."""
+
+from .drawing import Drawing, draw
+from .formulas import formula
+from .plots import plot_losses
+
+__all__ = ["Drawing", "draw", "formula", "plot_losses"]

@@ -1,0 +1,107 @@
+"""`formula`: a derivative as a SymPy expression, from the ops' own rules run on symbols."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import shape_of
+from ..backward import unbroadcast
+from ..graph import Node
+from ..standin import Array
+from ..value import Value
+from .extra import require
+from .walk import inputs_of, label_of, node_of
+
+MOST_NODES = 2000
+
+
+def formula(output: Value, wrt: Value) -> Any:
+    """The derivative of a scalar `output` by `wrt`, as a SymPy expression in the Values' labels.
+
+    It covers scalars, and elementwise ops with sums and means over vectors. Entry i of a vector
+    labelled x is `x[i]`, and a scalar with no label appears as its number.
+
+    >>> slope, intercept = Value(0.0, label="slope"), Value(0.0, label="intercept")
+    >>> x = Value([0.5, 2.0, 1.0], label="x", requires_grad=False)
+    >>> y = Value([0.8, 1.0, 1.5], label="y", requires_grad=False)
+    >>> mg.formula(((y - (slope * x + intercept)) ** 2).sum(), slope)
+    -2*Sum((-(intercept + slope*x[i]) + y[i])*x[i], (i, 0, 2))
+    """
+    root, target = node_of(output), node_of(wrt)
+    if output.shape:
+        raise ValueError(
+            f"formula needs a scalar output, not shape {output.shape}: use .sum() or .mean()"
+        )
+    if root is None or target is None or not (output.requires_grad and wrt.requires_grad):
+        raise ValueError(
+            f"{'wrt' if output.requires_grad else 'the output'} is a constant, with no gradient: "
+            "it was made with requires_grad=False, from constants, or under no_grad"
+        )
+    if not label_of(target):
+        raise ValueError('wrt has no label to go by: set one, as in `w.label = "w"`')
+    sympy = require("sympy")
+    from . import symbolic
+
+    order, ends = _inputs_first(root, output._data, target)
+    with sympy.core.parameters.distribute(False):  # keeps 2*(a + b) as it was written
+        symbols = {node: symbolic.named(label_of(node), data) for node, data in ends.items()}
+        derivative = _derivative(order, symbols, target)
+        return symbolic.finished(derivative, {label_of(node) for node in ends})
+
+
+def _inputs_first(root: Node, data: Array, target: Node) -> tuple[list[Node], dict[Node, Array]]:
+    """The ops behind `root`, each after its inputs, and the numbers at the graph's ends."""
+    order: list[Node] = []
+    ends: dict[Node, Array] = {}
+    labelled: dict[str, tuple[Array, bool]] = {}
+    seen = set()
+    stack: list[Any] = [(root, data, False)]
+    while stack:
+        if isinstance(stack[-1], Node):
+            order.append(stack.pop())
+            continue
+        node, data, constant = stack.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if len(seen) > MOST_NODES:
+            raise ValueError(f"formula takes at most {MOST_NODES} nodes: ask about a part of this")
+        label = label_of(node)
+        if node.op and node is not target and not (constant and label):
+            stack += [node, *inputs_of(node)]
+            continue
+        if label in labelled:
+            other, other_constant = labelled[label]
+            if not (constant and other_constant and np.array_equal(data, other)):
+                raise ValueError(f"two Values are labelled {label!r}: give each its own label")
+        if label:
+            labelled[label] = data, constant
+            ends[node] = data
+    return order, ends
+
+
+def _derivative(order: list[Node], symbols: dict[Node, Array], target: Node) -> Array:
+    """A forward and a backward pass, on symbols."""
+    from .symbolic import lifted, refusing
+
+    arguments, moving = {}, {target}
+    for node in order:
+        with refusing(node.op.name):
+            args = [
+                symbols[source] if source in symbols else lifted(arg)
+                for source, arg, _ in inputs_of(node)
+            ]
+            arguments[node], symbols[node] = args, node.op(*args, **node.settings)
+        if moving.intersection(node.parents):
+            moving.add(node)
+
+    grads = {order[-1]: lifted(1)} if order else {node: lifted(1) for node in symbols}
+    for node in reversed(order):
+        for position, parent in enumerate(node.parents):
+            if parent in moving and node in grads:
+                with refusing(node.op.name):
+                    rule = node.op.rules[position]
+                    part = rule(grads[node], symbols[node], *arguments[node], **node.settings)
+                    part = unbroadcast(lifted(part), shape_of(node.args[position]))
+                    grads[parent] = grads[parent] + part if parent in grads else part
+    return grads.get(target, lifted(0))
