@@ -1,0 +1,1 @@
+"""The benchmarks: `python -m tests.benchmarks --help`. No test asserts on a time."""
