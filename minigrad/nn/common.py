@@ -1,0 +1,48 @@
+"""What the layers share: reading their inputs and settings, and drawing starting weights."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import random
+from ..arrays import FLOAT32, as_array, as_floats, dtype_of, holds
+from ..standin import Array
+from ..value import Value
+
+
+def read(x: Any, like: Array | None = None) -> Array:
+    """An input as floats. A plain one takes the dtype of `like`, and a Value keeps its own."""
+    if type(x) is not Value:
+        x = as_array(x)
+        if not isinstance(x, Value):
+            return as_floats(x, None if like is None else dtype_of(like))
+    return x
+
+
+def whole(name: str, number: Any, least: int = 1) -> int:
+    """A size or a count, once it is known to be one."""
+    if isinstance(number, bool) or not isinstance(number, (int, np.integer)) or number < least:
+        raise ValueError(f"{name} must be a whole number from {least} up, not {number!r}")
+    return int(number)
+
+
+def fraction(name: str, number: Any) -> Any:
+    """A probability or a share, once it is known to be one."""
+    if not (isinstance(number, (int, float, np.number)) and holds((number >= 0) & (number <= 1))):
+        raise ValueError(f"{name} must be a number from 0 to 1, not {number!r}")
+    return number.item() if isinstance(number, np.generic) else number
+
+
+def parameter(numbers: Any, dtype: Any) -> Value:
+    """A layer's parameter, which is float32 unless told."""
+    return Value(numbers, dtype=FLOAT32 if dtype is None else dtype)
+
+
+def uniform(shape: tuple[int, ...], bound: float, dtype: Any) -> Value:
+    """A parameter drawn evenly from `-bound` to `bound`."""
+    return parameter(random.generator().uniform(-bound, bound, shape), dtype)
+
+
+def first_bad(entries: Array, valid: Array) -> str:
+    """The first entry that failed a check, for the error message."""
+    return f"{np.ravel(entries)[np.argmin(valid)]:g}"

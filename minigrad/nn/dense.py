@@ -1,0 +1,176 @@
+"""Fully connected layers, and tables of embeddings."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import random
+from ..arrays import as_array, gather, holds
+from ..ops import relu
+from ..ops.registry import Op
+from ..standin import Array
+from ..value import Value
+from .common import first_bad, parameter, read, uniform, whole
+from .module import Module
+
+
+def _rows(x: Array) -> Array:
+    """Fold the leading axes into one, so that a batch of products is a single large one."""
+    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def _times(x: Array, matrix: Array) -> Array:
+    if x.ndim == 2:
+        return x @ matrix
+    return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
+
+
+# One op, in place of a transpose, a product and a sum. The bias may be left out.
+_linear = Op(
+    "linear",
+    lambda x, weight, *bias: _times(x, weight.T) + bias[0] if bias else _times(x, weight.T),
+    (
+        lambda g, out, x, weight, *bias: _times(g, weight),
+        lambda g, out, x, weight, *bias: _rows(g).T @ _rows(x),
+        lambda g, out, x, weight, bias: g,
+    ),
+)
+
+
+def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
+    """`input @ weight.T + bias`, over the last axis of the input.
+
+    >>> mg.nn.functional.linear([1, 2], Value([[3.0, 4.0]]), [0.5]).data
+    array([11.5])
+    """
+    weight = read(weight)
+    x, shape = read(input, weight), weight.shape
+    if len(shape) != 2:
+        raise ValueError(f"the weight must have shape (outputs, inputs), not {shape}")
+    if x.shape[-1:] != shape[1:]:
+        raise ValueError(
+            f"this layer takes {shape[1]} features, but the input has shape {x.shape}: its last "
+            f"axis must have length {shape[1]}"
+            + (", so write x[:, None] for a column of numbers" if shape[1] == 1 else "")
+        )
+    return _linear(x, weight) if bias is None else _linear(x, weight, read(bias, weight))
+
+
+def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` that the integers name. The row `padding_idx` gets no gradient.
+
+    >>> mg.nn.functional.embedding([1, 1], Value([[1.0], [2.0]])).data
+    array([[2.], [2.]])
+    """
+    indices, weight = as_array(input), read(weight)
+    indices = np.int64(indices) if type(indices) is int else indices
+    if not hasattr(indices, "dtype") or indices.dtype.kind not in "iu":
+        raise TypeError("an embedding is looked up by integers: convert them with .astype(int)")
+    count = len(weight)
+    valid = (indices >= 0) & (indices < count)
+    if not holds(valid):
+        raise IndexError(
+            f"index {first_bad(indices, valid)} is out of range for {count} embeddings, which are "
+            f"numbered from 0 to {count - 1}"
+        )
+    rows = gather(weight, indices)
+    if padding_idx is None or not isinstance(rows, Value):
+        return rows
+    return np.where((indices == padding_idx % count)[..., None], rows.detach(), rows)
+
+
+class Linear(Module):
+    """`x @ weight.T + bias`, with a weight of shape (out_features, in_features).
+
+    >>> mg.nn.Linear(3, 2)
+    Linear(weight=(2, 3), bias=(2,))  # 8 parameters
+    """
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
+    ) -> None:
+        shape = whole("out_features", out_features), whole("in_features", in_features)
+        self.weight = uniform(shape, in_features**-0.5, dtype)
+        self.bias = uniform(shape[:1], in_features**-0.5, dtype) if bias else None
+
+    @property
+    def in_features(self) -> int:
+        """The length of the input's last axis."""
+        return self.weight.shape[1]
+
+    @property
+    def out_features(self) -> int:
+        """The length of the output's last axis."""
+        return self.weight.shape[0]
+
+    def forward(self, input: Array) -> Array:
+        return linear(input, self.weight, self.bias)
+
+
+class MLP(Module):
+    """Linear layers of these widths, with an activation after each but the last.
+
+    >>> mg.nn.MLP([2, 16, 1], activation=mg.tanh)
+    MLP(
+      layers.0=Linear(weight=(16, 2), bias=(16,)),
+      layers.1=Linear(weight=(1, 16), bias=(1,)),
+      activation=tanh,
+    )  # 65 parameters
+    """
+
+    def __init__(
+        self, sizes: Sequence[int], activation: Callable[..., Any] = relu, *, dtype: Any = None
+    ) -> None:
+        if np.ndim(sizes) != 1 or len(sizes) < 2:
+            raise ValueError(f"sizes must list the widths from input to output, not {sizes!r}")
+        if not callable(activation):
+            raise TypeError(f"activation must be a function such as mg.tanh, not {activation!r}")
+        self.layers = [Linear(*pair, dtype=dtype) for pair in itertools.pairwise(sizes)]
+        self.activation = activation() if isinstance(activation, type) else activation
+
+    def forward(self, input: Array) -> Array:
+        *hidden, last = self.layers
+        for layer in hidden:
+            input = self.activation(layer(input))
+        return last(input)
+
+
+class Embedding(Module):
+    """A table of vectors, looked up by integers. The row `padding_idx` starts and stays at zero.
+
+    >>> mg.nn.Embedding(10, 4)([[1, 2, 9]]).shape
+    (1, 3, 4)
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        shape = whole("num_embeddings", num_embeddings), whole("embedding_dim", embedding_dim)
+        table = random.generator().normal(size=shape)
+        if padding_idx is not None:
+            if not -num_embeddings <= padding_idx < num_embeddings:
+                raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
+            table[padding_idx] = 0
+        self.weight = parameter(table, dtype)
+        self.padding_idx = padding_idx
+
+    @property
+    def num_embeddings(self) -> int:
+        """The number of rows."""
+        return self.weight.shape[0]
+
+    @property
+    def embedding_dim(self) -> int:
+        """The length of each row."""
+        return self.weight.shape[1]
+
+    def forward(self, input: Array) -> Array:
+        return embedding(input, self.weight, self.padding_idx)

@@ -1,0 +1,244 @@
+"""Loss functions. None broadcasts a prediction against its target."""
+
+import numpy as np
+
+from .. import ops
+from ..arrays import as_array, holds, numpy_float
+from ..ops.registry import Op
+from ..standin import Array
+from ..value import Value
+from .common import first_bad, fraction, read
+
+
+def _reduced(losses: Array, reduction: str) -> Array:
+    if checked_reduction(reduction) == "none":
+        return losses
+    if reduction == "mean" and not losses.size:
+        raise ValueError(f"there is nothing to average: the batch has shape {losses.shape}")
+    return losses.mean() if reduction == "mean" else losses.sum()
+
+
+def checked_reduction(reduction: str) -> str:
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
+    return reduction
+
+
+def _paired(input: Array, target: Array) -> tuple[Array, Array]:
+    """A prediction and its target, of one shape unless either is a single number."""
+    input = read(input, target if isinstance(target, Value) else None)
+    target = read(target, input)
+    if input.shape != target.shape and input.shape and target.shape:
+        fix = f"prediction.reshape({target.shape})" if input.size == target.size else "one shape"
+        raise ValueError(
+            f"predictions of shape {input.shape} do not match targets of shape {target.shape}, "
+            f"and broadcasting them would compare the wrong pairs: use {fix}"
+        )
+    return input, target
+
+
+def ssr(input: Array, target: Array) -> Array:
+    """The sum of squared residuals.
+
+    >>> mg.nn.functional.ssr(Value([1.0, 2.0]), [0, 0]).data
+    5.0
+    """
+    return mse_loss(input, target, reduction="sum")
+
+
+def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
+    """The mean squared error.
+
+    >>> mg.nn.functional.mse_loss(Value([1.0, 2.0]), [0, 0]).data
+    2.5
+    """
+    input, target = _paired(input, target)
+    return _reduced((input - target) ** 2, reduction)
+
+
+def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
+    """The mean absolute error.
+
+    >>> mg.nn.functional.l1_loss(Value([1.0, -2.0]), [0, 0]).data
+    1.5
+    """
+    input, target = _paired(input, target)
+    return _reduced(abs(input - target), reduction)
+
+
+def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Array:
+    """Half the squared error up to `delta`, and a straight line from there.
+
+    >>> mg.nn.functional.huber_loss(Value([1.0, 3.0]), [0, 0], reduction="none").data
+    array([0.5, 2.5])
+    """
+    if not holds(delta > 0):
+        raise ValueError(f"delta must be above 0, not {delta}")
+    input, target = _paired(input, target)
+    error = input - target
+    near = np.clip(error, -delta, delta)
+    return _reduced(near * (error - near / 2), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Array | None = None,
+) -> Array:
+    """The logistic loss of logits against targets from 0 to 1, with no overflow.
+
+    `weight` scales each entry's loss, and `pos_weight` the part that is due to a target of 1.
+
+    >>> loss = mg.nn.functional.binary_cross_entropy_with_logits(Value([-1000.0]), [1])
+    >>> loss.data
+    1000.0
+    """
+    input, target = _paired(input, target)
+    valid = (target >= 0) & (target <= 1)
+    if not holds(valid):
+        raise ValueError(f"targets must be from 0 to 1, but one is {first_bad(target, valid)}")
+    positive = _weighted(target, pos_weight, input)
+    losses = _product(positive, ops.softplus(-input)) + _product(1 - target, ops.softplus(input))
+    return _reduced(_weighted(losses, weight, input), reduction)
+
+
+def _weighted(x: Array, weight: Array | None, input: Array) -> Array:
+    if weight is None:
+        return x
+    weight = read(weight, input)
+    if np.broadcast_shapes(weight.shape, input.shape) != input.shape:
+        raise ValueError(
+            f"weights of shape {weight.shape} do not fit logits of shape {input.shape}"
+        )
+    return x * weight
+
+
+def _product(share: Array, log: Array) -> Array:
+    """`share * log`, where no share of an infinite logarithm is nothing."""
+    return share * np.where((share == 0) & np.isinf(log), 0, log)
+
+
+def _class_axis(scores: Array) -> int:
+    if not scores.size or not scores.shape:
+        raise ValueError(f"expected scores of shape (rows, classes), not {scores.shape}")
+    return min(1, scores.ndim - 1)
+
+
+def _along(axis: int, per_class: Array, scores: Array) -> Array:
+    """Shape a vector with an entry for each class so that it broadcasts against the scores."""
+    if per_class.shape != scores.shape[axis : axis + 1]:
+        raise ValueError(
+            f"there are {scores.shape[axis]} classes, but the weights have shape {per_class.shape}"
+        )
+    return per_class.reshape(-1, *(1,) * (scores.ndim - axis - 1))
+
+
+def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
+    """Which score each class number picks, and how many of them were not to be ignored."""
+    axis, shape = _class_axis(scores), scores.shape
+    classes, wanted = shape[axis], shape[:axis] + shape[axis + 1 :]
+    labels = np.int64(target) if type(target) is int else numpy_float(target)
+    if labels.shape != wanted:
+        raise ValueError(
+            f"scores of shape {shape}, with {classes} classes along axis {axis}, need class "
+            f"numbers of shape {wanted}, not {labels.shape}: reshape one or the other"
+        )
+    labels = labels.reshape(*shape[:axis], 1, *shape[axis + 1 :])
+    numbers = np.arange(classes)
+    chosen = labels == (numbers if scores.ndim <= 2 else _along(axis, numbers, scores))
+    kept = labels != ignore_index
+    if 0 <= ignore_index < classes:
+        chosen = chosen & kept
+    count = kept.sum()
+    if not holds(chosen.sum() == count):
+        bad = first_bad(labels, chosen.any(axis=axis, keepdims=True) | ~kept)
+        raise IndexError(
+            f"class {bad} is not one of the {classes} classes, which are numbered from 0 to "
+            f"{classes - 1}"
+        )
+    return chosen, count
+
+
+def _class_loss(
+    log_p: Array, chosen: Array, weight: Array | None, reduction: str, smoothing: float = 0.0
+) -> Array:
+    axis = _class_axis(log_p)
+    weight = 1.0 if weight is None else _along(axis, read(weight, log_p), log_p)
+    shares = chosen.astype(log_p.dtype)
+    if smoothing:
+        even = shares.sum(axis=axis, keepdims=True) / log_p.shape[axis]
+        terms = _product(weight * ((1 - smoothing) * shares + smoothing * even), log_p)
+    else:
+        terms = _product(weight, np.where(chosen, log_p, 0))
+    if reduction != "mean":
+        return _reduced(-terms.sum(axis=axis), reduction)
+    total = (weight * shares).sum()
+    return -terms.sum() / np.where(total == 0, 1, total)
+
+
+# The commonest case of `_class_loss` as one op: minus the mean of the chosen entries.
+_mean_surprise = Op(
+    "nll_loss",
+    lambda log_p, chosen, count: np.where(chosen, log_p, 0).sum() / -count,
+    (lambda g, out, log_p, chosen, count: (g / -count) * chosen,),
+)
+
+
+def nll_loss(
+    input: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+) -> Array:
+    """Minus the log-probability of each row's class. The arguments are as for `cross_entropy`.
+
+    >>> mg.nn.functional.nll_loss(Value([[-0.5, -1.0]]), [1]).data
+    1.0
+    """
+    log_p = read(input)
+    chosen, _ = _one_hot(log_p, as_array(target), ignore_index)
+    return _class_loss(log_p, chosen, weight, reduction)
+
+
+def cross_entropy(
+    input: Array,
+    target: Array,
+    weight: Array | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Array:
+    """The loss of a classifier, from its logits, which have the classes along axis 1.
+
+    The target holds class numbers, or probabilities in the shape of the logits. `weight` has an
+    entry for each class. Rows whose class is `ignore_index` do not count, and a mean of none is 0.
+
+    >>> round(mg.nn.functional.cross_entropy(Value([[0.0, 0.0]]), [1]).data, 4)
+    0.6931
+    """
+    logits, target = read(input), as_array(target)
+    axis = _class_axis(logits)
+    smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
+    log_p = ops.log_softmax(logits, axis=axis)
+    if np.shape(target) != logits.shape:
+        chosen, count = _one_hot(logits, target, ignore_index)
+        if weight is None and reduction == "mean" and not smoothing:
+            return _mean_surprise(
+                log_p, chosen=chosen, count=np.maximum(count, 1).astype(log_p.dtype)
+            )
+        return _class_loss(log_p, chosen, weight, reduction, smoothing)
+
+    if ignore_index >= 0:
+        raise ValueError("ignore_index needs class numbers, but the target holds probabilities")
+    shares = read(target, logits)
+    if smoothing:
+        shares = (1 - smoothing) * shares + smoothing / logits.shape[axis]
+    if weight is not None:
+        shares = shares * _along(axis, read(weight, logits), logits)
+    return _reduced(-_product(shares, log_p).sum(axis=axis), reduction)

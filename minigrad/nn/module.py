@@ -1,0 +1,251 @@
+"""`Module`: a function with parameters, which it finds among its attributes."""
+
+import textwrap
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..arrays import as_array, as_floats
+from ..graph import Leaf
+from ..value import Value
+
+
+class Mismatch(NamedTuple):
+    """The keys that `load_state_dict(..., strict=False)` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class _Member(NamedTuple):
+    name: str
+    item: Any
+    role: str  # "module", "parameter", "buffer", or "transient" for a buffer that is not saved
+
+
+class Module:
+    """The base of layers and models. A subclass sets attributes and defines `forward`.
+
+    Values and Modules are found in attributes, and in lists, tuples and dicts at any depth.
+
+    >>> class Line(mg.nn.Module):
+    ...     def __init__(self):
+    ...         self.slope, self.intercept = Value(2.0), Value(1.0)
+    ...     def forward(self, x):
+    ...         return self.slope * x + self.intercept
+    >>> Line()(3.0).data
+    7.0
+    >>> list(Line().state_dict())
+    ['slope', 'intercept']
+    """
+
+    training = True
+    _buffers: Mapping[str, bool] = {}  # which attributes are buffers, and whether each is saved
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
+
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """Keep numbers that are saved with the model but not trained.
+
+        Floats become a constant Value, to change through `.data`. Integers and booleans, such as
+        indices and masks, stay a NumPy array.
+        """
+        if tensor is not None:
+            array = _numbers(tensor)
+            tensor = Value(array, requires_grad=False) if array.dtype.kind == "f" else array
+        self._buffers = {**self._buffers, name: persistent}
+        setattr(self, name, tensor)
+
+    def _own_members(self) -> Iterator[_Member]:
+        for name, item in vars(self).items():
+            if name not in self._buffers:
+                yield from _found_in(item, name, ())
+            elif item is not None:
+                yield _Member(name, item, "buffer" if self._buffers[name] else "transient")
+
+    def _members(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[_Member]:
+        """Everything in the tree under each name that it has, this module's own Values first."""
+        above = (*above, id(self))
+        members = [member._replace(name=prefix + member.name) for member in self._own_members()]
+        yield from (member for member in members if member.role != "module")
+        for member in members:
+            if member.role == "module" and id(member.item) not in above:  # not a link back up
+                yield member
+                yield from member.item._members(member.name + ".", above)
+
+    def named_parameters(self) -> list[tuple[str, Value]]:
+        """Each parameter once, frozen ones too, with a name such as "layers.0.weight"."""
+        return _distinct(self._members(), "parameter")
+
+    def named_buffers(self) -> list[tuple[str, Any]]:
+        """Each buffer once, with its name."""
+        return _distinct(self._members(), "buffer", "transient")
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        """This module, named "", and each one under it."""
+        return [("", self), *_distinct(self._members(), "module")]
+
+    def named_children(self) -> list[tuple[str, "Module"]]:
+        """The modules directly under this one, with their names."""
+        return _distinct(self._own_members(), "module")
+
+    def parameters(self) -> list[Value]:
+        """Each parameter once, frozen ones too."""
+        return [param for _, param in self.named_parameters()]
+
+    def buffers(self) -> list[Any]:
+        """Each buffer once."""
+        return [buffer for _, buffer in self.named_buffers()]
+
+    def modules(self) -> list["Module"]:
+        """This module and each one under it."""
+        return [module for _, module in self.named_modules()]
+
+    def children(self) -> list["Module"]:
+        """The modules directly under this one."""
+        return [child for _, child in self.named_children()]
+
+    def apply(self, function: Callable[["Module"], Any]) -> Self:
+        """Call a function on each module under this one, and then on this one."""
+        _, *others = self.modules()
+        for module in (*others, self):
+            function(module)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch statistics on or off, here and in every module below."""
+        for module in self.modules():
+            module.training = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        """The same as `train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze every parameter with False, or thaw them with True."""
+        for param in self.parameters():
+            param.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self) -> None:
+        """Clear the gradient of every parameter."""
+        for param in self.parameters():
+            param.grad = None
+
+    def _saved(self) -> dict[str, Any]:
+        saved: dict[str, Any] = {}
+        for name, item, role in self._members():
+            if role in ("parameter", "buffer") and saved.setdefault(name, item) is not item:
+                raise ValueError(f"two parameters or buffers are named {name!r}: rename one")
+        return saved
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """A copy of each parameter and buffer by name, which training does not change."""
+        return {name: _numbers(item) for name, item in self._saved().items()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
+        """Copy in the numbers of a `state_dict`. If they do not fit, raise and change nothing.
+
+        With `strict=False`, missing and extra keys are returned and are no error.
+        """
+        ours = self._saved()
+        missing = [name for name in ours if name not in state_dict]
+        extra = [name for name in state_dict if name not in ours]
+        faults = [f"missing keys {missing}"] if strict and missing else []
+        faults += [f"unexpected keys {extra}"] if strict and extra else []
+        loaded: dict[int, tuple[str, np.ndarray]] = {}
+        for name, item in ours.items():
+            if name not in state_dict:
+                continue
+            try:
+                array = _numbers(state_dict[name]).astype(item.dtype)
+            except (TypeError, ValueError) as error:
+                faults.append(f"{name!r}: {error}")
+                continue
+            tied_name, tied = loaded.setdefault(id(item), (name, array))
+            if array.shape != item.shape:
+                faults.append(f"{name!r} has shape {array.shape}, but the model's is {item.shape}")
+            elif tied is not array and not np.array_equal(tied, array, equal_nan=True):
+                faults.append(f"{name!r} and {tied_name!r} differ, but are tied in the model")
+        if faults:
+            raise ValueError(f"the state does not fit {type(self).__name__}: {'; '.join(faults)}")
+        for name, array in loaded.values():
+            if isinstance(ours[name], Value):
+                ours[name].data = array
+            else:
+                ours[name][...] = array
+        return Mismatch(missing, extra)
+
+    def __repr__(self) -> str:
+        params = self.parameters()
+        total = sum(param.size for param in params)
+        frozen = sum(param.size for param in params if not param.requires_grad)
+        count = f"  # {total:,} parameter{'s' * (total != 1)}" if total else ""
+        return self._outline(()) + count + (f", {frozen:,} frozen" if frozen else "")
+
+    def _outline(self, above: tuple[int, ...]) -> str:
+        above = (*above, id(self))
+        members = list(self._own_members())
+        parts = [f"{name}={item.shape}" for name, item, role in members if role != "module"]
+        parts += [
+            f"{name}={getattr(item, '__name__', None) or repr(item)}"
+            for name, item in vars(self).items()
+            if _is_setting(item) and name != "training" and not name.startswith("_")
+        ]
+        children = [
+            f"{name}={item._outline(above)}"
+            for name, item, role in members
+            if role == "module" and id(item) not in above
+        ]
+        if not children:
+            return f"{type(self).__name__}({', '.join(parts)})"
+        body = textwrap.indent(",\n".join(children + parts), "  ")
+        return f"{type(self).__name__}(\n{body},\n)"
+
+
+def Parameter(data: Any, requires_grad: bool = True) -> Value:
+    """A Value, under PyTorch's name. Any Value that a module holds is a parameter.
+
+    >>> mg.nn.Parameter(np.zeros(3, np.float32)).shape
+    (3,)
+    """
+    return Value(as_floats(_numbers(data)), requires_grad=requires_grad)
+
+
+def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]:
+    """The modules and parameters in an attribute, looking inside containers."""
+    if isinstance(item, Module):
+        yield _Member(name, item, "module")
+    elif isinstance(item, Value):
+        if item._node is None or type(item._node) is Leaf:  # and not an output that was kept
+            yield _Member(name, item, "parameter")
+    elif isinstance(item, (set, frozenset)):
+        if any(isinstance(entry, (Module, Value)) for entry in item):
+            raise TypeError(f"{name!r} is a set, which has no order to save it by: use a list")
+    elif isinstance(item, (list, tuple, deque, Mapping)) and id(item) not in above:
+        for key, entry in item.items() if isinstance(item, Mapping) else enumerate(item):
+            yield from _found_in(entry, f"{name}.{key}", (*above, id(item)))
+
+
+def _distinct(members: Iterator[_Member], *roles: str) -> list[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, item, role in members:
+        if role in roles:
+            first.setdefault(id(item), (name, item))
+    return list(first.values())
+
+
+def _numbers(item: Any) -> np.ndarray:
+    """A copy of a Value's numbers, or of an array."""
+    return np.array(as_array(item._snapshot() if isinstance(item, Value) else item), order="C")
+
+
+def _is_setting(item: Any) -> bool:
+    if type(item) is tuple:
+        return all(map(_is_setting, item))
+    is_function = callable(item) and hasattr(item, "__name__")
+    return is_function or type(item) in (bool, int, float) or (type(item) is str and len(item) < 30)

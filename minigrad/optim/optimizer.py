@@ -1,0 +1,280 @@
+"""The base class: it finds the gradients, applies an update rule and keeps the rule's state."""
+
+import copy
+import inspect
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..arrays import FLOAT64, as_floats, holds, numpy_float, settled, shape_of
+from ..graph import Leaf
+from ..standin import Array
+from ..value import Value
+
+State = dict[str, Any]
+Params = Iterable[Value] | Iterable[dict[str, Any]]
+
+
+class Optimizer:
+    """Steps parameters along their gradients. A subclass overrides `update` and nothing else.
+
+    `params` holds Values, or groups: dicts with "params" and any options that differ for them.
+
+    >>> class SignDescent(mg.optim.Optimizer):
+    ...     def update(self, data, grad, state, lr):
+    ...         return data - lr * np.sign(grad)
+    >>> w = Value(1.0)
+    >>> optimizer = SignDescent([w], lr=0.25)
+    >>> (w * w).backward()
+    >>> optimizer.step()
+    >>> w.data
+    0.75
+    """
+
+    batch_size: ClassVar[int | None] = 32  # what `fit` uses unless told; None is all rows
+
+    def __init__(self, params: Params, lr: float, **options: Any) -> None:
+        self.defaults = {"lr": lr, **options}
+        self.param_groups: list[dict[str, Any]] = []
+        self.state: list[State] = []  # one dict for each of `params`
+        items = _listed(params)
+        are_groups = all(isinstance(item, dict) for item in items)
+        for group in items if are_groups else [{"params": items}]:
+            self.add_param_group(group)
+        if not self.state:
+            raise ValueError(
+                "the optimizer was given an empty list of parameters: pass the Values to train "
+                "(an iterator of them can be used only once)"
+            )
+
+    def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
+        """A parameter's next numbers, as a NumPy expression.
+
+        `state` is the parameter's own dict, empty at first, for the arrays and numbers that the
+        rule wants to keep. The options of its group arrive as keywords.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} has no rule: define update(self, data, grad, state, lr)"
+        )
+
+    @property
+    def params(self) -> list[Value]:
+        """The parameters of every group, each once."""
+        return [param for group in self.param_groups for param in group["params"]]
+
+    @property
+    def lr(self) -> float:
+        """The learning rate of the first group. Assigning to it sets that of every group."""
+        return self.param_groups[0]["lr"]
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        lr = checked_rate(lr)
+        for group in self.param_groups:
+            group["lr"] = lr
+
+    def add_param_group(self, group: dict[str, Any]) -> None:
+        """Train more parameters: a dict with "params" and any options that differ for them."""
+        if "params" not in group:
+            raise ValueError(f'a parameter group needs the key "params", but has {list(group)}')
+        given = group["params"]
+        params = _listed([given] if isinstance(given, Value) else given)
+        for param in params:
+            if not isinstance(param, Value):
+                raise TypeError(
+                    f"parameters must be Values, not {type(param).__name__}: wrap the numbers "
+                    "in Value(...), or pass model.parameters()"
+                )
+            _leaf_of(param)
+        params = list(dict.fromkeys(params))
+        if not set(params).isdisjoint(self.params):
+            raise ValueError("a parameter is in two groups, whose options may differ: keep one")
+        options = self._checked({**self.defaults, **_options_of(group)})
+        self.param_groups.append({"params": params, **options})
+        self.state.extend({} for _ in params)
+
+    def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
+        """A group's options, once they are known to suit the rule."""
+        try:
+            inspect.signature(self.update).bind(None, None, None, **options)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__}.update: {error}") from None
+        plain = {name: _plain(option) for name, option in options.items()}
+        return {**plain, "lr": checked_rate(options["lr"])}
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradients. With `set_to_none=False` they count as given, and as zero."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                node = param._node
+                if node is not None and node.grad is not None:
+                    param.grad = None if set_to_none else 0.0
+
+    def step(self) -> None:
+        """Update each parameter that was given a gradient since the last step, or none at all.
+
+        The gradients stay readable, but the next backward pass starts them from zero.
+        """
+        stepped, inputs = [], []
+        states = iter(self.state)
+        for group in self.param_groups:
+            options = _options_of(group)
+            options["lr"] = checked_rate(options["lr"])
+            for param, state in zip(group["params"], states):
+                leaf = _leaf_of(param)
+                if leaf is not None and leaf.unspent:
+                    grad: Array = leaf.grad
+                    grad = grad.copy() if leaf.grad_lent else grad
+                    stepped.append((param, leaf, state))
+                    inputs.append((param._snapshot(), grad, state, options))
+        if not stepped:
+            raise RuntimeError(
+                "no parameter has been given a gradient since the last step: call backward() "
+                "first, on a loss computed from this optimizer's parameters"
+            )
+        results = self._updates(inputs)
+        try:
+            _assign(stepped, results)
+        except KeyboardInterrupt:
+            _assign(stepped, results)
+            raise
+
+    def _updates(self, inputs: list[tuple[Any, ...]]) -> list[tuple[Array, State]]:
+        """The next (data, state) for each (data, grad, state, options). It changes nothing."""
+        # A user's rule may work in place, so it gets copies of what a graph may still be reading.
+        is_ours = self.update.__module__.startswith("minigrad.optim")
+        results = []
+        for data, grad, state, options in inputs:
+            data, grad, state = numpy_float(data), numpy_float(grad), dict(state)
+            if not is_ours:
+                data, grad = _copied(data), _copied(grad)
+                state = {name: _copied(entry) for name, entry in state.items()}
+            new = self.update(data, grad, state, **options)
+            if type(new) is not np.ndarray or new.dtype != data.dtype or new.shape != data.shape:
+                new = self._conformed(new, data)
+            results.append((settled(new), state))
+        return results
+
+    def _conformed(self, new: Array, data: Array) -> Array:
+        rule = f"{type(self).__name__}.update"
+        if new is None or isinstance(new, Value):
+            raise TypeError(f"{rule} must return the parameter's next numbers, not {new!r}")
+        new = as_floats(new, data.dtype)
+        if new.shape != data.shape:
+            raise ValueError(f"{rule} gave shape {new.shape} for a parameter of shape {data.shape}")
+        return new
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the options and the state, which later steps do not change."""
+        groups = [
+            {**_options_of(group), "params": [list(param.shape) for param in group["params"]]}
+            for group in self.param_groups
+        ]
+        whole = {"kind": type(self).__name__, "param_groups": groups, "state": self.state}
+        return copy.deepcopy(whole)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Carry on from a `state_dict`. If it does not fit, raise and change nothing."""
+        saved = copy.deepcopy(state_dict)
+        check_kind(self, saved, {"kind", "param_groups", "state"})
+        ours = [[param.shape for param in group["params"]] for group in self.param_groups]
+        theirs = [[tuple(shape) for shape in group["params"]] for group in saved["param_groups"]]
+        if theirs != ours or len(saved["state"]) != len(self.state):
+            raise ValueError(
+                f"the optimizer's state is for groups of parameters with shapes {theirs}, but "
+                f"this optimizer's have shapes {ours}"
+            )
+        options = [
+            self._checked({**self.defaults, **_options_of(g)}) for g in saved["param_groups"]
+        ]
+        states = [self._fitted(state, param) for state, param in zip(saved["state"], self.params)]
+        for group, its_options in zip(self.param_groups, options):
+            group.update(its_options)
+        for state, new in zip(self.state, states):
+            state.clear()
+            state.update(new)
+
+    def _fitted(self, state: State, param: Value) -> State:
+        """A parameter's saved state, with the floats of its shape in its dtype."""
+        return {
+            name: entry.astype(param.dtype) if _is_like(entry, param) else entry
+            for name, entry in state.items()
+        }
+
+    def __repr__(self) -> str:
+        groups = (
+            ", ".join(f"{name}={option!r}" for name, option in _options_of(group).items())
+            for group in self.param_groups
+        )
+        return f"{type(self).__name__}({'; '.join(groups)})"
+
+
+def checked_rate(lr: Any) -> float:
+    """A learning rate as a Python float, which does not widen float32."""
+    if type(lr) is not float:
+        if lr is None or isinstance(lr, (str, Value)) or np.ndim(lr):
+            raise TypeError(f"the learning rate must be a plain number, not {lr!r}")
+        lr = settled(as_floats(lr, FLOAT64))
+    elif 0 <= lr < math.inf:
+        return lr
+    if not holds((lr >= 0) & (lr < math.inf)):
+        raise ValueError(f"the learning rate must be finite and not negative, but it is {lr}")
+    return lr
+
+
+def check_kind(owner: object, state_dict: dict[str, Any], keys: set[str]) -> None:
+    """Refuse a state that another class wrote."""
+    name = type(owner).__name__
+    if set(state_dict) != keys:
+        raise ValueError(f"a state of {name} has the keys {sorted(keys)}, not {list(state_dict)}")
+    if state_dict["kind"] != name:
+        raise ValueError(f"the state was saved from {state_dict['kind']}, but this is {name}")
+
+
+def _assign(stepped: list[tuple[Value, Leaf, State]], results: list[tuple[Array, State]]) -> None:
+    for (param, leaf, state), (data, new_state) in zip(stepped, results):
+        param._data, param._lent, leaf.unspent = data, False, False
+        state.clear()
+        state.update(new_state)
+
+
+def _leaf_of(param: Value) -> Leaf | None:
+    """Where the parameter's gradient arrives, or None if it is frozen."""
+    node = param._node
+    if node is None or type(node) is Leaf:
+        return node
+    raise ValueError(
+        f"a parameter of shape {param.shape} is the result of an op, so a step cannot change it: "
+        "make it with Value(numbers), and change it through .data"
+    )
+
+
+def _listed(params: Any) -> list[Any]:
+    if isinstance(params, (Value, set, frozenset, dict)) or not isinstance(params, Iterable):
+        raise TypeError(
+            f"expected a list of parameters, not a {type(params).__name__}: pass [w, b], "
+            "or model.parameters()"
+        )
+    return list(params)
+
+
+def _options_of(group: dict[str, Any]) -> dict[str, Any]:
+    return {name: option for name, option in group.items() if name != "params"}
+
+
+def _plain(option: Any) -> Any:
+    """The same option in Python's own numbers, since NumPy's would widen float32."""
+    if type(option) in (tuple, list):
+        return tuple(map(_plain, option))
+    return option.item() if isinstance(option, np.generic) else option
+
+
+def _copied(entry: Any) -> Any:
+    return entry.copy() if shape_of(entry) else entry
+
+
+def _is_like(entry: Any, param: Value) -> bool:
+    is_array = isinstance(entry, (np.ndarray, np.generic))
+    return is_array and entry.dtype.kind == "f" and entry.shape == param.shape
