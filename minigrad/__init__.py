@@ -2,8 +2,11 @@
 # ruff: noqa: F401, F403
 
 from . import nn, optim, random
+from .checkpoint import load, save
 from .graph import no_grad
+from .jit import TraceError, disable_jit, jit
 from .ops import *
 from .random import seed
+from .training import DivergenceError, FitResult, batches, fit
 from .value import Value
 from .viz import draw, formula, plot_losses

@@ -17,6 +17,13 @@ State = dict[str, Any]
 Params = Iterable[Value] | Iterable[dict[str, Any]]
 
 
+class _Cache(dict[Any, Any]):
+    """Holds native code, so a pickle or a copy of it starts empty."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
 class Optimizer:
     """Steps parameters along their gradients. A subclass overrides `update` and nothing else.
 
@@ -39,6 +46,7 @@ class Optimizer:
         self.defaults = {"lr": lr, **options}
         self.param_groups: list[dict[str, Any]] = []
         self.state: list[State] = []  # one dict for each of `params`
+        self._compiled = _Cache()
         items = _listed(params)
         are_groups = all(isinstance(item, dict) for item in items)
         for group in items if are_groups else [{"params": items}]:

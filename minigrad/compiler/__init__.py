@@ -1,0 +1,7 @@
+"""Arrays in, native function out. Nothing here has heard of Values or gradients.
+
+tracing/   runs NumPy code on tracers, and records it in the IR of `ir.py`
+passes/    drops dead code, groups nodes into kernels and plans their memory
+kernels/   writes each kernel as LLVM IR
+native/    compiles the kernels for this processor, and runs them in one call
+"""

@@ -1,0 +1,209 @@
+"""The IR: a list of nodes, each an array of fixed shape and dtype.
+
+| op | args | detail |
+| --- | --- | --- |
+| input, empty | | |
+| constant | | the bytes |
+| view | a node that is not a view | its Window |
+| a name in `maths`, cast, copy | all of the node's own shape | |
+| reduce | the operand; the node keeps its axes, with length 1 | how to combine, and the axes |
+| matmul | two operands with the same batch axes | |
+| transposed | a view to copy, whose rows are columns in memory | |
+| gather | a source, and for each entry an offset | the Window that the offsets shift |
+| place | a base, a piece to write into it, and offsets if it scatters | a Window and a mode |
+| check | a boolean that must be true for the program to go on | |
+| call | the arrays to pass | a Python function |
+
+Every node but a view is laid out in C order.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+NATIVE_DTYPES = {np.dtype(code) for code in "?bBhHiIqQfd"}
+
+
+class Window(NamedTuple):
+    """Where an array's entries lie in a buffer, counted in entries."""
+
+    strides: Shape
+    offset: int = 0
+
+
+class Node:
+    __slots__ = ("args", "detail", "dtype", "op", "shape")
+
+    def __init__(
+        self, op: str, args: tuple["Node", ...], shape: Shape, dtype: np.dtype, detail: Any = None
+    ) -> None:
+        self.op, self.args, self.shape, self.dtype, self.detail = op, args, shape, dtype, detail
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def base(self) -> "Node":
+        """The node whose memory holds this one's entries."""
+        return self.args[0] if self.op == "view" else self
+
+    @property
+    def window(self) -> Window:
+        return self.detail if self.op == "view" else Window(dense_strides(self.shape))
+
+    @property
+    def contents(self) -> np.ndarray:
+        """A constant's entries."""
+        return np.frombuffer(self.detail, self.dtype).reshape(self.shape)
+
+
+def dense_strides(shape: Shape) -> Shape:
+    """The strides of C order. Here, as in every Window, an axis of length 1 has stride 0."""
+    strides, step = [], 1
+    for length in reversed(shape):
+        strides.append(step if length != 1 else 0)
+        step *= length
+    return tuple(reversed(strides))
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1) if 1 in shape else shape
+
+
+def cell_dtype(dtype: np.dtype) -> np.dtype:
+    """How a scalar passes between Python and a program."""
+    return FLOAT64 if dtype.kind == "f" else INT64
+
+
+class Graph:
+    """Nodes in the order they were made. Asking for the same node twice gives the first again."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._known: dict[tuple[Any, ...], Node] = {}
+
+    def add(
+        self, op: str, args: tuple[Node, ...], shape: Shape, dtype: np.dtype, detail: Any = None
+    ) -> Node:
+        key = (op, args, shape, dtype, detail)
+        node = self._known.get(key)
+        if node is None:
+            node = self._known[key] = Node(op, args, shape, dtype, detail)
+            self.nodes.append(node)
+        return node
+
+    def input(self, shape: Shape, dtype: np.dtype) -> Node:
+        return self.add("input", (), shape, dtype, len(self.nodes))
+
+    def constant(self, array: Any, dtype: np.dtype | None = None) -> Node:
+        array = np.asarray(array, dtype)
+        shape, dtype = array.shape, array.dtype
+        if array.size > 1:
+            array = array[tuple(slice(None if step else 1) for step in array.strides)]
+            data = array.tobytes()
+            if data == data[: dtype.itemsize] * array.size:
+                array = array[(slice(1),) * array.ndim]
+        node = self.add("constant", (), array.shape, dtype, array.tobytes())
+        return self.broadcast(node, shape)
+
+    def view(self, node: Node, shape: Shape, strides: Iterable[int], offset: int) -> Node:
+        """A window on the memory of `node.base`."""
+        base = node.base
+        window = Window(tuple(0 if n == 1 else step for n, step in zip(shape, strides)), offset)
+        if shape == base.shape and window == base.window:
+            return base
+        return self.add("view", (base,), shape, base.dtype, window)
+
+    def broadcast(self, node: Node, shape: Shape) -> Node:
+        if node.shape == shape:
+            return node
+        strides, offset = node.window
+        padded = (0,) * len(shape) + strides
+        return self.view(node, shape, padded[len(padded) - len(shape) :], offset)
+
+    def transpose(self, node: Node, axes: Iterable[int]) -> Node:
+        (strides, offset), axes = node.window, list(axes)
+        shape = tuple(node.shape[axis] for axis in axes)
+        return self.view(node, shape, [strides[axis] for axis in axes], offset)
+
+    def flipped(self, node: Node) -> Node:
+        """The same with the last two axes swapped."""
+        return self.transpose(node, [*range(len(node.shape) - 2), -1, -2])
+
+    def reshape(self, node: Node, shape: Shape) -> Node:
+        if node.shape == shape:
+            return node
+        strides = reshaped_strides(node, shape)
+        if strides is None:
+            node, strides = self.dense(node), dense_strides(shape)
+        return self.view(node, shape, strides, node.window.offset)
+
+    def dense(self, node: Node) -> Node:
+        """The same entries, in C order in a buffer of their own."""
+        node = self.in_rows(node)
+        return self.add("copy", (node,), node.shape, node.dtype) if node.op == "view" else node
+
+    def in_rows(self, node: Node) -> Node:
+        """The same entries, moved if need be so that a row can be read as vectors."""
+        if node.op != "view" or len(node.shape) < 2 or abs(node.detail.strides[-1]) <= 4:
+            return node
+        base, strides = node.base, node.detail.strides
+        if base.op == "matmul" and len(base.shape) == 2 and node is self.flipped(base):
+            operands = tuple(map(self.flipped, reversed(base.args)))
+            return self.add("matmul", operands, node.shape, node.dtype)
+        if 1 in strides and min(node.shape[strides.index(1)], node.shape[-1]) >= 4:
+            if node.dtype.kind == "f":
+                return self.add("transposed", (node,), node.shape, node.dtype)
+        return node
+
+    def cast(self, node: Node, dtype: np.dtype) -> Node:
+        if node.dtype == dtype:
+            return node
+        if node.base.op == "constant" and node.base.size == 1:
+            return self.broadcast(self.constant(node.base.contents.astype(dtype)), node.shape)
+        return self.add("cast", (node,), node.shape, dtype)
+
+    def map(self, op: str, *args: Node, dtype: np.dtype | None = None) -> Node:
+        """An elementwise op, with broadcasting. Its dtype is the last argument's unless given."""
+        shape = args[0].shape
+        for arg in args:
+            if arg.shape != shape:
+                shape = np.broadcast_shapes(shape, arg.shape)
+        if shape:
+            args = tuple(self.broadcast(self.in_rows(arg), shape) for arg in args)
+        return self.add(op, args, shape, dtype or args[-1].dtype)
+
+    def reduce(self, op: str, node: Node, axes: Iterable[int]) -> Node:
+        axes = tuple(axis for axis in sorted(axes) if node.shape[axis] != 1)
+        shape = tuple(1 if axis in axes else n for axis, n in enumerate(node.shape))
+        return self.add("reduce", (node,), shape, node.dtype, (op, axes)) if axes else node
+
+    def place(
+        self, base: Node, window: Window, piece: Node, mode: str, offsets: Node | None = None
+    ) -> Node:
+        """`base` with a window changed. The mode is "add", "set", or "fill" if it held nothing."""
+        args = (base, self.in_rows(piece), *([offsets] if offsets else []))
+        return self.add("place", args, base.shape, base.dtype, (window, mode))
+
+
+def reshaped_strides(node: Node, shape: Shape) -> Shape | None:
+    """The strides that give a node's memory a new shape, or None if that takes a copy."""
+    old = [(n, step) for n, step in zip(node.shape, node.window.strides) if n != 1]
+    strides, left, step = [], 1, 0  # `left` entries, `step` apart, are not yet given to an axis
+    for length in reversed(shape):
+        while left % length:
+            more, stride = old.pop()
+            if left == 1:
+                step = stride
+            elif stride != step * left:
+                return None
+            left *= more
+        strides.append(step)
+        left, step = left // length, step * length
+    return tuple(reversed(strides))

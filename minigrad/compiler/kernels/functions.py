@@ -1,0 +1,131 @@
+"""exp, log and their kin on whole vectors, where the C library would take one lane at a time.
+
+Each reduces its argument to a small range, sums a short series there, and scales back.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .code import Val
+
+
+def _by_width(x: Val, single: Any, double: Any) -> Any:
+    return single if x.dtype.itemsize == 4 else double
+
+
+def _bits(x: Val) -> Val:
+    return x.convert("bitcast", f"i{x.dtype.itemsize}")
+
+
+def multiply_add(x: Val, y: Any, z: Any) -> Val:
+    return x.intrinsic("fmuladd", y, z)
+
+
+def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def _clamped(x: Val, low: float, high: float) -> Val:
+    """NaN stays NaN, because it fails both tests."""
+    x = (x < low).choose(low, x)
+    return (x > high).choose(high, x)
+
+
+def _nearest(x: Val, scale: float) -> tuple[Val, Val]:
+    """`x * scale` rounded, as a float and as an integer. Adding a huge number does the rounding."""
+    huge = x.like(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+    shifted = multiply_add(x, scale, huge)
+    return shifted - huge, _bits(shifted) - _bits(huge)
+
+
+def _two_to(n: Val, dtype: np.dtype) -> Val:
+    limits = np.finfo(dtype)
+    return ((n + (limits.maxexp - 1)) << limits.nmant).convert("bitcast", dtype)
+
+
+# log 2 in two parts. The first has so few bits that its product with an exponent is exact.
+_LN2_HEAD = 2839 / 4096
+_LN2_TAIL = 3.1946184945309417232121458e-05
+
+
+def _exp_parts(x: Val) -> tuple[Val, Val]:
+    """q and the integer n for which exp(x) = (1 + q) * 2**n."""
+    whole, n = _nearest(x, 1 / math.log(2))
+    r = multiply_add(whole, -_LN2_TAIL, multiply_add(whole, -_LN2_HEAD, x))
+    series = [1 / math.factorial(k) for k in range(2, _by_width(x, 8, 14))]
+    return multiply_add(r * r, _polynomial(r, series), r), n
+
+
+def exp(x: Val) -> Val:
+    lowest, highest = _by_width(x, (-104, 89), (-746, 710))
+    vanishes = x < lowest  # computed as exp(0), since an underflow is slow on many processors
+    q, n = _exp_parts(vanishes.choose(0, (x > highest).choose(highest, x)))
+    half = n >> 1  # 2**n itself may be out of range when the result is not
+    return vanishes.choose(0, (q + 1) * _two_to(half, x.dtype) * _two_to(n - half, x.dtype))
+
+
+def _moderate_expm1(x: Val) -> Val:
+    q, n = _exp_parts(x)
+    scale = _two_to(n, x.dtype)
+    return multiply_add(q, scale, scale - 1)
+
+
+def expm1(x: Val) -> Val:
+    moderate = _moderate_expm1(_clamped(x, -40, 40)).intrinsic("copysign", x)
+    return (x > 40).choose(exp(x), moderate)
+
+
+def tanh(x: Val) -> Val:
+    size = x.intrinsic("fabs")
+    grown = _moderate_expm1((size > 20).choose(40, size + size))
+    return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def log(x: Val) -> Val:
+    limits = np.finfo(x.dtype)
+    denormal = x < limits.smallest_normal
+    normal = denormal.choose(x * 2.0**limits.nmant, x)
+    # x = (1 + f) * 2**n, with 1 + f between the square roots of a half and of two.
+    n = (_bits(normal) - _bits(x.like(math.sqrt(0.5)))) >> limits.nmant
+    f = (_bits(normal) - (n << limits.nmant)).convert("bitcast", x.dtype) - 1
+    whole = denormal.choose(n - limits.nmant, n).convert("sitofp", x.dtype)
+    s = f / (f + 2)  # log(1 + f) = 2 artanh(s)
+    square = s * s
+    rest = square * _polynomial(square, [2 / (2 * k + 3) for k in range(_by_width(x, 4, 10))])
+    small = multiply_add(s, rest - f, multiply_add(whole, _LN2_TAIL, f))
+    result = multiply_add(whole, _LN2_HEAD, small)
+    special = (x == 0).choose(-math.inf, (x < 0).choose(math.nan, x))
+    return ((x > 0) & (x < math.inf)).choose(result, special)
+
+
+def log1p(x: Val) -> Val:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + (lost == lost).choose(lost, 0)
+
+
+@functools.cache
+def _erf_series() -> tuple[list[float], list[float]]:
+    """Polynomials for erf(x) / x in x**2 below 1, and for log(erfc(x)) in x - 2 from there to 4."""
+
+    def fitted(function: Any, degree: int, domain: list[float]) -> list[float]:
+        series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain)
+        return list(series.convert(kind=np.polynomial.Polynomial).coef)
+
+    near = fitted(lambda t: math.erf(t**0.5) / t**0.5, 6, [0, 1])
+    return near, fitted(lambda t: math.log(math.erfc(t + 2)), 8, [-1, 2])
+
+
+def erf_single(x: Val) -> Val:
+    near, far = _erf_series()
+    size = _clamped(x.intrinsic("fabs"), 0, 4)
+    q, n = _exp_parts(_polynomial(size - 2, far))
+    outer = 1 - (q + 1) * _two_to(n, x.dtype)
+    return (size < 1).choose(size * _polynomial(size * size, near), outer).intrinsic("copysign", x)

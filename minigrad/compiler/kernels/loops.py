@@ -1,0 +1,287 @@
+"""The general kernel: nested loops that load, compute, reduce and store, a vector at a time."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..ir import INT64, Node, Shape, Window
+from ..passes.fusion import Kernel
+from . import maths
+from .call import Address, Call, start_kernel
+from .code import Val, Vectors, lanes_for
+
+RUN = 32  # a sum adds this many vectors plainly, then banks them with their rounding error
+
+
+@dataclass(eq=False)
+class _Stream:
+    """A walk through memory: how far each loop moves the pointer."""
+
+    slot: int
+    dtype: np.dtype
+    strides: list[int]
+
+
+Pointers = dict[_Stream, Val]
+
+
+def write_loops(kernel: Kernel, vectors: Vectors) -> Call:
+    return _Loops(kernel, vectors).write()
+
+
+def literal(node: Node) -> Any:
+    """A constant worth writing into the code. Others are loaded, so that more kernels are equal."""
+    if node.base.op != "constant" or node.base.size != 1:
+        return None
+    number = node.base.contents.item()
+    return number if type(number) is not float or number in (0, 1, -1, 2, -math.inf) else None
+
+
+class _Loops:
+    def __init__(self, kernel: Kernel, vectors: Vectors) -> None:
+        self.kernel, self.code = kernel, start_kernel(vectors)
+        self.slots: list[Address] = []
+        self.loads: dict[Node, _Stream] = {}  # by the argument that is read
+        self.stores: dict[Node, _Stream] = {}
+        self.gathers: dict[Node, _Stream] = {}
+        self.streams: list[_Stream] = []
+        self.uniform: dict[Node, Val] = {}  # arguments that are one number, loaded once
+        self.reductions = [node for node in kernel.nodes if node.op == "reduce"]
+        self._find_streams()
+        self._merge_loops()
+        floats = [
+            x.dtype.itemsize for n in kernel.nodes for x in (n, *n.args) if x.dtype.kind == "f"
+        ]
+        self.width = vectors.size // max(floats, default=8)
+        self._order_loops()
+
+    def _stream(self, node: Node, window: Window, shape: Shape) -> _Stream:
+        strides = [stride for stride, length in zip(window.strides, shape) if length != 1]
+        self.streams.append(_Stream(len(self.slots), node.dtype, strides))
+        self.slots.append((node.base, window.offset))
+        return self.streams[-1]
+
+    def _find_streams(self) -> None:
+        own = set(self.kernel.nodes)
+        for node in self.kernel.nodes:
+            args = node.args[1:] if node.op in ("place", "gather") else node.args
+            for arg in args:
+                if arg.base not in own and arg not in self.loads:
+                    if literal(arg) is None or arg.dtype == INT64:
+                        self.loads[arg] = self._stream(arg, arg.window, arg.shape)
+            if node.op == "gather":
+                self.gathers[node] = self._stream(node.args[0], node.detail, node.shape)
+            if node.op == "place":
+                self.stores[node] = self._stream(node, node.detail[0], args[0].shape)
+            elif node.op == "reduce":
+                shape = args[0].shape
+                whole = len(self.kernel.domain) == len(node.detail[1])
+                window = Window((0,) * len(shape)) if whole else node.window
+                self.stores[node] = self._stream(node, window, shape)
+            elif node in self.kernel.stored:
+                self.stores[node] = self._stream(node, node.window, node.shape)
+
+    def _merge_loops(self) -> None:
+        """Two loops are one if every stream steps evenly across both."""
+        self.lengths = list(self.kernel.domain)
+        self.reduced = [axis in (self.kernel.reduced or ()) for axis in range(len(self.lengths))]
+        for axis in reversed(range(len(self.lengths) - 1)):
+            inner = self.lengths[axis + 1]
+            even = all(s.strides[axis] == s.strides[axis + 1] * inner for s in self.streams)
+            if even and self.reduced[axis] == self.reduced[axis + 1]:
+                self.lengths[axis : axis + 2] = [self.lengths[axis] * inner]
+                del self.reduced[axis]
+                for stream in self.streams:
+                    del stream.strides[axis]
+        if not self.lengths:
+            self.lengths, self.reduced = [1], [False]
+            for stream in self.streams:
+                stream.strides = [0]
+
+    def _order_loops(self) -> None:
+        """Reductions go innermost. Vectors run along the last axis, unless it is very short."""
+        axes = range(len(self.lengths))
+        self.along = axes[-1]
+        ordered = any(node.op == "place" and len(node.args) > 2 for node in self.kernel.nodes)
+        if len(axes) > 1 and self.lengths[-1] * 4 <= self.width <= self.lengths[-2] and not ordered:
+            if all(abs(stream.strides[-2]) <= 4 for stream in self.streams):
+                self.along = axes[-2]
+        self.outer = [axis for axis in axes if not self.reduced[axis]]
+        self.inner = [axis for axis in axes if self.reduced[axis]]
+
+    def write(self) -> Call:
+        code, (table, self.part) = self.code, self.code.parameters
+        pointers = {stream: code.field(table, stream.slot) for stream in self.streams}
+        for arg, stream in self.loads.items():
+            if not any(stream.strides):
+                self.uniform[arg] = code.load(pointers[stream], arg.dtype)
+        self.split_axis, self.parts = (self.outer + self.inner)[0], self.kernel.parts
+        self._nest(self.outer, pointers, 1, [], self._reduce if self.inner else self._body)
+        return Call(code.finish(kind="loops"), self.slots, self.parts)
+
+    def _nest(
+        self, axes: list[int], pointers: Pointers, count: int, carried: list[Val], core: Any
+    ) -> None:
+        """Write the loops over `axes` around `core`. `count` entries are handled at a time."""
+        if not axes:
+            core(pointers, count, carried)
+            return
+        for moved, lanes in self._steps(axes[0], pointers, count, carried, len(axes) == 1):
+            self._nest(axes[1:], moved, lanes, carried, core)
+
+    def _steps(
+        self, axis: int, pointers: Pointers, count: int, carried: list[Val], innermost: bool
+    ) -> Iterator[tuple[Pointers, int]]:
+        """Write one loop, and then its tail if the vectors do not fill the axis."""
+        code, step = self.code, self.width if axis == self.along else 1
+        whole, tail = divmod(self.lengths[axis], step)
+        parts = self.parts if axis == self.split_axis else 1
+
+        def moved(index: Any) -> Pointers:
+            return {
+                s: code.at(p, s.dtype, index, s.strides[axis] * step) for s, p in pointers.items()
+            }
+
+        start, stop = code.share(whole, self.part, parts)
+        with code.when(parts <= whole or parts == 1 or start < stop, carried):
+            banks = innermost and self.reduced[axis] and self.careful
+            for index in (self._banked if banks else code.range)(start, stop, carried):
+                yield moved(index), step if axis == self.along else count
+        if tail:
+            with code.when(parts == 1 or self.part == parts - 1, carried):
+                yield moved(whole), tail
+
+    def _banked(self, start: Any, stop: Any, carried: list[Val]) -> Iterator[Any]:
+        code = self.code
+        if type(stop) is int and stop - start <= RUN:
+            yield from code.range(start, stop, carried)
+            self._bank(carried)
+            return
+        for run in code.range(0, code.integer(stop - start + RUN - 1) / RUN, carried):
+            first = run * RUN + start
+            yield from code.range(first, (first + RUN).intrinsic("smin", stop), carried)
+            self._bank(carried)
+
+    def _bank(self, carried: list[Val]) -> None:
+        """Move each running sum into its total, keeping what rounding lost (Knuth's two-sum)."""
+        for place, position in enumerate(self.careful):
+            spare = len(self.reductions) + 2 * place
+            run, (total, lost) = carried[position], carried[spare : spare + 2]
+            new = total + run
+            taken = new - total
+            carried[spare : spare + 2] = new, lost + ((total - (new - taken)) + (run - taken))
+            carried[position] = run.like(0)
+
+    def _reduce(self, pointers: Pointers, count: int, _: list[Val]) -> None:
+        code, across = self.code, self.reduced[self.along]
+        lanes = lanes_for(min(self.width, self.lengths[self.along]) if across else count)
+        terms = math.prod(self.lengths[axis] for axis in self.inner) // (lanes if across else 1)
+        sums = [
+            i for i, n in enumerate(self.reductions) if (n.detail[0], n.dtype.kind) == ("add", "f")
+        ]
+        self.careful = sums if terms > RUN else []
+        carried = [
+            code.constant(maths.neutral(n.detail[0], n.dtype), n.dtype, lanes)
+            for n in self.reductions
+        ]
+        carried += [carried[position] for position in self.careful for _ in range(2)]
+        self._nest(self.inner, pointers, count, carried, self._body)
+
+        banked = iter(carried[len(self.reductions) :])
+        for position, (node, result) in enumerate(zip(self.reductions, carried)):
+            if position in self.careful:
+                total, lost = next(banked), next(banked)
+                result = total + (result + (lost == lost).choose(lost, 0))  # NaN after an infinity
+            while across and result.lanes > 1:
+                half = result.lanes // 2
+                halves = result.shuffle(range(half)), result.shuffle(range(half, 2 * half))
+                result = maths.apply(node.detail[0], *halves)
+            stream = self.stores[node]
+            pointer = pointers[stream]
+            if not self.outer and self.parts > 1:
+                pointer = code.at(pointer, node.dtype, self.part)
+            code.store(result, pointer, count, stream.strides[self.along])
+
+    def _body(self, pointers: Pointers, count: int, carried: list[Val]) -> None:
+        code, lanes = self.code, lanes_for(count)
+        values: dict[Node, Val] = {}
+
+        def read(arg: Node) -> Val:
+            if arg.base in computed:
+                return computed[arg.base]
+            if arg not in values:
+                if literal(arg) is not None:
+                    values[arg] = code.constant(literal(arg), arg.dtype, lanes)
+                elif arg in self.uniform:
+                    values[arg] = self.uniform[arg].splat(lanes)
+                else:
+                    stream = self.loads[arg]
+                    stride = stream.strides[self.along]
+                    values[arg] = code.load(pointers[stream], arg.dtype, count, stride)
+            return values[arg]
+
+        computed: dict[Node, Val] = {}
+        for node in self.kernel.nodes:
+            if node.op == "gather":
+                runs = self._runs(pointers, self.gathers[node], node.args[1], count)
+                loaded = [code.load(pointer, node.dtype, n, stride) for pointer, n, stride in runs]
+                computed[node] = loaded[0] if len(runs) == 1 else code.vector(loaded, lanes)
+            elif node.op == "reduce":
+                position = self.reductions.index(node)
+                carried[position] = self._combined(
+                    node, carried[position], read(node.args[0]), count
+                )
+            elif node.op == "place":
+                read(node.args[1])
+            else:
+                computed[node] = maths.evaluate(node, [read(arg) for arg in node.args])
+
+        # Stores come last, so that a result may overwrite an argument.
+        for node, stream in self.stores.items():
+            if node.op == "place":
+                self._place(node, read(node.args[1]), pointers, count)
+            elif node.op != "reduce":
+                code.store(computed[node], pointers[stream], count, stream.strides[self.along])
+
+    def _combined(self, node: Node, total: Val, term: Val, count: int) -> Val:
+        name = node.detail[0]
+        if self.reduced[self.along] and count < total.lanes:
+            term = (
+                term.splat(total.lanes)
+                if count == 1
+                else term.shuffle([i % count for i in range(total.lanes)])
+            )
+            term = self.code.mask(range(count), total.lanes).choose(
+                term, maths.neutral(name, node.dtype)
+            )
+        return maths.apply(name, total, term)
+
+    def _runs(
+        self, pointers: Pointers, stream: _Stream, offsets: Node | None, count: int
+    ) -> list[tuple[Val, int, int]]:
+        """Where a vector's entries lie: one evenly spaced run, or a run of one for each lane."""
+        code, pointer, stride = self.code, pointers[stream], stream.strides[self.along]
+        if offsets is None:
+            return [(pointer, count, stride)]
+        shifts = self.loads[offsets]
+        step = shifts.strides[self.along]
+        runs = []
+        for lane in range(count if step else 1):
+            shift = code.field(pointers[shifts], lane * step, INT64) + lane * stride
+            runs.append((code.at(pointer, stream.dtype, shift), 1 if step else count, stride))
+        return runs
+
+    def _place(self, node: Node, piece: Val, pointers: Pointers, count: int) -> None:
+        runs = self._runs(pointers, self.stores[node], (*node.args, None)[2], count)
+        if len(runs) < count and not runs[0][2]:  # every lane goes to the same entry
+            runs = [(runs[0][0], 1, 0)] * count
+        for lane, (pointer, length, stride) in enumerate(runs):
+            value = piece if len(runs) == 1 else piece.lane(lane)
+            if node.detail[1] == "add":
+                value = maths.apply(
+                    "add", self.code.load(pointer, node.dtype, length, stride), value
+                )
+            self.code.store(value, pointer, length, stride)

@@ -1,0 +1,146 @@
+"""Each elementwise op as instructions, named as NumPy names it and with NumPy's NaN rules."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..ir import BOOL, FLOAT64, Node
+from . import functions
+from .code import Val
+
+Table = dict[str, Callable[..., Val]]
+
+
+def _from_c(name: str) -> Callable[..., Val]:
+    """The C library's function, called on each lane in turn."""
+
+    def call(*args: Val) -> Val:
+        x, wide = args[0], [cast(arg, FLOAT64) for arg in args]
+        lanes = [x.code.call(name, [w.lane(i) for w in wide], FLOAT64) for i in range(x.lanes)]
+        return cast(x.code.vector(lanes, x.lanes), x.dtype)
+
+    return call
+
+
+def _sign(x: Val) -> Val:
+    return (x > 0).choose(1, (x < 0).choose(-1, (x == 0).choose(0, x)))
+
+
+def _shift(x: Val, by: Val, shifted: Val, emptied: Any) -> Val:
+    """LLVM leaves a shift by the whole width or more undefined, and NumPy does not."""
+    return ((by >= 0) & (by < 8 * x.dtype.itemsize)).choose(shifted, emptied)
+
+
+def _logaddexp(x: Val, y: Val) -> Val:
+    extra = functions.log1p(functions.exp(-(x - y).intrinsic("fabs")))
+    return (x == y).choose(x + math.log(2), (x > y).choose(x, y) + extra)
+
+
+_ANY: Table = {
+    "copy": lambda x: x,
+    "where": lambda condition, x, y: condition.choose(x, y),
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "maximum": lambda x, y: (y != y).choose(y, (x < y).choose(y, x)),
+    "minimum": lambda x, y: (y != y).choose(y, (y < x).choose(y, x)),
+    "logical_and": lambda x, y: cast(x, BOOL) & cast(y, BOOL),
+    "logical_or": lambda x, y: cast(x, BOOL) | cast(y, BOOL),
+    "logical_xor": lambda x, y: cast(x, BOOL) ^ cast(y, BOOL),
+    "logical_not": lambda x: x == 0,
+}
+_BITS: Table = {
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+}
+_NUMBERS: Table = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "positive": lambda x: x,
+    "square": lambda x: x * x,
+    "sign": _sign,
+}
+_INTEGERS: Table = {
+    "absolute": lambda x: (x < 0).choose(-x, x),
+    "left_shift": lambda x, by: _shift(x, by, x << by, 0),
+    "right_shift": lambda x, by: _shift(x, by, x >> by, (x < 0).choose(x.like(-1), 0)),
+}
+_FLOATS: Table = {
+    "divide": operator.truediv,
+    "reciprocal": lambda x: x.like(1) / x,
+    "absolute": lambda x: x.intrinsic("fabs"),
+    "copysign": lambda x, y: x.intrinsic("copysign", y),
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: x.intrinsic("fabs") == math.inf,
+    "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
+    "logaddexp": _logaddexp,
+    "log2": _from_c("log2"),
+    "log10": _from_c("log10"),
+    "power": _from_c("pow"),
+    "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else _from_c("erf")(x),
+    **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
+    **{
+        name: operator.methodcaller("intrinsic", name)
+        for name in ("sqrt", "floor", "ceil", "trunc", "rint")
+    },
+    **{name: _from_c(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "hypot", "cbrt")},
+    **{
+        f"arc{name}": _from_c(f"a{name}")
+        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
+    },
+}
+_BY_KIND: dict[str, Table] = {
+    "b": {**_ANY, **_BITS, "add": operator.or_, "multiply": operator.and_},
+    "i": {**_ANY, **_BITS, **_NUMBERS, **_INTEGERS},
+    "u": {**_ANY, **_BITS, **_NUMBERS, **_INTEGERS},
+    "f": {**_ANY, **_NUMBERS, **_FLOATS},
+}
+
+
+def has_kernel(name: str, dtype: np.dtype) -> bool:
+    return name in _BY_KIND[dtype.kind]
+
+
+def apply(name: str, *args: Val) -> Val:
+    return _BY_KIND[args[-1].dtype.kind][name](*args)
+
+
+def evaluate(node: Node, args: list[Val]) -> Val:
+    return cast(args[0], node.dtype) if node.op == "cast" else apply(node.op, *args)
+
+
+def cast(x: Val, dtype: np.dtype) -> Val:
+    source, target = x.dtype.kind, dtype.kind
+    if x.dtype == dtype:
+        return x
+    if target == "b":
+        return x != 0
+    if source == "f" and target == "f":
+        return x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
+    if source == "f":  # out of range the result is arbitrary, as in NumPy, but `freeze` fixes it
+        whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", np.int64)
+        return cast(x.code.emit(f"freeze {whole}", whole.dtype, x.lanes), dtype)
+    if target == "f":
+        return x.convert("sitofp" if source == "i" else "uitofp", dtype)
+    if source == "b" or dtype.itemsize > x.dtype.itemsize:
+        return x.convert("sext" if source == "i" else "zext", dtype)
+    return x.convert("trunc" if dtype.itemsize < x.dtype.itemsize else "bitcast", dtype)
+
+
+def neutral(name: str, dtype: np.dtype) -> Any:
+    """The number that a reduction starts from."""
+    if name not in ("maximum", "minimum"):
+        return int(name in ("multiply", "logical_and"))
+    if dtype.kind in "fb":
+        return ((0, 1) if dtype == BOOL else (-math.inf, math.inf))[name == "minimum"]
+    return np.iinfo(dtype).min if name == "maximum" else np.iinfo(dtype).max

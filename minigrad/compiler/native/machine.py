@@ -1,0 +1,91 @@
+"""The processor that we compile for, and the machine code that LLVM makes for it."""
+
+import collections
+import functools
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..kernels.code import Function, Vectors
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: str
+
+    @property
+    def vectors(self) -> Vectors:
+        has = set(self.features.split(","))
+        if {"+avx512f", "+avx512vl", "+avx512bw", "+avx512dq"} <= has:
+            return Vectors(64, 32, masks=True)
+        if "+avx2" in has:
+            return Vectors(32, 16, masks=False)
+        return Vectors(16, 16 if self.triple.startswith("x86") else 32, masks=False)
+
+    def machine(self) -> Any:
+        target = llvm().Target.from_triple(self.triple)
+        return target.create_target_machine(self.cpu, self.features, opt=1, jit=True)
+
+
+@functools.cache
+def llvm() -> Any:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding
+
+
+@functools.cache
+def host() -> Target:
+    features = llvm().get_host_cpu_features().flatten()
+    return Target(llvm().get_process_triple(), llvm().get_host_cpu_name(), features)
+
+
+def module_text(functions: Iterable[Function]) -> str:
+    """These functions and all that they call, as one LLVM module."""
+    found = dict.fromkeys(functions)
+    pending = list(found)
+    for function in pending:
+        new = sorted(function.needs - found.keys(), key=lambda needed: needed.name)
+        found.update(dict.fromkeys(new))
+        pending += new
+    # Without the last attribute LLVM would halve 512-bit vectors on some processors.
+    attributes = 'attributes #0 = { nounwind "min-legal-vector-width"="512" }'
+    return "\n".join([*(function.text for function in found), attributes])
+
+
+class Library:
+    """Machine code for some functions. It is freed when the last program that uses it is."""
+
+    def __init__(self, functions: list[Function], target: Target) -> None:
+        context = llvm().create_context()  # its own, since a context never forgets a constant
+        module = llvm().parse_assembly(module_text(functions), context)
+        module.verify()
+        self.engine = llvm().create_mcjit_compiler(module, target.machine())
+        self.engine.finalize_object()
+        self.addresses = {f.name: self.engine.get_function_address(f.name) for f in functions}
+        weakref.finalize(self, _free, self.engine, context).atexit = False
+
+
+def _free(engine: Any, context: Any) -> None:
+    engine.close()
+    context.close()
+
+
+_loaded: weakref.WeakValueDictionary[tuple[Target, str], Library] = weakref.WeakValueDictionary()
+_recent: collections.deque[Library] = collections.deque(maxlen=16)  # kept for a model's next run
+
+
+def load(functions: Iterable[Function], target: Target) -> dict[str, Library]:
+    """The library that holds each function. Only those not already loaded are compiled."""
+    libraries = {function: _loaded.get((target, function.name)) for function in functions}
+    if missing := [function for function, library in libraries.items() if library is None]:
+        library = Library(missing, target)
+        _recent.append(library)
+        for function in missing:
+            libraries[function] = _loaded[target, function.name] = library
+    return {function.name: library for function, library in libraries.items() if library}

@@ -1,0 +1,206 @@
+"""The one native function that Python calls. It checks the arguments and runs a program's kernels.
+
+A program is data: tables of 8-byte fields, laid out by `program.py`. So the runner is compiled
+once, and a program with a thousand calls of one kernel compiles as fast as one with a single call.
+
+`run(results, log, *arguments)` appends to the list `results` how many passes it made, and then
+the scalar outputs. If it appends nothing, it has changed nothing, and its result says why.
+"""
+
+import ctypes
+import enum
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..ir import FLOAT64, INT64
+from ..kernels.code import POINTER, Code, Function, Val
+from ..kernels.control import FAILED
+from ..passes.memory import ALIGNMENT
+from . import threads
+from .machine import Target, host
+
+CHECK_FAILED, MISMATCH, BUSY = FAILED, 2, 3
+
+Plan = enum.IntEnum(
+    "Plan", "IN_USE RELEASES_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
+)
+Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
+Kind = enum.IntEnum("Kind", "ARRAY OVERWRITTEN FLOAT INTEGER", start=0)
+Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
+Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
+Box = enum.IntEnum("Box", "CELL KIND TYPE", start=0)
+
+# Fields of CPython's object header, and of the array struct that is part of NumPy's C interface.
+_TYPE = object.__basicsize__ // 8 - 1
+_DATA, _RANK, _SHAPE, _, _BASE, _DTYPE, _FLAGS = range(_TYPE + 1, _TYPE + 8)
+_C_ORDER, _OWNS_DATA, _WRITEABLE = 0x1, 0x4, 0x400
+_INT32 = np.dtype(np.int32)
+
+
+def _rows(code: Code, plan: Val, field: int, columns: Any) -> Any:
+    """Loop over one of the plan's tables, each of which starts with its number of rows."""
+    table = code.field(plan, field)
+    count = code.field(table, 0, INT64)
+    with code.when(count > 0):
+        for index in code.range(0, count):
+            yield index, code.at(code.at(table, INT64, 1), INT64, index, len(columns))
+
+
+def _take_argument(target: Target) -> Function:
+    """Note where an argument's data is, or give MISMATCH if it is not what the program expects."""
+    code = Code(target.vectors, POINTER, POINTER)
+    row, given = code.parameters
+
+    def refuse_if(condition: Val) -> None:
+        with code.when(condition):
+            code.leave(MISMATCH)
+
+    refuse_if(code.field(given, _TYPE) != code.field(row, Argument.TYPE))
+    kind = code.field(row, Argument.KIND, INT64)
+    with code.when(kind == Kind.FLOAT):
+        code.store(code.call("PyFloat_AsDouble", [given], FLOAT64), code.field(row, Argument.DATA))
+        code.leave(0)
+    with code.when(kind == Kind.INTEGER):
+        overflow = code.scratch(4)
+        number = code.call("PyLong_AsLongLongAndOverflow", [given, overflow])
+        refuse_if(code.load(overflow, _INT32) != 0)
+        code.store(number, code.field(row, Argument.DATA))
+        code.leave(0)
+
+    rank, flags = code.field(row, Argument.RANK, INT64), code.field(given, _FLAGS, _INT32)
+    refuse_if(code.field(given, _DTYPE) != code.field(row, Argument.DTYPE))
+    refuse_if(
+        (code.field(given, _RANK, _INT32).convert("sext", INT64) != rank)
+        | ((flags & _C_ORDER) == 0)
+    )
+    with code.when(rank > 0):
+        shapes = code.field(given, _SHAPE), code.field(row, Argument.SHAPE)
+        for axis in code.range(0, rank):
+            refuse_if(code.field(shapes[0], axis, INT64) != code.field(shapes[1], axis, INT64))
+    data = code.field(given, _DATA, INT64)
+    code.store(data, code.at(row, INT64, Argument.DATA))
+    with code.when(kind == Kind.OVERWRITTEN):
+        # Only its holder and this call may see the array, or someone's snapshot would change.
+        # It is a view, for alignment's sake, of a base that nothing else may see either.
+        base = code.field(given, _BASE)
+        refuse_if((code.load(given, _INT32) != 2) | (base == 0) | ((flags & _WRITEABLE) == 0))
+        refuse_if(
+            (code.load(base, _INT32) != 1)
+            | (code.field(base, _TYPE) != code.field(row, Argument.TYPE))
+        )
+        refuse_if(((code.field(base, _FLAGS, _INT32) & _OWNS_DATA) == 0) | (data % ALIGNMENT != 0))
+    return code.finish(kind="take")
+
+
+def _run_passes(target: Target) -> Function:
+    """Run the kernels `times` times, or until one fails or the stop flag is set."""
+    code = Code(target.vectors, POINTER, POINTER, INT64, POINTER)
+    plan, log, times, passes = code.parameters
+    for turn in code.range(0, times):
+        for _, step in _rows(code, plan, Plan.CALLS, Step):
+            kernel, table = code.field(step, Step.KERNEL), code.field(step, Step.TABLE)
+            parts = code.field(step, Step.PARTS, INT64)
+            with code.when(parts == 1):
+                status = code.call(kernel, [table, 0])
+                with code.when(status != 0):
+                    code.leave(status)
+            with code.when(parts != 1):
+                code.call(
+                    threads.write_share_out(target),
+                    [code.field(plan, Plan.POOL), kernel, table, parts],
+                )
+        code.store(turn + 1, passes)
+        with code.when(log != 0):
+            code.store(
+                code.load(code.field(plan, Plan.LOGGED), FLOAT64), code.at(log, FLOAT64, turn)
+            )
+            with code.when(code.load(code.field(plan, Plan.STOP), INT64) != 0):
+                code.leave(0)
+    return code.finish(kind="passes")
+
+
+def write_runner(target: Target) -> Function:
+    code = Code(target.vectors, POINTER, POINTER, INT64)
+    holder, args, _ = code.parameters
+    plan, results, log = code.field(holder, _DATA), code.field(args, 0), code.field(args, 1)
+    in_use = code.at(plan, INT64, Plan.IN_USE)  # the GIL guards this flag
+
+    def answer(status: Any) -> None:
+        code.leave(code.call("PyLong_FromLongLong", [status]))
+
+    def append(item: Val) -> None:
+        code.call("PyList_Append", [results, item], _INT32)
+        code.call("Py_DecRef", [item], None)
+
+    with code.when(code.load(in_use, INT64) != 0):
+        answer(BUSY)
+    for index, row in _rows(code, plan, Plan.ARGUMENTS, Argument):
+        with code.when(code.call(_take_argument(target), [row, code.field(args, index + 2)]) != 0):
+            answer(MISMATCH)
+    for _, row in _rows(code, plan, Plan.PATCHES, Patch):
+        data = code.load(code.field(row, Patch.DATA), INT64)
+        code.store(data + code.field(row, Patch.OFFSET, INT64), code.field(row, Patch.SLOT))
+    code.store(code.integer(1), in_use)
+
+    repeat = [code.constant(0, POINTER), code.integer(1)]
+    with code.when(code.field(log, _TYPE) == code.field(holder, _TYPE), repeat):
+        repeat[:] = code.field(log, _DATA), code.field(code.field(log, _SHAPE), 0, INT64)
+    releases, saved = code.field(plan, Plan.RELEASES_GIL, INT64) != 0, [code.constant(0, POINTER)]
+    with code.when(releases, saved):
+        saved[0] = code.call("PyEval_SaveThread", [], POINTER)
+    counter = code.scratch(8)
+    code.store(code.integer(0), counter)
+    status = code.call(_run_passes(target), [plan, *repeat, counter])
+    with code.when(releases):
+        code.call("PyEval_RestoreThread", saved, None)
+
+    passes = code.load(counter, INT64)
+    with code.when(passes > 0):
+        error = [code.scratch(8) for _ in range(3)]  # set an interrupt aside while we call Python
+        with code.when(status < 0):
+            code.call("PyErr_Fetch", error, None)
+        append(code.call("PyLong_FromLongLong", [passes]).convert("inttoptr", POINTER))
+        for _, row in _rows(code, plan, Plan.BOXES, Box):
+            append(_boxed(code, row))
+        with code.when(status < 0):
+            code.call("PyErr_Restore", [code.load(part, POINTER) for part in error], None)
+    code.store(code.integer(0), in_use)
+    with code.when(status >= 0):
+        answer(status)
+    return code.finish(0, "run")
+
+
+def _boxed(code: Code, row: Val) -> Val:
+    cell, item = code.field(row, Box.CELL), [code.constant(0, POINTER)]
+    is_float = code.field(row, Box.KIND, INT64) == Kind.FLOAT
+    with code.when(is_float, item):
+        item[0] = code.call("PyFloat_FromDouble", [code.load(cell, FLOAT64)], POINTER)
+    with code.when(~is_float, item):
+        item[0] = code.call("PyLong_FromLongLong", [code.load(cell, INT64)]).convert(
+            "inttoptr", POINTER
+        )
+    plain, wanted = item[0], code.field(row, Box.TYPE)
+    with code.when(code.field(plain, _TYPE) != wanted, item):
+        item[0] = code.call("PyObject_CallOneArg", [wanted, plain], POINTER)
+        code.call("Py_DecRef", [plain], None)
+    return item[0]
+
+
+@functools.cache
+def _definition() -> np.ndarray:
+    """CPython's PyMethodDef for the runner: a name, an address and METH_FASTCALL."""
+    name = b"run"
+    definition = np.array([0, threads.forever(write_runner(host())), 0x80, 0], INT64)
+    definition[0] = ctypes.cast(name, ctypes.c_void_p).value
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, definition)))
+    return definition
+
+
+def bind(plan: np.ndarray) -> Any:
+    """The runner as a built-in function of this plan: a tenth of the cost of a ctypes call."""
+    signature = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    return signature(("PyCFunction_NewEx", ctypes.pythonapi))(_definition().ctypes.data, plan, None)

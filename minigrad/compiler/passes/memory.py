@@ -1,0 +1,102 @@
+"""Gives every stored node a home: an array of the caller's, or an offset in one arena."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ..ir import Node, dense_strides, squeezed
+from .fusion import Kernel
+
+ALIGNMENT = 64
+
+
+@dataclass
+class Layout:
+    kernels: list[Kernel]
+    homes: dict[Node, Node | int]  # the input whose memory it uses, or an offset in bytes
+    arena_size: int
+
+
+def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) -> Layout:
+    """`targets` says which input each output ends up in. `cells` are the inputs kept in the arena.
+
+    An output is written straight to its target, unless the old contents are still needed or the
+    program may yet fail. Then it waits in the arena, and is copied at the end.
+    """
+    root: dict[Node, Node] = {}  # a `place` lives where its base does
+    first_write: dict[Node, int] = {}
+    last_use: dict[Node, int] = {}
+    for turn, kernel in enumerate(kernels):
+        for node in kernel.nodes:
+            if node.op == "place":
+                root[node] = root.get(node.args[0], node.args[0])
+            if node in kernel.stored:
+                first_write.setdefault(root.get(node, node), turn)
+                last_use[root.get(node, node)] = turn
+        for arg in kernel.reads():
+            last_use[root.get(arg.base, arg.base)] = turn
+    may_fail = max((i for i, k in enumerate(kernels) if k.kind in ("check", "call")), default=-1)
+
+    homes: dict[Node, Node | int] = {}
+    late: list[Kernel] = []
+    overwrites = [_safe_to_overwrite(kernel) for kernel in kernels]
+    for output, target in targets.items():
+        buffer = root.get(output, output)
+        turn, read = first_write[buffer], last_use.get(target, -1)
+        unread = read < turn or (read == turn and target in overwrites[turn])
+        if target.op == "empty" or (turn > may_fail and unread):
+            homes[buffer] = target
+        else:
+            copy = Node("copy", (output,), output.shape, output.dtype)
+            late.append(Kernel("loops", squeezed(output.shape), [copy], {copy}))
+            homes[copy], last_use[buffer] = target, len(kernels)
+
+    arena = _Arena()
+    for node in [*cells, *(node for node in last_use if node.op == "constant")]:
+        homes[node] = arena.take(node)
+    starts, ends = defaultdict(list), defaultdict(list)
+    for node, turn in first_write.items():
+        if node not in homes:
+            starts[turn].append(node)
+            ends[last_use[node]].append(node)
+    for turn in range(len(kernels)):
+        for node in starts[turn]:
+            homes[node] = arena.take(node)
+        for node in ends[turn]:
+            arena.give_back(homes[node])
+    homes.update({node: homes[buffer] for node, buffer in root.items()})
+    return Layout(kernels + late, homes, arena.size)
+
+
+def _safe_to_overwrite(kernel: Kernel) -> set[Node]:
+    """The buffers of which a kernel reads each entry only just before it writes that entry."""
+    if kernel.kind == "scalars":
+        return {arg.base for arg in kernel.reads()}  # it stores nothing until the end
+    if kernel.kind != "loops" or any(
+        node.op in ("reduce", "place", "gather") for node in kernel.nodes
+    ):
+        return set()
+    reads = kernel.reads()
+    shuffled = {arg.base for arg in reads if arg.window != (dense_strides(arg.shape), 0)}
+    return {arg.base for arg in reads} - shuffled
+
+
+class _Arena:
+    """Hands out blocks, most recently freed first, since those are still in the cache."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.free: dict[int, list[int]] = defaultdict(list)
+        self.lengths: dict[object, int] = {}
+
+    def take(self, node: Node) -> int:
+        length = node.size * node.dtype.itemsize
+        length = 8 if length <= 8 else length + -length % ALIGNMENT
+        fitting = [n for n, blocks in self.free.items() if blocks and length <= n <= 4 * length]
+        if fitting:
+            return self.free[min(fitting)].pop()
+        offset = self.size + -self.size % min(length, ALIGNMENT)
+        self.size, self.lengths[offset] = offset + length, length
+        return offset
+
+    def give_back(self, offset: object) -> None:
+        self.free[self.lengths[offset]].append(offset)  # type: ignore[arg-type]

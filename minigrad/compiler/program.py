@@ -1,0 +1,196 @@
+"""From a graph to a program: runs the passes, compiles the kernels and lays out the runner's tables."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .ir import BOOL, INT64, Graph, Node, Shape, cell_dtype, dense_strides
+from .kernels import control, loops, matmul, tape, transpose
+from .kernels.call import Call
+from .kernels.code import Vectors
+from .native import machine, runner, threads
+from .native.runner import Kind, Plan
+from .passes import dead_code, fusion, memory, ownership, splitting
+
+MIN_ENTRIES_TO_RELEASE_GIL = 100_000
+
+
+class Input(NamedTuple):
+    node: Node
+    type: type  # np.ndarray, or the exact type of a scalar
+
+
+class Output(NamedTuple):
+    node: Node
+    type: type
+    replaces: Node | None = None  # an input of the same form, to be overwritten
+
+
+def aligned_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An array that starts on a cache line, as those that a program overwrites must."""
+    block = np.empty(math.prod(shape) * dtype.itemsize + memory.ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % memory.ALIGNMENT)
+
+
+class Program:
+    """Native code for a graph. Call `run(results, log, *inputs, *new_arrays)`.
+
+    `new_arrays` are empty arrays for the array outputs that replace no input. Scalar outputs are
+    appended to `results`, after the number of passes. Given a float64 array as `log`, the program
+    makes a pass for each entry and writes its last output but one there, until its last is true.
+    """
+
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Input], outputs: Sequence[Output], checks: list[Node]
+    ) -> None:
+        arguments, targets = list(inputs), {}
+        boxes: list[tuple[Node, type]] = []
+        for node, kind, target in outputs:
+            if kind is not np.ndarray:
+                node = graph.cast(node, cell_dtype(node.dtype))
+            if target is None:
+                target = Node("empty", (), node.shape, node.dtype)
+                arguments += [Input(target, kind)] if kind is np.ndarray else []
+            if kind is not np.ndarray:
+                boxes.append((target, kind))
+            if node.size:
+                targets[_own_node(graph, node, targets)] = target
+        cells = [node for node, kind in inputs if kind is not np.ndarray]
+        cells = list(dict.fromkeys([*cells, *(node for node, _ in boxes)]))
+
+        check = _one_check(graph, checks)
+        nodes = dead_code.live_nodes(graph.nodes, list(targets), check)
+        nodes = ownership.own_bases(nodes, list(targets))
+        self.threads = threads.thread_count()
+        kernels = splitting.split(fusion.fuse(nodes, list(targets)), self.threads)
+        self.layout = memory.plan(kernels, targets, cells)
+        self.calls = [write(kernel, machine.host().vectors) for kernel in self.layout.kernels]
+        self.libraries = machine.load([call.function for call in self.calls], machine.host())
+        self.start_threads()
+
+        self.arena = aligned_empty((self.layout.arena_size,), np.dtype(np.uint8))
+        for node, home in self.layout.homes.items():
+            if node.op == "constant":
+                self.arena[home : home + len(node.detail)] = memoryview(node.detail)  # type: ignore
+        self._tables: list[Any] = []  # the runner has their addresses
+        self.run: Callable[..., int] = runner.bind(
+            self._plan(arguments, set(targets.values()), boxes)
+        )
+
+    def start_threads(self) -> None:
+        if any(call.parts > 1 for call in self.calls):
+            threads.start_workers(self.threads - 1)
+
+    def _table(self, rows: Sequence[Any], counted: bool = True) -> int:
+        table = np.array([len(rows)] * counted + [field for row in rows for field in row], INT64)
+        self._tables.append(table)
+        return table.ctypes.data
+
+    def _plan(
+        self, arguments: list[Input], written: set[Node], boxes: list[tuple[Node, type]]
+    ) -> np.ndarray:
+        homes: dict[Node, Any] = self.layout.homes
+        arena = self.arena.ctypes.data
+        rows = []
+        for node, kind in arguments:
+            if kind is np.ndarray:
+                how = Kind.OVERWRITTEN if node in written and node.op == "input" else Kind.ARRAY
+                dtype, shape = (
+                    id(np.dtype(node.dtype.str)),
+                    self._table([node.shape], counted=False),
+                )
+                rows.append((how, id(kind), dtype, len(node.shape), shape, 0))
+            else:
+                rows.append((_scalar_kind(node), id(kind), 0, 0, 0, arena + homes[node]))
+        fields = {Plan.ARGUMENTS: self._table(rows)}
+        first = fields[Plan.ARGUMENTS] + 8 * (1 + runner.Argument.DATA)
+        data_of = {
+            node: first + 8 * len(runner.Argument) * i for i, (node, _) in enumerate(arguments)
+        }
+
+        slots = np.zeros(sum(len(call.slots) for call in self.calls), INT64)
+        self._tables.append(slots)
+        start, values, patches, steps = slots.ctypes.data, [], [], []
+        for function, its_slots, parts in self.calls:
+            kernel = self.libraries[function.name].addresses[function.name]
+            steps.append((kernel, start + 8 * len(values), parts))
+            for slot in its_slots:
+                if type(slot) is not tuple:
+                    values.append(slot.ctypes.data if type(slot) is np.ndarray else id(slot))
+                    continue
+                home, offset = slot[0], slot[1] * slot[0].dtype.itemsize
+                while type(home) is Node and home in homes:
+                    home = homes[home]
+                if type(home) is Node:  # in an argument, whose address is known only at the call
+                    patches.append((start + 8 * len(values), data_of[home], offset))
+                values.append(0 if type(home) is Node else arena + home + offset)
+        slots[:] = values
+
+        box_rows = [(arena + homes[node], _scalar_kind(node), id(kind)) for node, kind in boxes]
+        fields[Plan.PATCHES], fields[Plan.CALLS] = self._table(patches), self._table(steps)
+        fields[Plan.BOXES], fields[Plan.POOL] = self._table(box_rows), threads.pool.ctypes.data
+        fields.update(zip((Plan.STOP, Plan.LOGGED), (row[0] for row in reversed(box_rows))))
+        kernels = self.layout.kernels
+        entries = sum(node.size for kernel in kernels for node in kernel.nodes)
+        needs_python = any(kernel.kind == "call" for kernel in kernels)
+        fields[Plan.RELEASES_GIL] = entries > MIN_ENTRIES_TO_RELEASE_GIL and not needs_python
+        return np.array([fields.get(field, 0) for field in Plan], INT64)
+
+    def describe(self) -> str:
+        """One line for each kernel, in the order they run."""
+        lines = []
+        for kernel, call in zip(self.layout.kernels, self.calls):
+            shape = kernel.domain if kernel.kind == "loops" else kernel.nodes[-1].shape
+            ops = [
+                node.detail[0] + ".reduce" if node.op == "reduce" else node.op
+                for node in kernel.nodes
+            ]
+            listed = " ".join(ops[:24]) + (f" and {len(ops) - 24} more" if len(ops) > 24 else "")
+            lines.append(
+                f"{shape}: {listed}" + (f" [{call.parts} parts]" if call.parts > 1 else "")
+            )
+        return "\n".join(lines)
+
+    def llvm_ir(self) -> str:
+        return machine.module_text(call.function for call in self.calls)
+
+
+def write(kernel: fusion.Kernel, vectors: Vectors) -> Call:
+    if kernel.kind == "scalars" and len(kernel.nodes) >= tape.MIN_NODES:
+        return tape.write_tape(kernel, vectors)
+    return _WRITERS[kernel.kind](kernel, vectors)
+
+
+_WRITERS = {
+    "loops": loops.write_loops,
+    "scalars": loops.write_loops,
+    "matmul": matmul.write_matmul,
+    "transposed": transpose.write_transposed,
+    "check": control.write_check,
+    "call": control.write_callback,
+}
+
+
+def _scalar_kind(node: Node) -> int:
+    return Kind.FLOAT if node.dtype.kind == "f" else Kind.INTEGER
+
+
+def _own_node(graph: Graph, node: Node, taken: dict[Node, Node]) -> Node:
+    """A node with the same entries that some kernel computes, and that no other output uses."""
+    node = graph.in_rows(node)
+    if node.window == (dense_strides(node.shape), 0) and node.size == node.base.size:
+        node = node.base  # the same bytes under another shape
+    if node.op in fusion.NO_WORK or node in taken:
+        node = Node("copy", (node,), node.shape, node.dtype)
+        graph.nodes.append(node)
+    return node
+
+
+def _one_check(graph: Graph, checks: list[Node]) -> Node | None:
+    verdict = None
+    for check in dict.fromkeys(checks):
+        holds = graph.reshape(graph.reduce("logical_and", check, range(len(check.shape))), ())
+        verdict = holds if verdict is None else graph.map("bitwise_and", verdict, holds)
+    return verdict and graph.add("check", (verdict,), (), BOOL)

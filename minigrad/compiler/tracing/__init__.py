@@ -1,0 +1,1 @@
+"""Records NumPy code as IR, while really running it."""

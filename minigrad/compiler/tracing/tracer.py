@@ -1,0 +1,152 @@
+"""A tracer: a real array or number, beside the IR node that would compute it again."""
+
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ... import arrays
+from ...standin import StandIn
+from ..ir import Node
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+class Tracer(StandIn):
+    """Takes the place of `actual`. Outside its trace, or in another thread, it just acts as `actual`."""
+
+    __slots__ = ("node", "owner", "read_only", "actual", "recorder", "replay", "version")
+
+    def __init__(self, trace: "Trace", actual: Any, node: Node) -> None:
+        self.recorder, self.actual, self.node = trace, actual, node
+        self.owner: Tracer | None = None  # for a view, the tracer whose memory it shares,
+        self.replay: Callable[[Node], Node] | None = (
+            None  # and how its node follows from that one's
+        )
+        self.version = 0  # counts the writes to that memory
+        self.read_only = False
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.actual)  # so that `isinstance` takes the branch it would take untraced
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.node.dtype
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if _outranked(args):
+            return NotImplemented
+        if method == "__call__" and not kwargs:
+            return self.recorder.ufunc(ufunc, ufunc, args)
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.recorder.call(function, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(getattr(kind, "layer", 0) > self.layer for kind in types):
+            return NotImplemented
+        return self.recorder.call(function, args, kwargs)
+
+    def __getitem__(self, index: Any) -> Any:
+        return arrays.gather(self, index)
+
+    def __setitem__(self, index: Any, entries: Any) -> None:
+        self.recorder.write(self, arrays.put(self, index, entries))
+
+    def fill(self, entry: Any) -> None:
+        self[...] = entry
+
+    def copy(self, order: str = "C") -> Any:
+        return (
+            self.recorder.wrap(self.actual.copy(order), self)
+            if self.shape
+            else self.astype(self.dtype)
+        )
+
+    def astype(self, dtype: Any, **options: Any) -> Any:
+        number = self
+        if type(self.actual) in (float, int, bool):
+            number = self.recorder.wrap(self.dtype.type(self.actual), self)
+        return self.recorder.call(np.astype, (number, dtype), options)
+
+    def __bool__(self) -> bool:
+        return self.recorder.branch(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        how = "conversion to a plain array (np.asarray, or indexing or filling a plain array)"
+        return np.array(self.recorder.untraced(self, how), dtype)
+
+    def item(self, *position: Any) -> Any:
+        return np.asarray(self.recorder.untraced(self, "`.item()`")).item(*position)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(self.actual, name):
+            raise AttributeError(f"{type(self.actual).__name__!r} object has no attribute {name!r}")
+        if name in ("itemsize", "nbytes"):
+            return getattr(self.actual, name)
+        return getattr(self.recorder.untraced(self, f"`.{name}`"), name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.recorder.untraced(self, "pickling or deep-copying").__reduce_ex__(protocol)
+
+
+def _outranked(operands: Any) -> bool:
+    return any(isinstance(x, StandIn) and x.layer > Tracer.layer for x in operands)
+
+
+def _define_operator(name: str, ufunc: np.ufunc) -> None:
+    """Python's own operator runs on the real values, so a Python number stays a Python number."""
+    function = getattr(operator, f"__{name}__")
+
+    def forward(self: Tracer, *other: Any) -> Any:
+        if other and type(other[0]) is not Tracer and _outranked(other):
+            return NotImplemented
+        return self.recorder.ufunc(function, ufunc, (self, *other))
+
+    def reflected(self: Tracer, other: Any) -> Any:
+        return self.recorder.ufunc(function, ufunc, (other, self))
+
+    def in_place(self: Tracer, other: Any) -> Any:
+        if type(self.actual) is not np.ndarray:
+            return NotImplemented
+        return ufunc(self, other, out=(self,))
+
+    setattr(Tracer, f"__{name}__", forward)
+    if hasattr(operator, f"__i{name}__"):
+        setattr(Tracer, f"__r{name}__", reflected)
+        setattr(Tracer, f"__i{name}__", in_place)
+
+
+for _name, _ufunc in {
+    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
+    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
+    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal, "neg": np.negative, "abs": np.absolute},
+    **{"lshift": np.left_shift, "rshift": np.right_shift, "invert": np.invert},
+}.items():
+    _define_operator(_name, _ufunc)
+
+
+def _define_exit(function: Callable[..., Any], how: str) -> None:
+    """These hand the number itself to Python, where the trace cannot follow it."""
+
+    def leave(self: Tracer, *args: Any) -> Any:
+        return function(self.recorder.untraced(self, how), *args)
+
+    setattr(Tracer, f"__{function.__name__}__", leave)
+
+
+_define_exit(float, "`float()`, or a function of `math`,")
+_define_exit(int, "`int()`")
+_define_exit(round, "`round()`")
+_define_exit(hash, "`hash()`")
+_define_exit(operator.index, "use as a Python integer, or as the index of a plain array,")
+for _function in (format, repr, str):
+    _define_exit(_function, "printing or formatting")

@@ -1,0 +1,284 @@
+"""NumPy's functions in terms of the IR.
+
+Each translation takes the trace, the real result and then the call's own arguments. NumPy has
+already run the call, so shapes and dtypes are known and bad arguments have been refused.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ... import arrays
+from ...standin import StandIn
+from ..ir import BOOL, INT64, NATIVE_DTYPES, Graph, Node, Window, dense_strides, reshaped_strides
+from ..kernels.maths import has_kernel
+from .indexing import Selection, select, select_dense
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+TRANSLATIONS: dict[Any, Callable[..., Node]] = {}
+
+
+class NoKernel(Exception):
+    """This call has no translation, so compiled code must ask NumPy."""
+
+
+def translates(*functions: Any) -> Callable[[Any], Any]:
+    def register(translation: Any) -> Any:
+        TRANSLATIONS.update(dict.fromkeys(functions, translation))
+        return translation
+
+    return register
+
+
+def dtype_of(actual: Any) -> np.dtype:
+    return actual.dtype if hasattr(actual, "dtype") else np.dtype(type(actual))
+
+
+@functools.cache
+def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | None:
+    """The dtype that NumPy computes in and the one it gives, if we have a kernel for that."""
+    *taken, given = ufunc.resolve_dtypes((*kinds, None))
+    same = all(dtype == taken[0] for dtype in taken) and taken[0] in NATIVE_DTYPES
+    return (taken[0], given) if same and has_kernel(ufunc.__name__, taken[0]) else None
+
+
+def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) -> Node:
+    kinds = []
+    for operand in operands:
+        value = operand.actual if isinstance(operand, StandIn) else operand
+        kind = type(value)  # a Python number adapts to the other operand's dtype
+        kinds.append(kind if kind is float or kind is int else np.asarray(value).dtype)
+    exponent = operands[-1] if ufunc is np.power and type(operands[-1]) in (int, float) else None
+    loop = _loop(np.multiply if exponent in (1, 2, 3, 4) else ufunc, tuple(kinds))
+    if loop is None or loop[1] != dtype_of(actual):
+        raise NoKernel
+    graph, name = trace.graph, ufunc.__name__
+    nodes = [trace.node(operand, loop[0]) for operand in operands]
+    if exponent in _POWERS:
+        return _POWERS[exponent](graph, nodes[0])
+    if name == "multiply":  # a backward pass starts by multiplying with ones
+        for one, other in (nodes, nodes[::-1]):
+            if one.base.op == "constant" and one.base.size == 1 and one.base.contents.item() == 1:
+                return graph.broadcast(other, np.shape(actual))
+    return graph.map(name, *nodes, dtype=loop[1])
+
+
+_POWERS: dict[Any, Callable[[Graph, Node], Node]] = {
+    1: lambda graph, x: x,
+    2: lambda graph, x: graph.map("square", x),
+    3: lambda graph, x: graph.map("multiply", graph.map("square", x), x),
+    4: lambda graph, x: graph.map("square", graph.map("square", x)),
+    0.5: lambda graph, x: graph.map("sqrt", x),
+    -0.5: lambda graph, x: graph.map("reciprocal", graph.map("sqrt", x)),
+    -1: lambda graph, x: graph.map("reciprocal", x),
+    -2: lambda graph, x: graph.map("square", graph.map("reciprocal", x)),
+}
+
+
+@translates(np.where)
+def _where(trace: "Trace", actual: Any, condition: Any, x: Any, y: Any) -> Node:
+    x, y = trace.node(x, actual.dtype), trace.node(y, actual.dtype)
+    return trace.graph.map("where", trace.node(condition, BOOL), x, y)
+
+
+@translates(arrays.erf)
+def _erf(trace: "Trace", actual: Any, x: Any) -> Node:
+    return trace.graph.map("erf", trace.node(x, actual.dtype))
+
+
+@translates(np.astype, np.copy, arrays.python_float)
+def _converted(trace: "Trace", actual: Any, x: Any, dtype: Any = None, **_: Any) -> Node:
+    return trace.node(x, dtype_of(actual))
+
+
+@translates(np.zeros_like, np.ones_like, np.empty_like)
+def _constant_like(trace: "Trace", actual: Any, *_: Any, **__: Any) -> Node:
+    return trace.graph.constant(actual)
+
+
+def _reduce(
+    op: str, trace: "Trace", actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
+) -> Node:
+    node = trace.node(x, actual.dtype)
+    if not node.size:
+        return trace.graph.constant(actual)
+    rank = len(node.shape)
+    axes = range(rank) if axis is None or not rank else normalize_axis_tuple(axis, rank)
+    return trace.graph.reshape(trace.graph.reduce(op, node, axes), actual.shape)
+
+
+for _ufunc, *_functions in [
+    (np.add, np.sum),
+    (np.multiply, np.prod),
+    (np.maximum, np.max, np.amax),
+    (np.minimum, np.min, np.amin),
+    (np.logical_and, np.all),
+    (np.logical_or, np.any),
+]:
+    translates(*_functions)(functools.partial(_reduce, _ufunc.__name__))
+    translates(_ufunc.reduce)(  # type: ignore[union-attr]
+        lambda trace, actual, x, axis=0, keepdims=False, op=_ufunc.__name__: _reduce(
+            op, trace, actual, x, axis, keepdims=keepdims
+        )
+    )
+
+
+def _position_of(
+    op: str, trace: "Trace", actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
+) -> Node:
+    graph, node = trace.graph, trace.node(x)
+    if axis is None or not node.shape:
+        node, axis = graph.reshape(node, (node.size,)), 0
+    axis %= len(node.shape)
+    length, later = node.shape[axis], len(node.shape) - axis - 1
+    best = graph.map("equal", node, graph.reduce(op, node, [axis]), dtype=BOOL)
+    best = graph.map("bitwise_or", best, graph.map("not_equal", node, node, dtype=BOOL))
+    positions = graph.constant(np.arange(length).reshape(-1, *[1] * later), INT64)
+    found = graph.map("where", best, positions, graph.constant(length, INT64))
+    return graph.reshape(graph.reduce("minimum", found, [axis]), actual.shape)
+
+
+translates(np.argmax)(functools.partial(_position_of, "maximum"))
+translates(np.argmin)(functools.partial(_position_of, "minimum"))
+
+
+@translates(np.matmul)
+def _matmul(trace: "Trace", actual: Any, x: Any, y: Any) -> Node:
+    graph, a, b = trace.graph, trace.node(x, actual.dtype), trace.node(y, actual.dtype)
+    if not a.size:
+        return graph.constant(actual)
+    a = graph.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
+    b = graph.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
+    depth, columns = b.shape[-2:]
+    if len(b.shape) == 2 and reshaped_strides(a, (a.size // depth, depth)):
+        a = graph.reshape(a, (a.size // depth, depth))
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (graph.broadcast(node, batch + node.shape[-2:]) for node in (a, b))
+    return graph.reshape(_product(graph, a, b), actual.shape)
+
+
+def _product(graph: Graph, a: Node, b: Node) -> Node:
+    *batch, rows, depth = a.shape
+    columns = b.shape[-1]
+    if depth == 1:
+        return graph.map("multiply", a, b)
+    if columns == 1 and rows > 1:  # (a @ b).T has the same layout, and its one row is long
+        return _product(graph, graph.flipped(b), graph.flipped(a))
+    if rows == 1 and (columns == 1 or b.window.strides[-2] == 1):  # dot products of whole rows
+        return graph.reduce("add", graph.map("multiply", a, graph.flipped(b)), [len(batch) + 1])
+    if a.dtype.kind != "f":
+        raise NoKernel
+    if _cost(graph.flipped(b), graph.flipped(a)) + 4 * rows * columns < 0.8 * _cost(a, b):
+        operands = graph.flipped(b), graph.flipped(a)
+        product = graph.add("matmul", operands, (*batch, columns, rows), a.dtype)
+        return graph.add("transposed", (graph.flipped(product),), (*batch, rows, columns), a.dtype)
+    return graph.add("matmul", (a, b), (*batch, rows, columns), a.dtype)
+
+
+def _cost(a: Node, b: Node) -> int:
+    """Roughly, in multiplications: short rows waste vector lanes, and turning `b` takes time."""
+    rows, (depth, columns) = a.shape[-2], b.shape[-2:]
+    turning = 0 if b.window.strides[-1] == 1 else 8
+    return (rows + turning) * depth * (columns + -columns % (64 // a.dtype.itemsize))
+
+
+@translates(np.reshape)
+def _reshape(trace: "Trace", actual: Any, x: Any, shape: Any) -> Node:
+    return trace.graph.reshape(trace.node(x), actual.shape)
+
+
+@translates(np.transpose)
+def _transpose(trace: "Trace", actual: Any, x: Any, axes: Any = None) -> Node:
+    order = (
+        reversed(range(actual.ndim)) if axes is None else normalize_axis_tuple(axes, actual.ndim)
+    )
+    return trace.graph.transpose(trace.node(x), order)
+
+
+@translates(np.broadcast_to)
+def _broadcast(trace: "Trace", actual: Any, x: Any, shape: Any) -> Node:
+    return trace.graph.broadcast(trace.node(x), actual.shape)
+
+
+@translates(np.concatenate)
+def _concatenate(trace: "Trace", actual: Any, parts: Any, axis: Any = 0) -> Node:
+    if axis is None:
+        raise NoKernel
+    graph, strides, start = trace.graph, dense_strides(actual.shape), 0
+    joined = graph.add("empty", (), actual.shape, actual.dtype)
+    for part in parts:
+        piece = trace.node(part, actual.dtype)
+        if piece.size:
+            joined = graph.place(joined, Window(strides, start * strides[axis]), piece, "fill")
+            start += piece.shape[axis]
+    return joined
+
+
+def _index_items(trace: "Trace", index: Any) -> list[Any]:
+    items: list[Any] = []
+    for item in index if isinstance(index, tuple) else (index,):
+        if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
+            items.append(item)
+            continue
+        item = trace.untraced(item, "a boolean mask as an index") if _is_mask(item) else item
+        if not _is_mask(item):
+            items.append(trace.node(item, INT64))
+        elif np.ndim(item):
+            items.extend(map(trace.graph.constant, np.nonzero(item)))
+        else:
+            raise NoKernel
+    return items
+
+
+_NUMPY_INTEGERS = {dtype.type for dtype in NATIVE_DTYPES if dtype.kind in "iu"}
+
+
+def _is_mask(item: Any) -> bool:
+    return dtype_of(arrays.as_array(item)) == BOOL
+
+
+@translates(arrays.gather)
+def _gather(trace: "Trace", actual: Any, x: Any, index: Any) -> Node:
+    graph, node = trace.graph, trace.node(x)
+    chosen = select(graph, node.shape, node.window, _index_items(trace, index))
+    trace.checks += chosen.in_range
+    if chosen.offsets is None:
+        return graph.view(node, chosen.shape, *chosen.window)
+    return graph.add("gather", (node.base, chosen.offsets), chosen.shape, node.dtype, chosen.window)
+
+
+def _placed(trace: "Trace", base: Node, chosen: Selection, piece: Any, mode: str) -> Node:
+    if 0 in chosen.shape:
+        return base
+    trace.checks += chosen.in_range
+    node = trace.graph.broadcast(trace.node(piece, base.dtype), chosen.shape)
+    return trace.graph.place(base, chosen.window, node, mode, chosen.offsets)
+
+
+@translates(arrays.put)
+def _put(trace: "Trace", actual: Any, x: Any, index: Any, entries: Any) -> Node:
+    chosen = select_dense(trace.graph, actual.shape, _index_items(trace, index))
+    return _placed(trace, trace.node(x), chosen, entries, "set")
+
+
+@translates(arrays.scatter_add)
+def _scatter_add(trace: "Trace", actual: Any, pieces: Any, indices: Any, shape: Any) -> Node:
+    graph = trace.graph
+    targets = [select_dense(graph, actual.shape, _index_items(trace, index)) for index in indices]
+    # Slices that cover the array once over need no zeros under them, and no adding.
+    tiled = all(arrays.is_basic(index) for index in indices)
+    if tiled := tiled and sum(int(np.prod(target.shape)) for target in targets) == actual.size:
+        covered = np.zeros(actual.shape, bool)
+        for index in indices:
+            covered[index] = True
+        tiled = bool(covered.all())
+    total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
+    total = graph.add("empty", (), actual.shape, actual.dtype) if tiled else total
+    for piece, target in zip(pieces, targets):
+        total = _placed(trace, total, target, piece, "fill" if tiled else "add")
+    return total

@@ -1,0 +1,13 @@
+"""Joins Values to the compiler, and makes sure that compiled code is never stale.
+
+function.py    `jit` itself: the cache, and the choice between running, compiling and tracing
+reach.py       finds all that a function can read, with `bytecode.py` and `trust.py`
+guards.py      the tests that it is all still as it was
+recording.py   one traced call
+entry.py       the Python function that tests the guards and makes the native call
+"""
+
+from ..compiler.tracing.errors import TraceError
+from .function import disable_jit, jit
+
+__all__ = ["TraceError", "disable_jit", "jit"]

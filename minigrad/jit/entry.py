@@ -1,0 +1,126 @@
+"""A cache entry: a recorded graph, and the Python function that guards and calls its native code."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..compiler.ir import Graph, Node
+from ..compiler.native.runner import MISMATCH
+from ..compiler.program import Input, Output, Program, aligned_empty
+from ..graph import plain_only
+from .function import MISS, Miss
+from .guards import Guard, Guards, Place, native_ready
+
+# Nothing is called between the native code and the assignments after it, and Python looks for
+# Ctrl-C only at calls and loops. So state is updated whole or not at all.
+_TEMPLATE = """
+def enter(args, kwargs, log=None):
+    try:
+        if not ({guards}):
+            return MISS
+        {new_arrays}
+        results = []
+    except Exception:
+        return MISS
+    try:
+        status = run(results, log, {inputs})
+    except (LookupError, AttributeError, TypeError):
+        return MISS
+    finally:
+        if results:
+            {scalars}, = results
+            {assignments}
+    if not results:
+        return MISSES[status]
+    return {result} if log is None else (passes, {last})
+
+def own(args, kwargs):
+    {ownings}
+"""
+MISSES = {status: Miss(status) for status in (1, 2, 3)}
+
+
+class Entry:
+    def __init__(self, guards: Guards, graph: Graph, checks: list[Node], result: str) -> None:
+        self.guards, self.graph, self.checks, self.result = guards, graph, checks, result
+        self.forms: list[tuple[str, Place]] = []  # tests that the native code makes for itself
+        self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
+        self.outputs: list[tuple[str, Output]] = []  # or that writes it
+        self.flags: list[tuple[str, bool | None]] = []
+        self.program: Program | None = None
+        self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
+
+    def seal(self) -> None:
+        """Call once the guards have been tested against the traced call itself."""
+        self.quick = [guard.source for guard in self.guards.all]
+        self.guards.all += [Guard(source, place) for source, place in self.forms]
+        # Native code can run pass after pass only if each leaves all state where the next reads it.
+        state = [output for target, output in self.outputs if not target.isidentifier()]
+        self.repeats = not self.flags and all(output.replaces for output in state)
+
+    def compile(self) -> None:
+        inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
+        self.program = Program(self.graph, inputs, outputs, self.checks)
+        del self.graph, self.checks
+        self._write_functions(set())
+
+    def _write_functions(self, converted: set[Node]) -> None:
+        assert self.program is not None
+        guards = self.guards
+        arguments = [
+            guards.call(_in_c_order, source) if x.node in converted else source
+            for source, x in self.inputs
+        ]
+        scalars, new_arrays, ownings = ["passes"], [], []
+        assignments = [f"{target} = {flag}" for target, flag in self.flags]
+        for i, (target, (node, kind, replaces)) in enumerate(self.outputs):
+            if kind is not np.ndarray:
+                scalars.append(target)
+            elif replaces:
+                ownings.append(f"{target} = {guards.call(_owned, target)}")
+            else:
+                new_arrays.append(
+                    f"o{i} = {guards.call(np.empty, repr(node.shape), guards.name_of(np.dtype(node.dtype.str)))}"
+                )
+                arguments.append(f"o{i}")
+                assignments.append(f"{target} = o{i}")
+        source = _TEMPLATE.format(
+            guards=" and ".join([f"not {guards.call(plain_only.get)}", *self.quick]),
+            new_arrays="; ".join(new_arrays),
+            inputs=", ".join(arguments),
+            scalars=", ".join(scalars),
+            assignments="; ".join(assignments),
+            result=self.result,
+            last=scalars[-1],
+            ownings="; ".join(ownings) or "pass",
+        )
+        guards.namespace.update(MISS=MISS, MISSES=MISSES, run=self.program.run)
+        made: dict[str, Any] = {}
+        exec(compile(source, "<minigrad.jit>", "exec"), guards.namespace, made)
+        self.enter, self._own = made["enter"], made["own"]
+
+    def run(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
+        """Like `enter`, but first copies any array that native code cannot take as it is."""
+        result = self.enter(args, kwargs, log)
+        if result is not MISSES[MISMATCH]:
+            return result
+        self._own(args, kwargs)
+        result = self.enter(args, kwargs, log)
+        if result is MISSES[MISMATCH]:  # it has been given strided arrays, so expect more of them
+            overwritten = {output.replaces for _, output in self.outputs}
+            self._write_functions(
+                {x.node for _, x in self.inputs if x.type is np.ndarray} - overwritten
+            )
+            result = self.enter(args, kwargs, log)
+        return result
+
+
+def _in_c_order(array: Any) -> Any:
+    return native_ready(array) if type(array) is np.ndarray else array
+
+
+def _owned(array: np.ndarray) -> np.ndarray:
+    copy = aligned_empty(array.shape, np.dtype(array.dtype.str))
+    copy[...] = array
+    return copy

@@ -1,0 +1,241 @@
+"""`jit`: runs compiled code while its guards hold, and traces the function again when they do not."""
+
+import collections
+import functools
+import os
+import sys
+import threading
+import types
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.tracing.errors import TraceError
+from ..graph import plain_only, switched
+
+if TYPE_CHECKING:
+    from .entry import Entry
+    from .recording import Recording
+
+MAX_ENTRIES = 16
+MAX_MISSES = 24  # after this many traces in a row, stop tracing for a while
+
+# One trace at a time, since a trace puts tracers in objects that other threads can see.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class Miss(NamedTuple):
+    """An entry's answer when it did nothing. The status is the runner's, or 0 for a guard."""
+
+    status: int
+
+
+MISS = Miss(0)
+
+
+def jit(function: Callable[..., Any]) -> "Compiled":
+    """Compile a function of arrays and Values, with any backward pass and optimizer step in it.
+
+    A call gives what the plain function would give, or raises `TraceError`. Native code is made
+    once a call is like an earlier one.
+
+    >>> w = Value(0.0)
+    >>> @mg.jit
+    ... def step(target):
+    ...     ((w - target) ** 2).backward()
+    ...     w.data -= 0.25 * w.grad
+    ...     w.grad = None
+    >>> for _ in range(3):
+    ...     step(8.0)
+    >>> w.data, step.traces, step.compiles
+    (7.0, 1, 1)
+    """
+    if not callable(function):
+        raise TypeError(f"jit needs a function, not a {type(function).__name__}")
+    return Compiled(function)
+
+
+def disable_jit() -> AbstractContextManager[None]:
+    """Run plain Python for `jit` and `fit` in a block. MINIGRAD_JIT=0 does so for a whole run.
+
+    >>> with mg.disable_jit():
+    ...     mg.jit(print)("not compiled")
+    not compiled
+    """
+    return switched(plain_only, True)
+
+
+def is_disabled() -> bool:
+    return plain_only.get() or os.environ.get("MINIGRAD_JIT") == "0"
+
+
+def _always_misses(args: Any, kwargs: Any, log: Any = None) -> Miss:
+    return MISS
+
+
+class Compiled:
+    """What `jit` returns. `traces` and `compiles` count how often it has done each."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], strict: bool = True) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.traces = self.compiles = 0
+        self.refusal: TraceError | None = None  # unless strict, kept here in place of being raised
+        self._strict = strict
+        self._entries: list[Entry] = []  # most recently used first
+        self._enter: Callable[..., Any] = _always_misses
+        self._repeat: Callable[..., Any] = _always_misses
+        self._varying: set[str] = set()
+        self._reasons: collections.deque[str] = collections.deque(maxlen=50)
+        self._misses = self._plain_calls_left = 0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        enter = self._enter
+        result = enter(args, kwargs)
+        return self._look_further(args, kwargs, None) if type(result) is Miss else result
+
+    def repeat(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
+        """Call a function that gives a number and a stop flag, at most once for each entry of `log`.
+
+        The numbers go to `log`. Gives how many calls were made, at least one, and the last flag.
+        """
+        result = self._repeat(args, {}, log)
+        return self._look_further(args, {}, log) if type(result) is Miss else result
+
+    def watch(self, *args: Any) -> Any:
+        """Call the plain function, and note a refusal if it has effects that cannot compile."""
+        from .recording import Recording
+
+        with _lock:
+            try:
+                recording = Recording(self.__wrapped__, args, {}, self._varying)
+            except TraceError as error:
+                self.refusal = error
+        result = self._plain(args, {})
+        self.refusal = self.refusal or recording.side_effect()
+        return result
+
+    def _plain(self, args: Any, kwargs: Any) -> Any:
+        with switched(plain_only, True):
+            return self.__wrapped__(*args, **kwargs)
+
+    def _look_further(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
+        if not (self.refusal or is_disabled()):
+            for entry in tuple(self._entries):
+                result = entry.enter(args, kwargs, log if entry.repeats or log is None else log[:1])
+                if type(result) is not Miss:
+                    self._used(entry)
+                    return result
+            with _lock:
+                result = self._run_or_trace(args, kwargs, log)
+            if type(result) is not Miss:
+                return result
+        return _logged(self._plain(args, kwargs), log)
+
+    def _used(self, entry: "Entry") -> None:
+        self._entries = [entry, *(other for other in self._entries if other is not entry)]
+        self._enter, self._misses = entry.enter, 0
+        self._repeat = entry.enter if entry.repeats else _always_misses
+
+    def _run_or_trace(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
+        from ..compiler.native.runner import BUSY
+
+        nearest = None
+        for entry in self._entries:
+            failing = list(entry.guards.failing(args, kwargs))
+            if not failing:
+                if entry.program is None:
+                    entry.compile()
+                    self.compiles += 1
+                result = entry.run(args, kwargs, log if entry.repeats or log is None else log[:1])
+                if type(result) is not Miss:
+                    self._used(entry)
+                if type(result) is not Miss or result.status == BUSY:  # another thread is in it
+                    return result
+            if nearest is None or len(failing) < len(nearest):
+                nearest = failing
+        if self._plain_calls_left:
+            self._plain_calls_left -= 1
+            return MISS
+        return _logged(self._trace(args, kwargs, nearest), log)
+
+    def _trace(self, args: Any, kwargs: Any, failing: list[Any] | None) -> Any:
+        from .recording import Recording
+
+        if failing:
+            self._varying.update(guard.place.source for guard in failing)
+            names = list(dict.fromkeys(guard.place.name for guard in failing))
+            reason = f"changed: {', '.join(names[:4])}{' and more' * (len(names) > 4)}"
+        else:
+            reason = "nothing kept yet" if failing is None else "a check or a branch went otherwise"
+        self.traces, self._misses = self.traces + 1, self._misses + 1
+        self._reasons.append(f"trace {self.traces}: {reason}")
+        if self._misses > MAX_MISSES:
+            self._plain_calls_left = min(2 ** (self._misses - MAX_MISSES), 1000)
+        try:
+            recording = Recording(self.__wrapped__, args, kwargs, self._varying)
+            result, entry = self._record(recording)
+        except TraceError as error:
+            if self._strict:
+                self._misses = self._plain_calls_left = 0
+                raise
+            self.refusal = error
+            return MISS
+        self.refusal = recording.error
+        if entry is not None:
+            entry.seal()
+            self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
+        return result
+
+    def _record(self, recording: "Recording") -> tuple[Any, "Entry | None"]:
+        try:
+            return recording.run(self._strict)
+        except TraceError:
+            raise
+        except Exception as error:
+            under_trace = error
+        try:  # the plain function tells whether the fault is the user's own
+            self._plain(recording.args, recording.kwargs)
+        finally:
+            recording.undo()
+        raise TraceError(
+            f"the function works on arrays but not on tracers: {under_trace!r}. Wrap the call that "
+            "fails, shown above, with mg.primitive."
+        ) from under_trace
+
+    def explain(self) -> str:
+        """Why the function was traced, for each of its latest traces."""
+        return "\n".join(self._reasons)
+
+    def kernels(self, llvm: bool = False) -> str:
+        """The kernels that last ran, one a line, or their LLVM IR."""
+        for entry in self._entries:
+            if entry.program is not None:
+                return entry.program.llvm_ir() if llvm else entry.program.describe()
+        return "nothing is compiled yet: call the function again"
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the function is pickled. Native code is rebuilt where it is needed."""
+        function = self.__wrapped__
+        path = getattr(function, "__qualname__", "").split(".")
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
+            function.__qualname__ += ".__wrapped__"  # as a decorator we took its name
+        return jit, (function,)
+
+
+def _logged(result: Any, log: np.ndarray | None) -> Any:
+    if log is None or type(result) is Miss:
+        return result
+    log[0], stop = result
+    return 1, stop

@@ -1,0 +1,82 @@
+"""A traced call's result, as source code that builds a fresh one from the program's outputs."""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..compiler.tracing.errors import TraceError, quoted, users_line
+from ..graph import Leaf, Node
+from ..standin import Array
+from ..value import Value, wrap
+from . import trust
+from .guards import Place
+from .reach import Reach
+
+
+class Sealed(Node):
+    """Stands where a graph would be, had compiled code kept one."""
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        self.grad = None
+
+    @property
+    def parents(self) -> NoReturn:  # type: ignore[override]
+        raise TraceError(
+            "a gradient cannot cross into or out of a compiled function. Call backward() inside "
+            "it, compile the whole computation, or cut the graph with .detach()." + users_line()
+        )
+
+
+def _leaf(data: Array, grad: Array, unspent: bool) -> Value:
+    leaf = Leaf()
+    leaf.grad, leaf.unspent = grad, unspent
+    return wrap(data, leaf)
+
+
+def _labelled(value: Value, label: str) -> Value:
+    value.label = label
+    return value
+
+
+def source_of(result: Any, reach: Reach, outputs: list[Array], root: Place) -> str:
+    """An expression for `result`, in which `r0`, `r1`... are the numbers added to `outputs`."""
+    guards, kind = reach.guards, type(result)
+
+    def inner(item: Any) -> str:
+        return source_of(item, reach, outputs, root)
+
+    if (
+        isinstance(result, (np.ndarray, float, np.floating))
+        or hasattr(kind, "recorder")
+        or kind in (bool, np.bool_)
+    ):
+        outputs.append(result)
+        return f"r{len(outputs) - 1}"
+    if isinstance(result, trust.CONSTANTS) or (id(result) in reach.seen and kind is not tuple):
+        return guards.name_of(result)
+    if isinstance(result, Value):
+        node = result._node
+        if result in reach.values:
+            return reach.values[result].source
+        if type(node) is Leaf and node.grad is not None:
+            source = guards.call(_leaf, inner(result._data), inner(node.grad), repr(node.unspent))
+        else:
+            source = guards.call(wrap, inner(result._data), guards.call(Sealed) if node else "None")
+        return guards.call(_labelled, source, inner(result.label)) if result.label else source
+    if kind is dict:
+        return "{" + "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items()) + "}"
+    if kind is list or isinstance(result, tuple):
+        items = "".join(f"{inner(item)}," for item in result)
+        return (
+            f"[{items}]"
+            if kind is list
+            else f"({items})"
+            if kind is tuple
+            else guards.call(kind, items)
+        )
+    raise TraceError(
+        f"`{root.name}` returns a {kind.__name__}. Return Values, arrays and numbers, alone or in "
+        f"tuples, lists and dicts.{quoted(*root.site)}"
+    )

@@ -1,0 +1,106 @@
+"""Which code is known to depend on its arguments alone, and which objects never change."""
+
+import datetime
+import enum
+import numbers
+import pathlib
+import re
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+_PURE_PACKAGES = {
+    *("minigrad", "numpy", "scipy", "pandas", "polars", "builtins", "abc", "bisect", "cmath"),
+    *("collections", "contextlib", "copy", "dataclasses", "enum", "fractions", "functools"),
+    *("heapq", "itertools", "math", "numbers", "operator", "re", "statistics", "string", "types"),
+    *("typing", "warnings"),
+}
+_IMPURE_FUNCTIONS = {
+    *("print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__"),
+    *("load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savetxt"),
+    *("read_csv", "read_parquet", "read_json", "read_excel", "default_rng"),
+}
+# After any of these, a function may read attributes that its code does not name.
+READS_ANY_ATTRIBUTE = {
+    *("getattr", "hasattr", "setattr", "vars", "dir", "__dict__", "__getattribute__"),
+    *("attrgetter", "methodcaller", "asdict", "astuple"),
+}
+CONSTANTS = (
+    *(type(None), type(...), type(NotImplemented), numbers.Number, str, bytes, range, slice),
+    *(np.generic, np.dtype, enum.Enum, pathlib.PurePath, re.Pattern, datetime.date),
+    *(datetime.timedelta, types.MemberDescriptorType, types.GetSetDescriptorType),
+    *(types.WrapperDescriptorType, types.MethodDescriptorType),
+)
+_PLAIN_C_CLASSES = {
+    "object",
+    "list",
+    "tuple",
+    "dict",
+    "set",
+    "frozenset",
+    "deque",
+    "SimpleNamespace",
+}
+_PLAIN_C_CLASSES |= {"defaultdict", "OrderedDict", "Generic", "mappingproxy"}
+_IMMUTABLE_TYPE = 1 << 8  # CPython's flag for a class that is written in C
+
+
+def package_of(thing: Any) -> str:
+    """The top-level package that a module, a function, a class or an object's class is from."""
+    if isinstance(thing, types.ModuleType):
+        name = thing.__name__
+    elif isinstance(thing, types.FunctionType):
+        name = thing.__globals__.get("__name__")  # `__module__` is copied by decorators
+    else:
+        name = getattr(thing, "__module__", None) or type(thing).__module__
+    package = str(name).partition(".")[0]
+    return package if package == "__main__" else package.lstrip("_")
+
+
+def is_pure(thing: Any) -> bool:
+    """Whether this comes from a package whose insides need no guarding."""
+    return package_of(thing) in _PURE_PACKAGES or isinstance(thing, np.ufunc)
+
+
+def has_effects(thing: Any) -> bool:
+    """Whether this function or class reads or changes the world outside the program."""
+    if is_pure(thing):
+        makes_generators = isinstance(thing, type) and thing.__module__.startswith("numpy.random")
+        return makes_generators or getattr(thing, "__name__", "") in _IMPURE_FUNCTIONS
+    module = sys.modules.get(package_of(thing))
+    source = getattr(module, "__file__", None) or ""
+    is_standard = not source or source.startswith((sys.base_prefix, sys.base_exec_prefix))
+    return package_of(thing) in sys.stdlib_module_names and is_standard
+
+
+def is_transparent(cls: type) -> bool:
+    """Whether all that an instance holds is in its attributes and items."""
+    return all(
+        base.__name__ in _PLAIN_C_CLASSES
+        or not (
+            base.__flags__ & _IMMUTABLE_TYPE or _has_native_constructor(base) or has_effects(base)
+        )
+        for base in cls.__mro__
+    )
+
+
+def _has_native_constructor(cls: type) -> bool:
+    return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+
+
+def is_generator(thing: Any) -> bool:
+    """Whether this is a generator of random numbers, Python's or NumPy's."""
+    return any(
+        base.__name__ in ("Random", "RandomState", "Generator") and "random" in base.__module__
+        for base in type(thing).__mro__
+    )
+
+
+def generator_state(generator: Any) -> str:
+    if hasattr(generator, "getstate"):
+        return repr(generator.getstate())
+    import pickle
+
+    return pickle.dumps(generator).hex()

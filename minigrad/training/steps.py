@@ -1,0 +1,158 @@
+"""The training step, written once, and running it many times over, compiled or eagerly."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import FLOAT64, gather, holds, numpy_float
+from ..jit.function import Compiled, disable_jit, is_disabled
+from ..optim import Optimizer
+from ..standin import Array
+from ..value import Value
+
+BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
+
+
+class DivergenceError(ArithmeticError):
+    """The loss or a parameter stopped being finite. The parameters are left at finite numbers.
+
+    >>> w = Value(1.0)
+    >>> mg.fit(lambda: w**4, mg.optim.GD([w], lr=10.0), epochs=100)
+    Traceback (most recent call last):
+    minigrad.DivergenceError: the loss ... at epoch 4, with lr=10.0...
+    """
+
+    __module__ = "minigrad"
+
+
+class NonFinite(Exception):
+    """A step met a loss that is not finite, and made no update."""
+
+
+def scalar_of(loss: Any) -> Array:
+    """A loss's one number, as a float64."""
+    if not isinstance(loss, Value):
+        raise TypeError(
+            f"the loss function returned a {type(loss).__name__}: it must return a Value that is "
+            "computed from the parameters, and not from their .data or .item()"
+        )
+    if loss.size != 1:
+        raise ValueError(
+            f"the loss must be a scalar, but has shape {loss.shape}: end it with .sum() or .mean()"
+        )
+    number = numpy_float(loss._data)
+    return (number.reshape(())[()] if loss.shape else number).astype(FLOAT64)
+
+
+def largest_move(before: list[Array], params: list[Value]) -> Array:
+    moves = (np.abs(param._data - old) for old, param in zip(before, params) if param.size)
+    return functools.reduce(np.maximum, (np.max(move).astype(FLOAT64) for move in moves))
+
+
+def rules_met(
+    loss: Array, previous: Array, moved: Array, tol: float, step_tol: float
+) -> tuple[Any, Any]:
+    return abs(loss - previous) < tol, moved < step_tol
+
+
+class Steps:
+    """The steps for one loss function and one optimizer. They keep their native code between fits."""
+
+    def __init__(
+        self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool]
+    ) -> None:
+        self.loss_fn, self.settings = loss_fn, settings
+        strict, measures_moves = settings
+        # These are Values so that compiled code carries them from one step to the next.
+        self.turn, self.previous, self.moved = turn, previous, moved = [
+            Value(0.0, requires_grad=False) for _ in range(3)
+        ]
+
+        def descend(*batch: Array) -> Array:
+            optimizer.zero_grad()
+            loss = loss_fn(*batch)
+            number = scalar_of(loss)
+            if not holds(abs(number) < math.inf):
+                raise NonFinite
+            loss.backward()
+            optimizer.step()
+            return number
+
+        def on_all_rows(tol: float, step_tol: float, *columns: Array) -> tuple[Array, Any]:
+            before = [param._snapshot() for param in optimizer.params] if measures_moves else []
+            loss = descend(*columns)
+            if measures_moves:
+                moved._data = largest_move(before, optimizer.params)
+            flat, still = rules_met(loss, previous._data, moved._data, tol, step_tol)
+            previous._data = loss
+            return loss, flat | still
+
+        def on_next_batch(rows: Array, *columns: Array) -> tuple[Array, bool]:
+            chosen = gather(rows, numpy_float(turn._data).astype(np.intp))
+            loss = descend(*(gather(column, chosen) for column in columns))
+            turn._data += 1
+            return loss, False
+
+        self.on_all_rows, self.on_next_batch = (
+            Compiled(on_all_rows, strict),
+            Compiled(on_next_batch, strict),
+        )
+
+    @classmethod
+    def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":
+        """Those of the optimizer's last fit, if it was of the same function."""
+        steps = optimizer._compiled.get(cls)
+        if steps is None or (steps.loss_fn, steps.settings) != (loss_fn, settings):
+            steps = optimizer._compiled[cls] = cls(loss_fn, optimizer, settings)
+        return steps
+
+
+class Runner:
+    """Runs one kind of step in bursts that grow for as long as they stay short."""
+
+    def __init__(self, step: Compiled, jit: bool | None) -> None:
+        self.step, self.burst = step, 1
+        self.off = (
+            "jit=False" if jit is False else "compiling is switched off" if is_disabled() else ""
+        )
+        # A function with side effects should never meet a tracer, so watch one plain step first.
+        self.watches = jit is None and not self.off and (not step.compiles or bool(step.refusal))
+        step.refusal = None
+
+    @property
+    def why_eager(self) -> str:
+        return self.off or str(self.step.refusal or "")
+
+    def run(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
+        """Make at least one step, and at most one for each entry of `log`, which gets the losses."""
+        log, started = log[: self.burst], time.perf_counter()
+        if self.watches:
+            self.watches = False
+            log[0], stop = self.step.watch(*args)
+            count = 1
+        elif self.off or self.step.refusal:
+            count, stop = self._eagerly(log, args)
+        else:
+            count, stop = self.step.repeat(log, *args)
+        each = (time.perf_counter() - started) / count + 1e-9
+        if count == self.burst or each * self.burst > BURST_SECONDS:
+            self.burst = max(1, min(16 * self.burst, int(BURST_SECONDS / each)))
+        return count, stop
+
+    def _eagerly(self, log: np.ndarray, args: tuple[Any, ...]) -> tuple[int, bool]:
+        step, stop = self.step.__wrapped__, False
+        with disable_jit():
+            for count in range(len(log)):
+                try:
+                    log[count], stop = step(*args)
+                except NonFinite:
+                    if not count:
+                        raise
+                    return count, False  # report the good steps; the next run meets it again
+                if stop:
+                    break
+        return count + 1, stop
