@@ -120,7 +120,9 @@ def finished(result: Symbolic, labels: set[str]) -> Any:
         make = getattr(sympy, expr.name) if isinstance(expr, AppliedUndef) else expr.func
         return make(*(rebuilt(arg, level) for arg in expr.args))
 
-    with sympy.evaluate(_extent(result.expr)[2] <= 2):
+    # SymPy's functions can loop on an undistributed -(a + b), so only bare arithmetic keeps it.
+    nesting = _extent(result.expr)[2]
+    with sympy.evaluate(nesting <= 2), sympy.core.parameters.distribute(nesting > 0):
         return rebuilt(result.expr, 0 if result.size > 1 else -1)
 
 
@@ -146,7 +148,9 @@ def _is_number(expr: Any) -> bool:
     return sympy.sympify(expr, strict=True).is_number
 
 
-_exp, _log, _sqrt, _heaviside, _pow = map(_inert, ["exp", "log", "sqrt", "Heaviside", "Pow"])
+_exp, _log, _sqrt, _pow = map(_inert, ["exp", "log", "sqrt", "Pow"])
+_FLAT_IN_PLACES = ("Abs", "sign", "floor", "ceiling", "Max", "Min", "Heaviside")
+_abs, _sign, _floor, _ceiling, _max, _min, _heaviside = map(_inert, _FLAT_IN_PLACES)
 
 
 def _is_guard(x: Array, y: Array) -> bool:
@@ -154,7 +158,7 @@ def _is_guard(x: Array, y: Array) -> bool:
     if not isinstance(x, Symbolic) or type(y) not in (int, float) or x.expr.is_number:
         return False
     calls = {call.name for call in x.expr.atoms(AppliedUndef)}
-    return calls.isdisjoint({"Heaviside", "Max", "Min", "sign", "Abs"})  # these make flat parts
+    return np.isinf(y) or calls.isdisjoint(_FLAT_IN_PLACES)
 
 
 def _entrywise(function: Callable[..., Any], *operands: Array) -> Symbolic:
@@ -173,6 +177,9 @@ def _not(condition: Any) -> Any:
 
 
 def _equal(x: Any, y: Any) -> Any:
+    if isinstance(y, AppliedUndef) and y.name in ("Max", "Min") and x in y.args:  # x was chosen
+        other = y.args[1 - y.args.index(x)]
+        return _greater(x, other, 1) if y.name == "Max" else _greater(other, x, 1)
     return _greater(x, y, 1) - _greater(x, y, 0)
 
 
@@ -222,14 +229,21 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
     np.log10: lambda x: _log(x) / _log(10),
     np.hypot: lambda x, y: _sqrt(x**2 + y**2),
     np.logaddexp: lambda x, y: _log(_exp(x) + _exp(y)),
-    np.absolute: _inert("Abs"),
-    np.maximum: _inert("Max"),
-    np.minimum: _inert("Min"),
+    np.reciprocal: lambda x: 1 / x,
+    np.exp2: lambda x: _pow(2, x),
+    np.cbrt: lambda x: _sign(x) * _pow(_abs(x), sympy.Rational(1, 3)),
+    np.absolute: _abs,
+    np.maximum: _max,
+    np.minimum: _min,
+    np.ceil: _ceiling,
+    np.trunc: lambda x: _sign(x) * _floor(_abs(x)),
+    np.floor_divide: lambda x, y: _floor(x / y),
+    np.remainder: lambda x, y: x - y * _floor(x / y),
     arrays.erf: _inert("erf"),
     **{  # NumPy's arcsin is SymPy's asin, and so on
         getattr(np, name): _inert(name.replace("arc", "a"))
         for name in (
-            *("exp", "log", "sqrt", "sign", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+            *("exp", "log", "sqrt", "sign", "floor", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
             *("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"),
         )
     },

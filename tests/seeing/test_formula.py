@@ -86,6 +86,8 @@ STEPS = [
     lambda a, b: mg.log(2 + a * a),
     lambda a, b: mg.sqrt(1 + a * a),
     lambda a, b: mg.relu(a - 0.0137) + b,
+    lambda a, b: np.maximum(a + 0.0137, b),
+    lambda a, b: np.sin(a) * mg.softplus(b),
 ]
 REDUCTIONS = [lambda a, b: a - b.mean(), lambda a, b: a * b.sum(keepdims=True)]
 numbers = st.integers(-150, 150).map(lambda n: n / 100)
@@ -211,3 +213,36 @@ def test_deeply_nested_functions():
     for _ in range(12):
         h = mg.tanh(w * h)
     assert_matches_backward(h, w)
+
+
+PIECEWISE = {
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "maximum with itself": lambda a, b: np.maximum(a + b, a + b),
+    "clip": lambda a, b: np.clip(a, -1, b),
+    "relu": lambda a, b: mg.relu(a - b),
+    "abs": lambda a, b: abs(a - b),
+    "flat base": lambda a, b: mg.relu(a) ** (b + 1),
+    "rounding": lambda a, b: a * (np.floor(a) + np.ceil(b) + np.trunc(a) + np.sign(a) + a // b),
+    "negative roots": lambda a, b: np.cbrt(a) + a % b,
+    "gelu": lambda a, b: mg.gelu(a) * mg.gelu(b, "tanh"),
+}
+
+
+@pytest.mark.parametrize("name", PIECEWISE)
+def test_piecewise_formulas_hold_away_from_the_point_they_were_made_at(name):
+    def at(first):
+        a, b = Value(first, label="a"), Value(0.5, label="b")
+        return PIECEWISE[name](a, b), a, b
+
+    output, *made_at = at(0.25)
+    formulas = [mg.formula(output, wrt) for wrt in made_at]
+    for first in (-2.25, -1.0, 0.25, 0.5, 1.75):  # with a tie, and each bound of the clip
+        output, a, b = at(first)
+        output.backward()
+        assert [evaluate(f, a, b) for f in formulas] == pytest.approx([a.grad, b.grad])
+
+
+def test_a_function_of_a_negated_sum():
+    a, b = Value(0.3, label="a"), Value(0.4, label="b")
+    assert_matches_backward(np.sin(-(a + b)) + np.sin(a - (b + 1)) + np.sin(b - a), a, b)
