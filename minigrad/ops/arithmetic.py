@@ -1,4 +1,4 @@
-"""The operators: + - * / and **."""
+"""The operators: + - * / ** and abs."""
 
 import math
 import operator
@@ -8,7 +8,17 @@ import numpy as np
 from ..standin import Array
 from .registry import Kind, primitive
 
-__all__ = ["add", "divide", "multiply", "negative", "power", "subtract"]
+__all__ = [
+    "abs",
+    "add",
+    "divide",
+    "multiply",
+    "negative",
+    "power",
+    "reciprocal",
+    "square",
+    "subtract",
+]
 
 
 @primitive(
@@ -71,7 +81,7 @@ def multiply(x: Array, y: Array) -> Array:
 
 @primitive(
     lambda g, out, x, y: g / y,
-    lambda g, out, x, y: -g * out / y,
+    lambda g, out, x, y: g * (-out / y),
     numpy=[np.divide],
     kind=Kind.ELEMENTWISE,
     scalar=operator.truediv,
@@ -87,14 +97,14 @@ def divide(x: Array, y: Array) -> Array:
 
 def _power_by_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
-        return g * y * (x if y == 2 else x ** (y - 1) if y else 1)
+        return g * (y * (x if y == 2 else x ** (y - 1) if y else 1))
     # x**0 is flat, even at 0, where the usual formula gives 0 * inf.
-    return g * y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1)
+    return g * (y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1))
 
 
 def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
     # 0**y is flat for positive y, where the usual formula gives 0 * -inf.
-    return g * out * np.log(x + ((x == 0) & (y >= 0)))
+    return g * (out * np.log(x + ((x == 0) & (y >= 0))))
 
 
 @primitive(
@@ -107,3 +117,51 @@ def power(x: Array, y: Array) -> Array:
     8.0
     """
     return np.square(x) if type(y) in (int, float) and y == 2 else np.power(x, y)
+
+
+@primitive(
+    lambda g, out, x: g * (2 * x),
+    numpy=[np.square],
+    kind=Kind.ELEMENTWISE,
+    scalar=lambda x: x * x,
+    method=True,
+)
+def square(x: Array) -> Array:
+    """`x * x`.
+
+    >>> mg.square(Value(3.0)).data
+    9.0
+    """
+    return np.square(x)
+
+
+@primitive(
+    lambda g, out, x: g * -(out * out),
+    numpy=[np.reciprocal],
+    kind=Kind.ELEMENTWISE,
+    scalar=lambda x: 1 / x,
+    method=True,
+)
+def reciprocal(x: Array) -> Array:
+    """`1 / x`.
+
+    >>> mg.reciprocal(Value(4.0)).data
+    0.25
+    """
+    return np.reciprocal(x)
+
+
+@primitive(
+    lambda g, out, x: g * np.sign(x),
+    numpy=[np.absolute, np.fabs],
+    kind=Kind.ELEMENTWISE,
+    scalar=math.fabs,
+    method=True,
+)
+def abs(x: Array) -> Array:
+    """The size of each entry, with slope 0 at 0.
+
+    >>> mg.abs(Value(-3.0)).data
+    3.0
+    """
+    return np.absolute(x)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from ..arrays import as_array
 from ..standin import Array
 from .registry import Kind, composite, primitive
+from .shapes import copy
 
-__all__ = ["relu", "where"]
+__all__ = ["clip", "maximum", "minimum", "relu", "where"]
 
 
 @primitive(
@@ -39,4 +41,62 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     >>> mg.where([True, False], Value([1.0, 2.0]), 0).data
     array([1., 0.])
     """
-    return _where(x, y, condition=np.not_equal(condition, False))  # also a private copy
+    return _where(x, y, condition=np.not_equal(as_array(condition), False))  # a private copy
+
+
+def _if_chosen(g: Array, out: Array, x: Array, other: Array) -> Array:
+    return np.where((x == out) | (x != x), np.where(x == other, 0.5 * g, g), 0)
+
+
+_EITHER = _if_chosen, lambda g, out, x, y: _if_chosen(g, out, y, x)
+
+
+@primitive(*_EITHER, numpy=[np.maximum], kind=Kind.SELECTS)
+def maximum(x: Array, y: Array) -> Array:
+    """The larger of each pair of entries. A tie shares the gradient equally.
+
+    >>> mg.maximum(Value([1.0, 3.0]), 2).data
+    array([2., 3.])
+    """
+    return np.maximum(x, y)
+
+
+@primitive(*_EITHER, numpy=[np.minimum], kind=Kind.SELECTS)
+def minimum(x: Array, y: Array) -> Array:
+    """The smaller of each pair of entries. A tie shares the gradient equally.
+
+    >>> mg.minimum(Value([1.0, 3.0]), 2).data
+    array([1., 2.])
+    """
+    return np.minimum(x, y)
+
+
+_UNLESS_BOUNDED = (
+    lambda g, out, x, bound: np.where((x == out) | (x != x), g, 0),
+    lambda g, out, x, bound: np.where((x == out) | (x != x), 0, g),
+)
+
+
+@primitive(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
+def _at_least(x: Array, bound: Array) -> Array:
+    return np.maximum(x, bound)
+
+
+@primitive(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
+def _at_most(x: Array, bound: Array) -> Array:
+    return np.minimum(x, bound)
+
+
+@composite(np.clip)
+def clip(
+    x: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+) -> Array:
+    """`x` kept between two bounds, either of which may be None. On a bound its slope is 1.
+
+    >>> mg.clip(Value([-1.0, 0.5, 2.0]), 0, 1).data
+    array([0. , 0.5, 1. ])
+    """
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is None:
+        return copy(x) if high is None else _at_most(x, high)
+    return _at_least(x, low) if high is None else _at_most(_at_least(x, low), high)

@@ -1,15 +1,35 @@
 """Smooth functions of each entry."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from .. import arrays
+from ..arrays import as_floats
 from ..standin import Array
-from .registry import Kind, primitive
+from .arithmetic import square
+from .registry import Kind, composite, primitive
 
-__all__ = ["exp", "log", "sigmoid", "sqrt", "tanh"]
+__all__ = [
+    "cbrt",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "gelu",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "logaddexp",
+    "sigmoid",
+    "softplus",
+    "sqrt",
+    "tanh",
+]
 
-SMOOTH = {"kind": Kind.ELEMENTWISE, "method": True}
+SMOOTH: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "method": True}
 
 
 @primitive(lambda g, out, x: g * out, numpy=[np.exp], scalar=math.exp, **SMOOTH)
@@ -52,12 +72,131 @@ def tanh(x: Array) -> Array:
     return np.tanh(x)
 
 
-@primitive(lambda g, out, x: g * out * (1 - out), scalar=lambda x: 1 / (1 + math.exp(-x)), **SMOOTH)
+@primitive(
+    lambda g, out, x: g * (out * (1 - out)), scalar=lambda x: 1 / (1 + math.exp(-x)), **SMOOTH
+)
 def sigmoid(x: Array) -> Array:
     """The logistic function `1 / (1 + exp(-x))`, with no overflow.
 
     >>> mg.sigmoid(Value([-1000.0, 0.0])).data
     array([0. , 0.5])
     """
+    x = as_floats(x)
     small = np.exp(-np.abs(x))
     return np.maximum(small, x >= 0) / (1 + small)
+
+
+@primitive(lambda g, out, x: g * np.exp(x), numpy=[np.expm1], scalar=math.expm1, **SMOOTH)
+def expm1(x: Array) -> Array:
+    """`exp(x) - 1`, accurate near 0.
+
+    >>> mg.expm1(Value(1e-20)).data
+    1e-20
+    """
+    return np.expm1(x)
+
+
+@primitive(lambda g, out, x: g * (out * math.log(2)), numpy=[np.exp2], scalar=math.exp2, **SMOOTH)
+def exp2(x: Array) -> Array:
+    """2 to the power of each entry.
+
+    >>> mg.exp2(Value(3.0)).data
+    8.0
+    """
+    return np.exp2(x)
+
+
+@primitive(lambda g, out, x: g / (1 + x), numpy=[np.log1p], scalar=math.log1p, **SMOOTH)
+def log1p(x: Array) -> Array:
+    """`log(1 + x)`, accurate near 0.
+
+    >>> mg.log1p(Value(1e-20)).data
+    1e-20
+    """
+    return np.log1p(x)
+
+
+@primitive(lambda g, out, x: g / (x * math.log(2)), numpy=[np.log2], scalar=math.log2, **SMOOTH)
+def log2(x: Array) -> Array:
+    """The logarithm to base 2.
+
+    >>> mg.log2(Value(8.0)).data
+    3.0
+    """
+    return np.log2(x)
+
+
+@primitive(lambda g, out, x: g / (x * math.log(10)), numpy=[np.log10], scalar=math.log10, **SMOOTH)
+def log10(x: Array) -> Array:
+    """The logarithm to base 10.
+
+    >>> mg.log10(Value(100.0)).data
+    2.0
+    """
+    return np.log10(x)
+
+
+@primitive(lambda g, out, x: g / (3 * out * out), numpy=[np.cbrt], scalar=math.cbrt, **SMOOTH)
+def cbrt(x: Array) -> Array:
+    """The cube root.
+
+    >>> mg.cbrt(Value(-8.0)).data
+    -2.0
+    """
+    return np.cbrt(x)
+
+
+@primitive(
+    lambda g, out, x: g * (np.exp(-x * x) * (2 / math.sqrt(math.pi))),
+    numpy=[arrays.erf],
+    scalar=math.erf,
+    **SMOOTH,
+)
+def erf(x: Array) -> Array:
+    """The error function.
+
+    >>> mg.erf(Value(1.0)).data
+    0.8427007...
+    """
+    return arrays.erf(x)
+
+
+@primitive(lambda g, out, x: g * sigmoid(x), scalar=lambda x: math.log1p(math.exp(x)), **SMOOTH)
+def softplus(x: Array) -> Array:
+    """`log(1 + exp(x))`, with no overflow.
+
+    >>> mg.softplus(Value([-1000.0, 1000.0])).data
+    array([   0., 1000.])
+    """
+    x = as_floats(x)
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@composite(method=True)
+def gelu(x: Array, approximate: str = "none") -> Array:
+    """`x` times the normal distribution function of `x`, or its approximation by `"tanh"`.
+
+    >>> mg.gelu(Value(1.0)).data
+    0.8413447...
+    """
+    x = as_floats(x)
+    if approximate == "none":
+        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+    if approximate == "tanh":
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * square(x))))
+    raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
+
+
+@primitive(
+    lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(x - y)),
+    lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(y - x)),
+    numpy=[np.logaddexp],
+    kind=Kind.ELEMENTWISE,
+)
+def logaddexp(x: Array, y: Array) -> Array:
+    """`log(exp(x) + exp(y))`, with no overflow.
+
+    >>> mg.logaddexp(Value(1000.0), 0).data
+    1000.0
+    """
+    return np.logaddexp(x, y)

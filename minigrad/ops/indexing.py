@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from .. import arrays
-from ..arrays import shape_of
+from ..arrays import as_array, shape_of
 from ..standin import Array
 from .registry import Kind, composite, primitive
+from .shapes import ravel
 
-__all__: list[str] = []
+__all__ = ["take", "take_along_axis"]
 
 
 class Scattered:
@@ -39,22 +41,28 @@ def private_index(index: Any) -> Any:
 def _private_item(item: Any) -> Any:
     if type(item) is not tuple and arrays.is_basic(item):
         return item
-    if isinstance(item, (list, tuple)) and not item:
+    if issubclass(type(item), np.integer):
+        return int(item)
+    if isinstance(item, (list, tuple, range)) and not item:
         return np.zeros(0, np.intp)
     item = arrays.as_array(item)
-    if arrays.dtype_of(item).kind == "f" and type(item) is not bool:
+    if type(item) is not bool and arrays.dtype_of(item).kind == "f":
         raise IndexError("an index must hold integers or booleans, not floats: use .astype(int)")
     return np.copy(item)
 
 
 @primitive(
     lambda g, out, x, index: Scattered([g], [index], shape_of(x)),
-    numpy=[arrays.gather],
     kind=Kind.SELECTS,
     view=True,
 )
 def _getitem(x: Array, index: Any) -> Array:
     return arrays.gather(x, index)
+
+
+@composite(arrays.gather)
+def _gather(x: Array, index: Any) -> Array:
+    return _getitem(x, index=private_index(index))
 
 
 @primitive(
@@ -68,7 +76,7 @@ def _scatter(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> 
 
 @composite(arrays.scatter_add)
 def _scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
-    return _scatter(*pieces, indices=indices, shape=shape)
+    return _scatter(*pieces, indices=[private_index(index) for index in indices], shape=shape)
 
 
 def _assigned_entries(g: Array, out: Array, x: Array, entries: Array, index: Any) -> Array:
@@ -92,4 +100,55 @@ def _setitem(x: Array, entries: Array, index: Any) -> Array:
 
 @composite(arrays.put)
 def _put(x: Array, index: Any, entries: Array) -> Array:
-    return _setitem(x, entries, index=index)
+    return _setitem(x, entries, index=private_index(index))
+
+
+def along(axis: int, item: Any) -> tuple[Any, ...]:
+    """An index that applies `item` to one axis, counted from the front."""
+    return (*[slice(None)] * axis, item)
+
+
+def with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
+    """`x` and the axis counted from the front. No axis means the only one of `x` flattened."""
+    if axis is None:
+        return ravel(x), 0
+    x = as_array(x)
+    return x, normalize_axis_index(axis, len(shape_of(x)))
+
+
+@composite(np.take)
+def take(x: Array, indices: Array, axis: int | None = None, *, mode: str = "raise") -> Array:
+    """The entries at some positions along an axis. `mode` may also be "wrap" or "clip".
+
+    >>> mg.take(Value([1.0, 2.0, 3.0]), [2, 0]).data
+    array([3., 1.])
+    """
+    x, axis = with_axis(x, axis)
+    indices = np.copy(_private_item(indices))
+    if indices.dtype == bool:
+        indices = indices.astype(np.intp)
+    if mode == "wrap":
+        indices = indices % x.shape[axis]
+    elif mode == "clip":
+        indices = np.clip(indices, 0, x.shape[axis] - 1)
+    elif mode != "raise":
+        raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
+    return arrays.gather(x, along(axis, indices))
+
+
+@composite(np.take_along_axis)
+def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
+    """From each line along an axis, the entries at that line's own positions.
+
+    >>> mg.take_along_axis(Value([[1.0, 2.0], [3.0, 4.0]]), [[1], [0]], axis=1).data
+    array([[2.],
+           [3.]])
+    """
+    x, axis = with_axis(x, axis)
+    indices = as_array(indices)
+    if len(shape_of(indices)) != x.ndim:
+        raise ValueError(f"indices of shape {shape_of(indices)} must have {x.ndim} axes, like x")
+    if indices.dtype.kind not in "iu":
+        raise IndexError(f"indices must be integers, not {indices.dtype}")
+    lines = np.indices(x.shape, sparse=True)
+    return arrays.gather(x, (*lines[:axis], indices, *lines[axis + 1 :]))

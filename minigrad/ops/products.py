@@ -1,11 +1,18 @@
-"""Matrix products."""
+"""Products of vectors, matrices and tensors, all by way of `matmul`."""
+
+import math
+from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
+from ..arrays import as_array, shape_of
 from ..standin import Array
-from .registry import primitive
+from .arithmetic import multiply
+from .registry import composite, primitive
+from .shapes import copy, ravel, reshape, transpose, with_rank
 
-__all__ = ["matmul"]
+__all__ = ["dot", "inner", "kron", "matmul", "outer", "polyval", "tensordot"]
 
 
 def _matmul_by_left(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -32,3 +39,100 @@ def matmul(x: Array, y: Array) -> Array:
     11.0
     """
     return np.matmul(x, y)
+
+
+@composite(np.tensordot)
+def tensordot(x: Array, y: Array, axes: Any = 2) -> Array:
+    """Sum products over the last `axes` axes of `x` and the first of `y`, or over two lists.
+
+    >>> mg.tensordot(Value(np.ones((2, 3))), np.ones((3, 4)), 1).shape
+    (2, 4)
+    """
+    x, y = as_array(x), as_array(y)
+    pair = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    left, kept_left, summed = _as_matrix(x, pair[0])
+    right, kept_right, summed_right = _as_matrix(y, pair[1])
+    if summed != summed_right:
+        raise ValueError(
+            f"shapes {shape_of(x)} and {shape_of(y)} do not fit: the axes to sum over have "
+            f"lengths {summed} and {summed_right}"
+        )
+    return copy(reshape(matmul(left, right.T), kept_left + kept_right))
+
+
+def _as_matrix(x: Array, axes: Any) -> tuple[Array, list[int], list[int]]:
+    """`x` with these axes merged into columns and the rest into rows, and the lengths of each."""
+    shape = shape_of(x)
+    summed = normalize_axis_tuple(axes, len(shape))
+    kept = [axis for axis in range(len(shape)) if axis not in summed]
+    rows, columns = [shape[axis] for axis in kept], [shape[axis] for axis in summed]
+    matrix = reshape(transpose(x, (*kept, *summed)), (math.prod(rows), math.prod(columns)))
+    return matrix, rows, columns
+
+
+@composite(np.dot)
+def dot(x: Array, y: Array) -> Array:
+    """`x @ y` for vectors and matrices, and `x * y` for a scalar.
+
+    >>> mg.dot(Value([1.0, 2.0]), [3.0, 4.0]).data
+    11.0
+    """
+    x, y = as_array(x), as_array(y)
+    if not shape_of(x) or not shape_of(y):
+        return multiply(x, y)
+    return matmul(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
+
+
+@composite(np.inner)
+def inner(x: Array, y: Array) -> Array:
+    """Sum products over the last axis of each.
+
+    >>> mg.inner(Value([1.0, 2.0]), [3.0, 4.0]).data
+    11.0
+    """
+    x, y = as_array(x), as_array(y)
+    return tensordot(x, y, (-1, -1)) if shape_of(x) and shape_of(y) else multiply(x, y)
+
+
+@composite(np.vdot)
+def _vdot(x: Array, y: Array) -> Array:
+    return matmul(ravel(x), ravel(y))
+
+
+@composite(np.outer)
+def outer(x: Array, y: Array) -> Array:
+    """The matrix of each entry of `x` times each entry of `y`.
+
+    >>> mg.outer(Value([1.0, 2.0]), [1.0, 10.0]).data
+    array([[ 1., 10.],
+           [ 2., 20.]])
+    """
+    return multiply(reshape(x, (-1, 1)), ravel(y))
+
+
+@composite(np.kron)
+def kron(x: Array, y: Array) -> Array:
+    """The Kronecker product: a block for each entry of `x`, which is that entry times `y`.
+
+    >>> mg.kron(Value([1.0, 10.0]), [1.0, 2.0]).data
+    array([ 1.,  2., 10., 20.])
+    """
+    x = with_rank(x, len(shape_of(y := as_array(y))))
+    y = with_rank(y, len(shape_of(x)))
+    blocks = reshape(x, [n for length in shape_of(x) for n in (length, 1)])
+    within = reshape(y, [n for length in shape_of(y) for n in (1, length)])
+    return copy(reshape(blocks * within, [m * n for m, n in zip(shape_of(x), shape_of(y))]))
+
+
+@composite(np.polyval)
+def polyval(p: Array, x: Array) -> Array:
+    """The polynomial with coefficients `p`, highest power first, at `x`.
+
+    >>> mg.polyval(Value([1.0, 0.0, -1.0]), 3).data
+    8.0
+    """
+    x = as_array(x)
+    total = np.zeros_like(x)
+    for coefficient in as_array(p):
+        total = total * x + coefficient
+    return total

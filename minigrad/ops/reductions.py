@@ -1,31 +1,44 @@
 """Ops that combine entries along axes."""
 
+import builtins
 import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import as_array, shape_of
+from ..arrays import as_floats, shape_of
 from ..standin import Array
+from .arithmetic import square
+from .choice import where
+from .elementwise import sqrt
 from .registry import Kind, composite, primitive
 
-__all__ = ["log_softmax", "max", "mean", "softmax", "sum"]
+__all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
 
 Axis = int | tuple[int, ...] | None
 
 
-def _with_axes(reduced: Array, x: Array, axis: Axis) -> Array:
+def axes_of(x: Array, axis: Axis) -> tuple[int, ...]:
+    """The axes that a reduction of `x` runs over, counted from the front."""
+    rank = len(shape_of(x))
+    return tuple(range(rank)) if axis is None or not rank else normalize_axis_tuple(axis, rank)
+
+
+def _count(x: Array, axis: Axis) -> int:
+    return math.prod(x.shape[i] for i in axes_of(x, axis))
+
+
+def with_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     """Put back the axes that a reduction of `x` removed, so that it broadcasts against `x`."""
     if axis is None:
         return reduced
-    shape = shape_of(x)
-    axes = normalize_axis_tuple(axis, len(shape))
-    return reduced.reshape([1 if i in axes else n for i, n in enumerate(shape)])
+    axes = axes_of(x, axis)
+    return reduced.reshape([1 if i in axes else n for i, n in enumerate(shape_of(x))])
 
 
 @primitive(
-    lambda g, out, x, axis=None, keepdims=False: _with_axes(g, x, axis),
+    lambda g, out, x, axis=None, keepdims=False: with_axes(g, x, axis),
     numpy=[np.sum],
     kind=Kind.MOVES,
     method=True,
@@ -46,16 +59,41 @@ def mean(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     >>> mg.mean(Value([1.0, 2.0])).data
     1.5
     """
-    x = as_array(x)
-    shape = shape_of(x)
-    axes = range(len(shape)) if axis is None else normalize_axis_tuple(axis, len(shape))
-    return sum(x, axis=axis, keepdims=keepdims) / math.prod(shape[i] for i in axes)
+    x = as_floats(x)
+    return sum(x, axis=axis, keepdims=keepdims) / _count(x, axis)
+
+
+@composite(np.var)
+def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    """The variance: the sum of squares about the mean, divided by the count less `ddof`.
+
+    >>> mg.var(Value([1.0, 3.0]), ddof=1).data
+    2.0
+    """
+    x = as_floats(x)
+    squares = sum(square(x - mean(x, axis, keepdims=True)), axis=axis, keepdims=keepdims)
+    return squares / builtins.max(_count(x, axis) - float(ddof), 0)
+
+
+@composite(np.std)
+def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    """The square root of `var`. Its gradient is 0 where the numbers are all equal.
+
+    >>> mg.std(Value([1.0, 3.0])).data
+    1.0
+    """
+    x = as_floats(x)
+    variance = var(x, axis, ddof=ddof, keepdims=keepdims)
+    # The mean of equal numbers is rounded, so their variance may be a little over 0.
+    first = tuple(slice(1 if i in axes_of(x, axis) else None) for i in range(x.ndim))
+    equal = np.all(x == x[first], axis=axis, keepdims=keepdims) & (variance < np.inf)
+    return where(equal | (variance == 0), 0, sqrt(variance))
 
 
 def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
-    chosen = (x == _with_axes(out, x, axis)) | (x != x)
+    chosen = (x == with_axes(out, x, axis)) | (x != x)
     ties = np.sum(chosen, axis=axis, keepdims=True).astype(g.dtype)
-    return np.where(chosen, _with_axes(g, x, axis) / ties, 0)
+    return np.where(chosen, with_axes(g, x, axis) / ties, 0)
 
 
 @primitive(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, method=True)
@@ -68,6 +106,41 @@ def max(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
     return np.maximum.reduce(x, axis=axis, keepdims=keepdims)
 
 
+@primitive(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, method=True)
+def min(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """The smallest entry over some axes, or over all. Ties share the gradient equally.
+
+    >>> mg.min(Value([1.0, 3.0])).data
+    1.0
+    """
+    return np.minimum.reduce(x, axis=axis, keepdims=keepdims)
+
+
+def _peak(x: Array, axis: Axis) -> Array:
+    """What to take from `x` so that `exp` cannot overflow."""
+    return (np.maximum if x.size else np.add).reduce(x, axis=axis, keepdims=True)
+
+
+def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
+    nothing = with_axes(out == -np.inf, x, axis)
+    return with_axes(g, x, axis) * np.where(nothing, 0, softmax(np.where(nothing, 0, x), axis))
+
+
+@primitive(_logsumexp_back, method=True)
+def logsumexp(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """`log(sum(exp(x)))`, with no overflow. Where every entry is -inf, the gradient is 0.
+
+    >>> mg.logsumexp(Value([1000.0, -np.inf])).data
+    1000.0
+    """
+    x = as_floats(x)
+    peak = _peak(x, axis)
+    peak = np.where(np.abs(peak) < np.inf, peak, 0)
+    with np.errstate(divide="ignore", over="ignore"):
+        logarithm = np.log(np.add.reduce(np.exp(x - peak), axis=axis, keepdims=keepdims))
+    return logarithm + peak.reshape(logarithm.shape)
+
+
 @primitive(
     lambda g, out, x, axis=-1: g - np.exp(out) * g.sum(axis=axis, keepdims=True), method=True
 )
@@ -77,7 +150,8 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     >>> mg.log_softmax(Value([1000.0, 0.0])).data
     array([    0., -1000.])
     """
-    shifted = x - np.maximum.reduce(x, axis=axis, keepdims=True)
+    x = as_floats(x)
+    shifted = x - _peak(x, axis)
     return shifted - np.log(np.add.reduce(np.exp(shifted), axis=axis, keepdims=True))
 
 
@@ -90,5 +164,6 @@ def softmax(x: Array, axis: Axis = -1) -> Array:
     >>> mg.softmax(Value([1000.0, 1000.0])).data
     array([0.5, 0.5])
     """
-    weights = np.exp(x - np.maximum.reduce(x, axis=axis, keepdims=True))
+    x = as_floats(x)
+    weights = np.exp(x - _peak(x, axis))
     return weights / np.add.reduce(weights, axis=axis, keepdims=True)

@@ -2,7 +2,6 @@
 
 import enum
 import functools
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -59,6 +58,12 @@ COMPOSITES: dict[Any, Callable[..., Array]] = {}  # the part of FROM_NUMPY writt
 METHODS: dict[str, Callable[..., Array]] = {}
 
 
+def positional_names(function: Callable[..., Array]) -> tuple[str, ...]:
+    """The arguments that a function takes by position."""
+    code = function.__code__
+    return code.co_varnames[: code.co_argcount]
+
+
 def _register(function: Callable[..., Array], numpy: Sequence[Any], method: bool) -> None:
     FROM_NUMPY.update(dict.fromkeys(numpy, function))
     if not function.__name__.startswith("_"):
@@ -74,14 +79,14 @@ def primitive(
 
     def define(forward: Function) -> Function:
         op = Op(forward.__name__.lstrip("_"), forward, rules, **traits)
-        names = list(inspect.signature(forward).parameters)
+        names = positional_names(forward)
         count = len(rules)
 
         @functools.wraps(forward)
         def function(*args: Any, **settings: Any) -> Array:
             if len(args) != count and not op.variadic:
                 if len(args) > len(names):
-                    raise TypeError(f"{op.name} takes at most {len(names)} arguments: {names}")
+                    raise TypeError(f"{op.name} takes only {names} by position")
                 settings.update(zip(names[count:], args[count:]))
                 named = [
                     settings.pop(name) for name in names[len(args) : count] if name in settings
@@ -97,7 +102,7 @@ def primitive(
 
 
 def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
-    """Define an op over other ops, so that it needs no rule. It answers for these NumPy functions."""
+    """Define an op over other ops, so that it needs no rule. It answers for NumPy's `numpy`."""
 
     def define(function: Function) -> Function:
         COMPOSITES.update(dict.fromkeys(numpy, function))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import as_array, shape_of
+from ..arrays import as_array, gather, shape_of
 from ..standin import Array
 from .registry import Kind, composite, primitive
 
@@ -17,13 +17,17 @@ __all__ = [
     "concatenate",
     "copy",
     "expand_dims",
+    "flip",
+    "moveaxis",
+    "ravel",
     "reshape",
+    "squeeze",
     "stack",
     "swapaxes",
     "transpose",
 ]
 
-VIEW = {"kind": Kind.MOVES, "view": True}
+VIEW: dict[str, Any] = {"kind": Kind.MOVES, "view": True}
 
 
 @primitive(lambda g, out, x, shape: g.reshape(shape_of(x)), numpy=[np.reshape], **VIEW)
@@ -74,12 +78,12 @@ def copy(x: Array) -> Array:
 
 @primitive(lambda g, out, x, dtype: g, numpy=[np.astype], kind=Kind.MOVES)
 def astype(x: Array, dtype: Any) -> Array:
-    """The same entries as float32 or float64.
+    """The same entries as float32 or float64, or as a plain array of integers or booleans.
 
     >>> mg.astype(Value(1.0), np.float32).dtype
     dtype('float32')
     """
-    return (np.float64(x) if type(x) is float else x).astype(dtype)
+    return (np.asarray(x) if type(x) in (float, int, bool) else x).astype(dtype)
 
 
 @composite(np.swapaxes)
@@ -90,8 +94,8 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     (3, 2, 1)
     """
     x = as_array(x)
-    axes = list(range(x.ndim))
-    first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+    axes = list(range(len(shape_of(x))))
+    first, second = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
     axes[first], axes[second] = second, first
     return transpose(x, axes=tuple(axes))
 
@@ -105,9 +109,88 @@ def expand_dims(x: Array, axis: int | tuple[int, ...]) -> Array:
     """
     x = as_array(x)
     shape = list(shape_of(x))
-    for position in sorted(normalize_axis_tuple(axis, len(shape) + np.size(axis))):
+    for position in sorted(normalize_axis_tuple(axis, len(shape) + int(np.size(axis)))):
         shape.insert(position, 1)
     return reshape(x, shape=tuple(shape))
+
+
+@composite(np.moveaxis)
+def moveaxis(x: Array, source: Any, destination: Any) -> Array:
+    """The same entries with some axes moved to new places, and the others kept in order.
+
+    >>> mg.moveaxis(Value(np.ones((1, 2, 3))), 0, -1).shape
+    (2, 3, 1)
+    """
+    x = as_array(x)
+    rank = len(shape_of(x))
+    old, new = normalize_axis_tuple(source, rank), normalize_axis_tuple(destination, rank)
+    if len(old) != len(new):
+        raise ValueError(f"moveaxis was given {len(old)} axes but {len(new)} places for them")
+    axes = [axis for axis in range(rank) if axis not in old]
+    for place, axis in sorted(zip(new, old)):
+        axes.insert(place, axis)
+    return transpose(x, axes=tuple(axes))
+
+
+@composite(np.ravel)
+def ravel(x: Array) -> Array:
+    """The same entries along one axis.
+
+    >>> mg.ravel(Value([[1.0], [2.0]])).data
+    array([1., 2.])
+    """
+    return reshape(x, shape=-1)
+
+
+@composite(np.squeeze)
+def squeeze(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """The same entries without some axes of length 1, or without any.
+
+    >>> mg.squeeze(Value([[1.0, 2.0]])).shape
+    (2,)
+    """
+    x = as_array(x)
+    return reshape(x, shape=np.broadcast_to(0, shape_of(x)).squeeze(axis).shape)
+
+
+@composite(np.flip)
+def flip(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """The same entries in reverse order along some axes, or along all.
+
+    >>> mg.flip(Value([1.0, 2.0])).data
+    array([2., 1.])
+    """
+    x = as_array(x)
+    rank = len(shape_of(x))
+    axes = range(rank) if axis is None else normalize_axis_tuple(axis, rank)
+    return gather(x, tuple(slice(None, None, -1 if i in axes else 1) for i in range(rank)))
+
+
+@composite(np.flipud)
+def _flipud(x: Array) -> Array:
+    return flip(x, 0)
+
+
+@composite(np.fliplr)
+def _fliplr(x: Array) -> Array:
+    return flip(x, 1)
+
+
+def with_rank(x: Array, rank: int) -> Array:
+    """`x` with leading axes of length 1 added, until it has at least this many."""
+    x = as_array(x)
+    shape = shape_of(x)
+    return x if len(shape) >= rank else reshape(x, shape=(1,) * (rank - len(shape)) + shape)
+
+
+@composite(np.atleast_1d)
+def _atleast_1d(x: Array) -> Array:
+    return with_rank(x, 1)
+
+
+@composite(np.atleast_2d)
+def _atleast_2d(x: Array) -> Array:
+    return with_rank(x, 2)
 
 
 def _split_back(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
@@ -129,7 +212,7 @@ def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
     array([1., 2.])
     """
     if axis is None:
-        return _concatenate(*(reshape(array, -1) for array in arrays), axis=0)
+        return _concatenate(*map(ravel, arrays), axis=0)
     return _concatenate(*arrays, axis=axis)
 
 

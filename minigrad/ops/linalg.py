@@ -1,0 +1,190 @@
+"""Linear algebra, as in `np.linalg`. All but `norm` take batches of matrices."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import as_array, as_floats, opaque, shape_of
+from ..standin import Array
+from . import arithmetic, reductions
+from .choice import where
+from .elementwise import sqrt
+from .reductions import Axis, axes_of, with_axes
+from .registry import Kind, composite, primitive
+from .scans import product_of_others
+from .shapes import copy, moveaxis
+
+__all__ = ["cholesky", "det", "inv", "norm", "slogdet", "solve"]
+
+
+def _solve_by_matrix(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return _solve_columns(a.mT, g) @ -out.mT
+
+
+@primitive(_solve_by_matrix, lambda g, out, a, b: _solve_columns(a.mT, g))
+def _solve_columns(a: Array, b: Array) -> Array:
+    return opaque(np.linalg.solve, a, b)
+
+
+@composite(np.linalg.solve)
+def solve(a: Array, b: Array) -> Array:
+    """The `x` for which `a @ x` is `b`.
+
+    >>> mg.linalg.solve(Value([[2.0, 0.0], [0.0, 4.0]]), [1.0, 1.0]).data
+    array([0.5 , 0.25])
+    """
+    b = as_array(b)
+    if len(shape_of(b)) == 1:
+        return copy(_solve_columns(a, b[:, None])[..., 0])
+    return _solve_columns(a, b)
+
+
+@primitive(lambda g, out, a: -out.mT @ g @ out.mT, numpy=[np.linalg.inv])
+def inv(a: Array) -> Array:
+    """The inverse of a matrix.
+
+    >>> mg.linalg.inv(Value([[4.0]])).data
+    array([[0.25]])
+    """
+    return np.linalg.inv(a)
+
+
+def _cofactors_of_arrays(a: np.ndarray) -> np.ndarray:
+    determinant = np.linalg.det(a)
+    singular = determinant == 0
+    result = np.empty_like(a)
+    result[~singular] = determinant[~singular][:, None, None] * np.linalg.inv(a[~singular]).mT
+    if singular.any():  # rows are brought to one size first, so that a small one is not lost
+        sizes = np.abs(a[singular]).max(axis=-1)
+        u, values, vt = np.linalg.svd(a[singular] / np.where(sizes, sizes, 1)[..., None])
+        scales = np.linalg.det(u @ vt)[:, None] * product_of_others(sizes)
+        result[singular] = scales[..., None] * (u * product_of_others(values)[:, None]) @ vt
+    return result
+
+
+def _cofactors_back(g: Array, out: Array, a: Array) -> Array:
+    # sum(g * cofactors) adds up the determinants of `a` with each row in turn taken from g.
+    swapped = np.eye(a.shape[-1], dtype=bool)[..., None]
+    each = _cofactors(np.where(swapped, g[..., None, :, :], a[..., None, :, :]))
+    return np.where(swapped, 0, each).sum(axis=-3)
+
+
+@primitive(_cofactors_back)
+def _cofactors(a: Array) -> Array:
+    """The gradient of `det`, which exists even where the inverse does not."""
+    return opaque(_cofactors_of_arrays, a)
+
+
+@primitive(lambda g, out, a: g[..., None, None] * _cofactors(a), numpy=[np.linalg.det])
+def det(a: Array) -> Array:
+    """The determinant. Its derivatives are right for singular matrices too.
+
+    >>> mg.linalg.det(Value([[1.0, 5.0], [0.0, 1.0]])).data
+    1.0
+    """
+    return np.linalg.det(a)
+
+
+@primitive(
+    lambda g, out, a: np.where(np.zeros(a.shape, bool), g[..., None, None], 0), kind=Kind.SELECTS
+)
+def _det_sign(a: Array) -> Array:
+    return opaque(np.linalg.slogdet, a)[0]
+
+
+@primitive(lambda g, out, a: g[..., None, None] * inv(a).mT)
+def _log_abs_det(a: Array) -> Array:
+    return opaque(np.linalg.slogdet, a)[1]
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+@composite(np.linalg.slogdet)
+def slogdet(a: Array) -> SlogdetResult:
+    """The sign of the determinant and the logarithm of its size, with no overflow.
+
+    >>> mg.linalg.slogdet(Value([[-1.0]])).sign.data
+    -1.0
+    """
+    return SlogdetResult(_det_sign(a), _log_abs_det(a))
+
+
+def _cholesky_back(g: Array, out: Array, a: Array, upper: bool = False) -> Array:
+    if upper:
+        return _cholesky_back(g.mT, out.mT, a).mT
+    side = out.shape[-1]
+    lower = np.tri(side, dtype=out.dtype) - np.eye(side, dtype=out.dtype) / 2
+    inverse = inv(out)
+    whole = inverse.mT @ (out.mT @ np.tril(g) * lower) @ inverse
+    return (whole + whole.mT) * lower
+
+
+@primitive(_cholesky_back, numpy=[np.linalg.cholesky])
+def cholesky(a: Array, *, upper: bool = False) -> Array:
+    """The triangular `L` for which `L @ L.T` is `a`. Only the triangle read gets a gradient.
+
+    >>> mg.linalg.cholesky(Value([[9.0]])).data
+    array([[3.]])
+    """
+    return np.linalg.cholesky(a, upper=upper)
+
+
+def _singular_values_back(g: Array, out: Array, a: Array) -> Array:
+    u, _, vt = np.linalg.svd(a, full_matrices=False)  # has no rule, so this is the last order
+    return u * np.where(out == 0, 0, g)[..., None, :] @ vt
+
+
+@primitive(_singular_values_back)
+def _singular_values(a: Array) -> Array:
+    return np.linalg.svd(a, compute_uv=False)
+
+
+@composite(np.linalg.norm)
+def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
+    """The length of a vector, or the size of a matrix. Its gradient at the origin is 0.
+
+    The matrix norms 2, -2 and "nuc" have a first derivative only.
+
+    >>> mg.linalg.norm(Value([3.0, 4.0])).data
+    5.0
+    """
+    x = as_floats(x)
+    axes = axes_of(x, axis)
+    if len(axes) not in (1, 2) and (ord is not None or axis is not None):
+        raise ValueError(f"norm works over one axis or two, not {len(axes)}")
+    if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
+        squares = reductions.sum(arithmetic.square(x), axis=axes)
+        size = where(squares == 0, 0, sqrt(squares))
+    elif len(axes) == 1:
+        size = _vector_norm(x, ord, axes[0])
+    else:
+        size = _matrix_norm(moveaxis(x, axes, (-2, -1)), ord)
+    return with_axes(size, x, axes) if keepdims else size
+
+
+def _vector_norm(x: Array, order: Any, axis: int) -> Array:
+    if isinstance(order, str):
+        raise ValueError(f"{order!r} is not a norm of vectors")
+    sizes, order = arithmetic.abs(x), float(order)
+    if abs(order) == np.inf:
+        return (reductions.max if order > 0 else reductions.min)(sizes, axis)
+    if order in (0, 1):
+        return reductions.sum(sizes if order else np.sign(sizes), axis)
+    powers, at_zero = sizes**order, 0 if order > 0 else np.inf
+    total = reductions.sum(where(x == 0, at_zero, powers) if order < 1 else powers, axis)
+    return where(total == at_zero, 0, total ** (1 / order))
+
+
+def _matrix_norm(x: Array, order: Any) -> Array:
+    if order == "nuc":
+        return reductions.sum(_singular_values(x), -1)
+    if order not in (1, -1, 2, -2, np.inf, -np.inf):
+        raise ValueError(f"{order!r} is not a norm of matrices")
+    if abs(order) == 2:
+        sizes = _singular_values(x)
+    else:
+        sizes = reductions.sum(arithmetic.abs(x), -2 if abs(order) == 1 else -1)
+    return (reductions.max if order > 0 else reductions.min)(sizes, -1)

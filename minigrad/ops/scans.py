@@ -1,0 +1,139 @@
+"""Ops that run along an axis: running sums and products, differences and sorting."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..arrays import as_array, shape_of
+from ..standin import Array
+from .indexing import along, take_along_axis
+from .reductions import Axis, axes_of, mean, with_axes
+from .registry import Kind, composite, primitive
+from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
+
+__all__ = ["cumprod", "cumsum", "diff", "median", "prod", "sort"]
+
+
+def _cumsum_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Array:
+    axis = axis or 0
+    return flip(cumsum(flip(g, axis), axis), axis).reshape(shape_of(x))
+
+
+@primitive(_cumsum_back, numpy=[np.cumsum], kind=Kind.MOVES)
+def cumsum(x: Array, axis: int | None = None) -> Array:
+    """The running sum along an axis, or over all entries.
+
+    >>> mg.cumsum(Value([1.0, 2.0, 3.0])).data
+    array([1., 3., 6.])
+    """
+    return np.cumsum(x, axis)
+
+
+def _delayed(running: Array) -> Array:
+    """From running products along the last axis, the product of the entries before each one."""
+    ones = np.ones((*running.shape[:-1], 1), running.dtype)
+    return concatenate([ones, running], -1)[..., :-1]
+
+
+def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Array:
+    # Dividing by x would fail at a zero. So sum g[i] + x[i+1] * (g[i+1] + x[i+2] * (...)) for
+    # every i at once, doubling the number of terms in each round.
+    shape, axis = shape_of(x), axis or 0
+    total, out, x = (moveaxis(a, axis, -1) for a in (g, out, reshape(x, out.shape)))
+    factors, reach = x[..., 1:], 1
+    while reach < out.shape[-1]:
+        longer = total[..., :-reach] + factors * total[..., reach:]
+        total = concatenate([longer, total[..., -reach:]], -1)
+        factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
+    return moveaxis(total * _delayed(out), -1, axis).reshape(shape)
+
+
+@primitive(_cumprod_back, numpy=[np.cumprod])
+def cumprod(x: Array, axis: int | None = None) -> Array:
+    """The running product along an axis, or over all entries.
+
+    >>> mg.cumprod(Value([1.0, 2.0, 3.0])).data
+    array([1., 2., 6.])
+    """
+    return np.cumprod(x, axis)
+
+
+def product_of_others(x: Array) -> Array:
+    """For each entry, the product of the others along the last axis. It never divides."""
+    return _delayed(cumprod(x, -1)) * _delayed(cumprod(x[..., ::-1], -1))[..., ::-1]
+
+
+def _as_last_axis(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+    """`x` with these axes moved to the end and merged, and its shape just before the merge."""
+    moved = moveaxis(x, axes, range(-len(axes), 0))
+    shape = shape_of(moved)
+    kept = len(shape) - len(axes)
+    return reshape(moved, (*shape[:kept], int(np.prod(shape[kept:])))), shape
+
+
+def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
+    axes = axes_of(x, axis)
+    rows, shape = _as_last_axis(x, axes)
+    others = moveaxis(product_of_others(rows).reshape(shape), range(-len(axes), 0), axes)
+    return with_axes(g, x, axis) * others
+
+
+@primitive(_prod_back, numpy=[np.prod])
+def prod(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """The product over some axes, or over all. Its gradient is right at zeros too.
+
+    >>> mg.prod(Value([2.0, 3.0])).data
+    6.0
+    """
+    return np.multiply.reduce(x, axis=axis, keepdims=keepdims)
+
+
+@composite(np.diff)
+def diff(
+    x: Array, n: int = 1, axis: int = -1, prepend: Array = None, append: Array = None
+) -> Array:
+    """The differences between neighbours along an axis, taken `n` times.
+
+    >>> mg.diff(Value([1.0, 4.0, 9.0])).data
+    array([3., 5.])
+    """
+    if n < 0:
+        raise ValueError(f"diff needs an order of 0 or more, not {n}")
+    x = as_array(x)
+    shape = shape_of(x)
+    axis = normalize_axis_index(axis, len(shape))
+    parts = [as_array(part) for part in (prepend, x, append) if part is not None]
+    if n and len(parts) > 1:
+        edge = (*shape[:axis], 1, *shape[axis + 1 :])
+        x = concatenate([p if shape_of(p) else broadcast_to(p, edge) for p in parts], axis)
+    for _ in range(n):
+        x = x[along(axis, slice(1, None))] - x[along(axis, slice(-1))]
+    return x
+
+
+@composite(np.sort)
+def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
+    """The entries in rising order along an axis. Equal entries always keep their order.
+
+    >>> mg.sort(Value([3.0, 1.0, 2.0])).data
+    array([1., 2., 3.])
+    """
+    x = as_array(x)
+    return take_along_axis(x, np.argsort(x, axis=axis, kind="stable"), axis)
+
+
+@composite(np.median)
+def median(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+    """The middle entry over some axes, or the mean of the middle two.
+
+    >>> mg.median(Value([9.0, 1.0, 2.0])).data
+    2.0
+    """
+    x = as_array(x)
+    rows = sort(_as_last_axis(x, axes_of(x, axis))[0])
+    count = rows.shape[-1]
+    middle = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
+    if count:  # a NaN sorts last, and must not go unseen
+        middle = np.where(np.isnan(rows[..., -1]), rows[..., -1], middle)
+    return with_axes(middle, x, axes_of(x, axis)) if keepdims else middle
