@@ -3,9 +3,9 @@
 import numpy as np
 
 from .. import ops
-from ..arrays import as_array, holds, numpy_float
+from ..arrays import as_array, holds, numpy_float, shape_of
 from ..ops.registry import Op
-from ..standin import Array
+from ..standin import Array, StandIn
 from ..value import Value
 from .common import first_bad, fraction, read
 
@@ -136,8 +136,8 @@ def _along(axis: int, per_class: Array, scores: Array) -> Array:
     return per_class.reshape(-1, *(1,) * (scores.ndim - axis - 1))
 
 
-def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
-    """Which score each class number picks, and how many of them were not to be ignored."""
+def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Array, Array]:
+    """Which score each class number picks, which rows are not ignored, and how many."""
     axis, shape = _class_axis(scores), scores.shape
     classes, wanted = shape[axis], shape[:axis] + shape[axis + 1 :]
     labels = np.int64(target) if type(target) is int else numpy_float(target)
@@ -159,7 +159,7 @@ def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Ar
             f"class {bad} is not one of the {classes} classes, which are numbered from 0 to "
             f"{classes - 1}"
         )
-    return chosen, count
+    return chosen, kept, count
 
 
 def _class_loss(
@@ -201,7 +201,7 @@ def nll_loss(
     1.0
     """
     log_p = read(input)
-    chosen, _ = _one_hot(log_p, as_array(target), ignore_index)
+    chosen, *_ = _one_hot(log_p, as_array(target), ignore_index)
     return _class_loss(log_p, chosen, weight, reduction)
 
 
@@ -225,9 +225,11 @@ def cross_entropy(
     logits, target = read(input), as_array(target)
     axis = _class_axis(logits)
     smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
-    log_p = ops.log_softmax(logits, axis=axis)
-    if np.shape(target) != logits.shape:
-        chosen, count = _one_hot(logits, target, ignore_index)
+    if shape_of(target) != logits.shape:
+        chosen, kept, count = _one_hot(logits, target, ignore_index)
+        if isinstance(count, StandIn) or count < kept.size:
+            logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
+        log_p = ops.log_softmax(logits, axis=axis)
         if weight is None and reduction == "mean" and not smoothing:
             return _mean_surprise(
                 log_p, chosen=chosen, count=np.maximum(count, 1).astype(log_p.dtype)
@@ -241,4 +243,5 @@ def cross_entropy(
         shares = (1 - smoothing) * shares + smoothing / logits.shape[axis]
     if weight is not None:
         shares = shares * _along(axis, read(weight, logits), logits)
+    log_p = ops.log_softmax(logits, axis=axis)
     return _reduced(-_product(shares, log_p).sum(axis=axis), reduction)

@@ -44,6 +44,10 @@ class Module:
     training = True
     _buffers: Mapping[str, bool] = {}  # which attributes are buffers, and whether each is saved
 
+    def __init__(self) -> None:
+        """There is nothing to set up, so a subclass need not call this."""
+        super().__init__()
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
 
@@ -109,9 +113,8 @@ class Module:
         return [child for _, child in self.named_children()]
 
     def apply(self, function: Callable[["Module"], Any]) -> Self:
-        """Call a function on each module under this one, and then on this one."""
-        _, *others = self.modules()
-        for module in (*others, self):
+        """Call a function on each module, after calling it on those under that module."""
+        for module in reversed(self.modules()):
             function(module)
         return self
 
@@ -150,10 +153,12 @@ class Module:
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
         """Copy in the numbers of a `state_dict`. If they do not fit, raise and change nothing.
 
-        With `strict=False`, missing and extra keys are returned and are no error.
+        With `strict=False`, missing and extra keys are returned and are no error. Tied weights
+        need only one of their keys.
         """
         ours = self._saved()
-        missing = [name for name in ours if name not in state_dict]
+        given = {id(item) for name, item in ours.items() if name in state_dict}
+        missing = [name for name, item in ours.items() if id(item) not in given]
         extra = [name for name in state_dict if name not in ours]
         faults = [f"missing keys {missing}"] if strict and missing else []
         faults += [f"unexpected keys {extra}"] if strict and extra else []

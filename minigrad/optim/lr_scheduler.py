@@ -29,7 +29,7 @@ class Schedule:
             raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
         self.optimizer = optimizer
         self.warmup = _at_least(0, warmup=warmup)
-        self.state = {"count": 0.0}  # and "initial_lr.0" and so on, one for each group
+        self.state = {"count": 0.0}  # and "initial_lr.0", "last_lr.0" and so on for each group
         self._set_rates(0.0)
 
     def rate(self, initial: float, count: float) -> Array:
@@ -45,17 +45,25 @@ class Schedule:
         return [group["lr"] for group in self.optimizer.param_groups]
 
     def _set_rates(self, count: float) -> None:
-        groups, rates = self.optimizer.param_groups, []
+        groups, state = self.optimizer.param_groups, {"count": count}
+        warmed = np.minimum((count + 1) / (self.warmup + 1), 1.0)
         for position, group in enumerate(groups):
-            initial = self.state.setdefault(f"initial_lr.{position}", group["lr"])
+            initial = self.state.get(f"initial_lr.{position}", group["lr"])
+            last = self.state.get(f"last_lr.{position}", group["lr"])
+            # If someone else has changed the rate since, the rest of the schedule scales with it.
+            change = np.where(last == 0, 1.0, group["lr"] / np.where(last == 0, 1.0, last))
+            initial = state[f"initial_lr.{position}"] = checked_rate(initial * change)
             rate = self.rate(initial, np.maximum(count - self.warmup, 0.0))
-            rates.append(checked_rate(rate * np.minimum((count + 1) / (self.warmup + 1), 1.0)))
-        self.state["count"] = count
-        for group, rate in zip(groups, rates):
-            group["lr"] = rate
+            state[f"last_lr.{position}"] = checked_rate(rate * warmed)
+        self._become(state)
+
+    def _become(self, state: dict[str, float]) -> None:
+        self.state.update(state)
+        for position, group in enumerate(self.optimizer.param_groups):
+            group["lr"] = state.get(f"last_lr.{position}", group["lr"])
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the count and the starting rates. The formula's settings are not in it."""
+        """A copy of the count and the rates. The formula's settings are not in it."""
         return {"kind": type(self).__name__, "state": dict(self.state)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -67,8 +75,7 @@ class Schedule:
                 f"the schedule's state has the keys {list(saved)}, but this one's has "
                 f"{list(self.state)}: the optimizers must have the same groups"
             )
-        self.state.update(saved)
-        self._set_rates(saved["count"])
+        self._become(saved)
 
 
 class StepLR(Schedule):

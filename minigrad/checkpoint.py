@@ -1,0 +1,236 @@
+"""Saving and loading, as safetensors files. docs/checkpoints.md describes the format.
+
+The model's tensors have their state-dict names, so that PyTorch reads them. All else is JSON in
+the file's metadata, with its arrays stored as tensors whose names start with "minigrad/".
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .nn import Module
+from .optim import Optimizer, Schedule
+from .random import stream
+from .value import Value
+
+VERSION = 1
+_OURS = "minigrad/"
+
+Path = str | os.PathLike[str]
+Model = Module | Mapping[str, Value] | list[Value] | tuple[Value, ...]
+Tensors = dict[str, np.ndarray]
+
+
+def save(
+    path: Path,
+    model: Model | None = None,
+    optimizer: Optimizer | None = None,
+    schedule: Schedule | None = None,
+) -> None:
+    """Write a checkpoint of what is given, and of the random state. A crash keeps the old file.
+
+    The model is a Module, or a list or dict of Values.
+
+    >>> import tempfile
+    >>> model = mg.nn.Linear(2, 1)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mg.save(f"{folder}/run.safetensors", model, mg.optim.Adam(model.parameters()))
+    """
+    import json
+
+    import safetensors.numpy
+
+    tensors = {} if model is None else _as_module(model).state_dict()
+    if any(name.startswith(_OURS) for name in tensors):
+        raise ValueError(f"names that start with {_OURS!r} are reserved: rename the parameter")
+    state = {"random": stream.get().words.tolist(), "model": model is not None}
+    for name, part in _given(optimizer=optimizer, schedule=schedule).items():
+        state[name] = _packed(part.state_dict(), _OURS + name, tensors)
+    metadata = {"minigrad.version": str(VERSION), "minigrad.state": json.dumps(state)}
+    _write_atomically(path, safetensors.numpy.save(tensors, metadata))
+
+
+def load(
+    path: Path,
+    model: Model | None = None,
+    optimizer: Optimizer | None = None,
+    schedule: Schedule | None = None,
+    *,
+    strict: bool = True,
+    random: bool = True,
+) -> None:
+    """Restore what is given from a checkpoint, or a model from any safetensors file of weights.
+
+    If anything does not fit, it raises ValueError and changes nothing. `strict=False` allows the
+    model missing and extra keys, and `random=False` leaves the random state as it is.
+
+    >>> import tempfile
+    >>> slope = Value(0.0)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mg.save(f"{folder}/line.safetensors", model={"slope": Value(2.0)})
+    ...     mg.load(f"{folder}/line.safetensors", model={"slope": slope})
+    >>> slope.data
+    2.0
+    """
+    module = None if model is None else _as_module(model)
+    # A schedule sets the optimizer's rates as it loads, so the optimizer has the last word.
+    parts = _given(schedule=schedule, optimizer=optimizer)
+    before = {name: part.state_dict() for name, part in parts.items()}
+    rates = schedule.get_last_lr() if schedule else []
+    try:
+        weights, saved = _read(path)
+        for name in (*parts, *_given(model=module)):
+            if not saved.get(name):
+                raise ValueError(f"it holds no {name}: leave out `{name}=`")
+        for name, part in parts.items():
+            part.load_state_dict(saved[name])
+        if module is not None:
+            module.load_state_dict(weights, strict=strict)
+    except BaseException as error:
+        for name, part in parts.items():
+            part.load_state_dict(before[name])
+        for group, rate in zip(schedule.optimizer.param_groups if schedule else [], rates):
+            group["lr"] = rate
+        if isinstance(error, (ValueError, TypeError, LookupError)):
+            raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
+        raise
+    if random and "random" in saved:
+        stream.get().words = saved["random"]
+
+
+def _given(**parts: Any) -> dict[str, Any]:
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+def _as_module(model: Model) -> Module:
+    if isinstance(model, Module):
+        return model
+    if not isinstance(model, (Mapping, list, tuple)):
+        raise TypeError(
+            f"a model is a Module, or a list or dict of Values, not {type(model).__name__}"
+        )
+    holder = Module()
+    for name, item in model.items() if isinstance(model, Mapping) else enumerate(model):
+        if not isinstance(item, (Value, Module)):
+            raise TypeError(
+                f"a model holds Values, but its item {name!r} is a {type(item).__name__}: "
+                "pass the model itself, and not its state_dict()"
+            )
+        if isinstance(item, Value) and item._node is not None and item._node.op:
+            raise TypeError(f"item {name!r} of the model is the result of an op, not a parameter")
+        vars(holder)[str(name)] = item
+    return holder
+
+
+def _write_atomically(path: Path, content: bytes) -> None:
+    """Write beside the file and then rename, so that the path always holds a whole file."""
+    import shutil
+
+    target = os.path.realpath(path)  # so that a link goes on pointing at the checkpoint
+    folder = os.path.dirname(target)
+    if not os.path.isdir(folder):
+        raise FileNotFoundError(f"cannot save {os.fspath(path)}: there is no folder {folder}")
+    partial = os.path.join(folder, f".minigrad-{os.urandom(6).hex()}.partial")
+    try:
+        with open(partial, "xb") as file:
+            if os.path.exists(target):
+                shutil.copymode(target, partial)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, target)
+    finally:
+        if os.path.exists(partial):
+            os.remove(partial)
+
+
+def _read(path: Path) -> tuple[Tensors, dict[str, Any]]:
+    """The model's weights, and whatever else the file holds."""
+    import json
+
+    tensors, metadata = _read_tensors(path)
+    weights = {name: array for name, array in tensors.items() if not name.startswith(_OURS)}
+    version = metadata.get("minigrad.version")
+    if version is None:
+        return weights, {"model": True}
+    if version != str(VERSION):
+        raise ValueError(
+            f"it is in format version {version}, and this minigrad reads only up to {VERSION}: "
+            "upgrade minigrad"
+        )
+    try:
+        saved = json.loads(metadata["minigrad.state"])
+        saved["random"] = np.array(saved["random"], np.uint64).reshape(2)
+        for name in saved.keys() & {"optimizer", "schedule"}:
+            saved[name] = _unpacked(saved[name], tensors)
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise ValueError(f"it is damaged ({type(error).__name__}: {error})") from error
+    return weights, saved
+
+
+def _read_tensors(path: Path) -> tuple[Tensors, dict[str, str]]:
+    import safetensors
+
+    with open(path, "rb") as file:  # for Python's own errors about a missing file or a folder
+        is_zip = file.read(4) == b"PK\x03\x04"
+    try:
+        with safetensors.safe_open(path, framework="numpy") as opened:
+            tensors = {name: _tensor(opened, name) for name in opened.keys()}  # noqa: SIM118
+            return tensors, opened.metadata() or {}
+    except safetensors.SafetensorError as error:
+        if is_zip:
+            raise ValueError(
+                "it is a zip archive, as torch.save writes, and loading those can run code: "
+                "save the weights with safetensors.torch.save_file"
+            ) from error
+        raise ValueError(f"it is cut short, or is not a safetensors file ({error})") from error
+
+
+def _tensor(opened: Any, name: str) -> np.ndarray:
+    dtype = opened.get_slice(name).get_dtype()
+    if dtype not in ("F64", "F32", "F16", "BOOL") and dtype[0] not in "IU":
+        raise ValueError(f"{name!r} has dtype {dtype}: convert it to float32 before saving")
+    array = opened.get_tensor(name)
+    return array.astype(np.float32) if dtype == "F16" else array
+
+
+def _packed(item: Any, name: str, tensors: Tensors) -> Any:
+    """The JSON for some state. Its arrays go into `tensors`, and their names take their place."""
+    if isinstance(item, (np.ndarray, np.generic)) and item.dtype.kind in "biuf":
+        tensors[name] = np.array(item, order="C")
+        return {"array" if isinstance(item, np.ndarray) else "scalar": name}
+    if item is None or type(item) in (bool, int, float, str):
+        return item
+    if type(item) in (list, tuple):
+        entries = [_packed(entry, f"{name}/{i}", tensors) for i, entry in enumerate(item)]
+        return entries if type(item) is list else {"tuple": entries}
+    if type(item) is dict and all(type(key) is str and "/" not in key for key in item):
+        return {"dict": {key: _packed(item[key], f"{name}/{key}", tensors) for key in item}}
+    raise TypeError(
+        f"cannot save {name.removeprefix(_OURS)}, a {type(item).__name__}: state is made of "
+        'numbers, text, arrays, lists, tuples, and dicts whose keys are text with no "/"'
+    )
+
+
+def _unpacked(item: Any, tensors: Tensors) -> Any:
+    match item:
+        case {"array": name}:
+            return tensors[name]
+        case {"scalar": name}:
+            return tensors[name][()]
+        case {"tuple": entries}:
+            return tuple(_unpacked(entries, tensors))
+        case {"dict": entries}:
+            return {key: _unpacked(entry, tensors) for key, entry in entries.items()}
+        case list():
+            return [_unpacked(entry, tensors) for entry in item]
+    return item

@@ -1,0 +1,262 @@
+"""Layers with no parameters: the activations, dropout and flattening."""
+
+import math
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from .. import ops, random
+from ..standin import Array
+from .common import fraction, read
+from .module import Module
+
+
+def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
+    """`x` above zero, and `negative_slope * x` elsewhere.
+
+    >>> mg.nn.functional.leaky_relu(Value([-1.0, 2.0]), 0.5).data
+    array([-0.5,  2. ])
+    """
+    x = read(input)
+    return np.where(x > 0, x, negative_slope * x)
+
+
+def elu(input: Array, alpha: float = 1.0) -> Array:
+    """`x` above zero, and `alpha * (exp(x) - 1)` elsewhere.
+
+    >>> mg.nn.functional.elu(Value([-1000.0, 1000.0])).data
+    array([  -1., 1000.])
+    """
+    x = read(input)
+    return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
+
+
+def silu(input: Array) -> Array:
+    """`x * sigmoid(x)`.
+
+    >>> mg.nn.functional.silu(Value(1000.0)).data
+    1000.0
+    """
+    x = read(input)
+    return x * ops.sigmoid(x)
+
+
+def gelu(input: Array, approximate: str = "none") -> Array:
+    """`x` times the normal distribution function at `x`, or with "tanh" a quicker likeness.
+
+    >>> round(mg.nn.functional.gelu(Value(1.0), approximate="tanh").data, 4)
+    0.8412
+    """
+    x = read(input)
+    if approximate == "none":
+        return ops.gelu(x)
+    if approximate != "tanh":
+        raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
+    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+
+
+def _axis(x: Array, dim: int | None) -> int:
+    if dim is None and x.ndim > 2:  # where PyTorch's old default is not the last axis
+        raise ValueError(f"say which axis of shape {x.shape} holds the classes, such as dim=-1")
+    return -1 if dim is None else dim
+
+
+def softmax(input: Array, dim: int | None = None) -> Array:
+    """`mg.softmax`, with PyTorch's name for the axis.
+
+    >>> mg.nn.functional.softmax(Value([0.0, 0.0]), dim=0).data
+    array([0.5, 0.5])
+    """
+    x = read(input)
+    return ops.softmax(x, axis=_axis(x, dim))
+
+
+def log_softmax(input: Array, dim: int | None = None) -> Array:
+    """`mg.log_softmax`, with PyTorch's name for the axis.
+
+    >>> mg.nn.functional.log_softmax(Value([5.0]), dim=0).data
+    array([0.])
+    """
+    x = read(input)
+    return ops.log_softmax(x, axis=_axis(x, dim))
+
+
+def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
+    """Zero each entry with probability `p`, and scale up the rest to keep the mean.
+
+    >>> sorted(set(mg.nn.functional.dropout(Value(np.ones(100)), 0.5).tolist()))
+    [0.0, 2.0]
+    """
+    x, p = read(input), fraction("the dropout probability", p)
+    if not training or (type(p) in (int, float) and p == 0):
+        return x
+    scale = 1 / (1 - p + (p == 1))
+    return np.where(random.uniform(x.shape) >= p, x * scale, 0)
+
+
+class Identity(Module):
+    """Gives back its input.
+
+    >>> mg.nn.Identity()(2.0)
+    2.0
+    """
+
+    def forward(self, input: Array) -> Array:
+        return input
+
+
+class ReLU(Module):
+    """`mg.relu` as a module.
+
+    >>> mg.nn.ReLU()(Value(-1.0)).data
+    0.0
+    """
+
+    def forward(self, input: Array) -> Array:
+        return ops.relu(input)
+
+
+class Tanh(Module):
+    """`mg.tanh` as a module.
+
+    >>> mg.nn.Tanh()(Value(0.0)).data
+    0.0
+    """
+
+    def forward(self, input: Array) -> Array:
+        return ops.tanh(input)
+
+
+class Sigmoid(Module):
+    """`mg.sigmoid` as a module.
+
+    >>> mg.nn.Sigmoid()(Value(0.0)).data
+    0.5
+    """
+
+    def forward(self, input: Array) -> Array:
+        return ops.sigmoid(input)
+
+
+class Softplus(Module):
+    """`mg.softplus` as a module.
+
+    >>> mg.nn.Softplus()(Value(1000.0)).data
+    1000.0
+    """
+
+    def forward(self, input: Array) -> Array:
+        return ops.softplus(input)
+
+
+class SiLU(Module):
+    """`silu` as a module.
+
+    >>> mg.nn.SiLU()(Value(0.0)).data
+    0.0
+    """
+
+    def forward(self, input: Array) -> Array:
+        return silu(input)
+
+
+class GELU(Module):
+    """`gelu` as a module.
+
+    >>> round(mg.nn.GELU()(Value(1.0)).data, 4)
+    0.8413
+    """
+
+    def __init__(self, approximate: str = "none") -> None:
+        self.approximate = approximate
+
+    def forward(self, input: Array) -> Array:
+        return gelu(input, self.approximate)
+
+
+class LeakyReLU(Module):
+    """`leaky_relu` as a module.
+
+    >>> mg.nn.LeakyReLU()(Value(-1.0)).data
+    -0.01
+    """
+
+    def __init__(self, negative_slope: float = 0.01) -> None:
+        self.negative_slope = negative_slope
+
+    def forward(self, input: Array) -> Array:
+        return leaky_relu(input, self.negative_slope)
+
+
+class ELU(Module):
+    """`elu` as a module.
+
+    >>> mg.nn.ELU(alpha=2.0)(Value(-1000.0)).data
+    -2.0
+    """
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = alpha
+
+    def forward(self, input: Array) -> Array:
+        return elu(input, self.alpha)
+
+
+class Softmax(Module):
+    """`softmax` as a module.
+
+    >>> mg.nn.Softmax(dim=0)(Value([0.0, 0.0])).data
+    array([0.5, 0.5])
+    """
+
+    def __init__(self, dim: int | None = None) -> None:
+        self.dim = dim
+
+    def forward(self, input: Array) -> Array:
+        return softmax(input, self.dim)
+
+
+class LogSoftmax(Module):
+    """`log_softmax` as a module.
+
+    >>> mg.nn.LogSoftmax(dim=0)(Value([5.0])).data
+    array([0.])
+    """
+
+    def __init__(self, dim: int | None = None) -> None:
+        self.dim = dim
+
+    def forward(self, input: Array) -> Array:
+        return log_softmax(input, self.dim)
+
+
+class Dropout(Module):
+    """`dropout` while training, and nothing after `eval()`.
+
+    >>> mg.nn.Dropout(0.9).eval()(Value([1.0, 2.0])).data
+    array([1., 2.])
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = fraction("the dropout probability", p)
+
+    def forward(self, input: Array) -> Array:
+        return dropout(input, self.p, self.training)
+
+
+class Flatten(Module):
+    """Joins the axes from `start_dim` to `end_dim` into one. The batch axis is kept unless told.
+
+    >>> mg.nn.Flatten()(np.ones((5, 2, 3))).shape
+    (5, 6)
+    """
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Array) -> Array:
+        x = read(input)
+        start, end = (normalize_axis_index(axis, x.ndim) for axis in (self.start_dim, self.end_dim))
+        if start > end:
+            raise ValueError(f"start_dim is axis {start}, which comes after end_dim, axis {end}")
+        return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])

@@ -1,0 +1,188 @@
+"""Attention (Vaswani and others, 2017). A query that may see no key gets weights of zero."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..arrays import as_array, dtype_of
+from ..ops import softmax
+from ..standin import Array
+from .activations import dropout
+from .common import fraction, parameter, read, uniform, whole
+from .dense import Linear, linear
+from .module import Module
+
+
+def _penalty(mask: Any, like: Array, true_hides: bool) -> Array:
+    """A mask as numbers to add to the scores: -inf hides a key."""
+    mask = as_array(mask)
+    if dtype_of(mask).kind == "f":
+        return read(mask, like)
+    if dtype_of(mask).kind != "b":
+        raise TypeError("a mask holds booleans, or floats to add to the scores: use .astype(bool)")
+    return np.where(mask == true_hides, -np.inf, 0.0).astype(like.dtype)
+
+
+def _weights(
+    query: Array, key: Array, penalty: Array | None, is_causal: bool, scale: float | None = None
+) -> Array:
+    """How much each query attends to each key."""
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT
+    future = None
+    if is_causal:
+        future = _penalty(np.tri(*scores.shape[-2:], dtype=bool), scores, true_hides=False)
+    if penalty is None:
+        return softmax(scores if future is None else scores + future)
+    trailing = zip(penalty.shape[::-1], scores.shape[::-1])
+    if penalty.ndim > scores.ndim or any(size not in (1, full) for size, full in trailing):
+        raise ValueError(f"a mask of shape {penalty.shape} does not fit scores of {scores.shape}")
+    penalty = penalty if future is None else penalty + future
+    blind = np.all(penalty == -np.inf, axis=-1, keepdims=True)
+    return np.where(blind, 0, softmax(scores + np.where(blind, 0, penalty)))
+
+
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> Array:
+    """`softmax(query @ key.mT / sqrt(width)) @ value`, each of shape (..., tokens, width).
+
+    A boolean mask is True where a query may look, and a mask of floats is added to the scores.
+
+    >>> same = np.ones((2, 1))
+    >>> mg.nn.functional.scaled_dot_product_attention(same, same, [[2], [4]], is_causal=True)
+    array([[2.], [3.]])
+    """
+    query = read(query)
+    key, value = read(key, query), read(value, query)
+    shapes = query.shape, key.shape, value.shape
+    if (
+        min(map(len, shapes)) < 2
+        or shapes[0][-1] != shapes[1][-1]
+        or shapes[1][-2] != shapes[2][-2]
+    ):
+        raise ValueError(
+            "queries and keys must be equally wide, and keys and values equally many, but the "
+            f"three have shapes {shapes}"
+        )
+    penalty = None if attn_mask is None else _penalty(attn_mask, query, true_hides=False)
+    return dropout(_weights(query, key, penalty, is_causal, scale), dropout_p) @ value
+
+
+class MultiheadAttention(Module):
+    """Attention in several heads, between learned projections.
+
+    Inputs have shape (tokens, rows, embed_dim), or the rows first with `batch_first=True`.
+
+    >>> x = np.ones((2, 5, 8))
+    >>> attention = mg.nn.MultiheadAttention(8, num_heads=4, batch_first=True)
+    >>> output, weights = attention(x, x, x, is_causal=True)
+    >>> output.shape, weights.shape
+    ((2, 5, 8), (2, 5, 5))
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        batch_first: bool = False,
+        dtype: Any = None,
+    ) -> None:
+        self.embed_dim, self.num_heads = (
+            whole("embed_dim", embed_dim),
+            whole("num_heads", num_heads),
+        )
+        if embed_dim % num_heads:
+            raise ValueError(f"num_heads={num_heads} must divide embed_dim={embed_dim}")
+        self.dropout, self.batch_first = fraction("dropout", dropout), batch_first
+        self.in_proj_weight = uniform((3 * embed_dim, embed_dim), math.sqrt(1.5 / embed_dim), dtype)
+        self.in_proj_bias = parameter(np.zeros(3 * embed_dim), dtype) if bias else None
+        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
+        if self.out_proj.bias is not None:
+            self.out_proj.bias.data = 0.0
+
+    def forward(
+        self,
+        query: Array,
+        key: Array,
+        value: Array,
+        key_padding_mask: Array | None = None,
+        need_weights: bool = True,
+        attn_mask: Array | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Array, Array | None]:
+        """The output, and the weights if they are needed.
+
+        Here a boolean mask is True where a query may not look. `is_causal` hides later keys, on
+        top of any mask.
+        """
+        query, key, value = map(self._split, self._projected(query, key, value))
+        if key.shape != value.shape or query.shape[:-2] != key.shape[:-2]:
+            raise ValueError(
+                "queries, keys and values must have as many rows, and the last two as many tokens, "
+                f"but as (rows, heads, tokens, width) they are {query.shape}, {key.shape} and "
+                f"{value.shape}: is batch_first={self.batch_first} right?"
+            )
+        penalty = self._masks(attn_mask, key_padding_mask, query, key.shape[-2])
+        weights = dropout(_weights(query, key, penalty, is_causal), self.dropout, self.training)
+        output = self.out_proj(self._joined(weights @ value))
+        if not need_weights:
+            return output, None
+        return output, weights.mean(axis=-3) if average_attn_weights else weights
+
+    def _projected(self, query: Array, key: Array, value: Array) -> list[Array]:
+        weight, bias, n = self.in_proj_weight, self.in_proj_bias, self.embed_dim
+        thirds = [slice(k * n, (k + 1) * n) for k in range(3)]
+        if query is key is value:
+            together = linear(query, weight, bias)
+            return [together[..., third] for third in thirds]
+        return [
+            linear(x, weight[third], None if bias is None else bias[third])
+            for x, third in zip((query, key, value), thirds)
+        ]
+
+    def _split(self, x: Array) -> Array:
+        """Shape an input as (rows, heads, tokens, width), with no rows if it had none."""
+        if x.ndim not in (2, 3):
+            raise ValueError(f"attention takes inputs with 2 or 3 axes, not shape {x.shape}")
+        x = x.reshape(*x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads)
+        return x.swapaxes(-2, -3) if self.batch_first or x.ndim == 3 else x.transpose(1, 2, 0, 3)
+
+    def _joined(self, x: Array) -> Array:
+        """Undo `_split`."""
+        x = x.swapaxes(-2, -3) if self.batch_first or x.ndim == 3 else x.transpose(2, 0, 1, 3)
+        return x.reshape(*x.shape[:-2], self.embed_dim)
+
+    def _masks(self, attn_mask: Any, padding: Any, query: Array, keys: int) -> Array | None:
+        """Both masks as one penalty, which broadcasts against the scores."""
+        *rows, heads, queries, _ = query.shape
+        penalty = None
+        if attn_mask is not None:
+            penalty = _penalty(attn_mask, query, true_hides=True)
+            shapes = (queries, keys), (math.prod(rows) * heads, queries, keys)
+            if penalty.shape not in shapes:
+                raise ValueError(
+                    f"attn_mask must have shape {shapes[0]} or {shapes[1]}, not {penalty.shape}"
+                )
+            if penalty.ndim == 3:
+                penalty = penalty.reshape(*rows, heads, queries, keys)
+        if padding is not None:
+            padding = _penalty(padding, query, true_hides=True)
+            if padding.shape != (*rows, keys):
+                raise ValueError(
+                    f"key_padding_mask must have shape {(*rows, keys)}, not {padding.shape}"
+                )
+            padding = padding.reshape(*rows, 1, 1, keys)
+            penalty = padding if penalty is None else penalty + padding
+        return penalty

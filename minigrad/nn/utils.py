@@ -1,0 +1,75 @@
+"""Gradient clipping, for between `backward()` and `step()`."""
+
+import functools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import FLOAT64, as_floats, holds, numpy_float, settled
+from ..graph import Leaf
+from ..value import Value
+
+
+def _with_gradients(parameters: Value | Iterable[Value]) -> list[Any]:
+    """The leaves whose gradients the next step would use, each once."""
+    params = [parameters] if isinstance(parameters, Value) else parameters
+    leaves = dict.fromkeys(param._node for param in params)
+    return [leaf for leaf in leaves if type(leaf) is Leaf and leaf.unspent]
+
+
+def _check_positive(name: str, number: float) -> None:
+    if not holds(number > 0):
+        raise ValueError(f"{name} must be above 0, not {number}")
+
+
+def clip_grad_norm_(
+    parameters: Value | Iterable[Value],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+) -> float:
+    """Scale the gradients down together until their norm is at most `max_norm`.
+
+    It returns the norm that they had.
+
+    >>> w = Value([0.0, 0.0])
+    >>> w.grad = [30.0, 40.0]
+    >>> mg.nn.utils.clip_grad_norm_([w], 5.0), w.grad.round(3)
+    (50.0, array([3., 4.]))
+    """
+    _check_positive("max_norm", max_norm)
+    _check_positive("norm_type", norm_type)
+    leaves = _with_gradients(parameters)
+    if not leaves:
+        return 0.0
+    # In float64, since exploding float32 gradients overflow when they are squared.
+    grads = [numpy_float(leaf.grad).astype(FLOAT64) for leaf in leaves]
+    if norm_type == math.inf:
+        norm = functools.reduce(np.maximum, (abs(g).max() for g in grads if g.size), np.float64(0))
+    else:
+        powers = (g * g if norm_type == 2 else abs(g) ** norm_type for g in grads)
+        norm = sum(power.sum() for power in powers) ** (1 / norm_type)
+    if error_if_nonfinite and not holds(np.isfinite(norm)):
+        raise RuntimeError(f"the gradients' norm is {norm}, so they cannot be clipped")
+    scale = settled(np.minimum(max_norm / (norm + 1e-6), 1.0))
+    for leaf in leaves:
+        leaf.grad, leaf.grad_lent = leaf.grad * scale, False
+    return settled(norm)
+
+
+def clip_grad_value_(parameters: Value | Iterable[Value], clip_value: float) -> None:
+    """Limit each entry of the gradients to the range from `-clip_value` to `clip_value`.
+
+    >>> w = Value([0.0, 0.0])
+    >>> w.grad = [-3.0, 0.5]
+    >>> mg.nn.utils.clip_grad_value_([w], 1.0)
+    >>> w.grad
+    array([-1. ,  0.5])
+    """
+    _check_positive("clip_value", clip_value)
+    limit = settled(as_floats(clip_value, FLOAT64))
+    for leaf in _with_gradients(parameters):
+        leaf.grad = settled(np.minimum(np.maximum(leaf.grad, -limit), limit))
+        leaf.grad_lent = False
