@@ -3,10 +3,13 @@
 
 from . import nn, optim, random
 from .checkpoint import load, save
+from .anomaly import AnomalyError, detect_anomaly
+from .custom import primitive
 from .graph import no_grad
 from .jit import TraceError, disable_jit, jit
 from .ops import *
 from .random import seed
 from .training import DivergenceError, FitResult, batches, fit
+from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from .value import Value
-from .viz import draw, formula, plot_losses
+from .viz import draw, formula, plot_descent, plot_losses

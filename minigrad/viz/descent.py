@@ -1,0 +1,137 @@
+"""`plot_descent`: the contours of a loss over two numbers, with optimizers' paths across them."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..graph import Leaf, no_grad
+from ..optim import Optimizer
+from ..training import DivergenceError, fit
+from ..training.data import read_columns
+from ..value import Value
+from .plots import axes_or_new, plain_legend
+
+_GRID = 60  # points along each side
+
+
+def plot_descent(
+    loss_fn: Callable[..., Value],
+    optimizers: Iterable[Optimizer] | Mapping[str, Optimizer],
+    data: Any = None,
+    *,
+    epochs: int = 100,
+    batch_size: int | None = None,
+    seed: int = 0,
+    xlim: tuple[float, float] | None = None,
+    ylim: tuple[float, float] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw the contours of a loss, and the path of each optimizer's `fit`, a point to an epoch.
+
+    The optimizers, in a list or by name in a dict, all hold the same two scalars or one vector of
+    two. Each starts from the present numbers, and the parameters and optimizers are left as they
+    were. It takes Matplotlib axes, or makes its own, and returns them.
+
+    >>> a, b = Value(2.0, label="a"), Value(1.0, label="b")
+    >>> rivals = [mg.optim.GD([a, b], lr=0.05), mg.optim.Adam([a, b], lr=0.1)]
+    >>> mg.plot_descent(lambda: a * a + 5 * b * b, rivals, epochs=30).get_xlabel(), a.data
+    ('a', 2.0)
+    """
+    named = _named(optimizers)
+    params = named[0][1].params
+    columns = () if data is None else read_columns(data)
+    options: dict[str, Any] = {"epochs": epochs, "batch_size": batch_size, "seed": seed}
+    runs = [(name, *_path(loss_fn, each, params, data, options)) for name, each in named]
+
+    def loss_at(point: Any) -> float:
+        for param, numbers in zip(params, np.split(np.array(point), len(params))):
+            param.data = numbers.reshape(param.shape)
+        return float(loss_fn(*columns))
+
+    with _borrowed(params), no_grad(), np.errstate(all="ignore"):
+        # A path that runs away must not take the view with it.
+        first = loss_at(runs[0][1][0])
+        kept = [p for _, path, _ in runs for p in path if loss_at(p) <= first + abs(first)]
+        xs, ys = (_span(seen, limits) for seen, limits in zip(zip(*kept), (xlim, ylim)))
+        surface = np.ma.masked_invalid([[loss_at((x, y)) for x in xs] for y in ys])
+
+    ax = axes_or_new(ax)
+    # Levels by the share of the view below them, which suits a loss of any scale.
+    levels = np.unique(np.quantile(surface.compressed(), np.linspace(0.06, 0.96, 10) ** 2))
+    ax.clabel(ax.contour(xs, ys, surface, levels, colors="0.65", linewidths=0.7), fmt=_short)
+    for name, path, diverged in runs:
+        label = f"{name} (diverged)" if diverged else name
+        ax.plot(*np.transpose(path), ".-", markersize=3, linewidth=1.2, label=label)
+    ax.plot(*runs[0][1][0], "ko", label="start")
+    names = [param.label for param in params]
+    names = names if len(params) == 2 else [f"{names[0]}[{i}]" for i in range(2)]
+    ax.set_xlabel(names[0], parse_math=False)
+    ax.set_ylabel(names[1], parse_math=False)
+    ax.set(xlim=(xs[0], xs[-1]), ylim=(ys[0], ys[-1]))
+    plain_legend(ax)
+    return ax
+
+
+def _named(optimizers: Any) -> list[tuple[str, Optimizer]]:
+    if isinstance(optimizers, Optimizer):
+        optimizers = [optimizers]
+    is_named = isinstance(optimizers, Mapping)
+    items = list(optimizers.values() if is_named else optimizers)
+    if not items or not all(isinstance(item, Optimizer) for item in items):
+        raise TypeError(f"expected optimizers, such as [optim.GD([a, b], lr=0.1)], not {items}")
+    if (count := sum(param.size for param in items[0].params)) != 2:
+        raise ValueError(f"a contour is over two numbers, but the optimizer holds {count}")
+    if any(set(item.params) != set(items[0].params) for item in items):
+        raise ValueError("the optimizers hold different parameters: give each the same two")
+    names = optimizers if is_named else (f"{type(o).__name__}, rate {o.lr:g}" for o in items)
+    return list(zip(map(str, names), items))
+
+
+def _path(
+    loss_fn: Any, optimizer: Optimizer, params: list[Value], data: Any, options: dict[str, Any]
+) -> tuple[list[Any], bool]:
+    """Where the parameters stand at the start and after each epoch, and if the fit diverged."""
+    path = []
+
+    def note(*_: Any) -> None:
+        path.append(np.hstack([np.ravel(param.data) for param in params]))
+
+    state = optimizer.state_dict()
+    try:
+        with _borrowed(params):
+            note()
+            fit(loss_fn, optimizer, data, callback=note, progress=False, **options)
+    except DivergenceError:
+        if len(path) == 1:
+            raise
+        return path, True
+    finally:
+        optimizer.load_state_dict(state)
+    return path, False
+
+
+@contextlib.contextmanager
+def _borrowed(params: list[Value]) -> Iterator[None]:
+    """Give the parameters scratch numbers and gradients, and then their own back."""
+    saved = [(param._data, param._lent, param._node) for param in params]
+    try:
+        for param in params:
+            param._data, param._lent = param._snapshot(), False
+            param._node = param._node and Leaf(param.label)
+        yield
+    finally:
+        for param, own in zip(params, saved):
+            param._data, param._lent, param._node = own
+
+
+def _span(seen: Any, limits: tuple[float, float] | None) -> np.ndarray:
+    low, high = float(min(seen)), float(max(seen))
+    margin = 0.25 * (high - low) or max(1, abs(low))
+    low, high = limits or (low - margin, high + margin)
+    return np.linspace(low, high, _GRID)
+
+
+def _short(level: float) -> str:
+    return f"{float(f'{level:.3g}'):g}"

@@ -1,0 +1,108 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad import Value, optim
+
+
+@pytest.fixture
+def ax():
+    ax = Figure().subplots()
+    yield ax
+    ax.figure.savefig(io.BytesIO(), format="svg")  # whatever was drawn must render
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_loss_curves(ax):
+    w = Value(0.0)
+    result = mg.fit(
+        lambda y: ((w - y) ** 2).sum(), optim.GD([w], lr=0.25), ([1],), epochs=3, validation=([2],)
+    )
+    assert result.plot(ax) is ax
+    assert [list(line.get_ydata()) for line in ax.lines] == [
+        result.losses,
+        result.validation_losses,
+    ]
+    assert (legend(ax), ax.get_yscale()) == (["training", "validation"], "log")
+
+
+@pytest.mark.parametrize("epochs", [0, 1, 5])
+def test_losses_below_zero_are_not_lost_to_a_log_scale(ax, epochs):
+    w = Value(0.0)
+    mg.plot_losses(mg.fit(lambda: w - 1, optim.GD([w], lr=1), epochs=epochs), ax, label="run")
+    assert len(ax.lines[0].get_ydata()) == epochs
+    assert ax.get_yscale() == "linear" or not epochs
+
+
+def test_paths_and_contours_are_those_of_the_loss(ax):
+    a, b = Value(2.0, label="a"), Value(1.0, label="b")
+    rivals = [optim.GD([a, b], lr=0.05), optim.GD([b, a], lr=0.01)]
+    assert mg.plot_descent(lambda: a * a + 5 * b * b, rivals, epochs=20, ax=ax) is ax
+    steps = np.arange(21)
+    assert_allclose(ax.lines[0].get_data(), [2 * 0.9**steps, 0.5**steps])
+    assert_allclose(ax.lines[1].get_data(), [2 * 0.98**steps, 0.9**steps])
+    assert legend(ax) == ["GD, rate 0.05", "GD, rate 0.01", "start"]
+    (contours,) = ax.collections
+    for level, path in zip(contours.levels, contours.get_paths(), strict=True):
+        x, y = path.vertices.T
+        assert_allclose(x * x + 5 * y * y, level, atol=0.005)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_everything_is_left_as_it_was(ax, fails):
+    w = Value([2.0, 1.0], label="w")
+    optimizer = optim.Adam([w], lr=0.1)
+    (w * w).sum().backward()
+    optimizer.step()
+    pending = (w * 3).sum()
+    pending.backward()
+    held, before, state = w.data, w.data.copy(), optimizer.state_dict()
+
+    def loss(x):
+        if fails and w.data[0] < 1.5:
+            raise KeyError("a bug in the loss")
+        return (w * w * x).sum()
+
+    if fails:
+        with pytest.raises(KeyError):
+            mg.plot_descent(loss, optimizer, ([1, 2],), epochs=10, ax=ax)
+    else:
+        mg.plot_descent(loss, optimizer, ([1, 2],), epochs=10, ax=ax)
+        assert ax.get_ylabel() == "w[1]"
+    assert w.data is held
+    np.testing.assert_equal((held, optimizer.state_dict()), (before, state))
+    pending.backward()
+    assert w.grad.tolist() == [6, 6]
+
+
+def test_a_path_that_diverges_is_named_and_does_not_take_the_view(ax):
+    a, b = Value(2.0, label=r"$\oops$"), Value(1.0)
+    rivals = {"calm": optim.GD([a, b], lr=0.1), r"$\wild$": optim.GD([a, b], lr=1e6)}
+    mg.plot_descent(lambda: a * a + b * b, rivals, ylim=(-3, 3), ax=ax)
+    assert legend(ax)[1] == r"$\wild$ (diverged)"
+    assert ax.get_xlim() == pytest.approx((-0.5, 2.5)) and ax.get_ylim() == (-3, 3)
+
+
+def test_a_start_at_the_minimum_of_a_loss_with_holes(ax):
+    a, b = Value(0.0), Value(0.0)
+    mg.plot_descent(lambda: -mg.sqrt(0.5 - a * a - b * b), optim.GD([a, b], lr=0.1), ax=ax)
+    assert ax.get_xlim() == (-1, 1)
+
+
+def test_bad_optimizers_are_refused():
+    a, b, c = Value(1.0), Value(1.0), Value(1.0)
+    for optimizers, message in [
+        ([], "expected optimizers"),
+        ([optim.GD], "expected optimizers"),
+        ([optim.GD([a, b, c], lr=0.1)], "holds 3"),
+        ([optim.GD([a, b], lr=0.1), optim.GD([a, c], lr=0.1)], "different parameters"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            mg.plot_descent(lambda: a * b, optimizers)
