@@ -60,10 +60,13 @@ def plot_descent(
     ax = axes_or_new(ax)
     # Levels by the share of the view below them, which suits a loss of any scale.
     levels = np.unique(np.quantile(surface.compressed(), np.linspace(0.06, 0.96, 10) ** 2))
-    ax.clabel(ax.contour(xs, ys, surface, levels, colors="0.65", linewidths=0.7), fmt=_short)
+    contours = ax.contour(xs, ys, surface, levels, colors="0.65", linewidths=0.7, zorder=1)
+    ax.clabel(contours, fmt=_short, fontsize=7, zorder=1)
     for name, path, diverged in runs:
         label = f"{name} (diverged)" if diverged else name
-        ax.plot(*np.transpose(path), ".-", markersize=3, linewidth=1.2, label=label)
+        (line,) = ax.plot(*np.transpose(path), ".-", markersize=3, linewidth=1.2, label=label)
+        if not diverged:
+            ax.scatter(*path[-1], color=line.get_color(), edgecolor="white", s=55, zorder=3)
     ax.plot(*runs[0][1][0], "ko", label="start")
     names = [param.label for param in params]
     names = names if len(params) == 2 else [f"{names[0]}[{i}]" for i in range(2)]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import shape_of
-from ..backward import unbroadcast
 from ..graph import Node
 from ..standin import Array
+from ..totals import unbroadcast
 from ..value import Value
 from .extra import require
 from .walk import inputs_of, label_of, node_of

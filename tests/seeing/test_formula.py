@@ -246,3 +246,13 @@ def test_piecewise_formulas_hold_away_from_the_point_they_were_made_at(name):
 def test_a_function_of_a_negated_sum():
     a, b = Value(0.3, label="a"), Value(0.4, label="b")
     assert_matches_backward(np.sin(-(a + b)) + np.sin(a - (b + 1)) + np.sin(b - a), a, b)
+
+
+def test_a_users_primitive_is_refused_by_name():
+    @mg.primitive(lambda g, out, x: g * 3 * x**2)
+    def cube(x):
+        return x * x * x
+
+    a = Value(0.3, label="a")
+    with pytest.raises(ValueError, match="cannot write `cube`"):
+        mg.formula(cube(a), a)

@@ -49,7 +49,7 @@ def test_paths_and_contours_are_those_of_the_loss(ax):
     assert_allclose(ax.lines[0].get_data(), [2 * 0.9**steps, 0.5**steps])
     assert_allclose(ax.lines[1].get_data(), [2 * 0.98**steps, 0.9**steps])
     assert legend(ax) == ["GD, rate 0.05", "GD, rate 0.01", "start"]
-    (contours,) = ax.collections
+    contours = ax.collections[0]
     for level, path in zip(contours.levels, contours.get_paths(), strict=True):
         x, y = path.vertices.T
         assert_allclose(x * x + 5 * y * y, level, atol=0.005)
