@@ -1,9 +1,7 @@
 """`draw`: the graph as a picture, written in the DOT language and laid out by Graphviz."""
 
-import html
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +22,7 @@ _SIGNS = {
     "power": "a ** b",
     "matmul": "a @ b",
 }
+_ESCAPES = {ord("\\"): "\\\\", **{ord(c): f"&#{ord(c)};" for c in "&<>]"}}
 _STYLE = """\
 graph [rankdir=LR, nodesep=0.2, ranksep=0.3, fontname=Helvetica, fontsize=12, labelloc=t]
 node [shape=box, style="rounded,filled", color="#555555", fontname=Helvetica, fontsize=11,
@@ -43,10 +42,12 @@ class Drawing:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture to a file whose name ends in .svg, .png or .dot."""
-        kind = Path(path).suffix.lower()[1:]
+        kind = os.path.splitext(path)[1].lower()[1:]
         if kind not in ("svg", "png", "dot"):
             raise ValueError(f"cannot save {str(path)!r}: end the name in .svg, .png or .dot")
-        Path(path).write_bytes(self.dot.encode() if kind == "dot" else self._rendered(kind))
+        picture = self.dot.encode() if kind == "dot" else self._rendered(kind)
+        with open(path, "wb") as file:
+            file.write(picture)
 
     def _rendered(self, kind: str) -> bytes:
         return require("pygraphviz").AGraph(string=self.dot).draw(format=kind, prog="dot")
@@ -128,4 +129,4 @@ def _text(text: str) -> str:
     if len(text) > _LONGEST_LABEL:
         text = text[:_LONGEST_LABEL] + "…"
     visible = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-    return html.escape(visible).replace("\\", "\\\\").replace("]", "&#93;")
+    return visible.translate(_ESCAPES)
