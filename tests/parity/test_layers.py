@@ -16,6 +16,11 @@ MODES = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compil
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order():
+    rng.bit_generator.state = np.random.default_rng(1).bit_generator.state
+
+
 def normal(*shape):
     return rng.normal(size=shape)
 
@@ -46,7 +51,7 @@ def compare(ours, theirs, inputs, compiled, call=None, constants=(), dtype=np.fl
             optimizer.zero_grad()
             # Times 1, since a view of an input would move with PyTorch's step.
             outputs = [output * 1 for output in flat(call(layer, *leaves, *constants))]
-            sum(cos(output + 1).mean() for output in outputs).backward()
+            sum(cos(output / 4 + 1).mean() for output in outputs).backward()
             optimizer.step()
             return outputs
 
@@ -67,6 +72,7 @@ def compare(ours, theirs, inputs, compiled, call=None, constants=(), dtype=np.fl
             close(param.data, twin.detach().numpy())
         for array, twin in zip(ours.state_dict().values(), theirs.state_dict().values()):
             close(array, twin.numpy())
+    assert not compiled or our_step.compiles == 1
 
 
 def pair(name, *args, dtype=np.float64, **settings):
@@ -196,12 +202,13 @@ PADDING = np.array([[False, False, True, True, False], [False] * 5])
 @MODES
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_causal_self_attention(batch_first, compiled):
-    def call(layer, x):
-        mask = {} if isinstance(x, Value) else {"attn_mask": torch.tensor(FUTURE)}
-        return layer(x, x, x, is_causal=True, **mask)
+    def call(layer, x, future):  # PyTorch needs the mask as well as the flag
+        return layer(x, x, x, is_causal=True, attn_mask=None if isinstance(x, Value) else future)
 
     layers = pair("MultiheadAttention", 6, 2, batch_first=batch_first)
-    compare(*layers, [normal(2, 3, 6) if batch_first else normal(3, 2, 6)], compiled, call)
+    compare(
+        *layers, [normal(2, 3, 6) if batch_first else normal(3, 2, 6)], compiled, call, [FUTURE]
+    )
 
 
 @MODES

@@ -44,6 +44,7 @@ def follow(make_ours, make_theirs, compiled, steps=100, clip=None):
         assert norm == (None if their_norm is None else pytest.approx(their_norm.item(), rel=1e-10))
         for param, twin in zip(ours, twins):
             np.testing.assert_allclose(param.data, twin.detach().numpy(), rtol=0, atol=1e-10)
+    assert not compiled or our_step.compiles == 1
     assert np.abs(ours[0].data - W).max() > 1e-3
 
 
