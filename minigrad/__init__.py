@@ -4,6 +4,7 @@
 from . import nn, optim, random
 from .checkpoint import load, save
 from .anomaly import AnomalyError, detect_anomaly
+from .checking import GradcheckError, KinkWarning, gradcheck
 from .custom import primitive
 from .graph import no_grad
 from .jit import TraceError, disable_jit, jit

@@ -15,6 +15,7 @@ from .standin import Array
 # Each thread has its own setting of these.
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` stands aside
+watcher: ContextVar[Any] = ContextVar("watcher", default=None)  # set by `detect_anomaly`
 
 clock = itertools.count()
 
@@ -72,8 +73,9 @@ class Leaf(Node):
 class Result(Node):
     """An op, the numbers it was given and the numbers it gave."""
 
-    __slots__ = ("args", "named", "op", "out", "parents", "settings")
+    __slots__ = ("args", "line", "named", "op", "out", "parents", "settings")
 
+    line: tuple[str, int]  # the user's file and line, noted under `detect_anomaly`
     named: dict[int, Node]  # by position, the constants that have a label or come from one
 
     def __init__(

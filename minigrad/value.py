@@ -11,18 +11,21 @@ from .arrays import (
     as_array,
     as_floats,
     dtype_of,
+    is_basic,
     is_unshared,
     settled,
     shape_of,
 )
 from .backward import backward
-from .graph import Leaf, Node, Result, ScalarResult, recording
+from .dispatch import Dispatcher
+from .graph import Leaf, Node, Result, ScalarResult, recording, watcher
 from .ops.indexing import private_index
-from .ops.registry import FROM_NUMPY, METHODS, PRIMITIVES, VALUE_LAYER, Kind, Op
-from .standin import Array, StandIn
+from .ops.registry import METHODS, PRIMITIVES, VALUE_LAYER, Kind, Op
+from .standin import Array
 
 _new = object.__new__
-_is_recording = recording.get
+_is_recording, _watcher = recording.get, watcher.get
+_ASTYPE, _GETITEM = PRIMITIVES["astype"], PRIMITIVES["getitem"]
 _NO_SETTINGS: dict[str, Any] = {}
 
 
@@ -34,7 +37,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
     def operator(self: "Value", other: Any) -> "Value":
         x = self._data
         left = self._node
-        if type(x) is float and left is not None and on_floats and _is_recording():
+        if type(x) is float and left is not None and _is_recording() and not _watcher():
             if type(other) is Value:
                 right = other._node
                 y = other._data if right is not None else None
@@ -62,10 +65,13 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
                     return result
         return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
 
-    return operator
+    def for_tensors(self: "Value", other: Any) -> "Value":
+        return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+
+    return operator if on_floats else for_tensors
 
 
-def _augmented(symbol: str, operator: Callable[["Value", Any], "Value"]) -> Any:
+def _augmented(symbol: str, operator: Callable[..., Any]) -> Any:
     def augmented(self: "Value", other: Any) -> "Value":
         node = self._node
         if type(node) is Leaf and node.grad is not None and not _needs_grad(other):
@@ -78,7 +84,7 @@ def _augmented(symbol: str, operator: Callable[["Value", Any], "Value"]) -> Any:
     return augmented
 
 
-class Value(StandIn):
+class Value(Dispatcher):
     """A scalar or a tensor that records the ops applied to it, to be differentiated.
 
     The data is copied. Integers and booleans become float64, and float32 stays float32.
@@ -90,7 +96,6 @@ class Value(StandIn):
     """
 
     __slots__ = ("__weakref__", "_data", "_is_view", "_lent", "_named", "_node")
-    layer = VALUE_LAYER
 
     _data: Array  # never changed in place while a graph can see it
     _lent: bool  # the user may hold that very array, so a graph must take a copy
@@ -249,13 +254,20 @@ class Value(StandIn):
     __iadd__, __isub__ = _augmented("+", __add__), _augmented("-", __sub__)
     __imul__, __itruediv__ = _augmented("*", __mul__), _augmented("/", __truediv__)
     __ipow__, __imatmul__ = _augmented("**", __pow__), _augmented("@", __matmul__)
+    __imod__, __ifloordiv__ = _augmented("%", np.remainder), _augmented("//", np.floor_divide)
     __hash__ = object.__hash__
 
     def __neg__(self) -> "Value":
         return self._apply(PRIMITIVES["negative"], (self,), _NO_SETTINGS)
 
     def __getitem__(self, index: Any) -> "Value":
-        return apply(PRIMITIVES["getitem"], (self,), {"index": private_index(index)})
+        if is_basic(index):
+            return apply(_GETITEM, (self,), {"index": index})
+        index = private_index(index)
+        result = apply(_GETITEM, (self,), {"index": index})
+        if any(map(shape_of, index if type(index) is tuple else (index,))):
+            del result._is_view  # an array in the index makes NumPy copy
+        return result
 
     def __setitem__(self, index: Any, entries: Any) -> None:
         if hasattr(self, "_is_view"):
@@ -270,7 +282,8 @@ class Value(StandIn):
 
     def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Value":
         x = self._data
-        if type(x) is float and len(operands) == 1 and op.scalar and self._node and _is_recording():
+        light = type(x) is float and len(operands) == 1 and self._node
+        if light and op.scalar and _is_recording() and not _watcher():
             node = _new(ScalarResult)
             try:
                 node.out = op.scalar(x)
@@ -280,47 +293,20 @@ class Value(StandIn):
                 node.op, node.left, node.x = op, self._node, x
                 node.right = node.y = node.grad = node.visit = None
                 return wrap(node.out, node)
+        elif op is _GETITEM:
+            return self[settings["index"]]
+        elif op is _ASTYPE and (dtype := np.dtype(settings["dtype"])) not in (FLOAT32, FLOAT64):
+            if dtype.kind not in "biu":
+                raise TypeError(f"dtype {dtype} is not supported: use float32 or float64")
+            return op.forward(x, dtype)  # whole numbers have no gradient
         return apply(op, operands, settings)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs:
-            raise TypeError(
-                f"np.{ufunc.__name__} cannot write a Value into an array: write `a = a + v` and "
-                "not `a += v`, and leave out `out=`"
-            )
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self.__array_function__(function, map(type, args), args, kwargs)
+    @staticmethod
+    def _constant(data: Array) -> "Value":
+        return wrap(data, None)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(getattr(kind, "layer", 0) > VALUE_LAYER for kind in types):
-            return NotImplemented
-        if function in FROM_NUMPY:
-            return FROM_NUMPY[function](*args, **kwargs)
-        if function in _CONSTANT_LIKE:
-            made = function(*_unwrapped(args, None), **kwargs)
-            return wrap(settled(made), None) if made.dtype in (FLOAT32, FLOAT64) else made
-        name = None if function in _NO_GRADIENT else f"np.{function.__name__}"
-        return function(
-            *_unwrapped(args, name), **{k: _unwrapped(v, name) for k, v in kwargs.items()}
-        )
-
-    def _leave_graph(self, how: str, remedy: str) -> Array:
-        if self._node is not None and _is_recording():
-            raise TypeError(
-                f"{how} would drop this Value's gradient. {remedy} For the plain numbers, "
-                "use .data or .item()."
-            )
-        return self._data
-
-    def __float__(self) -> float:
-        self._leave_graph(
-            "float(v), which math.exp and its kin call,", "Write mg.exp(v) and so on."
-        )
-        return self.item()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        remedy = "Join Values with np.stack, and write `X @ v` for `X.dot(v)`."
-        return np.array(self._leave_graph("Conversion to a NumPy array", remedy), dtype)
+    def __round__(self, decimals: int = 0) -> "Value":
+        return self.round(decimals)
 
     def __int__(self) -> int:
         return int(self.item())
@@ -338,6 +324,15 @@ class Value(StandIn):
         text += f", label={self.label!r}" if self.label else ""
         return f"Value({text}{'' if self.requires_grad else ', requires_grad=False'})"
 
+    def __deepcopy__(self, memo: Any = None) -> "Value":
+        if self._node is not None and type(self._node) is not Leaf:
+            return self.copy()  # a new leaf would cut it off from what it was computed from
+        twin = _new(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    __copy__ = __deepcopy__
+
     def __getstate__(self) -> tuple[Any, ...]:
         node = self._node
         grad = (node.grad, node.unspent) if type(node) is Leaf else (None, False)
@@ -353,13 +348,6 @@ class Value(StandIn):
 for _name, _function in METHODS.items():
     setattr(Value, _name, _function)
 
-_CONSTANT_LIKE = {np.zeros_like, np.ones_like, np.empty_like}
-_NO_GRADIENT = {
-    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
-    *(np.isfinite, np.isnan, np.isinf, np.isclose, np.allclose, np.array_equal, np.all, np.any),
-    *(np.argmax, np.argmin, np.argsort, np.nonzero, np.shape, np.ndim, np.size, np.result_type),
-}
-
 
 def wrap(data: Array, node: Node | None) -> Value:
     """A Value for numbers that are already settled and private."""
@@ -370,9 +358,10 @@ def wrap(data: Array, node: Node | None) -> Value:
 
 def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
     """Run an op on the numbers of its operands, and record what it saw."""
-    args, parents = [], []
+    args: list[Array] = []
+    parents = []
     needs_grad = has_integers = False
-    named = None
+    named: Any = None
     record = _is_recording()
     for operand in operands:
         parent = None
@@ -415,6 +404,8 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
             result._node = node
         else:
             result._named = node
+    if _watcher():
+        _watcher().forward(op, args, out, result._node)
     return result
 
 
@@ -437,15 +428,3 @@ def _private(data: Any, dtype: Any) -> Array:
     if isinstance(array, Value):
         array = array._leave_graph("Making a new Value", "Use it as it is, or np.stack a list.")
     return settled(as_floats(array, dtype).copy())
-
-
-def _unwrapped(x: Any, caller: str | None) -> Any:
-    """The same arguments with plain numbers for Values. A named caller may drop no gradient."""
-    if type(x) in (tuple, list):
-        return type(x)(_unwrapped(item, caller) for item in x)
-    if not isinstance(x, Value):
-        return x
-    if caller is None:
-        return x._data
-    x._leave_graph(f"{caller} has no derivative rule, and", "Give it one with mg.primitive.")
-    return x.data

@@ -53,16 +53,12 @@ def _private_item(item: Any) -> Any:
 
 @primitive(
     lambda g, out, x, index: Scattered([g], [index], shape_of(x)),
+    numpy=[arrays.gather],
     kind=Kind.SELECTS,
     view=True,
 )
 def _getitem(x: Array, index: Any) -> Array:
     return arrays.gather(x, index)
-
-
-@composite(arrays.gather)
-def _gather(x: Array, index: Any) -> Array:
-    return _getitem(x, index=private_index(index))
 
 
 @primitive(

@@ -21,7 +21,11 @@ def _solve_by_matrix(g: Array, out: Array, a: Array, b: Array) -> Array:
     return _solve_columns(a.mT, g) @ -out.mT
 
 
-@primitive(_solve_by_matrix, lambda g, out, a, b: _solve_columns(a.mT, g))
+def _solve_by_columns(g: Array, out: Array, a: Array, b: Array) -> Array:
+    return _solve_columns(a.mT, g)
+
+
+@primitive(_solve_by_matrix, _solve_by_columns)
 def _solve_columns(a: Array, b: Array) -> Array:
     return opaque(np.linalg.solve, a, b)
 
@@ -132,9 +136,31 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
     return np.linalg.cholesky(a, upper=upper)
 
 
+def _left_and_right(stacked: Array, a: Array) -> tuple[Array, Array]:
+    return stacked[..., : a.shape[-2], :], stacked[..., a.shape[-2] :, :]
+
+
+def _singular_vectors_back(g: Array, out: Array, a: Array) -> Array:
+    (u, v), (by_u, by_v) = _left_and_right(out, a), _left_and_right(g, a)
+    s = _singular_values(a)[..., None, :]
+    gaps = s * s - (s * s).mT + np.eye(s.shape[-1], dtype=s.dtype)  # the diagonal is not used
+    left, right = u.mT @ by_u, v.mT @ by_v
+    total = u @ (((left - left.mT) * s + s.mT * (right - right.mT)) / gaps) @ v.mT
+    if a.shape[-2] > a.shape[-1]:
+        return total + (by_u - u @ left) / s @ v.mT
+    return total + u / s @ (by_v - v @ right).mT if a.shape[-2] < a.shape[-1] else total
+
+
+@primitive(_singular_vectors_back)
+def _singular_vectors(a: Array) -> Array:
+    """The left ones above the right ones, as columns."""
+    u, _, vt = np.linalg.svd(a, full_matrices=False)
+    return np.concatenate([u, vt.mT], axis=-2)
+
+
 def _singular_values_back(g: Array, out: Array, a: Array) -> Array:
-    u, _, vt = np.linalg.svd(a, full_matrices=False)  # has no rule, so this is the last order
-    return u * np.where(out == 0, 0, g)[..., None, :] @ vt
+    u, v = _left_and_right(_singular_vectors(a), a)
+    return u * np.where(out == 0, 0, g)[..., None, :] @ v.mT
 
 
 @primitive(_singular_values_back)
@@ -145,8 +171,6 @@ def _singular_values(a: Array) -> Array:
 @composite(np.linalg.norm)
 def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
     """The length of a vector, or the size of a matrix. Its gradient at the origin is 0.
-
-    The matrix norms 2, -2 and "nuc" have a first derivative only.
 
     >>> mg.linalg.norm(Value([3.0, 4.0])).data
     5.0

@@ -14,7 +14,8 @@ __all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
 def _triangle(x: Array, k: int, lower: bool) -> Array:
     x = as_array(x)
-    kept = np.tri(*shape_of(x)[-2:], k=k, dtype=bool) == lower  # type: ignore[misc]
+    rows, columns = x.shape[-2:] if x.ndim > 1 else 2 * x.shape
+    kept = np.tri(rows, columns, k, bool) == lower
     return where(kept, x, np.zeros((), dtype_of(x)))
 
 

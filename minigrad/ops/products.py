@@ -49,7 +49,7 @@ def tensordot(x: Array, y: Array, axes: Any = 2) -> Array:
     (2, 4)
     """
     x, y = as_array(x), as_array(y)
-    pair = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    pair: Any = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
     left, kept_left, summed = _as_matrix(x, pair[0])
     right, kept_right, summed_right = _as_matrix(y, pair[1])
     if summed != summed_right:

@@ -2,7 +2,7 @@
 
 import builtins
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -17,6 +17,7 @@ from .registry import Kind, composite, primitive
 __all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
 
 Axis = int | tuple[int, ...] | None
+Flag = Literal[True, False]  # a bool, as NumPy's type stubs want it spelled
 
 
 def axes_of(x: Array, axis: Axis) -> tuple[int, ...]:
@@ -43,7 +44,7 @@ def with_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     kind=Kind.MOVES,
     method=True,
 )
-def sum(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def sum(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The sum over some axes, or over all.
 
     >>> mg.sum(Value([[1.0, 2.0], [3.0, 4.0]]), axis=0).data
@@ -53,7 +54,7 @@ def sum(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 
 @composite(np.mean, method=True)
-def mean(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def mean(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The average over some axes, or over all.
 
     >>> mg.mean(Value([1.0, 2.0])).data
@@ -64,7 +65,7 @@ def mean(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 
 @composite(np.var)
-def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False) -> Array:
     """The variance: the sum of squares about the mean, divided by the count less `ddof`.
 
     >>> mg.var(Value([1.0, 3.0]), ddof=1).data
@@ -76,7 +77,7 @@ def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False)
 
 
 @composite(np.std)
-def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False) -> Array:
     """The square root of `var`. Its gradient is 0 where the numbers are all equal.
 
     >>> mg.std(Value([1.0, 3.0])).data
@@ -97,7 +98,7 @@ def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: An
 
 
 @primitive(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, method=True)
-def max(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest entry over some axes, or over all. Ties share the gradient equally.
 
     >>> mg.max(Value([1.0, 3.0])).data
@@ -107,7 +108,7 @@ def max(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
 
 
 @primitive(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, method=True)
-def min(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The smallest entry over some axes, or over all. Ties share the gradient equally.
 
     >>> mg.min(Value([1.0, 3.0])).data
@@ -127,7 +128,7 @@ def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any)
 
 
 @primitive(_logsumexp_back, method=True)
-def logsumexp(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """`log(sum(exp(x)))`, with no overflow. Where every entry is -inf, the gradient is 0.
 
     >>> mg.logsumexp(Value([1000.0, -np.inf])).data

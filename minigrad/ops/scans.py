@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..arrays import as_array, shape_of
 from ..standin import Array
 from .indexing import along, take_along_axis
-from .reductions import Axis, axes_of, mean, with_axes
+from .reductions import Axis, Flag, axes_of, mean, with_axes
 from .registry import Kind, composite, primitive
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
@@ -80,7 +80,7 @@ def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> A
 
 
 @primitive(_prod_back, numpy=[np.prod])
-def prod(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def prod(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The product over some axes, or over all. Its gradient is right at zeros too.
 
     >>> mg.prod(Value([2.0, 3.0])).data
@@ -124,7 +124,7 @@ def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = Non
 
 
 @composite(np.median)
-def median(x: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
+def median(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The middle entry over some axes, or the mean of the middle two.
 
     >>> mg.median(Value([9.0, 1.0, 2.0])).data

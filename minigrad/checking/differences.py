@@ -1,0 +1,103 @@
+"""The slopes of a vector function along one entry, by finite differences, and a verdict on them."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+Line = Callable[[float], np.ndarray]  # the results, as one entry of one argument varies
+
+
+class Slopes(NamedTuple):
+    """What one step to each side shows, for each entry of the result."""
+
+    left: np.ndarray
+    right: np.ndarray
+    noise: np.ndarray  # how much of either could be rounding
+    step: float
+
+    @property
+    def central(self) -> np.ndarray:
+        return (self.left + self.right) / 2
+
+    @property
+    def bend(self) -> np.ndarray:
+        return np.abs(self.right - self.left)
+
+
+class Verdict(NamedTuple):
+    """For each entry of the result."""
+
+    numeric: np.ndarray
+    excess: np.ndarray  # the error as a multiple of what is allowed, so that over 1 is a mistake
+    kinked: np.ndarray
+    slopes: Slopes
+
+
+def _slopes(line: Line, x: float, here: np.ndarray, step: float, epsilon: float) -> Slopes:
+    if math.isfinite(x):
+        step = (x + step) - x  # the step that the floats really take
+    before, after = line(x - step), line(x + step)
+    noise = epsilon * (np.abs(here) + np.fmax(np.abs(before), np.abs(after))) / step
+    return Slopes((here - before) / step, (after - here) / step, noise, step)
+
+
+def judged(
+    line: Line,
+    x: float,
+    here: np.ndarray,
+    claimed: np.ndarray,
+    epsilon: float,
+    rtol: float,
+    atol: float,
+) -> Verdict:
+    """Compare claimed slopes at `x` with measured ones. `epsilon` is the results' precision."""
+    scale = max(abs(x), 1.0) if math.isfinite(x) else 1.0
+    first = _slopes(line, x, here, 1e-5 * scale, epsilon)
+
+    def confirms(slopes: Slopes) -> np.ndarray:
+        allowed = atol + rtol * np.abs(slopes.central)
+        close = (np.abs(claimed - slopes.central) <= allowed) & (slopes.noise <= allowed + 1e-7)
+        return (close & np.isfinite(allowed)) | np.isinf(here)  # a masked class has no slope
+
+    if np.all(confirms(first) & ~(first.bend > 1e-2 * np.abs(first.central) + atol + first.noise)):
+        return Verdict(first.central, np.zeros(len(here)), np.zeros(len(here), bool), first)
+
+    # No one step suits every function, so take the one that its neighbour best agrees with.
+    steps = [scale * 10.0**-power for power in range(1, 9)]
+    if 0 < abs(x) < 1e-3:
+        steps += [abs(x) * 10.0**-power for power in range(3, 7)]
+    ladder = [_slopes(line, x, here, step, epsilon) for step in sorted(steps, reverse=True)]
+    centrals, noises = np.array([s.central for s in ladder]), np.array([s.noise for s in ladder])
+    doubts = np.nan_to_num(np.abs(np.diff(centrals, axis=0)) + noises[1:], nan=np.inf)
+    relative = np.nan_to_num(doubts / np.abs(centrals[1:]), nan=np.inf)
+    settles = relative.min(axis=0) < 1e-3  # which a slope of 0 never does
+    best = np.where(settles, relative, doubts).argmin(axis=0), np.arange(len(here))
+    numeric = centrals[1:][best]
+    excess = np.abs(claimed - numeric) / (atol + rtol * np.abs(numeric) + 4 * doubts[best])
+
+    near = ladder[-3 if epsilon < 1e-10 else 3]
+    corner, broken = _corners(ladder[-4:-1] if epsilon < 1e-10 else ladder[1:4], atol)
+    broken |= ~np.isfinite(ladder[-1].central)  # the edge of the function's domain
+    slack = atol + 1e-3 * near.bend + near.noise
+    low, high = np.minimum(near.left, near.right), np.maximum(near.left, near.right)
+    outside = np.maximum(low - claimed, claimed - high) / slack
+    excess = np.nan_to_num(np.where(corner, outside, excess), nan=np.inf)
+    kinked = (corner | broken) & np.isfinite(here)
+    excused = broken | confirms(first) | confirms(ladder[-2])
+    return Verdict(numeric, np.where(excused, 0, excess), kinked, near)
+
+
+def _corners(ladder: list[Slopes], atol: float) -> tuple[np.ndarray, np.ndarray]:
+    """Where the slope jumps, and where the value does: gaps that smaller steps do not close."""
+
+    def stays(gaps: np.ndarray, floor: np.ndarray) -> np.ndarray:
+        return (gaps.min(axis=0) > gaps.max(axis=0) / 2) & (gaps[-1] > floor)
+
+    last = ladder[-1]
+    rises = np.array([np.fmax(np.abs(s.left), np.abs(s.right)) * s.step for s in ladder])
+    return (
+        stays(np.array([s.bend for s in ladder]), 10 * last.noise + 100 * atol),
+        stays(rises, 1e3 * last.noise * last.step + atol),
+    )

@@ -1,0 +1,47 @@
+"""Adding up the parts of a gradient. This is the one place where broadcasting is undone."""
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import FLOAT64, numpy_float
+from .graph import Node
+from .ops.indexing import Scattered
+from .standin import Array
+
+
+def add_part(
+    totals: dict[Node, Array],
+    pieces: dict[Node, Scattered],
+    node: Node,
+    part: Any,
+    like: Any = None,
+) -> None:
+    """Add a part to a node's total, first giving it the shape and dtype of `like`."""
+    if type(part) is Scattered:
+        gathered = pieces.setdefault(node, part)
+        if gathered is not part:
+            gathered.pieces += part.pieces
+            gathered.indices += part.indices
+        return
+    if like is not None:
+        shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
+        if type(part) is float or part.shape != shape:
+            part = unbroadcast(numpy_float(part), shape)
+        if part.dtype != dtype:
+            part = part.astype(dtype)
+    totals[node] = totals[node] + part if node in totals else part
+
+
+def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
+    """Sum a gradient over the axes that broadcasting added, and repeat it along those it lacks."""
+    extra = grad.ndim - len(shape)
+    if extra > 0:
+        grad = grad.sum(axis=tuple(range(extra)))
+    if grad.shape != shape:
+        axes = tuple(i for i in range(-grad.ndim, 0) if shape[i] == 1 and grad.shape[i] != 1)
+        if axes:
+            grad = grad.sum(axis=axes, keepdims=True)
+        if grad.shape != shape:
+            grad = np.broadcast_to(grad, shape)
+    return grad

@@ -1,0 +1,289 @@
+"""Sample calls of every op, for any test that must cover them all.
+
+Each sample is a function of float arrays, written with NumPy's names where NumPy has them, so
+that the same function runs on arrays, Values and tracers.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+import minigrad as mg
+
+
+class Sample(NamedTuple):
+    name: str
+    call: Callable
+    shapes: tuple
+    domain: tuple = (-2.0, 2.0)
+    reference: Callable | None = None  # for an op that NumPy lacks
+    broadcasts: bool = False  # it takes any shapes that broadcast together
+
+    def arguments(self, dtype=np.float64, seed=0, shapes=None):
+        """Distinct numbers spread over the domain, so that none sits on a kink or a tie."""
+        rng = np.random.default_rng(seed)
+        shapes = self.shapes if shapes is None else shapes
+        sizes = [math.prod(shape) for shape in shapes]
+        places = (rng.permutation(sum(sizes)) + rng.uniform(0.1, 0.9, sum(sizes))) / (
+            sum(sizes) or 1
+        )
+        low, high = self.domain
+        parts = np.split((low + (high - low) * places).astype(dtype), np.cumsum(sizes)[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes)]
+
+    def __repr__(self):
+        return self.name
+
+
+SAMPLES: list[Sample] = []
+POSITIVE, UNIT = (0.2, 3.0), (-0.9, 0.9)
+V, M, T, SQUARE = (4,), (2, 3), (2, 3, 2), (3, 3)
+
+
+def add(name, call, *shapes, **options):
+    taken = sum(sample.name.split("/")[0] == name for sample in SAMPLES)
+    SAMPLES.append(Sample(f"{name}/{taken}" if taken else name, call, shapes, **options))
+
+
+def each(name, *cases, **options):
+    """Cases of one NumPy function: a shape for its first argument, then its other arguments."""
+    function = getattr(np, name, None) or getattr(np.linalg, name)
+    for shape, *rest in cases:
+        keywords = rest.pop() if rest and isinstance(rest[-1], dict) else {}
+        add(name, _bound(function, rest, keywords), shape, **options)
+
+
+def _bound(function, rest, keywords):
+    return lambda x: function(x, *rest, **keywords)
+
+
+def _unary(function):
+    return lambda x: function(x)
+
+
+def _binary(function):
+    return lambda x, y: function(x, y)
+
+
+for domain, names in {
+    (-2.0, 2.0): "negative positive square abs fabs exp exp2 expm1 sin cos tanh sinh cosh arctan "
+    "arcsinh sign floor ceil trunc rint round around deg2rad radians rad2deg degrees copy",
+    POSITIVE: "log log2 log10 log1p sqrt cbrt reciprocal",
+    UNIT: "tan arcsin arccos arctanh",
+    (1.2, 3.0): "arccosh",
+}.items():
+    for name in names.split():
+        add(name, _unary(getattr(np, name)), M, domain=domain, broadcasts=True)
+
+for domain, names in {
+    (-2.0, 2.0): "add subtract multiply maximum minimum logaddexp hypot arctan2",
+    POSITIVE: "divide power mod floor_divide",
+}.items():
+    for name in names.split():
+        add(name, _binary(getattr(np, name)), (2, 1), (3,), domain=domain, broadcasts=True)
+
+
+def _erf(x):
+    return np.vectorize(math.erf, otypes=[x.dtype])(x)
+
+
+def _gelu_by_tanh(x):
+    return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+
+
+for name, call, reference in [
+    ("relu", mg.relu, lambda x: x * (x > 0)),
+    ("sigmoid", mg.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    ("softplus", mg.softplus, lambda x: np.log(1 + np.exp(x))),
+    ("erf", mg.erf, _erf),
+    ("gelu", mg.gelu, lambda x: x / 2 * (1 + _erf(x / math.sqrt(2)))),
+    ("gelu", lambda x: mg.gelu(x, approximate="tanh"), _gelu_by_tanh),
+]:
+    add(name, _unary(call), M, reference=reference, broadcasts=True)
+
+add("power", lambda x: x**2 + x**3 + x**0 + x**1, M, broadcasts=True)
+add("power", lambda x: x**-1.5 + 2**x, M, domain=POSITIVE, broadcasts=True)
+add(
+    "operators",
+    lambda x, y: (1 - x) * (2 + y) / 3 - 1 / y - x,
+    M,
+    M,
+    domain=POSITIVE,
+    broadcasts=True,
+)
+add("where", lambda x, y: np.where(x > y, x * y, y), (2, 1), (3,), broadcasts=True)
+add("clip", lambda x, a, b: np.clip(x, a - 1, b + 1), M, (3,), (), broadcasts=True)
+each("clip", (M, -1, 1), (M, None, 0.5), (M, {"min": 0}), (M, None, None), (M, 1, -1))
+add("astype", lambda x: x.astype(np.float64), M, broadcasts=True)
+
+REDUCTIONS = [(T,), (T, 1), (T, {"axis": (-1, 0)}), (T, {"axis": -2, "keepdims": True}), ((),)]
+for name in ("sum", "mean", "prod", "max", "min", "median", "var"):
+    each(name, *REDUCTIONS, (M, {"keepdims": True}))
+each("std", *REDUCTIONS, (M, {"axis": 1, "ddof": 1}))
+each("var", (M, {"ddof": 1}))
+each("amax", (M, 0))
+each("amin", (M, 0))
+each("sum", ((0, 2), 0), (M, ()))
+each("prod", ((0, 2), 0), ((2, 0), 0))
+
+
+def _log_of_sum(x, axis, keepdims=True):
+    return np.log(np.sum(np.exp(x), axis, keepdims=keepdims))
+
+
+def _exponential_family(axis):
+    add(
+        "logsumexp",
+        lambda x: mg.logsumexp(x, axis),
+        T,
+        reference=lambda x: _log_of_sum(x, axis, False),
+    )
+    add(
+        "softmax",
+        lambda x: mg.softmax(x, axis),
+        T,
+        reference=lambda x: np.exp(x - _log_of_sum(x, axis)),
+    )
+    add(
+        "log_softmax",
+        lambda x: mg.log_softmax(x, axis),
+        T,
+        reference=lambda x: x - _log_of_sum(x, axis),
+    )
+
+
+for axis in (-1, 1, (0, 2), None):
+    _exponential_family(axis)
+
+for name in ("cumsum", "cumprod"):
+    each(name, (M,), (T, 1), ((2, 5), -1), (M, 0), ((),), ((0,),))
+each("diff", (V,), (T, 2, 1), (M, {"axis": 0}), (V, 0))
+add("diff", lambda x, a, b: np.diff(x, prepend=a, append=b), M, (), (2, 2))
+each("sort", (V,), (T, 1), (M, None))
+
+each("reshape", (M, (3, 2)), (T, -1), ((), (1, 1)), ((1,), ()), ((0, 2), (2, 0)))
+each("transpose", (T,), (T, (1, -1, 0)), ((),))
+each("ravel", (M,), ((),))
+each("squeeze", ((1, 2, 1),), ((1, 2, 1), -1))
+each("expand_dims", (M, -1), (M, (0, 2)), ((), 0))
+each("swapaxes", (T, 0, -2))
+each("moveaxis", (T, 0, -1), (T, (0, 1), (2, 0)))
+each("broadcast_to", ((2, 1), (2, 2, 3)), ((), 3))
+each("flip", (M,), (T, -1), (T, (0, 1)))
+each("flipud", (M,))
+each("fliplr", (M,))
+each("atleast_1d", ((),))
+each("atleast_2d", (V,))
+each("tile", (V, 2), (M, (2, 1, 2)), (M, 2), ((), 2))
+each("repeat", (M, 2), (M, [2, 0, 1], -1), ((), 2))
+each("roll", (M, 2), (M, -1, 1), (T, (1, 5), (0, -2)), (M, 1, (0, 1)), (V, 0))
+each("pad", (V, 1), (M, ((1, 0), (0, 2))), (M, (1, 2), {"constant_values": (3, 4)}), (V, 0))
+for mode in ("edge", "reflect", "symmetric", "wrap"):
+    each("pad", (M, ((1, 0), (4, 2)), mode))
+each("split", (V, 2), (M, [1, 2], -1))
+each("array_split", (V, 3))
+each("tril", (M,), (T, -1), (V,))
+each("triu", (M,), (T, 1))
+each("diag", (V,), ((2,), -1), (M,), (M, 1))
+each("diagonal", (T, -1, 1, 2))
+each("trace", (SQUARE,), (T, 1), (T, 0, -1, 0))
+each("take", (M, [[0, 5], [0, -1]]), (T, [2, 2], 1), (M, 1, -1), (V, [9, -7], {"mode": "wrap"}))
+each("take", (V, [9, -7], {"mode": "clip"}))
+each("take_along_axis", (M, np.array([[2, 2], [0, 1]]), 1), (M, np.array([5, 0]), None))
+add("concatenate", lambda x, y: np.concatenate([x, y, x], -1), M, (2, 1))
+add("concatenate", lambda x, y: np.concatenate([x, y], None), M, ())
+add("stack", lambda x, y: np.stack([x, y, x], -1), M, M)
+add("stack", lambda x, y: np.stack([x, y]), (), ())
+add("hstack", lambda x, y: np.hstack([x, y]), V, ())
+add("hstack", lambda x, y: np.hstack([x, y]), M, (2, 1))
+add("vstack", lambda x, y: np.vstack([x, y]), M, (3,))
+add("column_stack", lambda x, y: np.column_stack([x, y]), M, (2,))
+add("append", _binary(np.append), M, (2,))
+
+INDICES = [
+    1,
+    np.int64(-1),
+    (0, 1, 1),
+    (slice(None, None, -1), slice(1, None)),
+    (..., None, 0),
+    (),
+    [0, 0, 1],
+    ([1, 0, 1], slice(None), [0, 1, 0]),
+    (slice(None), [[0], [2]], [1, 1, 0]),
+    (0, ..., [1, 1]),
+    (np.array([True, False]), 1),
+    np.arange(12).reshape(T) % 3 == 0,
+    (slice(None), []),
+    True,
+]
+
+
+def _indexing(index):
+    def assigned(x, entries):
+        x = x.copy()
+        x[index] = entries
+        return x
+
+    add("getitem", lambda x: x[index], T)
+    add("setitem", assigned, T, np.zeros(T)[index].shape)
+    add("setitem", assigned, T, ())
+
+
+for index in INDICES:
+    _indexing(index)
+
+for shapes in [(V, V), (M, (3,)), ((2,), M), (M, (3, 2)), (T, (2, 2)), ((3,), T), (T, (2,))]:
+    add("matmul", lambda x, y: x @ y, *shapes)
+    add("dot", _binary(np.dot), *shapes)
+for shapes in [((2, 1, 1, 2), (2, 2, 2)), (M, T), ((2, 0), (0, 3))]:
+    add("matmul", _binary(np.matmul), *shapes)
+add("dot", _binary(np.dot), M, T)
+add("dot", _binary(np.dot), (), M)
+add("inner", _binary(np.inner), M, (2, 3))
+add("vdot", _binary(np.vdot), M, (3, 2))
+add("outer", _binary(np.outer), (2, 1), (3,))
+add("kron", _binary(np.kron), (2,), M)
+add("polyval", _binary(np.polyval), V, (2,))
+add("tensordot", _binary(np.tensordot), M, T)
+add("tensordot", lambda x, y: np.tensordot(x, y, 0), (2,), (3,))
+add("tensordot", lambda x, y: np.tensordot(x, y, ([1, -1], [1, 0])), T, M)
+
+
+def _einsum(text, *shapes):
+    add("einsum", lambda *operands: np.einsum(text, *operands), *shapes)
+
+
+_einsum("ij,jk", M, (3, 2))
+_einsum("ba", M)
+_einsum("ii", SQUARE)
+_einsum("iji->ji", T)
+_einsum("bij,bjk->kbi", T, (2, 2, 1))
+_einsum("...j,...j->...", (2, 1, 2), (3, 2))
+_einsum("i,ij,j->", (2,), M, (3,))
+_einsum("ij,k->k", M, (2,))
+_einsum("ij, ij -> j", M, (1, 3))
+_einsum(",i", (), V)
+add("einsum", lambda x, y: np.einsum(x, [0, 1], y, [1, ...], [..., 0]), M, (3, 2))
+
+
+def _sound(a):
+    """Far from singular."""
+    return a + 7 * np.eye(a.shape[-1], dtype=a.dtype)
+
+
+for shapes in [(SQUARE, (3,)), ((2, 2), M), ((2, 2, 2), (2,)), ((2, 2), (2, 2, 1))]:
+    add("solve", lambda a, b: np.linalg.solve(_sound(a), b), *shapes)
+for shape in (SQUARE, (2, 2, 2), (1, 1)):
+    add("inv", lambda a: np.linalg.inv(_sound(a)), shape)
+    add("det", lambda a: np.linalg.det(a), shape)
+    add("slogdet", lambda a: tuple(np.linalg.slogdet(-_sound(a))), shape)
+    add("cholesky", lambda a: np.linalg.cholesky(_sound(a)), shape)
+add("cholesky", lambda a: np.linalg.cholesky(_sound(a), upper=True), SQUARE)
+each(
+    "norm", (T,), ((),), (T, None, 1, True), (M, "fro"), (T, None, (2, 0)), (M, {"keepdims": True})
+)
+each("norm", *[(M, order, -1) for order in (0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)])
+each("norm", *[(T, order, (1, 0), True) for order in (1, -1, np.inf, -np.inf)])
+each("norm", (M, 2), (M, -2), (M, "nuc"), ((3, 2), "nuc"), (SQUARE, 2), (T, 2, (0, 2)))
