@@ -17,6 +17,7 @@
 Every node but a view is laid out in C order.
 """
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -74,6 +75,12 @@ def dense_strides(shape: Shape) -> Shape:
 
 def squeezed(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1) if 1 in shape else shape
+
+
+@functools.cache
+def usual(dtype: np.dtype) -> np.dtype:
+    """NumPy's own object for a dtype. Native code compares addresses, and equal ones can differ."""
+    return np.dtype(dtype.name)
 
 
 def cell_dtype(dtype: np.dtype) -> np.dtype:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ir import BOOL, INT64, Graph, Node, Shape, cell_dtype, dense_strides
+from .ir import BOOL, INT64, Graph, Node, Shape, cell_dtype, dense_strides, usual
 from .kernels import control, loops, matmul, tape, transpose
 from .kernels.call import Call
 from .kernels.code import Vectors
@@ -98,7 +98,7 @@ class Program:
             if kind is np.ndarray:
                 how = Kind.OVERWRITTEN if node in written and node.op == "input" else Kind.ARRAY
                 dtype, shape = (
-                    id(np.dtype(node.dtype.str)),
+                    id(usual(node.dtype)),
                     self._table([node.shape], counted=False),
                 )
                 rows.append((how, id(kind), dtype, len(node.shape), shape, 0))

@@ -1,4 +1,4 @@
-"""A call's arguments: arrays and floats become inputs, and the rest is guarded like anything else."""
+"""A call's arguments: arrays and floats become inputs, and the rest is guarded."""
 
 import operator
 from collections.abc import Callable
@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..value import Value
+from .findings import NUMBERS, Findings, is_array, is_table, refusal
 from .guards import Place, Slot, native_ready
-from .reach import NUMBERS, Reach, is_array, is_table
 
 MAX_NESTING = 100
 
 
 class Arguments:
     def __init__(
-        self, reach: Reach, args: tuple[Any, ...], kwargs: dict[str, Any], root: Place
+        self, reach: Findings, args: tuple[Any, ...], kwargs: dict[str, Any], root: Place
     ) -> None:
         self.reach, self.guards = reach, reach.guards
         self.arrays: dict[int, tuple[str, Slot]] = {}
@@ -46,19 +46,19 @@ class Arguments:
     def with_tracers(self, tracers: dict[Slot, Any]) -> tuple[Any, Any]:
         return self._args(tracers), self._kwargs(tracers)
 
-    def changed(self) -> Place | None:
+    def changed(self) -> list[Place]:
         """A list or dict argument that the function changed. It was given a copy."""
         for container, items, place in self.copies:
             now = [*container, *container.values()] if type(container) is dict else container
             if len(now) != len(items) or not all(map(operator.is_, now, items)):
-                return place
-        return None
+                return [place]
+        return []
 
     def _take(self, given: Any, place: Place, depth: int) -> Callable[[dict[Slot, Any]], Any]:
         """Guard an argument, and give a function that rebuilds it around tracers."""
         reach, guards, kind = self.reach, self.guards, type(given)
         if depth > MAX_NESTING:
-            reach.refuse(place, f"is nested over {MAX_NESTING} deep. Flatten it.")
+            raise refusal(place, f"is nested over {MAX_NESTING} deep. Flatten it.")
         if kind in (list, tuple, dict) or (isinstance(given, tuple) and hasattr(kind, "_make")):
             return self._take_container(given, place, depth)
         if isinstance(given, np.ndarray) or is_table(given):
@@ -66,14 +66,13 @@ class Arguments:
         if kind in NUMBERS and (
             isinstance(given, (float, np.floating)) or place.source in reach.varying
         ):
-            reach.slots.append(Slot(place, given, traced=True, writable=False, setting=True))
-            return operator.itemgetter(reach.slots[-1])
+            return operator.itemgetter(reach.note_setting(given, place))
         if isinstance(given, Value):
             reach.passing_values.append((given, place))
         elif kind is bool:
             guards.identical(place, given)
         else:
-            reach.found(given, place)
+            reach.note(given, place)
         return lambda tracers: given
 
     def _take_array(self, given: Any, place: Place) -> Slot:

@@ -31,8 +31,8 @@ def names_in(code: CodeType, filename: str) -> Names:
                 continue
             if op.endswith(("_ATTR", "_METHOD", "_FROM")):
                 names.attributes.setdefault(name, site)
-                chain = (*chain, name) if chain else ()
-                names.chains.setdefault(chain, site)
+                if chain := chain and (*chain, name):
+                    names.chains.setdefault(chain, site)
                 continue
             chain = ()
             if op == "IMPORT_NAME":

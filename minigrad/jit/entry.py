@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.ir import Graph, Node
+from ..compiler.ir import Graph, Node, usual
 from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
 from ..graph import plain_only
 from .function import MISS, Miss
-from .guards import Guard, Guards, Place, native_ready
+from .guards import Guard, Guards, Slot, form_of, native_ready
 
 # Nothing is called between the native code and the assignments after it, and Python looks for
 # Ctrl-C only at calls and loops. So state is updated whole or not at all.
@@ -44,17 +44,23 @@ MISSES = {status: Miss(status) for status in (1, 2, 3)}
 class Entry:
     def __init__(self, guards: Guards, graph: Graph, checks: list[Node], result: str) -> None:
         self.guards, self.graph, self.checks, self.result = guards, graph, checks, result
-        self.forms: list[tuple[str, Place]] = []  # tests that the native code makes for itself
+        self.forms: list[Guard] = []  # tests that the native code makes for itself
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
         self.flags: list[tuple[str, bool | None]] = []
         self.program: Program | None = None
         self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
 
+    def add_input(self, slot: Slot, node: Node) -> None:
+        guards, place = self.guards, slot.place
+        test = f"{guards.call(form_of, place.source)} == {guards.name_of(form_of(slot.value))}"
+        self.forms.append(Guard(test, place))
+        self.inputs.append((place.source, Input(node, type(slot.value))))
+
     def seal(self) -> None:
         """Call once the guards have been tested against the traced call itself."""
         self.quick = [guard.source for guard in self.guards.all]
-        self.guards.all += [Guard(source, place) for source, place in self.forms]
+        self.guards.all += self.forms
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output for target, output in self.outputs if not target.isidentifier()]
         self.repeats = not self.flags and all(output.replaces for output in state)
@@ -81,7 +87,7 @@ class Entry:
                 ownings.append(f"{target} = {guards.call(_owned, target)}")
             else:
                 new_arrays.append(
-                    f"o{i} = {guards.call(np.empty, repr(node.shape), guards.name_of(np.dtype(node.dtype.str)))}"
+                    f"o{i} = {guards.call(np.empty, repr(node.shape), guards.name_of(usual(node.dtype)))}"
                 )
                 arguments.append(f"o{i}")
                 assignments.append(f"{target} = o{i}")
@@ -121,6 +127,6 @@ def _in_c_order(array: Any) -> Any:
 
 
 def _owned(array: np.ndarray) -> np.ndarray:
-    copy = aligned_empty(array.shape, np.dtype(array.dtype.str))
+    copy = aligned_empty(array.shape, usual(array.dtype))
     copy[...] = array
     return copy

@@ -17,7 +17,6 @@ from ..graph import plain_only, switched
 
 if TYPE_CHECKING:
     from .entry import Entry
-    from .recording import Recording
 
 MAX_ENTRIES = 16
 MAX_MISSES = 24  # after this many traces in a row, stop tracing for a while
@@ -181,7 +180,7 @@ class Compiled:
             self._plain_calls_left = min(2 ** (self._misses - MAX_MISSES), 1000)
         try:
             recording = Recording(self.__wrapped__, args, kwargs, self._varying)
-            result, entry = self._record(recording)
+            result, entry = recording.run(self._strict)
         except TraceError as error:
             if self._strict:
                 self._misses = self._plain_calls_left = 0
@@ -193,22 +192,6 @@ class Compiled:
             entry.seal()
             self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
         return result
-
-    def _record(self, recording: "Recording") -> tuple[Any, "Entry | None"]:
-        try:
-            return recording.run(self._strict)
-        except TraceError:
-            raise
-        except Exception as error:
-            under_trace = error
-        try:  # the plain function tells whether the fault is the user's own
-            self._plain(recording.args, recording.kwargs)
-        finally:
-            recording.undo()
-        raise TraceError(
-            f"the function works on arrays but not on tracers: {under_trace!r}. Wrap the call that "
-            "fails, shown above, with mg.primitive."
-        ) from under_trace
 
     def explain(self) -> str:
         """Why the function was traced, for each of its latest traces."""

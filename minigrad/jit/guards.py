@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import as_array
+from ..compiler.ir import usual
 from .bytecode import Site
 
 ABSENT: Any = object()
@@ -73,10 +74,22 @@ class Guards:
     def call(self, function: Any, *arguments: str) -> str:
         return f"{self.name_of(function)}({', '.join(arguments)})"
 
-    def attribute(self, source: str, name: str) -> str:
-        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
-            return f"{source}.{name}"
-        return f"{source}.__dict__[{name!r}]"
+    def attribute_place(
+        self, holder: Any, key: str, name: str, site: Site, source: str = ""
+    ) -> Place:
+        source = source or self.name_of(holder)
+        is_plain = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+        source = f"{source}.{key}" if is_plain else f"{source}.__dict__[{key!r}]"
+        return Place(source, name, site, holder, key)
+
+    def item_place(self, holder: Any, key: Any, owner: Place, name: str = "") -> Place:
+        source = self.item(self.name_of(holder), key)
+        if isinstance(holder, dict) and type(holder) is not dict:  # a defaultdict would grow
+            source = self.call(dict.get, self.name_of(holder), self.name_of(key))
+        name = name or f"{owner.name}[{key if type(key) in (int, str) else ...!r}]"
+        return Place(
+            source, name, owner.site, holder if type(holder) in (list, dict) else None, key, True
+        )
 
     def item(self, source: str, key: Any) -> str:
         return f"{source}[{key!r}]" if type(key) in (str, int) else f"{source}[{self.name_of(key)}]"
@@ -91,8 +104,8 @@ class Guards:
     def equal(self, place: Place, value: Any) -> None:
         """The place holds an equal constant, or an array or a table with the same contents."""
         if isinstance(value, np.ndarray):
-            snapshot = self.name_of((type(value), value.shape, value.dtype, value.tobytes()))
-            self.add(self.call(_same_array, place.source, snapshot), place)
+            snapshot = self.name_of(_fingerprint(value))
+            self.add(f"{self.call(_fingerprint, place.source)} == {snapshot}", place)
         elif hasattr(value, "equals"):
             snapshot = self.name_of(value.clone() if hasattr(value, "clone") else value.copy())
             self.add(self.call(_same_table, place.source, snapshot), place)
@@ -100,8 +113,8 @@ class Guards:
             name = self.name_of(value)
             self.add(f"({place.source} is {name} or {self.call(_same, place.source, name)})", place)
 
-    def same_items(self, place: Place, source: str, items: Iterable[Any]) -> None:
-        self.add(self.call(_same_items, source, self.name_of(tuple(items))), place)
+    def same_items(self, place: Place, items: Iterable[Any]) -> None:
+        self.add(self.call(_same_items, self.name_of(items), self.name_of(tuple(items))), place)
 
     def failing(self, args: Any, kwargs: Any) -> Iterable[Guard]:
         if new := self.all[len(self._tests) :]:
@@ -122,8 +135,8 @@ def _same(a: Any, b: Any) -> bool:
     return repr(a) == repr(b) if isinstance(a, (float, np.floating)) else a == b  # NaN and -0.0
 
 
-def _same_array(array: Any, snapshot: tuple[Any, ...]) -> bool:
-    return (type(array), array.shape, array.dtype, array.tobytes()) == snapshot
+def _fingerprint(array: Any) -> tuple[Any, ...]:
+    return type(array), array.shape, array.dtype, array.tobytes()
 
 
 def _same_table(table: Any, snapshot: Any) -> bool:
@@ -134,13 +147,18 @@ def _same_items(items: Any, snapshot: tuple[Any, ...]) -> bool:
     return len(items) == len(snapshot) and all(map(operator.is_, items, snapshot))
 
 
-def has_form(value: Any, form: tuple[Any, ...]) -> bool:
-    return type(value) is form[0] and (
-        form[0] is not np.ndarray or (value.shape, value.dtype) == form[1:]
-    )
+def contents_of(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def form_of(value: Any) -> tuple[Any, ...]:
+    return type(value), getattr(value, "shape", None), getattr(value, "dtype", None)
 
 
 def native_ready(data: Any) -> Any:
     """An array, a column or a frame as the runner needs it: in C order, with NumPy's own dtype."""
     array = np.asarray(as_array(data), order="C")
-    return array.view(np.dtype(array.dtype.str))
+    return array.view(usual(array.dtype))

@@ -4,13 +4,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..compiler.tracing.errors import TraceError, quoted, users_line
+from ..compiler.tracing.errors import TraceError, users_line
 from ..graph import Leaf, Node
 from ..standin import Array
 from ..value import Value, wrap
 from . import trust
+from .findings import Findings, refusal
 from .guards import Place
-from .reach import Reach
 
 
 class Sealed(Node):
@@ -40,7 +40,7 @@ def _labelled(value: Value, label: str) -> Value:
     return value
 
 
-def source_of(result: Any, reach: Reach, outputs: list[Array], root: Place) -> str:
+def source_of(result: Any, reach: Findings, outputs: list[Array], root: Place) -> str:
     """An expression for `result`, in which `r0`, `r1`... are the numbers added to `outputs`."""
     guards, kind = reach.guards, type(result)
 
@@ -59,7 +59,7 @@ def source_of(result: Any, reach: Reach, outputs: list[Array], root: Place) -> s
     if isinstance(result, Value):
         node = result._node
         if result in reach.values:
-            return reach.values[result].source
+            return reach.source_of(result)
         if type(node) is Leaf and node.grad is not None:
             source = guards.call(_leaf, inner(result._data), inner(node.grad), repr(node.unspent))
         else:
@@ -76,7 +76,5 @@ def source_of(result: Any, reach: Reach, outputs: list[Array], root: Place) -> s
             if kind is tuple
             else guards.call(kind, items)
         )
-    raise TraceError(
-        f"`{root.name}` returns a {kind.__name__}. Return Values, arrays and numbers, alone or in "
-        f"tuples, lists and dicts.{quoted(*root.site)}"
-    )
+    remedy = "Return Values, arrays and numbers, alone or in tuples, lists and dicts."
+    raise refusal(root, f"returns a {kind.__name__}. {remedy}")

@@ -1,15 +1,24 @@
 """Which code is known to depend on its arguments alone, and which objects never change."""
 
+import contextlib
 import datetime
 import enum
+import functools
 import numbers
 import pathlib
 import re
 import sys
 import types
+import weakref
 from typing import Any
 
 import numpy as np
+
+from ..ops.registry import Op
+from ..optim import Optimizer
+from ..value import Value
+from .function import Compiled
+from .guards import contents_of
 
 _PURE_PACKAGES = {
     *("minigrad", "numpy", "scipy", "pandas", "polars", "builtins", "abc", "bisect", "cmath"),
@@ -52,7 +61,9 @@ def package_of(thing: Any) -> str:
     if isinstance(thing, types.ModuleType):
         name = thing.__name__
     elif isinstance(thing, types.FunctionType):
-        name = thing.__globals__.get("__name__")  # `__module__` is copied by decorators
+        name = thing.__globals__.get("__name__", "")  # `__module__` is copied by decorators
+        if getattr(sys.modules.get(name), "__dict__", None) is not thing.__globals__:
+            return ""  # made by `exec` or by a doctest, under a borrowed name
     else:
         name = getattr(thing, "__module__", None) or type(thing).__module__
     package = str(name).partition(".")[0]
@@ -104,3 +115,48 @@ def generator_state(generator: Any) -> str:
     import pickle
 
     return pickle.dumps(generator).hex()
+
+
+def reads_own_attributes(cls: type) -> bool:
+    """Whether this is a library's class, whose methods the walk does not look into."""
+    return is_pure(cls) and cls.__module__ not in ("builtins", "abc", "typing", "types")
+
+
+def is_library_routine(thing: Any) -> bool:
+    """A ufunc, a descriptor or the like: native, from a pure package, and with no memory."""
+    is_routine = callable(thing) or hasattr(thing, "__get__")
+    remembers = hasattr(thing, "cache_info") or isinstance(thing, weakref.ref)
+    return is_routine and not remembers and is_pure(thing)
+
+
+def parts_of(thing: Any) -> list[Any] | None:
+    """What a method, a partial or a library's closure is made of. None for anything else."""
+    if isinstance(thing, types.MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, (types.BuiltinFunctionType, types.MethodWrapperType)):
+        return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
+    if isinstance(thing, (functools.partial, functools.partialmethod)):
+        return [thing.func, thing.args, thing.keywords]
+    if isinstance(thing, property):
+        return [thing.fget, thing.fset]
+    if isinstance(thing, (staticmethod, classmethod, Compiled)):
+        return [thing.__wrapped__]
+    if isinstance(thing, functools.cached_property):
+        return [thing.func]
+    if isinstance(thing, np.vectorize):
+        return [thing.pyfunc]
+    if isinstance(thing, Op):
+        return [thing.forward, *thing.rules]
+    if not isinstance(thing, types.FunctionType):
+        return None
+    held = [contents_of(cell) for cell in thing.__closure__ or ()]
+    held += [item for items in held if type(items) in (list, tuple) for item in items]
+    return [
+        item for item in held if isinstance(item, (Value, Optimizer)) or _may_be_users_code(item)
+    ]
+
+
+def _may_be_users_code(thing: Any) -> bool:
+    return callable(thing) and not isinstance(
+        thing, (type, contextlib.ContextDecorator, np.errstate)
+    )

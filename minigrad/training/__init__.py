@@ -1,7 +1,7 @@
 """`fit`: the training loop, with its batches, stopping rules and errors."""
 
 from .data import batches
-from .fit import FitResult, fit
+from .loop import FitResult, fit
 from .steps import DivergenceError
 
 __all__ = ["DivergenceError", "FitResult", "batches", "fit"]

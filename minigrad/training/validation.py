@@ -25,7 +25,7 @@ class Validation:
     ) -> None:
         self.columns = read_columns(data, "validation")
         self.loss_fn, self.values, self.patience = loss_fn, values, patience
-        self.modules = model.modules() if model else []
+        self.modules = model.modules() if model is not None else []
         self.losses: list[float] = []
         self.best_epoch, self.best_loss = -1, math.inf
         self.best: Snapshot | None = None

@@ -330,6 +330,7 @@ class Code:
     def store(self, value: Val, pointer: Val, count: int = 1, stride: int = 1) -> None:
         """Store the first `count` lanes, `stride` apart."""
         value = value.convert("zext", BYTE) if value.dtype == BOOL else value
+        value = value.lane(0) if count == 1 else value
         if count == value.lanes and (stride == 1 or count == 1):
             self.lines.append(f"  store {value}, {pointer}, align 1")
         elif self.vectors.masks and 1 <= stride <= 4:

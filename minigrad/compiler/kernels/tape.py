@@ -5,6 +5,7 @@ depth and kind, and each run of one kind is a loop over the positions of its arg
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def write_tape(kernel: Kernel, vectors: Vectors) -> Call:
     outside = list(dict.fromkeys(kernel.reads()))
     results = [node for node in kernel.nodes if node in kernel.stored]
     depth = dict.fromkeys((arg.base for arg in outside), 0)
-    steps = [(0, ("load", arg.dtype, ()), arg) for arg in outside]
+    steps: list[tuple[int, Any, Node]] = [(0, ("load", arg.dtype, ()), arg) for arg in outside]
     for node in kernel.nodes:
         depth[node] = 1 + max([depth[arg.base] for arg in node.args])
         steps.append((depth[node], (node.op, node.dtype, tuple(a.dtype for a in node.args)), node))
@@ -40,7 +41,7 @@ def write_tape(kernel: Kernel, vectors: Vectors) -> Call:
         tape += kinds[kind], len(nodes)
         for node in nodes:
             if kind[0] in ("load", "store"):
-                tape += [cell[node]] * len(kind[2]) + [2 + len(slots)]
+                tape += [cell[node], 2 + len(slots)] if kind[2] else [2 + len(slots)]
                 slots.append(address(node))
             else:
                 tape += [cell[arg] if arg in cell else cell[arg.base] for arg in node.args]

@@ -41,7 +41,7 @@ def fuse(nodes: list[Node], outputs: list[Node]) -> list[Kernel]:
         using = users.pop(node, set())
         position = max(using, default=-1)
         if kind == "scalars" or node.op == "reduce":  # these may share a loop with a stranger
-            position = newest.get((kind, domain), -1)
+            position = max(position, newest.get((kind, domain), -1))
         if position <= from_memory.get(node, -1) or not _fits(
             kernels[position], kind, domain, reduced
         ):

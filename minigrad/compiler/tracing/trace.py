@@ -2,12 +2,13 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ... import arrays
+from ...trees import leaves, mapped
 from ..ir import BOOL, NATIVE_DTYPES, Graph, Node, cell_dtype
 from .errors import TraceError, users_line
 from .tracer import Tracer
@@ -124,7 +125,10 @@ class Trace:
         if function in _STATIC:
             return actual
         if function is arrays.holds:
-            self._expect(args[0] if actual else np.all(args[0]), actual)
+            if actual:
+                self._expect(args[0], True)
+            else:
+                self.close()  # an error follows, and its message may need the numbers
             return actual
         if function in TRANSLATIONS:
             try:
@@ -303,36 +307,18 @@ class _Callback:
             return next(given).copy() if x.kind is np.ndarray else x.kind(next(given))
 
         args, kwargs = mapped(filled, self.template)
-        parts: list[Any] = []
-        mapped(parts.append, self.function(*args, **kwargs))
-        return parts[self.position]
-
-
-def mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    """Apply a function to the items of nested tuples, lists and dicts."""
-    kind = type(x)
-    if kind is dict:
-        return {key: mapped(function, item) for key, item in x.items()}
-    if kind is list or issubclass(kind, tuple):
-        items = [mapped(function, item) for item in x]
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    return function(x)
+        return leaves(self.function(*args, **kwargs))[self.position]
 
 
 def actual_of(x: Any) -> Any:
     """The same, with each tracer's real value in its place."""
     if type(x) is Tracer:
         return x.actual
-    return mapped(actual_of, x) if isinstance(x, (tuple, list, dict)) and type(x) in _NESTS else x
+    return mapped(actual_of, x) if type(x) in (tuple, list, dict) else x
 
 
-_NESTS = (tuple, list, dict)
-
-
-def tracers_in(x: Any) -> Iterator[Tracer]:
-    items: list[Any] = []
-    mapped(items.append, x)
-    return (item for item in items if type(item) is Tracer)
+def tracers_in(x: Any) -> list[Tracer]:
+    return [item for item in leaves(x) if type(item) is Tracer]
 
 
 def _is_in(x: Any, trace: Trace) -> bool:

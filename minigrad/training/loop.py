@@ -100,7 +100,11 @@ def fit(
     """
     _check(loss_fn, optimizer, epochs, tol, step_tol, patience, validation)
     columns = () if data is None else read_columns(data)
-    buffers = [buffer for buffer in model.buffers() if isinstance(buffer, Value)] if model else []
+    buffers = (
+        [buffer for buffer in model.buffers() if isinstance(buffer, Value)]
+        if model is not None
+        else []
+    )
     values = optimizer.params + buffers
     held_out = (
         None if validation is None else Validation(validation, loss_fn, model, values, patience)

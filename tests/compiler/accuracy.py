@@ -1,0 +1,45 @@
+"""The worst error of the vector maths, in ulp. Run this file for the table in the manual."""
+
+import math
+
+import numpy as np
+
+from minigrad import arrays
+from tests.compiler.native import run
+
+
+def _exact(function):
+    return lambda x: function(x.astype(np.longdouble))
+
+
+FUNCTIONS = {
+    "exp": (np.exp, _exact(np.exp)),
+    "expm1": (np.expm1, _exact(np.expm1)),
+    "log": (np.log, _exact(np.log)),
+    "log1p": (np.log1p, _exact(np.log1p)),
+    "tanh": (np.tanh, _exact(np.tanh)),
+    "sin": (np.sin, _exact(np.sin)),
+    "cos": (np.cos, _exact(np.cos)),
+    "erf": (arrays.erf, np.vectorize(math.erf, otypes=[float])),
+}
+
+
+def worst_ulp(name, dtype, count):
+    """Over random bit patterns, which span every exponent, and over ordinary numbers."""
+    rng = np.random.default_rng(0)
+    patterns = np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
+    ordinary = [rng.uniform(-scale, scale, count) for scale in (1, 5, 100, 750)]
+    function, reference = FUNCTIONS[name]
+    with np.errstate(all="ignore"):
+        x = np.concatenate([patterns, *ordinary], dtype=dtype)
+        (result,) = run(lambda x: [function(x)], x)
+        exact = reference(x)
+        rounded = exact.astype(dtype)
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(result[~finite], rounded[~finite])
+        return float(np.max(np.abs(result - exact)[finite] / np.spacing(np.abs(rounded[finite]))))
+
+
+if __name__ == "__main__":
+    for name in FUNCTIONS:
+        print(name, *(f"{worst_ulp(name, t, 1_000_000):.2f}" for t in (np.float32, np.float64)))

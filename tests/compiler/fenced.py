@@ -1,0 +1,48 @@
+"""Runs random programs with every array, the arena too, against a protected page.
+
+A stray read or write kills the process, so the tests run this file as a command.
+"""
+
+import ctypes
+import functools
+import math
+import mmap
+import sys
+
+import numpy as np
+
+from minigrad.compiler import program as programs
+from minigrad.compiler.native import machine
+from tests.compiler.native import run, runnable_targets
+from tests.compiler.programs import Program
+
+
+def fenced(shape, dtype, at_end):
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    inside = size + -size % mmap.PAGESIZE
+    memory = mmap.mmap(-1, inside + 2 * mmap.PAGESIZE)
+    start = np.frombuffer(memory, np.uint8).ctypes.data
+    for page in (start, start + mmap.PAGESIZE + inside):
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(page), ctypes.c_size_t(mmap.PAGESIZE), 0)
+            == 0
+        )
+    return np.ndarray(shape, dtype, memory, mmap.PAGESIZE + (inside - size) * at_end)
+
+
+def main(count):
+    for target in runnable_targets().values():
+        machine.host = lambda target=target: target
+        for seed in range(count):
+            program = Program(seed, [np.float32, np.float64][seed % 2], awkward=True)
+            for at_end in (False, True):
+                allocate = programs.aligned_empty = functools.partial(fenced, at_end=at_end)
+                run(
+                    program, *program.inputs, allocate=allocate
+                )  # every result is an array of its own
+                run(lambda *x, p=program: p(*x)[-1:], *program.inputs, allocate=allocate)
+    print("no stray access")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

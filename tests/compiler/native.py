@@ -1,0 +1,61 @@
+"""Runs NumPy code through the compiler alone, with no guards and no Values."""
+
+import numpy as np
+
+import minigrad as mg
+from minigrad.compiler.ir import usual
+from minigrad.compiler.native import machine
+from minigrad.compiler.program import Input, Output, Program
+from minigrad.compiler.tracing.trace import Trace
+from minigrad.ops.registry import COMPOSITES
+
+AVX2 = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"
+FEATURE_SETS = {
+    "sse2": "+sse2",
+    "avx2": AVX2,
+    "avx512": AVX2 + ",+avx512f,+avx512vl,+avx512bw,+avx512dq",
+}
+
+
+def runnable_targets():
+    """The host, and each x86 feature set that it can run."""
+    host = machine.host()
+    has = set(host.features.split(","))
+    subsets = {
+        name: features for name, features in FEATURE_SETS.items() if set(features.split(",")) <= has
+    }
+    return {"host": host} | {
+        name: machine.Target(host.triple, "x86-64", f) for name, f in subsets.items()
+    }
+
+
+def build(function, *inputs):
+    """The program for a function that returns a list of arrays, and the traced results."""
+    trace = Trace(COMPOSITES)
+    traced = [trace.input(array) for array in inputs]
+    with np.errstate(all="ignore"):
+        results = function(*(tracer for tracer, _ in traced))
+    outputs = [Output(trace.node(result), np.ndarray) for result in results]
+    trace.close()
+    return Program(
+        trace.graph, [Input(node, np.ndarray) for _, node in traced], outputs, trace.checks
+    ), results
+
+
+def run(function, *inputs, allocate=np.empty):
+    program, results = build(function, *inputs)
+    arrays = [allocate(x.shape, usual(x.dtype)) for x in (*inputs, *results)]
+    for array, given in zip(arrays, inputs):
+        array[...] = given
+    assert program.run([], None, *arrays) == 0
+    return arrays[len(inputs) :]
+
+
+def compiled_result(function, *args):
+    """What `mg.jit(function)` gives once it is running native code."""
+    compiled = mg.jit(function)
+    for _ in range(4):
+        traces, result = compiled.traces, compiled(*args)
+        if compiled.compiles and compiled.traces == traces:
+            return result
+    raise AssertionError(f"never ran native code:\n{compiled.explain()}")

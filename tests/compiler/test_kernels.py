@@ -1,0 +1,173 @@
+import itertools
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from minigrad import arrays
+from minigrad.compiler.kernels import maths
+from minigrad.compiler.native import machine, runner, threads
+from minigrad.compiler.program import write
+from tests.compiler import accuracy
+from tests.compiler.native import build, run
+from tests.compiler.programs import AWKWARD, Program
+
+rng = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", accuracy.FUNCTIONS)
+def test_vector_maths_is_within_three_ulp(target, name, dtype):
+    assert accuracy.worst_ulp(name, dtype, 20_000) <= 3
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i4", "i8", "u8", "f4", "f8"])
+def test_every_elementwise_kernel_matches_numpy(target, dtype):
+    dtype = np.dtype(dtype)
+    numbers = np.array([*AWKWARD, 0.5, 2.5] if dtype.kind == "f" else [0, 1, 2, 7, 8, 64, -1, -128])
+    x, y = np.array(list(itertools.product(numbers.astype(dtype), repeat=2))).T
+    ufuncs = [
+        f
+        for f in vars(np).values()
+        if isinstance(f, np.ufunc) and maths.has_kernel(f.__name__, dtype)
+    ]
+
+    def everything(x, y):
+        casts = [x.astype(other) for other in "?fd"] + [
+            x.astype(other) for other in "bHq" if dtype.kind != "f"
+        ]
+        return [ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs] + casts
+
+    assert all(kernel.kind != "call" for kernel in build(everything, x, y)[0].layout.kernels)
+    with np.errstate(all="ignore"):
+        for name, result, expected in itertools.zip_longest(
+            ufuncs, run(everything, x, y), everything(x, y)
+        ):
+            if expected.dtype.kind == "f":
+                limits = np.finfo(expected.dtype)
+                np.testing.assert_allclose(
+                    result, expected, 6 * limits.eps, limits.tiny, err_msg=str(name)
+                )
+            else:
+                np.testing.assert_array_equal(result, expected, str(name))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(300, 530, 135), (7, 1000, 3), (513, 40, 64), (2, 300, 200)])
+def test_large_products_in_every_layout(target, shape, dtype):
+    rows, depth, columns = shape
+    a, b = (rng.integers(-4, 5, size).astype(dtype) for size in [(rows, depth), (depth, columns)])
+
+    def products(a, b, a_t, b_t):
+        return [a @ b, a_t.T @ b, a @ b_t.T, a_t.T @ b_t.T, a[::-1, ::2] @ b[::2, ::-1]]
+
+    inputs = a, b, a.T.copy(), b.T.copy()
+    for result, expected in zip(run(products, *inputs), products(*inputs)):
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(1_000_003,), (200_000, 5), (5, 200_000)])
+def test_long_sums_are_as_accurate_as_pairwise_ones(shape, dtype):
+    x, axis = rng.uniform(0.1, 0.11, shape).astype(dtype), int(np.argmax(shape))
+    (result,) = run(lambda x: [x.sum(axis)], x)
+    np.testing.assert_allclose(
+        result, np.apply_along_axis(math.fsum, axis, x), 2 * np.finfo(dtype).eps
+    )
+
+
+def test_a_long_sum_keeps_its_infinity():
+    x = np.ones(10_000)
+    x[5] = np.inf
+    assert run(lambda x: [x.sum()], x) == [np.inf]
+
+
+def test_threads_give_the_same_bits_every_time(eager_threads):
+    x = rng.normal(size=(300, 300)).astype(np.float32)
+    program, _ = build(lambda x: [np.tanh(x @ x).sum()], x)
+    results = [np.empty((), np.float32) for _ in range(200)]
+    for result in results:
+        program.run([], None, x, result)
+    assert "parts" in program.describe()
+    assert len({result.tobytes() for result in results}) == 1
+
+
+def test_thread_count_follows_omp_num_threads(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads.thread_count() == 1
+
+
+def test_a_long_scalar_graph_runs_from_a_table():
+    def chain(x):
+        a, b = x[0], x[1].astype(np.float32)
+        for i in range(300):
+            a, b = np.where(a > b, np.tanh(a + b), a * 0.9 + i % 3), b * 0.99 - 0.01
+        return [a, b, a > b]
+
+    x = np.array([0.3, 0.7])
+    assert "tape" in build(chain, x)[0].llvm_ir()
+    for result, expected in zip(run(chain, x), chain(x)):
+        np.testing.assert_allclose(result, expected, 1e-12)
+
+
+def test_repeated_kernels_are_written_once():
+    def unrolled(h, w):
+        for _ in range(50):
+            h = np.tanh(h @ w)
+        return [h]
+
+    program, _ = build(unrolled, np.ones((8, 8)), np.ones((8, 8)))
+    assert (len(program.calls), len(program.libraries)) == (100, 2)
+
+
+def test_positions_of_extremes():
+    x = rng.integers(0, 4, (5, 19)).astype(float)
+    x[1, 7] = np.nan
+
+    def positions(x):
+        return [x.argmax(), x.argmin(0), x.argmax(axis=-1, keepdims=True)]
+
+    for result, expected in zip(run(positions, x), positions(x)):
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
+def test_an_index_out_of_range_stops_the_program(index):
+    def indexed(x, i):
+        return [x[i], arrays.scatter_add([x[:1]], [i], (5,))]
+
+    x = np.arange(5.0)
+    program, _ = build(indexed, x, np.array([0]))
+    assert (
+        program.run([], None, x, np.array([index]), np.empty(1), np.empty(5)) == runner.CHECK_FAILED
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_no_kernel_touches_memory_outside_its_arrays(pytestconfig):
+    command = [sys.executable, "-m", "tests.compiler.fenced", "12"]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, "no stray access"), done.stderr
+
+
+@pytest.mark.parametrize(
+    "triple", ["aarch64-unknown-linux-gnu", "arm64-apple-macosx", "x86_64-pc-windows-msvc"]
+)
+def test_the_ir_compiles_for_other_machines(triple):
+    llvm = machine.llvm()
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    other = machine.Target(triple, "generic", "")
+    try:
+        compiler = other.machine()
+    except RuntimeError:
+        pytest.skip("this build of llvmlite lacks that processor")
+    functions = [runner.write_runner(other), threads.write_worker(other)]
+    for seed in range(8):
+        program = Program(seed, np.float32, awkward=seed % 2)
+        kernels = build(program, *program.inputs)[0].layout.kernels
+        functions += [write(kernel, other.vectors).function for kernel in kernels]
+    assembly = compiler.emit_assembly(llvm.parse_assembly(machine.module_text(functions)))
+    assert ("mulps" if triple.startswith("x86") else "fmla") in assembly

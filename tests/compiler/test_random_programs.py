@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import minigrad as mg
+from tests.compiler.native import compiled_result
+from tests.compiler.programs import Program, assert_step_agrees
+
+seeds = st.integers(0, 2**32)
+dtypes = st.sampled_from([np.float32, np.float64])
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def check_awkward(seed, dtype):
+    program = Program(seed, dtype, awkward=True)
+    values = compiled_result(program, *program.inputs)
+    for step, result in zip(program.steps, values):
+        if step:
+            assert_step_agrees(step, [values[i] for i in step.operands], result)
+
+
+def check_gradients(seed):
+    program = Program(seed, np.float64, awkward=False)
+
+    def loss_and_gradients(*inputs):
+        leaves = [mg.Value(array) for array in inputs]
+        loss = sum(np.tanh(value).sum() for value in program(*leaves)[-3:])
+        loss.backward()
+        return [loss.data, *(leaf.grad for leaf in leaves)]
+
+    results = compiled_result(loss_and_gradients, *program.inputs)
+    for result, expected in zip(results, loss_and_gradients(*program.inputs)):
+        assert type(result) is type(expected)
+        np.testing.assert_allclose(result, expected, rtol=1e-8, atol=1e-8)
+
+
+@given(seeds, dtypes)
+def test_each_op_agrees_with_numpy_on_awkward_arrays(target, seed, dtype):
+    check_awkward(seed, dtype)
+
+
+@given(seeds)
+def test_losses_and_gradients_agree_with_eager(target, seed):
+    check_gradients(seed)
+
+
+@given(seeds, dtypes)
+def test_kernels_split_among_threads_agree(eager_threads, seed, dtype):
+    check_awkward(seed, dtype)
+    check_gradients(seed)

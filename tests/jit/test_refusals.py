@@ -1,0 +1,220 @@
+"""What compiled code cannot repeat raises TraceError, changes nothing, and makes `fit` run eagerly."""
+
+import functools
+import itertools
+import math
+import random
+import time
+import types
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import Value, nn, optim
+from minigrad.compiler.tracing import trace
+from minigrad.nn import functional as F
+
+X = np.array([1.0, -2.0, 3.0])
+CALLS = 0
+
+
+def count_globally(x):
+    global CALLS
+    CALLS += 1
+    return x * (CALLS % 100 == 0)
+
+
+def count_in_attribute(box, x):
+    box.n += 1
+    return x
+
+
+def keep(box, x):
+    box.last = x
+    return x
+
+
+def fill_plain(x):
+    plain = np.zeros(3)
+    plain[0] = x[0]
+    return plain
+
+
+def add_to_plain(x):
+    plain = np.zeros(3)
+    plain += x
+    return plain
+
+
+def unrepeatable():
+    seen, ticks, generator, box = (
+        [],
+        itertools.count(),
+        np.random.default_rng(0),
+        types.SimpleNamespace(n=0),
+    )
+    cached, library = functools.lru_cache(lambda: 1.0), np
+    return {
+        "np.random": lambda x: x + np.random.rand(),
+        "np.random by another name": lambda x: (lambda xp: x + xp.random.rand())(library),
+        "a new generator": lambda x: x + np.random.default_rng().normal(),
+        "a generator": lambda x: x + generator.normal(),
+        "random": lambda x: x + random.gauss(0, 1),
+        "the clock": lambda x: x + time.time() % 1,
+        "print": lambda x: print(end="") or x,
+        "a global counter": count_globally,
+        "an attribute counter": lambda x: count_in_attribute(box, x),
+        "a new attribute": lambda x: keep(box, x),
+        "an iterator": lambda x: x + next(ticks),
+        "a list appended to": lambda x: seen.append(1) or x,
+        "a cache": lambda x: x * cached(),
+        "if": lambda x: x if x.sum() > 0 else -x,
+        "item": lambda x: x * x[0].item(),
+        "math": lambda x: x * math.exp(x[0]),
+        "a mask": lambda x: x[x > 0].sum() + x,
+        "nonzero": lambda x: x * len(np.nonzero(x)[0]),
+        "asarray": lambda x: np.asarray(x),
+        "a traced index into a plain array": lambda x: X[(x > 0).astype(int)],
+        "filling a plain array": fill_plain,
+        "adding to a plain array": add_to_plain,
+    }
+
+
+@pytest.mark.parametrize("name", unrepeatable())
+def test_jit_raises_with_the_users_line_and_no_update(name):
+    function, w = unrepeatable()[name], Value(np.ones(3))
+    optimizer = optim.Adam([w])
+
+    @mg.jit
+    def step(x):
+        (w * x).sum().backward()
+        optimizer.step()
+        return function(x)
+
+    with pytest.raises(mg.TraceError, match=r'test_refusals.py", line \d+'):
+        step(X)
+    assert type(w.data) is np.ndarray and (w.data == 1).all()
+    assert optimizer.state == [{}] and not w.grad.any()
+
+
+@pytest.mark.parametrize("name", unrepeatable())
+def test_fit_runs_eagerly_and_says_why(name):
+    function, w = unrepeatable()[name], Value(np.ones(3))
+    result = mg.fit(lambda x: (w * function(x)).sum(), optim.GD([w], lr=0.1), X, epochs=5)
+    assert (result.compiled, result.epochs) == (False, 5)
+    assert "test_refusals.py" in result.why_eager
+    with pytest.raises(mg.TraceError):
+        mg.fit(lambda x: (w * function(x)).sum(), optim.GD([w], lr=0.1), X + 1, epochs=5, jit=True)
+
+
+def test_fit_neither_repeats_nor_skips_a_side_effect():
+    def run(jit):
+        w, seen = Value(1.0), []
+
+        def loss(x):
+            seen.append(type(x))
+            return (w * x).sum() ** 2 * len(seen)
+
+        return mg.fit(loss, optim.GD([w], lr=0.01), X, epochs=6, jit=jit).losses, seen
+
+    assert run(None) == run(False)
+
+
+def test_fit_carries_on_from_a_branch_on_data():
+    def run(jit):
+        w = Value(1.0)
+        loss = lambda: w**2 if w > 0.5 else -w  # noqa: E731
+        return mg.fit(loss, optim.Adam([w], lr=0.2), epochs=9, jit=jit).losses
+
+    assert run(None) == run(False)
+
+
+def test_a_branch_on_data_suggests_where():
+    with pytest.raises(mg.TraceError, match=r"(?s)where.*x if x\.sum"):
+        mg.jit(lambda x: x if x.sum() > 0 else -x)(X)
+
+
+def test_a_trace_error_that_the_function_swallows_is_still_raised():
+    @mg.jit
+    def f(x):
+        try:
+            return x * float(x[0])
+        except Exception:
+            return x
+
+    with pytest.raises(mg.TraceError):
+        f(X)
+
+
+def test_arguments_cannot_be_changed():
+    x, items = X.copy(), [X]
+    with pytest.raises(mg.TraceError, match="in place"):
+        mg.jit(lambda x: x.__imul__(2))(x)
+    with pytest.raises(mg.TraceError, match="changed inside"):
+        mg.jit(lambda items: items.append(1))(items)
+    assert (x == X).all() and len(items) == 1
+
+
+def test_gradients_do_not_cross_a_compiled_call_silently():
+    w = Value(X)
+    f = mg.jit(lambda x: (w * x * x).sum())
+    for _ in range(3):
+        with pytest.raises(mg.TraceError, match="backward"):
+            (f(X) + w.sum()).backward()
+    np.testing.assert_array_equal(mg.grad(f)(X).data, 2 * X * X)
+    with pytest.raises(mg.TraceError, match="detach"):
+        mg.jit(lambda v: v.sum().backward())(w * 2)
+    assert not w.grad.any()
+
+
+@pytest.mark.parametrize("bad", [(7, 0), (-8, 0), (0, 3), (0, -1)])
+def test_an_index_or_label_out_of_range_raises_as_it_would_eagerly(bad):
+    model = nn.Sequential(nn.Embedding(7, 4), nn.BatchNorm1d(4), nn.Linear(4, 3))
+    optimizer = optim.Adam(model.parameters())
+
+    @mg.jit
+    def step(tokens, labels):
+        F.cross_entropy(model(tokens), labels).backward()
+        optimizer.step()
+
+    for _ in range(4):
+        step(np.array([0, 1]), np.array([0, 1]))
+    before, args = (model.state_dict(), optimizer.state_dict()), [np.array([1, n]) for n in bad]
+    with pytest.raises((IndexError, ValueError)) as compiled:
+        step(*args)
+    np.testing.assert_equal((model.state_dict(), optimizer.state_dict()), before)
+    with pytest.raises(compiled.type) as eager:
+        step.__wrapped__(*args)
+    assert str(compiled.value) == str(eager.value)
+
+
+def test_an_error_in_a_call_back_to_numpy_changes_nothing():
+    w = Value(0.0)
+
+    @mg.jit
+    def f(matrix):
+        w.data += 1
+        return np.linalg.inv(matrix)
+
+    for _ in range(3):
+        f(np.eye(2))
+    with pytest.raises(np.linalg.LinAlgError):
+        f(np.zeros((2, 2)))
+    assert w.data == 3
+
+
+def test_a_trace_has_a_size_limit(monkeypatch):
+    assert trace.MAX_NODES > 1_000_000
+    monkeypatch.setattr(trace, "MAX_NODES", 1000)
+    with pytest.raises(mg.TraceError, match="limit of 1,000"):
+        mg.jit(lambda x: functools.reduce(lambda a, _: a + x, range(10**12), x))(X)
+
+
+def test_names_stay_text_in_generated_code():
+    name = "x') or 1/0 or ('\n"
+    box, table = types.SimpleNamespace(**{name: 2.0}), {name: 3.0}
+    f = mg.jit(lambda d: {name: Value(d[name] * vars(box)[name] * table[name], label=name)})
+    for _ in range(3):
+        result = f({name: X})[name]
+    assert (result.label, result.data[0], f.compiles) == (name, 6, 1)

@@ -1,0 +1,227 @@
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import Value, nn, optim
+from minigrad.nn import functional as F
+
+X = np.linspace(-1, 1, 50)
+Y = 2 * X + 1 + np.sin(40 * X) / 10
+both_ways = pytest.mark.parametrize("jit", [False, True])
+
+
+class Line:
+    def __init__(self):
+        self.params = self.slope, self.intercept = Value(0.0), Value(0.0)
+
+    def loss(self, x, y):
+        return F.mse_loss(self.slope * x + self.intercept, y)
+
+    def fit(self, optimizer=optim.GD, data=(X, Y), lr=0.1, **options):
+        return mg.fit(self.loss, optimizer(self.params, lr=lr), data, **options)
+
+
+class Signs(optim.Optimizer):
+    def update(self, data, grad, state, lr):
+        state["steps"] = state.get("steps", 0) + 1
+        state["mean"] = 0.5 * state.get("mean", 0.0) + np.sign(grad)
+        return data - lr * state["mean"] / state["steps"]
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [optim.GD, optim.SGD, optim.MiniBatchGD, optim.Momentum, optim.RMSprop, optim.Adam, Signs],
+)
+def test_compiled_equals_eager(optimizer):
+    eager, compiled = (Line().fit(optimizer, epochs=8, seed=1, jit=jit) for jit in (False, None))
+    assert (eager.compiled, compiled.compiled) == (False, True)
+    np.testing.assert_allclose(compiled.losses, eager.losses, 1e-9)
+
+
+@both_ways
+def test_losses_are_averaged_over_batches_by_rows(jit):
+    line, twin = Line(), Line()
+    optimizer, expected = optim.GD(twin.params, lr=0.1), 0
+    for x, y in mg.batches((X, Y), 8, seed=3):
+        loss = twin.loss(x, y)
+        loss.backward()
+        optimizer.step()
+        expected += loss.item() * len(x) / 50
+    assert line.fit(epochs=1, batch_size=8, seed=3, jit=jit).losses == pytest.approx(
+        [expected], 1e-12
+    )
+    assert line.slope.data == pytest.approx(twin.slope.data, 1e-12)
+
+
+def batches_seen(optimizer, **options):
+    w, seen = Value(0.0), []
+    mg.fit(
+        lambda x: seen.append(x) or (w * x).sum(),
+        optimizer([w], lr=0.1),
+        list(range(50)),
+        epochs=2,
+        **options,
+    )
+    assert all(type(batch) is np.ndarray for batch in seen)
+    return [batch.tolist() for batch in seen]
+
+
+def test_batch_sizes_and_shuffles():
+    assert batches_seen(optim.GD) == batches_seen(optim.SGD, batch_size=99) == [list(range(50))] * 2
+    assert [len(batch) for batch in batches_seen(optim.SGD)] == [1] * 100
+    first, short, second, last = batches_seen(optim.MiniBatchGD)
+    assert len(short) == 18 and first != second
+    assert sorted(first + short) == sorted(second + last) == list(range(50))
+    assert (
+        batches_seen(optim.Adam, seed=1)
+        == batches_seen(optim.Adam, seed=1)
+        != batches_seen(optim.Adam)
+    )
+
+
+@both_ways
+@pytest.mark.parametrize("batch_size", [None, 25])
+def test_both_stopping_rules(jit, batch_size):
+    result = Line().fit(epochs=999, tol=1e-4, batch_size=batch_size, jit=jit)
+    changes = np.abs(np.diff(result.losses))
+    assert result.converged and changes[-1] < 1e-4 <= changes[:-1].min()
+
+    line, path = Line(), [(0, 0)]
+    options = {"epochs": 999, "step_tol": 1e-2, "batch_size": batch_size, "seed": 0, "jit": jit}
+    result = line.fit(
+        callback=lambda *_: path.append((line.slope.data, line.intercept.data)), **options
+    )
+    moves = np.abs(np.diff(path, axis=0)).max(axis=1)
+    assert "step_tol" in result.reason and moves[-1] < 1e-2 <= moves[:-1].min()
+    assert Line().fit(**options).epochs == result.epochs
+
+
+@both_ways
+def test_a_callback_may_change_things_and_stop_the_run(jit):
+    w, target = Value(0.0), [1.0]
+
+    def callback(epoch, loss):
+        target[0] += 1
+        return epoch == 5
+
+    result = mg.fit(lambda: (w - target[0]) ** 2, optim.GD([w], lr=0.5), callback=callback, jit=jit)
+    assert (result.epochs, result.converged, w.data) == (6, False, 6)
+    assert "callback" in result.reason
+
+
+def test_an_earlier_backward_pass_does_not_count():
+    line = Line()
+    line.loss(X, Y).backward()
+    assert line.fit(epochs=3).losses == Line().fit(epochs=3).losses
+
+
+def test_a_second_fit_neither_traces_nor_compiles():
+    line = Line()
+    optimizer = optim.Adam(line.params)
+    mg.fit(line.loss, optimizer, (X, Y), epochs=5)
+    step = next(iter(optimizer._compiled.values())).on_next_batch
+    counts = step.traces, step.compiles
+    mg.fit(line.loss, optimizer, (X + 1, Y), epochs=5)
+    assert (step.traces, step.compiles) == counts and step.compiles == 2
+
+
+@both_ways
+def test_early_stopping_restores_the_best_weights_and_buffers(jit):
+    rng = np.random.default_rng(0)
+    data, held_out = ((rng.normal(size=(40, 4)), rng.normal(size=(40, 1))) for _ in range(2))
+    model = nn.Sequential(
+        nn.Linear(4, 32), nn.BatchNorm1d(32), nn.Tanh(), nn.Dropout(0.1), nn.Linear(32, 1)
+    )
+    optimizer = optim.Adam(model.parameters(), lr=0.02)
+    schedule = optim.ExponentialLR(optimizer, 0.99)
+
+    def loss(x, y):
+        return F.mse_loss(model(x), y)
+
+    result = mg.fit(
+        loss,
+        optimizer,
+        data,
+        validation=held_out,
+        patience=4,
+        model=model,
+        schedule=schedule,
+        jit=jit,
+    )
+    assert "stopped early" in result.reason and model.training
+    assert np.argmin(result.validation_losses) == result.epochs - 5
+    assert optimizer.lr == pytest.approx(0.02 * 0.99**result.epochs)
+    model.eval()
+    assert loss(*held_out).item() == pytest.approx(min(result.validation_losses))
+
+
+@both_ways
+@pytest.mark.parametrize("optimizer", [optim.GD, optim.SGD])
+def test_nan_in_the_data_is_not_blamed_on_the_rate(jit, optimizer):
+    line, y = Line(), np.where(np.arange(50) == 17, np.nan, Y)
+    with pytest.raises(ValueError, match="NaN in row 17 of column 1"):
+        line.fit(optimizer, (X, y), jit=jit)
+    assert line.slope.data == 0
+
+
+@both_ways
+def test_an_infinite_gradient_under_a_finite_loss(jit):
+    w = Value(20.0)
+    with pytest.raises(mg.DivergenceError, match="gradient.*epoch 20"):
+        mg.fit(lambda: w + 0 * w.sqrt(), optim.GD([w], lr=1.0), jit=jit)
+    assert w.data == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"data": (X, Y[:3])}, r"unequal lengths, \[50, 3\]"),
+        ({"data": ([], [])}, "empty"),
+        ({"data": ([1, 2], ["a", "b"])}, "column 1.*text"),
+        ({"data": ([1, None], [1, 2])}, "column 0.*row 1"),
+        ({"data": zip(X, Y)}, "tuple of columns"),
+        ({"lr": -1.0}, "rate"),
+        ({"epochs": 1.5}, "epochs"),
+        ({"batch_size": 0}, "batch_size"),
+        ({"tol": -1}, "tol"),
+        ({"patience": 2}, "validation"),
+    ],
+)
+def test_bad_input_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        Line().fit(**options)
+
+
+@both_ways
+def test_a_bad_loss_is_named(jit):
+    w = Value(1.0)
+    with pytest.raises(ValueError, match=r"scalar.*\(50,\)"):
+        mg.fit(lambda x: w * x, optim.GD([w], lr=0.1), X, jit=jit)
+    with pytest.raises(TypeError, match="must return a Value"):
+        mg.fit(lambda x: w.data, optim.GD([w], lr=0.1), X, jit=jit)
+    with pytest.raises(mg.DivergenceError, match="before any update"):
+        mg.fit(lambda: mg.log(-w), optim.GD([w], lr=0.1), jit=jit)
+
+
+@both_ways
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
+def test_ctrl_c_stops_a_run_with_the_parameters_whole(jit):
+    a, b = Value(0.0), Value(np.zeros(1000))
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        mg.fit(lambda: a + b.sum(), optim.GD([a, b], lr=1.0), epochs=10**12, jit=jit)
+    assert a.data < 0 and (b.data == a.data).all()
+
+
+def test_the_bar_shows_only_when_asked_or_on_long_interactive_runs(capsys, monkeypatch):
+    Line().fit(epochs=3)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    Line().fit(epochs=3)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(mg.training.loop, "SECONDS_BEFORE_A_BAR", 0.05)
+    Line().fit(epochs=3, callback=lambda *_: time.sleep(0.11))
+    assert "3/3" in capsys.readouterr().err
