@@ -9,6 +9,7 @@ The peers are in the `bench` extra.
 """
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -16,11 +17,20 @@ import sys
 import traceback
 from pathlib import Path
 
-from . import report, steps, timing
+import minigrad
+
+from . import derivatives, machine, others, report, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
-SECTIONS = {}
+SECTIONS = {
+    "scalars": others.scalars,
+    "first-calls": others.first_calls,
+    "import": others.importing,
+    "memory": others.memory,
+    "scaling": others.scaling,
+    "derivatives": derivatives.measure,
+}
 
 
 def parse():
@@ -46,22 +56,25 @@ def parse():
 
 def measure(options):
     results = {"seed": options.seed, "steps": [], "others": [], "errors": {}}
-    peak = timing.peak_flops()
+    # Imports are timed with bytecode in place, as pip leaves it.
+    compileall.compile_dir(Path(minigrad.__file__).parent, quiet=1)
+    peak = machine.peak_flops()
     for name in [*KINDS, *SECTIONS]:
         try:
             if name in KINDS and {name, "steps"} & set(options.only):
                 results["steps"].append(steps.measure(name, options))
             elif name in options.only:
                 print(name, file=sys.stderr)
-                results["others"].extend(SECTIONS[name](options))
+                for row in SECTIONS[name](options):
+                    results["others"].append(row)
         except Exception as error:  # the other rows are still worth having
             traceback.print_exc()
             results["errors"][name] = repr(error)
     libraries = [n for n in ("numpy", "llvmlite", "torch", "jax", "pytensor") if n in sys.modules]
     results["machine"] = {
-        "processor": timing.processor(),
-        "cores": timing.cores(),
-        "peak": peak,
+        "processor": machine.processor(),
+        "cores": machine.cores(),
+        "peak": max(peak, machine.peak_flops()),
         "versions": {"Python": platform.python_version()}
         | {name: sys.modules[name].__version__ for name in libraries},
         "settings": {

@@ -7,6 +7,28 @@ def figure(number):
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
+def duration(seconds):
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{figure(seconds * scale)} {unit}"
+
+
+def verdict(target, met):
+    return f"{target}: {'met' if met else 'MISSED'}"
+
+
+def race(what, ours, peer, theirs, target):
+    """A row of the second table, for our seconds against a peer's."""
+    ratio = theirs / ours
+    against = f"{peer} {duration(theirs)}"
+    return (
+        what,
+        duration(ours),
+        against,
+        f"{figure(ratio)}×",
+        verdict(f"{target}×", ratio >= target),
+    )
+
+
 def table(header, rows):
     rows = [header, ["---"] * len(header), *rows]
     widths = [max(map(len, column)) for column in zip(*rows)]
@@ -44,7 +66,7 @@ def ratio_table(rows):
             return ["", ""]
         ratio, rival = found
         target = row["targets"][ours]
-        return [f"{ratio:.2f}× {rival}", f"{target}× {'met' if ratio >= target else 'MISSED'}"]
+        return [f"{ratio:.2f}× {rival}", verdict(f"{target}×", ratio >= target)]
 
     header = ["Workload", *(title for ours in OURS for title in (f"`{ours}`", "Target"))]
     return table(header, [[r["name"], *(c for o in OURS for c in cells(r, o))] for r in rows])
@@ -65,8 +87,7 @@ def markdown(results):
     if any(speed_up(row, ours) for row in rows for ours in OURS):
         parts += ["The best peer's time divided by ours.", ratio_table(rows)]
     if results["others"]:
-        header = ["What", "minigrad", "Against", "Result", "Target"]
-        parts.append(table(header, [[row[title] for title in header] for row in results["others"]]))
+        parts.append(table(["What", "minigrad", "Against", "Result", "Target"], results["others"]))
     return "\n\n".join(parts + failures(results))
 
 

@@ -55,6 +55,8 @@ def compiled(workload):
     """Forward, backward and update as one graph, so that a step is a single compiled call."""
     torch.compiler.reset()  # or the workloads would share one limit on recompiling `step`
     params, batches = tensors(workload)
+    # torch.compile drops in-place updates of a float64 tensor that has no axes.
+    params = {name: torch.atleast_1d(param) for name, param in params.items()}
     states = {name: (p, torch.zeros_like(p), torch.zeros_like(p)) for name, p in params.items()}
     count = torch.zeros(())
     gradient = torch.func.grad_and_value(lambda p, x, y: workload.loss(CompiledOps, p, x, y))

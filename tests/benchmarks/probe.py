@@ -1,0 +1,73 @@
+"""Measurements that need a fresh process. `in_fresh_process` runs one and returns its result."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from . import runners, workloads
+from .timing import timed
+
+
+def in_fresh_process(function, *args):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
+
+
+def first_calls(name, kind, seed):
+    """Seconds for the first three steps, with the library imported and the weights in place."""
+    return timed(runners.start(name, workloads.make(kind, seed)).first_losses)[0]
+
+
+def _megabytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
+
+
+def _reset_peak():
+    """Start Linux's record of peak memory again, and give the megabytes now in use."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return _megabytes("VmRSS")
+
+
+def _after_imports(name, workload):
+    """Start a runner once a toy step has set off every lazy import, and the data is made."""
+    runners.start(name, workloads.mlp(np.random.default_rng(0), [2, 2], 2, "tanh")).run(5)
+    before = _reset_peak()
+    return runners.start(name, workload), before
+
+
+def memory(name, kind, seed):
+    """Peak megabytes above the imports, after 40 steps and after 400."""
+    runner, before = _after_imports(name, workloads.make(kind, seed))
+    runner.run(40)
+    early = _megabytes("VmHWM")
+    runner.run(360)
+    return early - before, _megabytes("VmHWM") - before
+
+
+def costs(name, what, size):
+    """Seconds for the first three steps, seconds a step and peak megabytes, at one size."""
+    runner, before = _after_imports(name, SCALED[what](np.random.default_rng(0), size))
+    first = timed(runner.first_losses)[0]
+    step = np.median([timed(runner.run, 1)[0] for _ in range(7)])
+    return first, step, _megabytes("VmHWM") - before
+
+
+def _chain(rng, length):
+    def loss(ops, p, x, y):
+        total = p["slope"]
+        for _ in range(length // 2):
+            total = ops.tanh(total + p["intercept"])
+        return total
+
+    return replace(workloads.line(rng, 2), loss=loss)
+
+
+SCALED = {
+    "rows": workloads.line,
+    "scalar nodes": _chain,
+    "unrolled steps": lambda rng, steps: workloads.gru(rng, steps, 32, 16),
+}
