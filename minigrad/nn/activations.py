@@ -41,20 +41,6 @@ def silu(input: Array) -> Array:
     return x * ops.sigmoid(x)
 
 
-def gelu(input: Array, approximate: str = "none") -> Array:
-    """`x` times the normal distribution function at `x`, or with "tanh" a quicker likeness.
-
-    >>> round(mg.nn.functional.gelu(Value(1.0), approximate="tanh").data, 4)
-    0.8412
-    """
-    x = read(input)
-    if approximate == "none":
-        return ops.gelu(x)
-    if approximate != "tanh":
-        raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
-    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-
-
 def _axis(x: Array, dim: int | None) -> int:
     if dim is None and x.ndim > 2:  # where PyTorch's old default is not the last axis
         raise ValueError(f"say which axis of shape {x.shape} holds the classes, such as dim=-1")
@@ -161,7 +147,7 @@ class SiLU(Module):
 
 
 class GELU(Module):
-    """`gelu` as a module.
+    """`mg.gelu` as a module.
 
     >>> round(mg.nn.GELU()(Value(1.0)).data, 4)
     0.8413
@@ -171,7 +157,7 @@ class GELU(Module):
         self.approximate = approximate
 
     def forward(self, input: Array) -> Array:
-        return gelu(input, self.approximate)
+        return ops.gelu(input, self.approximate)
 
 
 class LeakyReLU(Module):

@@ -45,4 +45,4 @@ def uniform(shape: tuple[int, ...], bound: float, dtype: Any) -> Value:
 
 def first_bad(entries: Array, valid: Array) -> str:
     """The first entry that failed a check, for the error message."""
-    return f"{np.ravel(entries)[np.argmin(valid)]:g}"
+    return str(np.ravel(entries)[np.argmin(valid)])

@@ -1,8 +1,8 @@
 """The layers and losses as functions, usually imported as `F`."""
 # ruff: noqa: F401
 
-from ..ops import relu, sigmoid, softplus, tanh
-from .activations import dropout, elu, gelu, leaky_relu, log_softmax, silu, softmax
+from ..ops import gelu, relu, sigmoid, softplus, tanh
+from .activations import dropout, elu, leaky_relu, log_softmax, silu, softmax
 from .attention import scaled_dot_product_attention
 from .convolution import conv1d, conv2d
 from .dense import embedding, linear

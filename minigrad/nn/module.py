@@ -231,9 +231,16 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
     elif isinstance(item, (set, frozenset)):
         if any(isinstance(entry, (Module, Value)) for entry in item):
             raise TypeError(f"{name!r} is a set, which has no order to save it by: use a list")
-    elif isinstance(item, (list, tuple, deque, Mapping)) and id(item) not in above:
+    elif _is_container(item) and id(item) not in above:
         for key, entry in item.items() if isinstance(item, Mapping) else enumerate(item):
-            yield from _found_in(entry, f"{name}.{key}", (*above, id(item)))
+            if type(entry) not in (int, float, str):  # so that a long history costs little
+                yield from _found_in(entry, f"{name}.{key}", (*above, id(item)))
+
+
+def _is_container(item: Any) -> bool:
+    if type(item) is np.ndarray:
+        return item.dtype == object and item.ndim > 0
+    return isinstance(item, (list, tuple, deque, Mapping))
 
 
 def _distinct(members: Iterator[_Member], *roles: str) -> list[tuple[str, Any]]:

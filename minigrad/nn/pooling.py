@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.indexing import Scattered
+from ..ops.masking import masked
 from ..ops.registry import Kind, Op
 from ..standin import Array
 from .common import read
@@ -16,12 +17,11 @@ from .windows import Size, check_axes, padded, places, sizes
 
 
 def _all_to_the_first(g: Array, out: Array, x: Array, indices: list[Any]) -> Scattered:
-    pieces, unclaimed = [], np.True_
+    pieces, unclaimed, is_nan = [], np.True_, x != x
     for index in indices:
-        entries = x[index]
-        wins = unclaimed & ((entries == out) | (entries != entries))
+        wins = unclaimed & ((x[index] == out) | is_nan[index])
         unclaimed = unclaimed & ~wins
-        pieces.append(np.where(wins, g, 0))
+        pieces.append(masked(wins, g))
     return Scattered(pieces, list(indices), x.shape)
 
 

@@ -48,11 +48,13 @@ class Schedule:
         groups, state = self.optimizer.param_groups, {"count": count}
         warmed = np.minimum((count + 1) / (self.warmup + 1), 1.0)
         for position, group in enumerate(groups):
-            initial = self.state.get(f"initial_lr.{position}", group["lr"])
-            last = self.state.get(f"last_lr.{position}", group["lr"])
+            now = group["lr"]
+            initial = self.state.get(f"initial_lr.{position}", now)
+            last = self.state.get(f"last_lr.{position}", now)
             # If someone else has changed the rate since, the rest of the schedule scales with it.
-            change = np.where(last == 0, 1.0, group["lr"] / np.where(last == 0, 1.0, last))
-            initial = state[f"initial_lr.{position}"] = checked_rate(initial * change)
+            scaled = np.where(last == 0, now, initial * now / np.where(last == 0, 1.0, last))
+            initial = checked_rate(np.where(now == last, initial, scaled))
+            state[f"initial_lr.{position}"] = initial
             rate = self.rate(initial, np.maximum(count - self.warmup, 0.0))
             state[f"last_lr.{position}"] = checked_rate(rate * warmed)
         self._become(state)

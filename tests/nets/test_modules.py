@@ -32,6 +32,12 @@ def test_parameters_are_found_anywhere_and_once():
     ]
 
 
+def test_parameters_are_found_in_an_array_of_objects():
+    model = nn.Module()
+    model.grid = np.frompyfunc(Value, 1, 1)(np.ones((1, 2)))
+    assert list(model.state_dict()) == ["grid.0.0", "grid.0.1"]
+
+
 def test_modes_reach_every_module():
     model = Untidy()
     assert [module.training for module in model.eval().modules()] == [False] * 4
@@ -205,11 +211,13 @@ def test_a_row_that_is_all_padding_gets_no_nan():
     assert all(np.isfinite(value.grad).all() for value in [x, *attention.parameters()])
 
 
-def test_max_pooling_passes_nan_on_and_hides_what_it_did_not_pick():
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("rows", [1, 1000])
+def test_max_pooling_passes_nan_on_and_hides_what_it_did_not_pick(rows, dtype):
     assert np.isnan(F.max_pool1d(Value([[1.0, np.nan]]), 2).item())
-    x = Value([[0.0, 4.0]])
-    F.max_pool1d(x.sqrt(), 2).backward()
-    assert x.grad.tolist() == [[0, 0.25]]
+    x = Value([[0.0, 4.0, 1.0, 0.0]] * rows, dtype=dtype)
+    F.max_pool1d(x.sqrt(), 2).backward([[-1, np.inf]] * rows)
+    assert x.grad.tolist() == [[0, -0.25, np.inf, 0]] * rows
 
 
 @pytest.mark.parametrize(

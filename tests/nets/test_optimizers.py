@@ -276,6 +276,10 @@ def test_a_rate_set_by_hand_scales_the_rest_of_a_schedule():
     optimizer.lr = 4.0
     schedule.step()
     assert schedule.get_last_lr() == [2.0]
+    for by_hand in (0.0, 1.0):
+        optimizer.lr = by_hand
+        schedule.step()
+        assert (optimizer.lr > 0) == (by_hand > 0)
 
 
 def test_clipping_survives_gradients_whose_squares_overflow():
