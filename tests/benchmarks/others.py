@@ -46,6 +46,10 @@ def scalar_step(Value, seed):
 
 
 def scalars(options):
+    return in_fresh_process(_scalar_rows, options)
+
+
+def _scalar_rows(options):
     import micrograd.engine
 
     import minigrad as mg
@@ -60,10 +64,18 @@ def scalars(options):
         np.testing.assert_allclose(first[name][1], first["micrograd"][1], rtol=1e-9)
     runs = {name: repeating(step) for name, step in steps.items()}
     seconds = in_turns(runs, options.turns, options.seconds)
-    for name, target in [("eager", 8), ("jit", 300)]:
-        yield race(f"Scalar net, {name}", seconds[name], "micrograd", seconds["micrograd"], target)
     spent = first["jit"][0]
-    yield "Scalar net, first three jit calls", duration(spent), "", "", verdict("10 s", spent <= 10)
+    return [
+        race("Scalar net, eager", seconds["eager"], "micrograd", seconds["micrograd"], 8),
+        race("Scalar net, jit", seconds["jit"], "micrograd", seconds["micrograd"], 300),
+        (
+            "Scalar net, first three jit calls",
+            duration(spent),
+            "",
+            "",
+            verdict("10 s", spent <= 10),
+        ),
+    ]
 
 
 def first_calls(options):

@@ -85,7 +85,9 @@ def markdown(results):
             time_table(rows, machine["peak"]),
         ]
     if any(speed_up(row, ours) for row in rows for ours in OURS):
-        parts += ["The best peer's time divided by ours.", ratio_table(rows)]
+        absent = [n for n in RIVALS["fit"] if not any(n in row["seconds"] for row in rows)]
+        caveat = f" Not timed, so left out: {', '.join(absent)}." if absent else ""
+        parts += [f"The best peer's time divided by ours.{caveat}", ratio_table(rows)]
     if results["others"]:
         parts.append(table(["What", "minigrad", "Against", "Result", "Target"], results["others"]))
     return "\n\n".join(parts + failures(results))
@@ -115,12 +117,12 @@ def chart(results, path):
                 ratio, target = found[0], row["targets"][ours]
                 ax.barh(place, ratio - 1, left=1, color="#3b7dc4" if ratio >= 1 else "#c9483b")
                 ax.plot(target, place, "k|", markersize=14)
-                end = max(ratio, target, 1), place
-                ax.annotate(f"{ratio:.1f}×", end, (4, 0), textcoords="offset points", va="center")
+                edge = ax.get_yaxis_transform()
+                ax.text(1.02, place, f"{ratio:.2f}×", transform=edge, va="center")
         ax.axvline(1, color="grey", linewidth=0.8)
         ax.set_xscale("log", base=2)
         ax.use_sticky_edges = False
-        ax.margins(x=0.2)
+        ax.margins(x=0.06)
         ax.xaxis.set_major_formatter("{x:g}×")
         ax.set_title(titles[ours], fontsize=11)
     ax.set_yticks(range(len(rows)), [row["name"] for row in rows])

@@ -1,5 +1,6 @@
 """Timing rivals in turns."""
 
+import gc
 import statistics
 import time
 
@@ -32,6 +33,8 @@ def repeating(function):
 
 def in_turns(runs, turns, seconds):
     """The median seconds a step for each run. `run(n)` takes n steps or more, and says how many."""
+    gc.collect()
+    gc.freeze()  # no runner's collections should have to walk the other libraries' objects
     counts = {}
     for name, run in runs.items():
         run(1)
@@ -42,7 +45,9 @@ def in_turns(runs, turns, seconds):
     times = {name: [] for name in runs}
     for _ in range(turns):
         for name, run in runs.items():
+            gc.collect()
             wait_for_quiet()
             spent, steps = timed(run, counts[name])
             times[name].append(spent / steps)
+    gc.unfreeze()
     return {name: statistics.median(each) for name, each in times.items()}
