@@ -106,3 +106,16 @@ def test_bad_optimizers_are_refused():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             mg.plot_descent(lambda: a * b, optimizers)
+
+
+def test_a_compiled_fit_afterwards_follows_the_path_that_was_drawn(ax):
+    a, b = Value(2.0), Value(1.0)
+    optimizer = optim.Adam([a, b], lr=0.1)
+
+    def loss():
+        return a * a + 5 * b * b
+
+    mg.fit(loss, optimizer, epochs=5, jit=True)
+    mg.plot_descent(loss, optimizer, epochs=10, ax=ax)
+    mg.fit(loss, optimizer, epochs=10, jit=True)
+    assert_allclose([a.data, b.data], ax.lines[0].get_xydata()[-1], rtol=1e-12)
