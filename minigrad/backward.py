@@ -16,6 +16,7 @@ from .totals import unbroadcast as unbroadcast
 from .usage import Usage
 
 Lift = Callable[[Array, Node | None], Array]
+_MOVES, _SELECTS = Kind.MOVES, Kind.SELECTS  # an enum's members are slow to look up
 
 
 def backward(root: Node, seed: Array) -> None:
@@ -51,7 +52,7 @@ def flow(
     if watch := watcher.get():
         with watch.backward_pass():
             return _sweep(order, seed, ends, lift, Usage(order, used), watch.backward)
-    if used is None and not any([node.op and node.op.kind is Kind.SELECTS for node in order]):
+    if used is None and not any([node.op and node.op.kind is _SELECTS for node in order]):
         return _sweep(order, seed, ends, lift)
     if lift is None and not isinstance(getattr(order[0], "out", None), StandIn):
         # Following unused entries costs time and matters only once a NaN appears, so try without.
@@ -63,7 +64,7 @@ def flow(
 
 
 def _may_hold_nan(grad: Array) -> bool:
-    numbers = grad.rows if type(grad) is Batched else grad
+    numbers = grad.rows if isinstance(grad, Batched) else grad
     if isinstance(numbers, StandIn):
         return True
     square = np.vdot(numbers, numbers)
@@ -92,7 +93,7 @@ def _sweep(
             del grads[node]
         if lift:
             out, args = lift(out, node), tuple(map(lift, args, parents))
-        elif isinstance(out, float) and op.kind is not Kind.MOVES:
+        elif isinstance(out, float) and op.kind is not _MOVES:
             out, args = numpy_float(out), tuple(map(numpy_float, args))
         parts = op.rules[0](g, out, *args, **node.settings) if op.variadic else None
         for position, parent in enumerate(parents):

@@ -20,7 +20,6 @@ from .trees import leaves, mapped
 class Batched(StandIn):
     """Stands for any one of `rows`: an array, a tracer or a Value with one more axis in front."""
 
-    __slots__ = ("dtype", "rows", "shape")
     layer = VALUE_LAYER + 1
 
     shape: tuple[int, ...]
@@ -66,7 +65,7 @@ def row_by_row(function: Callable[..., Array], args: Any, kwargs: Any) -> Batche
     """Call a function that gives one array for each row of its batched arguments."""
 
     def for_row(row: int) -> Array:
-        given = mapped(lambda x: x.rows[row] if type(x) is Batched else x, (args, kwargs))
+        given = mapped(lambda x: x.rows[row] if isinstance(x, Batched) else x, (args, kwargs))
         result = function(*given[0], **given[1])
         if not hasattr(result, "shape"):
             raise TypeError("only a function that gives an array can run on a batch of gradients")
@@ -76,17 +75,17 @@ def row_by_row(function: Callable[..., Array], args: Any, kwargs: Any) -> Batche
 
 
 def _count(operands: Any) -> int:
-    return next(len(x.rows) for x in leaves(operands) if type(x) is Batched)
+    return next(len(x.rows) for x in leaves(operands) if isinstance(x, Batched))
 
 
 def rows_of(x: Array, count: int) -> Array:
     """The rows of `x`. If it is not batched, they are all alike."""
-    return x.rows if type(x) is Batched else ops.broadcast_to(x, (count, *shape_of(x)))
+    return x.rows if isinstance(x, Batched) else ops.broadcast_to(x, (count, *shape_of(x)))
 
 
-def _padded(x: Array, rank: int) -> Array:
+def padded(x: Array, rank: int) -> Array:
     """The rows of a batch, shaped to broadcast against arrays with this many axes."""
-    if type(x) is not Batched:
+    if not isinstance(x, Batched):
         return x
     missing = rank - len(x.shape)
     return x.rows.reshape((len(x.rows), *(1,) * missing, *x.shape)) if missing else x.rows
@@ -95,7 +94,7 @@ def _padded(x: Array, rank: int) -> Array:
 def _entrywise(function: Callable[..., Array], *operands: Array, **settings: Any) -> Array:
     arrays = [as_array(x) for x in operands]
     rank = max([len(shape_of(x)) for x in arrays])
-    return function(*[_padded(x, rank) for x in arrays], **settings)
+    return function(*[padded(x, rank) for x in arrays], **settings)
 
 
 def _sum(op: Op, x: Batched, axis: Any = None, keepdims: bool = False) -> Array:
@@ -117,7 +116,7 @@ def _transpose(op: Op, x: Batched, axes: Any = None) -> Array:
 
 def _broadcast_to(op: Op, x: Batched, shape: Any) -> Array:
     shape = tuple(shape) if np.iterable(shape) else (shape,)
-    return op(_padded(x, len(shape)), shape=(len(x.rows), *shape))
+    return op(padded(x, len(shape)), shape=(len(x.rows), *shape))
 
 
 def _concatenate(op: Op, *parts: Array, axis: int) -> Array:
@@ -166,16 +165,18 @@ def _matmul(op: Op, x: Array, y: Array) -> Array:
         return (x @ y[:, None])[..., 0].rows
     if x.ndim == 1:
         return (x[None] @ y)[..., 0, :].rows
-    if type(x) is not Batched and x.ndim == 2 and y.shape[-1] == 1:
+    if not isinstance(x, Batched) and x.ndim == 2 and y.shape[-1] == 1:
         return (y.mT @ x.mT).mT.rows
-    if type(y) is not Batched and y.ndim == 2 and y.size:  # one large product, not many small ones
+    if (
+        not isinstance(y, Batched) and y.ndim == 2 and y.size
+    ):  # one large product, not many small ones
         product = op(x.rows.reshape(-1, y.shape[0]), y)
         return product.reshape((*x.rows.shape[:-1], y.shape[1]))
     return _entrywise(op, x, y)
 
 
 def _solve_columns(op: Op, a: Array, b: Array) -> Array:
-    if type(a) is Batched:
+    if isinstance(a, Batched):
         return _entrywise(op, a, b)
     count, width = len(b.rows), b.shape[-1]  # as more columns, the rows share one factorization
     solved = op(a, _rows_last(b, count).reshape((*b.shape[:-1], width * count)))

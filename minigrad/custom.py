@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import as_floats, numpy_float, opaque, shape_of
+from .arrays import as_floats, holds, numpy_float, opaque, shape_of
 from .batching import Batched, row_by_row
 from .ops.registry import Kind, Op, Rule
 from .standin import Array
@@ -105,12 +105,17 @@ def _checked(rule: Rule, position: int, name: str) -> Rule:
         try:
             part = rule(*given, **mapped(_own, settings))
         except (TypeError, ValueError, AttributeError):
-            if type(g) is not Batched:
+            if not isinstance(g, Batched):
                 raise
             return row_by_row(checked, (g, out, *arrays), settings)  # it needs a real array
         if part is None:
             raise TypeError(f"{name}'s rule for argument {position} returned None")
         part = as_floats(part)
+        if _is_recorded(g) and not _is_recorded(part) and not holds(part == 0):
+            raise TypeError(
+                f"{name}'s rule for argument {position} cannot be differentiated: keep `g` as it "
+                "is, and do not take .item() or .data of it"
+            )
         shape = shape_of(arrays[position])
         if not (_broadcasts(part.shape, shape) or _broadcasts(shape, part.shape)):
             raise ValueError(
@@ -124,3 +129,7 @@ def _checked(rule: Rule, position: int, name: str) -> Rule:
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
     return len(shape) <= len(to) and all(n in (1, m) for n, m in zip(shape[::-1], to[::-1]))
+
+
+def _is_recorded(x: Array) -> bool:
+    return isinstance(x, Value) and x.requires_grad

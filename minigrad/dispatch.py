@@ -127,7 +127,7 @@ def _name(function: Any) -> str:
     ufunc = getattr(function, "__self__", None)
     if isinstance(ufunc, np.ufunc):
         return f"np.{ufunc.__name__}.{function.__name__}"
-    module = getattr(function, "__module__", "")
+    module = getattr(function, "__module__", None) or ""
     return f"np{module[5:]}.{function.__name__}" if module[:5] == "numpy" else function.__name__
 
 

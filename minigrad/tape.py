@@ -16,11 +16,13 @@ from .arrays import dtype_of, numpy_float, shape_of
 from .backward import Lift, flow
 from .batching import Batched, rows_of
 from .graph import Leaf, Node, outputs_first, recording, switched
-from .standin import Array, StandIn
+from .sparse import identity_rows
+from .standin import Array
 from .value import Value, wrap
 
-# A Jacobian is taken a batch of rows at a time. These limit a batch's entries at any one node.
-_FITS_IN_CACHE, _FITS_IN_MEMORY = 2**15, 2**22
+# A Jacobian is taken a batch of rows at a time. These limit the entries in its gradients.
+_MOST_AT_A_NODE, _MOST_IN_ALL = 2**22, 2**26
+_WORTH_SPARSE = 200  # rows
 
 
 class Input(Leaf):
@@ -64,8 +66,7 @@ class Tape:
 
     def transposed(self, record: bool) -> "Tape":
         """A tape whose Jacobian is the transpose of this one's, with the inputs `joined`."""
-        ones = np.ones(self.output.shape, self.output.dtype)
-        seed = Value(ones)
+        seed = Value(ones_like(self.output))
         seed._node = Input()
         with switched(recording, True):
             return Tape(joined(self._flow(seed, _as_recorded if record else _as_numbers)), [seed])
@@ -75,7 +76,7 @@ class Tape:
         if self.output.size > sum(x.size for x in self.inputs) + 32:
             try:
                 transposed = self.transposed(record)
-            except TypeError:
+            except (TypeError, ValueError, AttributeError):
                 pass  # a user's rule has no derivative of its own, which leaves the long way
             else:
                 with switched(recording, True):
@@ -87,23 +88,24 @@ class Tape:
         shape, size, dtype = self.output.shape, self.output.size, self.output.dtype
         if not size or not self.order:
             return [np.zeros((size, x.size), x.dtype) for x in self.inputs]
+        if size == 1:
+            grads = self.pull(ones_like(self.output), record)
+            return [grad.reshape(1, x.size) for grad, x in zip(grads, self.inputs)]
         batches: list[list[Array]] = [[] for _ in self.inputs]
         step = self._rows_at_once()
         for start in range(0, size, step):
             count = min(step, size - start)
-            seed = Batched(np.eye(count, size, start, dtype).reshape(count, *shape))
-            for rows, x, grad in zip(batches, self.inputs, self.pull(seed, record, used=seed)):
+            seed = used = Batched(np.eye(count, size, start, dtype).reshape(count, *shape))
+            if size >= _WORTH_SPARSE:
+                seed = identity_rows(start, count, shape, dtype)
+            for rows, x, grad in zip(batches, self.inputs, self.pull(seed, record, used)):
                 rows.append(rows_of(grad, count).reshape(count, x.size))
         return [rows[0] if len(rows) == 1 else np.concatenate(rows) for rows in batches]
 
     def _rows_at_once(self) -> int:
         sizes = [math.prod(shape_of(node.out)) for node in self.order if node.op]
         widest = max(1, *sizes, *(x.size for x in self.inputs))
-        most = max(1, min(_FITS_IN_MEMORY // widest, 16 * _FITS_IN_MEMORY // (sum(sizes) + 1)))
-        if isinstance(self.output._data, StandIn):  # compiled code would repeat for each batch
-            return most
-        typical = sum(sizes) // (len(sizes) or 1) + 1
-        return min(most, max(16, _FITS_IN_CACHE // typical))
+        return max(1, min(_MOST_AT_A_NODE // widest, _MOST_IN_ALL // (sum(sizes) + 1)))
 
 
 def _as_recorded(x: Array, node: Node | None) -> Array:
@@ -112,6 +114,11 @@ def _as_recorded(x: Array, node: Node | None) -> Array:
 
 def _as_numbers(x: Array, node: Node | None) -> Array:
     return x if node is None else numpy_float(x)
+
+
+def ones_like(value: Value) -> Array:
+    """Plain ones, to start a pass from."""
+    return np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
 
 
 def _zeros(like: Array) -> Array:

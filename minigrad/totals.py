@@ -35,6 +35,8 @@ def add_part(
 
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     """Sum a gradient over the axes that broadcasting added, and repeat it along those it lacks."""
+    if not grad.ndim:
+        return np.broadcast_to(grad, shape) if shape else grad
     extra = grad.ndim - len(shape)
     if extra > 0:
         grad = grad.sum(axis=tuple(range(extra)))

@@ -15,7 +15,7 @@ from .arrays import as_array, as_floats, numpy_float, settled, shape_of
 from .graph import Result, clock, plain_only, recording, switched
 from .ops.registry import PRIMITIVES
 from .standin import Array
-from .tape import Input, Tape, as_value, cut, flattened, joined
+from .tape import Input, Tape, as_value, cut, flattened, joined, ones_like
 from .trees import leaves, mapped, matched, rebuilt
 from .value import Value, wrap
 
@@ -30,14 +30,13 @@ class _Call:
         self, f: Function, args: Sequence[Any], kwargs: Any, argnums: ArgNums, has_aux: bool = False
     ) -> None:
         positions = _positions(argnums, len(args))
-        chosen = tuple([args[i] for i in positions])
         self.start, self.given_values = next(clock), False
         self.inputs: list[Value] = []
-        variables = mapped(self._variable, chosen)
-        self.layout = mapped(_nothing, chosen[0] if isinstance(argnums, int) else chosen)
-        args = list(args)
-        for position, variable in zip(positions, variables):
-            args[position] = variable
+        args, layouts = list(args), []
+        for position in positions:
+            layouts.append(mapped(_nothing, args[position]))
+            args[position] = mapped(self._variable, args[position])
+        self.layout = layouts[0] if isinstance(argnums, int) else tuple(layouts)
 
         was_recording, was_plain = recording.set(True), plain_only.set(True)
         try:
@@ -65,7 +64,7 @@ class _Call:
         return wrap(data, node)  # a second Value, as the function may assign to its entries
 
     def _sees_outside(self, tape: Tape) -> bool:
-        return self.given_values or any(leaf.born < self.start for leaf in tape.other_leaves)
+        return self.given_values or any([leaf.born < self.start for leaf in tape.other_leaves])
 
     @property
     def record(self) -> bool:
@@ -94,7 +93,9 @@ class _Call:
                 f"a gradient needs a function that returns a scalar, but this one returns {found}: "
                 "reduce it with .sum(), use mg.jacobian, or pass has_aux=True"
             )
-        return rebuilt(self.layout, map(self.returned, self.tape.pull(_one(output), self.record)))
+        return rebuilt(
+            self.layout, map(self.returned, self.tape.pull(ones_like(output), self.record))
+        )
 
     def weights(self, layout: Any, likes: list[Value], given: Any, name: str) -> Array:
         """A user's vector, checked against the arrays that it goes with, and flattened."""
@@ -107,6 +108,8 @@ def _nothing(_: Any) -> None:
 
 
 def _positions(argnums: ArgNums, count: int) -> list[int]:
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
     for number in numbers:
         if not -count <= number < count:
@@ -124,10 +127,6 @@ def _output(x: Any) -> Value:
     if x is None:
         raise TypeError("the function returned None: return the result to differentiate")
     return as_value(x if isinstance(x, Value) else as_array(x))
-
-
-def _one(like: Value) -> Array:
-    return np.ones(like.shape, like.dtype) if like.shape else like.dtype.type(1)
 
 
 def _conformed(given: Any, like: Value, name: str) -> Array:
@@ -315,7 +314,7 @@ def gradients(output: Value, inputs: Any, create_graph: bool = False) -> Any:
             "the output has no graph: it was computed from constants, under no_grad, or by "
             "gradients without create_graph=True"
         )
-    grads = Tape(output, variables, independent=False).pull(_one(output), create_graph)
+    grads = Tape(output, variables, independent=False).pull(ones_like(output), create_graph)
     with switched(recording, True):
         if create_graph:  # even a constant slope must be differentiable, to zeros
             grads = [

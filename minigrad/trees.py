@@ -28,6 +28,8 @@ def located(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, in order."""
+    if not issubclass(type(tree), (tuple, list, dict)):
+        return [tree]
     found: list[Any] = []
     mapped(found.append, tree)
     return found

@@ -26,6 +26,7 @@ from .standin import Array
 _new = object.__new__
 _is_recording, _watcher = recording.get, watcher.get
 _ASTYPE, _GETITEM = PRIMITIVES["astype"], PRIMITIVES["getitem"]
+_MOVES = Kind.MOVES
 _NO_SETTINGS: dict[str, Any] = {}
 
 
@@ -382,7 +383,7 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
                 return apply(op, tuple(map(as_array, operands)), settings)
             if type(arg) is bool or arg.dtype.kind != "f":
                 has_integers = True
-            elif record and op.kind is not Kind.MOVES and not isinstance(arg, float):
+            elif record and op.kind is not _MOVES and not isinstance(arg, float):
                 arg = arg.copy()  # the caller may refill it before backward reads it
         args.append(arg)
         parents.append(parent)

@@ -154,7 +154,7 @@ def _source(subject: Subject, level: int) -> str:
 
 
 def _kink(subject: Subject, level: int, finding: _Finding) -> str:
-    left, right = finding.sides or ()
+    left, right = finding.sides or (math.nan, math.nan)
     return (
         f"{_derivative(subject, level, finding)} is at a kink: the slope is {left:.4g} to the "
         f"left and {right:.4g} to the right, and {_source(subject, level)} gives "

@@ -43,7 +43,7 @@ class Subject:
 
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], analytic: Any) -> None:
         self.f, self.analytic = f, analytic
-        self.modules = [x for x in (f, *leaves(args)) if _is_module(x)]
+        self.modules: list[Any] = [x for x in (f, *leaves(args)) if _is_module(x)]
         self.given = args
         self.random_words = random.stream.get().words
         values = [x for x in leaves(args) if isinstance(x, Value)]
@@ -67,8 +67,8 @@ class Subject:
             yield
         finally:
             self._reset()
-            for x, *state in saved:
-                x._data, x._node, x._lent = state
+            for x, data, node, lent in saved:
+                x._data, x._node, x._lent = data, node, lent
 
     def _reset(self) -> None:
         for x, numbers in self.values.items():
@@ -119,7 +119,7 @@ class Subject:
         if len(layout) == 1:
             wrapped = type(claims) is tuple and len(claims) == 1 and _is_one_item(layout[0])
             claims = claims if wrapped else (claims,)
-        elif not np.iterable(claims) or len(claims) != len(layout):
+        elif not np.iterable(claims) or len(list(claims)) != len(layout):
             raise ValueError(
                 f"analytic must return {len(layout)} gradients, one for each argument, "
                 "with None for any that is not to be checked"

@@ -58,7 +58,7 @@ def _private_item(item: Any) -> Any:
     view=True,
 )
 def _getitem(x: Array, index: Any) -> Array:
-    return arrays.gather(x, index)
+    return x[index] if type(x) is np.ndarray and arrays.is_basic(index) else arrays.gather(x, index)
 
 
 @primitive(

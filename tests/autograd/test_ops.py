@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import mutually_broadcastable_shapes
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
-from minigrad import Value
+from minigrad import Value, sparse, tape
 from minigrad.ops import registry
 from minigrad.trees import leaves
 from tests.op_samples import SAMPLES
@@ -146,6 +146,21 @@ def test_following_unused_entries_changes_no_finite_derivative(sample):
     with mg.detect_anomaly():  # which always follows them
         followed = jacobian(*args)
     assert_array_equal(flat(followed), flat(jacobian(*args)))
+
+
+@every_sample
+def test_sparse_rows_give_the_same_derivatives_as_full_ones(sample, monkeypatch):
+    def f(*args):
+        y = np.concatenate(leaves(sample.call(*(x + np.tanh(x) / 99 for x in args))), None)
+        return np.concatenate([np.sin(y) / 2, np.diff(y) ** 2, y * y.sum()])
+
+    args, everything = sample.arguments(), range(len(sample.shapes))
+    jacobian = mg.jacobian(f, everything)
+    second = mg.grad(lambda *args: sum(np.sin(x).sum() for x in jacobian(*args)), everything)
+    full = jacobian(*args), second(*args)
+    monkeypatch.setattr(tape, "_WORTH_SPARSE", 0)
+    monkeypatch.setattr(sparse, "_SPARSITY", 0)
+    assert_allclose(flat((jacobian(*args), second(*args))), flat(full), rtol=1e-9, atol=1e-11)
 
 
 @every_sample

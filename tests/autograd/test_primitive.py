@@ -167,3 +167,10 @@ def test_masks_and_branches_not_taken_are_no_anomaly():
     with mg.detect_anomaly():
         assert_allclose(mg.grad(f)(np.zeros(3)), [0.5, -0.5, 0])
         assert np.isfinite(mg.hessian(f)(np.zeros(3))).all()
+
+
+def test_a_rule_that_takes_its_gradient_out_of_the_graph_gives_no_false_zeros():
+    double = mg.primitive(lambda g, out, x: 2 * g.item())(lambda x: 2 * x)
+    assert_array_equal(mg.jacobian(lambda x: double(x) * np.ones(99))(1.0), 2)
+    with pytest.raises(TypeError, match="cannot be differentiated"):
+        mg.jvp(double, 1.0, 1.0)

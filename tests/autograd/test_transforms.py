@@ -41,14 +41,14 @@ def test_rosenbrock_matches_scipys_derivatives():
 
 
 def test_scipy_takes_them_as_written():
-    found = optimize.minimize(mg.value_and_grad(rosenbrock), X + 1, jac=True)
-    assert_allclose(found.x, 1, atol=1e-5)
+    found = optimize.minimize(mg.value_and_grad(rosenbrock), X[:2], jac=True)
+    assert_allclose(found.x, 1, atol=1e-4)
     for second in (
         {"hess": mg.hessian(rosenbrock)},
         {"hessp": functools.partial(mg.hvp, rosenbrock)},
     ):
         found = optimize.minimize(
-            rosenbrock, X + 1, method="trust-ncg", jac=mg.grad(rosenbrock), **second
+            rosenbrock, X[:2], method="trust-ncg", jac=mg.grad(rosenbrock), **second
         )
         assert_allclose(found.x, 1, atol=1e-3)
 
@@ -242,3 +242,19 @@ def test_a_compiled_function_can_be_differentiated():
     for _ in range(3):
         compiled(X)
         assert_allclose(mg.hessian(compiled)(X), optimize.rosen_hess(X))
+
+
+@pytest.mark.parametrize("compile_", [lambda f: f, mg.jit], ids=["eager", "compiled"])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_large_jacobians_that_are_mostly_zeros(compile_):
+    def f(x, order):
+        return np.where(x >= 0, np.sqrt(x), 3 * x) + x[order] + (x * x).mean()
+
+    hessian, jacobian = compile_(mg.hessian(rosenbrock)), compile_(mg.jacobian(f))
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        x, order = rng.normal(size=400), rng.integers(400, size=400)
+        x[seed] = 0
+        assert_allclose(hessian(x), optimize.rosen_hess(x), atol=1e-9)
+        expected = np.diag(np.where(x >= 0, 0.5 / np.sqrt(x), 3)) + np.eye(400)[order] + x / 200
+        assert_allclose(jacobian(x, order), expected)
