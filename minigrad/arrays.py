@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -92,7 +92,7 @@ def numpy_float(x: Array) -> Array:
     """Turn a Python float into NumPy's, for which 1/0 is inf and not an exception."""
     if type(x) is float:
         return np.float64(x)
-    return x.astype(FLOAT64) if isinstance(x, float) else x
+    return cast(Any, x).astype(FLOAT64) if isinstance(x, float) else x  # a tracer of one
 
 
 def is_unshared(holder: object, name: str) -> bool:
@@ -125,7 +125,7 @@ def python_float(x: Array) -> Array:
 @overridable
 def gather(x: Array, index: Any) -> Array:
     """`x[index]`, for when the index may be a stand-in although `x` is not."""
-    return (np.float64(x) if type(x) is float else x)[index]
+    return numpy_float(x)[index] if type(x) is float else x[index]
 
 
 @overridable

@@ -1,4 +1,4 @@
-"""From a graph to a program: runs the passes, compiles the kernels and lays out the runner's tables."""
+"""From graph to program: runs the passes, compiles the kernels and fills the runner's tables."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -45,7 +45,8 @@ class Program:
     def __init__(
         self, graph: Graph, inputs: Sequence[Input], outputs: Sequence[Output], checks: list[Node]
     ) -> None:
-        arguments, targets = list(inputs), {}
+        arguments = list(inputs)
+        targets: dict[Node, Node] = {}
         boxes: list[tuple[Node, type]] = []
         for node, kind, target in outputs:
             if kind is not np.ndarray:
@@ -93,7 +94,7 @@ class Program:
     ) -> np.ndarray:
         homes: dict[Node, Any] = self.layout.homes
         arena = self.arena.ctypes.data
-        rows = []
+        rows: list[Any] = []
         for node, kind in arguments:
             if kind is np.ndarray:
                 how = Kind.OVERWRITTEN if node in written and node.op == "input" else Kind.ARRAY
@@ -112,7 +113,8 @@ class Program:
 
         slots = np.zeros(sum(len(call.slots) for call in self.calls), INT64)
         self._tables.append(slots)
-        start, values, patches, steps = slots.ctypes.data, [], [], []
+        start, patches, steps = slots.ctypes.data, [], []
+        values: list[int] = []
         for function, its_slots, parts in self.calls:
             kernel = self.libraries[function.name].addresses[function.name]
             steps.append((kernel, start + 8 * len(values), parts))

@@ -1,4 +1,4 @@
-"""A cache entry: a recorded graph, and the Python function that guards and calls its native code."""
+"""A cache entry: a recorded graph, and the function that guards and calls its native code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -86,9 +86,8 @@ class Entry:
             elif replaces:
                 ownings.append(f"{target} = {guards.call(_owned, target)}")
             else:
-                new_arrays.append(
-                    f"o{i} = {guards.call(np.empty, repr(node.shape), guards.name_of(usual(node.dtype)))}"
-                )
+                form = repr(node.shape), guards.name_of(usual(node.dtype))
+                new_arrays.append(f"o{i} = {guards.call(np.empty, *form)}")
                 arguments.append(f"o{i}")
                 assignments.append(f"{target} = o{i}")
         source = _TEMPLATE.format(

@@ -43,10 +43,14 @@ class Findings:
         self.states: list[dict[Any, Any]] = []  # optimizers' and schedules'
         self.generators: list[tuple[Any, Place]] = []
         self.pending: collections.deque[tuple[Any, Place]] = collections.deque()
+        self.noted: set[str] = set()
         self.seen: dict[int, Any] = {}
 
     def note(self, thing: Any, place: Place) -> None:
         """Guard what a place holds, and queue it to be explored."""
+        if place.source in self.noted:  # two functions may share a global or a closure variable
+            return
+        self.noted.add(place.source)
         swappable = place.holder is not None
         varies = swappable and place.source in self.varying
         is_large = swappable and is_array(thing) and thing.size > LARGE_ARRAY

@@ -1,4 +1,4 @@
-"""`jit`: runs compiled code while its guards hold, and traces the function again when they do not."""
+"""`jit`: runs compiled code while its guards hold, and traces again when they do not."""
 
 import collections
 import functools
@@ -101,7 +101,7 @@ class Compiled:
         return self._look_further(args, kwargs, None) if type(result) is Miss else result
 
     def repeat(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
-        """Call a function that gives a number and a stop flag, at most once for each entry of `log`.
+        """Call a function that gives a number and a stop flag, up to the length of `log`.
 
         The numbers go to `log`. Gives how many calls were made, at least one, and the last flag.
         """

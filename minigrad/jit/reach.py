@@ -44,10 +44,8 @@ class Reach(Findings):
                 self._explore(thing, place)
             if len(self.guards.all) > MAX_GUARDS:
                 raise refusal(place, f"leads to over {MAX_GUARDS:,} objects. Keep data in arrays.")
-        if "numpy.random" in sys.modules and "random" in self.names:  # however `np` was reached
-            self.generators.append(
-                (np.random.random.__self__, Place("", "np.random", self.names["random"]))
-            )  # type: ignore[attr-defined]
+        if "random" in self.names:  # NumPy's own generator, however `np` was reached
+            self._explore(np.random.random, Place("", "np.random", self.names["random"]))
         if "default_rng" in self.names:
             _refuse_effects(
                 np.random.default_rng, Place("", "default_rng", self.names["default_rng"])
@@ -109,7 +107,7 @@ class Reach(Findings):
         for name, site in names.attributes.items():
             self._name(name, site)
 
-        roots = {}
+        roots: dict[str, Any] = {}
         for name, site in names.globals.items():
             variable = guards.item_place(scope, name, Place("", name, site), name)
             if name in scope:

@@ -125,7 +125,7 @@ class Recording:
             raise plain_error from None
         finally:
             self._undo()
-        problem = f"works on arrays but not on tracers ({error!r}). Wrap the call that fails in mg.primitive."
+        problem = f"fails when traced ({error!r}). Wrap the call that fails in mg.primitive."
         raise refusal(self.root, problem) from error
 
     def _swap_in(self, trace: Trace) -> None:

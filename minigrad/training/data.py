@@ -32,7 +32,7 @@ def read_columns(data: Any, name: str = "data") -> Columns:
     lengths = [len(column) for column in columns]
     if len(set(lengths)) > 1:
         raise ValueError(
-            f"the columns of {name} have unequal lengths, {lengths}: each needs an entry for every row"
+            f"the columns of {name} have unequal lengths, {lengths}: each needs every row"
         )
     if not lengths[0]:
         raise ValueError(f"{name} is empty: it needs at least one row")
@@ -55,7 +55,7 @@ def check_count(least: int, **setting: Any) -> None:
 
 
 def shuffles(rows: int, seed: int | None) -> Iterator[np.ndarray]:
-    """An order of the rows for each epoch, from the seed or else from the library's random state."""
+    """An order of the rows for each epoch, from the seed or the library's random state."""
     seeded = None if seed is None else np.random.default_rng(seed)
     while True:
         yield (seeded or random.generator()).permutation(rows)

@@ -234,7 +234,10 @@ class _Run:
             return ValueError(f"the data holds {where}: drop the row, or fill it in")
         remedy = "Lower the rate, or scale the data."
         if not epoch and not (self.orders and self.steps.turn._data):
-            remedy = "That is before any update: check the starting values, and the loss for a log or root of a negative number or a division by zero."
+            remedy = (
+                "That is before any update: check the starting values, and look in the loss for a "
+                "log or a root at zero or below, or a division by zero."
+            )
         return DivergenceError(
             f"{what} not finite at epoch {epoch}, with lr={self.optimizer.lr}. {remedy}"
         )

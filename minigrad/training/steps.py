@@ -60,7 +60,7 @@ def rules_met(
 
 
 class Steps:
-    """The steps for one loss function and one optimizer. They keep their native code between fits."""
+    """The steps for one loss function and one optimizer. They keep their code between fits."""
 
     def __init__(
         self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool]
@@ -128,7 +128,7 @@ class Runner:
         return self.off or str(self.step.refusal or "")
 
     def run(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
-        """Make at least one step, and at most one for each entry of `log`, which gets the losses."""
+        """Make at least one step, and at most as many as `log` has room for losses."""
         log, started = log[: self.burst], time.perf_counter()
         if self.watches:
             self.watches = False

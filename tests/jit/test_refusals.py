@@ -1,4 +1,4 @@
-"""What compiled code cannot repeat raises TraceError, changes nothing, and makes `fit` run eagerly."""
+"""What compiled code cannot repeat raises TraceError, changes nothing, and makes `fit` eager."""
 
 import functools
 import itertools

@@ -157,11 +157,23 @@ class Val:
         if len(picks) == 1:
             return self.code.emit(f"extractelement {self}, i32 {picks[0]}", self.dtype)
         order = ", ".join(f"i32 {pick}" for pick in picks)
-        text = f"shufflevector {self}, {self if other is None else other}, <{len(picks)} x i32> <{order}>"
+        text = f"shufflevector {self}, {other or self}, <{len(picks)} x i32> <{order}>"
         return self.code.emit(text, self.dtype, len(picks))
+
+    def any(self) -> "Val":
+        name = f"llvm.vector.reduce.or.v{self.lanes}i1"
+        return self if self.lanes == 1 else self.code.call(name, [self], BOOL)
 
     def lane(self, position: int) -> "Val":
         return self if self.lanes == 1 else self.shuffle([position])
+
+    def widened(self, lanes: int) -> "Val":
+        """The same lanes, repeated to fill a longer vector."""
+        return (
+            self.splat(lanes)
+            if self.lanes == 1
+            else self.shuffle([i % self.lanes for i in range(lanes)])
+        )
 
     def splat(self, lanes: int) -> "Val":
         return self if lanes == 1 else self.code.vector([self], lanes).shuffle([0] * lanes)
@@ -325,7 +337,7 @@ class Code:
                 f"llvm.masked.load.{zeros.suffix}.p0", [*args, zeros], dtype, zeros.lanes
             )
         run = self.emit(f"load {type_name(dtype, count)}, {pointer}, align 1", dtype, count)
-        return run if count == zeros.lanes else run.shuffle([i % count for i in range(zeros.lanes)])
+        return run if count == zeros.lanes else run.widened(zeros.lanes)
 
     def store(self, value: Val, pointer: Val, count: int = 1, stride: int = 1) -> None:
         """Store the first `count` lanes, `stride` apart."""

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def _through_pointers(node: Node) -> Callable[[int], int]:
 def _viewer(node: Node) -> Callable[[int], np.ndarray]:
     """A function from the address of a node's first entry to an array over its memory."""
     shape, dtype = node.shape, node.dtype
-    memory = ctypes.c_char * (node.base.size * dtype.itemsize)
+    memory: Any = ctypes.c_char * (node.base.size * dtype.itemsize)
     offset = node.window.offset * dtype.itemsize
     strides = [stride * dtype.itemsize for stride in node.window.strides]
     return lambda start: np.ndarray(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import FLOAT64
 from .code import Val
 
 
@@ -109,6 +110,42 @@ def log1p(x: Val) -> Val:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
     return log(rounded) + (lost == lost).choose(lost, 0)
+
+
+def from_c(name: str, *args: Val) -> Val:
+    """The C library's function of doubles, called on each lane in turn."""
+    x, wide = args[0], [_as_float(arg, FLOAT64) for arg in args]
+    lanes = [x.code.call(name, [w.lane(i) for w in wide], FLOAT64) for i in range(x.lanes)]
+    return _as_float(x.code.vector(lanes, x.lanes), x.dtype)
+
+
+def _as_float(x: Val, dtype: np.dtype) -> Val:
+    return x if x.dtype == dtype else x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
+
+
+# The first 128 bits of pi / 2, in pieces whose products with an integer below 2**20 are exact.
+_HALF_PI = [
+    word * 2.0 ** (-31 - 32 * i)
+    for i, word in enumerate([0xC90FDAA2, 0x2168C234, 0xC4C6628B, 0x80DC1CD1])
+]
+
+
+def sine(x: Val, quarter_turns: int) -> Val:
+    """sin(x + quarter_turns * pi / 2)."""
+    r = _as_float(x, FLOAT64)
+    whole, n = _nearest(r, 2 / math.pi)
+    for piece in _HALF_PI[: _by_width(x, 3, 4)]:
+        r = multiply_add(whole, -piece, r)
+    r, n, terms = _as_float(r, x.dtype), n + quarter_turns, range(1, _by_width(x, 6, 9))
+    square = r * r
+    odd = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    even = _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    odd = multiply_add(r * square, odd, r).intrinsic("copysign", r)
+    near = ((n & 1) == 0).choose(odd, multiply_add(square, even, 1))
+    result = [((n & 2) == 0).choose(near, -near)]
+    with x.code.when((x.intrinsic("fabs") > 1e6).any(), result):
+        result[0] = from_c(("sin", "cos")[quarter_turns], x)
+    return result[0]
 
 
 @functools.cache

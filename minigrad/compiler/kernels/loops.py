@@ -109,6 +109,12 @@ class _Loops:
         if len(axes) > 1 and self.lengths[-1] * 4 <= self.width <= self.lengths[-2] and not ordered:
             if all(abs(stream.strides[-2]) <= 4 for stream in self.streams):
                 self.along = axes[-2]
+        if (
+            any(self.reduced)
+            and not self.reduced[self.along]
+            and self.lengths[self.along] >= 8 * self.width
+        ):
+            self.width *= 4  # going down columns, take several cache lines from each row
         self.outer = [axis for axis in axes if not self.reduced[axis]]
         self.inner = [axis for axis in axes if self.reduced[axis]]
 
@@ -249,14 +255,8 @@ class _Loops:
     def _combined(self, node: Node, total: Val, term: Val, count: int) -> Val:
         name = node.detail[0]
         if self.reduced[self.along] and count < total.lanes:
-            term = (
-                term.splat(total.lanes)
-                if count == 1
-                else term.shuffle([i % count for i in range(total.lanes)])
-            )
-            term = self.code.mask(range(count), total.lanes).choose(
-                term, maths.neutral(name, node.dtype)
-            )
+            live = self.code.mask(range(count), total.lanes)
+            term = live.choose(term.widened(total.lanes), maths.neutral(name, node.dtype))
         return maths.apply(name, total, term)
 
     def _runs(

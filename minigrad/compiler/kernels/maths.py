@@ -1,5 +1,6 @@
 """Each elementwise op as instructions, named as NumPy names it and with NumPy's NaN rules."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -15,14 +16,7 @@ Table = dict[str, Callable[..., Val]]
 
 
 def _from_c(name: str) -> Callable[..., Val]:
-    """The C library's function, called on each lane in turn."""
-
-    def call(*args: Val) -> Val:
-        x, wide = args[0], [cast(arg, FLOAT64) for arg in args]
-        lanes = [x.code.call(name, [w.lane(i) for w in wide], FLOAT64) for i in range(x.lanes)]
-        return cast(x.code.vector(lanes, x.lanes), x.dtype)
-
-    return call
+    return functools.partial(functions.from_c, name)
 
 
 def _sign(x: Val) -> Val:
@@ -84,6 +78,8 @@ _FLOATS: Table = {
     "isinf": lambda x: x.intrinsic("fabs") == math.inf,
     "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
     "logaddexp": _logaddexp,
+    "sin": lambda x: functions.sine(x, 0),
+    "cos": lambda x: functions.sine(x, 1),
     "log2": _from_c("log2"),
     "log10": _from_c("log10"),
     "power": _from_c("pow"),
@@ -93,7 +89,7 @@ _FLOATS: Table = {
         name: operator.methodcaller("intrinsic", name)
         for name in ("sqrt", "floor", "ceil", "trunc", "rint")
     },
-    **{name: _from_c(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "hypot", "cbrt")},
+    **{name: _from_c(name) for name in ("tan", "sinh", "cosh", "hypot", "cbrt")},
     **{
         f"arc{name}": _from_c(f"a{name}")
         for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")

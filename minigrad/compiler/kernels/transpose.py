@@ -76,13 +76,9 @@ def copy_matrix(
 
 
 def _turn(columns: list[Val], rows: int) -> list[Val]:
-    """Interleaving the first half of the vectors with the second, log2(n) times, transposes them."""
+    """Interleaving one half of the vectors with the other, log2(n) times, transposes them."""
     side = lanes_for(max(rows, len(columns)))
-    if columns[0].lanes < side:
-        columns = [
-            c.splat(side) if c.lanes == 1 else c.shuffle([i % c.lanes for i in range(side)])
-            for c in columns
-        ]
+    columns = [column.widened(side) if column.lanes < side else column for column in columns]
     lines, half = columns + [columns[0].like(0)] * (side - len(columns)), side // 2
     low = [lane // 2 + lane % 2 * side for lane in range(side)]
     for _ in range(side.bit_length() - 1):

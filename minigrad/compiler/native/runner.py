@@ -191,9 +191,8 @@ def _boxed(code: Code, row: Val) -> Val:
 @functools.cache
 def _definition() -> np.ndarray:
     """CPython's PyMethodDef for the runner: a name, an address and METH_FASTCALL."""
-    name = b"run"
-    definition = np.array([0, threads.forever(write_runner(host())), 0x80, 0], INT64)
-    definition[0] = ctypes.cast(name, ctypes.c_void_p).value
+    name = np.frombuffer(b"run\0", np.uint8)
+    definition = np.array([name.ctypes.data, threads.forever(write_runner(host())), 0x80, 0], INT64)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, definition)))
     return definition
 

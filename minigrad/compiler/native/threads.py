@@ -16,7 +16,7 @@ from ..kernels.code import POINTER, Code, Function, Val
 from .machine import Library, Target, host
 
 MAX_THREADS = 16
-SPINS = 20_000  # a worker looks for work this many times, a fraction of a millisecond, then sleeps
+SPINS = 10_000  # a worker looks for work this many times, a fraction of a millisecond, then sleeps
 
 # The pool's fields. Those that are written by different threads lie on different cache lines.
 RANGE, KERNEL, TABLE, DONE, IN_USE, WORKERS, FIRST_WORKER = 0, 1, 2, 16, 32, 33, 48
@@ -69,7 +69,12 @@ def _read(code: Code, record: Val, field: int) -> Val:
     return code.emit(f"load atomic i64, {code.at(record, INT64, field)} acquire, align 8", INT64)
 
 
-def _pause(code: Code, target: Target) -> None:
+def _pause(code: Code, target: Target, waited: Val) -> None:
+    """Wait a moment. Now and then give way, in case the thread we wait for needs this core."""
+    with code.when((waited & 63) == 63):
+        code.call(
+            "SwitchToThread" if "windows" in target.triple else "sched_yield", [], np.dtype("i4")
+        )
     if target.triple.startswith("x86"):
         code.call("llvm.x86.sse2.pause", [], None)
     elif target.triple.startswith(("aarch64", "arm64")):
@@ -106,7 +111,7 @@ def write_worker(target: Target) -> Function:
         idle[0] = (code.call(_run_one(target, from_front=False), [shared]) == 0).choose(
             idle[0] + 1, 0
         )
-        _pause(code, target)
+        _pause(code, target, idle[0])
         with code.when(idle[0] > SPINS, idle):
             _atomic(code, "xchg", worker, ASLEEP, 1)
             code.call("PyThread_acquire_lock", wait, np.dtype("i4"))
@@ -132,10 +137,10 @@ def write_share_out(target: Target) -> Function:
             with code.when(_read(code, worker, ASLEEP) != 0):
                 _atomic(code, "xchg", worker, ASLEEP, 0)
                 code.call("PyThread_release_lock", [code.field(worker, LOCK)], None)
-    for _ in code.range(0, 2**63 - 1):
+    for tries in code.range(0, 2**63 - 1):
         with code.when(code.call(_run_one(target, from_front=True), [shared]) == 0):
             with code.when(_read(code, shared, DONE) == parts):
                 _atomic(code, "xchg", shared, IN_USE, 0)
                 code.leave(0)
-            _pause(code, target)
+            _pause(code, target, tries)
     return code.finish(kind="share_out")

@@ -88,10 +88,11 @@ class Trace:
 
     def wrap(self, actual: Any, like: Tracer) -> Any:
         """A new tracer for the same numbers as `like`."""
+        self.disturbed |= not (self.live or like.read_only)  # the plain copy may replace the state
         return Tracer(self, actual, self.node(like)) if self.live else actual
 
     def ufunc(self, function: Any, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
-        """Record an elementwise call. `function` is the ufunc, or the operator that stands for it."""
+        """Record an elementwise call. `function` is the ufunc, or its operator."""
         if ufunc.signature or ufunc.nout > 1:
             return self.call(ufunc, operands, {})
         actual = function(*map(actual_of, operands))
@@ -119,7 +120,10 @@ class Trace:
             return function(*args, **actual_of(kwargs))
         if function in (arrays.gather, arrays.put, arrays.scatter_add):
             args = mapped(self._plain_slice, args)
-        actual = function(*actual_of(args), **actual_of(kwargs))
+        if function is arrays.opaque and self.live:
+            actual = self._paused(function, actual_of(args), actual_of(kwargs))
+        else:
+            actual = function(*actual_of(args), **actual_of(kwargs))
         if not self.live:
             return self._elsewhere(actual, self.call, function, args, kwargs)
         if function in _STATIC:
@@ -140,6 +144,14 @@ class Trace:
         ):
             return result[0]
         return self._call_back(function, args, kwargs, actual)
+
+    def _paused(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Run a user's function that will be called back. The tracers it captured act as plain."""
+        thread, self.thread = self.thread, None
+        try:
+            return actual_of(function(*args, **kwargs))
+        finally:
+            self.thread = thread
 
     def _elsewhere(self, actual: Any, method: Any, *args: Any) -> Any:
         """The result of a call that came to a finished trace, but may involve a live one."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Tracer(StandIn):
-    """Takes the place of `actual`. Outside its trace, or in another thread, it just acts as `actual`."""
+    """Takes the place of `actual`. After its trace, or in another thread, it only acts as that."""
 
     __slots__ = ("node", "owner", "read_only", "actual", "recorder", "replay", "version")
 

@@ -48,7 +48,7 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
 
 
 def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) -> Node:
-    kinds = []
+    kinds: list[Any] = []
     for operand in operands:
         value = operand.actual if isinstance(operand, StandIn) else operand
         kind = type(value)  # a Python number adapts to the other operand's dtype
@@ -177,6 +177,8 @@ def _product(graph: Graph, a: Node, b: Node) -> Node:
         operands = graph.flipped(b), graph.flipped(a)
         product = graph.add("matmul", operands, (*batch, columns, rows), a.dtype)
         return graph.add("transposed", (graph.flipped(product),), (*batch, rows, columns), a.dtype)
+    if not batch and b.size <= 8192:  # turn a small one apart, so that all its uses share that
+        b = graph.in_rows(b) if b.base.op != "matmul" else b
     return graph.add("matmul", (a, b), (*batch, rows, columns), a.dtype)
 
 
