@@ -12,7 +12,6 @@ from .ops.indexing import Scattered
 from .ops.registry import Kind
 from .standin import Array, StandIn
 from .totals import add_part
-from .totals import unbroadcast as unbroadcast
 from .usage import Usage
 
 Lift = Callable[[Array, Node | None], Array]

@@ -88,15 +88,15 @@ def _setting(x: Any) -> Any:
 
 
 def _on_real_arrays(forward: Rule, name: str) -> Rule:
-    def run(arrays: tuple[Array, ...], settings: dict[str, Any]) -> Array:
-        result = forward(*(_own(numpy_float(x)) for x in arrays), **mapped(_own, settings))
+    def run(arrays: tuple[Array, ...], pairs: list[tuple[str, Any]]) -> Array:
+        result = forward(*(_own(numpy_float(x)) for x in arrays), **dict(mapped(_own, pairs)))
         if any(isinstance(x, Value) for x in leaves(result)):
             raise TypeError(f"{name} uses a Value from outside: pass it in, and give it a rule")
         if result is None or isinstance(result, tuple):
             raise TypeError(f"{name} must return one array, not {type(result).__name__}")
         return as_floats(result).copy()[()]
 
-    return lambda *arrays, **settings: opaque(run, arrays, settings)
+    return lambda *arrays, **settings: opaque(run, arrays, list(settings.items()))
 
 
 def _checked(rule: Rule, position: int, name: str) -> Rule:

@@ -102,6 +102,12 @@ class Dispatcher(StandIn):
             )
         return self._data
 
+    def __eq__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, str) else np.equal(self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return NotImplemented if isinstance(other, str) else np.not_equal(self, other)
+
     def __float__(self) -> float:
         remedy = "Write mg.exp(v) and so on, and fill np.zeros_like(v) in place of a plain array."
         self._leave_graph("float(v), which math.exp and its kin call,", remedy)

@@ -49,7 +49,7 @@ class Sparse(Batched):
         return np.unravel_index(self.places, (self.count, *self.shape))
 
     @functools.cached_property
-    def rows(self) -> Array:  # type: ignore[override]
+    def rows(self) -> Array:
         if self.rest is None:
             return scatter_add([self.numbers], [self.index], (self.count, *self.shape))
         return put(self.rest.rows, self.index, gather(self.rest.rows, self.index) + self.numbers)
@@ -88,7 +88,7 @@ class Sparse(Batched):
         total = _merged(self.count, self.shape, [(x.places, x.numbers) for x in parts])
         rests = [x.rest if isinstance(x, Sparse) else x for x in (self, other)]
         if full := [rest for rest in rests if rest is not None]:
-            total.rest = functools.reduce(np.add, full)
+            total.rest = sum(full[1:], start=full[0])
         return total
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

@@ -36,7 +36,7 @@ class _Call:
         for position in positions:
             layouts.append(mapped(_nothing, args[position]))
             args[position] = mapped(self._variable, args[position])
-        self.layout = layouts[0] if isinstance(argnums, int) else tuple(layouts)
+        self.layout = tuple(layouts) if hasattr(argnums, "__len__") else layouts[0]
 
         was_recording, was_plain = recording.set(True), plain_only.set(True)
         try:
@@ -110,7 +110,7 @@ def _nothing(_: Any) -> None:
 def _positions(argnums: ArgNums, count: int) -> list[int]:
     if type(argnums) is int and 0 <= argnums < count:
         return [argnums]
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    numbers = np.ravel(argnums).tolist()
     for number in numbers:
         if not -count <= number < count:
             raise TypeError(

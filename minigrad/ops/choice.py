@@ -4,6 +4,7 @@ import numpy as np
 
 from ..arrays import as_array
 from ..standin import Array
+from .masking import masked
 from .registry import Kind, composite, primitive
 from .shapes import copy
 
@@ -11,7 +12,7 @@ __all__ = ["clip", "maximum", "minimum", "relu", "where"]
 
 
 @primitive(
-    lambda g, out, x: np.where(x <= 0, 0, g) if type(x) is not float else 0.0 if x <= 0 else g,
+    lambda g, out, x: masked(~(x <= 0), g) if type(x) is not float else 0.0 if x <= 0 else g,
     kind=Kind.SELECTS,
     scalar=lambda x: 0.0 if x <= 0 else x,
     method=True,
@@ -26,8 +27,8 @@ def relu(x: Array) -> Array:
 
 
 @primitive(
-    lambda g, out, x, y, condition: np.where(condition, g, 0),
-    lambda g, out, x, y, condition: np.where(condition, 0, g),
+    lambda g, out, x, y, condition: masked(condition, g),
+    lambda g, out, x, y, condition: masked(~condition, g),
     kind=Kind.SELECTS,
 )
 def _where(x: Array, y: Array, condition: Array) -> Array:
@@ -44,8 +45,13 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return _where(x, y, condition=np.not_equal(as_array(condition), False))  # a private copy
 
 
+def _passed(x: Array, out: Array) -> Array:
+    """Where `x` became the result, as a NaN always does."""
+    return np.equal(x, out) | np.not_equal(x, x)
+
+
 def _if_chosen(g: Array, out: Array, x: Array, other: Array) -> Array:
-    return np.where((x == out) | (x != x), np.where(x == other, 0.5 * g, g), 0)
+    return masked(_passed(x, out), np.where(x == other, 0.5 * g, g))
 
 
 _EITHER = _if_chosen, lambda g, out, x, y: _if_chosen(g, out, y, x)
@@ -72,8 +78,8 @@ def minimum(x: Array, y: Array) -> Array:
 
 
 _UNLESS_BOUNDED = (
-    lambda g, out, x, bound: np.where((x == out) | (x != x), g, 0),
-    lambda g, out, x, bound: np.where((x == out) | (x != x), 0, g),
+    lambda g, out, x, bound: masked(_passed(x, out), g),
+    lambda g, out, x, bound: masked(~_passed(x, out), g),
 )
 
 

@@ -362,3 +362,16 @@ def test_numpy_and_pandas_on_the_left_give_one_value(left):
 def test_a_quiet_exit_from_the_graph_is_an_error():
     with pytest.raises(TypeError, match=r"mg\.exp"):
         mg.grad(lambda x: x * math.exp(x))(1.0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_choices_over_many_entries(dtype):
+    """Large arrays are masked by their bits, and must come out the same."""
+    x = np.random.default_rng(0).normal(size=1000).astype(dtype)
+
+    def f(x):
+        chosen = np.where(x > 0, np.sqrt(x), -x) + np.clip(x, -1, 1)
+        return np.sum(chosen + mg.relu(x) + np.minimum(x, 0.5))
+
+    expected = np.where(x > 0, 0.5 / np.sqrt(x), -1) + (abs(x) < 1) + (x > 0) + (x < 0.5)
+    assert_allclose(mg.grad(f)(x), expected, rtol=1e-6, strict=True)

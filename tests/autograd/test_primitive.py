@@ -174,3 +174,9 @@ def test_a_rule_that_takes_its_gradient_out_of_the_graph_gives_no_false_zeros():
     assert_array_equal(mg.jacobian(lambda x: double(x) * np.ones(99))(1.0), 2)
     with pytest.raises(TypeError, match="cannot be differentiated"):
         mg.jvp(double, 1.0, 1.0)
+
+
+def test_a_traced_setting_reaches_the_function_as_a_real_number():
+    compiled = mg.jit(lambda power: scaled_power([2.0], 1.0, power))
+    assert [compiled(power)[0] for power in (1.0, 2.0, 3.0, 4.0)] == [2, 4, 8, 16]
+    assert compiled.compiles == 1

@@ -184,6 +184,7 @@ def test_values_hash_by_identity_and_compare_by_entry():
     a, b = Value(1.0), Value(1.0)
     assert len({a, b, a}) == 2 and a == b and not a < b
     assert type(Value([1.0, 2.0]) > a) is np.ndarray
+    assert a != "a" and a in [None, "a", a]
     assert max(a, Value(3.0)).data == 3
 
 
