@@ -2,9 +2,9 @@
 # ruff: noqa: F401, F403
 
 from . import nn, optim, random
-from .checkpoint import load, save
 from .anomaly import AnomalyError, detect_anomaly
 from .checking import GradcheckError, KinkWarning, gradcheck
+from .checkpoint import load, save
 from .custom import primitive
 from .graph import no_grad
 from .jit import TraceError, disable_jit, jit

@@ -195,7 +195,7 @@ class Trace:
         """The recipe's result, if it takes these arguments and gives NumPy's shapes and dtypes."""
         try:
             result = self.recipes[function](*args, **kwargs)
-        except (TypeError, ValueError, NotImplementedError):
+        except (TypeError, ValueError, OverflowError, NotImplementedError):
             return None
         return (result,) if mapped(_form, actual_of(result)) == mapped(_form, actual) else None
 
