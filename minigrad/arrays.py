@@ -148,10 +148,24 @@ def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[in
     return total
 
 
+# artanh(erf(x)) / x as a polynomial in x**2, highest power first: a minimax fit for |x| up to 4.
+_ERF_SERIES = (
+    *(5.42160281e-09, 2.7576157e-08, -4.79460672e-06, 8.4596595e-05),
+    *(-0.000614838277, -0.000195288119, 0.102769864, 1.12837925),
+)
+
+
 @overridable
 def erf(x: Array) -> Array:
     """The error function of each entry."""
     x = as_floats(x)
+    if x.dtype == FLOAT32:
+        x = np.clip(x, -4, 4)
+        square, total = x * x, np.full_like(x, _ERF_SERIES[0])
+        for coefficient in _ERF_SERIES[1:]:
+            total *= square
+            total += coefficient
+        return np.tanh(total * x)
     entries = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)
     return entries.reshape(x.shape)[()]
 

@@ -7,7 +7,7 @@ import numpy as np
 from .arrays import FLOAT64, numpy_float
 from .graph import Node
 from .ops.indexing import Scattered
-from .standin import Array
+from .standin import Array, StandIn
 
 
 def add_part(
@@ -36,7 +36,9 @@ def add_part(
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     """Sum a gradient over the axes that broadcasting added, and repeat it along those it lacks."""
     if not grad.ndim:
-        return np.broadcast_to(grad, shape) if shape else grad
+        if isinstance(grad, StandIn) or not shape:
+            return np.broadcast_to(grad, shape) if shape else grad
+        return np.ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
     extra = grad.ndim - len(shape)
     if extra > 0:
         grad = grad.sum(axis=tuple(range(extra)))

@@ -20,7 +20,8 @@ class Usage:
     """
 
     def __init__(self, order: list[Node], used: Array | None) -> None:
-        self.counts: dict[Node, Array] = {} if used is None else {order[0]: used}
+        self.masks: dict[Node, Array] = {}  # from users that work entry by entry
+        self.counts: dict[Node, Array] = {} if used is None else {order[0]: used}  # from the rest
         self.pieces: dict[Node, Scattered] = {}
         self.all_used = {order[0]} if used is None else set()
         self.cares = set(_caring(reversed(order)))
@@ -32,19 +33,23 @@ class Usage:
         """Note which of the parent's entries this node used, and zero the others in `part`."""
         if node is not self.node:
             self.node, self.mask, self.moved = node, self._mask(node), None
-        mask, kind = self.mask, node.op.kind
+        mask, kind, like = self.mask, node.op.kind, node.args[position]
         if mask is not None and kind is Kind.ELEMENTWISE:
-            part = np.where(mask != 0, part, 0)
+            part = np.where(mask, part, 0)
         if parent not in self.cares or parent in self.all_used:
             return part
+        in_step = kind is Kind.ELEMENTWISE or (kind is Kind.MOVES and node.op.scalar is not None)
         if kind is Kind.MIXES or (mask is None and kind is not Kind.SELECTS):
             self.all_used.add(parent)
-            return part
-        if mask is None:
-            mask = np.ones(shape_of(node.out), np.float32)
-        if kind is not Kind.ELEMENTWISE:
-            mask = self._moved(node, position, mask)
-        add_part(self.counts, self.pieces, parent, mask, node.args[position])
+        elif in_step and shape_of(like) == shape_of(node.out):
+            earlier = self.masks.get(parent, mask)
+            self.masks[parent] = mask if earlier is mask else earlier | mask
+        else:
+            ones = (
+                np.ones(shape_of(node.out), np.float32) if mask is None else mask.astype(np.float32)
+            )
+            count = ones if in_step else self._moved(node, position, ones)
+            add_part(self.counts, self.pieces, parent, count, like)
         return part
 
     def _mask(self, node: Node) -> Array | None:
@@ -52,8 +57,11 @@ class Usage:
             return None
         if node in self.pieces:
             add_part(self.counts, self.pieces, node, self.pieces.pop(node).dense())
-        mask = self.counts.pop(node)
-        return None if type(mask) is np.ndarray and mask.all() else (mask != 0).astype(np.float32)
+        mask = self.masks.pop(node, None)
+        if node in self.counts:
+            counted = self.counts.pop(node) != 0
+            mask = counted if mask is None else mask | counted
+        return None if type(mask) is np.ndarray and mask.all() else mask
 
     def _moved(self, node: Node, position: int, mask: Array) -> Array:
         op, out, args = node.op, numpy_float(node.out), map(numpy_float, node.args)

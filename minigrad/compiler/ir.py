@@ -59,6 +59,12 @@ class Node:
         return self.detail if self.op == "view" else Window(dense_strides(self.shape))
 
     @property
+    def number(self) -> Any:
+        """The one number that fills this node, if it is such a constant, and otherwise None."""
+        base = self.base
+        return base.contents.item() if base.op == "constant" and base.size == 1 else None
+
+    @property
     def contents(self) -> np.ndarray:
         """A constant's entries."""
         return np.frombuffer(self.detail, self.dtype).reshape(self.shape)
@@ -172,7 +178,7 @@ class Graph:
     def cast(self, node: Node, dtype: np.dtype) -> Node:
         if node.dtype == dtype:
             return node
-        if node.base.op == "constant" and node.base.size == 1:
+        if node.number is not None:
             return self.broadcast(self.constant(node.base.contents.astype(dtype)), node.shape)
         return self.add("cast", (node,), node.shape, dtype)
 

@@ -8,6 +8,7 @@ entry.py       the Python function that tests the guards and makes the native ca
 """
 
 from ..compiler.tracing.errors import TraceError
+from . import optimizer_step as optimizer_step
 from .function import disable_jit, jit
 
 __all__ = ["TraceError", "disable_jit", "jit"]

@@ -122,7 +122,11 @@ class Entry:
 
 
 def _in_c_order(array: Any) -> Any:
-    return native_ready(array) if type(array) is np.ndarray else array
+    if type(array) is not np.ndarray or (
+        array.flags.c_contiguous and array.dtype is usual(array.dtype)
+    ):
+        return array
+    return native_ready(array)
 
 
 def _owned(array: np.ndarray) -> np.ndarray:

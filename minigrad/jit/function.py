@@ -2,12 +2,13 @@
 
 import collections
 import functools
+import gc
 import os
 import sys
 import threading
 import types
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,18 @@ def is_disabled() -> bool:
     return plain_only.get() or os.environ.get("MINIGRAD_JIT") == "0"
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A trace makes many objects and no cycles, and looking for some would double its time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
 def _always_misses(args: Any, kwargs: Any, log: Any = None) -> Miss:
     return MISS
 
@@ -83,11 +96,13 @@ class Compiled:
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], strict: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Any], strict: bool = True, reuses_values: bool = True
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.traces = self.compiles = 0
         self.refusal: TraceError | None = None  # unless strict, kept here in place of being raised
-        self._strict = strict
+        self._strict, self._reuses_values = strict, reuses_values
         self._entries: list[Entry] = []  # most recently used first
         self._enter: Callable[..., Any] = _always_misses
         self._repeat: Callable[..., Any] = _always_misses
@@ -132,7 +147,7 @@ class Compiled:
                 if type(result) is not Miss:
                     self._used(entry)
                     return result
-            with _lock:
+            with _lock, _collector_paused():
                 result = self._run_or_trace(args, kwargs, log)
             if type(result) is not Miss:
                 return result
@@ -180,7 +195,7 @@ class Compiled:
             self._plain_calls_left = min(2 ** (self._misses - MAX_MISSES), 1000)
         try:
             recording = Recording(self.__wrapped__, args, kwargs, self._varying)
-            result, entry = recording.run(self._strict)
+            result, entry = recording.run(self._strict, self._reuses_values)
         except TraceError as error:
             if self._strict:
                 self._misses = self._plain_calls_left = 0

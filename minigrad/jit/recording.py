@@ -13,6 +13,7 @@ from ..compiler.tracing.tracer import Tracer
 from ..compiler.tracing.translate import NoKernel
 from ..graph import Leaf, plain_only, recording, switched
 from ..ops.registry import COMPOSITES
+from ..value import Value
 from . import results, trust
 from .arguments import Arguments
 from .entry import Entry
@@ -72,13 +73,13 @@ class Recording:
         places = [guard.place for guard in failing if not guard.on_state] + self.arguments.changed()
         return refusal(places[0], _CHANGED_INSIDE) if places else None
 
-    def run(self, strict: bool) -> tuple[Any, Entry | None]:
+    def run(self, strict: bool, reuses_values: bool) -> tuple[Any, Entry | None]:
         """Call the function, and give its result and the entry that can repeat it.
 
         If it cannot be repeated, a strict run undoes its updates and raises. Any other keeps them
-        and sets `error`.
+        and sets `error`. `reuses_values` lets native code overwrite Values' arrays.
         """
-        trace = Trace(COMPOSITES, strict)
+        trace, self.reuses_values = Trace(COMPOSITES, strict), reuses_values
         try:
             self._swap_in(trace)
             result = self._call(*self.arguments.with_tracers(self.tracers))
@@ -214,6 +215,7 @@ class Recording:
             entry.flags.append((slot.place.source, new))
         elif slot.writable and is_numeric and type(slot.value) is not bool:
             fits = slot.traced and form_of(actual) == form_of(slot.value)
+            fits &= self.reuses_values or not isinstance(slot.place.holder, Value)
             output = Output(trace.node(new), type(actual), self.inputs[slot][0] if fits else None)
             entry.outputs.append((slot.place.source, output))
         else:

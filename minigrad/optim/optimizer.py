@@ -3,13 +3,14 @@
 import copy
 import inspect
 import math
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..arrays import FLOAT64, as_floats, holds, numpy_float, settled, shape_of
-from ..graph import Leaf
+from ..graph import Leaf, plain_only
 from ..standin import Array
 from ..value import Value
 
@@ -17,8 +18,15 @@ State = dict[str, Any]
 Params = Iterable[Value] | Iterable[dict[str, Any]]
 
 
-class _Cache(dict[Any, Any]):
+SECONDS_BEFORE_COMPILING = 0.05  # of eager steps: about what compiling one costs
+
+
+class _Cache:
     """Holds native code, so a pickle or a copy of it starts empty."""
+
+    seconds = 0.0
+    step: Callable[[], None] | None = None
+    fit_steps: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), ()
@@ -41,6 +49,7 @@ class Optimizer:
     """
 
     batch_size: ClassVar[int | None] = 32  # what `fit` uses unless told; None is all rows
+    _compile_step: ClassVar[Callable[[Any], Callable[[], None]]]  # supplied by minigrad.jit
 
     def __init__(self, params: Params, lr: float, **options: Any) -> None:
         self.defaults = {"lr": lr, **options}
@@ -118,13 +127,31 @@ class Optimizer:
             for param in group["params"]:
                 node = param._node
                 if node is not None and node.grad is not None:
-                    param.grad = None if set_to_none else 0.0
+                    if set_to_none and type(node) is Leaf:
+                        node.grad, node.unspent = None, False
+                    else:
+                        param.grad = 0.0
 
     def step(self) -> None:
         """Update each parameter that was given a gradient since the last step, or none at all.
 
         The gradients stay readable, but the next backward pass starts them from zero.
         """
+        cache = self._compiled
+        if cache.step is not None:
+            cache.step()
+            return
+        started = time.perf_counter()
+        self._step_eagerly()
+        if self._is_ours() and not plain_only.get():
+            cache.seconds += time.perf_counter() - started
+            if cache.seconds > SECONDS_BEFORE_COMPILING:
+                cache.step = self._compile_step()
+
+    def _is_ours(self) -> bool:
+        return self.update.__module__.startswith("minigrad.optim")
+
+    def _step_eagerly(self) -> None:
         stepped, inputs = [], []
         states = iter(self.state)
         for group in self.param_groups:
@@ -152,7 +179,7 @@ class Optimizer:
     def _updates(self, inputs: list[tuple[Any, ...]]) -> list[tuple[Array, State]]:
         """The next (data, state) for each (data, grad, state, options). It changes nothing."""
         # A user's rule may work in place, so it gets copies of what a graph may still be reading.
-        is_ours = self.update.__module__.startswith("minigrad.optim")
+        is_ours = self._is_ours()
         results = []
         for data, grad, state, options in inputs:
             data, grad, state = numpy_float(data), numpy_float(grad), dict(state)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import FLOAT32
+from ..arrays import FLOAT32, python_float
 from ..standin import Array
 from ..value import Value
 from .optimizer import Optimizer, Params, State
@@ -271,7 +271,7 @@ class Adam(_BuiltIn):
         if amsgrad:
             square = state["max_exp_avg_sq"] = np.maximum(state.get("max_exp_avg_sq", 0.0), square)
         # The corrections go into two scalars, which leaves one root and one division an entry.
-        root = (1 - beta2**step) ** 0.5
+        root = python_float(np.sqrt(1 - beta2**step))
         rate = lr * root / (1 - beta1**step)
         return data - rate * (mean / (np.sqrt(square) + eps * root))
 

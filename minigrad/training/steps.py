@@ -23,7 +23,7 @@ class DivergenceError(ArithmeticError):
     >>> w = Value(1.0)
     >>> mg.fit(lambda: w**4, mg.optim.GD([w], lr=10.0), epochs=100)
     Traceback (most recent call last):
-    minigrad.DivergenceError: the loss ... at epoch 4, with lr=10.0...
+    minigrad.DivergenceError: the loss ... at epoch 5, with lr=10.0...
     """
 
     __module__ = "minigrad"
@@ -105,9 +105,9 @@ class Steps:
     @classmethod
     def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":
         """Those of the optimizer's last fit, if it was of the same function."""
-        steps = optimizer._compiled.get(cls)
+        steps = optimizer._compiled.fit_steps
         if steps is None or (steps.loss_fn, steps.settings) != (loss_fn, settings):
-            steps = optimizer._compiled[cls] = cls(loss_fn, optimizer, settings)
+            steps = optimizer._compiled.fit_steps = cls(loss_fn, optimizer, settings)
         return steps
 
 

@@ -171,3 +171,9 @@ def test_the_ir_compiles_for_other_machines(triple):
         functions += [write(kernel, other.vectors).function for kernel in kernels]
     assembly = compiler.emit_assembly(llvm.parse_assembly(machine.module_text(functions)))
     assert ("mulps" if triple.startswith("x86") else "fmla") in assembly
+
+
+def test_eager_float32_erf_is_within_four_ulp():
+    x = np.concatenate([rng.uniform(-5, 5, 100_000), 10 ** rng.uniform(-30, 30, 1000)], dtype="f")
+    exact = np.array([math.erf(number) for number in x.tolist()])
+    assert np.max(np.abs(arrays.erf(x) - exact) / np.spacing(np.abs(exact).astype("f"))) <= 4

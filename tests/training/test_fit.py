@@ -123,7 +123,7 @@ def test_a_second_fit_neither_traces_nor_compiles():
     line = Line()
     optimizer = optim.Adam(line.params)
     mg.fit(line.loss, optimizer, (X, Y), epochs=5)
-    step = next(iter(optimizer._compiled.values())).on_next_batch
+    step = optimizer._compiled.fit_steps.on_next_batch
     counts = step.traces, step.compiles
     mg.fit(line.loss, optimizer, (X + 1, Y), epochs=5)
     assert (step.traces, step.compiles) == counts and step.compiles == 2

@@ -34,9 +34,7 @@ def write_loops(kernel: Kernel, vectors: Vectors) -> Call:
 
 def literal(node: Node) -> Any:
     """A constant worth writing into the code. Others are loaded, so that more kernels are equal."""
-    if node.base.op != "constant" or node.base.size != 1:
-        return None
-    number = node.base.contents.item()
+    number = node.number
     return number if type(number) is not float or number in (0, 1, -1, 2, -math.inf) else None
 
 
@@ -151,8 +149,8 @@ class _Loops:
                 s: code.at(p, s.dtype, index, s.strides[axis] * step) for s, p in pointers.items()
             }
 
-        start, stop = code.share(whole, self.part, parts)
-        with code.when(parts <= whole or parts == 1 or start < stop, carried):
+        start, stop = code.share(whole, self.part, parts) if whole else (0, 0)
+        with code.when(parts <= whole or not whole or start < stop, carried):
             banks = innermost and self.reduced[axis] and self.careful
             for index in (self._banked if banks else code.range)(start, stop, carried):
                 yield moved(index), step if axis == self.along else count

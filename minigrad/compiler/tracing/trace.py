@@ -1,6 +1,5 @@
 """A trace: runs each NumPy call for actual, and records how to repeat it."""
 
-import functools
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -74,28 +73,32 @@ class Trace:
 
     def node(self, x: Any, dtype: np.dtype | None = None) -> Node:
         """The node for a tracer, or a constant for anything else."""
-        if type(x) is list or type(x) is tuple:
-            x = arrays.as_array(x)
-        if type(x) is not Tracer or x.recorder is not self:
-            node = self.graph.constant(actual_of(x), dtype)
-        else:
+        if type(x) is Tracer and x.recorder is self:
             if x.owner is not None and x.version != x.owner.version:
                 x.node, x.version = x.replay(x.owner.node), x.owner.version  # type: ignore[misc]
             node = x.node
+            if node.dtype is dtype:
+                return node
+        elif type(x) in (list, tuple):
+            return self.node(arrays.as_array(x), dtype)
+        else:
+            node = self.graph.constant(actual_of(x), dtype)
         if node.dtype not in NATIVE_DTYPES:
             raise NoKernel
         return node if dtype is None else self.graph.cast(node, dtype)
 
     def wrap(self, actual: Any, like: Tracer) -> Any:
         """A new tracer for the same numbers as `like`."""
-        self.disturbed |= not (self.live or like.read_only)  # the plain copy may replace the state
-        return Tracer(self, actual, self.node(like)) if self.live else actual
+        if self.live:
+            return Tracer(self, actual, self.node(like, like.node.dtype))
+        self.disturbed |= not like.read_only  # the plain copy may replace the state
+        return actual
 
     def ufunc(self, function: Any, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
         """Record an elementwise call. `function` is the ufunc, or its operator."""
         if ufunc.signature or ufunc.nout > 1:
             return self.call(ufunc, operands, {})
-        actual = function(*map(actual_of, operands))
+        actual = function(*[x.actual if type(x) is Tracer else actual_of(x) for x in operands])
         if not self.live:
             return self._elsewhere(actual, self.ufunc, function, ufunc, operands)
         if type(actual) is int and ufunc in (np.multiply, np.power, np.left_shift):
@@ -103,7 +106,7 @@ class Trace:
             return actual
         if isinstance(actual, _NUMBERS):
             try:
-                return self._result(actual, lambda: elementwise(self, actual, ufunc, *operands))
+                return self._result(elementwise, actual, ufunc, *operands)
             except (NoKernel, OverflowError):
                 pass
         return self._call_back(function, operands, {}, actual)
@@ -123,7 +126,7 @@ class Trace:
         if function is arrays.opaque and self.live:
             actual = self._paused(function, actual_of(args), actual_of(kwargs))
         else:
-            actual = function(*actual_of(args), **actual_of(kwargs))
+            actual = function(*actual_of(args), **(kwargs and actual_of(kwargs)))
         if not self.live:
             return self._elsewhere(actual, self.call, function, args, kwargs)
         if function in _STATIC:
@@ -165,7 +168,9 @@ class Trace:
             return item
         return slice(*self.untraced((item.start, item.stop, item.step), "use in a slice"))
 
-    def _result(self, actual: Any, make_node: Callable[[], Node]) -> Tracer:
+    def _result(
+        self, translate: Callable[..., Node], actual: Any, *args: Any, **kwargs: Any
+    ) -> Tracer:
         if len(self.graph.nodes) > MAX_NODES:
             self.fail(
                 f"the trace has passed its limit of {MAX_NODES:,} operations. Use tensors in "
@@ -173,19 +178,20 @@ class Trace:
             )
         if dtype_of(actual) not in NATIVE_DTYPES:
             raise NoKernel
-        empty = type(actual) is np.ndarray and not actual.size
-        return Tracer(self, actual, self.graph.constant(actual) if empty else make_node())
+        if type(actual) is np.ndarray and not actual.size:
+            return Tracer(self, actual, self.graph.constant(actual))
+        return Tracer(self, actual, translate(self, actual, *args, **kwargs))
 
     def _translated(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
-        translate = functools.partial(TRANSLATIONS[function], self, actual)
-        result = self._result(actual, lambda: translate(*args, **kwargs))
-        source = args[0]
-        if type(source) is Tracer and np.may_share_memory(actual, source.actual):
+        translate, source = TRANSLATIONS[function], args[0]
+        result = self._result(translate, actual, *args, **kwargs)
+        is_view = type(source) is Tracer and type(actual) is np.ndarray and function is not np.where
+        if is_view and np.may_share_memory(actual, source.actual):
             earlier, stand_in = source.replay, Tracer(self, source.actual, source.node)
 
             def replay(owners_node: Node) -> Node:
                 stand_in.node = earlier(owners_node) if earlier else owners_node
-                return translate(stand_in, *args[1:], **kwargs)
+                return translate(self, actual, stand_in, *args[1:], **kwargs)
 
             result.owner = source if source.owner is None else source.owner
             result.replay, result.version = replay, result.owner.version
@@ -324,9 +330,10 @@ class _Callback:
 
 def actual_of(x: Any) -> Any:
     """The same, with each tracer's real value in its place."""
-    if type(x) is Tracer:
-        return x.actual
-    return mapped(actual_of, x) if type(x) in (tuple, list, dict) else x
+    kind = type(x)
+    if kind is tuple or kind is list:
+        return kind([item.actual if type(item) is Tracer else actual_of(item) for item in x])
+    return x.actual if kind is Tracer else mapped(actual_of, x) if kind is dict else x
 
 
 def tracers_in(x: Any) -> list[Tracer]:

@@ -1,14 +1,14 @@
 """A tracer: a real array or number, beside the IR node that would compute it again."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ... import arrays
 from ...standin import StandIn
-from ..ir import Node
+from ..ir import FLOAT64, Node
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -41,7 +41,7 @@ class Tracer(StandIn):
         return self.node.dtype
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if _outranked(args):
+        if _outranked(map(type, args)):
             return NotImplemented
         if method == "__call__" and not kwargs:
             return self.recorder.ufunc(ufunc, ufunc, args)
@@ -49,7 +49,9 @@ class Tracer(StandIn):
         return self.recorder.call(function, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if any(getattr(kind, "layer", 0) > self.layer for kind in types):
+        if function is arrays.python_float and self.node.dtype is FLOAT64:  # after each scalar op
+            return self.recorder.wrap(float(self.actual), self)
+        if _outranked(types):
             return NotImplemented
         return self.recorder.call(function, args, kwargs)
 
@@ -70,10 +72,11 @@ class Tracer(StandIn):
         )
 
     def astype(self, dtype: Any, **options: Any) -> Any:
-        number = self
         if type(self.actual) in (float, int, bool):
-            number = self.recorder.wrap(self.dtype.type(self.actual), self)
-        return self.recorder.call(np.astype, (number, dtype), options)
+            return self.recorder.wrap(self.dtype.type(self.actual), self).astype(dtype, **options)
+        if dtype is self.node.dtype and type(self.actual) is not np.ndarray:
+            return self
+        return self.recorder.call(np.astype, (self, dtype), options)
 
     def __bool__(self) -> bool:
         return self.recorder.branch(self)
@@ -96,8 +99,8 @@ class Tracer(StandIn):
         return self.recorder.untraced(self, "pickling or deep-copying").__reduce_ex__(protocol)
 
 
-def _outranked(operands: Any) -> bool:
-    return any(isinstance(x, StandIn) and x.layer > Tracer.layer for x in operands)
+def _outranked(kinds: Iterable[type]) -> bool:
+    return any([kind is not Tracer and getattr(kind, "layer", 0) > Tracer.layer for kind in kinds])
 
 
 def _define_operator(name: str, ufunc: np.ufunc) -> None:
@@ -105,7 +108,7 @@ def _define_operator(name: str, ufunc: np.ufunc) -> None:
     function = getattr(operator, f"__{name}__")
 
     def forward(self: Tracer, *other: Any) -> Any:
-        if other and type(other[0]) is not Tracer and _outranked(other):
+        if other and type(other[0]) is not Tracer and _outranked(map(type, other)):
             return NotImplemented
         return self.recorder.ufunc(function, ufunc, (self, *other))
 

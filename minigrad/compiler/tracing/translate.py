@@ -12,15 +12,28 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ... import arrays
-from ...standin import StandIn
-from ..ir import BOOL, INT64, NATIVE_DTYPES, Graph, Node, Window, dense_strides, reshaped_strides
+from ..ir import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    NATIVE_DTYPES,
+    Graph,
+    Node,
+    Window,
+    dense_strides,
+    reshaped_strides,
+)
 from ..kernels.maths import has_kernel
 from .indexing import Selection, select, select_dense
+from .tracer import Tracer
 
 if TYPE_CHECKING:
     from .trace import Trace
 
 TRANSLATIONS: dict[Any, Callable[..., Node]] = {}
+
+
+_PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
 
 
 class NoKernel(Exception):
@@ -36,7 +49,7 @@ def translates(*functions: Any) -> Callable[[Any], Any]:
 
 
 def dtype_of(actual: Any) -> np.dtype:
-    return actual.dtype if hasattr(actual, "dtype") else np.dtype(type(actual))
+    return _PYTHON_DTYPES.get(type(actual)) or actual.dtype
 
 
 @functools.cache
@@ -50,9 +63,13 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
 def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) -> Node:
     kinds: list[Any] = []
     for operand in operands:
-        value = operand.actual if isinstance(operand, StandIn) else operand
+        value = operand.actual if type(operand) is Tracer else operand
         kind = type(value)  # a Python number adapts to the other operand's dtype
-        kinds.append(kind if kind is float or kind is int else np.asarray(value).dtype)
+        kinds.append(
+            kind
+            if kind is float or kind is int
+            else getattr(value, "dtype", None) or np.asarray(value).dtype
+        )
     exponent = operands[-1] if ufunc is np.power and type(operands[-1]) in (int, float) else None
     loop = _loop(np.multiply if exponent in (1, 2, 3, 4) else ufunc, tuple(kinds))
     if loop is None or loop[1] != dtype_of(actual):
@@ -63,7 +80,7 @@ def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) ->
         return _POWERS[exponent](graph, nodes[0])
     if name == "multiply":  # a backward pass starts by multiplying with ones
         for one, other in (nodes, nodes[::-1]):
-            if one.base.op == "constant" and one.base.size == 1 and one.base.contents.item() == 1:
+            if one.op in ("constant", "view") and one.number == 1:
                 return graph.broadcast(other, np.shape(actual))
     return graph.map(name, *nodes, dtype=loop[1])
 
