@@ -62,7 +62,8 @@ class Program:
         cells = list(dict.fromkeys([*cells, *(node for node, _ in boxes)]))
 
         check = _one_check(graph, checks)
-        nodes = dead_code.live_nodes(graph.nodes, list(targets), check)
+        state = {node for node, target in targets.items() if target.op == "input"}
+        nodes = dead_code.live_nodes(graph.nodes, list(targets), state, check)
         nodes = ownership.own_bases(nodes, list(targets))
         self.threads = threads.thread_count()
         kernels = splitting.split(fusion.fuse(nodes, list(targets)), self.threads)
@@ -184,7 +185,7 @@ def _own_node(graph: Graph, node: Node, taken: dict[Node, Node]) -> Node:
     node = graph.in_rows(node)
     if node.window == (dense_strides(node.shape), 0) and node.size == node.base.size:
         node = node.base  # the same bytes under another shape
-    if node.op in fusion.NO_WORK or node in taken:
+    if node.op in fusion.NO_WORK or node in taken or node.size == 1:  # scalars are stored last
         node = Node("copy", (node,), node.shape, node.dtype)
         graph.nodes.append(node)
     return node

@@ -12,7 +12,7 @@ __all__ = ["clip", "maximum", "minimum", "relu", "where"]
 
 
 @primitive(
-    lambda g, out, x: masked(~(x <= 0), g) if type(x) is not float else 0.0 if x <= 0 else g,
+    lambda g, out, x: masked(out != 0, g) if type(x) is not float else g if out else 0.0,
     kind=Kind.SELECTS,
     scalar=lambda x: 0.0 if x <= 0 else x,
     method=True,

@@ -183,7 +183,7 @@ class Code:
     """One function being written."""
 
     def __init__(self, vectors: Vectors, *parameters: np.dtype) -> None:
-        self.vectors = vectors
+        self.vectors, self.masks = vectors, vectors.masks
         self.parameters = [Val(self, f"%a{i}", dtype) for i, dtype in enumerate(parameters)]
         self.lines = ["entry:"]
         self.block = "entry"
@@ -331,7 +331,7 @@ class Code:
 
     def _load_run(self, pointer: Val, dtype: np.dtype, count: int) -> Val:
         zeros = Val(self, "zeroinitializer", dtype, lanes_for(count))
-        if count < zeros.lanes and self.vectors.masks:
+        if count < zeros.lanes and self.masks:
             args = [pointer, self.constant(1, np.dtype("i4")), self.mask(range(count), zeros.lanes)]
             return self.call(
                 f"llvm.masked.load.{zeros.suffix}.p0", [*args, zeros], dtype, zeros.lanes
@@ -345,7 +345,7 @@ class Code:
         value = value.lane(0) if count == 1 else value
         if count == value.lanes and (stride == 1 or count == 1):
             self.lines.append(f"  store {value}, {pointer}, align 1")
-        elif self.vectors.masks and 1 <= stride <= 4:
+        elif self.masks and 1 <= stride <= 4:
             lanes = lanes_for((count - 1) * stride + 1)
             spread = value.shuffle([min(i // stride, count - 1) for i in range(lanes)])
             mask = self.mask(range(0, count * stride, stride), lanes)

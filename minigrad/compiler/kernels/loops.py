@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT64, Node, Shape, Window
+from ..ir import INT64, Node, Shape, Window, dense_strides
 from ..passes.fusion import Kernel
 from . import maths
 from .call import Address, Call, start_kernel
@@ -55,6 +55,8 @@ class _Loops:
         ]
         self.width = vectors.size // max(floats, default=8)
         self._order_loops()
+        # A masked store holds up any load that its whole vector overlaps, such as the next row's.
+        self.code.masks &= not any(n.op == "place" and n.detail[1] == "add" for n in kernel.nodes)
 
     def _stream(self, node: Node, window: Window, shape: Shape) -> _Stream:
         strides = [stride for stride, length in zip(window.strides, shape) if length != 1]
@@ -75,10 +77,9 @@ class _Loops:
             if node.op == "place":
                 self.stores[node] = self._stream(node, node.detail[0], args[0].shape)
             elif node.op == "reduce":
-                shape = args[0].shape
-                whole = len(self.kernel.domain) == len(node.detail[1])
-                window = Window((0,) * len(shape)) if whole else node.window
-                self.stores[node] = self._stream(node, window, shape)
+                shape, axes = args[0].shape, node.detail[1]
+                kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+                self.stores[node] = self._stream(node, Window(dense_strides(kept)), shape)
             elif node in self.kernel.stored:
                 self.stores[node] = self._stream(node, node.window, node.shape)
 
@@ -122,7 +123,7 @@ class _Loops:
         for arg, stream in self.loads.items():
             if not any(stream.strides):
                 self.uniform[arg] = code.load(pointers[stream], arg.dtype)
-        self.split_axis, self.parts = (self.outer + self.inner)[0], self.kernel.parts
+        self.parts = self.kernel.parts
         self._nest(self.outer, pointers, 1, [], self._reduce if self.inner else self._body)
         return Call(code.finish(kind="loops"), self.slots, self.parts)
 
@@ -142,7 +143,7 @@ class _Loops:
         """Write one loop, and then its tail if the vectors do not fill the axis."""
         code, step = self.code, self.width if axis == self.along else 1
         whole, tail = divmod(self.lengths[axis], step)
-        parts = self.parts if axis == self.split_axis else 1
+        parts = self.parts if axis == 0 else 1
 
         def moved(index: Any) -> Pointers:
             return {
@@ -205,8 +206,8 @@ class _Loops:
                 result = maths.apply(node.detail[0], *halves)
             stream = self.stores[node]
             pointer = pointers[stream]
-            if not self.outer and self.parts > 1:
-                pointer = code.at(pointer, node.dtype, self.part)
+            if self.reduced[0] and self.parts > 1:
+                pointer = code.at(pointer, node.dtype, self.part, node.size // self.parts)
             code.store(result, pointer, count, stream.strides[self.along])
 
     def _body(self, pointers: Pointers, count: int, carried: list[Val]) -> None:

@@ -5,8 +5,8 @@ its products. Around it, B is cut into panels small enough for the first-level c
 panel is used for many rows of A before the next is fetched.
 """
 
+import functools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,110 +16,110 @@ from ..passes.fusion import Kernel
 from .call import Call, address, start_kernel
 from .code import POINTER, Code, Function, Val, Vectors, lanes_for
 from .functions import multiply_add
-from .transpose import blocks, copy_matrix, unravel
+from .transpose import copy_matrix, unravel
 
 PANEL_BYTES = 32 * 1024
-BAND_ROWS = (
-    256  # rows of A for each pass over a panel: few enough to stay in the second-level cache
-)
-
-
-@dataclass
-class _Product:
-    vectors: Vectors
-    dtype: np.dtype
-    rows: int
-    depth: int
-    columns: int
-    a_strides: tuple[int, ...]
-    b_strides: tuple[int, ...]
-
-    @property
-    def width(self) -> int:
-        return self.vectors.size // self.dtype.itemsize
+BAND_ROWS = 256  # rows of A for each panel: few enough to stay in the second-level cache
 
 
 def write_matmul(kernel: Kernel, vectors: Vectors) -> Call:
-    (node,) = kernel.nodes
-    (a, b), dtype, (*batch, rows, columns) = node.args, node.dtype, node.shape
-    strides = [operand.window.strides for operand in (a, b, node)]
-    product = _Product(vectors, dtype, rows, a.shape[-1], columns, strides[0][-2:], strides[1][-2:])
+    return _Product(kernel, vectors).write()
 
-    # A job is one band of rows by one panel of columns, in one matrix of the batch.
-    panel = _even_share(columns, product.width * vectors.registers // 8, product.width)
-    panels = math.ceil(columns / panel)
-    wanted_bands = math.ceil(kernel.parts / math.gcd(kernel.parts, panels * math.prod(batch)))
-    wanted_bands = 1 if panels * math.prod(batch) >= 3 * kernel.parts else wanted_bands
-    band = _even_share(rows, min(BAND_ROWS, math.ceil(rows / wanted_bands)), 8)
-    bands = math.ceil(rows / band)
-    jobs = math.prod(batch) * bands * panels
-    parts = min(kernel.parts, jobs)
 
-    code = start_kernel(vectors)
-    table, part = code.parameters
-    starts = [code.field(table, slot) for slot in range(3)]
-    for job in code.range(*code.share(jobs, part, parts)):
-        *matrix, in_band, in_panel = unravel(job, [*batch, bands, panels])
-        for axis, index in enumerate(matrix):
-            starts = [code.at(p, dtype, index, steps[axis]) for p, steps in zip(starts, strides)]
-        a_start = code.at(starts[0], dtype, in_band, band * strides[0][-2])
-        b_start = code.at(starts[1], dtype, in_panel, panel * strides[1][-1])
-        c_start = code.at(
-            code.at(starts[2], dtype, in_band, band * columns), dtype, in_panel, panel
-        )
-        for height, is_band in _sizes(rows, band, in_band):
-            for breadth, is_panel in _sizes(columns, panel, in_panel):
-                with code.when(is_band), code.when(is_panel):
-                    code.call(_job(product, height, breadth), [a_start, b_start, c_start])
-    return Call(code.finish(kind="matmul"), [address(a), address(b), address(node)], parts)
+class _Product:
+    """A job is one band of rows by one panel of columns, in one matrix of the batch."""
+
+    def __init__(self, kernel: Kernel, vectors: Vectors) -> None:
+        (node,) = kernel.nodes
+        self.operands, self.dtype, self.code = (*node.args, node), node.dtype, start_kernel(vectors)
+        self.strides = [operand.window.strides for operand in self.operands]
+        *self.batch, self.rows, self.columns = node.shape
+        self.depth, self.width = node.args[0].shape[-1], vectors.size // node.dtype.itemsize
+
+        self.panel = _even_share(self.columns, self.width * vectors.registers // 8, self.width)
+        self.height = _tile_height(self.rows, math.ceil(self.panel / self.width), vectors.registers)
+        panels = math.ceil(self.columns / self.panel)
+        most = min(BAND_ROWS, math.ceil(self.rows / self._fewest_bands(kernel.parts, panels)))
+        self.band = _even_share(self.rows, most, self.height)
+        self.jobs = [*self.batch, math.ceil(self.rows / self.band), panels]
+        self.parts = min(kernel.parts, math.prod(self.jobs))
+
+    def _fewest_bands(self, parts: int, panels: int) -> int:
+        """Threads split C by rows, as other kernels do, unless it is better to split a large B."""
+        matrices = math.prod(self.batch)
+        if matrices >= parts:
+            return 1
+        balanced = panels % parts == 0 or panels >= 4 * parts
+        if balanced and self.rows < min(self.depth, self.columns, 128):
+            return 1
+        return min(math.ceil(parts / matrices), max(2, self.rows // 256 * 2))
+
+    def write(self) -> Call:
+        code, dtype, (table, part) = self.code, self.dtype, self.code.parameters
+        starts = [code.field(table, slot) for slot in range(3)]
+        for job in code.range(*code.share(math.prod(self.jobs), part, self.parts)):
+            *matrix, band, panel = unravel(job, self.jobs)
+            for axis, index in enumerate(matrix):
+                starts = [code.at(p, dtype, index, s[axis]) for p, s in zip(starts, self.strides)]
+            row, column = band * self.band, panel * self.panel
+            a = code.at(starts[0], dtype, row, self.strides[0][-2])
+            b = code.at(starts[1], dtype, column, self.strides[1][-1])
+            c = code.at(code.at(starts[2], dtype, row, self.columns), dtype, column)
+            rows = code.integer(self.rows - row).intrinsic("smin", self.band)
+            whole, rest = divmod(self.columns, self.panel)
+            with code.when(not rest or panel < whole):
+                self._job(a, b, c, rows, self.panel)
+            if rest:
+                with code.when(panel == whole):
+                    self._job(a, b, c, rows, rest)
+        return Call(code.finish(kind="matmul"), list(map(address, self.operands)), self.parts)
+
+    def _job(self, a: Val, b: Val, c: Val, rows: Val, columns: int) -> None:
+        code, dtype, height = self.code, self.dtype, self.height
+        (a_down, a_across), (b_down, b_across) = self.strides[0][-2:], self.strides[1][-2:]
+        padded = columns + -columns % min(self.width, lanes_for(columns))
+        block = self._block_depth(min(256, PANEL_BYTES // (padded * dtype.itemsize)))
+        # Copy the panel if its rows cannot be read as vectors, or lie so far apart that they would
+        # evict one another from the cache before they are used again.
+        spread = block * abs(b_down) * dtype.itemsize > PANEL_BYTES and self.band > 2 * height
+        packs = (b_across != 1 and columns > 1) or spread
+        packed = code.scratch(PANEL_BYTES) if packs else None
+
+        for index in code.range(0, math.ceil(self.depth / block)):
+            start: Any = index * block
+            depth = (
+                block if self.depth % block == 0 else (self.depth - start).intrinsic("smin", block)
+            )
+            panel, pitch = code.at(b, dtype, start, b_down), b_down
+            if packed is not None:
+                copy_matrix(
+                    code, dtype, (depth, columns), panel, (b_down, b_across), packed, padded
+                )
+                panel, pitch = packed, padded
+            a_start, tiles = code.at(a, dtype, start, a_across), rows / height
+            shared = [panel, a_down, a_across, pitch, self.columns, depth, start]
+            with code.when(self.rows % height == 0 or tiles > 0):
+                code.call(
+                    _tiles(code.vectors, dtype, height, columns), [tiles, a_start, c, *shared]
+                )
+            if self.rows % height:
+                with code.when(rows % height != 0):
+                    a_rest = code.at(a_start, dtype, tiles, height * a_down)
+                    c_rest = code.at(c, dtype, tiles, height * self.columns)
+                    short = _tiles(code.vectors, dtype, self.rows % height, columns)
+                    code.call(short, [1, a_rest, c_rest, *shared])
+
+    def _block_depth(self, most: int) -> int:
+        """Blocks of the depth that fit the panel. The last is no shorter than a vector."""
+        if self.depth <= most:
+            return self.depth
+        sizes = (*range(most - most % self.width, most // 2, -self.width), *range(most, 0, -1))
+        return next(size for size in sizes if not 0 < self.depth % size < self.width)
 
 
 def _even_share(length: int, most: int, unit: int) -> int:
     """A block size, in whole units, that cuts a length into blocks as equal as can be."""
     return min(length, math.ceil(length / math.ceil(length / most) / unit) * unit)
-
-
-def _sizes(length: int, size: int, index: Any) -> list[tuple[int, Any]]:
-    """The sizes that a block may have, each with the test for it."""
-    if length % size == 0:
-        return [(size, True)]
-    return [(size, index < length // size), (length % size, index == length // size)]
-
-
-def _job(product: _Product, rows: int, columns: int) -> Function:
-    code = Code(product.vectors, POINTER, POINTER, POINTER)
-    a, b, c = code.parameters
-    dtype, (a_down, a_across), (b_down, b_across) = (
-        product.dtype,
-        product.a_strides,
-        product.b_strides,
-    )
-    padded = columns + -columns % min(product.width, lanes_for(columns))
-    most = min(256, PANEL_BYTES // (padded * dtype.itemsize))
-    depth = _block_depth(product.depth, most, product.width)
-    height = _tile_height(rows, math.ceil(columns / product.width), product.vectors.registers)
-    # Copy the panel if its rows cannot be read as vectors, or lie so far apart that they would
-    # evict one another from the cache before they are used again.
-    spread = depth * abs(b_down) * dtype.itemsize > PANEL_BYTES and rows > 2 * height
-    packed = code.scratch(PANEL_BYTES) if (b_across != 1 and columns > 1) or spread else None
-
-    for start, length in blocks(code, product.depth, depth):
-        panel, pitch = code.at(b, dtype, start, b_down), b_down
-        if packed is not None:
-            copy_matrix(code, dtype, (length, columns), panel, (b_down, b_across), packed, padded)
-            panel, pitch = packed, padded
-        for row, count in blocks(code, rows, height):
-            a_tile = code.at(code.at(a, dtype, row, a_down), dtype, start, a_across)
-            c_tile = code.at(c, dtype, row, product.columns)
-            tile = _tile(product, count, columns, pitch, resumes=depth < product.depth)
-            code.call(tile, [a_tile, panel, c_tile, length, start])
-    return code.finish(kind="panel")
-
-
-def _block_depth(depth: int, most: int, width: int) -> int:
-    """One that divides the depth if there is one, since a short last block doubles the code."""
-    exact = (n for n in range(most - most % width, most // 2, -width) if depth % n == 0)
-    return depth if depth <= most else next(exact, most - most % width)
 
 
 def _tile_height(rows: int, vectors: int, registers: int) -> int:
@@ -128,29 +128,32 @@ def _tile_height(rows: int, vectors: int, registers: int) -> int:
     return next((n for n in range(most, 0, -1) if rows % n == 0 and n * vectors >= 12), most)
 
 
-def _tile(product: _Product, rows: int, columns: int, pitch: int, resumes: bool) -> Function:
-    """C's tile from `depth` products. If `resumes`, and `done` is not 0, add to what is there."""
-    code = Code(product.vectors, POINTER, POINTER, POINTER, INT64, INT64)
-    a, b, c, depth, done = code.parameters
-    dtype, width = product.dtype, product.width
+@functools.cache
+def _tiles(vectors: Vectors, dtype: np.dtype, rows: int, columns: int) -> Function:
+    """A column of tiles, each from `depth` products. If `done` is not 0, they add to C.
+
+    The strides are arguments, so that products of different shapes share the code.
+    """
+    code = Code(vectors, INT64, POINTER, POINTER, POINTER, *[INT64] * 6)
+    count, a_start, c_start, b, a_down, a_across, b_down, c_down, depth, done = code.parameters
+    width = vectors.size // dtype.itemsize
     spans = [(start, min(width, columns - start)) for start in range(0, columns, width)]
-    cells = [
-        (row * product.columns + start, count) for row in range(rows) for start, count in spans
-    ]
-    sums = [code.constant(0, dtype, lanes_for(count)) for _, count in cells]
 
-    for k in code.range(0, depth, sums):
-        a_column, b_row = code.at(a, dtype, k, product.a_strides[1]), code.at(b, dtype, k, pitch)
-        rights = [code.load(code.at(b_row, dtype, start), dtype, count) for start, count in spans]
-        for row in range(rows):
-            left = code.load(code.at(a_column, dtype, row, product.a_strides[0]), dtype)
-            for i, right in enumerate(rights, start=row * len(spans)):
-                sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
+    for tile in code.range(0, count):
+        a_rows = [code.at(a_start, dtype, (tile * rows + row) * a_down) for row in range(rows)]
+        sums = [code.constant(0, dtype, lanes_for(n)) for _ in range(rows) for _, n in spans]
+        for k in code.range(0, depth, sums):
+            b_row, along = code.at(b, dtype, k * b_down), k * a_across
+            rights = [code.load(code.at(b_row, dtype, start), dtype, n) for start, n in spans]
+            for row, a_row in enumerate(a_rows):
+                left = code.load(code.at(a_row, dtype, along), dtype)
+                for i, right in enumerate(rights, start=row * len(spans)):
+                    sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
 
-    places: list[tuple[Val, int]] = [(code.at(c, dtype, offset), count) for offset, count in cells]
-    if resumes:
+        c_rows = [code.at(c_start, dtype, (tile * rows + row) * c_down) for row in range(rows)]
+        places = [(code.at(c_row, dtype, start), n) for c_row in c_rows for start, n in spans]
         with code.when(done != 0, sums):
-            sums[:] = [s + code.load(p, dtype, count) for s, (p, count) in zip(sums, places)]
-    for total, (pointer, count) in zip(sums, places):
-        code.store(total, pointer, count)
-    return code.finish(kind="tile")
+            sums[:] = [s + code.load(pointer, dtype, n) for s, (pointer, n) in zip(sums, places)]
+        for total, (pointer, n) in zip(sums, places):
+            code.store(total, pointer, n)
+    return code.finish(kind="tiles")

@@ -1,15 +1,16 @@
 """Copies that turn columns into rows, a square block at a time, by shuffles in registers."""
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from ..ir import dense_strides
+from ..ir import INT64, dense_strides
 from ..passes.fusion import Kernel
 from .call import Call, address, start_kernel
-from .code import Code, Val, Vectors, lanes_for
+from .code import POINTER, Code, Function, Val, Vectors, lanes_for
 
 
 def write_transposed(kernel: Kernel, vectors: Vectors) -> Call:
@@ -42,18 +43,23 @@ def unravel(flat: Any, lengths: list[int]) -> list[Any]:
     return indices[::-1]
 
 
-def blocks(code: Code, length: int, size: int) -> Iterator[tuple[Any, int]]:
-    """Write a loop over whole blocks, then the short last one. Gives each one's start and size."""
-    for index in code.range(0, length // size):
-        yield index * size, size
-    if length % size:
-        yield length - length % size, length % size
+def _blocks(code: Code, length: Any, size: int) -> Iterator[tuple[Any, int]]:
+    """Write a loop over blocks, and give each one's start and size.
+
+    The last block steps back to overlap the one before, so that all have the same code. A length
+    that is not a Python integer must be at least `size`.
+    """
+    if type(length) is int and (length <= size or length % size == 0):
+        yield from ((i * size, min(size, length)) for i in code.range(0, max(1, length // size)))
+    else:
+        for index in code.range(0, code.integer(length + size - 1) / size):
+            yield (index * size).intrinsic("smin", length - size), size
 
 
 def copy_matrix(
     code: Code,
     dtype: np.dtype,
-    shape: tuple[int, int],
+    shape: tuple[Any, int],
     source: Val,
     strides: tuple[int, int],
     target: Val,
@@ -61,18 +67,37 @@ def copy_matrix(
 ) -> None:
     """Copy a matrix with any strides into rows that start `pitch` entries apart."""
     width = code.vectors.size // dtype.itemsize
-    turned = strides[0] == 1 and strides[1] != 1 and min(shape) > 1
-    for row, rows in blocks(code, shape[0], width if turned else 1):
-        for column, columns in blocks(code, shape[1], width):
-            corner = code.at(code.at(source, dtype, row, strides[0]), dtype, column, strides[1])
-            if turned:
-                starts = [code.at(corner, dtype, i, strides[1]) for i in range(columns)]
-                lines = _turn([code.load(start, dtype, rows) for start in starts], rows)
-            else:
-                lines = [code.load(corner, dtype, columns, strides[1])]
-            corner = code.at(code.at(target, dtype, row, pitch), dtype, column)
-            for i, line in enumerate(lines):
-                code.store(line, code.at(corner, dtype, i, pitch), columns)
+    turned = strides[0] == 1 and strides[1] != 1 and shape[1] > 1
+
+    def corners(row: Any, column: Any) -> tuple[Val, Val]:
+        start = code.at(code.at(source, dtype, row, strides[0]), dtype, column, strides[1])
+        return start, code.at(code.at(target, dtype, row, pitch), dtype, column)
+
+    if turned:  # the inner loop follows the source, so the prefetcher fetches what we will read
+        for column, columns in _blocks(code, shape[1], width):
+            for row, rows in _blocks(code, shape[0], width):
+                start, goal = corners(row, column)
+                code.call(
+                    _turned_block(code.vectors, dtype, rows, columns),
+                    [start, strides[1], goal, pitch],
+                )
+    else:
+        for row in code.range(0, shape[0]):
+            for column, columns in _blocks(code, shape[1], width):
+                start, goal = corners(row, column)
+                code.store(code.load(start, dtype, columns, strides[1]), goal, columns)
+
+
+@functools.cache
+def _turned_block(vectors: Vectors, dtype: np.dtype, rows: int, columns: int) -> Function:
+    code = Code(vectors, POINTER, INT64, POINTER, INT64)
+    source, source_pitch, target, target_pitch = code.parameters
+    lines = [
+        code.load(code.at(source, dtype, source_pitch, i), dtype, rows) for i in range(columns)
+    ]
+    for i, line in enumerate(_turn(lines, rows)):
+        code.store(line, code.at(target, dtype, target_pitch, i), columns)
+    return code.finish(kind="turn")
 
 
 def _turn(columns: list[Val], rows: int) -> list[Val]:

@@ -1,5 +1,6 @@
 """Gives every stored node a home: an array of the caller's, or an offset in one arena."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -42,7 +43,9 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
     for output, target in targets.items():
         buffer = root.get(output, output)
         turn, read = first_write[buffer], last_use.get(target, -1)
-        unread = read < turn or (read == turn and target in overwrites[turn])
+        unread = read < turn or (
+            read == turn and target in overwrites[turn] and buffer.op != "reduce"
+        )
         if target.op == "empty" or (turn > may_fail and unread):
             homes[buffer] = target
         else:
@@ -59,8 +62,23 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
             starts[turn].append(node)
             ends[last_use[node]].append(node)
     for turn in range(len(kernels)):
+        # Writing over an argument that dies here saves fetching a new block into the cache. Short
+        # rows would lose more, since each one's load would wait for the store to the last.
+        has_long_rows = (
+            min(kernels[turn].domain[-1:], default=0) >= 16
+            and math.prod(kernels[turn].domain) >= 8192
+        )
+        dying = [node for node in ends[turn] if node in overwrites[turn]] if has_long_rows else []
         for node in starts[turn]:
-            homes[node] = arena.take(node)
+            heir = next(
+                (old for old in dying if (old.size, old.dtype) == (node.size, node.dtype)), None
+            )
+            if heir is None or node.op in ("reduce", "empty"):
+                homes[node] = arena.take(node)
+            else:
+                homes[node] = homes[heir]
+                dying.remove(heir)
+                ends[turn].remove(heir)
         for node in ends[turn]:
             arena.give_back(homes[node])
     homes.update({node: homes[buffer] for node, buffer in root.items()})
@@ -71,9 +89,7 @@ def _safe_to_overwrite(kernel: Kernel) -> set[Node]:
     """The buffers of which a kernel reads each entry only just before it writes that entry."""
     if kernel.kind == "scalars":
         return {arg.base for arg in kernel.reads()}  # it stores nothing until the end
-    if kernel.kind != "loops" or any(
-        node.op in ("reduce", "place", "gather") for node in kernel.nodes
-    ):
+    if kernel.kind != "loops" or any(node.op in ("place", "gather") for node in kernel.nodes):
         return set()
     reads = kernel.reads()
     shuffled = {arg.base for arg in reads if arg.window != (dense_strides(arg.shape), 0)}
@@ -81,7 +97,11 @@ def _safe_to_overwrite(kernel: Kernel) -> set[Node]:
 
 
 class _Arena:
-    """Hands out blocks, most recently freed first, since those are still in the cache."""
+    """Hands out blocks, most recently freed first, since those are still in the cache.
+
+    A block is reused only at about its own size, so that threads split it as they did before and its
+    lines stay with one core.
+    """
 
     def __init__(self) -> None:
         self.size = 0
@@ -90,10 +110,11 @@ class _Arena:
 
     def take(self, node: Node) -> int:
         length = node.size * node.dtype.itemsize
-        length = 8 if length <= 8 else length + -length % ALIGNMENT
-        fitting = [n for n, blocks in self.free.items() if blocks and length <= n <= 4 * length]
-        if fitting:
-            return self.free[min(fitting)].pop()
+        length = (
+            8 if length <= 8 else length + -length % max(ALIGNMENT, 1 << length.bit_length() >> 5)
+        )
+        if self.free[length]:
+            return self.free[length].pop()
         offset = self.size + -self.size % min(length, ALIGNMENT)
         self.size, self.lengths[offset] = offset + length, length
         return offset

@@ -2,24 +2,33 @@
 
 import math
 
-from ..ir import Node
+from ..ir import Node, Window, squeezed
 from .fusion import Kernel
 
-MIN_CYCLES_A_PART = 10_000  # handing a part to another core costs about a tenth of this
+MIN_CYCLES_A_PART = 10_000  # to be worth waking another core
 _CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 300}
 
 
 def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
-    """Set each kernel's `parts`. A reduction to one number gets a second kernel to finish it."""
+    """Set each kernel's `parts`. They cut its first axis, so each core keeps to the same rows.
+
+    If that axis is reduced, each part gives a partial result and a second kernel combines them.
+    """
+    costs = [_cycles(kernel) for kernel in kernels]
+    if (
+        threads == 1
+        or sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART) < sum(costs) / 4
+    ):
+        return kernels
     result = []
-    for kernel in kernels:
+    for kernel, cost in zip(kernels, costs):
         result.append(kernel)
-        worth = int(_cycles(kernel) // MIN_CYCLES_A_PART)
-        if threads == 1 or worth < 2:
-            continue
-        kernel.parts = min(worth, threads) if worth < 40 * threads else 4 * threads
-        if kernel.reduced and len(kernel.reduced) == len(kernel.domain):
-            result.append(_finisher(kernel))
+        # With the workers awake anyway, a smaller kernel gains by running where its data is.
+        worth = int(4 * cost // MIN_CYCLES_A_PART)
+        if worth >= 2:
+            kernel.parts = min(worth, threads) if worth < 160 * threads else 4 * threads
+            if kernel.reduced and kernel.reduced[0] == 0:
+                result += _finishers(kernel)
     return result
 
 
@@ -39,14 +48,18 @@ def _cycles(kernel: Kernel) -> float:
     return math.prod(kernel.domain) * max(vectors, 1 / 16) * each
 
 
-def _finisher(kernel: Kernel) -> Kernel:
-    finisher = Kernel("loops", (kernel.parts,), reduced=(0,))
+def _finishers(kernel: Kernel) -> list[Kernel]:
+    finishers = []
     for position, node in enumerate(kernel.nodes):
         if node.op == "reduce":
-            partial = Node("reduce", node.args, (kernel.parts,), node.dtype, node.detail)
-            node.args, node.detail = (partial,), (node.detail[0], (0,))
+            partial = Node(
+                "reduce", node.args, (kernel.parts, *node.shape), node.dtype, node.detail
+            )
+            stacked = Node(
+                "view", (partial,), (kernel.parts, node.size), node.dtype, Window((node.size, 1))
+            )
             kernel.nodes[position] = partial
             kernel.stored ^= {node, partial}
-            finisher.nodes.append(node)
-            finisher.stored.add(node)
-    return finisher
+            finishers.append(Kernel("loops", squeezed(stacked.shape), [node], {node}, (0,)))
+            node.args, node.detail = (stacked,), (node.detail[0], (0,))
+    return finishers
