@@ -82,7 +82,7 @@ def _sweep(
     grads = {order[0]: seed}
     pieces: dict[Node, Scattered] = {}
     for node in order:
-        if node in pieces:
+        if pieces and node in pieces:
             add_part(grads, pieces, node, pieces.pop(node).dense())
         op = node.op
         if op is None or node not in grads:
@@ -94,14 +94,12 @@ def _sweep(
             out, args = lift(out, node), tuple(map(lift, args, parents))
         elif isinstance(out, float) and op.kind is not _MOVES:
             out, args = numpy_float(out), tuple(map(numpy_float, args))
-        parts = op.rules[0](g, out, *args, **node.settings) if op.variadic else None
+        given, settings = (g, out, *args), node.settings
+        parts = op.rules[0](*given, **settings) if op.variadic else None
         for position, parent in enumerate(parents):
             if parent is None or (wanted is not None and parent not in wanted):
                 continue
-            if parts is None:
-                part = op.rules[position](g, out, *args, **node.settings)
-            else:
-                part = parts[position]
+            part = op.rules[position](*given, **settings) if parts is None else parts[position]
             if usage:
                 part = usage.follow(node, position, parent, part)
                 if inspect:

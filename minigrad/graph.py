@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from .ops.registry import Op
 from .standin import Array
 
@@ -18,6 +20,10 @@ plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` 
 watcher: ContextVar[Any] = ContextVar("watcher", default=None)  # set by `detect_anomaly`
 
 clock = itertools.count()
+
+# A graph is freed all at once. glibc would hand that memory back to the system, and each step
+# would fault it in again at up to half its time. Having seen one large block freed, it keeps it.
+np.empty(30 * 2**20, np.uint8)
 
 
 @contextlib.contextmanager
@@ -107,22 +113,22 @@ class ScalarResult(Node):
 
 def outputs_first(root: Node, stop_at: Any = ()) -> list[Node]:
     """Every node that `root` was computed from, each before its parents. It never recurses."""
-    users = {root: 0}
-    found = [root]
+    users: dict[Any, int] = {
+        root: 0,
+        None: 1,
+    }  # so that a constant counts as seen, and is never ready
+    found: list[Any] = [root]
     for node in found:
-        if node not in stop_at:
-            for parent in node.parents:
-                if parent in users:
-                    users[parent] += 1
-                elif parent is not None:
-                    users[parent] = 1
-                    found.append(parent)
-    order = [root]
+        for parent in () if node in stop_at else node.parents:
+            if parent in users:
+                users[parent] += 1
+            else:
+                users[parent] = 1
+                found.append(parent)
+    order: list[Any] = [root]
     for node in order:
-        if node not in stop_at:
-            for parent in node.parents:
-                if parent is not None:
-                    users[parent] -= 1
-                    if not users[parent]:
-                        order.append(parent)
+        for parent in () if node in stop_at else node.parents:
+            users[parent] = left = users[parent] - 1
+            if not left:
+                order.append(parent)
     return order

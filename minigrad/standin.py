@@ -86,11 +86,17 @@ for _function in (
     setattr(StandIn, _function.__name__, _method(_function))
 
 
+_NEVER_STAND_IN = {np.ndarray, slice, int, float}
+
+
 def outermost(items: Iterable[Any]) -> Any:
     """The stand-in that should take a call with these arguments, or None if all are plain."""
     found = None
     for item in items:
-        if type(item) is tuple or type(item) is list:
+        kind = type(item)
+        if kind in _NEVER_STAND_IN:
+            continue
+        if kind is tuple or kind is list:
             item = outermost(item)
         if isinstance(item, StandIn) and (found is None or item.layer > found.layer):
             found = item

@@ -28,7 +28,7 @@ def add_part(
         shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
         if type(part) is float or part.shape != shape:
             part = unbroadcast(numpy_float(part), shape)
-        if part.dtype != dtype:
+        if part.dtype is not dtype and part.dtype != dtype:
             part = part.astype(dtype)
     totals[node] = totals[node] + part if node in totals else part
 
@@ -41,7 +41,7 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
         return np.ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
     extra = grad.ndim - len(shape)
     if extra > 0:
-        grad = grad.sum(axis=tuple(range(extra)))
+        grad = grad.sum(axis=tuple(range(extra)) if extra > 1 else 0)
     if grad.shape != shape:
         axes = tuple(i for i in range(-grad.ndim, 0) if shape[i] == 1 and grad.shape[i] != 1)
         if axes:

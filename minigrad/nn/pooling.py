@@ -17,11 +17,12 @@ from .windows import Size, check_axes, padded, places, sizes
 
 
 def _all_to_the_first(g: Array, out: Array, x: Array, indices: list[Any]) -> Scattered:
-    pieces, unclaimed, is_nan = [], np.True_, x != x
-    for index in indices:
-        wins = unclaimed & ((x[index] == out) | is_nan[index])
-        unclaimed = unclaimed & ~wins
-        pieces.append(masked(wins, g))
+    pieces, unclaimed = [], np.True_
+    for index in indices[:-1]:
+        still_unclaimed = unclaimed & (x[index] < out)
+        pieces.append(masked(unclaimed ^ still_unclaimed, g))
+        unclaimed = still_unclaimed
+    pieces.append(masked(unclaimed, g))
     return Scattered(pieces, list(indices), x.shape)
 
 
