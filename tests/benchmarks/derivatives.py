@@ -17,6 +17,11 @@ def residuals(xp, x):
     return xp.tanh(x) * xp.sum(x * x) - xp.exp(-x[::-1])
 
 
+def two_layers(matrix, xp, x):
+    """Its Jacobian has no zeros and no low-rank part to exploit."""
+    return xp.tanh(matrix @ xp.tanh(matrix @ x))
+
+
 def measure(options):
     import autograd
     import autograd.numpy
@@ -29,7 +34,13 @@ def measure(options):
     for size in (10, 1000):
         size = size if options.seed is None else round(size * 1.5 ** rng.uniform(-1, 1))
         x = rng.uniform(-1, 1, size)
-        for name, f in [("grad", rosenbrock), ("jacobian", residuals), ("hessian", rosenbrock)]:
+        dense = functools.partial(two_layers, rng.normal(size=(size, size)) / size**0.5)
+        for name, shown, f in [
+            ("grad", "Rosenbrock", rosenbrock),
+            ("jacobian", "elementwise and a sum", residuals),
+            ("jacobian", "two dense layers", dense),
+            ("hessian", "Rosenbrock", rosenbrock),
+        ]:
             ours, hips, theirs = (
                 getattr(library, name)(functools.partial(f, xp))
                 for library, xp in [(mg, np), (autograd, autograd.numpy), (jax, jax.numpy)]
@@ -46,7 +57,7 @@ def measure(options):
             runs = {runner: repeating(call) for runner, call in calls.items()}
             seconds = in_turns(runs, options.turns, options.seconds)
             for runner, peer in [("eager", "autograd"), ("jit", "jax.jit")]:
-                what = f"`{name}`, {size:,} inputs, {runner}"
+                what = f"`{name}`, {shown}, {size:,} inputs, {runner}"
                 yield race(what, seconds[runner], peer, seconds[peer], 2)
 
 
