@@ -167,9 +167,7 @@ def _matmul(op: Op, x: Array, y: Array) -> Array:
         return (x[None] @ y)[..., 0, :].rows
     if not isinstance(x, Batched) and x.ndim == 2 and y.shape[-1] == 1:
         return (y.mT @ x.mT).mT.rows
-    if (
-        not isinstance(y, Batched) and y.ndim == 2 and y.size
-    ):  # one large product, not many small ones
+    if not isinstance(y, Batched) and y.ndim == 2 and y.size:  # one large product, not many
         product = op(x.rows.reshape(-1, y.shape[0]), y)
         return product.reshape((*x.rows.shape[:-1], y.shape[1]))
     return _entrywise(op, x, y)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .interrupts import completely
 from .nn import Module
 from .optim import Optimizer, Schedule
 from .random import stream
@@ -77,27 +78,36 @@ def load(
     module = None if model is None else _as_module(model)
     # A schedule sets the optimizer's rates as it loads, so the optimizer has the last word.
     parts = _given(schedule=schedule, optimizer=optimizer)
-    before = {name: part.state_dict() for name, part in parts.items()}
-    rates = schedule.get_last_lr() if schedule else []
+    everything = parts | _given(model=module)
+    before = {name: part.state_dict() for name, part in everything.items()}
+    groups = schedule.optimizer.param_groups if schedule else []
+    rates, words = [group["lr"] for group in groups], stream.get().words
+
+    def undo() -> None:
+        for name, part in everything.items():
+            part.load_state_dict(before[name])
+        for group, rate in zip(groups, rates):
+            group["lr"] = rate
+        stream.get().words = words
+
     try:
         weights, saved = _read(path)
-        for name in (*parts, *_given(model=module)):
+        for name in everything:
             if not saved.get(name):
                 raise ValueError(f"it holds no {name}: leave out `{name}=`")
         for name, part in parts.items():
             part.load_state_dict(saved[name])
         if module is not None:
             module.load_state_dict(weights, strict=strict)
+            if weights and weights.keys().isdisjoint(before["model"]):
+                raise ValueError(f"the model has none of its keys, {list(weights)}")
+        if random and "random" in saved:
+            stream.get().words = saved["random"]
     except BaseException as error:
-        for name, part in parts.items():
-            part.load_state_dict(before[name])
-        for group, rate in zip(schedule.optimizer.param_groups if schedule else [], rates):
-            group["lr"] = rate
+        completely(undo)
         if isinstance(error, (ValueError, TypeError, LookupError)):
             raise ValueError(f"cannot load {os.fspath(path)}: {error}") from error
         raise
-    if random and "random" in saved:
-        stream.get().words = saved["random"]
 
 
 def _given(**parts: Any) -> dict[str, Any]:
@@ -109,7 +119,8 @@ def _as_module(model: Model) -> Module:
         return model
     if not isinstance(model, (Mapping, list, tuple)):
         raise TypeError(
-            f"a model is a Module, or a list or dict of Values, not {type(model).__name__}"
+            f"a model is a Module, or a list or dict of Values, not {type(model).__name__}: "
+            "give the path first, and then the model"
         )
     holder = Module()
     for name, item in model.items() if isinstance(model, Mapping) else enumerate(model):
@@ -165,14 +176,7 @@ def _read(path: Path) -> tuple[Tensors, dict[str, Any]]:
         saved["random"] = np.array(saved["random"], np.uint64).reshape(2)
         for name in saved.keys() & {"optimizer", "schedule"}:
             saved[name] = _unpacked(saved[name], tensors)
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RuntimeError) as error:
         raise ValueError(f"it is damaged ({type(error).__name__}: {error})") from error
     return weights, saved
 

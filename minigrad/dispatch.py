@@ -113,6 +113,20 @@ class Dispatcher(StandIn):
         self._leave_graph("float(v), which math.exp and its kin call,", remedy)
         return self.item()
 
+    def __int__(self) -> int:
+        # Polars and NumPy call this unasked, beside integers, so it may not round either.
+        how = "int(v), which a column or array of integers calls,"
+        self._leave_graph(how, "Write `v * column`, with the Value on the left.")
+        if self.item() % 1:
+            raise TypeError(f"{how} would round this Value: write int(v.item()) or `v * column`")
+        return int(self.item())
+
+    @property
+    def _mask(self) -> np.bool_:
+        """`np.ma` never hands us an op: it reads this, and then takes `_data` for the numbers."""
+        self._leave_graph("A masked array", "Fill it first, with .filled(value).")
+        return np.False_
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         remedy = "Join Values with np.stack, and write `X @ v` for `X.dot(v)`."
         return np.array(self._leave_graph("Conversion to a NumPy array", remedy), dtype)
@@ -180,7 +194,7 @@ def _respelled(function: Any, ours: Callable[..., Any], args: Any, kwargs: Any) 
     lacking = ", ".join(f"`{name}=`" for name in options if name not in known)
     raise TypeError(
         f"for a Value, {_name(function)} takes ({', '.join(known)}) and a floating-point `dtype=`"
-        + (f", but not {lacking}" if lacking else ": give those after `axis` by keyword")
+        + (f", but not {lacking}" if lacking else ": give any others by keyword")
     )
 
 

@@ -113,10 +113,7 @@ class ScalarResult(Node):
 
 def outputs_first(root: Node, stop_at: Any = ()) -> list[Node]:
     """Every node that `root` was computed from, each before its parents. It never recurses."""
-    users: dict[Any, int] = {
-        root: 0,
-        None: 1,
-    }  # so that a constant counts as seen, and is never ready
+    users: dict[Any, int] = {root: 0, None: 1}  # a constant counts as seen, and is never ready
     found: list[Any] = [root]
     for node in found:
         for parent in () if node in stop_at else node.parents:

@@ -7,14 +7,15 @@ rule, written as a NumPy expression, serves them all.
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from .spellings import Function, explaining_keywords
+
 Array = Any  # a number, an ndarray or a stand-in
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class StandIn(NDArrayOperatorsMixin):
@@ -59,10 +60,14 @@ class StandIn(NDArrayOperatorsMixin):
 
     def transpose(self, *axes: Any) -> Array:
         """The same entries with the axes in a new order, reversed if none is given."""
+        if len(axes) == 2 and self.ndim > 2:
+            raise ValueError(f"transpose lists all {self.ndim} axes: write .swapaxes{axes} for two")
         return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def flatten(self) -> Array:
+    def flatten(self, *args: Any, **kwargs: Any) -> Array:
         """A copy with one axis."""
+        if args or kwargs:
+            raise TypeError("flatten takes no arguments: to keep the rows, .reshape(len(v), -1)")
         return np.copy(np.reshape(self, -1))
 
     def __len__(self) -> int:
@@ -74,16 +79,12 @@ class StandIn(NDArrayOperatorsMixin):
         return (self[row] for row in range(len(self)))
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, *args, **kwargs: function(self, *args, **kwargs)
-
-
 for _function in (
     *(np.all, np.any, np.argmax, np.argmin, np.argsort, np.astype, np.clip, np.copy, np.cumprod),
     *(np.cumsum, np.diagonal, np.dot, np.max, np.mean, np.min, np.nonzero, np.prod, np.ravel),
     *(np.repeat, np.round, np.squeeze, np.std, np.sum, np.swapaxes, np.take, np.trace, np.var),
 ):
-    setattr(StandIn, _function.__name__, _method(_function))
+    setattr(StandIn, _function.__name__, explaining_keywords(_function))
 
 
 _NEVER_STAND_IN = {np.ndarray, slice, int, float}

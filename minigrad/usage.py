@@ -42,7 +42,7 @@ class Usage:
         if kind is Kind.MIXES or (mask is None and kind is not Kind.SELECTS):
             self.all_used.add(parent)
         elif in_step and shape_of(like) == shape_of(node.out):
-            earlier = self.masks.get(parent, mask)
+            earlier: Array = self.masks.get(parent, mask)
             self.masks[parent] = mask if earlier is mask else earlier | mask
         else:
             ones = (

@@ -21,6 +21,7 @@ from .dispatch import Dispatcher
 from .graph import Leaf, Node, Result, ScalarResult, recording, watcher
 from .ops.indexing import private_index
 from .ops.registry import METHODS, PRIMITIVES, VALUE_LAYER, Kind, Op
+from .spellings import OF_A_VALUE, explain_missing, explaining_keywords
 from .standin import Array
 
 _new = object.__new__
@@ -28,6 +29,7 @@ _is_recording, _watcher = recording.get, watcher.get
 _ASTYPE, _GETITEM = PRIMITIVES["astype"], PRIMITIVES["getitem"]
 _MOVES = Kind.MOVES
 _NO_SETTINGS: dict[str, Any] = {}
+_IS_A_VIEW = "this Value is a view of another, which the assignment would not change"
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
@@ -75,7 +77,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
 def _augmented(symbol: str, operator: Callable[..., Any]) -> Any:
     def augmented(self: "Value", other: Any) -> "Value":
         node = self._node
-        if type(node) is Leaf and node.grad is not None and not _needs_grad(other):
+        trained = type(node) is Leaf and (node.grad is not None or hasattr(self, "_in_a_layer"))
+        if trained and not _needs_grad(other):
             raise TypeError(
                 f"`p {symbol}= ...` makes a new Value and would leave the parameter as it was: "
                 f"write `p.data {symbol}= ...`"
@@ -96,13 +99,14 @@ class Value(Dispatcher):
     8.0
     """
 
-    __slots__ = ("__weakref__", "_data", "_is_view", "_lent", "_named", "_node")
+    __slots__ = ("__weakref__", "_data", "_in_a_layer", "_lent", "_named", "_node", "_view_by")
 
     _data: Array  # never changed in place while a graph can see it
     _lent: bool  # the user may hold that very array, so a graph must take a copy
     _node: Node | None  # None for a constant
     _named: Node  # set on a constant that has a label or comes from one, for pictures
-    _is_view: bool  # set where NumPy would have given a view
+    _view_by: Op  # set where NumPy would have given a view
+    _in_a_layer: bool  # set on a layer's parameter, which a new node would take out of training
 
     def __init__(
         self, data: Any, *, label: str = "", requires_grad: bool = True, dtype: Any = None
@@ -127,6 +131,8 @@ class Value(Dispatcher):
 
     @data.setter
     def data(self, data: Any) -> None:
+        if getattr(self, "_view_by", None) is _GETITEM:
+            raise ValueError(f"{_IS_A_VIEW}: write `v.data[i] = w` and not `v[i].data = w`")
         if data is not self._data:
             self._data, self._lent = self._conformed(data, "data"), False
 
@@ -208,9 +214,12 @@ class Value(Dispatcher):
         if wanted != self.requires_grad:
             label = self.label
             self._node = Leaf() if wanted else None
+            if wanted and hasattr(self, "_view_by"):
+                del self._view_by  # it is a parameter of its own now
             if label:
                 self.label = label
 
+    @explaining_keywords
     def backward(self, grad: Any = None) -> None:
         """Add this Value's derivative to the `.grad` of every leaf that it was computed from.
 
@@ -267,14 +276,16 @@ class Value(Dispatcher):
         index = private_index(index)
         result = apply(_GETITEM, (self,), {"index": index})
         if any(map(shape_of, index if type(index) is tuple else (index,))):
-            del result._is_view  # an array in the index makes NumPy copy
+            del result._view_by  # an array in the index makes NumPy copy
         return result
 
     def __setitem__(self, index: Any, entries: Any) -> None:
-        if hasattr(self, "_is_view"):
-            raise ValueError(
-                "this Value is a view of another, which the assignment would not change: "
-                "write `v[i, j] = w` and not `v[i][j] = w`, or assign to a .copy()"
+        if hasattr(self, "_view_by"):
+            raise ValueError(f"{_IS_A_VIEW}: write `v[i, j] = w`, or assign to a .copy()")
+        if hasattr(self, "_in_a_layer") and _is_recording():
+            raise TypeError(
+                "`p[index] = ...` would make this parameter the result of an op, which is not "
+                "trained: write `p.data[index] = ...`, or assign to a .copy()"
             )
         result = apply(PRIMITIVES["setitem"], (self, entries), {"index": private_index(index)})
         self._data, self._lent = result._data, False
@@ -284,7 +295,7 @@ class Value(Dispatcher):
     def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Value":
         x = self._data
         light = type(x) is float and len(operands) == 1 and self._node
-        if light and op.scalar and _is_recording() and not _watcher():
+        if light and op.scalar and not settings and _is_recording() and not _watcher():
             node = _new(ScalarResult)
             try:
                 node.out = op.scalar(x)
@@ -308,9 +319,6 @@ class Value(Dispatcher):
 
     def __round__(self, decimals: int = 0) -> "Value":
         return self.round(decimals)
-
-    def __int__(self) -> int:
-        return int(self.item())
 
     def __bool__(self) -> bool:
         return bool(self._data)
@@ -337,17 +345,20 @@ class Value(Dispatcher):
     def __getstate__(self) -> tuple[Any, ...]:
         node = self._node
         grad = (node.grad, node.unspent) if type(node) is Leaf else (None, False)
-        return self._snapshot(), self.label, self.requires_grad, *grad
+        return self._snapshot(), self.label, self.requires_grad, hasattr(self, "_in_a_layer"), *grad
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        data, label, requires_grad, grad, unspent = state
+        data, label, requires_grad, in_a_layer, grad, unspent = state
         Value.__init__(self, data, label=label, requires_grad=requires_grad)
+        if in_a_layer:
+            self._in_a_layer = True
         if type(self._node) is Leaf:
             self.grad, self._node.unspent = grad, unspent
 
 
 for _name, _function in METHODS.items():
     setattr(Value, _name, _function)
+explain_missing(Value, OF_A_VALUE)
 
 
 def wrap(data: Array, node: Node | None) -> Value:
@@ -396,7 +407,7 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
     result = _new(Value)
     result._data, result._node, result._lent = out, None, False
     if op.view:
-        result._is_view = True
+        result._view_by = op
     if record and (needs_grad or named):
         node = Result(op, tuple(parents), tuple(args), settings, out)
         if named:

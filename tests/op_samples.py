@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import minigrad as mg
+from minigrad.nn import functional as F
 
 
 class Sample(NamedTuple):
@@ -258,6 +259,7 @@ def _einsum(text, *shapes):
 _einsum("ij,jk", M, (3, 2))
 _einsum("ba", M)
 _einsum("ii", SQUARE)
+_einsum("ii->i", SQUARE)
 _einsum("iji->ji", T)
 _einsum("bij,bjk->kbi", T, (2, 2, 1))
 _einsum("...j,...j->...", (2, 1, 2), (3, 2))
@@ -287,3 +289,40 @@ each(
 each("norm", *[(M, order, -1) for order in (0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)])
 each("norm", *[(T, order, (1, 0), True) for order in (1, -1, np.inf, -np.inf)])
 each("norm", (M, 2), (M, -2), (M, "nuc"), ((3, 2), "nuc"), (SQUARE, 2), (T, 2, (0, 2)))
+
+
+# The layers' own ops.
+for shape in [(3,), M, (2, 2, 3), (0, 3)]:
+    add("linear", F.linear, shape, (2, 3), (2,), reference=lambda x, w, b: x @ w.T + b)
+    add("linear", F.linear, shape, (1, 3), reference=lambda x, w: x @ w.T)
+
+
+def _standardized(axes):
+    return lambda x: (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
+
+
+def _window_maxima(size, step, margin):
+    def reference(x):
+        x = np.pad(x, [(0, 0)] + [(margin, margin)] * len(size), constant_values=-np.inf)
+        windows = np.lib.stride_tricks.sliding_window_view(x, (1, *size))
+        return windows.max(tuple(range(x.ndim, windows.ndim)))[..., ::step]
+
+    return reference
+
+
+def _surprise(rows, labels):
+    return lambda x: -(x - _log_of_sum(x, 1))[rows, labels].mean()
+
+
+for name, call, shape, reference in [
+    ("layer_norm", lambda x: F.layer_norm(x, 3), M, _standardized(1)),
+    ("layer_norm", lambda x: F.layer_norm(x, (3, 2)), T, _standardized((1, 2))),
+    ("batch_norm", lambda x: F.batch_norm(x, None, None, training=True), T, _standardized((0, 2))),
+    ("max_pool", lambda x: F.max_pool1d(x, 2), (2, 5), _window_maxima((2,), 2, 0)),
+    ("max_pool", lambda x: F.max_pool1d(x, 3, 1, 1), (1, 5), _window_maxima((3,), 1, 1)),
+    ("max_pool", lambda x: F.max_pool1d(x, 1), M, _window_maxima((1,), 1, 0)),
+    ("max_pool", lambda x: F.max_pool2d(x, 2, 1), (1, 3, 3), _window_maxima((2, 2), 1, 0)),
+    ("cross_entropy", lambda x: F.cross_entropy(x, [2, 0]), M, _surprise([0, 1], [2, 0])),
+    ("cross_entropy", lambda x: F.cross_entropy(x, [-100, 1]), M, _surprise([1], [1])),
+]:
+    add(name, call, shape, reference=reference)

@@ -87,8 +87,10 @@ class Subject:
                 found += [(f"f.{name}", x) for name, x in self.modules[0].named_parameters()]
             # Integers are labels or sizes, unless there is nothing else to check.
             kinds = "f" if self.trained or any(_kind(x) == "f" for _, x in found) else "iu"
-            chosen = (x in self.trained if isinstance(x, Value) else _kind(x) for _, x in found)
-            claims = [True if c is True or (c and c in kinds) else None for c in chosen]
+            claims = [
+                (x in self.trained if isinstance(x, Value) else _kind(x) in set(kinds)) or None
+                for _, x in found
+            ]
 
         made = []
         for (name, x), claim in zip(found, claims):

@@ -1,7 +1,7 @@
 """Layers and losses, with PyTorch's names, arguments, weight layouts and state-dict keys."""
 # ruff: noqa: F401
 
-from . import functional, utils
+from . import functional, init, utils
 from .activations import (
     ELU,
     GELU,

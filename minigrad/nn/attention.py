@@ -98,10 +98,8 @@ class MultiheadAttention(Module):
         batch_first: bool = False,
         dtype: Any = None,
     ) -> None:
-        self.embed_dim, self.num_heads = (
-            whole("embed_dim", embed_dim),
-            whole("num_heads", num_heads),
-        )
+        self.embed_dim = whole("embed_dim", embed_dim)
+        self.num_heads = whole("num_heads", num_heads)
         if embed_dim % num_heads:
             raise ValueError(f"num_heads={num_heads} must divide embed_dim={embed_dim}")
         self.dropout, self.batch_first = fraction("dropout", dropout), batch_first

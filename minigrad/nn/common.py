@@ -35,7 +35,9 @@ def fraction(name: str, number: Any) -> Any:
 
 def parameter(numbers: Any, dtype: Any) -> Value:
     """A layer's parameter, which is float32 unless told."""
-    return Value(numbers, dtype=FLOAT32 if dtype is None else dtype)
+    param = Value(numbers, dtype=FLOAT32 if dtype is None else dtype)
+    param._in_a_layer = True
+    return param
 
 
 def uniform(shape: tuple[int, ...], bound: float, dtype: Any) -> Value:

@@ -114,10 +114,8 @@ class _Conv(Module):
                 f"groups={groups} must divide {in_channels} and {out_channels} channels"
             )
         kernel = sizes("kernel_size", kernel_size, axes)
-        self.stride, self.dilation = (
-            sizes("stride", stride, axes),
-            sizes("dilation", dilation, axes),
-        )
+        self.stride = sizes("stride", stride, axes)
+        self.dilation = sizes("dilation", dilation, axes)
         _margins(padding, kernel, self.stride, self.dilation)
         self.padding = padding
         shape = (out_channels, in_channels // groups, *kernel)

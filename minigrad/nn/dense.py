@@ -10,7 +10,7 @@ import numpy as np
 from .. import random
 from ..arrays import as_array, gather, holds
 from ..ops import relu
-from ..ops.registry import Op
+from ..ops.registry import bare
 from ..standin import Array
 from ..value import Value
 from .common import first_bad, parameter, read, uniform, whole
@@ -29,14 +29,12 @@ def _times(x: Array, matrix: Array) -> Array:
 
 
 # One op, in place of a transpose, a product and a sum. The bias may be left out.
-_linear = Op(
+_linear = bare(
     "linear",
     lambda x, weight, *bias: _times(x, weight.T) + bias[0] if bias else _times(x, weight.T),
-    (
-        lambda g, out, x, weight, *bias: _times(g, weight),
-        lambda g, out, x, weight, *bias: _rows(g).T @ _rows(x),
-        lambda g, out, x, weight, bias: g,
-    ),
+    lambda g, out, x, weight, *bias: _times(g, weight),
+    lambda g, out, x, weight, *bias: _rows(g).T @ _rows(x),
+    lambda g, out, x, weight, bias: g,
 )
 
 

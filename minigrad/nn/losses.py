@@ -3,8 +3,8 @@
 import numpy as np
 
 from .. import ops
-from ..arrays import as_array, holds, numpy_float, shape_of
-from ..ops.registry import Op
+from ..arrays import as_array, dtype_of, holds, numpy_float, shape_of
+from ..ops.registry import bare
 from ..standin import Array, StandIn
 from ..value import Value
 from .common import first_bad, fraction, read
@@ -180,10 +180,10 @@ def _class_loss(
 
 
 # The commonest case of `_class_loss` as one op: minus the mean of the chosen entries.
-_mean_surprise = Op(
+_mean_surprise = bare(
     "nll_loss",
     lambda log_p, chosen, count: np.where(chosen, log_p, 0).sum() / -count,
-    (lambda g, out, log_p, chosen, count: (g / -count) * chosen,),
+    lambda g, out, log_p, chosen, count: (g / -count) * chosen,
 )
 
 
@@ -239,6 +239,13 @@ def cross_entropy(
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class numbers, but the target holds probabilities")
     shares = read(target, logits)
+    might_be_labels = dtype_of(target).kind != "f" or logits.shape[axis] == 1
+    if might_be_labels and not holds(shares.sum(axis=axis) == 1):
+        raise ValueError(
+            f"a target with the logits' shape {logits.shape} holds probabilities, but these do not "
+            f"add up to 1 along axis {axis}: class numbers need logits of shape (rows, classes), "
+            "and one logit a row needs binary_cross_entropy_with_logits"
+        )
     if smoothing:
         shares = (1 - smoothing) * shares + smoothing / logits.shape[axis]
     if weight is not None:

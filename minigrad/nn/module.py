@@ -1,15 +1,19 @@
 """`Module`: a function with parameters, which it finds among its attributes."""
 
 import textwrap
+import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import as_array, as_floats
-from ..graph import Leaf
+from ..arrays import as_array, as_floats, settled
+from ..graph import Leaf, Node
+from ..interrupts import completely
+from ..spellings import OF_A_MODULE, explain_missing
 from ..value import Value
+from .common import parameter
 
 
 class Mismatch(NamedTuple):
@@ -22,7 +26,7 @@ class Mismatch(NamedTuple):
 class _Member(NamedTuple):
     name: str
     item: Any
-    role: str  # "module", "parameter", "buffer", or "transient" for a buffer that is not saved
+    role: str  # "module", "parameter", "buffer", "transient" (not saved) or "result" (of an op)
 
 
 class Module:
@@ -82,7 +86,17 @@ class Module:
 
     def named_parameters(self) -> list[tuple[str, Value]]:
         """Each parameter once, frozen ones too, with a name such as "layers.0.weight"."""
-        return _distinct(self._members(), "parameter")
+        members = list(self._members())
+        named = _distinct(members, "parameter")
+        for name, result in _distinct(members, "result"):
+            leaf = _only_source(result._node)
+            if leaf and not any(param._node is leaf for _, param in named):
+                warnings.warn(
+                    f"{name!r} is the result of an op, so it is not trained or saved: for a "
+                    "parameter, write Value(array * scale) and not Value(array) * scale",
+                    stacklevel=3,
+                )
+        return named
 
     def named_buffers(self) -> list[tuple[str, Any]]:
         """Each buffer once, with its name."""
@@ -134,10 +148,11 @@ class Module:
             param.requires_grad = requires_grad
         return self
 
-    def zero_grad(self) -> None:
-        """Clear the gradient of every parameter."""
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient, as `Optimizer.zero_grad` does."""
         for param in self.parameters():
-            param.grad = None
+            if param._node is not None and param._node.grad is not None:
+                param.grad = None if set_to_none else 0.0
 
     def _saved(self) -> dict[str, Any]:
         saved: dict[str, Any] = {}
@@ -178,11 +193,7 @@ class Module:
                 faults.append(f"{name!r} and {tied_name!r} differ, but are tied in the model")
         if faults:
             raise ValueError(f"the state does not fit {type(self).__name__}: {'; '.join(faults)}")
-        for name, array in loaded.values():
-            if isinstance(ours[name], Value):
-                ours[name].data = array
-            else:
-                ours[name][...] = array
+        completely(_fill, [(ours[name], array) for name, array in loaded.values()])
         return Mismatch(missing, extra)
 
     def __repr__(self) -> str:
@@ -195,7 +206,7 @@ class Module:
     def _outline(self, above: tuple[int, ...]) -> str:
         above = (*above, id(self))
         members = list(self._own_members())
-        parts = [f"{name}={item.shape}" for name, item, role in members if role != "module"]
+        parts = [f"{m.name}={m.item.shape}" for m in members if m.role not in ("module", "result")]
         parts += [
             f"{name}={getattr(item, '__name__', None) or repr(item)}"
             for name, item in vars(self).items()
@@ -212,13 +223,27 @@ class Module:
         return f"{type(self).__name__}(\n{body},\n)"
 
 
+explain_missing(Module, OF_A_MODULE)
+
+
 def Parameter(data: Any, requires_grad: bool = True) -> Value:
     """A Value, under PyTorch's name. Any Value that a module holds is a parameter.
 
     >>> mg.nn.Parameter(np.zeros(3, np.float32)).shape
     (3,)
     """
-    return Value(as_floats(_numbers(data)), requires_grad=requires_grad)
+    numbers = as_floats(_numbers(data))
+    param = parameter(numbers, numbers.dtype)
+    param.requires_grad = requires_grad
+    return param
+
+
+def _fill(pairs: list[tuple[Any, np.ndarray]]) -> None:
+    for item, array in pairs:
+        if isinstance(item, Value):
+            item._data, item._lent = settled(array), False
+        else:
+            item[...] = array
 
 
 def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]:
@@ -226,8 +251,8 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
     if isinstance(item, Module):
         yield _Member(name, item, "module")
     elif isinstance(item, Value):
-        if item._node is None or type(item._node) is Leaf:  # and not an output that was kept
-            yield _Member(name, item, "parameter")
+        is_leaf = item._node is None or type(item._node) is Leaf
+        yield _Member(name, item, "parameter" if is_leaf else "result")
     elif isinstance(item, (set, frozenset)):
         if any(isinstance(entry, (Module, Value)) for entry in item):
             raise TypeError(f"{name!r} is a set, which has no order to save it by: use a list")
@@ -237,13 +262,22 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
                 yield from _found_in(entry, f"{name}.{key}", (*above, id(item)))
 
 
+def _only_source(node: Any) -> Node | None:
+    """The leaf at the end of a chain of ops on constants, which a kept output seldom is."""
+    while node.op:
+        node, *others = {parent for parent in node.parents if parent}
+        if others:
+            return None
+    return node if type(node) is Leaf else None
+
+
 def _is_container(item: Any) -> bool:
     if type(item) is np.ndarray:
         return item.dtype == object and item.ndim > 0
     return isinstance(item, (list, tuple, deque, Mapping))
 
 
-def _distinct(members: Iterator[_Member], *roles: str) -> list[tuple[str, Any]]:
+def _distinct(members: Iterable[_Member], *roles: str) -> list[tuple[str, Any]]:
     first: dict[int, tuple[str, Any]] = {}
     for name, item, role in members:
         if role in roles:

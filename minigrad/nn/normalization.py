@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.registry import Op
+from ..ops.registry import bare
 from ..standin import Array
 from ..value import Value
 from .common import fraction, parameter, read, whole
@@ -36,7 +36,7 @@ def _standardize_back(g: Array, out: Array, x: Array, axes: Axes, eps: float) ->
     return (g - _mean(g, axes) - out * _mean(g * out, axes)) * (1 / np.sqrt(variance + eps))
 
 
-_standardized = Op("standardize", _standardize, (_standardize_back,))
+_standardized = bare("standardize", _standardize, _standardize_back)
 
 
 def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Axes) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..ops.indexing import Scattered
 from ..ops.masking import masked
-from ..ops.registry import Kind, Op
+from ..ops.registry import Kind, bare
 from ..standin import Array
 from .common import read
 from .module import Module
@@ -26,10 +26,10 @@ def _all_to_the_first(g: Array, out: Array, x: Array, indices: list[Any]) -> Sca
     return Scattered(pieces, list(indices), x.shape)
 
 
-_largest = Op(
+_largest = bare(
     "max_pool",
     lambda x, indices: functools.reduce(np.maximum, (x[index] for index in indices)),
-    (_all_to_the_first,),
+    _all_to_the_first,
     kind=Kind.SELECTS,
 )
 
@@ -56,6 +56,8 @@ def max_pool1d(
     input: Array, kernel_size: Size, stride: Size | None = None, padding: Size = 0
 ) -> Array:
     """The largest entry of each window along the last axis. Of ties, the first gets the gradient.
+
+    A window that holds NaN gives NaN, and its first entry gets the gradient.
 
     >>> mg.nn.functional.max_pool1d(Value([[1.0, 2.0, 4.0, 3.0]]), 2).data
     array([[2., 4.]])

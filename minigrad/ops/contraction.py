@@ -41,6 +41,8 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
         labels = needed_without(*pair).intersection(terms[pair[0]][1] + terms[pair[1]][1])
         return math.prod(lengths[label] for label in labels)
 
+    if len(terms) == 1 and set(result) == set(terms[0][1]):  # NumPy gives a view
+        return _arranged(terms[0], list(result), lengths)
     while len(terms) > 1:
         i, j = min(itertools.combinations(range(len(terms)), 2), key=size_of_product)
         terms[i] = _product(terms[i], terms[j], needed_without(i, j), lengths)

@@ -54,7 +54,7 @@ def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     array([1., 4.])
     """
     x = moveaxis(x, (axis1, axis2), (-2, -1))
-    return x[(..., *_diagonal_index(x.shape[-2], x.shape[-1], offset))]
+    return x[(..., *_diagonal_index(x.shape[-2], x.shape[-1], offset))][...]  # a view
 
 
 @composite(np.diag)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from ..arrays import as_array
-from ..standin import Array, Function, StandIn
+from ..spellings import Function, explaining_keywords
+from ..standin import Array, StandIn
 
 Rule = Callable[..., Array]
 VALUE_LAYER = 2  # stand-ins from this layer up want to see an op whole, not its NumPy calls
@@ -58,18 +59,26 @@ COMPOSITES: dict[Any, Callable[..., Array]] = {}  # the part of FROM_NUMPY writt
 METHODS: dict[str, Callable[..., Array]] = {}
 
 
-def positional_names(function: Callable[..., Array]) -> tuple[str, ...]:
-    """The arguments that a function takes by position."""
+def _positional_names(function: Callable[..., Array]) -> tuple[str, ...]:
     code = function.__code__
     return code.co_varnames[: code.co_argcount]
 
 
-def _register(function: Callable[..., Array], numpy: Sequence[Any], method: bool) -> None:
+def _register(function: Function, numpy: Sequence[Any], method: bool) -> Function:
     FROM_NUMPY.update(dict.fromkeys(numpy, function))
+    if "axis" in _positional_names(getattr(function, "__wrapped__", function)):
+        function = explaining_keywords(function)
     if not function.__name__.startswith("_"):
         FUNCTIONS[function.__name__] = function
     if method:
         METHODS[function.__name__] = function
+    return function
+
+
+def bare(name: str, forward: Callable[..., Array], *rules: Rule, **traits: Any) -> Op:
+    """Define an op with no public name, which takes arrays by position and settings by keyword."""
+    op = PRIMITIVES[name] = Op(name, forward, rules, **traits)
+    return op
 
 
 def primitive(
@@ -78,15 +87,15 @@ def primitive(
     """Define an op by its forward function. Its leading arguments, one per rule, are arrays."""
 
     def define(forward: Function) -> Function:
-        op = Op(forward.__name__.lstrip("_"), forward, rules, **traits)
-        names = positional_names(forward)
+        op = bare(forward.__name__.lstrip("_"), forward, *rules, **traits)
+        names = _positional_names(forward)
         count = len(rules)
 
         @functools.wraps(forward)
         def function(*args: Any, **settings: Any) -> Array:
             if len(args) != count and not op.variadic:
-                if len(args) > len(names):
-                    raise TypeError(f"{op.name} takes only {names} by position")
+                if len(args) > len(names) or not settings.keys().isdisjoint(names[: len(args)]):
+                    raise TypeError(f"{op.name} takes only {names} by position, and each once")
                 settings.update(zip(names[count:], args[count:]))
                 named = [
                     settings.pop(name) for name in names[len(args) : count] if name in settings
@@ -94,9 +103,7 @@ def primitive(
                 args = (*args[:count], *named)
             return op(*args, **settings)
 
-        PRIMITIVES[op.name] = op
-        _register(function, numpy, method)
-        return cast(Function, function)
+        return cast(Function, _register(function, numpy, method))
 
     return define
 
@@ -106,7 +113,6 @@ def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Functio
 
     def define(function: Function) -> Function:
         COMPOSITES.update(dict.fromkeys(numpy, function))
-        _register(function, numpy, method)
-        return function
+        return _register(function, numpy, method)
 
     return define

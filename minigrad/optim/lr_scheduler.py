@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..interrupts import completely
 from ..standin import Array
 from .optimizer import Optimizer, check_kind, checked_rate
 
@@ -77,7 +78,7 @@ class Schedule:
                 f"the schedule's state has the keys {list(saved)}, but this one's has "
                 f"{list(self.state)}: the optimizers must have the same groups"
             )
-        self._become(saved)
+        completely(self._become, saved)
 
 
 class StepLR(Schedule):

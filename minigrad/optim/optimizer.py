@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import FLOAT64, as_floats, holds, numpy_float, settled, shape_of
 from ..graph import Leaf, plain_only
+from ..interrupts import completely
 from ..standin import Array
 from ..value import Value
 
@@ -169,12 +170,7 @@ class Optimizer:
                 "no parameter has been given a gradient since the last step: call backward() "
                 "first, on a loss computed from this optimizer's parameters"
             )
-        results = self._updates(inputs)
-        try:
-            _assign(stepped, results)
-        except KeyboardInterrupt:
-            _assign(stepped, results)
-            raise
+        completely(_assign, stepped, self._updates(inputs))
 
     def _updates(self, inputs: list[tuple[Any, ...]]) -> list[tuple[Array, State]]:
         """The next (data, state) for each (data, grad, state, options). It changes nothing."""
@@ -225,6 +221,9 @@ class Optimizer:
             self._checked({**self.defaults, **_options_of(g)}) for g in saved["param_groups"]
         ]
         states = [self._fitted(state, param) for state, param in zip(saved["state"], self.params)]
+        completely(self._become, options, states)
+
+    def _become(self, options: list[dict[str, Any]], states: list[State]) -> None:
         for group, its_options in zip(self.param_groups, options):
             group.update(its_options)
         for state, new in zip(self.state, states):

@@ -229,6 +229,8 @@ class Adam(_BuiltIn):
     -0.01
     """
 
+    _decays_directly = False
+
     def __init__(
         self,
         params: Params,
@@ -264,6 +266,8 @@ class Adam(_BuiltIn):
         maximize: bool,
     ) -> Array:
         beta1, beta2 = betas
+        if self._decays_directly:
+            data, weight_decay = data * (1 - lr * weight_decay), 0.0
         grad = _uphill(data, grad, weight_decay, maximize)
         step = state["step"] = state.get("step", 0.0) + 1
         mean = _running(state, "exp_avg", grad, beta1, 1 - beta1)
@@ -288,6 +292,8 @@ class AdamW(Adam):
     0.95
     """
 
+    _decays_directly = True
+
     def __init__(
         self,
         params: Params,
@@ -300,29 +306,3 @@ class AdamW(Adam):
         maximize: bool = False,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
-
-    def update(
-        self,
-        data: Array,
-        grad: Array,
-        state: State,
-        lr: float,
-        *,
-        betas: tuple[float, float],
-        eps: float,
-        weight_decay: float,
-        amsgrad: bool,
-        maximize: bool,
-    ) -> Array:
-        shrunk = data * (1 - lr * weight_decay)
-        return super().update(
-            shrunk,
-            grad,
-            state,
-            lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=0.0,
-            amsgrad=amsgrad,
-            maximize=maximize,
-        )

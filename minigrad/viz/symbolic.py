@@ -183,6 +183,12 @@ def _equal(x: Any, y: Any) -> Any:
     return _greater(x, y, 1) - _greater(x, y, 0)
 
 
+def _not_equal(x: Any, y: Any) -> Any:
+    if isinstance(x, AppliedUndef) and x.name == "Max" and y in x.args:  # the other was chosen
+        return _greater(x.args[1 - x.args.index(y)], y)
+    return _not(_equal(x, y))
+
+
 def _where(condition: Any, x: Any, y: Any) -> Any:
     if condition.is_number:
         return x if condition else y
@@ -252,7 +258,7 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
     np.less: lambda x, y: _not(_greater(x, y, 1)),
     np.less_equal: lambda x, y: _not(_greater(x, y)),
     np.equal: _equal,
-    np.not_equal: lambda x, y: _not(_equal(x, y)),
+    np.not_equal: _not_equal,
     np.bitwise_and: operator.mul,
     np.bitwise_or: lambda p, q: _not(_not(p) * _not(q)),
     np.invert: _not,

@@ -169,7 +169,7 @@ def test_backward_says_what_it_lacks():
 
 def test_formatting_and_conversion():
     x = Value(2.71828, label="e")
-    assert (f"{x:.3f}", repr(x), int(x), round(x, 1).data) == (
+    assert (f"{x:.3f}", repr(x), int(x.detach().floor()), round(x, 1).data) == (
         "2.718",
         "Value(2.71828, label='e')",
         2,
@@ -283,6 +283,11 @@ def set_slice(v):
         lambda v: np.vectorize(math.exp)(v),
         lambda v: pl.Series([1.0, 2.0]) * v,
         lambda v: pl.Series([1.0, 2.0]) - v[0],
+        lambda v: pl.Series([1, 2]) * v[0],
+        lambda v: int(v[0]),
+        lambda v: np.ma.array([3.0, 4.0]) * v,
+        lambda v: np.ma.log(v),
+        lambda v: np.zeros(2, int).__setitem__(0, v[0]),
         lambda v: pd.DataFrame(np.eye(2)) @ v,
     ],
 )
@@ -427,3 +432,54 @@ def test_a_copy_of_a_leaf_is_its_own_leaf(duplicate):
 
 def test_a_copy_inside_a_differentiated_function_keeps_its_gradient():
     assert mg.grad(lambda p: copy.deepcopy(p)["w"] ** 2)({"w": 3.0}) == {"w": 6}
+
+
+def test_a_column_of_integers_does_not_round_a_value():
+    with mg.no_grad(), pytest.raises(TypeError):
+        pl.Series([1, 2]) * Value(2.5)
+
+
+def test_an_assignment_that_numpy_would_pass_to_the_original_raises():
+    v = Value(np.eye(2))
+    for view in (np.diagonal(v), np.diag(v), np.einsum("ii->i", v), np.einsum("ij->ji", v)):
+        with pytest.raises(ValueError, match="view"):
+            view[0] = 5.0
+    with pytest.raises(ValueError, match=r"v\.data\[i\] = w"):
+        v[0].data -= 1
+    row = v.detach()[0]
+    row.requires_grad = True
+    row.data -= 1
+    assert (row.tolist(), v.tolist()) == ([0, -1], [[1, 0], [0, 1]])
+
+
+def test_no_keyword_is_ignored():
+    assert np.exp(Value(1.0), dtype=np.float32).dtype == np.float32
+    with pytest.raises(TypeError, match="where="):
+        np.exp(Value(1.0), where=False)
+    with pytest.raises(TypeError, match="each once"):
+        mg.sum(Value(np.eye(2)), 0, axis=1)
+
+
+@pytest.mark.parametrize(
+    "habit, remedy",
+    [
+        (lambda v: v.sum(dim=0), "axis="),
+        (lambda v: v.mean(0, keepdim=True), "keepdims="),
+        (lambda v: v.argmax(dim=1), "axis="),
+        (lambda v: v.std(unbiased=True), "ddof=1"),
+        (lambda v: mg.softmax(v, dim=-1), "axis="),
+        (lambda v: mg.stack([v, v], dim=1), "axis="),
+        (lambda v: v.view(-1), "reshape"),
+        (lambda v: v.permute(2, 0, 1), "transpose"),
+        (lambda v: v.unsqueeze(0), "expand_dims"),
+        (lambda v: v.detach().numpy(), r"v\.data"),
+        (lambda v: v.transpose(-2, -1), r"swapaxes\(-2, -1\)"),
+        (lambda v: v.flatten(1), "reshape"),
+        (lambda v: v.sum().backward(create_graph=True), "mg.gradients"),
+        (lambda v: mg.cat([v, v]), "concatenate"),
+        (lambda v: mg.nn.Linear(1, 1).to("cpu"), "only the CPU"),
+    ],
+)
+def test_pytorchs_spellings_name_ours(habit, remedy):
+    with pytest.raises((TypeError, ValueError, AttributeError), match=remedy):
+        habit(Value(np.ones((2, 2, 2))))

@@ -1,7 +1,9 @@
 """Saving and resuming, crashes while saving, and files that do not fit."""
 
+import itertools
 import json
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -211,3 +213,44 @@ def test_what_cannot_be_saved_is_refused_before_the_file_is_touched(saved):
     with pytest.raises(FileNotFoundError, match="no folder"):
         mg.save(saved.parent / "nowhere" / "run")
     assert saved.read_bytes() == before
+
+
+def interrupted(call, line):
+    """Whether Ctrl-C, pressed at this line of the library's loading code, came in time."""
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == line:
+            raise KeyboardInterrupt
+        return trace if frame.f_code.co_name in ("load", "_fill", "_become") else None
+
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    return False
+
+
+def test_ctrl_c_at_any_line_of_a_load_leaves_all_or_nothing(saved):
+    run = build()
+    start = pickle.dumps(everything(run))
+    for line in itertools.count():
+        if not interrupted(lambda: mg.load(saved, **run), line):
+            break
+        assert pickle.dumps(everything(run)) == start
+    assert line > 50 and pickle.dumps(everything(run)) != start
+
+
+def test_ctrl_c_does_not_cut_load_state_dict_short():
+    values = nn.MLP([1, 1, 1])
+    ones = {name: np.ones_like(array) for name, array in values.state_dict().items()}
+    assert interrupted(lambda: values.load_state_dict(ones), line=5)
+    assert [param.item() for param in values.parameters()] == [1, 1, 1, 1]
+
+
+def test_a_lenient_load_that_would_load_nothing_raises(saved):
+    with pytest.raises(ValueError, match="none of its keys"):
+        mg.load(saved, {"other": Value(1.0)}, strict=False)

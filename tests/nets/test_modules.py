@@ -1,5 +1,7 @@
 """Finding parameters, modes, state dicts, and what the layers do with bad input."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -214,7 +216,10 @@ def test_a_row_that_is_all_padding_gets_no_nan():
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("rows", [1, 1000])
 def test_max_pooling_passes_nan_on_and_hides_what_it_did_not_pick(rows, dtype):
-    assert np.isnan(F.max_pool1d(Value([[1.0, np.nan]]), 2).item())
+    spoilt = Value([[1.0, np.nan]])
+    largest = F.max_pool1d(spoilt, 2)
+    largest.backward()
+    assert np.isnan(largest.item()) and spoilt.grad.tolist() == [[1, 0]]
     x = Value([[0.0, 4.0, 1.0, 0.0]] * rows, dtype=dtype)
     F.max_pool1d(x.sqrt(), 2).backward([[-1, np.inf]] * rows)
     assert x.grad.tolist() == [[0, -0.25, np.inf, 0]] * rows
@@ -289,3 +294,43 @@ def held_in_a_set():
 def test_bad_input_is_named(attempt, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize("made", [lambda layer: layer, copy.deepcopy])
+def test_changing_a_parameter_in_place_trains_it_still_or_raises(made):
+    layer = made(nn.Linear(2, 2))
+    with mg.no_grad():
+        with pytest.raises(TypeError, match=r"p\.data \*="):
+            layer.weight *= 0.1
+        layer.weight[0] = 0
+    with pytest.raises(TypeError, match=r"p\.data\[index\]"):
+        layer.weight[1] = 0
+    assert [p.requires_grad for p in layer.parameters()] == [True, True]
+    assert layer.weight.data.any(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_scaled_value_is_not_passed_over_in_silence():
+    model = nn.Module()
+    model.layer, model.activation = nn.Linear(2, 2), nn.Tanh()
+    model.activation.kept = model.layer([1, 2]).tanh()
+    assert len(model.parameters()) == 2 and not model.activation.parameters()
+    model.scale = Value(np.ones(2)) * 0.1
+    with pytest.warns(UserWarning, match="'scale' is the result of an op"):
+        model.parameters()
+
+
+def test_init_fills_parameters_where_they_are_or_refuses():
+    layer = nn.Linear(3, 2)
+    optimizer = optim.GD(layer.parameters(), lr=1.0)
+    assert nn.init.constant_(layer.weight, 2) is layer.weight
+    nn.init.zeros_(layer.bias)
+    nn.init.ones_(layer.bias.data[1:])
+    layer(np.ones(3)).sum().backward()
+    optimizer.step()
+    assert (layer.weight.tolist(), layer.bias.tolist()) == ([[1] * 3] * 2, [-1, 0])
+    for unfillable in (layer.bias[1:], layer.bias * 2, np.zeros(2, int), None):
+        with pytest.raises(TypeError, match=r"p\.data\[index\]"):
+            nn.init.normal_(unfillable)
+    with pytest.raises(ValueError, match=r"not \(2,\)"):
+        nn.init.xavier_uniform_(layer.bias)
