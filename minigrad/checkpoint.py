@@ -32,7 +32,7 @@ def save(
 ) -> None:
     """Write a checkpoint of what is given, and of the random state. A crash keeps the old file.
 
-    The model is a Module, or a list or dict of Values.
+    The model is a Module, or a list or dict of Values and Modules.
 
     >>> import tempfile
     >>> model = mg.nn.Linear(2, 1)

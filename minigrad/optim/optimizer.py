@@ -248,7 +248,7 @@ class Optimizer:
 def checked_rate(lr: Any) -> float:
     """A learning rate as a Python float, which does not widen float32."""
     if type(lr) is not float:
-        if lr is None or isinstance(lr, (str, Value)) or np.ndim(lr):
+        if lr is None or isinstance(lr, (str, dict, Value)) or np.ndim(lr):
             raise TypeError(f"the learning rate must be a plain number, not {lr!r}")
         lr = settled(as_floats(lr, FLOAT64))
     elif 0 <= lr < math.inf:

@@ -231,6 +231,7 @@ W = Value([1.0])
     "make, message",
     [
         (lambda: optim.GD([]), "empty"),
+        (lambda: optim.Optimizer([W], {"lr": 0.1}), "must be a plain number"),
         (lambda: optim.GD([{"params": []}]), "empty"),
         (lambda: optim.GD(W), r"list of parameters.*Value"),
         (lambda: optim.GD({W}), "set"),
