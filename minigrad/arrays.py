@@ -111,7 +111,10 @@ def is_unshared(holder: object, name: str) -> bool:
 def is_basic(index: Any) -> bool:
     """Whether an index holds only integers, slices, None and `...`, so that no entry repeats."""
     for item in index if type(index) is tuple else (index,):
-        if not (type(item) in (slice, int) or item is None or item is ...):
+        if type(item) is slice:
+            if np.ndarray in (type(item.start), type(item.stop), type(item.step)):
+                return False
+        elif not (type(item) is int or item is None or item is ...):
             return False
     return True
 

@@ -4,6 +4,7 @@ A node points only at its parents, so a graph has no cycles and is freed with it
 """
 
 import contextlib
+import inspect
 import itertools
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -43,6 +44,8 @@ def no_grad(function: Any = None) -> Any:
     ...     (Value(1.0) * 2).requires_grad
     False
     """
+    if inspect.isgeneratorfunction(function):
+        raise TypeError("a generator runs after its call: put `with no_grad():` around the loop")
     block = switched(recording, False)
     return block if function is None else block(function)
 

@@ -41,6 +41,13 @@ def private_index(index: Any) -> Any:
 def _private_item(item: Any) -> Any:
     if type(item) is not tuple and arrays.is_basic(item):
         return item
+    if type(item) is slice:  # with a bound in an array, which the caller may change
+        return slice(
+            *(
+                _private_item(bound[()]) if type(bound) is np.ndarray else bound
+                for bound in (item.start, item.stop, item.step)
+            )
+        )
     if issubclass(type(item), np.integer):
         return int(item)
     if isinstance(item, (list, tuple, range)) and not item:

@@ -483,3 +483,16 @@ def test_no_keyword_is_ignored():
 def test_pytorchs_spellings_name_ours(habit, remedy):
     with pytest.raises((TypeError, ValueError, AttributeError), match=remedy):
         habit(Value(np.ones((2, 2, 2))))
+
+
+def test_a_slice_keeps_the_bounds_that_forward_saw():
+    v, start = Value([1.0, 2.0, 3.0]), np.array(0)
+    total = v[start:2].sum()
+    start += 1
+    total.backward()
+    assert v.grad.tolist() == [1, 1, 0]
+
+
+def test_no_grad_refuses_to_decorate_a_generator():
+    with pytest.raises(TypeError, match="around the loop"):
+        mg.no_grad(lambda: (yield))
