@@ -61,9 +61,9 @@ class Program:
         cells = [node for node, kind in inputs if kind is not np.ndarray]
         cells = list(dict.fromkeys([*cells, *(node for node, _ in boxes)]))
 
-        check = _one_check(graph, checks)
+        _add_one_check(graph, checks)
         state = {node for node, target in targets.items() if target.op == "input"}
-        nodes = dead_code.live_nodes(graph.nodes, list(targets), state, check)
+        nodes = dead_code.live_nodes(graph.nodes, list(targets), state)
         nodes = ownership.own_bases(nodes, list(targets))
         self.threads = threads.thread_count()
         kernels = splitting.split(fusion.fuse(nodes, list(targets)), self.threads)
@@ -77,9 +77,13 @@ class Program:
             if node.op == "constant":
                 self.arena[home : home + len(node.detail)] = memoryview(node.detail)  # type: ignore
         self._tables: list[Any] = []  # the runner has their addresses
-        self.run: Callable[..., int] = runner.bind(
-            self._plan(arguments, set(targets.values()), boxes)
-        )
+        self._fields = self._plan(arguments, set(targets.values()), boxes)
+        self.run: Callable[..., int] = runner.bind(self._fields)
+
+    def take_passes(self) -> int:
+        """How many passes it has made since this was last asked."""
+        passes, self._fields[Plan.PASSES] = int(self._fields[Plan.PASSES]), 0
+        return passes
 
     def start_threads(self) -> None:
         if any(call.parts > 1 for call in self.calls):
@@ -99,13 +103,10 @@ class Program:
         for node, kind in arguments:
             if kind is np.ndarray:
                 how = Kind.OVERWRITTEN if node in written and node.op == "input" else Kind.ARRAY
-                dtype, shape = (
-                    id(usual(node.dtype)),
-                    self._table([node.shape], counted=False),
-                )
+                dtype, shape = id(usual(node.dtype)), self._table([node.shape], counted=False)
                 rows.append((how, id(kind), dtype, len(node.shape), shape, 0))
             else:
-                rows.append((_scalar_kind(node), id(kind), 0, 0, 0, arena + homes[node]))
+                rows.append((_scalar_kind(kind), id(kind), 0, 0, 0, arena + homes[node]))
         fields = {Plan.ARGUMENTS: self._table(rows)}
         first = fields[Plan.ARGUMENTS] + 8 * (1 + runner.Argument.DATA)
         data_of = {
@@ -131,7 +132,7 @@ class Program:
                 values.append(0 if type(home) is Node else arena + home + offset)
         slots[:] = values
 
-        box_rows = [(arena + homes[node], _scalar_kind(node), id(kind)) for node, kind in boxes]
+        box_rows = [(arena + homes[node], _scalar_kind(kind), id(kind)) for node, kind in boxes]
         fields[Plan.PATCHES], fields[Plan.CALLS] = self._table(patches), self._table(steps)
         fields[Plan.BOXES], fields[Plan.POOL] = self._table(box_rows), threads.pool.ctypes.data
         fields.update(zip((Plan.STOP, Plan.LOGGED), (row[0] for row in reversed(box_rows))))
@@ -143,18 +144,7 @@ class Program:
 
     def describe(self) -> str:
         """One line for each kernel, in the order they run."""
-        lines = []
-        for kernel, call in zip(self.layout.kernels, self.calls):
-            shape = kernel.domain if kernel.kind == "loops" else kernel.nodes[-1].shape
-            ops = [
-                node.detail[0] + ".reduce" if node.op == "reduce" else node.op
-                for node in kernel.nodes
-            ]
-            listed = " ".join(ops[:24]) + (f" and {len(ops) - 24} more" if len(ops) > 24 else "")
-            lines.append(
-                f"{shape}: {listed}" + (f" [{call.parts} parts]" if call.parts > 1 else "")
-            )
-        return "\n".join(lines)
+        return "\n".join(map(_described, self.layout.kernels, self.calls))
 
     def llvm_ir(self) -> str:
         return machine.module_text(call.function for call in self.calls)
@@ -176,8 +166,16 @@ _WRITERS = {
 }
 
 
-def _scalar_kind(node: Node) -> int:
-    return Kind.FLOAT if node.dtype.kind == "f" else Kind.INTEGER
+def _described(kernel: fusion.Kernel, call: Call) -> str:
+    shape = kernel.domain if kernel.kind == "loops" else kernel.nodes[-1].shape
+    ops = [f"{node.detail[0]}.reduce" if node.op == "reduce" else node.op for node in kernel.nodes]
+    more = f" and {len(ops) - 24} more" if len(ops) > 24 else ""
+    parts = f" [{call.parts} parts]" if call.parts > 1 else ""
+    return f"{shape}: {' '.join(ops[:24])}{more}{parts}"
+
+
+def _scalar_kind(kind: type) -> int:
+    return {"f": Kind.FLOAT, "u": Kind.UNSIGNED}.get(np.dtype(kind).kind, Kind.INTEGER)
 
 
 def _own_node(graph: Graph, node: Node, taken: dict[Node, Node]) -> Node:
@@ -191,9 +189,10 @@ def _own_node(graph: Graph, node: Node, taken: dict[Node, Node]) -> Node:
     return node
 
 
-def _one_check(graph: Graph, checks: list[Node]) -> Node | None:
+def _add_one_check(graph: Graph, checks: list[Node]) -> None:
     verdict = None
     for check in dict.fromkeys(checks):
         holds = graph.reshape(graph.reduce("logical_and", check, range(len(check.shape))), ())
         verdict = holds if verdict is None else graph.map("bitwise_and", verdict, holds)
-    return verdict and graph.add("check", (verdict,), (), BOOL)
+    if verdict:
+        graph.add("check", (verdict,), (), BOOL)

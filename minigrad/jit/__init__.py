@@ -2,8 +2,8 @@
 
 function.py    `jit` itself: the cache, and the choice between running, compiling and tracing
 reach.py       finds all that a function can read, with `bytecode.py` and `trust.py`
-guards.py      the tests that it is all still as it was
-recording.py   one traced call
+guards.py      the tests that it is all still as it was; `findings.py` chooses them
+recording.py   one traced call, with `arguments.py`, `tables.py` and `results.py`
 entry.py       the Python function that tests the guards and makes the native call
 """
 

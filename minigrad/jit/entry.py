@@ -25,7 +25,7 @@ def enter(args, kwargs, log=None):
         return MISS
     try:
         status = run(results, log, {inputs})
-    except (LookupError, AttributeError, TypeError):
+    except (LookupError, AttributeError, TypeError, ValueError):
         return MISS
     finally:
         if results:
@@ -105,6 +105,10 @@ class Entry:
         exec(compile(source, "<minigrad.jit>", "exec"), guards.namespace, made)
         self.enter, self._own = made["enter"], made["own"]
 
+    def room(self, log: np.ndarray | None) -> np.ndarray | None:
+        """As much of a log as one native call may fill."""
+        return log if self.repeats or log is None else log[:1]
+
     def run(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
         """Like `enter`, but first copies any array that native code cannot take as it is."""
         result = self.enter(args, kwargs, log)
@@ -114,19 +118,17 @@ class Entry:
         result = self.enter(args, kwargs, log)
         if result is MISSES[MISMATCH]:  # it has been given strided arrays, so expect more of them
             overwritten = {output.replaces for _, output in self.outputs}
-            self._write_functions(
-                {x.node for _, x in self.inputs if x.type is np.ndarray} - overwritten
-            )
+            arrays = {x.node for _, x in self.inputs if x.type is np.ndarray}
+            self._write_functions(arrays - overwritten)
             result = self.enter(args, kwargs, log)
         return result
 
 
 def _in_c_order(array: Any) -> Any:
-    if type(array) is not np.ndarray or (
-        array.flags.c_contiguous and array.dtype is usual(array.dtype)
-    ):
+    if type(array) is not np.ndarray:
         return array
-    return native_ready(array)
+    is_ready = array.flags.c_contiguous and array.dtype is usual(array.dtype)
+    return array if is_ready else native_ready(array)
 
 
 def _owned(array: np.ndarray) -> np.ndarray:

@@ -2,12 +2,14 @@
 
 import collections
 import inspect
+import pathlib
 from typing import Any
 
 import numpy as np
 
 from ..compiler.tracing.errors import TraceError, quoted
 from ..graph import Leaf
+from ..ops.registry import Op
 from ..optim import Optimizer, Schedule
 from ..value import Value
 from . import trust
@@ -15,16 +17,16 @@ from .guards import Guards, Place, Slot
 
 LARGE_ARRAY = 4096  # entries; comparing more at each call would cost more than passing them in
 NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
+KERNEL_DTYPES = "?bBhHiIlLqQfd"
 
 
 def is_array(thing: Any) -> bool:
-    return (
-        type(thing) is np.ndarray and thing.dtype.isnative and thing.dtype.char in "?bBhHiIlLqQfd"
-    )
+    return type(thing) is np.ndarray and thing.dtype.isnative and thing.dtype.char in KERNEL_DTYPES
 
 
 def is_table(thing: Any) -> bool:
-    return trust.package_of(type(thing)) in ("pandas", "polars") and hasattr(thing, "equals")
+    kind = type(thing)
+    return hasattr(kind, "equals") and trust.package_of(kind) in ("pandas", "polars")
 
 
 def refusal(place: Place, problem: str) -> TraceError:
@@ -41,7 +43,11 @@ class Findings:
         self.values: dict[Value, Place] = {}
         self.passing_values: list[tuple[Value, Place]] = []  # the next call may bring others
         self.states: list[dict[Any, Any]] = []  # optimizers' and schedules'
+        self.starts_rule = False  # a user's update rule may be about to make its state
         self.generators: list[tuple[Any, Place]] = []
+        self.primitives: list[Op] = []  # the user's own ops
+        self.outside: list[tuple[Any, Place]] = []  # things with methods that have effects
+        self.constant_arrays: list[str] = []  # places that could have been inputs instead
         self.pending: collections.deque[tuple[Any, Place]] = collections.deque()
         self.noted: set[str] = set()
         self.seen: dict[int, Any] = {}
@@ -62,9 +68,14 @@ class Findings:
             self.guards.identical(place, thing)
         elif isinstance(thing, (*trust.CONSTANTS, np.ndarray)) or is_table(thing):
             self.guards.equal(place, thing)
-            if isinstance(thing, np.ndarray) and thing.dtype == object:
+            if swappable and is_array(thing):
+                self.constant_arrays.append(place.source)
+            elif isinstance(thing, np.ndarray) and thing.dtype == object:
+                self.guards.name_of(thing.copy())  # keeps the items, whose addresses are compared
                 self.pending.extend((item, place) for item in thing.flat)
-        elif isinstance(thing, Value) and varies:
+            elif isinstance(thing, pathlib.Path) or is_table(thing):
+                self.outside.append((thing, place))
+        elif type(thing) is Value and varies:
             self.passing_values.append((thing, place))
         else:
             (self.guards.equal if inspect.ismethod(thing) else self.guards.identical)(place, thing)
@@ -95,14 +106,13 @@ class Findings:
         self.note_state(value._data, field(value, "_data", "data", source))
         link = field(value, "_node", "requires_grad", source)
         if source:
-            guards.add(f"type({link.source}) is {guards.name_of(type(node))}", link)
+            guards.of_type(link, type(node))
         else:
             guards.identical(link, node)
         if type(node) is Leaf:
             for name in ("grad", "unspent"):
-                self.note_state(
-                    getattr(node, name), field(node, name, "grad", source and link.source)
-                )
+                its_place = field(node, name, "grad", source and link.source)
+                self.note_state(getattr(node, name), its_place)
 
     def note_passing_values(self) -> None:
         """Call it last, when it is known which of them the function also reaches some other way."""
@@ -111,7 +121,7 @@ class Findings:
             if value in self.values:
                 guards.add(f"{place.source} is {self.source_of(value)}", place)
             else:
-                guards.add(f"type({place.source}) is {guards.name_of(type(value))}", place)
+                guards.of_type(place, Value)
                 self.note_value(value, place, place.source)
 
     def source_of(self, value: Value) -> str:
@@ -123,7 +133,8 @@ class Findings:
         for state in thing.state if isinstance(thing, Optimizer) else [thing.state]:
             self.seen[id(state)] = state
             self.states.append(state)
-            guards.add(f"len({guards.name_of(state)}) == {len(state)}", whole, on_state=True)
+            self.starts_rule |= not state and not trust.is_pure(type(thing))
+            guards.of_length(whole, state, on_state=True)
             for key, entry in state.items():
                 self.note_state(entry, guards.item_place(state, key, whole), type(entry) in NUMBERS)
         for group in getattr(thing, "param_groups", ()):

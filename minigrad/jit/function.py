@@ -18,9 +18,12 @@ from ..graph import plain_only, switched
 
 if TYPE_CHECKING:
     from .entry import Entry
+    from .guards import Guard
 
 MAX_ENTRIES = 16
-MAX_MISSES = 24  # after this many traces in a row, stop tracing for a while
+# Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
+CALLS_THAT_PAY = 100
+MAX_UNPAID_TRACES = 24
 
 # One trace at a time, since a trace puts tracers in objects that other threads can see.
 _lock = threading.RLock()
@@ -108,7 +111,8 @@ class Compiled:
         self._repeat: Callable[..., Any] = _always_misses
         self._varying: set[str] = set()
         self._reasons: collections.deque[str] = collections.deque(maxlen=50)
-        self._misses = self._plain_calls_left = 0
+        self._unpaid_traces, self._plain_calls_left = 0.0, 0
+        self._watched: set[Any] = set()  # the kinds of call that have lately run plainly
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enter = self._enter
@@ -123,19 +127,6 @@ class Compiled:
         result = self._repeat(args, {}, log)
         return self._look_further(args, {}, log) if type(result) is Miss else result
 
-    def watch(self, *args: Any) -> Any:
-        """Call the plain function, and note a refusal if it has effects that cannot compile."""
-        from .recording import Recording
-
-        with _lock:
-            try:
-                recording = Recording(self.__wrapped__, args, {}, self._varying)
-            except TraceError as error:
-                self.refusal = error
-        result = self._plain(args, {})
-        self.refusal = self.refusal or recording.side_effect()
-        return result
-
     def _plain(self, args: Any, kwargs: Any) -> Any:
         with switched(plain_only, True):
             return self.__wrapped__(*args, **kwargs)
@@ -143,7 +134,7 @@ class Compiled:
     def _look_further(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
         if not (self.refusal or is_disabled()):
             for entry in tuple(self._entries):
-                result = entry.enter(args, kwargs, log if entry.repeats or log is None else log[:1])
+                result = entry.enter(args, kwargs, entry.room(log))
                 if type(result) is not Miss:
                     self._used(entry)
                     return result
@@ -155,58 +146,102 @@ class Compiled:
 
     def _used(self, entry: "Entry") -> None:
         self._entries = [entry, *(other for other in self._entries if other is not entry)]
-        self._enter, self._misses = entry.enter, 0
+        self._enter = entry.enter
         self._repeat = entry.enter if entry.repeats else _always_misses
 
     def _run_or_trace(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
         from ..compiler.native.runner import BUSY
 
-        nearest = None
         for entry in self._entries:
-            failing = list(entry.guards.failing(args, kwargs))
-            if not failing:
-                if entry.program is None:
-                    entry.compile()
-                    self.compiles += 1
-                result = entry.run(args, kwargs, log if entry.repeats or log is None else log[:1])
-                if type(result) is not Miss:
-                    self._used(entry)
-                if type(result) is not Miss or result.status == BUSY:  # another thread is in it
-                    return result
-            if nearest is None or len(failing) < len(nearest):
-                nearest = failing
+            if any(entry.guards.failing(args, kwargs)):
+                continue
+            if entry.program is None:
+                self._compile(entry)
+            result = entry.run(args, kwargs, entry.room(log))
+            if type(result) is not Miss:
+                self._used(entry)
+            if type(result) is not Miss or result.status == BUSY:  # another thread is in it
+                return result
         if self._plain_calls_left:
             self._plain_calls_left -= 1
             return MISS
-        return _logged(self._trace(args, kwargs, nearest), log)
 
-    def _trace(self, args: Any, kwargs: Any, failing: list[Any] | None) -> Any:
+        failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
+        failing = min(failures, key=len, default=None)
+        # Where a refusal is not raised, a side effect must not carry a tracer off. So code that
+        # may take a new path is first watched as it runs plainly.
+        changed = frozenset(guard.source for guard in failing or () if not guard.on_state)
+        if not self._strict and (changed or not failing):
+            kind = changed, *map(np.shape, args)
+            self._watched ^= {kind}
+            if kind in self._watched:
+                return _logged(self._watch(args, kwargs), log)
+        return _logged(self._trace(args, kwargs, failing), log)
+
+    def _compile(self, entry: "Entry") -> None:
+        try:
+            entry.compile()
+        except BaseException:  # such as Ctrl-C, after the passes have begun to rewrite its graph
+            self._entries = [other for other in self._entries if other is not entry]
+            raise
+        self.compiles += 1
+
+    def _watch(self, args: Any, kwargs: Any) -> Any:
         from .recording import Recording
 
-        if failing:
-            self._varying.update(guard.place.source for guard in failing)
-            names = list(dict.fromkeys(guard.place.name for guard in failing))
-            reason = f"changed: {', '.join(names[:4])}{' and more' * (len(names) > 4)}"
-        else:
-            reason = "nothing kept yet" if failing is None else "a check or a branch went otherwise"
-        self.traces, self._misses = self.traces + 1, self._misses + 1
-        self._reasons.append(f"trace {self.traces}: {reason}")
-        if self._misses > MAX_MISSES:
-            self._plain_calls_left = min(2 ** (self._misses - MAX_MISSES), 1000)
         try:
             recording = Recording(self.__wrapped__, args, kwargs, self._varying)
-            result, entry = recording.run(self._strict, self._reuses_values)
         except TraceError as error:
-            if self._strict:
-                self._misses = self._plain_calls_left = 0
-                raise
-            self.refusal = error
+            self._refuse(error)
             return MISS
-        self.refusal = recording.error
+        result = self._plain(args, kwargs)
+        if effect := recording.side_effect():
+            self._refuse(effect)
+        return result
+
+    def _trace(self, args: Any, kwargs: Any, failing: "list[Guard] | None") -> Any:
+        from .recording import Recording
+
+        self._varying.update(guard.place.source for guard in failing or ())
+        self._count_trace(failing)
+        try:
+            recording = Recording(self.__wrapped__, args, kwargs, self._varying)
+        except TraceError as error:
+            self._refuse(error)
+            return MISS
+        try:
+            result, entry = recording.run(self._strict, self._reuses_values)
+        except TraceError as error:  # it has changed nothing
+            if recording.vary_constant_arrays():
+                return self._trace(args, kwargs, failing)
+            if recording.trace.error and recording.reach.starts_rule and not self._watched:
+                self._watched.add(None)  # a first step may write into np.zeros, and is never kept
+            else:
+                self._refuse(error)
+            return MISS
+        may_get_further = recording.vary_constant_arrays()
+        if recording.error and not may_get_further:
+            self._refuse(recording.error)
         if entry is not None:
             entry.seal()
             self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
+            self._watched.discard(None)
         return result
+
+    def _refuse(self, error: TraceError) -> None:
+        if self._strict:
+            self._unpaid_traces = self._plain_calls_left = 0
+            raise error
+        self.refusal = error.with_traceback(None)
+        self._watched.clear()
+
+    def _count_trace(self, failing: "list[Guard] | None") -> None:
+        self.traces += 1
+        self._reasons.append(f"trace {self.traces}: {_reason(failing)}")
+        calls = sum(entry.program.take_passes() for entry in self._entries if entry.program)
+        unpaid = max(0, self._unpaid_traces - calls / CALLS_THAT_PAY) + 1
+        self._unpaid_traces = min(unpaid, MAX_UNPAID_TRACES + 10)
+        self._plain_calls_left = int(2 ** (self._unpaid_traces - MAX_UNPAID_TRACES - 1))
 
     def explain(self) -> str:
         """Why the function was traced, for each of its latest traces."""
@@ -230,6 +265,13 @@ class Compiled:
         if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
             function.__qualname__ += ".__wrapped__"  # as a decorator we took its name
         return jit, (function,)
+
+
+def _reason(failing: "list[Guard] | None") -> str:
+    if not failing:
+        return "nothing kept yet" if failing is None else "a check or a branch went otherwise"
+    names = list(dict.fromkeys(guard.place.name for guard in failing))
+    return f"changed: {', '.join(names[:4])}{' and more' * (len(names) > 4)}"
 
 
 def _logged(result: Any, log: np.ndarray | None) -> Any:

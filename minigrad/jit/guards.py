@@ -4,6 +4,7 @@ They are kept as source, to be joined into one function. Objects appear in them 
 names, and a user's own text only as a quoted string or a checked identifier.
 """
 
+import copy
 import keyword
 import operator
 from collections.abc import Callable, Iterable
@@ -31,13 +32,11 @@ class Place:
     is_item: bool = False
 
     def get(self) -> Any:
-        if self.is_item:
-            return (
-                self.holder.get(self.key, ABSENT)
-                if isinstance(self.holder, dict)
-                else self.holder[self.key]
-            )
-        return getattr(self.holder, self.key, ABSENT)
+        if not self.is_item:
+            return getattr(self.holder, self.key, ABSENT)
+        if type(self.holder) is dict:
+            return self.holder.get(self.key, ABSENT)
+        return self.holder[self.key]
 
     def set(self, value: Any) -> None:
         (operator.setitem if self.is_item else setattr)(self.holder, self.key, value)
@@ -48,7 +47,7 @@ class Slot:
     """A place whose value is an input of the compiled code, or is state that it may set."""
 
     place: Place
-    value: Any  # what it held when it was found; dropped once the trace is over
+    value: Any  # what it held when it was found
     traced: bool
     writable: bool
     setting: bool = False  # Python may look at it; see `Trace`
@@ -87,9 +86,8 @@ class Guards:
         if isinstance(holder, dict) and type(holder) is not dict:  # a defaultdict would grow
             source = self.call(dict.get, self.name_of(holder), self.name_of(key))
         name = name or f"{owner.name}[{key if type(key) in (int, str) else ...!r}]"
-        return Place(
-            source, name, owner.site, holder if type(holder) in (list, dict) else None, key, True
-        )
+        swappable = holder if type(holder) in (list, dict) else None
+        return Place(source, name, owner.site, swappable, key, is_item=True)
 
     def item(self, source: str, key: Any) -> str:
         return f"{source}[{key!r}]" if type(key) in (str, int) else f"{source}[{self.name_of(key)}]"
@@ -101,13 +99,19 @@ class Guards:
         name = repr(thing) if thing is None or type(thing) is bool else self.name_of(thing)
         self.add(f"{place.source} is {name}", place, on_state)
 
+    def of_type(self, place: Place, kind: type) -> None:
+        self.add(f"type({place.source}) is {self.name_of(kind)}", place)
+
+    def of_length(self, place: Place, container: Any, on_state: bool = False) -> None:
+        self.add(f"len({self.name_of(container)}) == {len(container)}", place, on_state)
+
     def equal(self, place: Place, value: Any) -> None:
         """The place holds an equal constant, or an array or a table with the same contents."""
         if isinstance(value, np.ndarray):
             snapshot = self.name_of(_fingerprint(value))
             self.add(f"{self.call(_fingerprint, place.source)} == {snapshot}", place)
-        elif hasattr(value, "equals"):
-            snapshot = self.name_of(value.clone() if hasattr(value, "clone") else value.copy())
+        elif hasattr(type(value), "equals"):
+            snapshot = self.name_of(copy.deepcopy(value))
             self.add(self.call(_same_table, place.source, snapshot), place)
         else:
             name = self.name_of(value)

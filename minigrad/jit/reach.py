@@ -15,7 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.tracing.errors import TraceError
+from ..custom import primitive
 from ..nn import Module
+from ..ops.registry import Op
 from ..optim import Optimizer, Schedule
 from ..value import Value
 from . import trust
@@ -27,6 +30,10 @@ MAX_GUARDS = 200_000
 LONG_LIST = 32  # beyond this, one guard covers all the items
 _NEVER_CALLED = {"__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__"}
 _CONSTRUCTORS = {"__init__", "__new__", "__post_init__"}
+_HAS_EFFECTS = (
+    "has effects that compiled code would not repeat. Call it outside the function, and pass the "
+    "result in. For random numbers, use mg.random.uniform."
+)
 
 
 class Reach(Findings):
@@ -41,22 +48,37 @@ class Reach(Findings):
             thing, place = self.pending.popleft()
             if id(thing) not in self.seen:
                 self.seen[id(thing)] = thing
-                self._explore(thing, place)
+                try:
+                    self._explore(thing, place)
+                except TraceError:
+                    raise
+                except Exception as error:  # a proxy may run any code when it is looked at
+                    raise refusal(place, f"cannot be inspected ({error!r}).") from error
             if len(self.guards.all) > MAX_GUARDS:
                 raise refusal(place, f"leads to over {MAX_GUARDS:,} objects. Keep data in arrays.")
-        if "random" in self.names:  # NumPy's own generator, however `np` was reached
-            self._explore(np.random.random, Place("", "np.random", self.names["random"]))
-        if "default_rng" in self.names:
-            _refuse_effects(
-                np.random.default_rng, Place("", "default_rng", self.names["default_rng"])
-            )
+        self._find_effects_by_name()
         self.note_passing_values()
+
+    def _find_effects_by_name(self) -> None:
+        places = {name: Place("", name, site) for name, site in self.names.items()}
+        if "random" in places:  # NumPy's own generator, however `np` was reached
+            self._explore(np.random.random, Place("", "np.random", self.names["random"]))
+        if "default_rng" in places:
+            raise refusal(places["default_rng"], _HAS_EFFECTS)
+        for name in trust.METHODS_WITH_EFFECTS & places.keys():
+            if any(hasattr(type(thing), name) for thing, _ in self.outside):
+                raise refusal(places[name], _HAS_EFFECTS)
 
     def _explore(self, thing: Any, place: Place) -> None:
         if isinstance(thing, trust.CONSTANTS) or type(thing) is object:
             pass
         elif isinstance(thing, Value):
             self.note_value(thing, place)
+            if type(thing) is not Value:
+                self._classes(type(thing), place, set())
+                self._attributes(thing, getattr(thing, "__dict__", {}), place, set())
+        elif isinstance(thing, Op):
+            self._op(thing, place)
         elif isinstance(thing, types.FunctionType) and not trust.is_pure(thing):
             self._function(thing, place)
         elif trust.is_generator(generator := getattr(thing, "__self__", thing)):
@@ -83,15 +105,20 @@ class Reach(Findings):
                 "outside the function, and pass the result in as an argument.",
             )
 
+    def _op(self, op: Op, place: Place) -> None:
+        """A user's primitive may do anything, since compiled code calls it afresh each time."""
+        if getattr(op.forward, "__module__", "") == primitive.__module__:
+            self.primitives.append(op)
+        self.pending.extend((rule, place) for rule in op.rules)
+
     def _wrapper(self, thing: Any, parts: list[Any], place: Place) -> None:
         """Library code needs no guards, but it may hold a user's function or Values."""
         if isinstance(thing, (types.FunctionType, types.BuiltinFunctionType)):
             if isinstance(getattr(thing, "__self__", None), (types.NoneType, types.ModuleType)):
                 _refuse_effects(thing, place)
                 if not trust.is_pure(thing):
-                    raise refusal(
-                        place, "is native code, which may read anything. Wrap it in mg.primitive."
-                    )
+                    problem = "is native code, which may read anything. Wrap it in mg.primitive."
+                    raise refusal(place, problem)
             if thing.__name__ in trust.READS_ANY_ATTRIBUTE:
                 self._name(thing.__name__, place.site)
         self.pending.extend((part, place) for part in parts)
@@ -112,16 +139,15 @@ class Reach(Findings):
             variable = guards.item_place(scope, name, Place("", name, site), name)
             if name in scope:
                 self.note(roots.setdefault(name, scope[name]), variable)
-            elif hasattr(builtins, name):
+                continue
+            guards.add(f"{name!r} not in {guards.name_of(scope)}", variable)
+            if hasattr(builtins, name):
                 self.pending.append((getattr(builtins, name), variable))
-            else:
-                guards.add(f"{name!r} not in {guards.name_of(scope)}", variable)
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
             site = names.variables.get(name, (code.co_filename, code.co_firstlineno))
             if contents_of(cell) is ABSENT:
-                guards.identical(
-                    Place(guards.call(contents_of, guards.name_of(cell)), name, site), ABSENT
-                )
+                source = guards.call(contents_of, guards.name_of(cell))
+                guards.identical(Place(source, name, site), ABSENT)
             elif name != "__class__":
                 variable = guards.attribute_place(cell, "cell_contents", name, site)
                 self.note(roots.setdefault(name, cell.cell_contents), variable)
@@ -134,9 +160,8 @@ class Reach(Findings):
     def _import(self, name: str, package: str | None, place: Place) -> None:
         found = {name, name.partition(".")[0], f"{package}.{name}".rstrip(".")} & sys.modules.keys()
         if not found:
-            raise refusal(
-                place, "is first imported inside the function. Import it at the top of the file."
-            )
+            problem = "is first imported inside the function. Import it at the top of the file."
+            raise refusal(place, problem)
         self.pending.extend((sys.modules[each], place) for each in found)
 
     def _library_name(self, thing: Any, path: list[str], place: Place) -> None:
@@ -149,12 +174,12 @@ class Reach(Findings):
             self.pending.append((thing, place))
 
     def _items(self, container: Any, place: Place) -> None:
-        guards, source = self.guards, self.guards.name_of(container)
+        guards = self.guards
         is_list = isinstance(container, (list, collections.deque))
         if isinstance(container, set) or (is_list and len(container) > LONG_LIST):
             guards.same_items(place, container)
         elif is_list or isinstance(container, (dict, types.MappingProxyType)):
-            guards.add(f"len({source}) == {len(container)}", place)
+            guards.of_length(place, container)
             for key, item in enumerate(container) if is_list else container.items():
                 self.pending.append((key, place))
                 self.note(item, guards.item_place(container, key, place))
@@ -169,7 +194,7 @@ class Reach(Findings):
             vars(thing).setdefault("training", thing.training)  # so that setting it adds nothing
         attributes = dict(getattr(thing, "__dict__", {}))
         if hasattr(thing, "__dict__"):
-            self.guards.add(f"len({self.guards.name_of(vars(thing))}) == {len(attributes)}", place)
+            self.guards.of_length(place, vars(thing))
         for base in cls.__mro__:
             for name, member in vars(base).items() if "__slots__" in vars(base) else ():
                 if inspect.ismemberdescriptor(member) and hasattr(thing, name):
@@ -196,6 +221,7 @@ class Reach(Findings):
             if trust.is_pure(base) or key in self.seen:
                 continue
             self.seen[key], members = base, vars(base)
+            self.guards.of_length(Place("", base.__name__, place.site), members)
             for name, member in members.items():
                 entry = self.guards.item_place(members, name, place, f"{base.__name__}.{name}")
                 if name.startswith(("__", "_abc_")):
@@ -207,7 +233,7 @@ class Reach(Findings):
 
     def _attributes(self, thing: Any, attributes: Any, place: Place, always: set[str]) -> None:
         guards, cls = self.guards, type(thing)
-        plain = cls.__setattr__ in (object.__setattr__, types.ModuleType.__setattr__)
+        plain = cls.__setattr__ is object.__setattr__  # a module's are items, as its globals are
         for name, item in list(attributes.items()):
             shown = f"{place.name}.{name}"
             if name in getattr(thing, "__dict__", ()) and (not plain or _is_descriptor(cls, name)):
@@ -235,11 +261,7 @@ class Reach(Findings):
 
 def _refuse_effects(thing: Callable[..., Any], place: Place) -> None:
     if trust.has_effects(thing):
-        raise refusal(
-            place,
-            "has effects that compiled code would not repeat. Call it outside the function, and "
-            "pass the result in. For random numbers, use mg.random.uniform.",
-        )
+        raise refusal(place, _HAS_EFFECTS)
 
 
 def _is_descriptor(cls: type, name: str) -> bool:

@@ -1,18 +1,21 @@
 """One traced call: puts tracers where the function will look, runs it, and sees what it changed."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from .. import random
+from ..arrays import opaque
 from ..compiler.ir import Node
 from ..compiler.program import Output
-from ..compiler.tracing.errors import TraceError
-from ..compiler.tracing.trace import Trace, actual_of
-from ..compiler.tracing.tracer import Tracer
+from ..compiler.tracing.errors import TraceError, users_line
+from ..compiler.tracing.trace import Trace
+from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.translate import NoKernel
 from ..graph import Leaf, plain_only, recording, switched
 from ..ops.registry import COMPOSITES
+from ..standin import outermost
 from ..value import Value
 from . import results, trust
 from .arguments import Arguments
@@ -24,6 +27,10 @@ from .reach import Reach
 _CHANGED_INSIDE = (
     "is changed inside the function, and compiled code would not change it again. Change it "
     "outside, or keep it in a Value and assign to `.data`."
+)
+_DRAWS = (
+    "draws random numbers, which compiled code would repeat. Use mg.random.uniform, or pass them "
+    "in as an argument."
 )
 
 
@@ -42,21 +49,21 @@ class Recording:
         reach.pending.append((function, self.root))
         reach.walk()
         self.arguments.guard_aliasing()
-        reach.guards.identical(
-            Place(reach.guards.call(recording.get), "no_grad", site), recording.get()
-        )
+        no_grad = Place(reach.guards.call(recording.get), "no_grad", site)
+        reach.guards.identical(no_grad, recording.get())
 
         # The call draws from a stream of its own, so that other threads never meet a tracer there.
         self.stream = random.Stream(random.stream.get().words)
         source = reach.guards.call(random.stream.get) + ".words"
-        reach.note_state(
-            self.stream.words, Place(source, "the random state", site, self.stream, "words")
-        )
+        place = Place(source, "the random state", site, self.stream, "words")
+        reach.note_state(self.stream.words, place)
         self.words = reach.slots[-1]
 
         self.generators = [trust.generator_state(generator) for generator, _ in reach.generators]
         self.states = [dict(state) for state in reach.states]
         self.links = [(value, value._node, value._lent) for value in reach.values]
+        self.forwards = [(op, op.forward) for op in reach.primitives]
+        self.trace = Trace(COMPOSITES)
         self.tracers: dict[Slot, Tracer] = {}
         self.inputs: dict[Slot, tuple[Node, Node]] = {}  # as it arrives, and as the function saw it
         self.error: TraceError | None = None
@@ -65,10 +72,7 @@ class Recording:
         """An error for anything that the call changed and that compiled code would not."""
         for (generator, place), before in zip(self.reach.generators, self.generators):
             if trust.generator_state(generator) != before:
-                remedy = "Use mg.random.uniform, or pass them in as an argument."
-                return refusal(
-                    place, f"draws random numbers, which compiled code would repeat. {remedy}"
-                )
+                return refusal(place, _DRAWS)
         failing = self.reach.guards.failing(self.args, self.kwargs)
         places = [guard.place for guard in failing if not guard.on_state] + self.arguments.changed()
         return refusal(places[0], _CHANGED_INSIDE) if places else None
@@ -79,14 +83,10 @@ class Recording:
         If it cannot be repeated, a strict run undoes its updates and raises. Any other keeps them
         and sets `error`. `reuses_values` lets native code overwrite Values' arrays.
         """
-        trace, self.reuses_values = Trace(COMPOSITES, strict), reuses_values
+        trace, self.reuses_values = self.trace, reuses_values
+        trace.strict = strict
         try:
-            self._swap_in(trace)
-            result = self._call(*self.arguments.with_tracers(self.tracers))
-            changes = self._changes(trace)
-            numbers: list[Any] = []
-            source = results.source_of(result, self.reach, numbers, self.root)
-            entry = self._entry(trace, changes, numbers, source) if trace.live else None
+            return self._run(strict)
         except BaseException as error:
             trace.close()
             self._undo()
@@ -95,22 +95,41 @@ class Recording:
             if isinstance(error, Exception) and not isinstance(error, TraceError):
                 self._blame(error)
             raise
+        finally:
+            self.arguments.release()
+
+    def _run(self, strict: bool) -> tuple[Any, Entry | None]:
+        trace = self.trace
+        self._swap_in()
+        result = self._call(*self.arguments.with_tracers(self))
+        changes = self._changes()
+        numbers: list[Any] = []
+        source = results.source_of(result, self.reach, numbers, self.root)
+        entry = self._entry(changes, numbers, source) if trace.live else None
         trace.close()
 
         states = [dict(state) for state in self.reach.states]
         self._swap_out()
         self.error = trace.error or self.error or self.side_effect()
         if self.error and strict:
-            self._undo()
             raise self.error
-        self._commit(changes, states)
         names = {f"r{i}": _fresh(actual_of(number)) for i, number in enumerate(numbers)}
-        result = eval(
-            source, self.reach.guards.namespace, {"args": self.args, "kwargs": self.kwargs, **names}
-        )
+        names.update(args=self.args, kwargs=self.kwargs)
+        result = eval(source, self.reach.guards.namespace, names)
+        self._commit(changes, states)
         # An optimizer's first step makes its state, so no later step will be like this one.
         is_first = any(now.keys() != before.keys() for now, before in zip(states, self.states))
         return result, None if self.error or trace.disturbed or is_first else entry
+
+    def vary_constant_arrays(self) -> bool:
+        """Whether tracing again may get further, with small captured arrays as inputs too.
+
+        Only as a tracer can one take a traced index, as in `labels[rows]`.
+        """
+        if not (self.trace.error or self.trace.pinned):
+            return False
+        self.reach.varying.update(self.reach.constant_arrays)
+        return bool(self.reach.constant_arrays)
 
     def _call(self, args: Any, kwargs: Any) -> Any:
         for value in self.reach.values:
@@ -126,19 +145,22 @@ class Recording:
             raise plain_error from None
         finally:
             self._undo()
-        problem = f"fails when traced ({error!r}). Wrap the call that fails in mg.primitive."
-        raise refusal(self.root, problem) from error
+        problem = f"this fails only when traced, with {error!r}. Wrap the call in mg.primitive."
+        raise TraceError(problem + users_line(error)) from error
 
-    def _swap_in(self, trace: Trace) -> None:
+    def tracer_for(self, slot: Slot) -> Tracer:
+        if slot not in self.tracers:
+            actual = _fresh(slot.value) if slot.writable else slot.value
+            tracer, node = self.trace.input(actual, slot.setting, read_only=not slot.writable)
+            self.tracers[slot], self.inputs[slot] = tracer, (node, tracer.node)
+        return self.tracers[slot]
+
+    def _swap_in(self) -> None:
         for slot in self.reach.slots:
-            if slot.traced:
-                actual = _fresh(slot.value) if slot.writable else slot.value
-                tracer, node = trace.input(
-                    actual, setting=slot.setting, read_only=not slot.writable
-                )
-                self.tracers[slot], self.inputs[slot] = tracer, (node, tracer.node)
-                if slot.place.holder is not None:
-                    slot.place.set(tracer)
+            if slot.traced and slot.place.holder is not None:
+                slot.place.set(self.tracer_for(slot))
+        for op, forward in self.forwards:
+            object.__setattr__(op, "forward", functools.partial(_called_back, self.trace, forward))
         for value, link, _ in self.links:
             if link is not None and type(link) is not Leaf:
                 value._node = results.Sealed()
@@ -147,6 +169,8 @@ class Recording:
         for slot in self.reach.slots:
             if slot.place.holder is not None:
                 slot.place.set(slot.value)
+        for op, forward in self.forwards:
+            object.__setattr__(op, "forward", forward)
         for value, link, lent in self.links:
             value._lent = lent
             if type(value._node) is results.Sealed:
@@ -169,25 +193,21 @@ class Recording:
             elif new is not ABSENT:
                 slot.place.set(_fresh(actual_of(new)))
 
-    def _changes(self, trace: Trace) -> dict[Slot, Any]:
-        changes = {}
-        for slot in self.reach.slots:
-            if slot.place.holder is None:
-                continue
-            now = slot.place.get()
-            if not (slot.traced and slot.writable):
-                same = now is self.tracers.get(slot, slot.value)
-            elif same := trace.live and type(now) is Tracer and now.recorder is trace:
-                same = (
-                    type(now.actual) is type(slot.value) and trace.node(now) is self.inputs[slot][1]
-                )
-            if not same:
-                changes[slot] = now
-        return changes
+    def _changes(self) -> dict[Slot, Any]:
+        held = {
+            slot: slot.place.get() for slot in self.reach.slots if slot.place.holder is not None
+        }
+        return {slot: now for slot, now in held.items() if not self._is_unchanged(slot, now)}
 
-    def _entry(
-        self, trace: Trace, changes: dict[Slot, Any], numbers: list[Any], result: str
-    ) -> Entry:
+    def _is_unchanged(self, slot: Slot, now: Any) -> bool:
+        if not (slot.traced and slot.writable):
+            return now is self.tracers.get(slot, slot.value)
+        if not (self.trace.live and type(now) is Tracer and now.recorder is self.trace):
+            return False
+        return type(now.actual) is type(slot.value) and self.trace.node(now) is self.inputs[slot][1]
+
+    def _entry(self, changes: dict[Slot, Any], numbers: list[Any], result: str) -> Entry:
+        trace = self.trace
         entry = Entry(self.reach.guards, trace.graph, trace.checks, result)
         for slot, (node, _) in self.inputs.items():
             if slot is not self.words or slot in changes:
@@ -199,16 +219,15 @@ class Recording:
                     self.error = refusal(slot.place, f"{problem} Use NumPy's functions on it.")
         try:
             for slot, new in changes.items():
-                self._add_change(entry, trace, slot, new)
+                self._add_change(entry, slot, new)
             for i, number in enumerate(numbers):
                 entry.outputs.append((f"r{i}", Output(trace.node(number), type(actual_of(number)))))
         except NoKernel:
-            self.error = refusal(
-                self.root, "returns a dtype that has no kernels. Return real numbers."
-            )
+            problem = "returns a dtype that has no kernels. Return float32 or float64."
+            self.error = refusal(self.root, problem)
         return entry
 
-    def _add_change(self, entry: Entry, trace: Trace, slot: Slot, new: Any) -> None:
+    def _add_change(self, entry: Entry, slot: Slot, new: Any) -> None:
         actual = actual_of(new)
         is_numeric = is_array(actual) or type(actual) in NUMBERS
         if slot.writable and (new is None or type(new) is bool):
@@ -216,10 +235,18 @@ class Recording:
         elif slot.writable and is_numeric and type(slot.value) is not bool:
             fits = slot.traced and form_of(actual) == form_of(slot.value)
             fits &= self.reuses_values or not isinstance(slot.place.holder, Value)
-            output = Output(trace.node(new), type(actual), self.inputs[slot][0] if fits else None)
+            replaces = self.inputs[slot][0] if fits else None
+            output = Output(self.trace.node(new), type(actual), replaces)
             entry.outputs.append((slot.place.source, output))
         else:
             self.error = refusal(slot.place, _CHANGED_INSIDE)
+
+
+def _called_back(trace: Trace, forward: Callable[..., Any], *arrays: Any, **settings: Any) -> Any:
+    """Have compiled code call a primitive even on constants: no guard covers what it reads."""
+    if outermost(arrays) is None:
+        return trace.call(opaque, (forward, *arrays), settings)
+    return forward(*arrays, **settings)
 
 
 def _fresh(actual: Any) -> Any:

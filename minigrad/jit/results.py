@@ -1,16 +1,20 @@
 """A traced call's result, as source code that builds a fresh one from the program's outputs."""
 
+from collections import OrderedDict
 from typing import Any, NoReturn
 
 import numpy as np
 
 from ..compiler.tracing.errors import TraceError, users_line
+from ..compiler.tracing.tracer import Tracer
 from ..graph import Leaf, Node
 from ..standin import Array
 from ..value import Value, wrap
 from . import trust
 from .findings import Findings, refusal
 from .guards import Place
+from .records import is_record, record
+from .tables import Table
 
 
 class Sealed(Node):
@@ -18,8 +22,12 @@ class Sealed(Node):
 
     __slots__ = ()
 
-    def __init__(self) -> None:
-        self.grad = None
+    @property
+    def grad(self) -> NoReturn:  # type: ignore[override]
+        raise TraceError(
+            "the gradient of an inner node does not cross into or out of a compiled function. "
+            "Read `.grad` where backward() is called, and return it." + users_line()
+        )
 
     @property
     def parents(self) -> NoReturn:  # type: ignore[override]
@@ -47,11 +55,9 @@ def source_of(result: Any, reach: Findings, outputs: list[Array], root: Place) -
     def inner(item: Any) -> str:
         return source_of(item, reach, outputs, root)
 
-    if (
-        isinstance(result, (np.ndarray, float, np.floating))
-        or hasattr(kind, "recorder")
-        or kind in (bool, np.bool_)
-    ):
+    if kind is Table:
+        return result._place.source
+    if kind in (Tracer, np.ndarray, float, bool) or isinstance(result, (np.floating, np.bool_)):
         outputs.append(result)
         return f"r{len(outputs) - 1}"
     if isinstance(result, trust.CONSTANTS) or (id(result) in reach.seen and kind is not tuple):
@@ -65,16 +71,15 @@ def source_of(result: Any, reach: Findings, outputs: list[Array], root: Place) -
         else:
             source = guards.call(wrap, inner(result._data), guards.call(Sealed) if node else "None")
         return guards.call(_labelled, source, inner(result.label)) if result.label else source
-    if kind is dict:
-        return "{" + "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items()) + "}"
-    if kind is list or isinstance(result, tuple):
+    if kind in (dict, OrderedDict):
+        pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())
+        return f"{{{pairs}}}" if kind is dict else guards.call(kind, f"{{{pairs}}}")
+    if is_record(result):
+        return guards.call(record, guards.name_of(kind), inner(vars(result)))
+    if kind in (list, tuple) or (isinstance(result, tuple) and hasattr(kind, "_make")):
         items = "".join(f"{inner(item)}," for item in result)
-        return (
-            f"[{items}]"
-            if kind is list
-            else f"({items})"
-            if kind is tuple
-            else guards.call(kind, items)
-        )
-    remedy = "Return Values, arrays and numbers, alone or in tuples, lists and dicts."
+        if kind is list:
+            return f"[{items}]"
+        return f"({items})" if kind is tuple else guards.call(kind, items)
+    remedy = "Return Values, arrays and numbers, alone or in tuples, lists, dicts and dataclasses."
     raise refusal(root, f"returns a {kind.__name__}. {remedy}")

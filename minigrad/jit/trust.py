@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.registry import Op
 from ..optim import Optimizer
 from ..value import Value
 from .function import Compiled
@@ -24,12 +23,16 @@ _PURE_PACKAGES = {
     *("minigrad", "numpy", "scipy", "pandas", "polars", "builtins", "abc", "bisect", "cmath"),
     *("collections", "contextlib", "copy", "dataclasses", "enum", "fractions", "functools"),
     *("heapq", "itertools", "math", "numbers", "operator", "re", "statistics", "string", "types"),
-    *("typing", "warnings"),
+    *("typing", "warnings", "argparse"),
 }
 _IMPURE_FUNCTIONS = {
     *("print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__"),
     *("load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savetxt"),
     *("read_csv", "read_parquet", "read_json", "read_excel", "default_rng"),
+}
+METHODS_WITH_EFFECTS = {  # of tables and paths
+    *("sample", "shuffle", "to_csv", "to_parquet", "write_csv", "write_parquet"),
+    *("open", "exists", "is_file", "stat", "read_text", "read_bytes", "write_text", "write_bytes"),
 }
 # After any of these, a function may read attributes that its code does not name.
 READS_ANY_ATTRIBUTE = {
@@ -43,16 +46,10 @@ CONSTANTS = (
     *(types.WrapperDescriptorType, types.MethodDescriptorType),
 )
 _PLAIN_C_CLASSES = {
-    "object",
-    "list",
-    "tuple",
-    "dict",
-    "set",
-    "frozenset",
-    "deque",
-    "SimpleNamespace",
+    *("object", "list", "tuple", "dict", "set", "frozenset", "deque", "SimpleNamespace"),
+    *("defaultdict", "OrderedDict", "Generic", "mappingproxy"),
 }
-_PLAIN_C_CLASSES |= {"defaultdict", "OrderedDict", "Generic", "mappingproxy"}
+_MERE_HOLDERS = {"builtins", "abc", "typing", "types", "argparse"}  # they read no attributes
 _IMMUTABLE_TYPE = 1 << 8  # CPython's flag for a class that is written in C
 
 
@@ -88,17 +85,12 @@ def has_effects(thing: Any) -> bool:
 
 def is_transparent(cls: type) -> bool:
     """Whether all that an instance holds is in its attributes and items."""
-    return all(
-        base.__name__ in _PLAIN_C_CLASSES
-        or not (
-            base.__flags__ & _IMMUTABLE_TYPE or _has_native_constructor(base) or has_effects(base)
-        )
-        for base in cls.__mro__
-    )
+    return all(base.__name__ in _PLAIN_C_CLASSES or _is_plain_python(base) for base in cls.__mro__)
 
 
-def _has_native_constructor(cls: type) -> bool:
-    return isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+def _is_plain_python(cls: type) -> bool:
+    has_native_constructor = isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
+    return not (cls.__flags__ & _IMMUTABLE_TYPE or has_native_constructor or has_effects(cls))
 
 
 def is_generator(thing: Any) -> bool:
@@ -119,7 +111,7 @@ def generator_state(generator: Any) -> str:
 
 def reads_own_attributes(cls: type) -> bool:
     """Whether this is a library's class, whose methods the walk does not look into."""
-    return is_pure(cls) and cls.__module__ not in ("builtins", "abc", "typing", "types")
+    return is_pure(cls) and cls.__module__ not in _MERE_HOLDERS
 
 
 def is_library_routine(thing: Any) -> bool:
@@ -145,18 +137,15 @@ def parts_of(thing: Any) -> list[Any] | None:
         return [thing.func]
     if isinstance(thing, np.vectorize):
         return [thing.pyfunc]
-    if isinstance(thing, Op):
-        return [thing.forward, *thing.rules]
     if not isinstance(thing, types.FunctionType):
         return None
     held = [contents_of(cell) for cell in thing.__closure__ or ()]
-    held += [item for items in held if type(items) in (list, tuple) for item in items]
-    return [
-        item for item in held if isinstance(item, (Value, Optimizer)) or _may_be_users_code(item)
-    ]
+    for container in [item for item in held if type(item) in (list, tuple, dict)]:
+        held += container.values() if type(container) is dict else container
+    return list(filter(_may_be_the_users, held))
 
 
-def _may_be_users_code(thing: Any) -> bool:
-    return callable(thing) and not isinstance(
-        thing, (type, contextlib.ContextDecorator, np.errstate)
-    )
+def _may_be_the_users(thing: Any) -> bool:
+    if isinstance(thing, (type, contextlib.ContextDecorator, np.errstate)):
+        return False
+    return callable(thing) or isinstance(thing, (Value, Optimizer))

@@ -1,6 +1,6 @@
 """`fit`: epochs of steps, until a rule says to stop."""
 
-import math
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,9 +13,9 @@ from ..graph import recording, switched
 from ..nn import Module
 from ..optim import Optimizer, Schedule
 from ..value import Value
-from .data import Columns, check_count, first_non_finite, read_columns, shuffles
-from .snapshot import Snapshot, all_finite
-from .steps import DivergenceError, NonFinite, Runner, Steps, largest_move, rules_met
+from .data import check_count, read_columns
+from .epochs import Epochs
+from .steps import Steps, rules_met
 from .validation import Validation
 
 SECONDS_BEFORE_A_BAR = 2
@@ -98,41 +98,39 @@ def fit(
     >>> round(slope.data, 4), result.converged
     (3.0, True)
     """
-    _check(loss_fn, optimizer, epochs, tol, step_tol, patience, validation)
+    _check_parts(loss_fn, optimizer, callback, schedule)
+    _check_limits(epochs, tol, step_tol, patience, validation)
     columns = () if data is None else read_columns(data)
-    buffers = (
-        [buffer for buffer in model.buffers() if isinstance(buffer, Value)]
-        if model is not None
-        else []
-    )
-    values = optimizer.params + buffers
-    held_out = (
-        None if validation is None else Validation(validation, loss_fn, model, values, patience)
-    )
+    _check_arguments(loss_fn, len(columns))
+    buffers = [] if model is None else model.buffers()
+    values = optimizer.params + [buffer for buffer in buffers if isinstance(buffer, Value)]
     steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
-    run = _Run(steps, optimizer, values, columns, batch_size, seed, jit)
+    run = Epochs(steps, optimizer, values, columns, batch_size, seed, jit)
     limits = float(tol or 0), float(step_tol or 0)
+    held_out = None
+    if validation is not None:
+        held_out = Validation(validation, loss_fn, model, values, patience, bool(run.orders))
+    acts_between_epochs = any(part is not None for part in (callback, schedule, held_out))
 
     reason, converged = "", False
     with _bar(progress, epochs) as bar, switched(recording, True):
         while not reason and len(run.losses) < epochs:
             done = len(run.losses)
-            run.advance(1 if callback or schedule or held_out else epochs - done, limits)
+            run.advance(1 if acts_between_epochs else epochs - done, limits)
             flat, still = rules_met(run.losses[-1], run.previous, run.moved, *limits)
-            if converged := bool(flat or still):
-                reason = "converged: " + (
-                    f"the loss changed by less than tol={tol}"
-                    if flat
-                    else f"no parameter moved by step_tol={step_tol}"
-                )
+            converged = bool(flat or still)
+            if flat:
+                reason = f"converged: the loss changed by less than tol={tol}"
+            elif still:
+                reason = f"converged: no parameter moved by step_tol={step_tol}"
             if held_out:
                 held_out.measure()
                 if held_out.out_of_patience and not reason:
                     reason = f"stopped early: no better validation loss for {patience} epochs"
-            if schedule:
+            if schedule is not None:
                 schedule.step()
-            if callback and callback(done, run.losses[-1]) in (True,) and not reason:
-                reason = "stopped by the callback"
+            if callback is not None and _is_true(callback(done, run.losses[-1])):
+                reason = reason or "stopped by the callback"
             if bar is not None:
                 bar.set_postfix_str(f"loss {run.losses[-1]:.6g}", refresh=False)
                 bar.update(len(run.losses) - done)
@@ -144,122 +142,42 @@ def fit(
     if losses and losses[-1] > losses[0]:
         reason += f"; the loss grew from {losses[0]:.6g} to {losses[-1]:.6g}, so try a lower rate"
     why_eager = run.runner.why_eager
-    return FitResult(
-        losses,
-        len(losses),
-        converged,
-        reason,
-        not why_eager,
-        why_eager,
-        held_out.losses if held_out else [],
-    )
+    checked = held_out.losses if held_out else []
+    return FitResult(losses, len(losses), converged, reason, not why_eager, why_eager, checked)
 
 
-class _Run:
-    """Makes epochs, and sees that they leave the parameters finite."""
-
-    def __init__(
-        self,
-        steps: Steps,
-        optimizer: Optimizer,
-        values: list[Value],
-        columns: Columns,
-        batch_size: int | None,
-        seed: int | None,
-        jit: bool | None,
-    ) -> None:
-        self.steps, self.optimizer, self.values, self.columns = steps, optimizer, values, columns
-        self.rows = len(columns[0]) if columns else 1
-        if batch_size is not None:
-            check_count(1, batch_size=batch_size)
-        self.batch_size = min(batch_size or optimizer.batch_size or self.rows, self.rows)
-        self.orders = shuffles(self.rows, seed) if self.batch_size < self.rows else None
-        self.runner = Runner(steps.on_next_batch if self.orders else steps.on_all_rows, jit)
-        self.losses: list[float] = []
-        self.moved = math.inf
-        self.one_at_a_time = False
-        steps.previous._data, steps.moved._data = np.float64(math.nan), np.float64(math.inf)
-
-    @property
-    def previous(self) -> float:
-        return self.losses[-2] if len(self.losses) > 1 else math.nan
-
-    def advance(self, most: int, limits: tuple[float, float]) -> None:
-        """Make at least one epoch, and at most this many."""
-        params = self.optimizer.params
-        start = Snapshot([*self.values, self.steps.previous], self.optimizer.state)
-        try:
-            with np.errstate(all="ignore"):  # an overflow is reported below, and better
-                new = self._shuffled_epoch() if self.orders else self._whole_epochs(most, limits)
-        except NonFinite:
-            start.restore()
-            raise self._error("the loss is") from None
-        except KeyboardInterrupt:
-            if not all_finite(params):
-                start.restore()
-            raise
-        if not all_finite(params) and all(
-            np.isfinite(data).all() for data in start.data[: len(params)]
-        ):
-            start.restore()
-            if len(new) == 1:
-                raise self._error("a gradient or a parameter is")
-            self.one_at_a_time = True  # go over the same ground again, to find the epoch
-            return self.advance(most, limits)
-        self.losses += new
-        if limits[1]:
-            self.moved = largest_move(start.data, params) if self.orders else self.steps.moved._data
-
-    def _whole_epochs(self, most: int, limits: tuple[float, float]) -> list[float]:
-        log = np.empty(1 if self.one_at_a_time else min(most, self.runner.burst))
-        count, _ = self.runner.run(log, *limits, *self.columns)
-        return log[:count].tolist()
-
-    def _shuffled_epoch(self) -> list[float]:
-        assert self.orders is not None
-        order, total = next(self.orders), 0.0
-        cut = self.rows - self.rows % self.batch_size
-        for rows in (order[:cut].reshape(-1, self.batch_size), order[None, cut:]):
-            if rows.size:
-                log, done = np.empty(len(rows)), 0
-                self.steps.turn._data = 0.0
-                while done < len(rows):
-                    done += self.runner.run(log[done:], rows, *self.columns)[0]
-                total += float(log.sum()) * (rows.shape[1] / self.rows)
-        return [total]
-
-    def _error(self, what: str) -> Exception:
-        epoch = len(self.losses)
-        if not epoch and (where := first_non_finite(self.columns)):
-            return ValueError(f"the data holds {where}: drop the row, or fill it in")
-        remedy = "Lower the rate, or scale the data."
-        if not epoch and not (self.orders and self.steps.turn._data):
-            remedy = (
-                "That is before any update: check the starting values, and look in the loss for a "
-                "log or a root at zero or below, or a division by zero."
-            )
-        return DivergenceError(
-            f"{what} not finite at epoch {epoch}, with lr={self.optimizer.lr}. {remedy}"
-        )
+def _is_true(answer: Any) -> bool:
+    """A callback may give back anything in passing, such as the 1 that `write` does."""
+    return answer is True or answer is np.True_
 
 
-def _check(
-    loss_fn: Any,
-    optimizer: Any,
-    epochs: Any,
-    tol: Any,
-    step_tol: Any,
-    patience: Any,
-    validation: Any,
-) -> None:
+def _check_parts(loss_fn: Any, optimizer: Any, callback: Any, schedule: Any) -> None:
     if not callable(loss_fn):
-        raise TypeError(
-            f"fit needs a function that computes the loss, not a {type(loss_fn).__name__}"
-        )
+        kind = type(loss_fn).__name__
+        raise TypeError(f"fit needs a function that computes the loss, not a {kind}")
     if not isinstance(optimizer, Optimizer):
+        example = "optim.GD(params, lr=0.01)"
+        raise TypeError(f"fit needs an optimizer, such as {example}, not {optimizer!r}")
+    if not (callback is None or callable(callback)):
+        raise TypeError(f"callback must be a function of (epoch, loss), not {callback!r}")
+    if not (schedule is None or hasattr(schedule, "step")):
+        raise TypeError(f"schedule must be one such as optim.StepLR, not {schedule!r}")
+
+
+def _check_arguments(loss_fn: Any, count: int) -> None:
+    if not inspect.isfunction(getattr(loss_fn, "__func__", loss_fn)):
+        return  # other callables need not have a signature
+    signature = inspect.signature(loss_fn, follow_wrapped=False)
+    try:
+        signature.bind(*range(count))
+    except TypeError:
         raise TypeError(
-            f"fit needs an optimizer, such as optim.GD(params, lr=0.01), not {optimizer!r}"
-        )
+            f"the loss function takes {signature}, but the data has {count} columns. Each item of "
+            "a tuple or a list is a column: pass (x, y), or (rows,) for one list of rows"
+        ) from None
+
+
+def _check_limits(epochs: Any, tol: Any, step_tol: Any, patience: Any, validation: Any) -> None:
     check_count(0, epochs=epochs)
     for name, limit in (("tol", tol), ("step_tol", step_tol)):
         if limit is not None and not limit >= 0:
@@ -267,9 +185,7 @@ def _check(
     if patience is not None:
         check_count(1, patience=patience)
         if validation is None:
-            raise ValueError(
-                "patience counts epochs on validation data: pass validation=(x, y) too"
-            )
+            raise ValueError("patience counts epochs on validation data: pass validation=(x, y)")
 
 
 def _bar(progress: bool | None, epochs: int) -> Any:

@@ -97,10 +97,8 @@ class Steps:
             turn._data += 1
             return loss, False
 
-        self.on_all_rows, self.on_next_batch = (
-            Compiled(on_all_rows, strict),
-            Compiled(on_next_batch, strict),
-        )
+        self.on_all_rows = Compiled(on_all_rows, strict)
+        self.on_next_batch = Compiled(on_next_batch, strict)
 
     @classmethod
     def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":
@@ -115,12 +113,9 @@ class Runner:
     """Runs one kind of step in bursts that grow for as long as they stay short."""
 
     def __init__(self, step: Compiled, jit: bool | None) -> None:
-        self.step, self.burst = step, 1
-        self.off = (
-            "jit=False" if jit is False else "compiling is switched off" if is_disabled() else ""
-        )
-        # A function with side effects should never meet a tracer, so watch one plain step first.
-        self.watches = jit is None and not self.off and (not step.compiles or bool(step.refusal))
+        self.step, self.burst, self.off = step, 1, ""
+        if jit is False or is_disabled():
+            self.off = "jit=False" if jit is False else "compiling is switched off"
         step.refusal = None
 
     @property
@@ -130,11 +125,7 @@ class Runner:
     def run(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
         """Make at least one step, and at most as many as `log` has room for losses."""
         log, started = log[: self.burst], time.perf_counter()
-        if self.watches:
-            self.watches = False
-            log[0], stop = self.step.watch(*args)
-            count = 1
-        elif self.off or self.step.refusal:
+        if self.off or self.step.refusal:
             count, stop = self._eagerly(log, args)
         else:
             count, stop = self.step.repeat(log, *args)

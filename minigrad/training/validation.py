@@ -11,7 +11,7 @@ from .data import first_non_finite, read_columns
 from .snapshot import Snapshot
 from .steps import scalar_of
 
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE = 1024  # where training is in mini-batches, and so all the rows may not fit in memory
 
 
 class Validation:
@@ -22,8 +22,10 @@ class Validation:
         model: Module | None,
         values: list[Value],
         patience: int | None,
+        in_batches: bool,
     ) -> None:
         self.columns = read_columns(data, "validation")
+        self.batch_size = ROWS_AT_ONCE if in_batches else len(self.columns[0])
         self.loss_fn, self.values, self.patience = loss_fn, values, patience
         self.modules = model.modules() if model is not None else []
         self.losses: list[float] = []
@@ -48,8 +50,8 @@ class Validation:
         try:
             for module in self.modules:
                 module.training = False
-            for start in range(0, rows, ROWS_AT_ONCE):
-                batch = [column[start : start + ROWS_AT_ONCE] for column in self.columns]
+            for start in range(0, rows, self.batch_size):
+                batch = [column[start : start + self.batch_size] for column in self.columns]
                 with no_grad():
                     total += len(batch[0]) / rows * float(scalar_of(self.loss_fn(*batch)))
         finally:

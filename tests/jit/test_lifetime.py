@@ -1,5 +1,6 @@
 """Threads, processes, pickles, the cache and memory."""
 
+import contextlib
 import copy
 import gc
 import os
@@ -18,7 +19,9 @@ import pytest
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.compiler.native import machine
-from minigrad.jit.function import MAX_ENTRIES
+from minigrad.compiler.passes import memory
+from minigrad.jit.function import CALLS_THAT_PAY, MAX_ENTRIES
+from minigrad.jit.recording import Recording
 
 X = np.linspace(-1, 1, 200 * 200).reshape(200, 200)
 
@@ -103,7 +106,7 @@ def test_the_cache_is_bounded_and_frees_native_code():
     f = mg.jit(lambda x: np.tanh(x) * 7)
     libraries = []
     for length in range(1, 3 * MAX_ENTRIES):
-        for _ in range(2):
+        for _ in range(2 * CALLS_THAT_PAY):
             f(np.ones(1000 + length))
         libraries += map(weakref.ref, f._entries[0].program.libraries.values())
     assert len(f._entries) == MAX_ENTRIES and libraries[0]() is None
@@ -117,6 +120,35 @@ def test_a_function_that_never_repeats_is_not_traced_for_ever():
     f = mg.jit(lambda x: x.sum())
     assert [f(np.ones(n)) for n in range(300)] == list(range(300))
     assert f.traces < 40
+
+
+def test_more_shapes_than_the_cache_holds_do_not_compile_for_ever():
+    f = mg.jit(lambda x: x.sum())
+    lengths = np.random.default_rng(0).integers(1, 3 * MAX_ENTRIES, 2000).tolist()
+    assert [f(np.ones(n)) for n in lengths] == lengths
+    assert f.traces < 50
+
+
+@pytest.mark.parametrize(("owner", "name"), [(memory, "plan"), (Recording, "side_effect")])
+def test_ctrl_c_while_tracing_or_compiling_loses_nothing(monkeypatch, owner, name):
+    w = Value(np.zeros(4))
+    optimizer = optim.Momentum([w], lr=1.0, momentum=0.5)
+
+    @mg.jit
+    def step(rows):
+        w[rows].sum().backward()
+        optimizer.step()
+
+    def interrupt(*args):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(owner, name, interrupt)
+    for _ in range(7):
+        with contextlib.suppress(KeyboardInterrupt):
+            step(np.array([0]))
+    assert step.compiles == 1 and type(optimizer.state[0].popitem()[1]) is np.ndarray
+    assert w.data[0] == -sum(2 - 0.5**i for i in range(6))
 
 
 def test_compiling_can_be_switched_off(monkeypatch):

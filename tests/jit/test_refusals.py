@@ -3,11 +3,13 @@
 import functools
 import itertools
 import math
+import pathlib
 import random
 import time
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import minigrad as mg
@@ -47,6 +49,11 @@ def add_to_plain(x):
     return plain
 
 
+class Touchy:
+    def __getattr__(self, name):
+        raise RuntimeError("not loaded")
+
+
 def unrepeatable():
     seen, ticks, generator, box = (
         [],
@@ -55,6 +62,8 @@ def unrepeatable():
         types.SimpleNamespace(n=0),
     )
     cached, library = functools.lru_cache(lambda: 1.0), np
+    matrix, masked = np.eye(3).view(np.matrix), np.ma.array(X, mask=X < 0)
+    column, path, touchy = pd.Series(X), pathlib.Path("stop"), Touchy()
     return {
         "np.random": lambda x: x + np.random.rand(),
         "np.random by another name": lambda x: (lambda xp: x + xp.random.rand())(library),
@@ -75,9 +84,18 @@ def unrepeatable():
         "a mask": lambda x: x[x > 0].sum() + x,
         "nonzero": lambda x: x * len(np.nonzero(x)[0]),
         "asarray": lambda x: np.asarray(x),
-        "a traced index into a plain array": lambda x: X[(x > 0).astype(int)],
+        "a traced index into a plain array": lambda x: np.arange(3)[(x > 0).astype(int)],
         "filling a plain array": fill_plain,
         "adding to a plain array": add_to_plain,
+        "a mask that happens to choose nothing": lambda x: x[x > 99].sum() + x,
+        "a positional out": lambda x: (lambda y: np.clip(y, -1, 1, y))(x * 2),
+        "a NumPy function that works in place": lambda x: np.nan_to_num(x * 2, copy=False),
+        "a matrix's own product": lambda x: x * matrix[0, 0] + (x * matrix)[0, 0],
+        "a masked array": lambda x: (x * masked).sum(),
+        "a sample of a column": lambda x: x * column.sample(1).sum(),
+        "a file": lambda x: x * path.exists(),
+        "a primitive that captures data": lambda x: mg.primitive(np.add)(lambda y: y * x)(x),
+        "an object that cannot be inspected": lambda x: x * (touchy is not None),
     }
 
 
@@ -119,6 +137,33 @@ def test_fit_neither_repeats_nor_skips_a_side_effect():
         return mg.fit(loss, optim.GD([w], lr=0.01), X, epochs=6, jit=jit).losses, seen
 
     assert run(None) == run(False)
+
+
+def test_no_tracer_is_carried_off_by_a_side_effect_that_starts_later():
+    w, seen, settings = Value(1.0), [], types.SimpleNamespace(log=False)
+
+    def loss(x):
+        if settings.log and len(x) == 1:
+            seen.append(type(x))
+        return (w * x).sum()
+
+    def callback(epoch, loss):
+        settings.log = epoch >= 3
+
+    mg.fit(loss, optim.SGD([w], lr=0.1), X, batch_size=2, epochs=6, callback=callback)
+    assert seen == [np.ndarray] * 2
+
+
+def test_an_inner_nodes_gradient_does_not_read_as_zero():
+    @mg.jit
+    def f(x):
+        hidden = Value(x) * 2
+        hidden.sum().backward()
+        return hidden
+
+    for _ in range(3):
+        with pytest.raises(mg.TraceError, match="inner node"):
+            _ = f(X).grad
 
 
 def test_fit_carries_on_from_a_branch_on_data():

@@ -113,6 +113,42 @@ def test_a_callback_may_change_things_and_stop_the_run(jit):
     assert "callback" in result.reason
 
 
+@pytest.mark.parametrize("answer", [1, 1.0, np.ones(2), Value([1.0, 1.0])])
+def test_only_true_stops_a_run(answer):
+    assert Line().fit(epochs=3, callback=lambda *_: answer).epochs == 3
+
+
+def test_a_summed_loss_is_validated_on_all_the_rows_at_once():
+    w, x = Value(1.0), np.ones(3000)
+    result = mg.fit(lambda x: (w * x).sum(), optim.GD([w], lr=0.0), x, validation=x, epochs=1)
+    assert result.validation_losses == result.losses == [3000]
+
+
+def test_a_loss_may_index_a_small_captured_array():
+    def run(jit):
+        line, rows = Line(), np.arange(50)
+        optimizer = optim.Adam(line.params)
+        return mg.fit(lambda i: line.loss(X[i], Y[i]), optimizer, rows, epochs=9, seed=0, jit=jit)
+
+    assert run(None).compiled
+    np.testing.assert_allclose(run(None).losses, run(False).losses)
+
+
+class Adagrad(optim.Optimizer):
+    def update(self, data, grad, state, lr):
+        total = state.setdefault("total", np.zeros(data.shape))
+        total += grad * grad
+        return data - lr * grad / np.sqrt(total)
+
+
+def test_a_rule_may_start_its_state_as_plain_zeros():
+    def run(jit):
+        w = Value([1.0, 2.0])
+        return mg.fit(lambda: (w * w).sum(), Adagrad([w], lr=0.1), epochs=9, jit=jit).losses
+
+    np.testing.assert_allclose(run(True), run(False))
+
+
 def test_an_earlier_backward_pass_does_not_count():
     line = Line()
     line.loss(X, Y).backward()
@@ -184,6 +220,8 @@ def test_an_infinite_gradient_under_a_finite_loss(jit):
         ({"data": ([1, 2], ["a", "b"])}, "column 1.*text"),
         ({"data": ([1, None], [1, 2])}, "column 0.*row 1"),
         ({"data": zip(X, Y)}, "tuple of columns"),
+        ({"data": list(zip(X, Y))}, r"takes \(x, y\), but the data has 50 columns"),
+        ({"callback": [print]}, "callback"),
         ({"lr": -1.0}, "rate"),
         ({"epochs": 1.5}, "epochs"),
         ({"batch_size": 0}, "batch_size"),

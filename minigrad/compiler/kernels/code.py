@@ -1,4 +1,4 @@
-"""A small writer of LLVM IR: values with Python's operators, loops, branches, loads and stores."""
+"""A small writer of LLVM IR: functions, loops, branches, loads and stores."""
 
 import hashlib
 import struct
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, INT64
+from .registers import Val, lanes_for, type_name
 
 POINTER = np.dtype(object)
-BYTE = np.dtype(np.uint8)
+BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -34,149 +35,6 @@ class Function:
 
     def __hash__(self) -> int:
         return hash(self.name)
-
-
-def type_name(dtype: np.dtype, lanes: int = 1) -> str:
-    by_kind = {"O": "ptr", "b": "i1", "f": "float" if dtype.itemsize == 4 else "double"}
-    name = by_kind.get(dtype.kind) or f"i{8 * dtype.itemsize}"
-    return name if lanes == 1 else f"<{lanes} x {name}>"
-
-
-def lanes_for(count: int) -> int:
-    """The narrowest vector, a power of two, that holds this many entries."""
-    return 1 << (count - 1).bit_length()
-
-
-class Val:
-    """A scalar or a vector in a register. Its operators write instructions."""
-
-    __slots__ = ("code", "dtype", "lanes", "name", "type")
-
-    def __init__(self, code: "Code", name: str, dtype: np.dtype, lanes: int = 1) -> None:
-        self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
-        self.type = type_name(dtype, lanes)
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.name}"
-
-    def like(self, other: Any) -> "Val":
-        """A Python number as a constant of this value's type."""
-        return other if type(other) is Val else self.code.constant(other, self.dtype, self.lanes)
-
-    def op(self, names: str, other: Any, dtype: np.dtype | None = None) -> "Val":
-        """`names` gives the instruction for floats, signed integers and unsigned ones."""
-        choices = names.split(",")
-        name = choices[min({"f": 0, "i": 1}.get(self.dtype.kind, 2), len(choices) - 1)]
-        text = f"{name} {self}, {self.like(other).name}"
-        return self.code.emit(text, dtype or self.dtype, self.lanes)
-
-    def __add__(self, other: Any) -> "Val":
-        return self.op("fadd,add", other)
-
-    def __sub__(self, other: Any) -> "Val":
-        return self.op("fsub,sub", other)
-
-    def __rsub__(self, other: Any) -> "Val":
-        return self.like(other) - self
-
-    def __mul__(self, other: Any) -> "Val":
-        return self.op("fmul,mul", other)
-
-    def __truediv__(self, other: Any) -> "Val":
-        return self.op("fdiv,udiv", other)
-
-    def __mod__(self, other: Any) -> "Val":
-        return self.op("urem", other)
-
-    def __and__(self, other: Any) -> "Val":
-        return self.op("and", other)
-
-    def __or__(self, other: Any) -> "Val":
-        return self.op("or", other)
-
-    def __xor__(self, other: Any) -> "Val":
-        return self.op("xor", other)
-
-    def __lshift__(self, other: Any) -> "Val":
-        return self.op("shl", other)
-
-    def __rshift__(self, other: Any) -> "Val":
-        return self.op(",ashr,lshr", other)
-
-    def __lt__(self, other: Any) -> "Val":
-        return self.op("fcmp olt,icmp slt,icmp ult", other, BOOL)
-
-    def __le__(self, other: Any) -> "Val":
-        return self.op("fcmp ole,icmp sle,icmp ule", other, BOOL)
-
-    def __gt__(self, other: Any) -> "Val":
-        return self.like(other) < self
-
-    def __ge__(self, other: Any) -> "Val":
-        return self.like(other) <= self
-
-    def __eq__(self, other: Any) -> "Val":  # type: ignore[override]
-        return self.op("fcmp oeq,icmp eq", other, BOOL)
-
-    def __ne__(self, other: Any) -> "Val":  # type: ignore[override]
-        return self.op("fcmp une,icmp ne", other, BOOL)
-
-    def __invert__(self) -> "Val":
-        return self ^ self.code.constant(-1, self.dtype, self.lanes)
-
-    def __neg__(self) -> "Val":
-        if self.dtype.kind != "f":
-            return 0 - self
-        return self.code.emit(f"fneg {self}", self.dtype, self.lanes)
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def choose(self, yes: Any, no: Any) -> "Val":
-        """`yes` in the lanes where this is true, and `no` in the others."""
-        model = yes if type(yes) is Val else no
-        text = f"select {self}, {model.like(yes)}, {model.like(no)}"
-        return self.code.emit(text, model.dtype, model.lanes)
-
-    def convert(self, instruction: str, dtype: Any) -> "Val":
-        dtype = np.dtype(dtype)
-        text = f"{instruction} {self} to {type_name(dtype, self.lanes)}"
-        return self.code.emit(text, dtype, self.lanes)
-
-    def intrinsic(self, name: str, *others: Any) -> "Val":
-        """An LLVM intrinsic whose arguments and result all have this value's type."""
-        args = [self, *map(self.like, others)]
-        return self.code.call(f"llvm.{name}.{self.suffix}", args, self.dtype, self.lanes)
-
-    @property
-    def suffix(self) -> str:
-        scalar = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
-        return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
-
-    def shuffle(self, picks: Sequence[int], other: "Val | None" = None) -> "Val":
-        """The chosen lanes of this vector followed by `other`."""
-        if len(picks) == 1:
-            return self.code.emit(f"extractelement {self}, i32 {picks[0]}", self.dtype)
-        order = ", ".join(f"i32 {pick}" for pick in picks)
-        text = f"shufflevector {self}, {other or self}, <{len(picks)} x i32> <{order}>"
-        return self.code.emit(text, self.dtype, len(picks))
-
-    def any(self) -> "Val":
-        name = f"llvm.vector.reduce.or.v{self.lanes}i1"
-        return self if self.lanes == 1 else self.code.call(name, [self], BOOL)
-
-    def lane(self, position: int) -> "Val":
-        return self if self.lanes == 1 else self.shuffle([position])
-
-    def widened(self, lanes: int) -> "Val":
-        """The same lanes, repeated to fill a longer vector."""
-        return (
-            self.splat(lanes)
-            if self.lanes == 1
-            else self.shuffle([i % self.lanes for i in range(lanes)])
-        )
-
-    def splat(self, lanes: int) -> "Val":
-        return self if lanes == 1 else self.code.vector([self], lanes).shuffle([0] * lanes)
 
 
 class Code:
@@ -213,16 +71,17 @@ class Code:
     def constant(self, number: Any, dtype: np.dtype, lanes: int = 1) -> Val:
         if dtype.kind == "f":  # LLVM spells both kinds of float as the bits of a double
             text = "0x" + struct.pack(">d", dtype.type(number)).hex()
+        elif dtype is POINTER:
+            text = "null"
         else:
-            text = (
-                "null"
-                if dtype is POINTER
-                else str(int(number) & 1 if dtype == BOOL else int(number))
-            )
+            text = str(int(number) & 1 if dtype == BOOL else int(number))
         return Val(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
 
     def integer(self, number: Any) -> Val:
         return number if type(number) is Val else self.constant(number, INT64)
+
+    def int32(self, number: int) -> Val:
+        return self.constant(number, INT32)
 
     def vector(self, scalars: Sequence[Val], lanes: int) -> Val:
         """A vector that starts with these scalars. The other lanes are zero."""
@@ -332,10 +191,8 @@ class Code:
     def _load_run(self, pointer: Val, dtype: np.dtype, count: int) -> Val:
         zeros = Val(self, "zeroinitializer", dtype, lanes_for(count))
         if count < zeros.lanes and self.masks:
-            args = [pointer, self.constant(1, np.dtype("i4")), self.mask(range(count), zeros.lanes)]
-            return self.call(
-                f"llvm.masked.load.{zeros.suffix}.p0", [*args, zeros], dtype, zeros.lanes
-            )
+            args = [pointer, self.int32(1), self.mask(range(count), zeros.lanes), zeros]
+            return self.call(f"llvm.masked.load.{zeros.suffix}.p0", args, dtype, zeros.lanes)
         run = self.emit(f"load {type_name(dtype, count)}, {pointer}, align 1", dtype, count)
         return run if count == zeros.lanes else run.widened(zeros.lanes)
 
@@ -349,7 +206,7 @@ class Code:
             lanes = lanes_for((count - 1) * stride + 1)
             spread = value.shuffle([min(i // stride, count - 1) for i in range(lanes)])
             mask = self.mask(range(0, count * stride, stride), lanes)
-            args = [spread, pointer, self.constant(1, np.dtype("i4")), mask]
+            args = [spread, pointer, self.int32(1), mask]
             self.call(f"llvm.masked.store.{spread.suffix}.p0", args, None)
         elif stride == 1:
             self.lines.append(f"  store {value.shuffle(range(count))}, {pointer}, align 1")

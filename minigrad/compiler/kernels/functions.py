@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import FLOAT64
-from .code import Val
+from .registers import Val
 
 
 def _by_width(x: Val, single: Any, double: Any) -> Any:

@@ -11,7 +11,8 @@ from ..ir import INT64, Node, Shape, Window, dense_strides
 from ..passes.fusion import Kernel
 from . import maths
 from .call import Address, Call, start_kernel
-from .code import Val, Vectors, lanes_for
+from .code import Vectors
+from .registers import Val, lanes_for
 
 RUN = 32  # a sum adds this many vectors plainly, then banks them with their rounding error
 
@@ -50,9 +51,8 @@ class _Loops:
         self.reductions = [node for node in kernel.nodes if node.op == "reduce"]
         self._find_streams()
         self._merge_loops()
-        floats = [
-            x.dtype.itemsize for n in kernel.nodes for x in (n, *n.args) if x.dtype.kind == "f"
-        ]
+        dtypes = {x.dtype for node in kernel.nodes for x in (node, *node.args)}
+        floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
         self.width = vectors.size // max(floats, default=8)
         self._order_loops()
         # A masked store holds up any load that its whole vector overlaps, such as the next row's.
@@ -108,12 +108,9 @@ class _Loops:
         if len(axes) > 1 and self.lengths[-1] * 4 <= self.width <= self.lengths[-2] and not ordered:
             if all(abs(stream.strides[-2]) <= 4 for stream in self.streams):
                 self.along = axes[-2]
-        if (
-            any(self.reduced)
-            and not self.reduced[self.along]
-            and self.lengths[self.along] >= 8 * self.width
-        ):
-            self.width *= 4  # going down columns, take several cache lines from each row
+        goes_down_columns = any(self.reduced) and not self.reduced[self.along]
+        if goes_down_columns and self.lengths[self.along] >= 8 * self.width:
+            self.width *= 4  # take several cache lines from each row
         self.outer = [axis for axis in axes if not self.reduced[axis]]
         self.inner = [axis for axis in axes if self.reduced[axis]]
 
@@ -146,12 +143,12 @@ class _Loops:
         parts = self.parts if axis == 0 else 1
 
         def moved(index: Any) -> Pointers:
-            return {
-                s: code.at(p, s.dtype, index, s.strides[axis] * step) for s, p in pointers.items()
-            }
+            steps = {stream: stream.strides[axis] * step for stream in pointers}
+            return {s: code.at(p, s.dtype, index, steps[s]) for s, p in pointers.items()}
 
         start, stop = code.share(whole, self.part, parts) if whole else (0, 0)
-        with code.when(parts <= whole or not whole or start < stop, carried):
+        every_part_has_work = parts <= whole or not whole
+        with code.when(every_part_has_work or start < stop, carried):
             banks = innermost and self.reduced[axis] and self.careful
             for index in (self._banked if banks else code.range)(start, stop, carried):
                 yield moved(index), step if axis == self.along else count
@@ -184,10 +181,8 @@ class _Loops:
         code, across = self.code, self.reduced[self.along]
         lanes = lanes_for(min(self.width, self.lengths[self.along]) if across else count)
         terms = math.prod(self.lengths[axis] for axis in self.inner) // (lanes if across else 1)
-        sums = [
-            i for i, n in enumerate(self.reductions) if (n.detail[0], n.dtype.kind) == ("add", "f")
-        ]
-        self.careful = sums if terms > RUN else []
+        kinds = [(node.detail[0], node.dtype.kind) for node in self.reductions]
+        self.careful = [i for i, kind in enumerate(kinds) if kind == ("add", "f") and terms > RUN]
         carried = [
             code.constant(maths.neutral(n.detail[0], n.dtype), n.dtype, lanes)
             for n in self.reductions
@@ -236,9 +231,8 @@ class _Loops:
                 computed[node] = loaded[0] if len(runs) == 1 else code.vector(loaded, lanes)
             elif node.op == "reduce":
                 position = self.reductions.index(node)
-                carried[position] = self._combined(
-                    node, carried[position], read(node.args[0]), count
-                )
+                term = read(node.args[0])
+                carried[position] = self._combined(node, carried[position], term, count)
             elif node.op == "place":
                 read(node.args[1])
             else:
@@ -274,13 +268,13 @@ class _Loops:
         return runs
 
     def _place(self, node: Node, piece: Val, pointers: Pointers, count: int) -> None:
-        runs = self._runs(pointers, self.stores[node], (*node.args, None)[2], count)
+        offsets = node.args[2] if len(node.args) > 2 else None
+        runs = self._runs(pointers, self.stores[node], offsets, count)
         if len(runs) < count and not runs[0][2]:  # every lane goes to the same entry
             runs = [(runs[0][0], 1, 0)] * count
         for lane, (pointer, length, stride) in enumerate(runs):
             value = piece if len(runs) == 1 else piece.lane(lane)
             if node.detail[1] == "add":
-                value = maths.apply(
-                    "add", self.code.load(pointer, node.dtype, length, stride), value
-                )
+                old = self.code.load(pointer, node.dtype, length, stride)
+                value = maths.apply("add", old, value)
             self.code.store(value, pointer, length, stride)

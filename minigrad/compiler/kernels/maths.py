@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ir import BOOL, FLOAT64, Node
 from . import functions
-from .code import Val
+from .registers import Val
 
 Table = dict[str, Callable[..., Val]]
 

@@ -14,8 +14,9 @@ import numpy as np
 from ..ir import INT64
 from ..passes.fusion import Kernel
 from .call import Call, address, start_kernel
-from .code import POINTER, Code, Function, Val, Vectors, lanes_for
+from .code import POINTER, Code, Function, Vectors
 from .functions import multiply_add
+from .registers import Val, lanes_for
 from .transpose import copy_matrix, unravel
 
 PANEL_BYTES = 32 * 1024
@@ -87,21 +88,19 @@ class _Product:
 
         for index in code.range(0, math.ceil(self.depth / block)):
             start: Any = index * block
-            depth = (
-                block if self.depth % block == 0 else (self.depth - start).intrinsic("smin", block)
-            )
+            depth: Any = block
+            if self.depth % block:
+                depth = (self.depth - start).intrinsic("smin", block)
             panel, pitch = code.at(b, dtype, start, b_down), b_down
             if packed is not None:
-                copy_matrix(
-                    code, dtype, (depth, columns), panel, (b_down, b_across), packed, padded
-                )
+                shape, strides = (depth, columns), (b_down, b_across)
+                copy_matrix(code, dtype, shape, panel, strides, packed, padded)
                 panel, pitch = packed, padded
             a_start, tiles = code.at(a, dtype, start, a_across), rows / height
             shared = [panel, a_down, a_across, pitch, self.columns, depth, start]
             with code.when(self.rows % height == 0 or tiles > 0):
-                code.call(
-                    _tiles(code.vectors, dtype, height, columns), [tiles, a_start, c, *shared]
-                )
+                full = _tiles(code.vectors, dtype, height, columns)
+                code.call(full, [tiles, a_start, c, *shared])
             if self.rows % height:
                 with code.when(rows % height != 0):
                     a_rest = code.at(a_start, dtype, tiles, height * a_down)

@@ -13,13 +13,21 @@ from ..ir import INT64, Node
 from ..passes.fusion import Kernel
 from . import maths
 from .call import Address, Call, address, start_kernel
-from .code import Val, Vectors
+from .code import Function, Vectors
+from .registers import Val
 
 MIN_NODES = 200
 _INDEX = np.dtype(np.int32)
+Kind = tuple[str, np.dtype, tuple[np.dtype, ...]]  # an op, its dtype and its arguments'
 
 
 def write_tape(kernel: Kernel, vectors: Vectors) -> Call:
+    kinds, slots = _lay_out(kernel)
+    return Call(_interpreter(kinds, vectors), slots)
+
+
+def _lay_out(kernel: Kernel) -> tuple[dict[Kind, int], list[Any]]:
+    """A number for each kind of step, and the kernel's table: the tape, cells, then addresses."""
     outside = list(dict.fromkeys(kernel.reads()))
     results = [node for node in kernel.nodes if node in kernel.stored]
     depth = dict.fromkeys((arg.base for arg in outside), 0)
@@ -47,7 +55,10 @@ def write_tape(kernel: Kernel, vectors: Vectors) -> Call:
                 tape += [cell[arg] if arg in cell else cell[arg.base] for arg in node.args]
             cell[node], done = done, done + 1
         runs += 1
+    return kinds, [np.array([runs, *tape], _INDEX), np.empty(len(steps), INT64), *slots]
 
+
+def _interpreter(kinds: dict[Kind, int], vectors: Vectors) -> Function:
     code = start_kernel(vectors)
     table = code.parameters[0]
     start, cells = code.field(table, 0), code.field(table, 1)
@@ -72,5 +83,4 @@ def write_tape(kernel: Kernel, vectors: Vectors) -> Call:
                         code.store(maths.evaluate(Node(op, (), (), dtype), args), result)
                     length = len(args) + (op in ("load", "store"))
                     cursors[:] = code.at(row, _INDEX, length), code.at(result, INT64, 1)
-    tables = [np.array([runs, *tape], _INDEX), np.empty(len(steps), INT64)]
-    return Call(code.finish(kind="tape"), [*tables, *slots])
+    return code.finish(kind="tape")

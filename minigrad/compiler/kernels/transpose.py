@@ -10,7 +10,8 @@ import numpy as np
 from ..ir import INT64, dense_strides
 from ..passes.fusion import Kernel
 from .call import Call, address, start_kernel
-from .code import POINTER, Code, Function, Val, Vectors, lanes_for
+from .code import POINTER, Code, Function, Vectors
+from .registers import Val, lanes_for
 
 
 def write_transposed(kernel: Kernel, vectors: Vectors) -> Call:
@@ -27,10 +28,8 @@ def write_transposed(kernel: Kernel, vectors: Vectors) -> Call:
         for i, index in zip(others, unravel(plane, [node.shape[i] for i in others])):
             source = code.at(source, node.dtype, index, reading[i])
             target = code.at(target, node.dtype, index, writing[i])
-        shape = node.shape[axis], node.shape[-1]
-        copy_matrix(
-            code, node.dtype, shape, source, (reading[axis], reading[-1]), target, writing[axis]
-        )
+        shape, strides = (node.shape[axis], node.shape[-1]), (reading[axis], reading[-1])
+        copy_matrix(code, node.dtype, shape, source, strides, target, writing[axis])
     return Call(code.finish(kind="transpose"), [address(node.args[0]), address(node)], parts)
 
 
@@ -39,7 +38,8 @@ def unravel(flat: Any, lengths: list[int]) -> list[Any]:
     indices = []
     for length in reversed(lengths):
         indices.append(flat % length if length > 1 else 0)
-        flat = flat if length == 1 else flat // length if type(flat) is int else flat / length
+        if length > 1:
+            flat = flat // length if type(flat) is int else flat / length
     return indices[::-1]
 
 
@@ -77,10 +77,8 @@ def copy_matrix(
         for column, columns in _blocks(code, shape[1], width):
             for row, rows in _blocks(code, shape[0], width):
                 start, goal = corners(row, column)
-                code.call(
-                    _turned_block(code.vectors, dtype, rows, columns),
-                    [start, strides[1], goal, pitch],
-                )
+                block = _turned_block(code.vectors, dtype, rows, columns)
+                code.call(block, [start, strides[1], goal, pitch])
     else:
         for row in code.range(0, shape[0]):
             for column, columns in _blocks(code, shape[1], width):

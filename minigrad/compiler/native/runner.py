@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from ..ir import FLOAT64, INT64
-from ..kernels.code import POINTER, Code, Function, Val
+from ..kernels.code import INT32, POINTER, Code, Function
 from ..kernels.control import FAILED
+from ..kernels.registers import Val
 from ..passes.memory import ALIGNMENT
 from . import threads
 from .machine import Target, host
@@ -24,10 +25,10 @@ from .machine import Target, host
 CHECK_FAILED, MISMATCH, BUSY = FAILED, 2, 3
 
 Plan = enum.IntEnum(
-    "Plan", "IN_USE RELEASES_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
+    "Plan", "IN_USE PASSES RELEASES_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
 )
 Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
-Kind = enum.IntEnum("Kind", "ARRAY OVERWRITTEN FLOAT INTEGER", start=0)
+Kind = enum.IntEnum("Kind", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED", start=0)
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
 Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
 Box = enum.IntEnum("Box", "CELL KIND TYPE", start=0)
@@ -36,7 +37,6 @@ Box = enum.IntEnum("Box", "CELL KIND TYPE", start=0)
 _TYPE = object.__basicsize__ // 8 - 1
 _DATA, _RANK, _SHAPE, _, _BASE, _DTYPE, _FLAGS = range(_TYPE + 1, _TYPE + 8)
 _C_ORDER, _OWNS_DATA, _WRITEABLE = 0x1, 0x4, 0x400
-_INT32 = np.dtype(np.int32)
 
 
 def _rows(code: Code, plan: Val, field: int, columns: Any) -> Any:
@@ -65,16 +65,14 @@ def _take_argument(target: Target) -> Function:
     with code.when(kind == Kind.INTEGER):
         overflow = code.scratch(4)
         number = code.call("PyLong_AsLongLongAndOverflow", [given, overflow])
-        refuse_if(code.load(overflow, _INT32) != 0)
+        refuse_if(code.load(overflow, INT32) != 0)
         code.store(number, code.field(row, Argument.DATA))
         code.leave(0)
 
-    rank, flags = code.field(row, Argument.RANK, INT64), code.field(given, _FLAGS, _INT32)
+    rank, flags = code.field(row, Argument.RANK, INT64), code.field(given, _FLAGS, INT32)
     refuse_if(code.field(given, _DTYPE) != code.field(row, Argument.DTYPE))
-    refuse_if(
-        (code.field(given, _RANK, _INT32).convert("sext", INT64) != rank)
-        | ((flags & _C_ORDER) == 0)
-    )
+    refuse_if(code.field(given, _RANK, INT32).convert("sext", INT64) != rank)
+    refuse_if((flags & _C_ORDER) == 0)
     with code.when(rank > 0):
         shapes = code.field(given, _SHAPE), code.field(row, Argument.SHAPE)
         for axis in code.range(0, rank):
@@ -85,12 +83,10 @@ def _take_argument(target: Target) -> Function:
         # Only its holder and this call may see the array, or someone's snapshot would change.
         # It is a view, for alignment's sake, of a base that nothing else may see either.
         base = code.field(given, _BASE)
-        refuse_if((code.load(given, _INT32) != 2) | (base == 0) | ((flags & _WRITEABLE) == 0))
-        refuse_if(
-            (code.load(base, _INT32) != 1)
-            | (code.field(base, _TYPE) != code.field(row, Argument.TYPE))
-        )
-        refuse_if(((code.field(base, _FLAGS, _INT32) & _OWNS_DATA) == 0) | (data % ALIGNMENT != 0))
+        refuse_if((code.load(given, INT32) != 2) | (base == 0) | ((flags & _WRITEABLE) == 0))
+        refuse_if(code.load(base, INT32) != 1)
+        refuse_if(code.field(base, _TYPE) != code.field(row, Argument.TYPE))
+        refuse_if(((code.field(base, _FLAGS, INT32) & _OWNS_DATA) == 0) | (data % ALIGNMENT != 0))
     return code.finish(kind="take")
 
 
@@ -107,15 +103,12 @@ def _run_passes(target: Target) -> Function:
                 with code.when(status != 0):
                     code.leave(status)
             with code.when(parts != 1):
-                code.call(
-                    threads.write_share_out(target),
-                    [code.field(plan, Plan.POOL), kernel, table, parts],
-                )
+                pool = code.field(plan, Plan.POOL)
+                code.call(threads.write_share_out(target), [pool, kernel, table, parts])
         code.store(turn + 1, passes)
         with code.when(log != 0):
-            code.store(
-                code.load(code.field(plan, Plan.LOGGED), FLOAT64), code.at(log, FLOAT64, turn)
-            )
+            logged = code.load(code.field(plan, Plan.LOGGED), FLOAT64)
+            code.store(logged, code.at(log, FLOAT64, turn))
             with code.when(code.load(code.field(plan, Plan.STOP), INT64) != 0):
                 code.leave(0)
     return code.finish(kind="passes")
@@ -128,10 +121,10 @@ def write_runner(target: Target) -> Function:
     in_use = code.at(plan, INT64, Plan.IN_USE)  # the GIL guards this flag
 
     def answer(status: Any) -> None:
-        code.leave(code.call("PyLong_FromLongLong", [status]))
+        code.leave(code.call("PyLong_FromLongLong", [status], POINTER).convert("ptrtoint", INT64))
 
     def append(item: Val) -> None:
-        code.call("PyList_Append", [results, item], _INT32)
+        code.call("PyList_Append", [results, item], INT32)
         code.call("Py_DecRef", [item], None)
 
     with code.when(code.load(in_use, INT64) != 0):
@@ -157,11 +150,12 @@ def write_runner(target: Target) -> Function:
         code.call("PyEval_RestoreThread", saved, None)
 
     passes = code.load(counter, INT64)
+    code.store(code.field(plan, Plan.PASSES, INT64) + passes, code.at(plan, INT64, Plan.PASSES))
     with code.when(passes > 0):
         error = [code.scratch(8) for _ in range(3)]  # set an interrupt aside while we call Python
         with code.when(status < 0):
             code.call("PyErr_Fetch", error, None)
-        append(code.call("PyLong_FromLongLong", [passes]).convert("inttoptr", POINTER))
+        append(code.call("PyLong_FromLongLong", [passes], POINTER))
         for _, row in _rows(code, plan, Plan.BOXES, Box):
             append(_boxed(code, row))
         with code.when(status < 0):
@@ -174,13 +168,13 @@ def write_runner(target: Target) -> Function:
 
 def _boxed(code: Code, row: Val) -> Val:
     cell, item = code.field(row, Box.CELL), [code.constant(0, POINTER)]
-    is_float = code.field(row, Box.KIND, INT64) == Kind.FLOAT
-    with code.when(is_float, item):
-        item[0] = code.call("PyFloat_FromDouble", [code.load(cell, FLOAT64)], POINTER)
-    with code.when(~is_float, item):
-        item[0] = code.call("PyLong_FromLongLong", [code.load(cell, INT64)]).convert(
-            "inttoptr", POINTER
-        )
+    for kind, maker, dtype in [
+        (Kind.FLOAT, "PyFloat_FromDouble", FLOAT64),
+        (Kind.INTEGER, "PyLong_FromLongLong", INT64),
+        (Kind.UNSIGNED, "PyLong_FromUnsignedLongLong", INT64),
+    ]:
+        with code.when(code.field(row, Box.KIND, INT64) == kind, item):
+            item[0] = code.call(maker, [code.load(cell, dtype)], POINTER)
     plain, wanted = item[0], code.field(row, Box.TYPE)
     with code.when(code.field(plain, _TYPE) != wanted, item):
         item[0] = code.call("PyObject_CallOneArg", [wanted, plain], POINTER)

@@ -12,7 +12,8 @@ import os
 import numpy as np
 
 from ..ir import BOOL, INT64
-from ..kernels.code import POINTER, Code, Function, Val
+from ..kernels.code import INT32, POINTER, Code, Function
+from ..kernels.registers import Val
 from .machine import Library, Target, host
 
 MAX_THREADS = 16
@@ -59,10 +60,9 @@ def _worker_address() -> int:
     return forever(write_worker(host()))
 
 
-def _atomic(code: Code, operation: str, record: Val, field: int, number: int) -> Val:
-    return code.emit(
-        f"atomicrmw {operation} {code.at(record, INT64, field)}, i64 {number} seq_cst", INT64
-    )
+def _atomic(code: Code, operation: str, record: Val, field: int, number: int | Val) -> Val:
+    address = code.at(record, INT64, field)
+    return code.emit(f"atomicrmw {operation} {address}, {code.integer(number)} seq_cst", INT64)
 
 
 def _read(code: Code, record: Val, field: int) -> Val:
@@ -72,13 +72,11 @@ def _read(code: Code, record: Val, field: int) -> Val:
 def _pause(code: Code, target: Target, waited: Val) -> None:
     """Wait a moment. Now and then give way, in case the thread we wait for needs this core."""
     with code.when((waited & 63) == 63):
-        code.call(
-            "SwitchToThread" if "windows" in target.triple else "sched_yield", [], np.dtype("i4")
-        )
+        code.call("SwitchToThread" if "windows" in target.triple else "sched_yield", [], INT32)
     if target.triple.startswith("x86"):
         code.call("llvm.x86.sse2.pause", [], None)
     elif target.triple.startswith(("aarch64", "arm64")):
-        code.call("llvm.aarch64.hint", [code.constant(1, np.dtype("i4"))], None)
+        code.call("llvm.aarch64.hint", [code.int32(1)], None)
 
 
 def _run_one(target: Target, from_front: bool) -> Function:
@@ -90,9 +88,8 @@ def _run_one(target: Target, from_front: bool) -> Function:
     with code.when(first >= end):
         code.leave(0)
     rest = seen + 1 if from_front else seen - (1 << 16)
-    swap = code.emit(
-        f"cmpxchg {code.at(shared, INT64, RANGE)}, {seen}, {rest} seq_cst seq_cst", INT64
-    )
+    address = code.at(shared, INT64, RANGE)
+    swap = code.emit(f"cmpxchg {address}, {seen}, {rest} seq_cst seq_cst", INT64)
     with code.when(code.emit(f"extractvalue {{i64, i1}} {swap.name}, 1", BOOL)):
         part = first if from_front else end - 1
         code.call(code.field(shared, KERNEL), [code.field(shared, TABLE), part])
@@ -104,17 +101,16 @@ def write_worker(target: Target) -> Function:
     code = Code(target.vectors, POINTER)
     (worker,) = code.parameters
     shared, lock = code.field(worker, POOL), code.field(worker, LOCK)
-    wait = [lock, code.constant(1, np.dtype("i4"))]
-    code.call("PyThread_acquire_lock", wait, np.dtype("i4"))
+    wait = [lock, code.int32(1)]
+    code.call("PyThread_acquire_lock", wait, INT32)
     idle = [code.integer(0)]
     for _ in code.range(0, 2**63 - 1, idle):
-        idle[0] = (code.call(_run_one(target, from_front=False), [shared]) == 0).choose(
-            idle[0] + 1, 0
-        )
+        ran = code.call(_run_one(target, from_front=False), [shared])
+        idle[0] = (ran == 0).choose(idle[0] + 1, 0)
         _pause(code, target, idle[0])
         with code.when(idle[0] > SPINS, idle):
             _atomic(code, "xchg", worker, ASLEEP, 1)
-            code.call("PyThread_acquire_lock", wait, np.dtype("i4"))
+            code.call("PyThread_acquire_lock", wait, INT32)
             idle[0] = code.integer(0)
     return code.finish(kind="worker")
 
@@ -129,7 +125,7 @@ def write_share_out(target: Target) -> Function:
         code.leave(0)
     for field, value in ((KERNEL, kernel), (TABLE, table), (DONE, code.integer(0))):
         code.store(value, code.at(shared, INT64, field))
-    code.emit(f"atomicrmw xchg {code.at(shared, INT64, RANGE)}, {parts << 16} seq_cst", INT64)
+    _atomic(code, "xchg", shared, RANGE, parts << 16)
     workers = code.field(shared, WORKERS, INT64)
     with code.when(workers > 0):
         for number in code.range(0, workers):

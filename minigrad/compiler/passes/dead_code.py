@@ -16,12 +16,10 @@ def needed_for(roots: Iterable[Node]) -> set[Node]:
     return found
 
 
-def live_nodes(
-    nodes: list[Node], outputs: list[Node], state: set[Node], check: Node | None
-) -> list[Node]:
+def live_nodes(nodes: list[Node], outputs: list[Node], state: set[Node]) -> list[Node]:
     """The live nodes in order. All that may fail is moved before the first new piece of `state`."""
-    live = needed_for([*outputs, *([check] if check else [])])
-    risky = needed_for(node for node in live if node.op in ("check", "call"))
+    risky = needed_for(node for node in nodes if node.op in ("check", "call"))
+    live = risky | needed_for(outputs)  # an unused call stays too, since it might raise
     nodes = [node for node in nodes if node in live]
     first = next((i for i, node in enumerate(nodes) if node in state), len(nodes))
     return nodes[:first] + sorted(nodes[first:], key=lambda node: node not in risky)

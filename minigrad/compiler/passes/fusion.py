@@ -42,9 +42,8 @@ def fuse(nodes: list[Node], outputs: list[Node]) -> list[Kernel]:
         position = max(using, default=-1)
         if kind == "scalars" or node.op == "reduce":  # these may share a loop with a stranger
             position = max(position, newest.get((kind, domain), -1))
-        if position <= from_memory.get(node, -1) or not _fits(
-            kernels[position], kind, domain, reduced
-        ):
+        is_loaded = position <= from_memory.get(node, -1)
+        if is_loaded or not _fits(kernels[position], kind, domain, reduced):
             position = newest[kind, domain] = len(kernels)
             kernels.append(Kernel(kind, domain))
         kernel = kernels[position]

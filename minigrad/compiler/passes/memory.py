@@ -43,9 +43,8 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
     for output, target in targets.items():
         buffer = root.get(output, output)
         turn, read = first_write[buffer], last_use.get(target, -1)
-        unread = read < turn or (
-            read == turn and target in overwrites[turn] and buffer.op != "reduce"
-        )
+        in_place = read == turn and target in overwrites[turn] and buffer.op != "reduce"
+        unread = read < turn or in_place
         if target.op == "empty" or (turn > may_fail and unread):
             homes[buffer] = target
         else:
@@ -64,15 +63,12 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
     for turn in range(len(kernels)):
         # Writing over an argument that dies here saves fetching a new block into the cache. Short
         # rows would lose more, since each one's load would wait for the store to the last.
-        has_long_rows = (
-            min(kernels[turn].domain[-1:], default=0) >= 16
-            and math.prod(kernels[turn].domain) >= 8192
-        )
+        domain = kernels[turn].domain
+        has_long_rows = math.prod(domain) >= 8192 and domain[-1] >= 16
         dying = [node for node in ends[turn] if node in overwrites[turn]] if has_long_rows else []
         for node in starts[turn]:
-            heir = next(
-                (old for old in dying if (old.size, old.dtype) == (node.size, node.dtype)), None
-            )
+            alike = (old for old in dying if (old.size, old.dtype) == (node.size, node.dtype))
+            heir = next(alike, None)
             if heir is None or node.op in ("reduce", "empty"):
                 homes[node] = arena.take(node)
             else:
@@ -99,8 +95,8 @@ def _safe_to_overwrite(kernel: Kernel) -> set[Node]:
 class _Arena:
     """Hands out blocks, most recently freed first, since those are still in the cache.
 
-    A block is reused only at about its own size, so that threads split it as they did before and its
-    lines stay with one core.
+    A block is reused only at about its own size, so that threads split it as they did before and
+    its lines stay with one core.
     """
 
     def __init__(self) -> None:
@@ -110,9 +106,8 @@ class _Arena:
 
     def take(self, node: Node) -> int:
         length = node.size * node.dtype.itemsize
-        length = (
-            8 if length <= 8 else length + -length % max(ALIGNMENT, 1 << length.bit_length() >> 5)
-        )
+        unit = max(ALIGNMENT, 2 ** length.bit_length() // 32)  # near sizes round to the same one
+        length = 8 if length <= 8 else length + -length % unit
         if self.free[length]:
             return self.free[length].pop()
         offset = self.size + -self.size % min(length, ALIGNMENT)

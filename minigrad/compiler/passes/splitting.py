@@ -15,10 +15,8 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
     If that axis is reduced, each part gives a partial result and a second kernel combines them.
     """
     costs = [_cycles(kernel) for kernel in kernels]
-    if (
-        threads == 1
-        or sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART) < sum(costs) / 4
-    ):
+    shareable = sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART)
+    if threads == 1 or shareable < sum(costs) / 4:
         return kernels
     result = []
     for kernel, cost in zip(kernels, costs):
@@ -52,12 +50,9 @@ def _finishers(kernel: Kernel) -> list[Kernel]:
     finishers = []
     for position, node in enumerate(kernel.nodes):
         if node.op == "reduce":
-            partial = Node(
-                "reduce", node.args, (kernel.parts, *node.shape), node.dtype, node.detail
-            )
-            stacked = Node(
-                "view", (partial,), (kernel.parts, node.size), node.dtype, Window((node.size, 1))
-            )
+            parts, dtype = kernel.parts, node.dtype
+            partial = Node("reduce", node.args, (parts, *node.shape), dtype, node.detail)
+            stacked = Node("view", (partial,), (parts, node.size), dtype, Window((node.size, 1)))
             kernel.nodes[position] = partial
             kernel.stored ^= {node, partial}
             finishers.append(Kernel("loops", squeezed(stacked.shape), [node], {node}, (0,)))

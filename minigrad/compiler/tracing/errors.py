@@ -1,8 +1,9 @@
 """The error for code that cannot be compiled, and finding the user's line to blame."""
 
+import itertools
 import linecache
 import sys
-from types import FrameType
+import traceback
 
 
 class TraceError(RuntimeError):
@@ -21,11 +22,10 @@ def quoted(filename: str, line: int) -> str:
     return f'\n  File "{filename}", line {line}\n    {linecache.getline(filename, line).strip()}'
 
 
-def users_line() -> str:
-    """The innermost line now running that is neither ours nor NumPy's."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None:
+def users_line(error: BaseException | None = None) -> str:
+    """The innermost line that is neither ours nor NumPy's, now or where an error was raised."""
+    raised = reversed(list(traceback.walk_tb(error.__traceback__ if error else None)))
+    for frame, line in itertools.chain(raised, traceback.walk_stack(sys._getframe())):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("minigrad", "numpy"):
-            return quoted(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
+            return quoted(frame.f_code.co_filename, line)
     return ""

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from ... import arrays
-from ...trees import leaves, mapped
-from ..ir import BOOL, NATIVE_DTYPES, Graph, Node, cell_dtype
+from ...trees import leaves, mapped, rebuilt
+from ..ir import BOOL, INT64, NATIVE_DTYPES, Graph, Node, cell_dtype
+from . import callbacks, python_numbers, views
 from .errors import TraceError, users_line
-from .tracer import Tracer
-from .translate import TRANSLATIONS, NoKernel, dtype_of, elementwise
+from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwritable
+from .translate import TRANSLATIONS, NoKernel, elementwise, fixed_index
 
 MAX_NODES = 4_000_000
 
 _STATIC = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast}
 _SHAPED_BY_DATA = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract}
+_TAKE_A_SHAPE = {np.reshape, np.broadcast_to, np.zeros_like, np.ones_like, np.empty_like}
 _WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
-_NUMBERS = (np.ndarray, np.generic, float, int)
+_CHOOSING = "Choose with mg.where(condition, a, b), or return the result and read it outside."
 
 
 class Trace:
@@ -39,10 +41,11 @@ class Trace:
         self.pinned: set[Node] = set()  # nodes whose very numbers the graph depends on
         self.error: TraceError | None = None
         self.thread: int | None = threading.get_ident()
-        self.disturbed = False  # another thread used a tracer, so the graph may have gaps
+        # The graph may have gaps: another thread used a tracer, or some data raised an error.
+        self.disturbed = False
 
     def input(
-        self, actual: Any, *, setting: bool = False, read_only: bool = False
+        self, actual: Any, setting: bool = False, read_only: bool = False
     ) -> tuple[Tracer, Node]:
         """A tracer for an input, and the input's node. A scalar arrives widened to 8 bytes."""
         dtype = dtype_of(actual)
@@ -74,11 +77,16 @@ class Trace:
     def node(self, x: Any, dtype: np.dtype | None = None) -> Node:
         """The node for a tracer, or a constant for anything else."""
         if type(x) is Tracer and x.recorder is self:
-            if x.owner is not None and x.version != x.owner.version:
-                x.node, x.version = x.replay(x.owner.node), x.owner.version  # type: ignore[misc]
-            node = x.node
+            node = x.node if x.owner is None else views.current_node(x)
             if node.dtype is dtype:
                 return node
+            if (
+                type(x.actual) is int
+                and dtype is not None
+                and dtype.kind in "iu"
+                and dtype != INT64
+            ):
+                python_numbers.check_fits(self, x.actual, node, dtype)
         elif type(x) in (list, tuple):
             return self.node(arrays.as_array(x), dtype)
         else:
@@ -98,18 +106,23 @@ class Trace:
         """Record an elementwise call. `function` is the ufunc, or its operator."""
         if ufunc.signature or ufunc.nout > 1:
             return self.call(ufunc, operands, {})
-        actual = function(*[x.actual if type(x) is Tracer else actual_of(x) for x in operands])
+        try:
+            actual = function(*[x.actual if type(x) is Tracer else actual_of(x) for x in operands])
+        except (ArithmeticError, ValueError):
+            self.disturbed = True  # if the function catches it, other numbers take another path
+            raise
         if not self.live:
             return self._elsewhere(actual, self.ufunc, function, ufunc, operands)
-        if type(actual) is int and ufunc in (np.multiply, np.power, np.left_shift):
-            self.untraced(operands, "arithmetic that may outgrow 64 bits")
-            return actual
-        if isinstance(actual, _NUMBERS):
-            try:
-                return self._result(elementwise, actual, ufunc, *operands)
-            except (NoKernel, OverflowError):
-                pass
-        return self._call_back(function, operands, {}, actual)
+        kind = type(actual)
+        if not is_numeric(actual) or (kind is int and abs(actual) > python_numbers.LARGEST_INTEGER):
+            return function(*[self._plain_operand(x, kind) for x in operands])  # as for `[x] * n`
+        try:
+            result = self._result(elementwise, actual, ufunc, *operands)
+            if kind is float or kind is int:
+                python_numbers.check_arithmetic(self, ufunc, operands, actual, result.node)
+            return result
+        except (NoKernel, OverflowError, TypeError):
+            return self._call_back(function, operands, {}, actual)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a call of any other NumPy function."""
@@ -117,16 +130,15 @@ class Trace:
             return self._call_into(function, args, kwargs)
         name = getattr(function, "__name__", "")
         if function in _WRITERS or name == "at":
-            self.fail(f"np.{name} writes into an array. Assign instead: `a[index] = ...`.")
+            self.fail(f"`{name}` writes into an array. Assign instead: `a[index] = ...`.")
         elif function in _SHAPED_BY_DATA or (function is np.where and len(args) == 1):
             args = self.untraced(args, f"np.{name}, whose result's shape depends on the numbers,")
             return function(*args, **actual_of(kwargs))
-        if function in (arrays.gather, arrays.put, arrays.scatter_add):
-            args = mapped(self._plain_slice, args)
-        if function is arrays.opaque and self.live:
-            actual = self._paused(function, actual_of(args), actual_of(kwargs))
-        else:
-            actual = function(*actual_of(args), **(kwargs and actual_of(kwargs)))
+        elif function is arrays.gather or function is arrays.put:
+            args = (args[0], fixed_index(self, args[1]), *args[2:])
+        elif function is arrays.scatter_add:
+            args = (args[0], [fixed_index(self, index) for index in args[1]], *args[2:])
+        actual = self._run(function, args, kwargs)
         if not self.live:
             return self._elsewhere(actual, self.call, function, args, kwargs)
         if function in _STATIC:
@@ -137,24 +149,36 @@ class Trace:
             else:
                 self.close()  # an error follows, and its message may need the numbers
             return actual
-        if function in TRANSLATIONS:
-            try:
+        try:
+            if function in TRANSLATIONS:
                 return self._translated(function, args, kwargs, actual)
-            except (NoKernel, TypeError):  # a TypeError is a keyword that the translation lacks
-                pass
-        elif function in self.recipes and (
-            result := self._by_recipe(function, args, kwargs, actual)
-        ):
-            return result[0]
+            if function in self.recipes:
+                return self._by_recipe(function, args, kwargs, actual)
+        except (NoKernel, TypeError):  # a TypeError is a keyword that only NumPy's own takes
+            pass
         return self._call_back(function, args, kwargs, actual)
 
-    def _paused(self, function: Any, args: Any, kwargs: Any) -> Any:
-        """Run a user's function that will be called back. The tracers it captured act as plain."""
-        thread, self.thread = self.thread, None
+    def write(self, target: Tracer, contents: Any) -> None:
+        views.write(self, target, contents)
+
+    def _plain_operand(self, x: Any, result: type) -> Any:
+        if type(x) is not Tracer:
+            return x
+        how = f"an operator that gives a {result.__name__}"
+        return self.untraced(x, how, "Keep to NumPy arrays: .to_numpy() gives one for a column.")
+
+    def _run(self, function: Any, args: Any, kwargs: Any) -> Any:
+        args, kwargs = actual_of(args), kwargs and actual_of(kwargs)
+        if function not in TRANSLATIONS and self.live:
+            args, kwargs = mapped(unwritable, (args, kwargs))
         try:
-            return actual_of(function(*args, **kwargs))
-        finally:
-            self.thread = thread
+            actual = function(*args, **kwargs)
+        except Exception as error:
+            self.disturbed |= not isinstance(error, TypeError)  # which no numbers would change
+            raise
+        if function is arrays.opaque:  # a user's function may have found tracers for itself
+            return self.untraced(actual, "a primitive that captures it", "Pass it as an argument.")
+        return actual
 
     def _elsewhere(self, actual: Any, method: Any, *args: Any) -> Any:
         """The result of a call that came to a finished trace, but may involve a live one."""
@@ -163,114 +187,91 @@ class Trace:
                 return getattr(tracer.recorder, method.__name__)(*args)
         return actual
 
-    def _plain_slice(self, item: Any) -> Any:
-        if type(item) is not slice:
-            return item
-        return slice(*self.untraced((item.start, item.stop, item.step), "use in a slice"))
-
-    def _result(
-        self, translate: Callable[..., Node], actual: Any, *args: Any, **kwargs: Any
-    ) -> Tracer:
+    def _check_size(self) -> None:
         if len(self.graph.nodes) > MAX_NODES:
             self.fail(
                 f"the trace has passed its limit of {MAX_NODES:,} operations. Use tensors in "
                 "place of Python loops, or compile one pass of the loop."
             )
-        if dtype_of(actual) not in NATIVE_DTYPES:
+
+    def _result(
+        self, translate: Callable[..., Node], actual: Any, *args: Any, **kwargs: Any
+    ) -> Tracer:
+        self._check_size()
+        is_array = type(actual) is np.ndarray
+        if not (is_array or is_numeric(actual)) or dtype_of(actual) not in NATIVE_DTYPES:
             raise NoKernel
-        if type(actual) is np.ndarray and not actual.size:
+        if is_array and not actual.size:
             return Tracer(self, actual, self.graph.constant(actual))
         return Tracer(self, actual, translate(self, actual, *args, **kwargs))
 
     def _translated(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
         translate, source = TRANSLATIONS[function], args[0]
+        if function in _TAKE_A_SHAPE:
+            self.untraced((args[1:], kwargs), "use as a shape")
         result = self._result(translate, actual, *args, **kwargs)
-        is_view = type(source) is Tracer and type(actual) is np.ndarray and function is not np.where
-        if is_view and np.may_share_memory(actual, source.actual):
-            earlier, stand_in = source.replay, Tracer(self, source.actual, source.node)
 
-            def replay(owners_node: Node) -> Node:
-                stand_in.node = earlier(owners_node) if earlier else owners_node
-                return translate(self, actual, stand_in, *args[1:], **kwargs)
+        def derive(stand_in: Tracer) -> Node:
+            rest = self.untraced(args[1:], "a write to an array with a view at a traced index")
+            return translate(self, actual, stand_in, *rest, **kwargs)
 
-            result.owner = source if source.owner is None else source.owner
-            result.replay, result.version = replay, result.owner.version
+        if type(source) is Tracer and type(actual) is np.ndarray:
+            if np.may_share_memory(actual, source.actual):
+                views.link(result, source, derive)
         return result
 
-    def _by_recipe(self, function: Any, args: Any, kwargs: Any, actual: Any) -> tuple[Any] | None:
+    def _by_recipe(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
         """The recipe's result, if it takes these arguments and gives NumPy's shapes and dtypes."""
         try:
             result = self.recipes[function](*args, **kwargs)
-        except (TypeError, ValueError, OverflowError, NotImplementedError):
-            return None
-        return (result,) if mapped(_form, actual_of(result)) == mapped(_form, actual) else None
+        except (ValueError, OverflowError, NotImplementedError):
+            raise NoKernel from None
+        if mapped(_form, actual_of(result)) != mapped(_form, actual):
+            raise NoKernel
+        sources = tracers_in((args, kwargs))
+        pairs = zip(leaves(result), leaves(actual))
+        return rebuilt(
+            actual, [self._shared_alike(ours, numpys, sources) for ours, numpys in pairs]
+        )
+
+    def _shared_alike(self, result: Any, actual: Any, sources: list[Tracer]) -> Any:
+        """A recipe may give a view where NumPy gives a copy, or the reverse. A write would tell."""
+        if type(result) is not Tracer or type(actual) is not np.ndarray:
+            return result
+        shared = [source for source in sources if np.may_share_memory(actual, source.actual)]
+        if not shared:
+            return self.wrap(actual, result)
+        if not np.may_share_memory(result.actual, actual):
+            views.freeze_if_shared(result, actual, shared)
+        return result
 
     def _call_back(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
-        """Record that compiled code is to call the function itself, once for each result."""
-        tracers = [tracer for tracer in tracers_in((args, kwargs)) if tracer.recorder is self]
-        nodes = tuple(
-            tracer.node if tracer.owner is None else self.node(tracer) for tracer in tracers
-        )
-        template = mapped(
-            lambda x: _Hole(type(x.actual)) if _is_in(x, self) else _kept(x), (args, kwargs)
-        )
-        count = 0
-
-        def traced(part: Any) -> Any:
-            nonlocal count
-            count += 1
-            if not isinstance(part, _NUMBERS) or dtype_of(part).kind not in "biufc":
-                self.untraced(tuple(tracers), f"{function.__name__}, which gives no array,")
-                return part
-            callback = _Callback(function, template, count - 1)
-            node = self.graph.add("call", nodes, np.shape(part), dtype_of(part), callback)
-            result = Tracer(self, part, node)
-            for tracer in tracers:  # a view that we cannot follow must never see a write
-                if np.may_share_memory(part, tracer.actual):
-                    result.read_only = (
-                        tracer if tracer.owner is None else tracer.owner
-                    ).read_only = True
-            return result
-
-        return mapped(traced, actual)
+        self._check_size()
+        return callbacks.record(self, function, args, kwargs, actual)
 
     def _call_into(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         options = dict(kwargs)
         out = options.pop("out")
         target = out[0] if type(out) is tuple else out
-        if type(target) is not Tracer or "where" in options:
-            self.fail(
-                "a traced result is written into a plain array. Write `a = a + x` for `a += x`, "
-                "or start from np.zeros_like of a traced array."
+        if type(target) is not Tracer:
+            remedy = (
+                "Write `a = a + x` for `a += x`, or start from np.zeros_like of a traced array."
             )
-        if not self.live:
+            self.untraced((args, kwargs), "a write into a plain array", remedy)
+        elif "where" in options:
+            self.fail("`where=` with `out=` cannot be followed. Use np.where(condition, a, b).")
+        if type(target) is Tracer and self.live:
+            self.write(target, function(*args, **options))
+        else:
             function(*actual_of(args), **actual_of(kwargs))
-            return target
-        result = function(*args, **options)
-        self.write(target, result)
         return target
-
-    def write(self, target: Tracer, contents: Any) -> None:
-        """Replace a tracer's entries, in such a way that its views and its owner follow."""
-        owner = target if target.owner is None else target.owner
-        if self.live and owner.read_only:
-            self.fail("an array that came from outside is changed in place. Work on a .copy().")
-        node = self.live and self.graph.broadcast(self.node(contents, target.dtype), target.shape)
-        if node and target.replay is not None:
-            blank = self.graph.add("empty", (), owner.shape, owner.dtype)
-            seen = target.replay(blank)
-            if seen.base is not blank:
-                self.fail("a write through this view cannot be followed. Index the array itself.")
-            node = self.graph.place(owner.node, seen.window, node, "set")
-        np.copyto(target.actual, actual_of(contents))
-        if node:
-            owner.node = node
-            owner.version += 1
 
     def branch(self, condition: Any) -> bool:
         """The truth of a tracer. For one made from settings, compiled code checks it each time."""
         truth = bool(actual_of(condition))
-        if self.live and self._from_settings(self.node(condition), set(), "`if` or `bool()`"):
+        if self.live and self._from_settings(
+            self.node(condition), set(), "`if` or `bool()`", _CHOOSING
+        ):
             self._expect(condition, truth)
         return truth
 
@@ -279,23 +280,19 @@ class Trace:
         if node.size:
             self.checks.append(node if truth else self.graph.map("invert", node))
 
-    def untraced(self, x: Any, how: str) -> Any:
+    def untraced(self, x: Any, how: str, remedy: str = _CHOOSING) -> Any:
         """The real numbers of some tracers, for a use that the trace cannot follow."""
         for tracer in tracers_in(x):
             if self.live and tracer.recorder is self:
-                self._from_settings(self.node(tracer), self.pinned, how)
+                self._from_settings(self.node(tracer), self.pinned, how, remedy)
         return actual_of(x)
 
-    def _from_settings(self, node: Node, seen: set[Node], how: str) -> bool:
+    def _from_settings(self, node: Node, seen: set[Node], how: str, remedy: str) -> bool:
         pending = [node]
         while pending:
             node = pending.pop()
             if node.op == "input" and node not in self.settings:
-                self.fail(
-                    f"{how} needs the numbers in traced data, which differ from call to call. "
-                    "Choose with mg.where(condition, a, b), pass arrays in as arguments, and "
-                    "return what you want to look at."
-                )
+                self.fail(f"{how} needs the numbers in traced data, which vary by call. {remedy}")
                 return False
             if node not in seen:
                 seen.add(node)
@@ -303,51 +300,5 @@ class Trace:
         return True
 
 
-class _Hole:
-    """Marks where a traced argument goes."""
-
-    def __init__(self, kind: type) -> None:
-        self.kind = kind
-
-
-class _Callback:
-    """One result of a call, as a function of the call's traced arguments."""
-
-    def __init__(self, function: Any, template: Any, position: int) -> None:
-        self.function, self.template, self.position = function, template, position
-
-    def __call__(self, *arrays: np.ndarray) -> Any:
-        given = iter(arrays)
-
-        def filled(x: Any) -> Any:
-            if type(x) is not _Hole:
-                return x
-            return next(given).copy() if x.kind is np.ndarray else x.kind(next(given))
-
-        args, kwargs = mapped(filled, self.template)
-        return leaves(self.function(*args, **kwargs))[self.position]
-
-
-def actual_of(x: Any) -> Any:
-    """The same, with each tracer's real value in its place."""
-    kind = type(x)
-    if kind is tuple or kind is list:
-        return kind([item.actual if type(item) is Tracer else actual_of(item) for item in x])
-    return x.actual if kind is Tracer else mapped(actual_of, x) if kind is dict else x
-
-
-def tracers_in(x: Any) -> list[Tracer]:
-    return [item for item in leaves(x) if type(item) is Tracer]
-
-
-def _is_in(x: Any, trace: Trace) -> bool:
-    return type(x) is Tracer and x.recorder is trace
-
-
-def _kept(x: Any) -> Any:
-    x = actual_of(x)
-    return x.copy() if isinstance(x, np.ndarray) else x
-
-
 def _form(actual: Any) -> Any:
-    return (np.shape(actual), dtype_of(actual)) if isinstance(actual, _NUMBERS) else actual
+    return (np.shape(actual), dtype_of(actual)) if is_numeric(actual) else actual

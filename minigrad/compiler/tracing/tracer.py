@@ -8,10 +8,18 @@ import numpy as np
 
 from ... import arrays
 from ...standin import StandIn
-from ..ir import FLOAT64, Node
+from ...trees import leaves, mapped
+from ..ir import BOOL, FLOAT64, INT64, Node
 
 if TYPE_CHECKING:
     from .trace import Trace
+
+_PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
+_INDEXING = (
+    "To index an array with traced data, make the array outside the function or wrap it in a "
+    "Value. To fill one, start from np.zeros_like of a traced array. Write np.stack for "
+    "np.array, and leave out np.asarray."
+)
 
 
 class Tracer(StandIn):
@@ -21,10 +29,9 @@ class Tracer(StandIn):
 
     def __init__(self, trace: "Trace", actual: Any, node: Node) -> None:
         self.recorder, self.actual, self.node = trace, actual, node
-        self.owner: Tracer | None = None  # for a view, the tracer whose memory it shares,
-        self.replay: Callable[[Node], Node] | None = (
-            None  # and how its node follows from that one's
-        )
+        # For a view: the tracer whose memory it shares, and how its node follows from that one's.
+        self.owner: Tracer | None = None
+        self.replay: Callable[[Node], Node] | None = None
         self.version = 0  # counts the writes to that memory
         self.read_only = False
 
@@ -64,12 +71,21 @@ class Tracer(StandIn):
     def fill(self, entry: Any) -> None:
         self[...] = entry
 
+    def sort(self, *args: Any, **options: Any) -> None:
+        self[...] = np.sort(self, *args, **options)
+
     def copy(self, order: str = "C") -> Any:
-        return (
-            self.recorder.wrap(self.actual.copy(order), self)
-            if self.shape
-            else self.astype(self.dtype)
-        )
+        if not self.shape:
+            return self.astype(self.dtype)
+        return self.recorder.wrap(self.actual.copy(order), self)
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self.copy("K") if type(self.actual) is np.ndarray else self
+
+    __copy__ = __deepcopy__
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
 
     def astype(self, dtype: Any, **options: Any) -> Any:
         if type(self.actual) in (float, int, bool):
@@ -82,8 +98,12 @@ class Tracer(StandIn):
         return self.recorder.branch(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        how = "conversion to a plain array (np.asarray, or indexing or filling a plain array)"
-        return np.array(self.recorder.untraced(self, how), dtype)
+        how = "conversion to a plain array"
+        return np.array(self.recorder.untraced(self, how, _INDEXING), dtype)
+
+    def __index__(self) -> int:
+        how = "use as a Python integer, or as the index of a plain array,"
+        return operator.index(self.recorder.untraced(self, how, _INDEXING))
 
     def item(self, *position: Any) -> Any:
         return np.asarray(self.recorder.untraced(self, "`.item()`")).item(*position)
@@ -93,10 +113,44 @@ class Tracer(StandIn):
             raise AttributeError(f"{type(self.actual).__name__!r} object has no attribute {name!r}")
         if name in ("itemsize", "nbytes"):
             return getattr(self.actual, name)
-        return getattr(self.recorder.untraced(self, f"`.{name}`"), name)
+        if name == "real":
+            return self.recorder.call(np.real, (self,), {}) if self.dtype.kind == "c" else self
+        actual = self.recorder.untraced(self, f"`.{name}`")
+        return getattr(unwritable(actual) if self.recorder.live else actual, name)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.recorder.untraced(self, "pickling or deep-copying").__reduce_ex__(protocol)
+        return self.recorder.untraced(self, "pickling").__reduce_ex__(protocol)
+
+
+def actual_of(x: Any) -> Any:
+    """The same, with each tracer's real value in its place."""
+    kind = type(x)
+    if kind is tuple or kind is list:
+        return kind([item.actual if type(item) is Tracer else actual_of(item) for item in x])
+    return x.actual if kind is Tracer else mapped(actual_of, x) if kind is dict else x
+
+
+def tracers_in(x: Any) -> list[Tracer]:
+    return [item for item in leaves(x) if type(item) is Tracer]
+
+
+def dtype_of(actual: Any) -> np.dtype:
+    return _PYTHON_DTYPES.get(type(actual)) or actual.dtype
+
+
+def is_numeric(actual: Any) -> bool:
+    """Whether a tracer can stand for this. An array's subclass may have arithmetic of its own."""
+    if type(actual) is np.ndarray or issubclass(type(actual), np.generic):
+        return actual.dtype.kind in "biufc"
+    return type(actual) in _PYTHON_DTYPES
+
+
+def unwritable(actual: Any) -> Any:
+    """An array for code that we cannot see into, so that it raises where it would write."""
+    if type(actual) is np.ndarray:
+        actual = actual.view()
+        actual.flags.writeable = False
+    return actual
 
 
 def _outranked(kinds: Iterable[type]) -> bool:
@@ -133,6 +187,7 @@ for _name, _ufunc in {
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"eq": np.equal, "ne": np.not_equal, "neg": np.negative, "abs": np.absolute},
     **{"lshift": np.left_shift, "rshift": np.right_shift, "invert": np.invert},
+    "pos": np.positive,
 }.items():
     _define_operator(_name, _ufunc)
 
@@ -150,6 +205,5 @@ _define_exit(float, "`float()`, or a function of `math`,")
 _define_exit(int, "`int()`")
 _define_exit(round, "`round()`")
 _define_exit(hash, "`hash()`")
-_define_exit(operator.index, "use as a Python integer, or as the index of a plain array,")
 for _function in (format, repr, str):
     _define_exit(_function, "printing or formatting")

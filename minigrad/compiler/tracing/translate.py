@@ -5,6 +5,7 @@ already run the call, so shapes and dtypes are known and bad arguments have been
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -14,26 +15,23 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ... import arrays
 from ..ir import (
     BOOL,
-    FLOAT64,
     INT64,
     NATIVE_DTYPES,
     Graph,
     Node,
+    Shape,
     Window,
     dense_strides,
     reshaped_strides,
 )
 from ..kernels.maths import has_kernel
 from .indexing import Selection, select, select_dense
-from .tracer import Tracer
+from .tracer import Tracer, actual_of, dtype_of, tracers_in
 
 if TYPE_CHECKING:
     from .trace import Trace
 
 TRANSLATIONS: dict[Any, Callable[..., Node]] = {}
-
-
-_PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
 
 
 class NoKernel(Exception):
@@ -46,10 +44,6 @@ def translates(*functions: Any) -> Callable[[Any], Any]:
         return translation
 
     return register
-
-
-def dtype_of(actual: Any) -> np.dtype:
-    return _PYTHON_DTYPES.get(type(actual)) or actual.dtype
 
 
 @functools.cache
@@ -65,11 +59,7 @@ def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) ->
     for operand in operands:
         value = operand.actual if type(operand) is Tracer else operand
         kind = type(value)  # a Python number adapts to the other operand's dtype
-        kinds.append(
-            kind
-            if kind is float or kind is int
-            else getattr(value, "dtype", None) or np.asarray(value).dtype
-        )
+        kinds.append(kind if kind is float or kind is int else _operand_dtype(value))
     exponent = operands[-1] if ufunc is np.power and type(operands[-1]) in (int, float) else None
     loop = _loop(np.multiply if exponent in (1, 2, 3, 4) else ufunc, tuple(kinds))
     if loop is None or loop[1] != dtype_of(actual):
@@ -83,6 +73,10 @@ def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) ->
             if one.op in ("constant", "view") and one.number == 1:
                 return graph.broadcast(other, np.shape(actual))
     return graph.map(name, *nodes, dtype=loop[1])
+
+
+def _operand_dtype(value: Any) -> np.dtype:
+    return value.dtype if hasattr(value, "dtype") else np.asarray(actual_of(value)).dtype
 
 
 _POWERS: dict[Any, Callable[[Graph, Node], Node]] = {
@@ -213,9 +207,8 @@ def _reshape(trace: "Trace", actual: Any, x: Any, shape: Any) -> Node:
 
 @translates(np.transpose)
 def _transpose(trace: "Trace", actual: Any, x: Any, axes: Any = None) -> Node:
-    order = (
-        reversed(range(actual.ndim)) if axes is None else normalize_axis_tuple(axes, actual.ndim)
-    )
+    rank = actual.ndim
+    order = reversed(range(rank)) if axes is None else normalize_axis_tuple(axes, rank)
     return trace.graph.transpose(trace.node(x), order)
 
 
@@ -238,14 +231,23 @@ def _concatenate(trace: "Trace", actual: Any, parts: Any, axis: Any = 0) -> Node
     return joined
 
 
+def fixed_index(trace: "Trace", index: Any) -> Any:
+    """The index with real numbers in its slices and masks, which decide the result's shape."""
+    if type(index) is tuple:
+        return tuple(fixed_index(trace, item) for item in index)
+    if type(index) is slice:
+        return slice(*trace.untraced((index.start, index.stop, index.step), "use in a slice"))
+    if any(tracer.dtype == BOOL for tracer in tracers_in(index)):
+        return trace.untraced(index, "a boolean mask as an index")
+    return index
+
+
 def _index_items(trace: "Trace", index: Any) -> list[Any]:
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
         if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
             items.append(item)
-            continue
-        item = trace.untraced(item, "a boolean mask as an index") if _is_mask(item) else item
-        if not _is_mask(item):
+        elif dtype_of(arrays.as_array(item)) != BOOL:
             items.append(trace.node(item, INT64))
         elif np.ndim(item):
             items.extend(map(trace.graph.constant, np.nonzero(item)))
@@ -255,10 +257,6 @@ def _index_items(trace: "Trace", index: Any) -> list[Any]:
 
 
 _NUMPY_INTEGERS = {dtype.type for dtype in NATIVE_DTYPES if dtype.kind in "iu"}
-
-
-def _is_mask(item: Any) -> bool:
-    return dtype_of(arrays.as_array(item)) == BOOL
 
 
 @translates(arrays.gather)
@@ -289,15 +287,22 @@ def _put(trace: "Trace", actual: Any, x: Any, index: Any, entries: Any) -> Node:
 def _scatter_add(trace: "Trace", actual: Any, pieces: Any, indices: Any, shape: Any) -> Node:
     graph = trace.graph
     targets = [select_dense(graph, actual.shape, _index_items(trace, index)) for index in indices]
-    # Slices that cover the array once over need no zeros under them, and no adding.
-    tiled = all(arrays.is_basic(index) for index in indices)
-    if tiled := tiled and sum(int(np.prod(target.shape)) for target in targets) == actual.size:
-        covered = np.zeros(actual.shape, bool)
-        for index in indices:
-            covered[index] = True
-        tiled = bool(covered.all())
-    total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
-    total = graph.add("empty", (), actual.shape, actual.dtype) if tiled else total
+    tiled = _are_tiles(indices, targets, actual.shape)
+    if tiled:  # they need no zeros under them, and no adding
+        total = graph.add("empty", (), actual.shape, actual.dtype)
+    else:
+        total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
     for piece, target in zip(pieces, targets):
         total = _placed(trace, total, target, piece, "fill" if tiled else "add")
     return total
+
+
+def _are_tiles(indices: Any, targets: list[Selection], shape: Shape) -> bool:
+    """Whether these are slices that cover an array once over."""
+    entries = sum(math.prod(target.shape) for target in targets)
+    if entries != math.prod(shape) or not all(map(arrays.is_basic, indices)):
+        return False
+    covered = np.zeros(shape, bool)
+    for index in indices:
+        covered[index] = True
+    return bool(covered.all())

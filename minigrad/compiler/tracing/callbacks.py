@@ -1,0 +1,72 @@
+"""Calls that have no kernel. Compiled code makes them in Python, between its native segments."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...trees import leaves, mapped, rebuilt
+from . import views
+from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+
+def record(trace: "Trace", function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
+    """Add a node for each result of a call. The first makes the call, and the others follow it."""
+    parts = leaves(actual)
+    if not parts or not all(map(is_numeric, parts)):
+        how = f"{function.__name__}, which gives a {type(actual).__name__},"
+        trace.untraced((args, kwargs), how, "Keep to NumPy arrays of numbers.")
+        return actual
+    tracers = [tracer for tracer in tracers_in((args, kwargs)) if tracer.recorder is trace]
+    template = mapped(functools.partial(_hole_or_copy, trace), (args, kwargs))
+    callback = _Callback(function, template, len(parts))
+    nodes = tuple(map(views.current_node, tracers))
+    results = []
+    for position, part in enumerate(parts):
+        give = functools.partial(callback.result, position) if position else callback
+        node = trace.graph.add("call", nodes, np.shape(part), dtype_of(part), give)
+        results.append(Tracer(trace, part, node))
+        views.freeze_if_shared(results[-1], part, tracers)
+        nodes = (results[0].node,)
+    return rebuilt(actual, results)
+
+
+class _Hole:
+    """Marks where a traced argument goes."""
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+
+
+def _hole_or_copy(trace: "Trace", x: Any) -> Any:
+    if type(x) is Tracer and x.recorder is trace:
+        return _Hole(type(x.actual))
+    x = actual_of(x)
+    return x.copy() if isinstance(x, np.ndarray) else x
+
+
+class _Callback:
+    """A call, as a function of its traced arguments. It gives its first result."""
+
+    def __init__(self, function: Any, template: Any, count: int) -> None:
+        self.function, self.template, self.count = function, template, count
+
+    def __call__(self, *arrays: np.ndarray) -> Any:
+        given = iter(arrays)
+
+        def filled(x: Any) -> Any:
+            if type(x) is not _Hole:
+                return x
+            return next(given).copy() if x.kind is np.ndarray else x.kind(next(given))
+
+        args, kwargs = mapped(filled, self.template)
+        self.results = leaves(self.function(*args, **kwargs))
+        if len(self.results) != self.count:
+            raise ValueError("the number of results has changed since the trace")
+        return self.results[0]
+
+    def result(self, position: int, first: np.ndarray) -> Any:
+        return self.results[position]
