@@ -23,6 +23,8 @@ def as_array(data: Any) -> Array:
         return data
     elif isinstance(data, (list, tuple)) and outermost(data) is not None:
         return np.stack([as_array(item) for item in data])
+    elif hasattr(type(data), "_as_traced"):  # a table that was passed to a compiled function
+        return data._as_traced()
     elif hasattr(data, "filled") and np.any(data.mask):
         raise TypeError("a masked array would lose its mask: fill it first, with .filled(value)")
     else:

@@ -121,7 +121,10 @@ class Reach(Findings):
                     raise refusal(place, problem)
             if thing.__name__ in trust.READS_ANY_ATTRIBUTE:
                 self._name(thing.__name__, place.site)
-        self.pending.extend((part, place) for part in parts)
+        for part in parts:
+            is_object = not isinstance(part, (types.FunctionType, types.NoneType, tuple, dict))
+            name = type(part).__name__ if is_object else place.name
+            self.pending.append((part, Place(place.source, name, place.site)))
 
     def _function(self, function: types.FunctionType, place: Place) -> None:
         _refuse_effects(function, place)
@@ -233,7 +236,8 @@ class Reach(Findings):
 
     def _attributes(self, thing: Any, attributes: Any, place: Place, always: set[str]) -> None:
         guards, cls = self.guards, type(thing)
-        plain = cls.__setattr__ is object.__setattr__  # a module's are items, as its globals are
+        # A module's attributes are taken as items, so that they and its globals are one place.
+        plain = cls.__setattr__ is object.__setattr__ and not isinstance(thing, types.ModuleType)
         for name, item in list(attributes.items()):
             shown = f"{place.name}.{name}"
             if name in getattr(thing, "__dict__", ()) and (not plain or _is_descriptor(cls, name)):

@@ -9,7 +9,7 @@ from .. import random
 from ..arrays import opaque
 from ..compiler.ir import Node
 from ..compiler.program import Output
-from ..compiler.tracing.errors import TraceError, users_line
+from ..compiler.tracing.errors import TraceError, users_line, users_site
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.translate import NoKernel
@@ -28,6 +28,10 @@ _CHANGED_INSIDE = (
     "is changed inside the function, and compiled code would not change it again. Change it "
     "outside, or keep it in a Value and assign to `.data`."
 )
+_READS_A_DRAW = (
+    "Python reads a random draw, as it does to make a layer, a shuffle or mg.random.generator(). "
+    "Do that outside the function, or use mg.random.uniform and mg.where."
+)
 _DRAWS = (
     "draws random numbers, which compiled code would repeat. Use mg.random.uniform, or pass them "
     "in as an argument."
@@ -42,7 +46,8 @@ class Recording:
     ) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
         code = getattr(inspect.unwrap(function), "__code__", None)
-        site = (code.co_filename, code.co_firstlineno) if code else ("?", 0)
+        is_users = not trust.is_pure(inspect.unwrap(function))
+        site = (code.co_filename, code.co_firstlineno) if code and is_users else users_site()
         self.root = Place("", getattr(function, "__name__", type(function).__name__), site)
         self.reach = reach = Reach(varying)
         self.arguments = Arguments(reach, args, kwargs, self.root)
@@ -75,7 +80,12 @@ class Recording:
                 return refusal(place, _DRAWS)
         failing = self.reach.guards.failing(self.args, self.kwargs)
         places = [guard.place for guard in failing if not guard.on_state] + self.arguments.changed()
-        return refusal(places[0], _CHANGED_INSIDE) if places else None
+        return self._changed_inside(places[0]) if places else None
+
+    def _changed_inside(self, place: Place) -> TraceError:
+        if isinstance(place.key, str):  # the code that names it may have been found after it
+            place.site = self.reach.names.get(place.key, place.site)
+        return refusal(place, _CHANGED_INSIDE)
 
     def run(self, strict: bool, reuses_values: bool) -> tuple[Any, Entry | None]:
         """Call the function, and give its result and the entry that can repeat it.
@@ -159,6 +169,7 @@ class Recording:
         for slot in self.reach.slots:
             if slot.traced and slot.place.holder is not None:
                 slot.place.set(self.tracer_for(slot))
+        self.trace.problems[self.inputs[self.words][0]] = _READS_A_DRAW
         for op, forward in self.forwards:
             object.__setattr__(op, "forward", functools.partial(_called_back, self.trace, forward))
         for value, link, _ in self.links:
@@ -239,7 +250,7 @@ class Recording:
             output = Output(self.trace.node(new), type(actual), replaces)
             entry.outputs.append((slot.place.source, output))
         else:
-            self.error = refusal(slot.place, _CHANGED_INSIDE)
+            self.error = self._changed_inside(slot.place)
 
 
 def _called_back(trace: Trace, forward: Callable[..., Any], *arrays: Any, **settings: Any) -> Any:

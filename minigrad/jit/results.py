@@ -1,5 +1,6 @@
 """A traced call's result, as source code that builds a fresh one from the program's outputs."""
 
+import copy
 from collections import OrderedDict
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ from ..graph import Leaf, Node
 from ..standin import Array
 from ..value import Value, wrap
 from . import trust
-from .findings import Findings, refusal
+from .findings import Findings, is_table, refusal
 from .guards import Place
 from .records import is_record, record
 from .tables import Table
@@ -55,8 +56,11 @@ def source_of(result: Any, reach: Findings, outputs: list[Array], root: Place) -
     def inner(item: Any) -> str:
         return source_of(item, reach, outputs, root)
 
-    if kind is Table:
+    if kind is Table and not result._is_pinned:
         return result._place.source
+    if kind is Table or is_table(result):
+        table = result._real if kind is Table else result
+        return guards.call(copy.deepcopy, guards.name_of(copy.deepcopy(table)))
     if kind in (Tracer, np.ndarray, float, bool) or isinstance(result, (np.floating, np.bool_)):
         outputs.append(result)
         return f"r{len(outputs) - 1}"

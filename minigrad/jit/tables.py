@@ -71,7 +71,7 @@ class Table:
     def _source_of(self, x: Any) -> str:
         """An expression for an operand, or "" if it cannot be had before the native call."""
         if type(x) is Table:
-            return x._place.source
+            return "" if x._is_pinned else x._place.source  # once handed out, it may have changed
         if type(x) is Tracer:
             given = (slot for slot, tracer in self._recording.tracers.items() if tracer is x)
             return next((slot.place.source for slot in given if not slot.writable), "")

@@ -15,6 +15,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, nn
+from minigrad.nn import functional as F
 from tests.jit.test_changes import agree, follows
 
 X = np.arange(12.0) - 3
@@ -145,6 +146,26 @@ def test_pandas_skips_nan_and_aligns_rows():
     double = mg.jit(lambda s: s * 2)
     for k in range(3):
         pd.testing.assert_series_equal(double(column + k), (column + k) * 2)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_batches_of_a_table_compile_once(library):
+    layer = nn.Linear(2, 3)
+    batches = [
+        (library.DataFrame({"a": X + k, "b": X}), library.Series((np.arange(12) + k) % 3))
+        for k in range(4)
+    ]
+    assert matches(lambda batch: F.cross_entropy(layer(batch[0]), batch[1]), batches).traces == 1
+
+
+def test_a_table_that_is_made_inside_may_be_changed():
+    def f(table):
+        chosen = table[["a"]] * 2
+        chosen["b"] = 1.0
+        chosen.iloc[0, 0] = 7.0
+        return W * chosen["a"] + chosen["b"].sum(), chosen
+
+    matches(f, [pd.DataFrame({"a": X * k}) for k in (1, 2)])
 
 
 def test_a_table_argument_cannot_be_changed():

@@ -175,6 +175,24 @@ def test_fit_carries_on_from_a_branch_on_data():
     assert run(None) == run(False)
 
 
+def test_a_counter_in_an_optimizer_is_named_with_its_line():
+    class Counting(optim.Optimizer):
+        def update(self, data, grad, state, lr):
+            self.ticks += 1
+            return data - lr * grad / self.ticks
+
+    w = Value(1.0)
+    optimizer = Counting([w], lr=0.1)
+    optimizer.ticks = 0
+    why = mg.fit(lambda: w * w, optimizer, epochs=3).why_eager
+    assert "`Counting.ticks`" in why and "self.ticks += 1" in why
+
+
+def test_making_a_layer_inside_is_named():
+    with pytest.raises(mg.TraceError, match="random draw.*make a layer"):
+        mg.jit(lambda x: nn.Linear(3, 1)(x))(X)
+
+
 def test_a_branch_on_data_suggests_where():
     with pytest.raises(mg.TraceError, match=r"(?s)where.*x if x\.sum"):
         mg.jit(lambda x: x if x.sum() > 0 else -x)(X)

@@ -22,10 +22,14 @@ def quoted(filename: str, line: int) -> str:
     return f'\n  File "{filename}", line {line}\n    {linecache.getline(filename, line).strip()}'
 
 
-def users_line(error: BaseException | None = None) -> str:
+def users_site(error: BaseException | None = None) -> tuple[str, int]:
     """The innermost line that is neither ours nor NumPy's, now or where an error was raised."""
     raised = reversed(list(traceback.walk_tb(error.__traceback__ if error else None)))
     for frame, line in itertools.chain(raised, traceback.walk_stack(sys._getframe())):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("minigrad", "numpy"):
-            return quoted(frame.f_code.co_filename, line)
-    return ""
+            return frame.f_code.co_filename, line
+    return "?", 0
+
+
+def users_line(error: BaseException | None = None) -> str:
+    return quoted(*users_site(error))

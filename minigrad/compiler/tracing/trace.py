@@ -9,6 +9,7 @@ import numpy as np
 from ... import arrays
 from ...trees import leaves, mapped, rebuilt
 from ..ir import BOOL, INT64, NATIVE_DTYPES, Graph, Node, cell_dtype
+from ..passes.dead_code import needed_for
 from . import callbacks, python_numbers, views
 from .errors import TraceError, users_line
 from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwritable
@@ -40,6 +41,7 @@ class Trace:
         self.settings: set[Node] = set()
         self.pinned: set[Node] = set()  # nodes whose very numbers the graph depends on
         self.error: TraceError | None = None
+        self.problems: dict[Node, str] = {}  # what to say if Python reads one such input alone
         self.thread: int | None = threading.get_ident()
         # The graph may have gaps: another thread used a tracer, or some data raised an error.
         self.disturbed = False
@@ -287,12 +289,15 @@ class Trace:
                 self._from_settings(self.node(tracer), self.pinned, how, remedy)
         return actual_of(x)
 
-    def _from_settings(self, node: Node, seen: set[Node], how: str, remedy: str) -> bool:
-        pending = [node]
+    def _from_settings(self, start: Node, seen: set[Node], how: str, remedy: str) -> bool:
+        pending = [start]
         while pending:
             node = pending.pop()
             if node.op == "input" and node not in self.settings:
-                self.fail(f"{how} needs the numbers in traced data, which vary by call. {remedy}")
+                problem = f"{how} needs the numbers in traced data, which vary by call. {remedy}"
+                if node in self.problems and sum(x.op == "input" for x in needed_for([start])) == 1:
+                    problem = self.problems[node]
+                self.fail(problem)
                 return False
             if node not in seen:
                 seen.add(node)

@@ -127,7 +127,9 @@ def actual_of(x: Any) -> Any:
     kind = type(x)
     if kind is tuple or kind is list:
         return kind([item.actual if type(item) is Tracer else actual_of(item) for item in x])
-    return x.actual if kind is Tracer else mapped(actual_of, x) if kind is dict else x
+    if kind is Tracer:
+        return x.actual
+    return mapped(actual_of, x) if issubclass(kind, (dict, tuple)) else x
 
 
 def tracers_in(x: Any) -> list[Tracer]:
