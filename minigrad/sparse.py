@@ -21,7 +21,7 @@ from .standin import Array, outermost
 
 # These ops send each entry to one place at most. So does an index that holds no array.
 _MOVERS = {PRIMITIVES[name] for name in ("reshape", "transpose", "sum", "scatter", "concatenate")}
-_GETITEM = PRIMITIVES["getitem"]
+_GETITEM, _MATMUL = PRIMITIVES["getitem"], PRIMITIVES["matmul"]
 _SPARSITY = 16  # with more than one entry in this many, full rows are faster
 
 
@@ -107,7 +107,17 @@ class Sparse(Batched):
         moves = is_basic(settings["index"]) if op is _GETITEM else op in _MOVERS
         if moves and all(map(_is_thin, operands)) and outermost(settings.values()) is None:
             return _moved(op, operands, settings)
+        if op is _MATMUL and operands[0] is self and self._picks_rows_of(operands[1]):
+            picked = self.numbers[:, None] * gather(operands[1], self.index[-1])
+            return Batched(picked.reshape((self.count, *self.shape[:-1], picked.shape[1])))
         return super()._apply(op, operands, settings)
+
+    def _picks_rows_of(self, matrix: Array) -> bool:
+        """Whether each of our rows is a vector with one entry, so a product picks and scales."""
+        if isinstance(matrix, Batched) or len(shape_of(matrix)) != 2 or not _is_thin(self):
+            return False
+        is_vector = self.shape[-1:] == (self.size,)
+        return is_vector and np.array_equal(self.index[0], np.arange(self.count))
 
 
 def _is_thin(x: Array) -> bool:

@@ -120,6 +120,13 @@ class Guards:
     def same_items(self, place: Place, items: Iterable[Any]) -> None:
         self.add(self.call(_same_items, self.name_of(items), self.name_of(tuple(items))), place)
 
+    def same_keys(self, place: Place, mapping: Any) -> None:
+        """In the same order too, since the function may loop over them."""
+        if all(type(key) is str for key in mapping):
+            self.add(f"[*{self.name_of(mapping)}] == {self.name_of(list(mapping))}", place)
+        else:
+            self.same_items(place, mapping)
+
     def failing(self, args: Any, kwargs: Any) -> Iterable[Guard]:
         if new := self.all[len(self._tests) :]:
             tests = "".join(f"lambda args, kwargs: {guard.source}," for guard in new)

@@ -182,7 +182,10 @@ class Reach(Findings):
         if isinstance(container, set) or (is_list and len(container) > LONG_LIST):
             guards.same_items(place, container)
         elif is_list or isinstance(container, (dict, types.MappingProxyType)):
-            guards.of_length(place, container)
+            if is_list or len(container) < 2:
+                guards.of_length(place, container)
+            else:
+                guards.same_keys(place, container)
             for key, item in enumerate(container) if is_list else container.items():
                 self.pending.append((key, place))
                 self.note(item, guards.item_place(container, key, place))

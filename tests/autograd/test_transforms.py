@@ -258,3 +258,14 @@ def test_large_jacobians_that_are_mostly_zeros(compile_):
         assert_allclose(hessian(x), optimize.rosen_hess(x), atol=1e-9)
         expected = np.diag(np.where(x >= 0, 0.5 / np.sqrt(x), 3)) + np.eye(400)[order] + x / 200
         assert_allclose(jacobian(x, order), expected)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, mg.jit])
+def test_the_jacobian_of_dense_layers(wrap):
+    rng = np.random.default_rng(0)
+    a, b, x = rng.normal(size=(50, 60)) / 8, rng.normal(size=(50, 40)) / 8, rng.normal(size=60)
+    hidden = np.tanh(a @ x)
+    expected = (1 - np.tanh(hidden @ b) ** 2)[:, None] * b.T @ ((1 - hidden**2)[:, None] * a)
+    jacobian = wrap(mg.jacobian(lambda x: np.tanh(np.tanh(a @ x) @ b)))
+    for _ in range(3):
+        np.testing.assert_allclose(jacobian(x), expected, atol=1e-14)

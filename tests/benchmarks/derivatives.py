@@ -18,7 +18,7 @@ def residuals(xp, x):
 
 
 def two_layers(matrix, xp, x):
-    """Its Jacobian has no zeros and no low-rank part to exploit."""
+    """Its Jacobian is dense, and needs a full matrix product."""
     return xp.tanh(matrix @ xp.tanh(matrix @ x))
 
 

@@ -367,3 +367,12 @@ def test_what_has_no_kernel_runs_through_numpy():
     agree(compiled, X)
     agree(compiled, X**2)
     assert compiled.traces == 1 and "call" in compiled.kernels()
+
+
+@pytest.mark.parametrize("keys", ["ab", (1, 2)])
+def test_the_order_of_a_dict(keys):
+    steps = dict(zip(keys, (np.sin, np.exp)))
+    follows(
+        lambda x: functools.reduce(lambda y, step: step(y), steps.values(), x),
+        lambda: steps.update({keys[0]: steps.pop(keys[0])}),
+    )
