@@ -1,6 +1,7 @@
 """From graph to program: runs the passes, compiles the kernels and fills the runner's tables."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from .native import machine, runner, threads
 from .native.runner import Kind, Plan
 from .passes import dead_code, fusion, memory, ownership, splitting
 
-MIN_ENTRIES_TO_RELEASE_GIL = 100_000
+MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
 
 
 class Input(NamedTuple):
@@ -132,14 +133,22 @@ class Program:
                 values.append(0 if type(home) is Node else arena + home + offset)
         slots[:] = values
 
-        box_rows = [(arena + homes[node], _scalar_kind(kind), id(kind)) for node, kind in boxes]
+        box_rows = [
+            (
+                arena + homes[node],
+                Kind.SINGLE if kind is np.float32 else _scalar_kind(kind),
+                id(kind),
+            )
+            for node, kind in boxes
+        ]
         fields[Plan.PATCHES], fields[Plan.CALLS] = self._table(patches), self._table(steps)
         fields[Plan.BOXES], fields[Plan.POOL] = self._table(box_rows), threads.pool.ctypes.data
         fields.update(zip((Plan.STOP, Plan.LOGGED), (row[0] for row in reversed(box_rows))))
         kernels = self.layout.kernels
         entries = sum(node.size for kernel in kernels for node in kernel.nodes)
         needs_python = any(kernel.kind == "call" for kernel in kernels)
-        fields[Plan.RELEASES_GIL] = entries > MIN_ENTRIES_TO_RELEASE_GIL and not needs_python
+        passes = sys.maxsize if needs_python else MIN_ENTRIES_TO_RELEASE_GIL // (entries + 1)
+        fields[Plan.PASSES_WITH_GIL] = passes
         return np.array([fields.get(field, 0) for field in Plan], INT64)
 
     def describe(self) -> str:

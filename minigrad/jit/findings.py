@@ -134,7 +134,9 @@ class Findings:
             self.seen[id(state)] = state
             self.states.append(state)
             self.starts_rule |= not state and not trust.is_pure(type(thing))
-            guards.of_length(whole, state, on_state=True)
+            # A built-in rule keeps the same entries for given options, and reads each of them.
+            if not (state and trust.is_pure(type(thing)) and isinstance(thing, Optimizer)):
+                guards.of_length(whole, state, on_state=True)
             for key, entry in state.items():
                 self.note_state(entry, guards.item_place(state, key, whole), type(entry) in NUMBERS)
         for group in getattr(thing, "param_groups", ()):

@@ -34,7 +34,9 @@ def _reset_peak():
 
 def _after_imports(name, workload):
     """Start a runner once a toy step has set off every lazy import, and the data is made."""
-    runners.start(name, workloads.mlp(np.random.default_rng(0), [2, 2], 2, "tanh")).run(5)
+    toy = workloads.mlp(np.random.default_rng(0), [2, 2], 2, "tanh")
+    for each in [name, "jit"] if name == "eager" else [name]:  # an eager step loads LLVM in the end
+        runners.start(each, toy).run(5)
     before = _reset_peak()
     return runners.start(name, workload), before
 

@@ -111,6 +111,13 @@ class _Loops:
         goes_down_columns = any(self.reduced) and not self.reduced[self.along]
         if goes_down_columns and self.lengths[self.along] >= 8 * self.width:
             self.width *= 4  # take several cache lines from each row
+        elif any(node.op in ("exp", "tanh", "erf") for node in self.kernel.nodes):
+            # Each step of a series waits for the last, so interleave a few vectors.
+            fits = (
+                self.lengths[self.along] // self.width if self.code.vectors.registers >= 32 else 0
+            )
+            if fits >= 4 and len(self.kernel.nodes) <= 8 and not any(self.reduced):
+                self.width *= 4
         self.outer = [axis for axis in axes if not self.reduced[axis]]
         self.inner = [axis for axis in axes if self.reduced[axis]]
 

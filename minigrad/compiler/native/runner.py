@@ -25,10 +25,10 @@ from .machine import Target, host
 CHECK_FAILED, MISMATCH, BUSY = FAILED, 2, 3
 
 Plan = enum.IntEnum(
-    "Plan", "IN_USE PASSES RELEASES_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
+    "Plan", "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
 )
 Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
-Kind = enum.IntEnum("Kind", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED", start=0)
+Kind = enum.IntEnum("Kind", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED SINGLE", start=0)
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
 Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
 Box = enum.IntEnum("Box", "CELL KIND TYPE", start=0)
@@ -140,7 +140,10 @@ def write_runner(target: Target) -> Function:
     repeat = [code.constant(0, POINTER), code.integer(1)]
     with code.when(code.field(log, _TYPE) == code.field(holder, _TYPE), repeat):
         repeat[:] = code.field(log, _DATA), code.field(code.field(log, _SHAPE), 0, INT64)
-    releases, saved = code.field(plan, Plan.RELEASES_GIL, INT64) != 0, [code.constant(0, POINTER)]
+    releases, saved = (
+        code.field(plan, Plan.PASSES_WITH_GIL, INT64) < repeat[1],
+        [code.constant(0, POINTER)],
+    )
     with code.when(releases, saved):
         saved[0] = code.call("PyEval_SaveThread", [], POINTER)
     counter = code.scratch(8)
@@ -168,6 +171,11 @@ def write_runner(target: Target) -> Function:
 
 def _boxed(code: Code, row: Val) -> Val:
     cell, item = code.field(row, Box.CELL), [code.constant(0, POINTER)]
+    wanted = code.field(row, Box.TYPE)
+    with code.when(code.field(row, Box.KIND, INT64) == Kind.SINGLE, item):  # as PyArrayScalar_New
+        item[0] = code.call("PyType_GenericAlloc", [wanted, 0], POINTER)
+        single = code.load(cell, FLOAT64).convert("fptrunc", np.float32)
+        code.store(single, code.at(item[0], INT64, _DATA))
     for kind, maker, dtype in [
         (Kind.FLOAT, "PyFloat_FromDouble", FLOAT64),
         (Kind.INTEGER, "PyLong_FromLongLong", INT64),
@@ -175,7 +183,7 @@ def _boxed(code: Code, row: Val) -> Val:
     ]:
         with code.when(code.field(row, Box.KIND, INT64) == kind, item):
             item[0] = code.call(maker, [code.load(cell, dtype)], POINTER)
-    plain, wanted = item[0], code.field(row, Box.TYPE)
+    plain = item[0]
     with code.when(code.field(plain, _TYPE) != wanted, item):
         item[0] = code.call("PyObject_CallOneArg", [wanted, plain], POINTER)
         code.call("Py_DecRef", [plain], None)
