@@ -97,6 +97,11 @@ def numpy_float(x: Array) -> Array:
     return cast(Any, x).astype(FLOAT64) if isinstance(x, float) else x  # a tracer of one
 
 
+def copied(x: Any) -> Any:
+    """A copy of an array. Anything else, such as a number, is given back as it is."""
+    return x.copy() if isinstance(x, np.ndarray) else x
+
+
 def is_unshared(holder: object, name: str) -> bool:
     """Whether nothing but this attribute can reach the memory of the array that it holds."""
     array, lone = getattr(holder, name), object()

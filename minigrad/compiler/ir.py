@@ -26,7 +26,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
-FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+FLOAT64 = np.dtype(np.float64)
 NATIVE_DTYPES = {np.dtype(code) for code in "?bBhHiIqQfd"}
 
 

@@ -66,12 +66,13 @@ class Program:
         state = {node for node, target in targets.items() if target.op == "input"}
         nodes = dead_code.live_nodes(graph.nodes, list(targets), state)
         nodes = ownership.own_bases(nodes, list(targets))
-        self.threads = threads.thread_count()
-        kernels = splitting.split(fusion.fuse(nodes, list(targets)), self.threads)
+        thread_count = threads.thread_count()
+        kernels = splitting.split(fusion.fuse(nodes, list(targets)), thread_count)
         self.layout = memory.plan(kernels, targets, cells)
         self.calls = [write(kernel, machine.host().vectors) for kernel in self.layout.kernels]
         self.libraries = machine.load([call.function for call in self.calls], machine.host())
-        self.start_threads()
+        if any(call.parts > 1 for call in self.calls):
+            threads.start_workers(thread_count - 1)
 
         self.arena = aligned_empty((self.layout.arena_size,), np.dtype(np.uint8))
         for node, home in self.layout.homes.items():
@@ -85,10 +86,6 @@ class Program:
         """How many passes it has made since this was last asked."""
         passes, self._fields[Plan.PASSES] = int(self._fields[Plan.PASSES]), 0
         return passes
-
-    def start_threads(self) -> None:
-        if any(call.parts > 1 for call in self.calls):
-            threads.start_workers(self.threads - 1)
 
     def _table(self, rows: Sequence[Any], counted: bool = True) -> int:
         table = np.array([len(rows)] * counted + [field for row in rows for field in row], INT64)

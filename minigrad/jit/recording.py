@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import random
-from ..arrays import opaque
+from ..arrays import copied, opaque
 from ..compiler.ir import Node
 from ..compiler.program import Output
 from ..compiler.tracing.errors import TraceError, users_line, users_site
@@ -123,7 +123,7 @@ class Recording:
         self.error = trace.error or self.error or self.side_effect()
         if self.error and strict:
             raise self.error
-        names = {f"r{i}": _fresh(actual_of(number)) for i, number in enumerate(numbers)}
+        names = {f"r{i}": copied(actual_of(number)) for i, number in enumerate(numbers)}
         names.update(args=self.args, kwargs=self.kwargs)
         result = eval(source, self.reach.guards.namespace, names)
         self._commit(changes, states)
@@ -160,7 +160,7 @@ class Recording:
 
     def tracer_for(self, slot: Slot) -> Tracer:
         if slot not in self.tracers:
-            actual = _fresh(slot.value) if slot.writable else slot.value
+            actual = copied(slot.value) if slot.writable else slot.value
             tracer, node = self.trace.input(actual, slot.setting, read_only=not slot.writable)
             self.tracers[slot], self.inputs[slot] = tracer, (node, tracer.node)
         return self.tracers[slot]
@@ -202,7 +202,7 @@ class Recording:
             if slot is self.words:
                 random.stream.get().words = actual_of(new)
             elif new is not ABSENT:
-                slot.place.set(_fresh(actual_of(new)))
+                slot.place.set(copied(actual_of(new)))
 
     def _changes(self) -> dict[Slot, Any]:
         held = {
@@ -258,7 +258,3 @@ def _called_back(trace: Trace, forward: Callable[..., Any], *arrays: Any, **sett
     if outermost(arrays) is None:
         return trace.call(opaque, (forward, *arrays), settings)
     return forward(*arrays, **settings)
-
-
-def _fresh(actual: Any) -> Any:
-    return actual.copy() if is_array(actual) else actual

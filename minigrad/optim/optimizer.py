@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import FLOAT64, as_floats, holds, numpy_float, settled, shape_of
+from ..arrays import FLOAT64, as_floats, copied, holds, numpy_float, settled
 from ..graph import Leaf, plain_only
 from ..interrupts import completely
 from ..standin import Array
@@ -180,8 +180,8 @@ class Optimizer:
         for data, grad, state, options in inputs:
             data, grad, state = numpy_float(data), numpy_float(grad), dict(state)
             if not is_ours:
-                data, grad = _copied(data), _copied(grad)
-                state = {name: _copied(entry) for name, entry in state.items()}
+                data, grad = copied(data), copied(grad)
+                state = {name: copied(entry) for name, entry in state.items()}
             new = self.update(data, grad, state, **options)
             if type(new) is not np.ndarray or new.dtype != data.dtype or new.shape != data.shape:
                 new = self._conformed(new, data)
@@ -303,10 +303,6 @@ def _plain(option: Any) -> Any:
     if type(option) in (tuple, list):
         return tuple(map(_plain, option))
     return option.item() if isinstance(option, np.generic) else option
-
-
-def _copied(entry: Any) -> Any:
-    return entry.copy() if shape_of(entry) else entry
 
 
 def _is_like(entry: Any, param: Value) -> bool:

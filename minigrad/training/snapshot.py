@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import copied
 from ..value import Value
 
 
@@ -13,21 +14,17 @@ class Snapshot:
 
     def __init__(self, values: Iterable[Value], states: Iterable[dict[str, Any]] = ()) -> None:
         self.values, self.states = list(values), list(states)
-        self.data = [_copy(value._data) for value in self.values]
+        self.data = [copied(value._data) for value in self.values]
         self.entries = [
-            {name: _copy(entry) for name, entry in state.items()} for state in self.states
+            {name: copied(entry) for name, entry in state.items()} for state in self.states
         ]
 
     def restore(self) -> None:
         for value, data in zip(self.values, self.data):
-            value._data, value._lent = _copy(data), False
+            value._data, value._lent = copied(data), False
         for state, entries in zip(self.states, self.entries):
             state.clear()
             state.update(entries)
-
-
-def _copy(entry: Any) -> Any:
-    return entry.copy() if type(entry) is np.ndarray else entry
 
 
 def all_finite(values: Iterable[Value]) -> bool:
