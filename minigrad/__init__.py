@@ -8,10 +8,10 @@ from .anomaly import AnomalyError, detect_anomaly
 from .checking import GradcheckError, KinkWarning, gradcheck
 from .checkpoint import load, save
 from .custom import primitive
-from .graph import no_grad
 from .jit import TraceError, disable_jit, jit
 from .ops import *
 from .random import seed
+from .switches import no_grad
 from .training import DivergenceError, FitResult, batches, fit
 from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from .value import Value

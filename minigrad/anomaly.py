@@ -4,16 +4,16 @@ import contextlib
 import linecache
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .arrays import holds
-from .graph import Node, Result, plain_only, switched, watcher
+from .graph import Node, Result
 from .ops.indexing import Scattered
-from .ops.registry import Op
 from .standin import Array
+from .switches import plain_only, switched, watcher
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
 
@@ -52,14 +52,13 @@ class Watcher:
         finally:
             self.in_backward = before
 
-    def forward(self, op: Op, args: Sequence[Array], out: Array, node: Result | None) -> None:
-        line = _users_line()
-        if node is not None:
-            node.line = line
-        fault = None if self.in_backward else _fault(out)
+    def forward(self, node: Result) -> None:
+        op, line = node.op, _users_line()
+        node.line = line
+        fault = None if self.in_backward else _fault(node.out)
         if fault is None:
             return
-        given = [_fault(arg) for arg in args]
+        given = [_fault(arg) for arg in node.args]
         if fault == "NaN" and "NaN" in given:
             raise AnomalyError(f"`{op.name}` was given data that holds NaN{_at(line)}")
         if fault == "NaN" or not any(given):  # an infinity that was put in on purpose may pass

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy import ndarray
 
+from .hot import native_when_hot
 from .standin import Array, StandIn, outermost, overridable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -17,7 +19,7 @@ def as_array(data: Any) -> Array:
 
     Python numbers and stand-ins pass through, and a list that holds stand-ins is stacked.
     """
-    if type(data) is np.ndarray:
+    if type(data) is ndarray:
         array = data
     elif type(data) in (float, int, bool) or isinstance(data, StandIn):
         return data
@@ -43,7 +45,7 @@ def as_array(data: Any) -> Array:
     raise TypeError(f"dtype {dtype} is not supported: convert the data to float32 or float64")
 
 
-def _objects_as_numbers(array: np.ndarray) -> Array:
+def _objects_as_numbers(array: ndarray) -> Array:
     items = array.ravel().tolist()
     if outermost(items) is not None:
         return np.reshape(as_array(items), array.shape)
@@ -61,6 +63,8 @@ def _objects_as_numbers(array: np.ndarray) -> Array:
 
 def as_floats(data: Any, dtype: Any = None) -> Array:
     """Read data as float32 or float64. Unless told, float32 stays and all else is float64."""
+    if type(data) is ndarray and data.dtype is (FLOAT32 if dtype is None else dtype):
+        return data
     array = as_array(data)
     if type(array) in (float, int, bool):
         array = np.float64(array)
@@ -99,19 +103,19 @@ def numpy_float(x: Array) -> Array:
 
 def copied(x: Any) -> Any:
     """A copy of an array. Anything else, such as a number, is given back as it is."""
-    return x.copy() if isinstance(x, np.ndarray) else x
+    return x.copy() if isinstance(x, ndarray) else x
 
 
 def is_unshared(holder: object, name: str) -> bool:
     """Whether nothing but this attribute can reach the memory of the array that it holds."""
     array, lone = getattr(holder, name), object()
     held_once = sys.getrefcount(lone) + 1  # measured, as Pythons count a local differently
-    if type(array) is not np.ndarray or sys.getrefcount(array) > held_once:
+    if type(array) is not ndarray or sys.getrefcount(array) > held_once:
         return False
     base = array.base
     if base is None:
         return array.flags.writeable
-    owner = type(base) is np.ndarray and base.base is None and sys.getrefcount(base) <= held_once
+    owner = type(base) is ndarray and base.base is None and sys.getrefcount(base) <= held_once
     return owner and array.flags.carray
 
 
@@ -119,7 +123,7 @@ def is_basic(index: Any) -> bool:
     """Whether an index holds only integers, slices, None and `...`, so that no entry repeats."""
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice:
-            if np.ndarray in (type(item.start), type(item.stop), type(item.step)):
+            if ndarray in (type(item.start), type(item.stop), type(item.step)):
                 return False
         elif not (type(item) is int or item is None or item is ...):
             return False
@@ -151,8 +155,13 @@ def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[in
     """Zeros of this shape, with each piece added at its index. Repeated entries add up."""
     total = np.zeros(shape, dtype_of(pieces[0]))
     for piece, index in zip(pieces, indices):
-        if is_basic(index):
-            total[index] += piece
+        if type(index) is ndarray and index.dtype.kind in "iu" and len(shape) > 1 and total.size:
+            width = total.size // len(total)  # `at` is several times faster along one axis
+            places = index.astype(np.intp)[..., None] * width + np.arange(width)
+            entries = np.broadcast_to(piece, index.shape + shape[1:])
+            np.add.at(total.reshape(-1), places.reshape(-1), entries.reshape(-1))
+        elif (view := total[index]).base is total:
+            view += piece
         else:
             np.add.at(total, index, piece)
     return total
@@ -165,17 +174,23 @@ _ERF_SERIES = (
 )
 
 
+@native_when_hot
+def _artanh_of_erf(x: Array) -> Array:
+    x = np.minimum(np.maximum(x, -4), 4)
+    square = x * x
+    total = square * _ERF_SERIES[0] + _ERF_SERIES[1]
+    for coefficient in _ERF_SERIES[2:]:
+        total *= square
+        total += coefficient
+    return total * x
+
+
 @overridable
 def erf(x: Array) -> Array:
     """The error function of each entry."""
     x = as_floats(x)
     if x.dtype == FLOAT32:
-        x = np.clip(x, -4, 4)
-        square, total = x * x, np.full_like(x, _ERF_SERIES[0])
-        for coefficient in _ERF_SERIES[1:]:
-            total *= square
-            total += coefficient
-        return np.tanh(total * x)
+        return np.tanh(_artanh_of_erf(x))
     entries = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)
     return entries.reshape(x.shape)[()]
 
@@ -186,7 +201,7 @@ def holds(condition: Array) -> bool:
 
     Compiled code repeats the test at every call, and runs the plain function if it fails.
     """
-    return bool(condition.all() if type(condition) is np.ndarray else condition)
+    return bool(condition.all() if type(condition) is ndarray else condition)
 
 
 @overridable

@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .arrays import numpy_float, settled
 from .batching import Batched
-from .graph import Leaf, Node, ScalarResult, outputs_first, watcher
+from .graph import Leaf, Node, ScalarResult, age, outputs_first
 from .ops.indexing import Scattered
 from .ops.registry import Kind
 from .standin import Array, StandIn
+from .switches import watcher
 from .totals import add_part
 from .usage import Usage
 
@@ -25,7 +27,7 @@ def backward(root: Node, seed: Array) -> None:
         return
     for node, grad in flow(outputs_first(root), numpy_float(seed)).items():
         if type(node) is Leaf:
-            _give(node, settled(grad))
+            _give(node, grad if type(grad) is ndarray and grad.ndim else settled(grad))
         else:
             node.grad, node.grad_lent = grad, False
 
@@ -87,24 +89,33 @@ def _sweep(
         op = node.op
         if op is None or node not in grads:
             continue
-        g, out, args, parents = grads[node], node.out, node.args, node.parents
-        if ends and node not in ends:
-            del grads[node]
+        out, args, settings = node.out, node.args, node.settings
         if lift:
-            out, args = lift(out, node), tuple(map(lift, args, parents))
-        elif isinstance(out, float) and op.kind is not _MOVES:
+            out, args = lift(out, node), tuple(map(lift, args, node.parents))
+        elif type(out) is not ndarray and isinstance(out, float) and op.kind is not _MOVES:
             out, args = numpy_float(out), tuple(map(numpy_float, args))
-        given, settings = (g, out, *args), node.settings
+        given = (grads.pop(node) if ends and node not in ends else grads[node], out) + args
         parts = op.rules[0](*given, **settings) if op.variadic else None
-        for position, parent in enumerate(parents):
-            if parent is None or (wanted is not None and parent not in wanted):
+        position = -1
+        for parent in node.parents:
+            position += 1
+            if parent is None or (wanted and parent not in wanted):
                 continue
-            part = op.rules[position](*given, **settings) if parts is None else parts[position]
+            if parts is None:
+                rule = op.rules[position]
+                part = rule(*given, **settings) if settings else rule(*given)
+            else:
+                part = parts[position]
             if usage:
                 part = usage.follow(node, position, parent, part)
                 if inspect:
                     inspect(node, part)
-            add_part(grads, pieces, parent, part, args[position])
+            like = args[position]
+            plain = type(part) is type(like) is ndarray
+            if plain and part.shape == like.shape and part.dtype is like.dtype:
+                grads[parent] = grads[parent] + part if parent in grads else part
+            else:
+                add_part(grads, pieces, parent, part, like)
     return grads
 
 
@@ -112,29 +123,26 @@ def _sweep(
 def _scalar_backward(root: ScalarResult, seed: float) -> bool:
     """The same pass on Python floats. It declines if it meets a tensor or a NaN."""
     visit = object()
-    inner: list[Any] = [root]
-    leaves = []
-    for node in inner:
-        for parent in (node.left, node.right):
-            if parent is None:
-                continue
-            if type(parent) is ScalarResult:
-                if parent.visit is visit:
-                    parent.waiting += 1
-                else:
-                    parent.visit, parent.waiting, parent.grad = visit, 1, 0.0
-                    inner.append(parent)
-            elif type(parent) is not Leaf:
-                return False
-            elif parent.visit is not visit:
-                parent.visit = visit
-                leaves.append(parent)
+    inner: list[Any] = []
+    totals: dict[Any, float] = {}
+    pending: list[Any] = [root]
+    while pending:
+        node = pending.pop()
+        if type(node) is ScalarResult:
+            if node.visit is not visit:
+                node.visit, node.grad = visit, 0.0
+                inner.append(node)
+                pending.append(node.left)
+                pending.append(node.right)
+        elif type(node) is Leaf:
+            totals[node] = 0.0
+        elif node is not None:
+            return False
 
-    totals = dict.fromkeys(leaves, 0.0)
+    inner.sort(key=age, reverse=True)
     root.grad = seed
-    ready: list[Any] = [root]
     try:
-        for node in ready:
+        for node in inner:
             g, y, rules = node.grad, node.y, node.op.rules
             parent = node.left
             if parent is not None:
@@ -145,9 +153,6 @@ def _scalar_backward(root: ScalarResult, seed: float) -> bool:
                     totals[parent] += part
                 else:
                     parent.grad += part
-                    parent.waiting -= 1
-                    if not parent.waiting:
-                        ready.append(parent)
             parent = node.right
             if parent is not None:
                 part = rules[1](g, node.out, node.x, y)
@@ -155,9 +160,6 @@ def _scalar_backward(root: ScalarResult, seed: float) -> bool:
                     totals[parent] += part
                 else:
                     parent.grad += part
-                    parent.waiting -= 1
-                    if not parent.waiting:
-                        ready.append(parent)
     except ArithmeticError:
         return False
     if any(total != total for total in totals.values()):

@@ -8,9 +8,10 @@ import numpy as np
 
 from . import ops
 from .arrays import FLOAT32, FLOAT64, as_array, holds, settled, shape_of
-from .graph import Node, recording
+from .graph import Node
 from .ops.registry import FROM_NUMPY, VALUE_LAYER
 from .standin import Array, StandIn
+from .switches import recording
 from .trees import leaves, mapped
 
 _NO_GRADIENT = {

@@ -87,7 +87,7 @@ for _function in (
     setattr(StandIn, _function.__name__, explaining_keywords(_function))
 
 
-_NEVER_STAND_IN = {np.ndarray, slice, int, float}
+_NEVER_STAND_IN = {np.ndarray, slice, int, float, type(...)}
 
 
 def outermost(items: Iterable[Any]) -> Any:
@@ -98,6 +98,8 @@ def outermost(items: Iterable[Any]) -> Any:
         if kind in _NEVER_STAND_IN:
             continue
         if kind is tuple or kind is list:
+            if _NEVER_STAND_IN.issuperset(map(type, item)):
+                continue
             item = outermost(item)
         if isinstance(item, StandIn) and (found is None or item.layer > found.layer):
             found = item

@@ -15,9 +15,10 @@ from . import ops
 from .arrays import dtype_of, numpy_float, shape_of
 from .backward import Lift, flow
 from .batching import Batched, rows_of
-from .graph import Leaf, Node, outputs_first, recording, switched
+from .graph import Leaf, Node, outputs_first
 from .sparse import identity_rows
 from .standin import Array
+from .switches import recording, switched
 from .value import Value, wrap
 
 # A Jacobian is taken a batch of rows at a time. These limit the entries in its gradients.

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from .arrays import FLOAT64, numpy_float
+from .arrays import FLOAT64
 from .graph import Node
 from .ops.indexing import Scattered
+from .ops.shortcuts import sum_leading
 from .standin import Array, StandIn
 
 
@@ -26,8 +28,10 @@ def add_part(
         return
     if like is not None:
         shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
-        if type(part) is float or part.shape != shape:
-            part = unbroadcast(numpy_float(part), shape)
+        if type(part) is float:
+            part = np.float64(part)
+        if part.shape != shape:
+            part = unbroadcast(part, shape)
         if part.dtype is not dtype and part.dtype != dtype:
             part = part.astype(dtype)
     totals[node] = totals[node] + part if node in totals else part
@@ -38,10 +42,10 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     if not grad.ndim:
         if isinstance(grad, StandIn) or not shape:
             return np.broadcast_to(grad, shape) if shape else grad
-        return np.ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
+        return ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
     extra = grad.ndim - len(shape)
     if extra > 0:
-        grad = grad.sum(axis=tuple(range(extra)) if extra > 1 else 0)
+        grad = sum_leading(grad, extra)
     if grad.shape != shape:
         axes = tuple(i for i in range(-grad.ndim, 0) if shape[i] == 1 and grad.shape[i] != 1)
         if axes:

@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 
 from .arrays import as_array, as_floats, numpy_float, settled, shape_of
-from .graph import Result, clock, plain_only, recording, switched
+from .graph import tick
 from .ops.registry import PRIMITIVES
 from .standin import Array
+from .switches import plain_only, recording, switched
 from .tape import Input, Tape, as_value, cut, flattened, joined, ones_like
 from .trees import leaves, mapped, matched, rebuilt
-from .value import Value, wrap
+from .value import Value, recorded, wrap
 
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
+_COPY = PRIMITIVES["copy"]
 
 
 class _Call:
@@ -30,7 +32,7 @@ class _Call:
         self, f: Function, args: Sequence[Any], kwargs: Any, argnums: ArgNums, has_aux: bool = False
     ) -> None:
         positions = _positions(argnums, len(args))
-        self.start, self.given_values = next(clock), False
+        self.start, self.given_values = tick(), False
         self.inputs: list[Value] = []
         args, layouts = list(args), []
         for position in positions:
@@ -59,7 +61,7 @@ class _Call:
             data, parent = x._snapshot(), x._node
         else:
             data, parent = Value(x, requires_grad=False)._data, None
-        node = Result(PRIMITIVES["copy"], (parent,), (data,), {}, data) if parent else Input()
+        node = recorded(_COPY, (parent,), (data,), {}, data)._node if parent else Input()
         self.inputs.append(wrap(data, node))
         return wrap(data, node)  # a second Value, as the function may assign to its entries
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .arrays import (
     FLOAT32,
@@ -18,11 +19,12 @@ from .arrays import (
 )
 from .backward import backward
 from .dispatch import Dispatcher
-from .graph import Leaf, Node, Result, ScalarResult, recording, watcher
+from .graph import Leaf, Node, Result, ScalarResult, tick
 from .ops.indexing import private_index
 from .ops.registry import METHODS, PRIMITIVES, VALUE_LAYER, Kind, Op
 from .spellings import OF_A_VALUE, explain_missing, explaining_keywords
 from .standin import Array
+from .switches import recording, watcher
 
 _new = object.__new__
 _is_recording, _watcher = recording.get, watcher.get
@@ -33,11 +35,25 @@ _IS_A_VIEW = "this Value is a view of another, which the assignment would not ch
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    """A binary operator, with a light path for two Python floats."""
+    """A binary operator. It does what `apply` would, by a short way for the commonest operands."""
     op = PRIMITIVES[name]
     on_floats: Any = op.scalar
 
-    def operator(self: "Value", other: Any) -> "Value":
+    def for_tensors(self: "Value", other: Any) -> "Value":
+        parents: tuple[Node | None, ...]
+        if self._node is not None and not self._lent and _is_recording():
+            if type(other) is Value and other._node is not None and not other._lent:
+                args, parents = (self._data, other._data), (self._node, other._node)
+            elif type(other) is float or type(other) is int:
+                args, parents = (self._data, other), (self._node, None)
+            else:
+                return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+            if reflected:
+                args, parents = args[::-1], parents[::-1]
+            return recorded(op, parents, args, _NO_SETTINGS, op.forward(args[0], args[1]))
+        return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+
+    def for_floats(self: "Value", other: Any) -> "Value":
         x = self._data
         left = self._node
         if type(x) is float and left is not None and _is_recording() and not _watcher():
@@ -50,7 +66,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
             if type(y) is float or type(y) is int:
                 if reflected:
                     x, y, left, right = y, x, right, left
-                node = _new(ScalarResult)
+                node = ScalarResult()
                 result = _new(Value)
                 try:
                     result._data = node.out = on_floats(x, y)
@@ -63,15 +79,13 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
                     node.x = x
                     node.y = y
                     node.grad = node.visit = None
+                    node.born = tick()
                     result._node = node
                     result._lent = False
                     return result
-        return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+        return for_tensors(self, other)
 
-    def for_tensors(self: "Value", other: Any) -> "Value":
-        return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
-
-    return operator if on_floats else for_tensors
+    return for_floats if on_floats else for_tensors
 
 
 def _augmented(symbol: str, operator: Callable[..., Any]) -> Any:
@@ -186,12 +200,12 @@ class Value(Dispatcher):
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return getattr(self._data, "shape", ())
+        return () if type(self._data) is float else self._data.shape
 
     @property
     def dtype(self) -> np.dtype:
         """float32 or float64."""
-        return getattr(self._data, "dtype", FLOAT64)
+        return FLOAT64 if type(self._data) is float else self._data.dtype
 
     @property
     def label(self) -> str:
@@ -234,8 +248,10 @@ class Value(Dispatcher):
             seed = self._conformed(grad, "grad")
         elif type(self._data) is float:
             seed = 1.0
+        elif not self._data.shape:
+            seed = self._data.dtype.type(1)
         elif self.size == 1:
-            seed = np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+            seed = np.ones(self.shape, self.dtype)
         else:
             raise ValueError(
                 f"backward() needs a scalar, but this Value has shape {self.shape}: reduce it "
@@ -272,6 +288,9 @@ class Value(Dispatcher):
 
     def __getitem__(self, index: Any) -> "Value":
         if is_basic(index):
+            data, node = self._data, self._node
+            if type(data) is ndarray and node is not None and not self._lent and _is_recording():
+                return recorded(_GETITEM, (node,), (data,), {"index": index}, data[index])
             return apply(_GETITEM, (self,), {"index": index})
         index = private_index(index)
         result = apply(_GETITEM, (self,), {"index": index})
@@ -294,15 +313,17 @@ class Value(Dispatcher):
 
     def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Value":
         x = self._data
-        light = type(x) is float and len(operands) == 1 and self._node
-        if light and op.scalar and not settings and _is_recording() and not _watcher():
-            node = _new(ScalarResult)
+        alone = len(operands) == 1 and not settings and self._node is not None and _is_recording()
+        if alone and type(x) is ndarray and not self._lent:
+            return recorded(op, (self._node,), (x,), settings, op.forward(x))
+        if alone and type(x) is float and op.scalar and not _watcher():
+            node = ScalarResult()
             try:
                 node.out = op.scalar(x)
             except (ArithmeticError, ValueError):
                 pass  # NumPy has an answer, such as NaN
             else:
-                node.op, node.left, node.x = op, self._node, x
+                node.op, node.left, node.x, node.born = op, self._node, x, tick()
                 node.right = node.y = node.grad = node.visit = None
                 return wrap(node.out, node)
         elif op is _GETITEM:
@@ -386,7 +407,7 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
                 named = {**(named or {}), len(args): operand._named}
         elif type(operand) is float or type(operand) is int:
             arg = operand
-        elif type(operand) is not np.ndarray and getattr(operand, "layer", 0) > VALUE_LAYER:
+        elif type(operand) is not ndarray and getattr(operand, "layer", 0) > VALUE_LAYER:
             return NotImplemented
         else:
             arg = as_array(operand)
@@ -401,23 +422,40 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
     if has_integers:
         args = _all_floats(args)
 
-    out = op.forward(*args, **settings)
-    if type(out) is not np.ndarray or not out.shape:
+    out = op.forward(*args, **settings) if settings else op.forward(*args)
+    result = recorded(op, tuple(parents), tuple(args), settings, out)
+    if named and record:
+        node: Any = result._node
+        node.named = named
+        if not needs_grad:
+            result._named = node
+    if not (record and needs_grad):
+        result._node = None
+    return result
+
+
+def recorded(
+    op: Op, parents: tuple[Any, ...], args: tuple[Array, ...], settings: Any, out: Array
+) -> Value:
+    """A Value for an op's result, with a new node that keeps what the op saw."""
+    if type(out) is not ndarray or not out.ndim:
         out = settled(out)
+    node = Result()
+    node.op = op
+    node.parents = parents
+    node.args = args
+    node.settings = settings
+    node.out = out
+    node.grad = None
+    node.born = tick()
     result = _new(Value)
-    result._data, result._node, result._lent = out, None, False
+    result._data = out
+    result._node = node
+    result._lent = False
     if op.view:
         result._view_by = op
-    if record and (needs_grad or named):
-        node = Result(op, tuple(parents), tuple(args), settings, out)
-        if named:
-            node.named = named
-        if needs_grad:
-            result._node = node
-        else:
-            result._named = node
     if _watcher():
-        _watcher().forward(op, args, out, result._node)
+        _watcher().forward(node)
     return result
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..graph import plain_only, switched
+from ..switches import plain_only, switched
 from ..tape import Tape
 from .differences import judged
 from .subject import Subject, Variable, numbers_of

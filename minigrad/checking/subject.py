@@ -8,8 +8,9 @@ import numpy as np
 
 from .. import random
 from ..arrays import FLOAT64, as_array, as_floats, settled
-from ..graph import Leaf, recording, switched
+from ..graph import Leaf
 from ..standin import Array
+from ..switches import recording, switched
 from ..tape import Tape, as_value, joined
 from ..trees import leaves, located, mapped, matched, rebuilt
 from ..value import Value, wrap

@@ -7,8 +7,13 @@ recording.py   one traced call, with `arguments.py`, `tables.py` and `results.py
 entry.py       the Python function that tests the guards and makes the native call
 """
 
+import functools
+
 from ..compiler.tracing.errors import TraceError
-from . import optimizer_step as optimizer_step
-from .function import disable_jit, jit
+from ..hot import Hot
+from .function import Compiled, disable_jit, jit
 
 __all__ = ["TraceError", "disable_jit", "jit"]
+
+# The last loss's graph still holds each parameter's array, so a step cannot overwrite those.
+Hot.compile = functools.partial(Compiled, strict=False, reuses_values=False)

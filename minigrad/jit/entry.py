@@ -8,7 +8,7 @@ import numpy as np
 from ..compiler.ir import Graph, Node, usual
 from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
-from ..graph import plain_only
+from ..switches import plain_only
 from .function import MISS, Miss
 from .guards import Guard, Guards, Slot, form_of, native_ready
 

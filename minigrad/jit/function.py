@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..compiler.tracing.errors import TraceError
-from ..graph import plain_only, switched
+from ..switches import plain_only, switched
 
 if TYPE_CHECKING:
     from .entry import Entry

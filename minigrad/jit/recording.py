@@ -13,9 +13,10 @@ from ..compiler.tracing.errors import TraceError, users_line, users_site
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.translate import NoKernel
-from ..graph import Leaf, plain_only, recording, switched
+from ..graph import Leaf
 from ..ops.registry import COMPOSITES
 from ..standin import outermost
+from ..switches import plain_only, recording, switched
 from ..value import Value
 from . import results, trust
 from .arguments import Arguments

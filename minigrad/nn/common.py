@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from .. import random
 from ..arrays import FLOAT32, as_array, as_floats, dtype_of, holds
@@ -12,11 +13,11 @@ from ..value import Value
 
 def read(x: Any, like: Array | None = None) -> Array:
     """An input as floats. A plain one takes the dtype of `like`, and a Value keeps its own."""
-    if type(x) is not Value:
-        x = as_array(x)
-        if not isinstance(x, Value):
-            return as_floats(x, None if like is None else dtype_of(like))
-    return x
+    if type(x) is Value:
+        return x
+    if type(x) is not ndarray and isinstance(x := as_array(x), Value):
+        return x
+    return as_floats(x, None if like is None else dtype_of(like))
 
 
 def whole(name: str, number: Any, least: int = 1) -> int:

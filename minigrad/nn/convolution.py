@@ -5,23 +5,45 @@ from typing import Any
 
 import numpy as np
 
+from ..hot import native_when_hot
+from ..ops.registry import Kind, bare
 from ..standin import Array
 from .common import read, uniform, whole
 from .module import Module
-from .windows import Size, Sizes, check_axes, padded, places, sizes
+from .windows import Size, Sizes, Windows, check_axes, sizes
+
+
+@native_when_hot
+def _stacked(x: Array, windows: Windows) -> Array:
+    return np.stack(windows.pieces(x), axis=-len(windows.kernel) - 1)
+
+
+@native_when_hot
+def _unstacked(g: Array, windows: Windows) -> Array:
+    grid = (slice(None),) * len(windows.kernel)
+    return windows.put_back([g[(..., place, *grid)] for place in range(math.prod(windows.kernel))])
+
+
+# Gives each channel an axis for the places in a window, ahead of the axes for the windows.
+_unfold = bare(
+    "unfold",
+    _stacked,
+    lambda g, out, x, windows: _unstacked(g, windows=windows),
+    kind=Kind.SELECTS,
+)
 
 
 def _margins(
     padding: Size | str, kernel: Sizes, stride: Sizes, dilation: Sizes
-) -> list[tuple[int, int]]:
+) -> tuple[tuple[int, int], ...]:
     if not isinstance(padding, str):
-        return [(margin, margin) for margin in sizes("padding", padding, len(kernel), least=0)]
+        return tuple((margin, margin) for margin in sizes("padding", padding, len(kernel), least=0))
     if padding == "valid":
-        return [(0, 0)] * len(kernel)
+        return ((0, 0),) * len(kernel)
     if padding != "same" or max(stride) > 1:
         raise ValueError(f'padding is a number, "valid", or "same" at stride 1, not {padding!r}')
     totals = (gap * (size - 1) for size, gap in zip(kernel, dilation))
-    return [(total // 2, total - total // 2) for total in totals]
+    return tuple((total // 2, total - total // 2) for total in totals)
 
 
 def _convolve(
@@ -44,12 +66,12 @@ def _convolve(
     outputs, kernel = len(weight), weight.shape[2:]
     check_axes(x, axes, weight.shape[1] * groups)
     stride, dilation = sizes("stride", stride, axes), sizes("dilation", dilation, axes)
-    x = padded(x, _margins(padding, kernel, stride, dilation))
+    margins = _margins(padding, kernel, stride, dilation)
 
-    pieces = [x[index] for index in places(x.shape, kernel, stride, dilation)]
-    batch, grid = x.shape[: -axes - 1], pieces[0].shape[-axes:]
+    columns = _unfold(x, windows=Windows(x.shape, kernel, stride, dilation, margins))
+    batch, grid = x.shape[: -axes - 1], columns.shape[-axes:]
     split, depth = (groups,) if groups > 1 else (), math.prod(weight.shape[1:])
-    columns = np.stack(pieces, axis=-axes - 1).reshape(*batch, *split, depth, math.prod(grid))
+    columns = columns.reshape(*batch, *split, depth, math.prod(grid))
     result = weight.reshape(*split, outputs // groups, depth) @ columns
     result = result.reshape(*batch, outputs, *grid)
     return result if bias is None else result + read(bias, weight).reshape(outputs, *(1,) * axes)

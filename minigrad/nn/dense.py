@@ -11,6 +11,7 @@ from .. import random
 from ..arrays import as_array, gather, holds
 from ..ops import relu
 from ..ops.registry import bare
+from ..ops.shortcuts import product
 from ..standin import Array
 from ..value import Value
 from .common import first_bad, parameter, read, uniform, whole
@@ -23,17 +24,20 @@ def _rows(x: Array) -> Array:
 
 
 def _times(x: Array, matrix: Array) -> Array:
-    if x.ndim == 2:
-        return x @ matrix
     return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
-# One op, in place of a transpose, a product and a sum. The bias may be left out.
+def _affine(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    result = product(x, weight.T) if x.ndim == 2 else _times(x, weight.T)
+    return result if bias is None else result + bias
+
+
+# One op, in place of a transpose, a product and a sum.
 _linear = bare(
     "linear",
-    lambda x, weight, *bias: _times(x, weight.T) + bias[0] if bias else _times(x, weight.T),
-    lambda g, out, x, weight, *bias: _times(g, weight),
-    lambda g, out, x, weight, *bias: _rows(g).T @ _rows(x),
+    _affine,
+    lambda g, out, x, weight, bias=None: product(g, weight) if g.ndim == 2 else _times(g, weight),
+    lambda g, out, x, weight, bias=None: product(_rows(g).T, _rows(x)),
     lambda g, out, x, weight, bias: g,
 )
 
@@ -54,7 +58,7 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
             f"axis must have length {shape[1]}"
             + (", so write x[:, None] for a column of numbers" if shape[1] == 1 else "")
         )
-    return _linear(x, weight) if bias is None else _linear(x, weight, read(bias, weight))
+    return _linear.on((x, weight) if bias is None else (x, weight, read(bias, weight)), {})
 
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:

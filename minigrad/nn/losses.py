@@ -4,10 +4,13 @@ import numpy as np
 
 from .. import ops
 from ..arrays import as_array, dtype_of, holds, numpy_float, shape_of
-from ..ops.registry import bare
-from ..standin import Array, StandIn
+from ..ops.registry import PRIMITIVES, VALUE_LAYER, bare
+from ..ops.shortcuts import count_true, sum_where
+from ..standin import Array
 from ..value import Value
 from .common import first_bad, fraction, read
+
+_log_softmax = PRIMITIVES["log_softmax"].forward
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
@@ -122,9 +125,10 @@ def _product(share: Array, log: Array) -> Array:
 
 
 def _class_axis(scores: Array) -> int:
-    if not scores.size or not scores.shape:
-        raise ValueError(f"expected scores of shape (rows, classes), not {scores.shape}")
-    return min(1, scores.ndim - 1)
+    shape = scores.shape
+    if not shape or 0 in shape:
+        raise ValueError(f"expected scores of shape (rows, classes), not {shape}")
+    return 1 if len(shape) > 1 else 0
 
 
 def _along(axis: int, per_class: Array, scores: Array) -> Array:
@@ -136,24 +140,26 @@ def _along(axis: int, per_class: Array, scores: Array) -> Array:
     return per_class.reshape(-1, *(1,) * (scores.ndim - axis - 1))
 
 
-def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Array, Array]:
-    """Which score each class number picks, which rows are not ignored, and how many."""
+def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Array | None, Array]:
+    """Which score each class number picks, which rows count (None if all do), and how many."""
     axis, shape = _class_axis(scores), scores.shape
     classes, wanted = shape[axis], shape[:axis] + shape[axis + 1 :]
-    labels = np.int64(target) if type(target) is int else numpy_float(target)
+    labels: Array = np.int64(target) if type(target) is int else numpy_float(target)
     if labels.shape != wanted:
         raise ValueError(
             f"scores of shape {shape}, with {classes} classes along axis {axis}, need class "
             f"numbers of shape {wanted}, not {labels.shape}: reshape one or the other"
         )
-    labels = labels.reshape(*shape[:axis], 1, *shape[axis + 1 :])
-    numbers = np.arange(classes)
-    chosen = labels == (numbers if scores.ndim <= 2 else _along(axis, numbers, scores))
-    kept = labels != ignore_index
+    labels, numbers = labels[:, None] if axis else labels[None], np.arange(classes)
+    chosen = labels == (numbers if len(shape) <= 2 else _along(axis, numbers, scores))
     if 0 <= ignore_index < classes:
-        chosen = chosen & kept
+        chosen = chosen & (labels != ignore_index)
+    found = count_true(chosen)
+    if type(found) is int and found == labels.size:
+        return chosen, None, found
+    kept = labels != ignore_index
     count = kept.sum()
-    if not holds(chosen.sum() == count):
+    if not holds(found == count):
         bad = first_bad(labels, chosen.any(axis=axis, keepdims=True) | ~kept)
         raise IndexError(
             f"class {bad} is not one of the {classes} classes, which are numbered from 0 to "
@@ -179,11 +185,18 @@ def _class_loss(
     return -terms.sum() / np.where(total == 0, 1, total)
 
 
-# The commonest case of `_class_loss` as one op: minus the mean of the chosen entries.
+def _or_afresh(log_p: Array, logits: Array) -> Array:
+    """The numbers that are at hand, unless `logits` must see how they follow from it."""
+    if getattr(logits, "layer", 0) < VALUE_LAYER:
+        return log_p
+    return ops.log_softmax(logits, _class_axis(logits))
+
+
+# The commonest loss as one op. It is handed the plain numbers of `log_softmax(x)`.
 _mean_surprise = bare(
-    "nll_loss",
-    lambda log_p, chosen, count: np.where(chosen, log_p, 0).sum() / -count,
-    lambda g, out, log_p, chosen, count: (g / -count) * chosen,
+    "cross_entropy",
+    lambda x, log_p, chosen, count: sum_where(chosen, _or_afresh(log_p, x)) / -count,
+    lambda g, out, x, log_p, chosen, count: (np.exp(_or_afresh(log_p, x)) - chosen) * (g / count),
 )
 
 
@@ -227,14 +240,13 @@ def cross_entropy(
     smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
     if shape_of(target) != logits.shape:
         chosen, kept, count = _one_hot(logits, target, ignore_index)
-        if isinstance(count, StandIn) or count < kept.size:
+        if kept is not None:
             logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
-        log_p = ops.log_softmax(logits, axis=axis)
+            count = np.maximum(count, 1).astype(logits.dtype)
         if weight is None and reduction == "mean" and not smoothing:
-            return _mean_surprise(
-                log_p, chosen=chosen, count=np.maximum(count, 1).astype(log_p.dtype)
-            )
-        return _class_loss(log_p, chosen, weight, reduction, smoothing)
+            log_p = _log_softmax(logits._data if isinstance(logits, Value) else logits, axis)
+            return _mean_surprise.on((logits,), {"log_p": log_p, "chosen": chosen, "count": count})
+        return _class_loss(ops.log_softmax(logits, axis), chosen, weight, reduction, smoothing)
 
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class numbers, but the target holds probabilities")

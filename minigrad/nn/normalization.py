@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.registry import bare
+from ..ops.shortcuts import sum_along
 from ..standin import Array
 from ..value import Value
 from .common import fraction, parameter, read, whole
@@ -16,7 +17,8 @@ Axes = tuple[int, ...]
 
 
 def _mean(x: Array, axes: Axes) -> Array:
-    return x.sum(axis=axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+    sums = sum_along(x, axes[0] if len(axes) == 1 else axes)
+    return sums / math.prod([x.shape[axis] for axis in axes])
 
 
 def _moments(x: Array, axes: Axes) -> tuple[Array, Array, Array]:

@@ -1,55 +1,66 @@
 """Pooling: the largest entry of each window, or its mean."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ..ops.indexing import Scattered
-from ..ops.masking import masked
-from ..ops.registry import Kind, bare
+from ..hot import native_when_hot
+from ..ops.registry import Kind, Op, bare
+from ..ops.shortcuts import masked
 from ..standin import Array
 from .common import read
 from .module import Module
-from .windows import Size, check_axes, padded, places, sizes
+from .windows import Size, Windows, check_axes, sizes
 
 
-def _all_to_the_first(g: Array, out: Array, x: Array, indices: list[Any]) -> Scattered:
-    pieces, unclaimed = [], np.True_
-    for index in indices[:-1]:
-        still_unclaimed = unclaimed & (x[index] < out)
-        pieces.append(masked(unclaimed ^ still_unclaimed, g))
+@native_when_hot
+def _largest_piece(x: Array, windows: Windows) -> Array:
+    return functools.reduce(np.maximum, windows.pieces(x, -np.inf))
+
+
+@native_when_hot
+def _all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array:
+    shares, unclaimed = [], np.True_
+    for piece in windows.pieces(x, -np.inf)[:-1]:
+        still_unclaimed = unclaimed & (piece < out)
+        shares.append(masked(unclaimed ^ still_unclaimed, g))
         unclaimed = still_unclaimed
-    pieces.append(masked(unclaimed, g))
-    return Scattered(pieces, list(indices), x.shape)
+    return windows.put_back([*shares, masked(unclaimed, g)])
 
 
-_largest = bare(
-    "max_pool",
-    lambda x, indices: functools.reduce(np.maximum, (x[index] for index in indices)),
-    _all_to_the_first,
+@native_when_hot
+def _mean_piece(x: Array, windows: Windows) -> Array:
+    return functools.reduce(operator.add, windows.pieces(x)) / math.prod(windows.kernel)
+
+
+@native_when_hot
+def _even_shares(g: Array, windows: Windows) -> Array:
+    count = math.prod(windows.kernel)
+    return windows.put_back([g / count] * count)
+
+
+_largest = bare("max_pool", _largest_piece, _all_to_the_first, kind=Kind.SELECTS)
+_average = bare(
+    "avg_pool",
+    _mean_piece,
+    lambda g, out, x, windows: _even_shares(g, windows=windows),
     kind=Kind.SELECTS,
 )
 
 
-def _windows(
-    axes: int, input: Array, kernel_size: Size, stride: Size | None, padding: Size, fill: float
-) -> tuple[Array, list[Any]]:
-    """The padded input, and the index of each place in its windows."""
+def _pooled(
+    op: Op, axes: int, input: Array, kernel_size: Size, stride: Size | None, padding: Size
+) -> Array:
     x, kernel = read(input), sizes("kernel_size", kernel_size, axes)
     check_axes(x, axes)
     margins = sizes("padding", padding, axes, least=0)
     if any(2 * margin > size for margin, size in zip(margins, kernel)):
         raise ValueError(f"padding {padding} is more than half of kernel_size {kernel_size}")
-    x = padded(x, [(margin, margin) for margin in margins], fill)
     steps = kernel if stride is None else sizes("stride", stride, axes)
-    return x, places(x.shape, kernel, steps, (1,) * axes)
-
-
-def _average(x: Array, indices: list[Any]) -> Array:
-    return functools.reduce(operator.add, (x[index] for index in indices)) / len(indices)
+    return op(x, windows=Windows(x.shape, kernel, steps, (1,) * axes, tuple(zip(margins, margins))))
 
 
 def max_pool1d(
@@ -62,8 +73,7 @@ def max_pool1d(
     >>> mg.nn.functional.max_pool1d(Value([[1.0, 2.0, 4.0, 3.0]]), 2).data
     array([[2., 4.]])
     """
-    x, indices = _windows(1, input, kernel_size, stride, padding, -np.inf)
-    return _largest(x, indices=indices)
+    return _pooled(_largest, 1, input, kernel_size, stride, padding)
 
 
 def max_pool2d(
@@ -74,8 +84,7 @@ def max_pool2d(
     >>> mg.nn.functional.max_pool2d(Value([[[1.0, 2.0], [4.0, 3.0]]]), 2).data
     array([[[4.]]])
     """
-    x, indices = _windows(2, input, kernel_size, stride, padding, -np.inf)
-    return _largest(x, indices=indices)
+    return _pooled(_largest, 2, input, kernel_size, stride, padding)
 
 
 def avg_pool1d(
@@ -86,7 +95,7 @@ def avg_pool1d(
     >>> mg.nn.functional.avg_pool1d(Value([[1.0, 2.0, 4.0, 3.0]]), 2).data
     array([[1.5, 3.5]])
     """
-    return _average(*_windows(1, input, kernel_size, stride, padding, 0.0))
+    return _pooled(_average, 1, input, kernel_size, stride, padding)
 
 
 def avg_pool2d(
@@ -97,7 +106,7 @@ def avg_pool2d(
     >>> mg.nn.functional.avg_pool2d(Value([[[1.0, 2.0], [4.0, 3.0]]]), 2).data
     array([[[2.5]]])
     """
-    return _average(*_windows(2, input, kernel_size, stride, padding, 0.0))
+    return _pooled(_average, 2, input, kernel_size, stride, padding)
 
 
 class _Pool(Module):

@@ -4,12 +4,14 @@ The entries at one place in every window are a strided slice of the input. So a 
 is nine slices, however many windows there are.
 """
 
+import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import scatter_add
 from ..standin import Array
 from .common import whole
 
@@ -19,10 +21,11 @@ Sizes = tuple[int, ...]
 
 def sizes(name: str, size: Size, axes: int, least: int = 1) -> Sizes:
     """A setting for each axis, from one for each or one for all."""
-    each = size if isinstance(size, (tuple, list)) else [size] * axes
-    if len(each) != axes:
+    if not isinstance(size, (tuple, list)):
+        return (whole(name, size, least),) * axes
+    if len(size) != axes:
         raise ValueError(f"{name} must be a number, or {axes} of them, not {size!r}")
-    return tuple(whole(name, number, least) for number in each)
+    return tuple(whole(name, number, least) for number in size)
 
 
 def check_axes(x: Array, axes: int, channels: int | None = None) -> None:
@@ -32,22 +35,41 @@ def check_axes(x: Array, axes: int, channels: int | None = None) -> None:
         raise ValueError(f"expected an input of shape (rows, {one}) or ({one}), not {x.shape}")
 
 
-def padded(x: Array, margins: Sequence[tuple[int, int]], fill: float = 0.0) -> Array:
-    """`x` with this many entries before and after each of its last axes."""
-    if not any(map(any, margins)):
-        return x
-    return np.pad(x, [(0, 0)] * (x.ndim - len(margins)) + list(margins), constant_values=fill)
+class Windows(NamedTuple):
+    """Where the windows lie on an input. Each field but the first has an item for each axis."""
 
+    shape: Sizes  # the input's
+    kernel: Sizes
+    stride: Sizes
+    dilation: Sizes
+    margins: tuple[tuple[int, int], ...]  # the padding before and after
 
-def places(shape: Sizes, kernel: Sizes, stride: Sizes, dilation: Sizes) -> list[tuple[Any, ...]]:
-    """For each place in the window, row by row, the index that picks it from every window."""
-    lengths, per_axis = shape[-len(kernel) :], []
-    for length, size, step, gap in zip(lengths, kernel, stride, dilation):
-        starts = length - gap * (size - 1)
-        if starts < 1:
-            raise ValueError(
-                f"a window of size {kernel} does not fit in an input of size {lengths}, padding "
-                "included: use a smaller kernel, or more padding"
-            )
-        per_axis.append([slice(k * gap, k * gap + starts, step) for k in range(size)])
-    return [(..., *index) for index in itertools.product(*per_axis)]
+    def pieces(self, x: Array, fill: float = 0.0) -> list[Array]:
+        """For each place in the window, row by row, the entry there in every window."""
+        if any(map(any, self.margins)):
+            x = np.pad(x, self._all_margins(), constant_values=fill)
+        return [x[index] for index in self._places()]
+
+    def put_back(self, pieces: list[Array]) -> Array:
+        """The gradient of the input, from those of its `pieces`."""
+        margins = self._all_margins()
+        padded = tuple(n + sum(margin) for n, margin in zip(self.shape, margins))
+        inside = tuple(slice(before, before + n) for n, (before, _) in zip(self.shape, margins))
+        return scatter_add(pieces, self._places(), padded)[inside]
+
+    def _all_margins(self) -> list[tuple[int, int]]:
+        return [(0, 0)] * (len(self.shape) - len(self.kernel)) + list(self.margins)
+
+    @functools.lru_cache(64)  # noqa: B019  (it keeps only tuples alive)
+    def _places(self) -> list[tuple[Any, ...]]:
+        axes, per_axis = len(self.kernel), []
+        lengths = tuple(n + sum(margin) for n, margin in zip(self.shape[-axes:], self.margins))
+        for length, size, step, gap in zip(lengths, self.kernel, self.stride, self.dilation):
+            starts = length - gap * (size - 1)
+            if starts < 1:
+                raise ValueError(
+                    f"a window of size {self.kernel} does not fit in an input of size {lengths}, "
+                    "padding included: use a smaller kernel, or more padding"
+                )
+            per_axis.append([slice(k * gap, k * gap + starts, step) for k in range(size)])
+        return [(..., *index) for index in itertools.product(*per_axis)]

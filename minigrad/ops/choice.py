@@ -4,9 +4,9 @@ import numpy as np
 
 from ..arrays import as_array
 from ..standin import Array
-from .masking import masked
 from .registry import Kind, composite, primitive
 from .shapes import copy
+from .shortcuts import masked
 
 __all__ = ["clip", "maximum", "minimum", "relu", "where"]
 

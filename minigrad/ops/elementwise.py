@@ -81,9 +81,12 @@ def sigmoid(x: Array) -> Array:
     >>> mg.sigmoid(Value([-1000.0, 0.0])).data
     array([0. , 0.5])
     """
-    x = as_floats(x)
-    small = np.exp(-np.abs(x))
-    return np.maximum(small, x >= 0) / (1 + small)
+    return _logistic(as_floats(x))
+
+
+@np.errstate(over="ignore")  # an infinite exp gives 0, which is right
+def _logistic(x: Array) -> Array:
+    return np.reciprocal(1 + np.exp(-x))
 
 
 @primitive(lambda g, out, x: g * np.exp(x), numpy=[np.expm1], scalar=math.expm1, **SMOOTH)
@@ -172,6 +175,19 @@ def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
+def _normal_cdf(x: Array) -> Array:
+    return 0.5 * erf(x * math.sqrt(0.5)) + 0.5
+
+
+def _gelu_back(g: Array, out: Array, x: Array) -> Array:
+    return g * (_normal_cdf(x) + x * np.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5)
+
+
+@primitive(_gelu_back, kind=Kind.ELEMENTWISE)
+def _gelu(x: Array) -> Array:
+    return x * _normal_cdf(x)
+
+
 @composite(method=True)
 def gelu(x: Array, approximate: str = "none") -> Array:
     """`x` times the normal distribution function of `x`, or its approximation by `"tanh"`.
@@ -181,7 +197,7 @@ def gelu(x: Array, approximate: str = "none") -> Array:
     """
     x = as_floats(x)
     if approximate == "none":
-        return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+        return _gelu(x)
     if approximate == "tanh":
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * square(x))))
     raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')

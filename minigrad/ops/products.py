@@ -11,6 +11,7 @@ from ..standin import Array
 from .arithmetic import multiply
 from .registry import composite, primitive
 from .shapes import copy, ravel, reshape, transpose, with_rank
+from .shortcuts import product
 
 __all__ = ["dot", "inner", "kron", "matmul", "outer", "polyval", "tensordot"]
 
@@ -18,7 +19,7 @@ __all__ = ["dot", "inner", "kron", "matmul", "outer", "polyval", "tensordot"]
 def _matmul_by_left(g: Array, out: Array, x: Array, y: Array) -> Array:
     if y.ndim == 1:
         return g[..., None] * y
-    return (g[..., None, :] @ y.mT)[..., 0, :] if x.ndim == 1 else g @ y.mT
+    return (g[..., None, :] @ y.mT)[..., 0, :] if x.ndim == 1 else product(g, y.mT)
 
 
 def _matmul_by_right(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -28,7 +29,7 @@ def _matmul_by_right(g: Array, out: Array, x: Array, y: Array) -> Array:
         return (g[..., None, :] @ x)[..., 0, :]
     if y.ndim == 2 and x.ndim > 2 and y.size:  # one product, in place of many and their sum
         return x.reshape(-1, y.shape[0]).T @ g.reshape(-1, y.shape[1])
-    return x.mT @ g
+    return product(x.mT, g)
 
 
 @primitive(_matmul_by_left, _matmul_by_right, numpy=[np.matmul])
@@ -38,7 +39,7 @@ def matmul(x: Array, y: Array) -> Array:
     >>> mg.matmul(Value([1.0, 2.0]), [3.0, 4.0]).data
     11.0
     """
-    return np.matmul(x, y)
+    return product(x, y)
 
 
 @composite(np.tensordot)

@@ -13,6 +13,7 @@ from .arithmetic import square
 from .choice import where
 from .elementwise import sqrt
 from .registry import Kind, composite, primitive
+from .shortcuts import max_along, sum_along
 
 __all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
 
@@ -119,7 +120,7 @@ def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
 
 def _peak(x: Array, axis: Axis) -> Array:
     """What to take from `x` so that `exp` cannot overflow."""
-    return (np.maximum if x.size else np.add).reduce(x, axis=axis, keepdims=True)
+    return max_along(x, axis) if x.size else sum_along(x, axis)
 
 
 def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
@@ -142,9 +143,7 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return logarithm + peak.reshape(logarithm.shape)
 
 
-@primitive(
-    lambda g, out, x, axis=-1: g - np.exp(out) * g.sum(axis=axis, keepdims=True), method=True
-)
+@primitive(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), method=True)
 def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """The logarithm of `softmax`, with no overflow.
 
@@ -153,12 +152,10 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """
     x = as_floats(x)
     shifted = x - _peak(x, axis)
-    return shifted - np.log(np.add.reduce(np.exp(shifted), axis=axis, keepdims=True))
+    return shifted - np.log(sum_along(np.exp(shifted), axis))
 
 
-@primitive(
-    lambda g, out, x, axis=-1: out * (g - (g * out).sum(axis=axis, keepdims=True)), method=True
-)
+@primitive(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), method=True)
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along an axis.
 
@@ -167,4 +164,4 @@ def softmax(x: Array, axis: Axis = -1) -> Array:
     """
     x = as_floats(x)
     weights = np.exp(x - _peak(x, axis))
-    return weights / np.add.reduce(weights, axis=axis, keepdims=True)
+    return weights / sum_along(weights, axis)

@@ -41,13 +41,18 @@ class Op:
     variadic: bool = False
 
     def __call__(self, *arrays: Array, **settings: Any) -> Array:
-        taker = None
+        return self.on(arrays, settings)
+
+    def on(self, arrays: tuple[Array, ...], settings: dict[str, Any]) -> Array:
+        """Hand the op to the outermost stand-in that wants it whole, or else run it."""
+        taker, layer = None, VALUE_LAYER - 1
         for array in arrays:
-            if type(array) in (list, tuple):
-                return self(*map(as_array, arrays), **settings)
-            if isinstance(array, StandIn) and (taker is None or array.layer > taker.layer):
-                taker = array
-        if taker is not None and taker.layer >= VALUE_LAYER:
+            if isinstance(array, StandIn):
+                if array.layer > layer:
+                    taker, layer = array, array.layer
+            elif type(array) is list or type(array) is tuple:
+                return self.on(tuple(map(as_array, arrays)), settings)
+        if taker is not None:
             return taker._apply(self, arrays, settings)
         return self.forward(*map(as_array, arrays), **settings)
 
@@ -101,7 +106,7 @@ def primitive(
                     settings.pop(name) for name in names[len(args) : count] if name in settings
                 ]
                 args = (*args[:count], *named)
-            return op(*args, **settings)
+            return op.on(args, settings)
 
         return cast(Function, _register(function, numpy, method))
 

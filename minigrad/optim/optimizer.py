@@ -3,14 +3,14 @@
 import copy
 import inspect
 import math
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..arrays import FLOAT64, as_floats, copied, holds, numpy_float, settled
-from ..graph import Leaf, plain_only
+from ..graph import Leaf
+from ..hot import Hot
 from ..interrupts import completely
 from ..standin import Array
 from ..value import Value
@@ -19,14 +19,10 @@ State = dict[str, Any]
 Params = Iterable[Value] | Iterable[dict[str, Any]]
 
 
-SECONDS_BEFORE_COMPILING = 0.05  # of eager steps: about what compiling one costs
-
-
 class _Cache:
     """Holds native code, so a pickle or a copy of it starts empty."""
 
-    seconds = 0.0
-    step: Callable[[], None] | None = None
+    step: Hot | None = None
     fit_steps: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -50,7 +46,6 @@ class Optimizer:
     """
 
     batch_size: ClassVar[int | None] = 32  # what `fit` uses unless told; None is all rows
-    _compile_step: ClassVar[Callable[[Any], Callable[[], None]]]  # supplied by minigrad.jit
 
     def __init__(self, params: Params, lr: float, **options: Any) -> None:
         self.defaults = {"lr": lr, **options}
@@ -139,15 +134,12 @@ class Optimizer:
         The gradients stay readable, but the next backward pass starts them from zero.
         """
         cache = self._compiled
-        if cache.step is not None:
-            cache.step()
-            return
-        started = time.perf_counter()
-        self._step_eagerly()
-        if self._is_ours() and not plain_only.get():
-            cache.seconds += time.perf_counter() - started
-            if cache.seconds > SECONDS_BEFORE_COMPILING:
-                cache.step = self._compile_step()
+        if cache.step is None and self._is_ours():
+            cache.step = Hot(self._step_eagerly)
+        if cache.step is None:
+            self._step_eagerly()
+        else:
+            cache.step.call()
 
     def _is_ours(self) -> bool:
         return self.update.__module__.startswith("minigrad.optim")

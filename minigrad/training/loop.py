@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import recording, switched
 from ..nn import Module
 from ..optim import Optimizer, Schedule
+from ..switches import recording, switched
 from ..value import Value
 from .data import check_count, read_columns
 from .epochs import Epochs

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..graph import no_grad
 from ..nn import Module
+from ..switches import no_grad
 from ..value import Value
 from .data import first_non_finite, read_columns
 from .snapshot import Snapshot

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Leaf, no_grad
+from ..graph import Leaf
 from ..optim import Optimizer
+from ..switches import no_grad
 from ..training import DivergenceError, fit
 from ..training.data import read_columns
 from ..value import Value

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import Value, optim
+from minigrad import Value, hot, optim
 
 RULES = [
     (optim.GD, {"weight_decay": 0.1}),
@@ -36,10 +36,10 @@ def train(rule, options, dtype):
 def test_it_gives_the_same_bits(monkeypatch, rule, options, dtype):
     with mg.disable_jit():
         _, *expected = train(rule, options, dtype)
-    monkeypatch.setattr(optim.optimizer, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
     optimizer, *results = train(rule, options, dtype)
     np.testing.assert_equal(results, expected)
-    assert optimizer._compiled.step.compiles >= 1
+    assert optimizer._compiled.step.native.compiles >= 1
     assert pickle.loads(pickle.dumps(optimizer))._compiled.step is None
     with pytest.raises(RuntimeError, match="no parameter has been given a gradient"):
         optimizer.step()

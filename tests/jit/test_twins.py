@@ -64,7 +64,7 @@ class Twins(RuleBasedStateMachine):
 
     def both(self, action):
         for world, stream in zip(self.worlds, self.streams):
-            with mg.graph.switched(mg.random.stream, stream):
+            with mg.switches.switched(mg.random.stream, stream):
                 action(world)
 
     def call(self, name, times=1):

@@ -1,0 +1,85 @@
+"""Quicker roads round NumPy's slow spots. Plain arrays take them, and stand-ins the usual one."""
+
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ..arrays import FLOAT32, FLOAT64
+from ..standin import Array
+
+_BITS = {FLOAT32: np.int32, FLOAT64: np.int64}
+
+# A NumPy reduction starts a loop for each row, so short rows are slow. BLAS sums them as a product.
+_SHORT_ROW, _MOST_ROWS = 128, 4096
+_ONES = {dtype: np.ones(_MOST_ROWS, dtype) for dtype in _BITS}
+
+
+def masked(keep: Array, x: Array) -> Array:
+    """`np.where(keep, x, 0)`, for a boolean mask.
+
+    NumPy's `where` branches on each entry, which is many times slower on a mask with no pattern.
+    Multiplying the floats would keep a NaN, so plain arrays multiply their bits.
+    """
+    if type(x) is ndarray and type(keep) is ndarray and x.size > 256 and x.dtype in _BITS:
+        return (x.view(_BITS[x.dtype]) * keep).view(x.dtype)
+    return np.where(keep, x, 0)
+
+
+def count_true(mask: Array) -> Array:
+    """`mask.sum()`."""
+    return int(np.count_nonzero(mask)) if type(mask) is ndarray else mask.sum()
+
+
+def sum_where(keep: Array, x: Array) -> Array:
+    """The sum of the entries that a mask of the same shape keeps."""
+    if type(x) is type(keep) is ndarray:
+        return np.add.reduce(x[keep])
+    return np.where(keep, x, 0).sum()
+
+
+def product(x: Array, y: Array) -> Array:
+    """`x @ y`. On small matrices `dot` takes half the time, but to it NaN times a lone 0 is 0."""
+    if type(x) is type(y) is ndarray and x.ndim == y.ndim == 2:
+        if 1 < x.size < 8192 and 1 < y.size < 8192:
+            return x.dot(y)
+    elif type(x) is type(y) is ndarray and x.ndim > 2 < y.ndim and y.strides[-2] == y.itemsize:
+        if y.shape[-1] * y.shape[-2] <= 4096 and y.size < 4 * x.size and x.shape[-2] >= 8:
+            y = y.copy()  # BLAS is several times slower on a small matrix that is transposed
+    return np.matmul(x, y)
+
+
+def sum_leading(x: Array, count: int) -> Array:
+    """The sum over the first `count` axes."""
+    if type(x) is ndarray and x.dtype in _ONES and x.size:
+        rows = x.reshape(-1, x.shape[-1]) if x.ndim == count + 1 > 2 else x
+        if (count == 1 or rows is not x) and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
+            return _ONES[x.dtype][: len(rows)].dot(rows)
+    return x.sum(axis=tuple(range(count)))
+
+
+def _short_rows(x: Array, axis: Any) -> Any:
+    """A plain array as a matrix, if `axis` is its last and is short. Otherwise None."""
+    if type(x) is ndarray and x.ndim > 1 and axis in (-1, x.ndim - 1) and x.size:
+        length = x.shape[-1]
+        if length <= _SHORT_ROW:
+            return x if x.ndim == 2 else x.reshape(-1, length)
+    return None
+
+
+def sum_along(x: Array, axis: Any) -> Array:
+    """The sum of floats over some axes, which are kept."""
+    rows = _short_rows(x, axis)
+    if rows is None:
+        return x.sum(axis=axis, keepdims=True)
+    sums = rows.dot(_ONES[x.dtype][: rows.shape[1], None])
+    return sums if rows is x else sums.reshape(*x.shape[:-1], 1)
+
+
+def max_along(x: Array, axis: Any) -> Array:
+    """The largest entry over some axes, which are kept."""
+    rows = _short_rows(x, axis)
+    if rows is None or rows.size > 2**16:  # turning a larger one would miss the cache
+        return np.maximum.reduce(x, axis=axis, keepdims=True)
+    peaks = np.maximum.reduce(np.asfortranarray(rows), 1, keepdims=True)
+    return peaks if rows is x else peaks.reshape(*x.shape[:-1], 1)

@@ -1,0 +1,57 @@
+"""Much-used parts of eager layers are compiled, and nobody can tell."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import Value, hot
+from minigrad.jit.function import Compiled
+from minigrad.nn import functional as F
+
+FILTERS = np.random.default_rng(1).normal(size=(4, 3, 3, 2))
+LAYERS = {
+    "conv2d": lambda x: F.conv2d(x, FILTERS.astype(x.dtype), stride=(1, 2), padding=1),
+    "conv1d": lambda x: F.conv1d(x[0], np.ones((2, 31, 3), x.dtype), dilation=2, padding="same"),
+    "overlapping max": lambda x: F.max_pool2d(x, 3, stride=2, padding=1),
+    "max of a view": lambda x: F.max_pool2d(x.mT, 2),
+    "average": lambda x: F.avg_pool2d(x, 3, stride=1),
+    "gelu": lambda x: mg.gelu(x.astype(np.float32)),
+}
+
+
+def results(layer, dtype):
+    rng, found = np.random.default_rng(0), []
+    for turn in range(6):
+        numbers = rng.normal(size=(4, 3, 31, 96)).round(1 if turn % 2 else 9)  # some with ties
+        numbers.flat[rng.integers(numbers.size, size=turn // 5 * 3)] = [np.nan, np.inf, -np.inf]
+        x = Value(numbers, dtype=dtype)
+        with np.errstate(invalid="ignore"):
+            y = layer(x)
+            y.backward(rng.normal(size=y.shape))
+            found += [y.data, x.grad, np.float64(y.sum().data)]
+    return found
+
+
+@pytest.fixture
+def called(monkeypatch):
+    """The compiled functions that have been called."""
+    found, call = set(), Compiled.__call__
+    monkeypatch.setattr(Compiled, "__call__", lambda f, *args: found.add(f) or call(f, *args))
+    return found
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", LAYERS)
+def test_they_give_the_same_numbers(monkeypatch, called, name, dtype):
+    with mg.disable_jit():
+        expected = results(LAYERS[name], dtype)
+    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    for found, wanted in zip(results(LAYERS[name], dtype), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+    assert called and all(function.compiles for function in called)
+
+
+def test_shapes_that_keep_changing_are_not_compiled(called):
+    for length in range(9000, 9400):
+        F.max_pool1d(np.ones((1, length)), 2)
+    assert not called
