@@ -145,7 +145,7 @@ def gather(x: Array, index: Any) -> Array:
 @overridable
 def put(x: Array, index: Any, entries: Array) -> Array:
     """A copy of `x` after `x[index] = entries`."""
-    result = np.array(x)
+    result = np.array(x, order="C")
     result[index] = entries
     return result
 

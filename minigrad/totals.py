@@ -44,12 +44,12 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
             return np.broadcast_to(grad, shape) if shape else grad
         return ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
     extra = grad.ndim - len(shape)
+    if extra > 0 and grad.shape[extra:] == shape:
+        return sum_leading(grad, extra)
+    wanted = (1,) * extra + shape
+    axes = tuple(i for i in range(-grad.ndim, 0) if wanted[i] == 1 and grad.shape[i] != 1)
+    if axes:
+        grad = grad.sum(axis=axes, keepdims=True)
     if extra > 0:
-        grad = sum_leading(grad, extra)
-    if grad.shape != shape:
-        axes = tuple(i for i in range(-grad.ndim, 0) if shape[i] == 1 and grad.shape[i] != 1)
-        if axes:
-            grad = grad.sum(axis=axes, keepdims=True)
-        if grad.shape != shape:
-            grad = np.broadcast_to(grad, shape)
-    return grad
+        grad = grad.reshape(grad.shape[extra:])
+    return grad if grad.shape == shape else np.broadcast_to(grad, shape)

@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,12 +11,13 @@ import numpy as np
 from .ir import BOOL, INT64, Graph, Node, Shape, cell_dtype, dense_strides, usual
 from .kernels import control, loops, matmul, tape, transpose
 from .kernels.call import Call
-from .kernels.code import Vectors
+from .kernels.code import Function, Vectors
 from .native import machine, runner, threads
 from .native.runner import Kind, Plan
-from .passes import dead_code, fusion, memory, ownership, splitting
+from .passes import costs, dead_code, fusion, memory, ownership, splitting
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
+SLIGHT_SHARE = 0.004
 
 
 class Input(NamedTuple):
@@ -69,7 +71,7 @@ class Program:
         thread_count = threads.thread_count()
         kernels = splitting.split(fusion.fuse(nodes, list(targets)), thread_count)
         self.layout = memory.plan(kernels, targets, cells)
-        self.calls = [write(kernel, machine.host().vectors) for kernel in self.layout.kernels]
+        self.calls = _written(self.layout.kernels, machine.host().vectors)
         self.libraries = machine.load([call.function for call in self.calls], machine.host())
         if any(call.parts > 1 for call in self.calls):
             threads.start_workers(thread_count - 1)
@@ -154,6 +156,17 @@ class Program:
 
     def llvm_ir(self) -> str:
         return machine.module_text(call.function for call in self.calls)
+
+
+def _written(kernels: list[fusion.Kernel], vectors: Vectors) -> list[Call]:
+    """A call for each kernel. Code that takes next to none of the time is compiled in haste."""
+    calls = [write(kernel, vectors) for kernel in kernels]
+    spent: dict[Function, float] = defaultdict(float)
+    for kernel, call in zip(kernels, calls):
+        spent[call.function] += costs.cycles(kernel)
+    slight = SLIGHT_SHARE * sum(spent.values())
+    best = {code: code.hasty() if cycles < slight else code for code, cycles in spent.items()}
+    return [call._replace(function=best[call.function]) for call in calls]
 
 
 def write(kernel: fusion.Kernel, vectors: Vectors) -> Call:

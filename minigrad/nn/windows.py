@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import scatter_add
+from ..arrays import put, scatter_add
 from ..standin import Array
 from .common import whole
 
@@ -47,23 +47,25 @@ class Windows(NamedTuple):
     def pieces(self, x: Array, fill: float = 0.0) -> list[Array]:
         """For each place in the window, row by row, the entry there in every window."""
         if any(map(any, self.margins)):
-            x = np.pad(x, self._all_margins(), constant_values=fill)
+            padded, inside = self._padding()
+            x = put(np.broadcast_to(x.dtype.type(fill), padded), inside, x)
         return [x[index] for index in self._places()]
 
     def put_back(self, pieces: list[Array]) -> Array:
         """The gradient of the input, from those of its `pieces`."""
-        margins = self._all_margins()
-        padded = tuple(n + sum(margin) for n, margin in zip(self.shape, margins))
-        inside = tuple(slice(before, before + n) for n, (before, _) in zip(self.shape, margins))
+        padded, inside = self._padding()
         return scatter_add(pieces, self._places(), padded)[inside]
 
-    def _all_margins(self) -> list[tuple[int, int]]:
-        return [(0, 0)] * (len(self.shape) - len(self.kernel)) + list(self.margins)
+    def _padding(self) -> tuple[Sizes, tuple[Any, ...]]:
+        """The shape of the padded input, and where the input lies in it."""
+        axes = len(self.kernel)
+        edges = [(a, a + n, a + n + b) for n, (a, b) in zip(self.shape[-axes:], self.margins)]
+        shape = (*self.shape[:-axes], *(end for *_, end in edges))
+        return shape, (..., *(slice(start, stop) for start, stop, _ in edges))
 
     @functools.lru_cache(64)  # noqa: B019  (it keeps only tuples alive)
     def _places(self) -> list[tuple[Any, ...]]:
-        axes, per_axis = len(self.kernel), []
-        lengths = tuple(n + sum(margin) for n, margin in zip(self.shape[-axes:], self.margins))
+        lengths, per_axis = self._padding()[0][-len(self.kernel) :], []
         for length, size, step, gap in zip(lengths, self.kernel, self.stride, self.dilation):
             starts = length - gap * (size - 1)
             if starts < 1:

@@ -36,6 +36,12 @@ class Function:
     def __hash__(self) -> int:
         return hash(self.name)
 
+    def hasty(self) -> "Function":
+        """The same, to be compiled in half the time into code that is a fifth slower."""
+        name = f"{self.name}_hasty"
+        text = self.text.replace(self.name, name, 1).replace(") #0 {", ") #0 noinline optnone {", 1)
+        return Function(name, text, self.needs)
+
 
 class Code:
     """One function being written."""

@@ -104,7 +104,7 @@ def _turn(columns: list[Val], rows: int) -> list[Val]:
     columns = [column.widened(side) if column.lanes < side else column for column in columns]
     lines, half = columns + [columns[0].like(0)] * (side - len(columns)), side // 2
     low = [lane // 2 + lane % 2 * side for lane in range(side)]
-    for _ in range(side.bit_length() - 1):
+    for _ in columns[0].code.range(0, side.bit_length() - 1, lines):  # LLVM is slow on it unrolled
         pairs = zip(lines[:half], lines[half:])
-        lines = [a.shuffle([i + up for i in low], b) for a, b in pairs for up in (0, half)]
+        lines[:] = [a.shuffle([i + up for i in low], b) for a, b in pairs for up in (0, half)]
     return lines[:rows]

@@ -87,7 +87,7 @@ def _take_argument(target: Target) -> Function:
         refuse_if(code.load(base, INT32) != 1)
         refuse_if(code.field(base, _TYPE) != code.field(row, Argument.TYPE))
         refuse_if(((code.field(base, _FLAGS, INT32) & _OWNS_DATA) == 0) | (data % ALIGNMENT != 0))
-    return code.finish(kind="take")
+    return code.finish(kind="take").hasty()
 
 
 def _run_passes(target: Target) -> Function:
@@ -166,7 +166,7 @@ def write_runner(target: Target) -> Function:
     code.store(code.integer(0), in_use)
     with code.when(status >= 0):
         answer(status)
-    return code.finish(0, "run")
+    return code.finish(0, "run").hasty()
 
 
 def _boxed(code: Code, row: Val) -> Val:

@@ -1,12 +1,10 @@
 """Decides which kernels are worth sharing among threads."""
 
-import math
-
 from ..ir import Node, Window, squeezed
+from .costs import cycles
 from .fusion import Kernel
 
 MIN_CYCLES_A_PART = 10_000  # to be worth waking another core
-_CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 300}
 
 
 def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
@@ -14,7 +12,7 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
 
     If that axis is reduced, each part gives a partial result and a second kernel combines them.
     """
-    costs = [_cycles(kernel) for kernel in kernels]
+    costs = [cycles(kernel) if _may_split(kernel) else 0 for kernel in kernels]
     shareable = sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART)
     if threads == 1 or shareable < sum(costs) / 4:
         return kernels
@@ -30,20 +28,9 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
     return result
 
 
-def _cycles(kernel: Kernel) -> float:
-    """A rough cost, for a processor that handles 64 bytes at a time."""
-    node = kernel.nodes[-1]
-    vectors = node.dtype.itemsize / 64
-    if kernel.kind == "matmul":
-        return node.size * node.args[0].shape[-1] * vectors / 2
-    if kernel.kind == "transposed":
-        return node.size * vectors * 6
+def _may_split(kernel: Kernel) -> bool:
     scatters = any(node.op == "place" and len(node.args) > 2 for node in kernel.nodes)
-    if kernel.kind != "loops" or scatters:  # two threads might scatter to one entry
-        return 0
-    each = sum(_CYCLES.get(node.op, 0.5) for node in kernel.nodes)
-    each += len(set(kernel.reads())) + 2 * len(kernel.stored)
-    return math.prod(kernel.domain) * max(vectors, 1 / 16) * each
+    return kernel.kind in ("loops", "matmul", "transposed") and not scatters  # two might collide
 
 
 def _finishers(kernel: Kernel) -> list[Kernel]:

@@ -1,0 +1,20 @@
+"""A rough guess at how long a kernel takes."""
+
+import math
+
+from .fusion import Kernel
+
+_CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 300}
+
+
+def cycles(kernel: Kernel) -> float:
+    """On one core, which handles 64 bytes at a time."""
+    node = kernel.nodes[-1]
+    vectors = node.dtype.itemsize / 64
+    if kernel.kind == "matmul":
+        return node.size * node.args[0].shape[-1] * vectors / 2
+    if kernel.kind == "transposed":
+        return node.size * vectors * 6
+    each = sum(_CYCLES.get(node.op, 0.5) for node in kernel.nodes)
+    each += len(set(kernel.reads())) + 2 * len(kernel.stored)
+    return max(1, math.prod(kernel.domain) * max(vectors, 1 / 16)) * each
