@@ -12,7 +12,7 @@ from .graph import Leaf, Node, ScalarResult, age, outputs_first
 from .ops.indexing import Scattered
 from .ops.registry import Kind
 from .standin import Array, StandIn
-from .switches import watcher
+from .switches import keeps_inner_grads, watcher
 from .totals import add_part
 from .usage import Usage
 
@@ -25,7 +25,9 @@ def backward(root: Node, seed: Array) -> None:
     light = type(seed) is float and not watcher.get()
     if light and type(root) is ScalarResult and _scalar_backward(root, seed):
         return
-    for node, grad in flow(outputs_first(root), numpy_float(seed)).items():
+    order = outputs_first(root)
+    ends = None if keeps_inner_grads.get() else {node for node in order if not node.op}
+    for node, grad in flow(order, numpy_float(seed), ends).items():
         if type(node) is Leaf:
             _give(node, grad if type(grad) is ndarray and grad.ndim else settled(grad))
         else:

@@ -9,6 +9,7 @@ from typing import Any
 # Each thread has its own setting of these.
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` stands aside
+keeps_inner_grads: ContextVar[bool] = ContextVar("keeps_inner_grads", default=True)
 watcher: ContextVar[Any] = ContextVar("watcher", default=None)  # set by `detect_anomaly`
 
 

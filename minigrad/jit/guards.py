@@ -128,7 +128,7 @@ class Guards:
             self.same_items(place, mapping)
 
     def failing(self, args: Any, kwargs: Any) -> Iterable[Guard]:
-        if new := self.all[len(self._tests) :]:
+        while new := self.all[len(self._tests) : len(self._tests) + 32]:  # parsing takes memory
             tests = "".join(f"lambda args, kwargs: {guard.source}," for guard in new)
             self._tests += eval(f"[{tests}]", self.namespace)
         for guard, test in zip(self.all, self._tests):

@@ -16,7 +16,7 @@ from ..compiler.tracing.translate import NoKernel
 from ..graph import Leaf
 from ..ops.registry import COMPOSITES
 from ..standin import outermost
-from ..switches import plain_only, recording, switched
+from ..switches import keeps_inner_grads, plain_only, recording, switched
 from ..value import Value
 from . import results, trust
 from .arguments import Arguments
@@ -145,7 +145,12 @@ class Recording:
     def _call(self, args: Any, kwargs: Any) -> Any:
         for value in self.reach.values:
             value._lent = False  # so that `.data` hands out a copy, and the call can be undone
-        with switched(plain_only, True), switched(random.stream, self.stream):
+        reads_grads = self.reach.reads_everything or "grad" in self.reach.names
+        with (
+            switched(plain_only, True),
+            switched(keeps_inner_grads, reads_grads),  # they would be half of the call's memory
+            switched(random.stream, self.stream),
+        ):
             return self.function(*args, **kwargs)
 
     def _blame(self, error: Exception) -> None:

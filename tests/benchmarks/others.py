@@ -108,7 +108,7 @@ def memory(options):
                 f"Peak memory, {kind}, {name}",
                 f"{late:.1f} MB",
                 f"torch {theirs:.1f} MB",
-                f"{late / theirs:.2f} of it, {late - early:+.1f} MB from step 40 to 400",
+                f"{late / theirs:.2f} of it, {late - early:+.1f} MB from step 2,000 to 6,000",
                 verdict(f"at most {most}, flat", late <= most * theirs and flat),
             )
 

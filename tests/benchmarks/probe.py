@@ -42,11 +42,11 @@ def _after_imports(name, workload):
 
 
 def memory(name, kind, seed):
-    """Peak megabytes above the imports, after 40 steps and after 400."""
+    """Peak megabytes above the imports, after 2,000 steps and after 6,000."""
     runner, before = _after_imports(name, workloads.make(kind, seed))
-    runner.run(40)
+    runner.run(2000)
     early = _megabytes("VmHWM")
-    runner.run(360)
+    runner.run(4000)
     return early - before, _megabytes("VmHWM") - before
 
 

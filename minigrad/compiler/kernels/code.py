@@ -56,6 +56,7 @@ class Code:
     def finish(self, result: Any = 0, kind: str = "kernel") -> Function:
         self.leave(result)
         body = f"({', '.join(map(str, self.parameters))}) #0 {{\n" + "\n".join(self.lines) + "\n}"
+        self.lines.clear()  # its values point back at it, so it may not be freed for a while
         name = f"{kind}_{hashlib.sha1(body.encode()).hexdigest()[:20]}"
         return Function(name, f"define i64 @{name}{body}", frozenset(self.needs))
 

@@ -62,18 +62,16 @@ class Library:
     """Machine code for some functions. It is freed when the last program that uses it is."""
 
     def __init__(self, functions: list[Function], target: Target) -> None:
-        context = llvm().create_context()  # its own, since a context never forgets a constant
-        module = llvm().parse_assembly(module_text(functions), context)
-        module.verify()
-        self.engine = llvm().create_mcjit_compiler(module, target.machine())
-        self.engine.finalize_object()
-        self.addresses = {f.name: self.engine.get_function_address(f.name) for f in functions}
-        weakref.finalize(self, _free, self.engine, context).atexit = False
-
-
-def _free(engine: Any, context: Any) -> None:
-    engine.close()
-    context.close()
+        # The IR has a context of its own, which is freed with it. Only the machine code is kept.
+        with llvm().create_context() as context:
+            with llvm().parse_assembly(module_text(functions), context) as module:
+                module.verify()
+                self.engine = llvm().create_mcjit_compiler(module, target.machine())
+                self.engine.finalize_object()
+                self.addresses = {
+                    f.name: self.engine.get_function_address(f.name) for f in functions
+                }
+                self.engine.remove_module(module)
 
 
 _loaded: weakref.WeakValueDictionary[tuple[Target, str], Library] = weakref.WeakValueDictionary()
