@@ -54,11 +54,18 @@ def check_count(least: int, **setting: Any) -> None:
         raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
 
 
-def shuffles(rows: int, seed: int | None) -> Iterator[np.ndarray]:
+class Shuffles:
     """An order of the rows for each epoch, from the seed or the library's random state."""
-    seeded = None if seed is None else np.random.default_rng(seed)
-    while True:
-        yield (seeded or random.generator()).permutation(rows)
+
+    def __init__(self, rows: int, seed: int | None) -> None:
+        self.rows, self.is_seeded = rows, seed is not None
+        self.bits = np.random.PCG64(0 if seed is None else seed)
+        self.generator = np.random.Generator(self.bits)
+
+    def __next__(self) -> np.ndarray:
+        if not self.is_seeded:
+            random.restart(self.bits)
+        return self.generator.permutation(self.rows)
 
 
 def batches(
@@ -74,6 +81,6 @@ def batches(
     columns = read_columns(data)
     check_count(1, batch_size=batch_size)
     rows = len(columns[0])
-    order = next(shuffles(rows, seed)) if shuffle and batch_size < rows else np.arange(rows)
+    order = next(Shuffles(rows, seed)) if shuffle and batch_size < rows else np.arange(rows)
     chosen = (order[start : start + batch_size] for start in range(0, rows, batch_size))
     return (tuple(column[indices] for column in columns) for indices in chosen)

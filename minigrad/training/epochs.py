@@ -1,14 +1,17 @@
 """Whole epochs of steps, and the errors for those that diverge."""
 
 import math
+import time
+from collections.abc import Callable
 
 import numpy as np
 
+from .. import random
 from ..optim import Optimizer
 from ..value import Value
-from .data import Columns, check_count, first_non_finite, shuffles
-from .snapshot import Snapshot, all_finite
-from .steps import DivergenceError, NonFinite, Runner, Steps, largest_move
+from .data import Columns, Shuffles, check_count, first_non_finite
+from .snapshot import Snapshot, all_finite, is_finite
+from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move, rules_met
 
 
 class Epochs:
@@ -29,11 +32,12 @@ class Epochs:
         if batch_size is not None:
             check_count(1, batch_size=batch_size)
         self.batch_size = min(batch_size or optimizer.batch_size or self.rows, self.rows)
-        self.orders = shuffles(self.rows, seed) if self.batch_size < self.rows else None
-        self.runner = Runner(steps.on_next_batch if self.orders else steps.on_all_rows, jit)
+        self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
+        self.runner = Runner(jit)
         self.losses: list[float] = []
         self.moved = math.inf
         self.one_at_a_time = False
+        steps.forget_refusals()
         steps.previous._data, steps.moved._data = np.float64(math.nan), np.float64(math.inf)
 
     @property
@@ -42,46 +46,76 @@ class Epochs:
 
     def advance(self, most: int, limits: tuple[float, float]) -> None:
         """Make at least one epoch, and at most this many."""
-        params = self.optimizer.params
+        params, most = self.optimizer.params, 1 if self.one_at_a_time else most
         values = dict.fromkeys([*params, *self.values, self.steps.previous])
-        start = Snapshot(values, self.optimizer.state)
+        start, rewind = Snapshot(values, self.optimizer.state), self._mark_draws()
+        new: list[float] = []
         try:
             with np.errstate(all="ignore"):  # an overflow is reported below, and better
-                new = self._shuffled_epoch() if self.orders else self._whole_epochs(most, limits)
+                (self._shuffled_epochs if self.orders else self._whole_epochs)(new, most, limits)
+            began, fault = len(new), ""
+            if not all_finite(params) and all(map(is_finite, start.data[: len(params)])):
+                fault = "a gradient or a parameter is"
         except NonFinite:
-            start.restore()
-            raise self._error("the loss is") from None
+            began, fault = len(new) + 1, "the loss is"
         except KeyboardInterrupt:
             if not all_finite(params):
                 start.restore()
             raise
-        if not all_finite(params) and all(np.isfinite(x).all() for x in start.data[: len(params)]):
+        if fault:
             start.restore()
-            if len(new) == 1:
-                raise self._error("a gradient or a parameter is")
+            if began == 1:
+                raise self._error(fault)
+            rewind()
             self.one_at_a_time = True  # go over the same ground again, to find the epoch
             return self.advance(most, limits)
         self.losses += new
         if limits[1]:
             self.moved = largest_move(start.data, params) if self.orders else self.steps.moved._data
 
-    def _whole_epochs(self, most: int, limits: tuple[float, float]) -> list[float]:
-        log = np.empty(1 if self.one_at_a_time else min(most, self.runner.burst))
-        count, _ = self.runner.run(log, *limits, *self.columns)
-        return log[:count].tolist()
+    def _mark_draws(self) -> Callable[[], None]:
+        """A function after which the shuffles and dropout masks from here on come again."""
+        stream, bits = random.stream.get(), self.orders.bits if self.orders else None
+        words, state = stream.words, bits.state if bits else None
 
-    def _shuffled_epoch(self) -> list[float]:
+        def rewind() -> None:
+            stream.words = words
+            if bits and state:
+                bits.state = state
+
+        return rewind
+
+    def _whole_epochs(self, losses: list[float], most: int, limits: tuple[float, float]) -> None:
+        log = np.empty(min(most, self.runner.burst))
+        count, _ = self.runner.run(self.steps.on_all_rows, log, *limits, *self.columns)
+        losses += log[:count].tolist()
+
+    def _shuffled_epochs(self, losses: list[float], most: int, limits: tuple[float, float]) -> None:
+        """Short compiled epochs come in bursts, which share one snapshot and one check."""
+        tol, step_tol = limits
+        end, previous = time.perf_counter() + BURST_SECONDS, (self.losses or [math.nan])[-1]
+        while True:
+            losses.append(loss := self._shuffled_epoch())
+            flat, _ = rules_met(loss, previous, math.inf, tol, step_tol)
+            if flat or step_tol or len(losses) == most:
+                return
+            if self.runner.why_eager or time.perf_counter() > end:
+                return
+            previous = loss
+
+    def _shuffled_epoch(self) -> float:
         assert self.orders is not None
-        order, total = next(self.orders), 0.0
+        order, total, steps = next(self.orders), 0.0, self.steps
         cut = self.rows - self.rows % self.batch_size
-        for rows in (order[:cut].reshape(-1, self.batch_size), order[None, cut:]):
+        whole, short = order[:cut].reshape(-1, self.batch_size), order[None, cut:]
+        for step, rows in ((steps.on_next_batch, whole), (steps.on_short_batch, short)):
             if rows.size:
                 log, done = np.empty(len(rows)), 0
-                self.steps.turn._data = 0.0
+                steps.turn._data = 0.0
                 while done < len(rows):
-                    done += self.runner.run(log[done:], rows, *self.columns)[0]
-                total += float(log.sum()) * (rows.shape[1] / self.rows)
-        return [total]
+                    done += self.runner.run(step, log[done:], rows, *self.columns)[0]
+                total += float(np.add.reduce(log)) * (rows.shape[1] / self.rows)
+        return total
 
     def _error(self, what: str) -> Exception:
         epoch = len(self.losses)

@@ -27,5 +27,9 @@ class Snapshot:
             state.update(entries)
 
 
+def is_finite(numbers: Any) -> bool:
+    return not np.count_nonzero(~np.isfinite(numbers))
+
+
 def all_finite(values: Iterable[Value]) -> bool:
-    return all(np.isfinite(value._data).all() for value in values)
+    return all([is_finite(value._data) for value in values])

@@ -99,6 +99,11 @@ class Steps:
 
         self.on_all_rows = Compiled(on_all_rows, strict)
         self.on_next_batch = Compiled(on_next_batch, strict)
+        self.on_short_batch = Compiled(on_next_batch, strict)  # so that each keeps to one program
+
+    def forget_refusals(self) -> None:
+        """What stopped the last fit from compiling may have been put right."""
+        self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None
 
     @classmethod
     def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":
@@ -110,40 +115,38 @@ class Steps:
 
 
 class Runner:
-    """Runs one kind of step in bursts that grow for as long as they stay short."""
+    """Runs steps in bursts that grow for as long as they stay short."""
 
-    def __init__(self, step: Compiled, jit: bool | None) -> None:
-        self.step, self.burst, self.off = step, 1, ""
+    def __init__(self, jit: bool | None) -> None:
+        self.burst, self.why_eager = 1, ""
         if jit is False or is_disabled():
-            self.off = "jit=False" if jit is False else "compiling is switched off"
-        step.refusal = None
+            self.why_eager = "jit=False" if jit is False else "compiling is switched off"
 
-    @property
-    def why_eager(self) -> str:
-        return self.off or str(self.step.refusal or "")
-
-    def run(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
+    def run(self, step: Compiled, log: np.ndarray, *args: Any) -> tuple[int, bool]:
         """Make at least one step, and at most as many as `log` has room for losses."""
         log, started = log[: self.burst], time.perf_counter()
-        if self.off or self.step.refusal:
-            count, stop = self._eagerly(log, args)
+        if self.why_eager:
+            count, stop = _eagerly(step.__wrapped__, log, args)
         else:
-            count, stop = self.step.repeat(log, *args)
+            count, stop = step.repeat(log, *args)
+            if step.refusal:
+                self.why_eager = str(step.refusal)
         each = (time.perf_counter() - started) / count + 1e-9
         if count == self.burst or each * self.burst > BURST_SECONDS:
             self.burst = max(1, min(16 * self.burst, int(BURST_SECONDS / each)))
         return count, stop
 
-    def _eagerly(self, log: np.ndarray, args: tuple[Any, ...]) -> tuple[int, bool]:
-        step, stop = self.step.__wrapped__, False
-        with disable_jit():
-            for count in range(len(log)):
-                try:
-                    log[count], stop = step(*args)
-                except NonFinite:
-                    if not count:
-                        raise
-                    return count, False  # report the good steps; the next run meets it again
-                if stop:
-                    break
-        return count + 1, stop
+
+def _eagerly(step: Callable[..., Any], log: np.ndarray, args: tuple[Any, ...]) -> tuple[int, bool]:
+    stop = False
+    with disable_jit():
+        for count in range(len(log)):
+            try:
+                log[count], stop = step(*args)
+            except NonFinite:
+                if not count:
+                    raise
+                return count, False  # report the good steps; the next run meets it again
+            if stop:
+                break
+    return count + 1, stop

@@ -159,10 +159,13 @@ def test_a_second_fit_neither_traces_nor_compiles():
     line = Line()
     optimizer = optim.Adam(line.params)
     mg.fit(line.loss, optimizer, (X, Y), epochs=5)
-    step = optimizer._compiled.fit_steps.on_next_batch
-    counts = step.traces, step.compiles
+    steps = (
+        optimizer._compiled.fit_steps.on_next_batch,
+        optimizer._compiled.fit_steps.on_short_batch,
+    )
+    counts = [(step.traces, step.compiles) for step in steps]
     mg.fit(line.loss, optimizer, (X + 1, Y), epochs=5)
-    assert (step.traces, step.compiles) == counts and step.compiles == 2
+    assert [(step.traces, step.compiles) for step in steps] == counts == [(1, 1)] * 2
 
 
 @both_ways
@@ -202,6 +205,24 @@ def test_nan_in_the_data_is_not_blamed_on_the_rate(jit, optimizer):
     with pytest.raises(ValueError, match="NaN in row 17 of column 1"):
         line.fit(optimizer, (X, y), jit=jit)
     assert line.slope.data == 0
+
+
+@pytest.mark.parametrize("seed", [None, 3])
+def test_a_burst_of_shuffled_epochs_diverges_where_single_ones_do(seed):
+    def outcome(jit):
+        mg.seed(0)
+        line = Line()
+
+        def loss(x, y):
+            return line.loss(x + mg.random.uniform(x.shape, x.dtype), y)
+
+        with pytest.raises(mg.DivergenceError, match=r"epoch \d\d") as caught:
+            options = {"batch_size": 16, "epochs": 1000, "seed": seed, "jit": jit}
+            mg.fit(loss, optim.GD(line.params, lr=2.0), (X, Y), **options)
+        return str(caught.value), line.slope.data
+
+    message, slope = outcome(jit=False)
+    assert outcome(jit=True) == (message, pytest.approx(slope, rel=1e-6))
 
 
 @both_ways
