@@ -301,11 +301,11 @@ def _standardized(axes):
     return lambda x: (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-5)
 
 
-def _window_maxima(size, step, margin):
+def _pooled(size, step, margin, combine=np.max, fill=-np.inf):
     def reference(x):
-        x = np.pad(x, [(0, 0)] + [(margin, margin)] * len(size), constant_values=-np.inf)
+        x = np.pad(x, [(0, 0)] + [(margin, margin)] * len(size), constant_values=fill)
         windows = np.lib.stride_tricks.sliding_window_view(x, (1, *size))
-        return windows.max(tuple(range(x.ndim, windows.ndim)))[..., ::step]
+        return combine(windows, tuple(range(x.ndim, windows.ndim)))[..., ::step]
 
     return reference
 
@@ -318,11 +318,29 @@ for name, call, shape, reference in [
     ("layer_norm", lambda x: F.layer_norm(x, 3), M, _standardized(1)),
     ("layer_norm", lambda x: F.layer_norm(x, (3, 2)), T, _standardized((1, 2))),
     ("batch_norm", lambda x: F.batch_norm(x, None, None, training=True), T, _standardized((0, 2))),
-    ("max_pool", lambda x: F.max_pool1d(x, 2), (2, 5), _window_maxima((2,), 2, 0)),
-    ("max_pool", lambda x: F.max_pool1d(x, 3, 1, 1), (1, 5), _window_maxima((3,), 1, 1)),
-    ("max_pool", lambda x: F.max_pool1d(x, 1), M, _window_maxima((1,), 1, 0)),
-    ("max_pool", lambda x: F.max_pool2d(x, 2, 1), (1, 3, 3), _window_maxima((2, 2), 1, 0)),
+    ("max_pool", lambda x: F.max_pool1d(x, 2), (2, 5), _pooled((2,), 2, 0)),
+    ("max_pool", lambda x: F.max_pool1d(x, 3, 1, 1), (1, 5), _pooled((3,), 1, 1)),
+    ("max_pool", lambda x: F.max_pool1d(x, 1), M, _pooled((1,), 1, 0)),
+    ("max_pool", lambda x: F.max_pool2d(x, 2, 1), (1, 3, 3), _pooled((2, 2), 1, 0)),
+    ("avg_pool", lambda x: F.avg_pool1d(x, 3, 2, 1), (2, 6), _pooled((3,), 2, 1, np.mean, 0)),
+    ("avg_pool", lambda x: F.avg_pool2d(x, 2, 1), (1, 3, 3), _pooled((2, 2), 1, 0, np.mean)),
     ("cross_entropy", lambda x: F.cross_entropy(x, [2, 0]), M, _surprise([0, 1], [2, 0])),
     ("cross_entropy", lambda x: F.cross_entropy(x, [-100, 1]), M, _surprise([1], [1])),
 ]:
     add(name, call, shape, reference=reference)
+
+add(
+    "conv",
+    lambda x, w: F.conv1d(x, w, stride=2, padding=1),
+    (1, 6),
+    (1, 1, 3),
+    reference=lambda x, w: np.correlate(np.pad(x[0], 1), w[0, 0])[None, ::2],
+)
+add(
+    "logistic_loss",
+    lambda x, t: F.binary_cross_entropy_with_logits(4 * x - 2, t, reduction="none"),
+    M,
+    M,
+    domain=(0.0, 1.0),
+    reference=lambda x, t: np.logaddexp(0, 4 * x - 2) - t * (4 * x - 2),
+)

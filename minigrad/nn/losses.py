@@ -4,8 +4,8 @@ import numpy as np
 
 from .. import ops
 from ..arrays import as_array, dtype_of, holds, numpy_float, shape_of
-from ..ops.registry import PRIMITIVES, VALUE_LAYER, bare
-from ..ops.shortcuts import count_true, sum_where
+from ..ops.registry import PRIMITIVES, VALUE_LAYER, Kind, bare
+from ..ops.shortcuts import count_true, masked, sum_where
 from ..standin import Array
 from ..value import Value
 from .common import first_bad, fraction, read
@@ -104,8 +104,23 @@ def binary_cross_entropy_with_logits(
     if not holds(valid):
         raise ValueError(f"targets must be from 0 to 1, but one is {first_bad(target, valid)}")
     positive = _weighted(target, pos_weight, input)
-    losses = _product(positive, ops.softplus(-input)) + _product(1 - target, ops.softplus(input))
-    return _reduced(_weighted(losses, weight, input), reduction)
+    return _reduced(_weighted(_logistic(input, positive, 1 - target), weight, input), reduction)
+
+
+def _logistic_loss(x: Array, positive: Array, negative: Array) -> Array:
+    """`positive * softplus(-x) + negative * softplus(x)`, where no share of infinity is nothing."""
+    size, wrong = np.abs(x), np.where(x > 0, negative, positive)
+    return (positive + negative) * np.log1p(np.exp(-size)) + wrong * masked(wrong != 0, size)
+
+
+_logistic = bare(
+    "logistic_loss",
+    _logistic_loss,
+    lambda g, out, x, a, b: g * (b * ops.sigmoid(x) - a * ops.sigmoid(-x)),
+    lambda g, out, x, a, b: g * ops.softplus(-x),
+    lambda g, out, x, a, b: g * ops.softplus(x),
+    kind=Kind.ELEMENTWISE,
+)
 
 
 def _weighted(x: Array, weight: Array | None, input: Array) -> Array:

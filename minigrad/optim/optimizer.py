@@ -160,7 +160,7 @@ class Optimizer:
         if not stepped:
             raise RuntimeError(
                 "no parameter has been given a gradient since the last step: call backward() "
-                "first, on a loss computed from this optimizer's parameters"
+                "first, on a loss computed from this optimizer's parameters, or set `p.grad = ...`"
             )
         completely(_assign, stepped, self._updates(inputs))
 

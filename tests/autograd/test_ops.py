@@ -1,6 +1,7 @@
 """The properties that every op must have, over the samples in tests/op_samples.py."""
 
 import importlib
+import inspect
 import pkgutil
 import sys
 
@@ -58,7 +59,7 @@ def flat(tree):
 def test_the_samples_reach_everything_in_the_registry(monkeypatch):
     functions = {*registry.FUNCTIONS.values(), *registry.FROM_NUMPY.values()}
     bodies = {getattr(function, "__wrapped__", function).__code__ for function in functions}
-    bodies |= {op.forward.__code__ for op in registry.PRIMITIVES.values()}
+    bodies |= {inspect.unwrap(op.forward).__code__ for op in registry.PRIMITIVES.values()}
     reached = set()
     sys.setprofile(lambda frame, event, arg: reached.add(frame.f_code))
     try:

@@ -55,7 +55,10 @@ def test_every_elementwise_kernel_matches_numpy(target, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("shape", [(300, 530, 135), (7, 1000, 3), (513, 40, 64), (2, 300, 200)])
+@pytest.mark.parametrize(
+    "shape",
+    [(300, 530, 135), (7, 1000, 3), (513, 40, 64), (2, 300, 200), (1, 263, 8), (3, 128, 2)],
+)
 def test_large_products_in_every_layout(target, shape, dtype):
     rows, depth, columns = shape
     a, b = (rng.integers(-4, 5, size).astype(dtype) for size in [(rows, depth), (depth, columns)])

@@ -123,8 +123,8 @@ def test_random_vector_programs_agree_with_backward(program, point, by_vector):
 @pytest.mark.parametrize("name", [n for n, op in PRIMITIVES.items() if op.kind is Kind.ELEMENTWISE])
 def test_every_elementwise_primitive_has_a_formula(name):
     op = PRIMITIVES[name]
-    values = [Value(1.7 if name == "arccosh" else 0.3, label="a"), Value(0.6, label="b")]
-    values = values[: len(op.rules)]
+    numbers = [1.7 if name == "arccosh" else 0.3, 0.6, 0.2][: len(op.rules)]
+    values = [Value(number, label=label) for number, label in zip(numbers, "abc")]
     for wrt in values:
         assert_matches_backward(op(*values) ** 2, wrt, *values)
 

@@ -7,6 +7,7 @@ panel is used for many rows of A before the next is fetched.
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from .registers import Val, lanes_for
 from .transpose import copy_matrix, unravel
 
 PANEL_BYTES = 32 * 1024
+BUSY_SUMS = 8  # as many as keep the multipliers busy
 BAND_ROWS = 256  # rows of A for each panel: few enough to stay in the second-level cache
 
 
@@ -84,7 +86,7 @@ class _Product:
         # evict one another from the cache before they are used again.
         spread = block * abs(b_down) * dtype.itemsize > PANEL_BYTES and self.band > 2 * height
         packs = (b_across != 1 and columns > 1) or spread
-        packed = code.scratch(PANEL_BYTES) if packs else None
+        packed, deep = code.scratch(PANEL_BYTES) if packs else None, self.depth >= 128
 
         for index in code.range(0, math.ceil(self.depth / block)):
             start: Any = index * block
@@ -99,13 +101,13 @@ class _Product:
             a_start, tiles = code.at(a, dtype, start, a_across), rows / height
             shared = [panel, a_down, a_across, pitch, self.columns, depth, start]
             with code.when(self.rows % height == 0 or tiles > 0):
-                full = _tiles(code.vectors, dtype, height, columns)
+                full = _tiles(code.vectors, dtype, height, columns, deep)
                 code.call(full, [tiles, a_start, c, *shared])
             if self.rows % height:
                 with code.when(rows % height != 0):
                     a_rest = code.at(a_start, dtype, tiles, height * a_down)
                     c_rest = code.at(c, dtype, tiles, height * self.columns)
-                    short = _tiles(code.vectors, dtype, self.rows % height, columns)
+                    short = _tiles(code.vectors, dtype, self.rows % height, columns, deep)
                     code.call(short, [1, a_rest, c_rest, *shared])
 
     def _block_depth(self, most: int) -> int:
@@ -128,7 +130,7 @@ def _tile_height(rows: int, vectors: int, registers: int) -> int:
 
 
 @functools.cache
-def _tiles(vectors: Vectors, dtype: np.dtype, rows: int, columns: int) -> Function:
+def _tiles(vectors: Vectors, dtype: np.dtype, rows: int, columns: int, deep: bool) -> Function:
     """A column of tiles, each from `depth` products. If `done` is not 0, they add to C.
 
     The strides are arguments, so that products of different shapes share the code.
@@ -137,17 +139,31 @@ def _tiles(vectors: Vectors, dtype: np.dtype, rows: int, columns: int) -> Functi
     count, a_start, c_start, b, a_down, a_across, b_down, c_down, depth, done = code.parameters
     width = vectors.size // dtype.itemsize
     spans = [(start, min(width, columns - start)) for start in range(0, columns, width)]
+    # Each addition to a sum waits for the last, so a small tile has several sets take turns.
+    size = rows * len(spans)
+    sets = max(1, BUSY_SUMS // size) if deep else 1
+
+    def add_products(a_rows: list[Val], k: Val, sums: list[Val], first: int) -> None:
+        b_row, along = code.at(b, dtype, k * b_down), k * a_across
+        rights = [code.load(code.at(b_row, dtype, start), dtype, n) for start, n in spans]
+        for row, a_row in enumerate(a_rows):
+            left = code.load(code.at(a_row, dtype, along), dtype)
+            for i, right in enumerate(rights, start=first + row * len(spans)):
+                sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
 
     for tile in code.range(0, count):
         a_rows = [code.at(a_start, dtype, (tile * rows + row) * a_down) for row in range(rows)]
         sums = [code.constant(0, dtype, lanes_for(n)) for _ in range(rows) for _, n in spans]
-        for k in code.range(0, depth, sums):
-            b_row, along = code.at(b, dtype, k * b_down), k * a_across
-            rights = [code.load(code.at(b_row, dtype, start), dtype, n) for start, n in spans]
-            for row, a_row in enumerate(a_rows):
-                left = code.load(code.at(a_row, dtype, along), dtype)
-                for i, right in enumerate(rights, start=row * len(spans)):
-                    sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
+        rest: Any = 0
+        if sets > 1:
+            sums, rest = sums * sets, (depth - 1) / sets * sets  # which leaves one at least
+            with code.when(rest > 0, sums):
+                for turn in code.range(0, rest / sets, sums):
+                    for each in range(sets):
+                        add_products(a_rows, turn * sets + each, sums, each * size)
+            sums = [functools.reduce(operator.add, sums[i::size]) for i in range(size)]
+        for k in code.range(rest, depth, sums):
+            add_products(a_rows, k, sums, 0)
 
         c_rows = [code.at(c_start, dtype, (tile * rows + row) * c_down) for row in range(rows)]
         places = [(code.at(c_row, dtype, start), n) for c_row in c_rows for start, n in spans]
