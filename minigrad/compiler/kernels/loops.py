@@ -14,6 +14,7 @@ from .call import Address, Call, start_kernel
 from .code import Vectors
 from .registers import Val, lanes_for
 
+CACHED_BYTES = 2**21  # a larger array comes from beyond the core's own caches
 RUN = 32  # a sum adds this many vectors plainly, then banks them with their rounding error
 
 
@@ -228,6 +229,8 @@ class _Loops:
                     stream = self.loads[arg]
                     stride = stream.strides[self.along]
                     values[arg] = code.load(pointers[stream], arg.dtype, count, stride)
+                    if stride == 1 and arg.base.size * arg.dtype.itemsize > CACHED_BYTES:
+                        code.prefetch(pointers[stream], count * arg.dtype.itemsize)
             return values[arg]
 
         computed: dict[Node, Val] = {}
