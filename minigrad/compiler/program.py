@@ -46,7 +46,12 @@ class Program:
     """
 
     def __init__(
-        self, graph: Graph, inputs: Sequence[Input], outputs: Sequence[Output], checks: list[Node]
+        self,
+        graph: Graph,
+        inputs: Sequence[Input],
+        outputs: Sequence[Output],
+        checks: list[Node],
+        threaded: bool = True,
     ) -> None:
         arguments = list(inputs)
         targets: dict[Node, Node] = {}
@@ -68,7 +73,7 @@ class Program:
         state = {node for node, target in targets.items() if target.op == "input"}
         nodes = dead_code.live_nodes(graph.nodes, list(targets), state)
         nodes = ownership.own_bases(nodes, list(targets))
-        thread_count = threads.thread_count()
+        thread_count = threads.thread_count() if threaded else 1
         kernels = splitting.split(fusion.fuse(nodes, list(targets)), thread_count)
         self.layout = memory.plan(kernels, targets, cells)
         self.calls = _written(self.layout.kernels, machine.host().vectors)

@@ -15,5 +15,4 @@ from .function import Compiled, disable_jit, jit
 
 __all__ = ["TraceError", "disable_jit", "jit"]
 
-# The last loss's graph still holds each parameter's array, so a step cannot overwrite those.
-Hot.compile = functools.partial(Compiled, strict=False, reuses_values=False)
+Hot.compile = functools.partial(Compiled, strict=False, amid_eager=True)

@@ -65,9 +65,9 @@ class Entry:
         state = [output for target, output in self.outputs if not target.isidentifier()]
         self.repeats = not self.flags and all(output.replaces for output in state)
 
-    def compile(self) -> None:
+    def compile(self, threaded: bool) -> None:
         inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
-        self.program = Program(self.graph, inputs, outputs, self.checks)
+        self.program = Program(self.graph, inputs, outputs, self.checks, threaded)
         del self.graph, self.checks
         self._write_functions(set())
 

@@ -100,12 +100,15 @@ class Compiled:
     __wrapped__: Callable[..., Any]
 
     def __init__(
-        self, function: Callable[..., Any], strict: bool = True, reuses_values: bool = True
+        self, function: Callable[..., Any], strict: bool = True, amid_eager: bool = False
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.traces = self.compiles = 0
         self.refusal: TraceError | None = None  # unless strict, kept here in place of being raised
-        self._strict, self._reuses_values = strict, reuses_values
+        self._strict = strict
+        # Amid eager code a graph still holds each Value's array, so none may be overwritten. And
+        # threads would only move the data away from the core that NumPy goes on with.
+        self._amid_eager = amid_eager
         self._entries: list[Entry] = []  # most recently used first
         self._enter: Callable[..., Any] = _always_misses
         self._repeat: Callable[..., Any] = _always_misses
@@ -180,7 +183,7 @@ class Compiled:
 
     def _compile(self, entry: "Entry") -> None:
         try:
-            entry.compile()
+            entry.compile(threaded=not self._amid_eager)
         except BaseException:  # such as Ctrl-C, after the passes have begun to rewrite its graph
             self._entries = [other for other in self._entries if other is not entry]
             raise
@@ -210,7 +213,7 @@ class Compiled:
             self._refuse(error)
             return MISS
         try:
-            result, entry = recording.run(self._strict, self._reuses_values)
+            result, entry = recording.run(self._strict, not self._amid_eager)
         except TraceError as error:  # it has changed nothing
             if recording.vary_constant_arrays():
                 return self._trace(args, kwargs, failing)

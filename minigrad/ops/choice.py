@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import as_array
+from ..hot import native_when_hot
 from ..standin import Array
 from .registry import Kind, composite, primitive
 from .shapes import copy
@@ -11,8 +12,12 @@ from .shortcuts import masked
 __all__ = ["clip", "maximum", "minimum", "relu", "where"]
 
 
+_positive_part = native_when_hot(lambda x: np.maximum(x, 0))
+_where_positive = native_when_hot(lambda g, out: masked(out != 0, g))
+
+
 @primitive(
-    lambda g, out, x: masked(out != 0, g) if type(x) is not float else g if out else 0.0,
+    lambda g, out, x: _where_positive(g, out) if type(x) is not float else g if out else 0.0,
     kind=Kind.SELECTS,
     scalar=lambda x: 0.0 if x <= 0 else x,
     method=True,
@@ -23,7 +28,7 @@ def relu(x: Array) -> Array:
     >>> mg.relu(Value([-1.0, 2.0])).data
     array([0., 2.])
     """
-    return np.maximum(x, 0)
+    return _positive_part(x)
 
 
 @primitive(

@@ -15,6 +15,7 @@ LAYERS = {
     "overlapping max": lambda x: F.max_pool2d(x, 3, stride=2, padding=1),
     "max of a view": lambda x: F.max_pool2d(x.mT, 2),
     "average": lambda x: F.avg_pool2d(x, 3, stride=1),
+    "relu": lambda x: mg.relu(x[:, ::-1]),
     "gelu": lambda x: mg.gelu(x.astype(np.float32)),
 }
 
