@@ -63,8 +63,9 @@ def _objects_as_numbers(array: ndarray) -> Array:
 
 def as_floats(data: Any, dtype: Any = None) -> Array:
     """Read data as float32 or float64. Unless told, float32 stays and all else is float64."""
-    if type(data) is ndarray and data.dtype is (FLOAT32 if dtype is None else dtype):
-        return data
+    if type(data) is ndarray and (data.dtype is FLOAT32 or data.dtype is FLOAT64):
+        if dtype is None or dtype is data.dtype:
+            return data
     array = as_array(data)
     if type(array) in (float, int, bool):
         array = np.float64(array)

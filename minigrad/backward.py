@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from .arrays import numpy_float, settled
 from .batching import Batched
-from .graph import Leaf, Node, ScalarResult, age, outputs_first
+from .graph import Leaf, Node, ScalarResult, birth, outputs_first
 from .ops.indexing import Scattered
 from .ops.registry import Kind
 from .standin import Array, StandIn
@@ -141,7 +141,7 @@ def _scalar_backward(root: ScalarResult, seed: float) -> bool:
         elif node is not None:
             return False
 
-    inner.sort(key=age, reverse=True)
+    inner.sort(key=birth, reverse=True)
     root.grad = seed
     try:
         for node in inner:

@@ -76,7 +76,7 @@ class ScalarResult(Node):
         return (self.x,) if self.y is None else (self.x, self.y)
 
 
-age = operator.attrgetter("born")
+birth = operator.attrgetter("born")
 
 
 def outputs_first(root: Node, stop_at: Any = ()) -> list[Node]:
@@ -88,5 +88,5 @@ def outputs_first(root: Node, stop_at: Any = ()) -> list[Node]:
             if parent not in seen:
                 seen.add(parent)
                 found.append(parent)
-    found.sort(key=age, reverse=True)
+    found.sort(key=birth, reverse=True)
     return found

@@ -1,7 +1,7 @@
 """Eager code that has run for as long as compiling it would take is compiled.
 
 Only code made of arithmetic, comparisons and copies may ask for this. The compiler rounds those
-exactly as NumPy does, so no number depends on when the switch comes.
+exactly as NumPy does, so no number depends on when the switch comes, bar the sign of a zero.
 """
 
 import functools
@@ -18,7 +18,8 @@ from .switches import plain_only
 SECONDS_BEFORE_COMPILING = 0.05
 # With fewer entries, finding native code costs what it saves. With more, it keeps too much memory.
 SIZES = range(2**13, 2**21)
-MAX_FORMS = 32  # of one function's arguments
+# Native code keeps working memory of about its first array's size, so the total is limited.
+MAX_ENTRIES, LEAST_ENTRIES = 2**24, 2**17
 
 
 class Hot:
@@ -30,11 +31,11 @@ class Hot:
         self.function, self.seconds = function, 0.0
         self.native: Callable[..., Any] | None = None
 
-    def call(self, *arrays: Array) -> Any:
+    def call(self, *args: Any) -> Any:
         if self.native is not None:
-            return self.native(*arrays)
+            return self.native(*args)
         started = time.perf_counter()
-        result = self.function(*arrays)
+        result = self.function(*args)
         if not plain_only.get():
             self.seconds += time.perf_counter() - started
             if self.seconds > SECONDS_BEFORE_COMPILING:
@@ -42,20 +43,35 @@ class Hot:
         return result
 
 
+_recent: dict[Any, tuple[Hot, int]] = {}  # each with its entries, in order of use
+
+
+def _hot(function: Callable[..., Any], forms: list[Any], settings: Any, entries: int) -> Hot:
+    """The Hot for this kind of call. A new one pushes out those that are longest unused."""
+    key = function, *forms, *settings.items()
+    found = _recent.pop(key, None)
+    if found is None:
+        total = max(entries, LEAST_ENTRIES)
+        found = Hot(functools.partial(function, **settings)), total
+        for other, (_, its_entries) in reversed(_recent.copy().items()):
+            total += its_entries
+            if total > MAX_ENTRIES:
+                _recent.pop(other, None)
+    _recent[key] = found
+    return found[0]
+
+
 def native_when_hot(function: Function) -> Function:
     """For a function of arrays, whose other arguments come by keyword and can be hashed."""
-
-    @functools.lru_cache(MAX_FORMS)
-    def of_form(*forms: Any, **settings: Any) -> Hot:
-        return Hot(functools.partial(function, **settings))
 
     @functools.wraps(function)
     def dispatch(*arrays: Array, **settings: Any) -> Array:
         if type(arrays[0]) is ndarray and arrays[0].size in SIZES:
             forms = [(x.shape, x.dtype) for x in arrays if type(x) is ndarray]
             if len(forms) == len(arrays):
+                hot = _hot(function, forms, settings, arrays[0].size)
                 # Native results are in C order, and the order decides how later sums round.
-                return ascontiguousarray(of_form(*forms, **settings).call(*arrays))
+                return ascontiguousarray(hot.call(*arrays))
         return function(*arrays, **settings)
 
     return cast(Function, dispatch)

@@ -9,6 +9,7 @@ from ..compiler.ir import Graph, Node, usual
 from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
 from ..switches import plain_only
+from ..value import Value
 from .function import MISS, Miss
 from .guards import Guard, Guards, Slot, form_of, native_ready
 
@@ -48,6 +49,7 @@ class Entry:
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
         self.flags: list[tuple[str, bool | None]] = []
+        self.changed_values: list[Value] = []
         self.program: Program | None = None
         self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
 

@@ -17,6 +17,7 @@ from ..compiler.tracing.errors import TraceError
 from ..switches import plain_only, switched
 
 if TYPE_CHECKING:
+    from ..value import Value
     from .entry import Entry
     from .guards import Guard
 
@@ -129,6 +130,10 @@ class Compiled:
         """
         result = self._repeat(args, {}, log)
         return self._look_further(args, {}, log) if type(result) is Miss else result
+
+    def _changed_values(self) -> "list[Value]":
+        """The Values to which the calls traced so far give new numbers."""
+        return [value for entry in self._entries for value in entry.changed_values]
 
     def _plain(self, args: Any, kwargs: Any) -> Any:
         with switched(plain_only, True):

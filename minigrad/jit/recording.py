@@ -145,7 +145,8 @@ class Recording:
     def _call(self, args: Any, kwargs: Any) -> Any:
         for value in self.reach.values:
             value._lent = False  # so that `.data` hands out a copy, and the call can be undone
-        reads_grads = self.reach.reads_everything or "grad" in self.reach.names
+        reach = self.reach  # which does not look into primitives
+        reads_grads = reach.reads_everything or "grad" in reach.names or bool(reach.primitives)
         with (
             switched(plain_only, True),
             switched(keeps_inner_grads, reads_grads),  # they would be half of the call's memory
@@ -255,6 +256,8 @@ class Recording:
             replaces = self.inputs[slot][0] if fits else None
             output = Output(self.trace.node(new), type(actual), replaces)
             entry.outputs.append((slot.place.source, output))
+            if isinstance(slot.place.holder, Value):
+                entry.changed_values.append(slot.place.holder)
         else:
             self.error = self._changed_inside(slot.place)
 

@@ -104,7 +104,7 @@ def binary_cross_entropy_with_logits(
     if not holds(valid):
         raise ValueError(f"targets must be from 0 to 1, but one is {first_bad(target, valid)}")
     positive = _weighted(target, pos_weight, input)
-    return _reduced(_weighted(_logistic(input, positive, 1 - target), weight, input), reduction)
+    return _reduced(_weighted(_logistic_op(input, positive, 1 - target), weight, input), reduction)
 
 
 def _logistic_loss(x: Array, positive: Array, negative: Array) -> Array:
@@ -113,7 +113,7 @@ def _logistic_loss(x: Array, positive: Array, negative: Array) -> Array:
     return (positive + negative) * np.log1p(np.exp(-size)) + wrong * masked(wrong != 0, size)
 
 
-_logistic = bare(
+_logistic_op = bare(
     "logistic_loss",
     _logistic_loss,
     lambda g, out, x, a, b: g * (b * ops.sigmoid(x) - a * ops.sigmoid(-x)),
@@ -165,7 +165,8 @@ def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Ar
             f"scores of shape {shape}, with {classes} classes along axis {axis}, need class "
             f"numbers of shape {wanted}, not {labels.shape}: reshape one or the other"
         )
-    labels, numbers = labels[:, None] if axis else labels[None], np.arange(classes)
+    labels = labels[:, None] if axis else labels[None]
+    numbers = np.arange(classes)
     chosen = labels == (numbers if len(shape) <= 2 else _along(axis, numbers, scores))
     if 0 <= ignore_index < classes:
         chosen = chosen & (labels != ignore_index)

@@ -9,6 +9,7 @@ from ..arrays import FLOAT32, FLOAT64
 from ..standin import Array
 
 _BITS = {FLOAT32: np.int32, FLOAT64: np.int64}
+_SMALL_MATRIX = 8192  # entries
 
 # A NumPy reduction starts a loop for each row, so short rows are slow. BLAS sums them as a product.
 _SHORT_ROW, _MOST_ROWS = 128, 4096
@@ -39,21 +40,31 @@ def sum_where(keep: Array, x: Array) -> Array:
 
 
 def product(x: Array, y: Array) -> Array:
-    """`x @ y`. On small matrices `dot` takes half the time, but to it NaN times a lone 0 is 0."""
-    if type(x) is type(y) is ndarray and x.ndim == y.ndim == 2:
-        if 1 < x.size < 8192 and 1 < y.size < 8192:
-            return x.dot(y)
-    elif type(x) is type(y) is ndarray and x.ndim > 2 < y.ndim and y.strides[-2] == y.itemsize:
-        if y.shape[-1] * y.shape[-2] <= 4096 and y.size < 4 * x.size and x.shape[-2] >= 8:
-            y = y.copy()  # BLAS is several times slower on a small matrix that is transposed
+    """`x @ y`."""
+    if type(x) is type(y) is ndarray:
+        if x.ndim == y.ndim == 2:
+            # `dot` starts in half the time, but to it NaN times a lone 0 is 0.
+            if 1 < x.size < _SMALL_MATRIX and 1 < y.size < _SMALL_MATRIX:
+                return x.dot(y)
+        elif x.ndim > 2 and y.ndim > 2 and _is_worth_turning(y, x):
+            y = y.copy()
     return np.matmul(x, y)
+
+
+def _is_worth_turning(y: ndarray, x: ndarray) -> bool:
+    """BLAS is several times slower when `y` is a stack of small matrices that are transposed."""
+    is_transposed = y.strides[-2] == y.itemsize
+    is_small = y.shape[-2] * y.shape[-1] <= _SMALL_MATRIX // 2
+    copy_is_cheap = x.shape[-2] >= 8 and y.size < 4 * x.size
+    return is_transposed and is_small and copy_is_cheap
 
 
 def sum_leading(x: Array, count: int) -> Array:
     """The sum over the first `count` axes."""
     if type(x) is ndarray and x.dtype in _ONES and x.size:
-        rows = x.reshape(-1, x.shape[-1]) if x.ndim == count + 1 > 2 else x
-        if (count == 1 or rows is not x) and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
+        rows = x.reshape(-1, x.shape[-1]) if count > 1 and count == x.ndim - 1 else x
+        is_one_axis = count == 1 or rows is not x
+        if is_one_axis and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
             return _ONES[x.dtype][: len(rows)].dot(rows)
     return x.sum(axis=tuple(range(count)))
 

@@ -135,11 +135,11 @@ class Optimizer:
         """
         cache = self._compiled
         if cache.step is None and self._is_ours():
-            cache.step = Hot(self._step_eagerly)
+            cache.step = Hot(Optimizer._step_eagerly)
         if cache.step is None:
             self._step_eagerly()
         else:
-            cache.step.call()
+            cache.step.call(self)
 
     def _is_ours(self) -> bool:
         return self.update.__module__.startswith("minigrad.optim")

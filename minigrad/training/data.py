@@ -59,8 +59,8 @@ class Shuffles:
 
     def __init__(self, rows: int, seed: int | None) -> None:
         self.rows, self.is_seeded = rows, seed is not None
-        self.bits = np.random.PCG64(0 if seed is None else seed)
-        self.generator = np.random.Generator(self.bits)
+        self.generator = np.random.default_rng(0 if seed is None else seed)
+        self.bits = self.generator.bit_generator
 
     def __next__(self) -> np.ndarray:
         if not self.is_seeded:

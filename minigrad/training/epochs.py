@@ -36,7 +36,7 @@ class Epochs:
         self.runner = Runner(jit)
         self.losses: list[float] = []
         self.moved = math.inf
-        self.one_at_a_time = False
+        self.one_at_a_time = self.made_a_batch = False
         steps.forget_refusals()
         steps.previous._data, steps.moved._data = np.float64(math.nan), np.float64(math.inf)
 
@@ -46,31 +46,37 @@ class Epochs:
 
     def advance(self, most: int, limits: tuple[float, float]) -> None:
         """Make at least one epoch, and at most this many."""
-        params, most = self.optimizer.params, 1 if self.one_at_a_time else most
-        values = dict.fromkeys([*params, *self.values, self.steps.previous])
+        params, changed = self.optimizer.params, self.steps.changed_values()
+        if self.one_at_a_time or (self.orders and not changed):
+            most = 1
+        values = dict.fromkeys([*params, *self.values, *changed, self.steps.previous])
         start, rewind = Snapshot(values, self.optimizer.state), self._mark_draws()
         new: list[float] = []
         try:
             with np.errstate(all="ignore"):  # an overflow is reported below, and better
                 (self._shuffled_epochs if self.orders else self._whole_epochs)(new, most, limits)
-            began, fault = len(new), ""
-            if not all_finite(params) and all(map(is_finite, start.data[: len(params)])):
-                fault = "a gradient or a parameter is"
         except NonFinite:
-            began, fault = len(new) + 1, "the loss is"
+            what, epochs_begun = "the loss is", len(new) + 1
         except KeyboardInterrupt:
             if not all_finite(params):
                 start.restore()
             raise
-        if fault:
-            start.restore()
-            if began == 1:
-                raise self._error(fault)
-            rewind()
-            self.one_at_a_time = True  # go over the same ground again, to find the epoch
-            return self.advance(most, limits)
-        self.losses += new
+        else:
+            if all_finite(params) or not all(map(is_finite, start.data[: len(params)])):
+                return self._keep(new, start, limits)
+            what, epochs_begun = "a gradient or a parameter is", len(new)
+
+        start.restore()
+        if epochs_begun == 1:
+            raise self._error(what)
+        rewind()
+        self.one_at_a_time = True  # go over the same ground again, to find the epoch
+        self.advance(most, limits)
+
+    def _keep(self, losses: list[float], start: Snapshot, limits: tuple[float, float]) -> None:
+        self.losses += losses
         if limits[1]:
+            params = self.optimizer.params
             self.moved = largest_move(start.data, params) if self.orders else self.steps.moved._data
 
     def _mark_draws(self) -> Callable[[], None]:
@@ -114,6 +120,7 @@ class Epochs:
                 steps.turn._data = 0.0
                 while done < len(rows):
                     done += self.runner.run(step, log[done:], rows, *self.columns)[0]
+                    self.made_a_batch = True
                 total += float(np.add.reduce(log)) * (rows.shape[1] / self.rows)
         return total
 
@@ -122,7 +129,7 @@ class Epochs:
         if not epoch and (where := first_non_finite(self.columns)):
             return ValueError(f"the data holds {where}: drop the row, or fill it in")
         remedy = "Lower the rate, or scale the data."
-        if not epoch and not (self.orders and self.steps.turn._data):
+        if not epoch and not self.made_a_batch:
             remedy = (
                 "That is before any update: check the starting values, and look in the loss for a "
                 "log or a root at zero or below, or a division by zero."

@@ -101,6 +101,11 @@ class Steps:
         self.on_next_batch = Compiled(on_next_batch, strict)
         self.on_short_batch = Compiled(on_next_batch, strict)  # so that each keeps to one program
 
+    def changed_values(self) -> list[Value]:
+        """What the traced steps update: parameters, and buffers that the loss function keeps."""
+        steps = self.on_all_rows, self.on_next_batch, self.on_short_batch
+        return [value for step in steps for value in step._changed_values()]
+
     def forget_refusals(self) -> None:
         """What stopped the last fit from compiling may have been put right."""
         self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None

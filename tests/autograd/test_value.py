@@ -109,6 +109,8 @@ def test_astype_gives_plain_integers_and_refuses_the_rest():
     assert Value(2.5).astype(int) == 2
     with pytest.raises(TypeError, match="float16"):
         x.astype(np.float16)
+    with pytest.raises(TypeError, match="int32"):
+        Value(np.ones(2, np.int32), dtype=np.dtype(np.int32))
 
 
 def test_a_gradient_starts_at_zero_and_shares_memory_with_nothing():

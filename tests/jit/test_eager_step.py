@@ -1,6 +1,7 @@
 """A much-used eager optimizer compiles its step, and nobody can tell."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -43,3 +44,13 @@ def test_it_gives_the_same_bits(monkeypatch, rule, options, dtype):
     assert pickle.loads(pickle.dumps(optimizer))._compiled.step is None
     with pytest.raises(RuntimeError, match="no parameter has been given a gradient"):
         optimizer.step()
+
+
+def test_a_stepped_optimizer_is_freed_without_the_cycle_collector():
+    w = Value(1.0)
+    optimizer = optim.GD([w], lr=0.1)
+    w.backward()
+    optimizer.step()
+    reference = weakref.ref(optimizer)
+    del optimizer
+    assert reference() is None

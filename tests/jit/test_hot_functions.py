@@ -1,5 +1,8 @@
 """Much-used parts of eager layers are compiled, and nobody can tell."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -14,6 +17,7 @@ LAYERS = {
     "conv1d": lambda x: F.conv1d(x[0], np.ones((2, 31, 3), x.dtype), dilation=2, padding="same"),
     "overlapping max": lambda x: F.max_pool2d(x, 3, stride=2, padding=1),
     "max of a view": lambda x: F.max_pool2d(x.mT, 2),
+    "max of one entry": lambda x: F.max_pool2d(x, 1),
     "average": lambda x: F.avg_pool2d(x, 3, stride=1),
     "relu": lambda x: mg.relu(x[:, ::-1]),
     "gelu": lambda x: mg.gelu(x.astype(np.float32)),
@@ -52,7 +56,28 @@ def test_they_give_the_same_numbers(monkeypatch, called, name, dtype):
     assert called and all(function.compiles for function in called)
 
 
+def test_relu_of_minus_zero_stays_plus_zero(monkeypatch):
+    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    for _ in range(5):
+        assert not np.signbit(mg.relu(np.full(10_000, -0.0))).any()
+
+
 def test_shapes_that_keep_changing_are_not_compiled(called):
     for length in range(9000, 9400):
         F.max_pool1d(np.ones((1, length)), 2)
     assert not called
+
+
+def test_the_memory_that_they_keep_is_limited(monkeypatch):
+    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(hot, "MAX_ENTRIES", 2**20)
+    tracemalloc.start()
+    try:
+        for length in range(2**18, 2**18 + 12):
+            for _ in range(4):
+                F.max_pool1d(np.ones((1, length)), 3, padding=1)
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert kept < 2 * 8 * hot.MAX_ENTRIES

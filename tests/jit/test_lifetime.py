@@ -201,3 +201,31 @@ def test_memory_is_flat(pytestconfig):
     output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
     after_steps, after_functions = (float(line.split()[0]) for line in output.splitlines())
     assert after_steps < 0.5 and after_functions < 3
+
+
+INTERRUPTED = """
+import gc
+import numpy as np
+from llvmlite.binding import ExecutionEngine
+import minigrad as mg
+
+def interrupt(engine):
+    ExecutionEngine.finalize_object = finalize
+    finalize(engine)
+    raise KeyboardInterrupt
+
+finalize, ExecutionEngine.finalize_object = ExecutionEngine.finalize_object, interrupt
+double = mg.jit(lambda x: 2 * x)
+for _ in range(4):
+    try:
+        print(double(np.ones(2)))
+    except KeyboardInterrupt:
+        print("interrupted")
+    gc.collect()
+"""
+
+
+def test_ctrl_c_while_llvm_works_loses_only_that_call():
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert done.stdout.splitlines() == ["[2. 2.]", "interrupted", "[2. 2.]", "[2. 2.]"]

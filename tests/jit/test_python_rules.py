@@ -128,6 +128,21 @@ def test_a_primitive_may_run_any_code_even_on_constants():
     assert f.traces == 1
 
 
+def test_a_primitive_may_read_an_inner_gradient():
+    hidden = []
+    shifted = mg.primitive(lambda g, out, x: g)(lambda x: x + np.asarray(hidden[0].grad))
+
+    @mg.jit
+    def f(x):
+        hidden.append(Value(np.ones_like(X)) * 2)
+        (3 * hidden[0]).sum().backward()
+        result = shifted(x)
+        hidden.clear()
+        return result
+
+    np.testing.assert_array_equal(f(X), X + 3)
+
+
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_a_tables_own_methods_and_columns(frame):
     def f(table):

@@ -211,10 +211,11 @@ def test_nan_in_the_data_is_not_blamed_on_the_rate(jit, optimizer):
 def test_a_burst_of_shuffled_epochs_diverges_where_single_ones_do(seed):
     def outcome(jit):
         mg.seed(0)
-        line = Line()
+        line, calls = Line(), Value(0.0, requires_grad=False)
 
         def loss(x, y):
-            return line.loss(x + mg.random.uniform(x.shape, x.dtype), y)
+            calls.data += 1
+            return line.loss(x + mg.random.uniform(x.shape, x.dtype), y) * (1 + calls / 100)
 
         with pytest.raises(mg.DivergenceError, match=r"epoch \d\d") as caught:
             options = {"batch_size": 16, "epochs": 1000, "seed": seed, "jit": jit}

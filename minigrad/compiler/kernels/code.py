@@ -39,7 +39,8 @@ class Function:
     def hasty(self) -> "Function":
         """The same, to be compiled in half the time into code that is a fifth slower."""
         name = f"{self.name}_hasty"
-        text = self.text.replace(self.name, name, 1).replace(") #0 {", ") #0 noinline optnone {", 1)
+        head, body = self.text.split(" {\n", 1)
+        text = f"{head.replace(self.name, name)} noinline optnone {{\n{body}"
         return Function(name, text, self.needs)
 
 

@@ -42,8 +42,8 @@ _ANY: Table = {
     "less_equal": operator.le,
     "greater": operator.gt,
     "greater_equal": operator.ge,
-    "maximum": lambda x, y: (y != y).choose(y, (x < y).choose(y, x)),
-    "minimum": lambda x, y: (y != y).choose(y, (y < x).choose(y, x)),
+    "maximum": lambda x, y: (x != x).choose(x, (x > y).choose(x, y)),  # of 0 and -0, the second
+    "minimum": lambda x, y: (x != x).choose(x, (x < y).choose(x, y)),
     "logical_and": lambda x, y: cast(x, BOOL) & cast(y, BOOL),
     "logical_or": lambda x, y: cast(x, BOOL) | cast(y, BOOL),
     "logical_xor": lambda x, y: cast(x, BOOL) ^ cast(y, BOOL),

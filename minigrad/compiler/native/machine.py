@@ -62,16 +62,19 @@ class Library:
     """Machine code for some functions. It is freed when the last program that uses it is."""
 
     def __init__(self, functions: list[Function], target: Target) -> None:
-        # The IR has a context of its own, which is freed with it. Only the machine code is kept.
-        with llvm().create_context() as context:
-            with llvm().parse_assembly(module_text(functions), context) as module:
-                module.verify()
-                self.engine = llvm().create_mcjit_compiler(module, target.machine())
-                self.engine.finalize_object()
-                self.addresses = {
-                    f.name: self.engine.get_function_address(f.name) for f in functions
-                }
-                self.engine.remove_module(module)
+        context = llvm().create_context()  # its own, since a context never forgets a constant
+        module = llvm().parse_assembly(module_text(functions), context)
+        module.verify()
+        try:
+            self.engine = llvm().create_mcjit_compiler(module, target.machine())
+            self.engine.finalize_object()
+            self.addresses = {f.name: self.engine.get_function_address(f.name) for f in functions}
+            self.engine.remove_module(module)
+        except BaseException:  # such as Ctrl-C
+            context.detach()  # the engine still has the module, and both would free it
+            raise
+        module.close()  # only the machine code is kept
+        context.close()
 
 
 _loaded: weakref.WeakValueDictionary[tuple[Target, str], Library] = weakref.WeakValueDictionary()
