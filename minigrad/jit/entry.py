@@ -86,7 +86,7 @@ class Entry:
             if kind is not np.ndarray:
                 scalars.append(target)
             elif replaces:
-                ownings.append(f"{target} = {guards.call(_owned, target)}")
+                ownings.append(f"{target} = {guards.call(owned, target)}")
             else:
                 form = repr(node.shape), guards.name_of(usual(node.dtype))
                 new_arrays.append(f"o{i} = {guards.call(np.empty, *form)}")
@@ -133,7 +133,8 @@ def _in_c_order(array: Any) -> Any:
     return array if is_ready else native_ready(array)
 
 
-def _owned(array: np.ndarray) -> np.ndarray:
+def owned(array: np.ndarray) -> np.ndarray:
+    """A copy that native code may overwrite."""
     copy = aligned_empty(array.shape, usual(array.dtype))
     copy[...] = array
     return copy

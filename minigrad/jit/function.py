@@ -1,6 +1,7 @@
 """`jit`: runs compiled code while its guards hold, and traces again when they do not."""
 
 import collections
+import ctypes
 import functools
 import gc
 import os
@@ -187,12 +188,19 @@ class Compiled:
         return _logged(self._trace(args, kwargs, failing), log)
 
     def _compile(self, entry: "Entry") -> None:
+        self._return_free_memory()  # the traced calls'
         try:
             entry.compile(threaded=not self._amid_eager)
         except BaseException:  # such as Ctrl-C, after the passes have begun to rewrite its graph
             self._entries = [other for other in self._entries if other is not entry]
             raise
+        self._return_free_memory()  # LLVM's
         self.compiles += 1
+
+    def _return_free_memory(self) -> None:
+        """glibc would keep it, in pieces that eager code can use again and compiled code cannot."""
+        if not self._amid_eager and hasattr(ctypes.pythonapi, "malloc_trim"):
+            ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
     def _watch(self, args: Any, kwargs: Any) -> Any:
         from .recording import Recording

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from numpy import ndarray
+
 from .. import random
 from ..arrays import copied, opaque
 from ..compiler.ir import Node
@@ -20,7 +22,7 @@ from ..switches import keeps_inner_grads, plain_only, recording, switched
 from ..value import Value
 from . import results, trust
 from .arguments import Arguments
-from .entry import Entry
+from .entry import Entry, owned
 from .findings import NUMBERS, is_array, refusal
 from .guards import ABSENT, Place, Slot, form_of
 from .reach import Reach
@@ -209,7 +211,8 @@ class Recording:
             if slot is self.words:
                 random.stream.get().words = actual_of(new)
             elif new is not ABSENT:
-                slot.place.set(copied(actual_of(new)))
+                actual = actual_of(new)
+                slot.place.set(owned(actual) if type(actual) is ndarray else copied(actual))
 
     def _changes(self) -> dict[Slot, Any]:
         held = {

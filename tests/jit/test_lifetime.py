@@ -204,17 +204,19 @@ def test_memory_is_flat(pytestconfig):
 
 
 INTERRUPTED = """
-import gc
+import gc, signal
 import numpy as np
-from llvmlite.binding import ExecutionEngine
+from llvmlite.binding import TargetMachine
 import minigrad as mg
 
-def interrupt(engine):
-    ExecutionEngine.finalize_object = finalize
-    finalize(engine)
-    raise KeyboardInterrupt
+def interrupt(machine, module):
+    TargetMachine.emit_object = emit
+    signal.raise_signal(signal.SIGINT)
+    print("LLVM carried on")
+    return emit(machine, module)
 
-finalize, ExecutionEngine.finalize_object = ExecutionEngine.finalize_object, interrupt
+signal.signal(signal.SIGINT, signal.default_int_handler)
+emit, TargetMachine.emit_object = TargetMachine.emit_object, interrupt
 double = mg.jit(lambda x: 2 * x)
 for _ in range(4):
     try:
@@ -228,4 +230,9 @@ for _ in range(4):
 def test_ctrl_c_while_llvm_works_loses_only_that_call():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
     assert done.returncode == 0
-    assert done.stdout.splitlines() == ["[2. 2.]", "interrupted", "[2. 2.]", "[2. 2.]"]
+    assert done.stdout.splitlines() == [
+        "[2. 2.]",
+        "LLVM carried on",
+        "interrupted",
+        *["[2. 2.]"] * 2,
+    ]

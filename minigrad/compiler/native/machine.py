@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ...interrupts import ctrl_c_postponed
 from ..kernels.code import Function, Vectors
 
 
@@ -61,22 +62,20 @@ def module_text(functions: Iterable[Function]) -> str:
 class Library:
     """Machine code for some functions. It is freed when the last program that uses it is."""
 
+    @ctrl_c_postponed()  # llvmlite, cut short, may free a module twice
     def __init__(self, functions: list[Function], target: Target) -> None:
-        context = llvm().create_context()  # its own, since a context never forgets a constant
-        module = llvm().parse_assembly(module_text(functions), context)
-        module.verify()
-        try:
-            self.engine = llvm().create_mcjit_compiler(module, target.machine())
-            self.engine.finalize_object()
-            self.addresses = {f.name: self.engine.get_function_address(f.name) for f in functions}
-            self.engine.remove_module(module)
-        except BaseException:  # such as Ctrl-C
-            context.detach()  # the engine still has the module, and both would free it
-            raise
-        module.close()  # only the machine code is kept
-        context.close()
+        # The IR has a context of its own, since a context never forgets a constant.
+        with llvm().create_context() as context:
+            with llvm().parse_assembly(module_text(functions), context) as module:
+                module.verify()
+                code = _code_generator(target).emit_object(module)
+        self.engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), target.machine())
+        self.engine.add_object_file(llvm().ObjectFileRef.from_data(code))
+        self.engine.finalize_object()
+        self.addresses = {f.name: self.engine.get_function_address(f.name) for f in functions}
 
 
+_code_generator = functools.cache(Target.machine)  # shared, as its tables take a megabyte
 _loaded: weakref.WeakValueDictionary[tuple[Target, str], Library] = weakref.WeakValueDictionary()
 _recent: collections.deque[Library] = collections.deque(maxlen=16)  # kept for a model's next run
 
