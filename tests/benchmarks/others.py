@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from . import probe
-from .probe import in_fresh_process
+from .probe import in_fresh_process, medians_in_turns
 from .report import duration, figure, race, verdict
 from .timing import in_turns, repeating, timed
 
@@ -80,10 +80,8 @@ def _scalar_rows(options):
 
 def first_calls(options):
     for kind in ("tiny", "digits", "mnist", "wide", "cnn", "gru", "gpt", "pinn"):
-        ours, theirs = (
-            in_fresh_process(probe.first_calls, name, kind, options.seed)
-            for name in ("jit", "jax.jit")
-        )
+        rivals = [(name, kind, options.seed) for name in ("jit", "jax.jit")]
+        ours, theirs = medians_in_turns(probe.first_calls, *rivals)
         yield race(f"First three calls, {kind}", ours, "jax.jit", theirs, 2)
 
 
@@ -114,9 +112,13 @@ def memory(options):
 
 
 def scaling(options):
-    for what, size in [("rows", 1_000_000), ("scalar nodes", 4000), ("unrolled steps", 16)]:
+    # A million rows fit in a large cache, and four million do not.
+    sizes = [("rows", 10**6), ("rows", 4 * 10**6), ("scalar nodes", 4000), ("unrolled steps", 16)]
+    for what, size in sizes:
         for name in ("eager", "jit"):
-            small, large = (in_fresh_process(probe.costs, name, what, n) for n in (size, 10 * size))
+            small, large = medians_in_turns(
+                probe.costs, *((name, what, n) for n in (size, 10 * size))
+            )
             # Less than a megabyte is within the allocator's noise.
             ratios = large[0] / small[0], large[1] / small[1], large[2] / max(small[2], 1)
             shown = [f"{duration(a)}, {duration(b)}, {c:.1f} MB" for a, b, c in (large, small)]

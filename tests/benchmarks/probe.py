@@ -16,6 +16,12 @@ def in_fresh_process(function, *args):
         return pool.submit(function, *args).result()
 
 
+def medians_in_turns(function, *rivals):
+    """For each rival's arguments, the median result of three fresh processes."""
+    turns = [[in_fresh_process(function, *args) for args in rivals] for _ in range(3)]
+    return np.median(turns, axis=0).tolist()
+
+
 def first_calls(name, kind, seed):
     """Seconds for the first three steps, with the library imported and the weights in place."""
     return timed(runners.start(name, workloads.make(kind, seed)).first_losses)[0]

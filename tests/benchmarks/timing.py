@@ -4,6 +4,8 @@ import gc
 import statistics
 import time
 
+WARM_UP_TURNS = 20  # so that whatever a runner compiles or caches late is in place
+
 
 def wait_for_quiet():
     """Sleep until the last runner's threads (BLAS, OpenMP, XLA) have stopped spinning."""
@@ -41,7 +43,12 @@ def in_turns(runs, turns, seconds):
         spent, steps = timed(run, 1)
         while spent < seconds / 4:
             spent, steps = timed(run, steps * 4)
-        counts[name] = max(1, round(steps * seconds / spent))
+        warm = time.perf_counter() + WARM_UP_TURNS * seconds
+        while True:
+            counts[name] = max(1, round(steps * seconds / spent))
+            if time.perf_counter() > warm:
+                break
+            spent, steps = timed(run, counts[name])
     times = {name: [] for name in runs}
     for _ in range(turns):
         for name, run in runs.items():

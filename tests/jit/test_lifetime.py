@@ -230,9 +230,4 @@ for _ in range(4):
 def test_ctrl_c_while_llvm_works_loses_only_that_call():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
     assert done.returncode == 0
-    assert done.stdout.splitlines() == [
-        "[2. 2.]",
-        "LLVM carried on",
-        "interrupted",
-        *["[2. 2.]"] * 2,
-    ]
+    assert done.stdout == "[2. 2.]\nLLVM carried on\ninterrupted\n[2. 2.]\n[2. 2.]\n"
