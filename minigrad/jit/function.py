@@ -26,6 +26,9 @@ MAX_ENTRIES = 16
 # Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
 CALLS_THAT_PAY = 100
 MAX_UNPAID_TRACES = 24
+# No later call is like the one that gives parameters their first gradients. Tracing it only brings
+# errors sooner, which is not worth the wait for a model of more parameters than this.
+MAX_FIRST_GRADIENTS = 100
 
 # One trace at a time, since a trace puts tracers in objects that other threads can see.
 _lock = threading.RLock()
@@ -107,7 +110,7 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self.traces = self.compiles = 0
         self.refusal: TraceError | None = None  # unless strict, kept here in place of being raised
-        self._strict = strict
+        self._strict, self._is_new = strict, True
         # Amid eager code a graph still holds each Value's array, so none may be overwritten. And
         # threads would only move the data away from the core that NumPy goes on with.
         self._amid_eager = amid_eager
@@ -219,12 +222,15 @@ class Compiled:
         from .recording import Recording
 
         self._varying.update(guard.place.source for guard in failing or ())
-        self._count_trace(failing)
         try:
             recording = Recording(self.__wrapped__, args, kwargs, self._varying)
         except TraceError as error:
             self._refuse(error)
             return MISS
+        is_first_call, self._is_new = self._is_new, False
+        if is_first_call and recording.count_first_gradients() > MAX_FIRST_GRADIENTS:
+            return MISS
+        self._count_trace(failing)
         try:
             result, entry = recording.run(self._strict, not self._amid_eager)
         except TraceError as error:  # it has changed nothing

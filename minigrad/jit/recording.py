@@ -76,6 +76,11 @@ class Recording:
         self.inputs: dict[Slot, tuple[Node, Node]] = {}  # as it arrives, and as the function saw it
         self.error: TraceError | None = None
 
+    def count_first_gradients(self) -> int:
+        """How many Values the call may give a gradient that have none now."""
+        leaves = [link for _, link, _ in self.links if type(link) is Leaf]
+        return sum(leaf.grad is None for leaf in leaves) if "backward" in self.reach.names else 0
+
     def side_effect(self) -> TraceError | None:
         """An error for anything that the call changed and that compiled code would not."""
         for (generator, place), before in zip(self.reach.generators, self.generators):

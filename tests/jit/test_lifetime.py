@@ -231,3 +231,20 @@ def test_ctrl_c_while_llvm_works_loses_only_that_call():
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], capture_output=True, text=True)
     assert done.returncode == 0
     assert done.stdout == "[2. 2.]\nLLVM carried on\ninterrupted\n[2. 2.]\n[2. 2.]\n"
+
+
+@pytest.mark.parametrize("cleared", [0.0, None])
+def test_a_model_of_many_values_is_traced_once(cleared):
+    weights = [Value(float(i)) for i in range(150)]
+
+    @mg.jit
+    def halve():
+        sum(w * w for w in weights).backward()
+        for w in weights:
+            w.data -= 0.25 * w.grad
+            w.grad = cleared
+
+    for _ in range(4):
+        halve()
+    assert [w.data for w in weights] == [i / 16 for i in range(150)]
+    assert (halve.traces, halve.compiles) == (1, 1)

@@ -7,7 +7,7 @@ from ..ir import Node
 
 def own_bases(nodes: list[Node], outputs: list[Node]) -> list[Node]:
     """The same nodes, with a copy put under each `place` whose base has another use."""
-    uses = Counter(arg for node in nodes for arg in node.args) + Counter(outputs)
+    uses = Counter([arg for node in nodes for arg in node.args] + outputs)
     result = []
     for node in nodes:
         if node.op == "place":
