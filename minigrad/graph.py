@@ -21,7 +21,7 @@ np.empty(30 * 2**20, np.uint8)
 class Node:
     """A place in the graph where a gradient arrives."""
 
-    __slots__ = ("born", "grad", "grad_lent", "label", "visit")
+    __slots__ = ("born", "grad", "grad_lent", "label")
 
     op: Any
     parents: tuple["Node | None", ...]  # None for a constant
@@ -32,7 +32,6 @@ class Node:
     grad_lent: bool  # the user may hold the very array
     label: str
     born: int  # later than any of its parents
-    visit: object  # the scalar pass's scratch space
 
 
 class Leaf(Node):
@@ -42,7 +41,7 @@ class Leaf(Node):
     op, parents = None, ()
 
     def __init__(self, label: str = "") -> None:
-        self.grad, self.grad_lent, self.label, self.visit = None, False, label, None
+        self.grad, self.grad_lent, self.label = None, False, label
         self.unspent = False  # it has been given a gradient since the last optimizer step
         self.born = tick()
 
@@ -59,13 +58,14 @@ class Result(Node):
 class ScalarResult(Node):
     """A Result for one or two Python floats, with no tuples to build or collect."""
 
-    __slots__ = ("left", "op", "out", "right", "x", "y")
+    __slots__ = ("left", "op", "out", "right", "visit", "x", "y")
     settings: dict[str, Any] = {}
 
     left: Any
     right: Any
     x: float
     y: float | None  # None for an op of one argument
+    visit: object  # the last scalar pass that reached it
 
     @property
     def parents(self) -> tuple[Any, ...]:  # type: ignore[override]

@@ -24,11 +24,13 @@ def _rows(x: Array) -> Array:
 
 
 def _times(x: Array, matrix: Array) -> Array:
+    if x.ndim == 2:
+        return product(x, matrix)
     return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 def _affine(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    result = product(x, weight.T) if x.ndim == 2 else _times(x, weight.T)
+    result = _times(x, weight.T)
     return result if bias is None else result + bias
 
 
@@ -36,7 +38,7 @@ def _affine(x: Array, weight: Array, bias: Array | None = None) -> Array:
 _linear = bare(
     "linear",
     _affine,
-    lambda g, out, x, weight, bias=None: product(g, weight) if g.ndim == 2 else _times(g, weight),
+    lambda g, out, x, weight, bias=None: _times(g, weight),
     lambda g, out, x, weight, bias=None: product(_rows(g).T, _rows(x)),
     lambda g, out, x, weight, bias: g,
 )

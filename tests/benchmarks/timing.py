@@ -44,11 +44,9 @@ def in_turns(runs, turns, seconds):
         while spent < seconds / 4:
             spent, steps = timed(run, steps * 4)
         warm = time.perf_counter() + WARM_UP_TURNS * seconds
-        while True:
-            counts[name] = max(1, round(steps * seconds / spent))
-            if time.perf_counter() > warm:
-                break
-            spent, steps = timed(run, counts[name])
+        while time.perf_counter() < warm:
+            spent, steps = timed(run, max(1, round(steps * seconds / spent)))
+        counts[name] = max(1, round(steps * seconds / spent))
     times = {name: [] for name in runs}
     for _ in range(turns):
         for name, run in runs.items():

@@ -86,7 +86,8 @@ class _Product:
         # evict one another from the cache before they are used again.
         spread = block * abs(b_down) * dtype.itemsize > PANEL_BYTES and self.band > 2 * height
         packs = (b_across != 1 and columns > 1) or spread
-        packed, deep = code.scratch(PANEL_BYTES) if packs else None, self.depth >= 128
+        packed = code.scratch(PANEL_BYTES) if packs else None
+        deep = self.depth >= 128
 
         for index in code.range(0, math.ceil(self.depth / block)):
             start: Any = index * block
