@@ -15,7 +15,9 @@ from .spellings import Function
 from .standin import Array
 from .switches import plain_only
 
-SECONDS_BEFORE_COMPILING = 0.05
+SECONDS_BEFORE_COMPILING = 0.05  # the unit of cost: about what a small function takes to compile
+OPERATIONS_A_UNIT, KERNELS_A_UNIT = 500, 12
+MAX_COST = 6  # a longer wait would be felt as a stall, however much time it saved later
 # With fewer entries, finding native code costs what it saves. With more, it keeps too much memory.
 SIZES = range(2**13, 2**21)
 # Native code keeps working memory of about its first array's size, so the total is limited.
@@ -23,23 +25,29 @@ MAX_ENTRIES, LEAST_ENTRIES = 2**24, 2**17
 
 
 class Hot:
-    """A function, whose `call` turns into native code."""
+    """A function, whose `call` turns into native code.
 
-    compile: ClassVar[Callable[[Any], Callable[..., Any]]]  # supplied by minigrad.jit
+    It makes about this many `operations` on arrays, which need this many different `kernels`.
+    """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.seconds = function, 0.0
-        self.native: Callable[..., Any] | None = None
+    compile: ClassVar[Callable[[Any], Any]]  # supplied by minigrad.jit
+
+    def __init__(self, function: Callable[..., Any], operations: int, kernels: int = 1) -> None:
+        self.function, self.seconds, self.traces_paid = function, 0.0, 0
+        self.cost = max(1, operations / OPERATIONS_A_UNIT + kernels / KERNELS_A_UNIT)
+        self.native: Any = None
 
     def call(self, *args: Any) -> Any:
-        if self.native is not None:
+        # A call of a new kind is traced and compiled again, so eager time pays for each trace.
+        if self.native is not None and self.native.traces <= self.traces_paid:
             return self.native(*args)
         started = time.perf_counter()
         result = self.function(*args)
-        if not plain_only.get():
+        if self.cost <= MAX_COST and not plain_only.get():
             self.seconds += time.perf_counter() - started
-            if self.seconds > SECONDS_BEFORE_COMPILING:
-                self.native = Hot.compile(self.function)
+            if self.seconds > self.cost * SECONDS_BEFORE_COMPILING:
+                self.seconds, self.traces_paid = 0.0, self.traces_paid + 1
+                self.native = self.native or Hot.compile(self.function)
         return result
 
 
@@ -52,7 +60,8 @@ def _hot(function: Callable[..., Any], forms: list[Any], settings: Any, entries:
     found = _recent.pop(key, None)
     if found is None:
         total = max(entries, LEAST_ENTRIES)
-        found = Hot(functools.partial(function, **settings)), total
+        operations = sum(getattr(setting, "operations", 1) for setting in settings.values())
+        found = Hot(functools.partial(function, **settings), operations), total
         for other, (_, its_entries) in reversed(_recent.copy().items()):
             total += its_entries
             if total > MAX_ENTRIES:
@@ -62,7 +71,10 @@ def _hot(function: Callable[..., Any], forms: list[Any], settings: Any, entries:
 
 
 def native_when_hot(function: Function) -> Function:
-    """For a function of arrays, whose other arguments come by keyword and can be hashed."""
+    """For a function of arrays, whose other arguments come by keyword and can be hashed.
+
+    A setting that makes the function loop says how many `operations` that comes to.
+    """
 
     @functools.wraps(function)
     def dispatch(*arrays: Array, **settings: Any) -> Array:

@@ -6,6 +6,7 @@ is nine slices, however many windows there are.
 
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -43,6 +44,11 @@ class Windows(NamedTuple):
     stride: Sizes
     dilation: Sizes
     margins: tuple[tuple[int, int], ...]  # the padding before and after
+
+    @property
+    def operations(self) -> int:
+        """About how many a pass over the windows makes: a few for each place."""
+        return 4 * math.prod(self.kernel)
 
     def pieces(self, x: Array, fill: float = 0.0) -> list[Array]:
         """For each place in the window, row by row, the entry there in every window."""

@@ -107,6 +107,7 @@ class Optimizer:
         options = self._checked({**self.defaults, **_options_of(group)})
         self.param_groups.append({"params": params, **options})
         self.state.extend({} for _ in params)
+        self._compiled.step = None  # the cost of compiling it has changed
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         """A group's options, once they are known to suit the rule."""
@@ -135,7 +136,8 @@ class Optimizer:
         """
         cache = self._compiled
         if cache.step is None and self._is_ours():
-            cache.step = Hot(Optimizer._step_eagerly)
+            shapes = [param.shape for param in self.params]  # a rule has up to 15 operations or so
+            cache.step = Hot(Optimizer._step_eagerly, 15 * len(shapes), len(set(shapes)))
         if cache.step is None:
             self._step_eagerly()
         else:

@@ -1,6 +1,8 @@
 """A much-used eager optimizer compiles its step, and nobody can tell."""
 
+import itertools
 import pickle
+import types
 import weakref
 
 import numpy as np
@@ -54,3 +56,46 @@ def test_a_stepped_optimizer_is_freed_without_the_cycle_collector():
     reference = weakref.ref(optimizer)
     del optimizer
     assert reference() is None
+
+
+@pytest.fixture
+def ticking(monkeypatch):
+    """Makes each eager step seem to take a fifth of the time that a small one takes to compile."""
+    clock = itertools.count(step=hot.SECONDS_BEFORE_COMPILING / 4.9)
+    monkeypatch.setattr(hot, "time", types.SimpleNamespace(perf_counter=clock.__next__))
+
+
+def traces_after(optimizer, choices):
+    """How often the step has been traced, after one step for each choice of parameters."""
+    for params in choices:
+        for param in params:
+            param.grad = 1.0
+        optimizer.step()
+    native = optimizer._compiled.step.native
+    return native.traces if native else 0
+
+
+def test_a_step_that_costs_more_to_compile_waits_longer(ticking):
+    few, more = ([Value(0.0) for _ in range(count)] for count in (3, 100))
+    assert traces_after(optim.GD(few, lr=1.0), [few] * 10)
+    optimizer = optim.GD(more, lr=1.0)
+    assert not traces_after(optimizer, [more] * 10)
+    assert traces_after(optimizer, [more] * 10)
+
+
+@pytest.mark.parametrize("shapes", [[()] * 3000, range(1, 101)], ids=["values", "shapes"])
+def test_a_step_that_would_stall_is_never_compiled(monkeypatch, shapes):
+    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    first, params = [Value(0.0)], [Value(np.zeros(shape)) for shape in shapes]
+    optimizer = optim.GD(first, lr=1.0)
+    assert traces_after(optimizer, [first] * 5)
+    optimizer.add_param_group({"params": params})
+    assert not traces_after(optimizer, [params] * 5)
+    assert all(np.all(param.data == -5) for param in params)
+
+
+def test_steps_that_keep_changing_pay_for_each_trace(ticking):
+    params = [Value(0.0) for _ in range(6)]
+    choices = [choice for choice in itertools.combinations(params, 3) for _ in range(3)]
+    assert 0 < traces_after(optim.GD(params, lr=1.0), choices) <= 1 + len(choices) / 5
+    assert [param.data for param in params] == [-30] * 6

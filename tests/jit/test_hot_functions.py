@@ -68,6 +68,13 @@ def test_shapes_that_keep_changing_are_not_compiled(called):
     assert not called
 
 
+def test_a_window_that_would_take_long_to_compile_is_not(monkeypatch, called):
+    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    for _ in range(4):
+        assert F.avg_pool2d(np.ones((2, 64, 64)), 64).tolist() == [[[1]], [[1]]]
+    assert not called
+
+
 def test_the_memory_that_they_keep_is_limited(monkeypatch):
     monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
     monkeypatch.setattr(hot, "MAX_ENTRIES", 2**20)
