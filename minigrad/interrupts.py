@@ -1,10 +1,11 @@
 """Keeping Ctrl-C from leaving a change half made."""
 
-import signal
+import _thread
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 def completely(assign: Callable[..., None], *args: Any) -> None:
@@ -16,17 +17,38 @@ def completely(assign: Callable[..., None], *args: Any) -> None:
         raise
 
 
-@contextmanager
-def ctrl_c_postponed() -> Iterator[None]:
-    """For a block that cannot be made twice. It costs microseconds, which `completely` does not."""
-    handler, arrived = signal.getsignal(signal.SIGINT), []
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield  # Python raises nothing here
-        return
-    signal.signal(signal.SIGINT, lambda *args: arrived.append(args))
+def uninterrupted(function: Callable[..., Result], *args: Any) -> Result:
+    """Call a function that cannot be made twice. What a signal handler raises waits for its end.
+
+    Python runs handlers on the main thread alone, so the call is made on another. Swapping the
+    handlers instead would remove any that a library has installed from C.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return function(*args)
+    results: list[Result] = []
+    errors: list[BaseException] = []
+    ended, running = threading.Event(), threading.Lock()
+
+    def work() -> None:
+        try:
+            results.append(function(*args))
+        except BaseException as error:
+            errors.append(error)
+        ended.set()
+        running.release()
+
+    running.acquire()
     try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if arrived:
-            handler(*arrived[0])
+        _thread.start_new_thread(work, ())  # Thread's own `start` and `join` can be cut short
+    except RuntimeError:  # no thread is to be had, as when Python is shutting down
+        return function(*args)
+    except BaseException as interrupt:
+        errors.insert(0, interrupt)
+    while not ended.is_set():
+        try:
+            running.acquire()
+        except BaseException as interrupt:
+            errors.insert(0, interrupt)
+    if errors:
+        raise errors[0]
+    return results[0]

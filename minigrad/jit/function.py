@@ -1,7 +1,6 @@
 """`jit`: runs compiled code while its guards hold, and traces again when they do not."""
 
 import collections
-import ctypes
 import functools
 import gc
 import os
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..compiler.support import why_no_native_code
 from ..compiler.tracing.errors import TraceError
 from ..switches import plain_only, switched
 
@@ -162,6 +162,10 @@ class Compiled:
         self._repeat = entry.enter if entry.repeats else _always_misses
 
     def _run_or_trace(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
+        if reason := why_no_native_code():
+            self.refusal = TraceError(reason)  # never raised, since the function is not at fault
+            self._reasons.append(reason)
+            return MISS
         from ..compiler.native.runner import BUSY
 
         for entry in self._entries:
@@ -169,6 +173,8 @@ class Compiled:
                 continue
             if entry.program is None:
                 self._compile(entry)
+                if self.refusal:
+                    return MISS
             result = entry.run(args, kwargs, entry.room(log))
             if type(result) is not Miss:
                 self._used(entry)
@@ -194,14 +200,18 @@ class Compiled:
         self._return_free_memory()  # the traced calls'
         try:
             entry.compile(threaded=not self._amid_eager)
-        except BaseException:  # such as Ctrl-C, after the passes have begun to rewrite its graph
+        except BaseException as error:  # the passes may have begun to rewrite its graph
             self._entries = [other for other in self._entries if other is not entry]
-            raise
+            if self._strict or not isinstance(error, Exception):
+                raise
+            return self._refuse(TraceError(f"compiling failed with {error!r}"))
         self._return_free_memory()  # LLVM's
         self.compiles += 1
 
     def _return_free_memory(self) -> None:
         """glibc would keep it, in pieces that eager code can use again and compiled code cannot."""
+        import ctypes
+
         if not self._amid_eager and hasattr(ctypes.pythonapi, "malloc_trim"):
             ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import FLOAT64, gather, holds, numpy_float
-from ..jit.function import Compiled, disable_jit, is_disabled
+from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_no_native_code
 from ..optim import Optimizer
 from ..standin import Array
 from ..value import Value
@@ -126,6 +126,10 @@ class Runner:
         self.burst, self.why_eager = 1, ""
         if jit is False or is_disabled():
             self.why_eager = "jit=False" if jit is False else "compiling is switched off"
+        elif reason := why_no_native_code():
+            if jit:
+                raise TraceError(f"{reason}. Leave out jit=True, and fit runs eagerly.")
+            self.why_eager = reason
 
     def run(self, step: Compiled, log: np.ndarray, *args: Any) -> tuple[int, bool]:
         """Make at least one step, and at most as many as `log` has room for losses."""

@@ -216,9 +216,10 @@ def interrupt(machine, module):
     return emit(machine, module)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-emit, TargetMachine.emit_object = TargetMachine.emit_object, interrupt
 double = mg.jit(lambda x: 2 * x)
-for _ in range(4):
+print(double(np.ones(2)))
+emit, TargetMachine.emit_object = TargetMachine.emit_object, interrupt
+for _ in range(3):
     try:
         print(double(np.ones(2)))
     except KeyboardInterrupt:

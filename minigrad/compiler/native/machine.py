@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ...interrupts import ctrl_c_postponed
+from ...interrupts import uninterrupted
 from ..kernels.code import Function, Vectors
 
 
@@ -33,6 +33,10 @@ class Target:
 
 @functools.cache
 def llvm() -> Any:
+    return uninterrupted(_started_llvm)
+
+
+def _started_llvm() -> Any:
     from llvmlite import binding
 
     binding.initialize_native_target()
@@ -62,14 +66,20 @@ def module_text(functions: Iterable[Function]) -> str:
 class Library:
     """Machine code for some functions. It is freed when the last program that uses it is."""
 
-    @ctrl_c_postponed()  # llvmlite, cut short, may free a module twice
     def __init__(self, functions: list[Function], target: Target) -> None:
+        uninterrupted(self._build, functions, target)  # or llvmlite may free a module twice
+
+    def _build(self, functions: list[Function], target: Target) -> None:
         # The IR has a context of its own, since a context never forgets a constant.
         with llvm().create_context() as context:
             with llvm().parse_assembly(module_text(functions), context) as module:
                 module.verify()
+                outside = [f.name for f in module.functions if f.is_declaration]
                 code = _code_generator(target).emit_object(module)
         self.engine = llvm().create_mcjit_compiler(llvm().parse_assembly(""), target.machine())
+        for name in outside:  # LLVM would end the process, or leave a call to address 0
+            if not (name.startswith("llvm.") or llvm().address_of_symbol(name)):
+                raise OSError(f"this process has no function {name} for native code to call")
         self.engine.add_object_file(llvm().ObjectFileRef.from_data(code))
         self.engine.finalize_object()
         self.addresses = {f.name: self.engine.get_function_address(f.name) for f in functions}

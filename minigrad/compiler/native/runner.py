@@ -39,6 +39,32 @@ _DATA, _RANK, _SHAPE, _, _BASE, _DTYPE, _FLAGS = range(_TYPE + 1, _TYPE + 8)
 _C_ORDER, _OWNS_DATA, _WRITEABLE = 0x1, 0x4, 0x400
 
 
+def layouts_hold() -> bool:
+    """Whether real objects have their fields where the runner looks for them."""
+    if ctypes.sizeof(ctypes.c_void_p) != 8 or np.ndarray.__basicsize__ < 8 * _FLAGS + 4:
+        return False
+
+    def field(thing: Any, index: int, kind: Any = ctypes.c_uint64) -> Any:
+        return kind.from_address(id(thing) + 8 * index)
+
+    base, single = np.empty(6), np.float32(1.5)
+    view, bits = base.reshape(2, 3), _C_ORDER | _OWNS_DATA | _WRITEABLE
+    references = field(view, 0, ctypes.c_int32)
+    before, holders = references.value, [view, view]
+    pointers = {_TYPE: id(np.ndarray), _DATA: view.ctypes.data, _BASE: id(base)}
+    return (
+        references.value == before + len(holders)
+        and all(field(view, index).value == wanted for index, wanted in pointers.items())
+        and field(view, _DTYPE).value == id(view.dtype)
+        and field(view, _RANK, ctypes.c_int32).value == 2
+        and field(view, _FLAGS, ctypes.c_int32).value & bits == _C_ORDER | _WRITEABLE
+        and field(base, _FLAGS, ctypes.c_int32).value & bits == bits
+        and field(single, _DATA, ctypes.c_float).value == single
+        # Last, since this follows a pointer.
+        and field(view, _SHAPE, ctypes.POINTER(ctypes.c_int64))[:2] == [2, 3]
+    )
+
+
 def _rows(code: Code, plan: Val, field: int, columns: Any) -> Any:
     """Loop over one of the plan's tables, each of which starts with its number of rows."""
     table = code.field(plan, field)
