@@ -196,7 +196,7 @@ def _vector_norm(x: Array, order: Any, axis: int) -> Array:
     if abs(order) == np.inf:
         return (reductions.max if order > 0 else reductions.min)(sizes, axis)
     if order in (0, 1):
-        return reductions.sum(sizes if order else np.sign(sizes), axis)
+        return reductions.sum(sizes if order else where(x != x, 1, np.sign(sizes)), axis)
     powers, at_zero = sizes**order, 0 if order > 0 else np.inf
     total = reductions.sum(where(x == 0, at_zero, powers) if order < 1 else powers, axis)
     return where(total == at_zero, 0, total ** (1 / order))

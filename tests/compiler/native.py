@@ -37,9 +37,8 @@ def build(function, *inputs):
         results = function(*(tracer for tracer, _ in traced))
     outputs = [Output(trace.node(result), np.ndarray) for result in results]
     trace.close()
-    return Program(
-        trace.graph, [Input(node, np.ndarray) for _, node in traced], outputs, trace.checks
-    ), results
+    arriving = [Input(node, type(tracer.actual)) for tracer, node in traced]
+    return Program(trace.graph, arriving, outputs, trace.checks), results
 
 
 def run(function, *inputs, allocate=np.empty):

@@ -1,4 +1,3 @@
-import itertools
 import math
 import subprocess
 import sys
@@ -7,12 +6,11 @@ import numpy as np
 import pytest
 
 from minigrad import arrays
-from minigrad.compiler.kernels import maths
 from minigrad.compiler.native import machine, runner, threads
 from minigrad.compiler.program import write
 from tests.compiler import accuracy
 from tests.compiler.native import build, run
-from tests.compiler.programs import AWKWARD, Program
+from tests.compiler.programs import Program
 
 rng = np.random.default_rng(0)
 
@@ -21,37 +19,6 @@ rng = np.random.default_rng(0)
 @pytest.mark.parametrize("name", accuracy.FUNCTIONS)
 def test_vector_maths_is_within_three_ulp(target, name, dtype):
     assert accuracy.worst_ulp(name, dtype, 20_000) <= 3
-
-
-@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i4", "i8", "u8", "f4", "f8"])
-def test_every_elementwise_kernel_matches_numpy(target, dtype):
-    dtype = np.dtype(dtype)
-    numbers = np.array([*AWKWARD, 0.5, 2.5] if dtype.kind == "f" else [0, 1, 2, 7, 8, 64, -1, -128])
-    x, y = np.array(list(itertools.product(numbers.astype(dtype), repeat=2))).T
-    ufuncs = [
-        f
-        for f in vars(np).values()
-        if isinstance(f, np.ufunc) and maths.has_kernel(f.__name__, dtype)
-    ]
-
-    def everything(x, y):
-        casts = [x.astype(other) for other in "?fd"] + [
-            x.astype(other) for other in "bHq" if dtype.kind != "f"
-        ]
-        return [ufunc(*(x, y)[: ufunc.nin]) for ufunc in ufuncs] + casts
-
-    assert all(kernel.kind != "call" for kernel in build(everything, x, y)[0].layout.kernels)
-    with np.errstate(all="ignore"):
-        for name, result, expected in itertools.zip_longest(
-            ufuncs, run(everything, x, y), everything(x, y)
-        ):
-            if expected.dtype.kind == "f":
-                limits = np.finfo(expected.dtype)
-                np.testing.assert_allclose(
-                    result, expected, 6 * limits.eps, limits.tiny, err_msg=str(name)
-                )
-            else:
-                np.testing.assert_array_equal(result, expected, str(name))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

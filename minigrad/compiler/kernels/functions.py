@@ -109,7 +109,7 @@ def log(x: Val) -> Val:
 def log1p(x: Val) -> Val:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return log(rounded) + (lost == lost).choose(lost, 0)
+    return (log(rounded) + (lost == lost).choose(lost, 0)).intrinsic("copysign", x)
 
 
 def from_c(name: str, *args: Val) -> Val:

@@ -33,6 +33,11 @@ def _logaddexp(x: Val, y: Val) -> Val:
     return (x == y).choose(x + math.log(2), (x > y).choose(x, y) + extra)
 
 
+def _half_power(x: Val) -> Val:
+    """C's pow(x, 0.5)."""
+    return (x == -math.inf).choose(math.inf, x.intrinsic("sqrt").intrinsic("fabs"))
+
+
 _ANY: Table = {
     "copy": lambda x: x,
     "where": lambda condition, x, y: condition.choose(x, y),
@@ -83,6 +88,7 @@ _FLOATS: Table = {
     "log2": _from_c("log2"),
     "log10": _from_c("log10"),
     "power": _from_c("pow"),
+    "half_power": _half_power,
     "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else _from_c("erf")(x),
     **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **{
@@ -95,6 +101,9 @@ _FLOATS: Table = {
         for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
     },
 }
+if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0
+    _FLOATS["maximum"] = lambda x, y: x.intrinsic("maximum", y)
+    _FLOATS["minimum"] = lambda x, y: x.intrinsic("minimum", y)
 _BY_KIND: dict[str, Table] = {
     "b": {**_ANY, **_BITS, "add": operator.or_, "multiply": operator.and_},
     "i": {**_ANY, **_BITS, **_NUMBERS, **_INTEGERS},
@@ -123,7 +132,7 @@ def cast(x: Val, dtype: np.dtype) -> Val:
         return x != 0
     if source == "f" and target == "f":
         return x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
-    if source == "f":  # out of range the result is arbitrary, as in NumPy, but `freeze` fixes it
+    if source == "f":  # out of range a check will fail, and till then `freeze` keeps it harmless
         whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", np.int64)
         return cast(x.code.emit(f"freeze {whole}", whole.dtype, x.lanes), dtype)
     if target == "f":

@@ -8,9 +8,9 @@ import numpy as np
 
 from ... import arrays
 from ...trees import leaves, mapped, rebuilt
-from ..ir import BOOL, INT64, NATIVE_DTYPES, Graph, Node, cell_dtype
+from ..ir import BOOL, NATIVE_DTYPES, Graph, Node, cell_dtype
 from ..passes.dead_code import needed_for
-from . import callbacks, python_numbers, views
+from . import callbacks, edges, views
 from .errors import TraceError, users_line
 from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwritable
 from .translate import TRANSLATIONS, NoKernel, elementwise, fixed_index
@@ -82,13 +82,8 @@ class Trace:
             node = x.node if x.owner is None else views.current_node(x)
             if node.dtype is dtype:
                 return node
-            if (
-                type(x.actual) is int
-                and dtype is not None
-                and dtype.kind in "iu"
-                and dtype != INT64
-            ):
-                python_numbers.check_fits(self, x.actual, node, dtype)
+            if dtype is not None and dtype.kind in "iu" and node.dtype in NATIVE_DTYPES:
+                edges.check_fits(self, x, dtype)
         elif type(x) in (list, tuple):
             return self.node(arrays.as_array(x), dtype)
         else:
@@ -116,12 +111,12 @@ class Trace:
         if not self.live:
             return self._elsewhere(actual, self.ufunc, function, ufunc, operands)
         kind = type(actual)
-        if not is_numeric(actual) or (kind is int and abs(actual) > python_numbers.LARGEST_INTEGER):
+        if not is_numeric(actual) or (kind is int and abs(actual) > edges.LARGEST_INTEGER):
             return function(*[self._plain_operand(x, kind) for x in operands])  # as for `[x] * n`
         try:
-            result = self._result(elementwise, actual, ufunc, *operands)
-            if kind is float or kind is int:
-                python_numbers.check_arithmetic(self, ufunc, operands, actual, result.node)
+            result = self._result(elementwise, actual, function, ufunc, *operands)
+            if kind is float or kind is int or kind is bool:
+                edges.check_arithmetic(self, ufunc, operands, actual, result.node)
             return result
         except (NoKernel, OverflowError, TypeError):
             return self._call_back(function, operands, {}, actual)
@@ -156,7 +151,7 @@ class Trace:
                 return self._translated(function, args, kwargs, actual)
             if function in self.recipes:
                 return self._by_recipe(function, args, kwargs, actual)
-        except (NoKernel, TypeError):  # a TypeError is a keyword that only NumPy's own takes
+        except (NoKernel, TypeError, OverflowError):  # a keyword or a number that only NumPy takes
             pass
         return self._call_back(function, args, kwargs, actual)
 

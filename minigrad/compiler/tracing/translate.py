@@ -54,7 +54,10 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
     return (taken[0], given) if same and has_kernel(ufunc.__name__, taken[0]) else None
 
 
-def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) -> Node:
+def elementwise(
+    trace: "Trace", actual: Any, function: Any, ufunc: np.ufunc, *operands: Any
+) -> Node:
+    """`function` is the ufunc, or its operator."""
     kinds: list[Any] = []
     for operand in operands:
         value = operand.actual if type(operand) is Tracer else operand
@@ -68,6 +71,8 @@ def elementwise(trace: "Trace", actual: Any, ufunc: np.ufunc, *operands: Any) ->
     nodes = [trace.node(operand, loop[0]) for operand in operands]
     if exponent in _POWERS:
         return _POWERS[exponent](graph, nodes[0])
+    if name == "power" and nodes[1].number in (0.5, None):
+        return _power_near_a_root(graph, _takes_square_root(function, operands), *nodes)
     if name == "multiply":  # a backward pass starts by multiplying with ones
         for one, other in (nodes, nodes[::-1]):
             if one.op in ("constant", "view") and one.number == 1:
@@ -84,11 +89,37 @@ _POWERS: dict[Any, Callable[[Graph, Node], Node]] = {
     2: lambda graph, x: graph.map("square", x),
     3: lambda graph, x: graph.map("multiply", graph.map("square", x), x),
     4: lambda graph, x: graph.map("square", graph.map("square", x)),
-    0.5: lambda graph, x: graph.map("sqrt", x),
-    -0.5: lambda graph, x: graph.map("reciprocal", graph.map("sqrt", x)),
+    -0.5: lambda graph, x: graph.map("reciprocal", graph.map("half_power", x)),
     -1: lambda graph, x: graph.map("reciprocal", x),
     -2: lambda graph, x: graph.map("square", graph.map("reciprocal", x)),
 }
+
+
+def _takes_square_root(function: Any, operands: tuple[Any, ...]) -> bool:
+    """Whether a power of 0.5 is `sqrt` for such operands, which differs from `pow` at -inf and -0.
+
+    That depends on their types and shapes and on the version of NumPy, so NumPy is asked.
+    """
+    samples = []
+    for value, number in zip(actual_of(operands), (-math.inf, 0.5)):
+        if _operand_dtype(value).kind != "f":
+            return False
+        is_scalar = isinstance(value, (float, np.generic))
+        samples.append(type(value)(number) if is_scalar else np.full_like(value, number))
+    with np.errstate(invalid="ignore"):
+        return bool(np.isnan(function(*samples)).all())
+
+
+def _power_near_a_root(graph: Graph, is_sqrt: bool, x: Node, y: Node) -> Node:
+    """`x ** y`, where `y` is 0.5 or may be."""
+    if y.number is not None:
+        root = graph.map("sqrt" if is_sqrt else "half_power", x)
+        return graph.broadcast(root, np.broadcast_shapes(x.shape, y.shape))
+    power = graph.map("power", x, y)
+    if not is_sqrt:
+        return power
+    is_half = graph.map("equal", y, graph.constant(0.5, y.dtype), dtype=BOOL)
+    return graph.map("where", is_half, graph.map("sqrt", x), power)
 
 
 @translates(np.where)
@@ -120,7 +151,15 @@ def _reduce(
         return trace.graph.constant(actual)
     rank = len(node.shape)
     axes = range(rank) if axis is None or not rank else normalize_axis_tuple(axis, rank)
-    return trace.graph.reshape(trace.graph.reduce(op, node, axes), actual.shape)
+    total = trace.graph.reduce(op, node, axes)
+    if total is node and op == "add":
+        total = _sum_of_one(trace.graph, node)
+    return trace.graph.reshape(total, actual.shape)
+
+
+def _sum_of_one(graph: Graph, term: Node) -> Node:
+    """A sum starts from 0, so it is never -0."""
+    return graph.map("add", term, graph.constant(0, term.dtype)) if term.dtype.kind == "f" else term
 
 
 for _ufunc, *_functions in [
@@ -177,7 +216,7 @@ def _product(graph: Graph, a: Node, b: Node) -> Node:
     *batch, rows, depth = a.shape
     columns = b.shape[-1]
     if depth == 1:
-        return graph.map("multiply", a, b)
+        return _sum_of_one(graph, graph.map("multiply", a, b))
     if columns == 1 and rows > 1:  # (a @ b).T has the same layout, and its one row is long
         return _product(graph, graph.flipped(b), graph.flipped(a))
     if rows == 1 and (columns == 1 or b.window.strides[-2] == 1):  # dot products of whole rows
@@ -273,7 +312,9 @@ def _placed(trace: "Trace", base: Node, chosen: Selection, piece: Any, mode: str
     if 0 in chosen.shape:
         return base
     trace.checks += chosen.in_range
-    node = trace.graph.broadcast(trace.node(piece, base.dtype), chosen.shape)
+    node = trace.node(piece, base.dtype)
+    node = _sum_of_one(trace.graph, node) if mode == "fill" else node
+    node = trace.graph.broadcast(node, chosen.shape)
     return trace.graph.place(base, chosen.window, node, mode, chosen.offsets)
 
 

@@ -1,0 +1,74 @@
+"""Cases that compiled code checks it is clear of, and leaves to the plain function.
+
+Python's numbers raise or grow where a processor's give inf or wrap around. And what NumPy makes of
+a float that an integer type cannot hold depends on the processor, and on its place in an array.
+"""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..ir import BOOL, FLOAT64, INT64, Node
+from .tracer import actual_of
+from .translate import NoKernel
+
+if TYPE_CHECKING:
+    from .trace import Trace
+
+LARGEST_INTEGER = 2**62
+EXACT_AS_FLOAT = 2**53
+
+
+def check_arithmetic(
+    trace: "Trace", ufunc: np.ufunc, operands: tuple[Any, ...], actual: float, result: Node
+) -> None:
+    """Add the checks for an operator that gave a Python number."""
+    graph = trace.graph
+    if type(actual) is bool:
+        if float in (type(actual_of(x)) for x in operands):  # Python compares with no rounding
+            for x in operands:
+                if type(actual_of(x)) is int:
+                    _require(trace, x, -EXACT_AS_FLOAT, EXACT_AS_FLOAT)
+    elif type(actual) is int:
+        if ufunc in (np.power, np.left_shift):
+            raise NoKernel
+        if ufunc is np.right_shift:
+            _require(trace, operands[1], 0, LARGEST_INTEGER)
+        if ufunc in (np.add, np.subtract, np.multiply, np.negative, np.absolute):
+            rough = graph.map(ufunc.__name__, *(trace.node(x, FLOAT64) for x in operands))
+            _check_range(trace, rough, -LARGEST_INTEGER, LARGEST_INTEGER)
+    elif ufunc is np.divide:
+        divisor = trace.node(operands[1], FLOAT64)
+        if divisor.number is None:
+            trace.checks.append(graph.cast(divisor, BOOL))
+    elif ufunc is np.power:
+        if not math.isfinite(actual):
+            raise NoKernel
+        trace.checks.append(graph.map("isfinite", result, dtype=BOOL))
+
+
+def check_fits(trace: "Trace", x: Any, dtype: np.dtype) -> None:
+    """Add the check for a tracer that is to take an integer dtype. NumPy's integers just wrap."""
+    if x.dtype.kind == "f":
+        limits = np.iinfo(dtype)
+        _require(trace, x, limits.min, np.nextafter(x.dtype.type(limits.max + 1), 0))
+    elif type(x.actual) is int and dtype != INT64:
+        limits = np.iinfo(dtype)
+        _require(trace, x, limits.min, min(limits.max, np.iinfo(INT64).max))
+
+
+def _require(trace: "Trace", x: Any, least: Any, most: Any) -> None:
+    """Check a range. A call that is outside it even now goes back to Python."""
+    if not np.all((least <= actual_of(x)) & (actual_of(x) <= most)):
+        raise NoKernel
+    node = trace.node(x)
+    if node.size and node.number is None:
+        _check_range(trace, node, least, most)
+
+
+def _check_range(trace: "Trace", node: Node, least: Any, most: Any) -> None:
+    graph = trace.graph
+    above = graph.map("greater_equal", node, graph.constant(least, node.dtype), dtype=BOOL)
+    below = graph.map("less_equal", node, graph.constant(most, node.dtype), dtype=BOOL)
+    trace.checks.append(graph.map("bitwise_and", above, below))
