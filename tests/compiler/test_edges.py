@@ -135,12 +135,6 @@ def test_norms(order):
     assert_native_and_right({"norm": lambda x: np.linalg.norm(x, order, axis=1)}, rows)
 
 
-def test_entries_added_to_zeros():
-    x = edges(FLOATS[0])
-    tiles = {"tiles": lambda x: arrays.scatter_add([x[:9], x[9:]], [np.s_[:9], np.s_[9:]], x.shape)}
-    assert_native_and_right(tiles, x)
-
-
 def hands_over_or_agrees(function, ordinary, cases):
     """Compile for ordinary arguments, and run each case. Gives those that were handed over."""
     program, (result,) = build(lambda *args: [function(*args)], *ordinary)

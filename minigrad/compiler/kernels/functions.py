@@ -89,27 +89,39 @@ def tanh(x: Val) -> Val:
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
 
-def log(x: Val) -> Val:
-    limits = np.finfo(x.dtype)
-    denormal = x < limits.smallest_normal
-    normal = denormal.choose(x * 2.0**limits.nmant, x)
+def _log_of_normal(x: Val, doublings: Any = 0) -> Val:
+    """The logarithm of what `x` was before it was doubled so many times."""
+    places = np.finfo(x.dtype).nmant
     # x = (1 + f) * 2**n, with 1 + f between the square roots of a half and of two.
-    n = (_bits(normal) - _bits(x.like(math.sqrt(0.5)))) >> limits.nmant
-    f = (_bits(normal) - (n << limits.nmant)).convert("bitcast", x.dtype) - 1
-    whole = denormal.choose(n - limits.nmant, n).convert("sitofp", x.dtype)
+    n = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> places
+    f = (_bits(x) - (n << places)).convert("bitcast", x.dtype) - 1
+    whole = (n - doublings).convert("sitofp", x.dtype)
     s = f / (f + 2)  # log(1 + f) = 2 artanh(s)
     square = s * s
     rest = square * _polynomial(square, [2 / (2 * k + 3) for k in range(_by_width(x, 4, 10))])
     small = multiply_add(s, rest - f, multiply_add(whole, _LN2_TAIL, f))
-    result = multiply_add(whole, _LN2_HEAD, small)
-    special = (x == 0).choose(-math.inf, (x < 0).choose(math.nan, x))
-    return ((x > 0) & (x < math.inf)).choose(result, special)
+    return multiply_add(whole, _LN2_HEAD, small)
+
+
+def _with_limits(x: Val, pole: int, result: Val) -> Val:
+    """A logarithm's `result`, but -inf at its pole, NaN below, and `x` itself at NaN, inf and 0."""
+    special = (x == pole).choose(-math.inf, (x < pole).choose(math.nan, x))
+    ordinary = (x > pole) & (x < math.inf)
+    return (ordinary & (x != 0) if pole else ordinary).choose(result, special)
+
+
+def log(x: Val) -> Val:
+    limits = np.finfo(x.dtype)
+    denormal = x < limits.smallest_normal
+    normal = denormal.choose(x * 2.0**limits.nmant, x)
+    doublings = denormal.choose(_bits(x).like(limits.nmant), 0)
+    return _with_limits(x, 0, _log_of_normal(normal, doublings))
 
 
 def log1p(x: Val) -> Val:
     rounded = x + 1
     lost = (x - (rounded - 1)) / rounded
-    return (log(rounded) + (lost == lost).choose(lost, 0)).intrinsic("copysign", x)
+    return _with_limits(x, -1, _log_of_normal(rounded) + lost)
 
 
 def from_c(name: str, *args: Val) -> Val:

@@ -133,7 +133,8 @@ def cast(x: Val, dtype: np.dtype) -> Val:
     if source == "f" and target == "f":
         return x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
     if source == "f":  # out of range a check will fail, and till then `freeze` keeps it harmless
-        whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", np.int64)
+        wide = np.int32 if np.can_cast(dtype, np.int32) else np.int64  # the first is much quicker
+        whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", wide)
         return cast(x.code.emit(f"freeze {whole}", whole.dtype, x.lanes), dtype)
     if target == "f":
         return x.convert("sitofp" if source == "i" else "uitofp", dtype)

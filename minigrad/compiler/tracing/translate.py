@@ -312,9 +312,7 @@ def _placed(trace: "Trace", base: Node, chosen: Selection, piece: Any, mode: str
     if 0 in chosen.shape:
         return base
     trace.checks += chosen.in_range
-    node = trace.node(piece, base.dtype)
-    node = _sum_of_one(trace.graph, node) if mode == "fill" else node
-    node = trace.graph.broadcast(node, chosen.shape)
+    node = trace.graph.broadcast(trace.node(piece, base.dtype), chosen.shape)
     return trace.graph.place(base, chosen.window, node, mode, chosen.offsets)
 
 
