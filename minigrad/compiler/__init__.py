@@ -6,3 +6,7 @@ kernels/   writes each kernel as LLVM IR
 native/    compiles the kernels for this processor, and runs them in one call
 support.py tests whether native code can run in this process at all
 """
+
+from .support import why_not_native
+
+__all__ = ["why_not_native"]

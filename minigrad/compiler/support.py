@@ -1,4 +1,4 @@
-"""Whether native code can run in this process. Importing this needs neither LLVM nor ctypes."""
+"""Whether native code can run in this process. Importing this does not load LLVM."""
 
 import functools
 import platform
@@ -10,11 +10,11 @@ import numpy as np
 PROCESSORS = ("x86_64", "aarch64", "arm64")  # as LLVM names them
 
 
-def why_no_native_code() -> str:
-    """What keeps this process from making and running native code, or "" if nothing does."""
+def why_not_native() -> str | None:
+    """What keeps this process from making and running native code, or None if nothing does."""
     # A process may give up executable memory at any time, so that is asked afresh.
     reason = _lasting_obstacle() or _no_executable_memory()
-    return reason and f"native code cannot run here: {reason}"
+    return f"native code cannot run here: {reason}" if reason else None
 
 
 @functools.cache

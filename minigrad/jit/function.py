@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..compiler.support import why_no_native_code
+from ..compiler import why_not_native
 from ..compiler.tracing.errors import TraceError
 from ..switches import plain_only, switched
 
@@ -162,7 +162,7 @@ class Compiled:
         self._repeat = entry.enter if entry.repeats else _always_misses
 
     def _run_or_trace(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
-        if reason := why_no_native_code():
+        if reason := why_not_native():
             self.refusal = TraceError(reason)  # never raised, since the function is not at fault
             self._reasons.append(reason)
             return MISS

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import FLOAT64, gather, holds, numpy_float
-from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_no_native_code
+from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
 from ..optim import Optimizer
 from ..standin import Array
 from ..value import Value
@@ -126,7 +126,7 @@ class Runner:
         self.burst, self.why_eager = 1, ""
         if jit is False or is_disabled():
             self.why_eager = "jit=False" if jit is False else "compiling is switched off"
-        elif reason := why_no_native_code():
+        elif reason := why_not_native():
             if jit:
                 raise TraceError(f"{reason}. Leave out jit=True, and fit runs eagerly.")
             self.why_eager = reason
