@@ -10,8 +10,8 @@ from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
 from ..switches import plain_only
 from ..value import Value
-from .function import MISS, Miss
-from .guards import Guard, Guards, Slot, form_of, native_ready
+from .guards import Guard, Guards, Place, form_of, native_ready
+from .miss import MISS, Miss
 
 # Nothing is called between the native code and the assignments after it, and Python looks for
 # Ctrl-C only at calls and loops. So state is updated whole or not at all.
@@ -48,24 +48,24 @@ class Entry:
         self.forms: list[Guard] = []  # tests that the native code makes for itself
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
-        self.flags: list[tuple[str, bool | None]] = []
+        self.assignments: list[tuple[str, str]] = []  # a target and a source, for all else it sets
         self.changed_values: list[Value] = []
         self.program: Program | None = None
         self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
 
-    def add_input(self, slot: Slot, node: Node) -> None:
-        guards, place = self.guards, slot.place
-        test = f"{guards.call(form_of, place.source)} == {guards.name_of(form_of(slot.value))}"
+    def add_input(self, place: Place, real: Any, node: Node) -> None:
+        guards = self.guards
+        test = f"{guards.call(form_of, place.source)} == {guards.name_of(form_of(real))}"
         self.forms.append(Guard(test, place))
-        self.inputs.append((place.source, Input(node, type(slot.value))))
+        self.inputs.append((place.source, Input(node, type(real))))
 
     def seal(self) -> None:
-        """Call once the guards have been tested against the traced call itself."""
+        """Call once it has all its guards, inputs and outputs."""
         self.quick = [guard.source for guard in self.guards.all]
         self.guards.all += self.forms
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output for target, output in self.outputs if not target.isidentifier()]
-        self.repeats = not self.flags and all(output.replaces for output in state)
+        self.repeats = not self.assignments and all(output.replaces for output in state)
 
     def compile(self, threaded: bool) -> None:
         inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
@@ -81,7 +81,7 @@ class Entry:
             for source, x in self.inputs
         ]
         scalars, new_arrays, ownings = ["passes"], [], []
-        assignments = [f"{target} = {flag}" for target, flag in self.flags]
+        assignments = []
         for i, (target, (node, kind, replaces)) in enumerate(self.outputs):
             if kind is not np.ndarray:
                 scalars.append(target)
@@ -92,6 +92,7 @@ class Entry:
                 new_arrays.append(f"o{i} = {guards.call(np.empty, *form)}")
                 arguments.append(f"o{i}")
                 assignments.append(f"{target} = o{i}")
+        assignments += [f"{target} = {source}" for target, source in self.assignments]
         source = _TEMPLATE.format(
             guards=" and ".join([f"not {guards.call(plain_only.get)}", *self.quick]),
             new_arrays="; ".join(new_arrays),

@@ -8,14 +8,15 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..compiler import why_not_native
-from ..compiler.tracing.errors import TraceError
+from ..compiler.tracing.errors import TraceError, users_line
 from ..switches import plain_only, switched
+from .miss import MISS, Miss
 
 if TYPE_CHECKING:
     from ..value import Value
@@ -26,25 +27,13 @@ MAX_ENTRIES = 16
 # Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
 CALLS_THAT_PAY = 100
 MAX_UNPAID_TRACES = 24
-# No later call is like the one that gives parameters their first gradients. Tracing it only brings
-# errors sooner, which is not worth the wait for a model of more parameters than this.
-MAX_FIRST_GRADIENTS = 100
 
-# One trace at a time, since a trace puts tracers in objects that other threads can see.
+# One compilation at a time. Traces need no lock, since each has a sandbox of its own.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
-
-
-class Miss(NamedTuple):
-    """An entry's answer when it did nothing. The status is the runner's, or 0 for a guard."""
-
-    status: int
-
-
-MISS = Miss(0)
 
 
 def jit(function: Callable[..., Any]) -> "Compiled":
@@ -120,7 +109,6 @@ class Compiled:
         self._varying: set[str] = set()
         self._reasons: collections.deque[str] = collections.deque(maxlen=50)
         self._unpaid_traces, self._plain_calls_left = 0.0, 0
-        self._watched: set[Any] = set()  # the kinds of call that have lately run plainly
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enter = self._enter
@@ -139,6 +127,10 @@ class Compiled:
         """The Values to which the calls traced so far give new numbers."""
         return [value for entry in self._entries for value in entry.changed_values]
 
+    def _around(self, function: Callable[..., Any]) -> "Compiled":
+        """One like it for another function, as a sandbox needs."""
+        return Compiled(function)
+
     def _plain(self, args: Any, kwargs: Any) -> Any:
         with switched(plain_only, True):
             return self.__wrapped__(*args, **kwargs)
@@ -150,7 +142,7 @@ class Compiled:
                 if type(result) is not Miss:
                     self._used(entry)
                     return result
-            with _lock, _collector_paused():
+            with _collector_paused():
                 result = self._run_or_trace(args, kwargs, log)
             if type(result) is not Miss:
                 return result
@@ -168,33 +160,28 @@ class Compiled:
             return MISS
         from ..compiler.native.runner import BUSY
 
-        for entry in self._entries:
+        for entry in tuple(self._entries):
             if any(entry.guards.failing(args, kwargs)):
                 continue
-            if entry.program is None:
-                self._compile(entry)
-                if self.refusal:
-                    return MISS
+            with _lock:
+                if entry.program is None and entry in self._entries:
+                    self._compile(entry)
+            if self.refusal:
+                return MISS
             result = entry.run(args, kwargs, entry.room(log))
             if type(result) is not Miss:
                 self._used(entry)
-            if type(result) is not Miss or result.status == BUSY:  # another thread is in it
                 return result
+            if result.status == BUSY:  # another thread is in it
+                return _logged(self._record(args, kwargs, traced=False), log)
         if self._plain_calls_left:
             self._plain_calls_left -= 1
-            return MISS
+            return _logged(self._record(args, kwargs, traced=False), log)
 
         failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
         failing = min(failures, key=len, default=None)
-        # Where a refusal is not raised, a side effect must not carry a tracer off. So code that
-        # may take a new path is first watched as it runs plainly.
-        changed = frozenset(guard.source for guard in failing or () if not guard.on_state)
-        if not self._strict and (changed or not failing):
-            kind = changed, *map(np.shape, args)
-            self._watched ^= {kind}
-            if kind in self._watched:
-                return _logged(self._watch(args, kwargs), log)
-        return _logged(self._trace(args, kwargs, failing), log)
+        self._varying.update(guard.place.source for guard in failing or ())
+        return _logged(self._record(args, kwargs, traced=True, failing=failing), log)
 
     def _compile(self, entry: "Entry") -> None:
         self._return_free_memory()  # the traced calls'
@@ -215,49 +202,32 @@ class Compiled:
         if not self._amid_eager and hasattr(ctypes.pythonapi, "malloc_trim"):
             ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
-    def _watch(self, args: Any, kwargs: Any) -> Any:
+    def _record(
+        self, args: Any, kwargs: Any, traced: bool, failing: "list[Guard] | None" = None
+    ) -> Any:
+        """Make the call in a sandbox, so that it changes nothing unless it ends well."""
         from .recording import Recording
 
-        try:
-            recording = Recording(self.__wrapped__, args, kwargs, self._varying)
-        except TraceError as error:
-            self._refuse(error)
-            return MISS
-        result = self._plain(args, kwargs)
-        if effect := recording.side_effect():
-            self._refuse(effect)
-        return result
-
-    def _trace(self, args: Any, kwargs: Any, failing: "list[Guard] | None") -> Any:
-        from .recording import Recording
-
-        self._varying.update(guard.place.source for guard in failing or ())
-        try:
-            recording = Recording(self.__wrapped__, args, kwargs, self._varying)
-        except TraceError as error:
-            self._refuse(error)
+        if not (traced or self._strict):  # `fit` and eager code see to that themselves
             return MISS
         is_first_call, self._is_new = self._is_new, False
-        if is_first_call and recording.count_first_gradients() > MAX_FIRST_GRADIENTS:
-            return MISS
-        self._count_trace(failing)
-        try:
-            result, entry = recording.run(self._strict, not self._amid_eager)
-        except TraceError as error:  # it has changed nothing
-            if recording.vary_constant_arrays():
-                return self._trace(args, kwargs, failing)
-            if recording.trace.error and recording.reach.starts_rule and not self._watched:
-                self._watched.add(None)  # a first step may write into np.zeros, and is never kept
-            else:
+        with closing(Recording(self.__wrapped__, args, kwargs, self._varying)) as recording:
+            try:
+                run = recording.traced(is_first_call, not self._amid_eager) if traced else None
+                if run:
+                    self._count_trace(failing)
+                run = run or recording.plain()
+            except TraceError as error:
                 self._refuse(error)
-            return MISS
-        may_get_further = recording.vary_constant_arrays()
-        if recording.error and not may_get_further:
-            self._refuse(recording.error)
-        if entry is not None:
-            entry.seal()
-            self._entries = [entry, *self._entries[: MAX_ENTRIES - 1]]
-            self._watched.discard(None)
+                return MISS
+            result = recording.commit(run)
+        if run.error:  # which the real call did not raise
+            self._reasons.append(f"not compiled: on a copy of its state it raised {run.error!r}")
+            if not self._strict:
+                self._refuse(TraceError(self._reasons[-1] + users_line(run.error)))
+        if recording.entry:
+            recording.entry.seal()
+            self._entries = [recording.entry, *self._entries[: MAX_ENTRIES - 1]]
         return result
 
     def _refuse(self, error: TraceError) -> None:
@@ -265,7 +235,6 @@ class Compiled:
             self._unpaid_traces = self._plain_calls_left = 0
             raise error
         self.refusal = error.with_traceback(None)
-        self._watched.clear()
 
     def _count_trace(self, failing: "list[Guard] | None") -> None:
         self.traces += 1

@@ -4,9 +4,9 @@ They are kept as source, to be joined into one function. Objects appear in them 
 names, and a user's own text only as a quoted string or a checked identifier.
 """
 
-import copy
 import keyword
 import operator
+import pickle
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -15,48 +15,28 @@ import numpy as np
 
 from ..arrays import as_array
 from ..compiler.ir import usual
-from .bytecode import Site
 
 ABSENT: Any = object()
+Site = tuple[str, int]  # a file and a line
 
 
 @dataclass(eq=False, slots=True)
 class Place:
     """Somewhere that a value is kept: an attribute, an item, a variable or an argument."""
 
-    source: str  # reads it, and is the target that writes it
+    source: str  # reads it
     name: str  # what the user calls it
-    site: Site
-    holder: Any = None  # None where we may not put a tracer
-    key: Any = None
-    is_item: bool = False
+    site: Site | None = None  # where it was read
+    key: str = ""  # the variable or attribute that leads to it
+    fixed: bool = False  # it always holds the same object, as an item of a tuple does
 
-    def get(self) -> Any:
-        if not self.is_item:
-            return getattr(self.holder, self.key, ABSENT)
-        if type(self.holder) is dict:
-            return self.holder.get(self.key, ABSENT)
-        return self.holder[self.key]
-
-    def set(self, value: Any) -> None:
-        (operator.setitem if self.is_item else setattr)(self.holder, self.key, value)
-
-
-@dataclass(eq=False, slots=True)
-class Slot:
-    """A place whose value is an input of the compiled code, or is state that it may set."""
-
-    place: Place
-    value: Any  # what it held when it was found
-    traced: bool
-    writable: bool
-    setting: bool = False  # Python may look at it; see `Trace`
+    def part(self, source: str, suffix: str = "", fixed: bool = False) -> "Place":
+        return Place(source, self.name + suffix, self.site, self.key, fixed)
 
 
 class Guard(NamedTuple):
     source: str
     place: Place
-    on_state: bool = False  # the function itself may make it false
 
 
 class Guards:
@@ -66,71 +46,57 @@ class Guards:
         self._tests: list[Callable[..., Any]] = []
 
     def name_of(self, thing: Any) -> str:
+        if thing is None or type(thing) is bool:
+            return repr(thing)
         name = f"c{id(thing):x}"
         self.namespace[name] = thing
+        return name
+
+    def members_of(self, cls: type) -> str:
+        name = f"{self.name_of(cls)}_members"
+        self.namespace[name] = vars(cls)
         return name
 
     def call(self, function: Any, *arguments: str) -> str:
         return f"{self.name_of(function)}({', '.join(arguments)})"
 
-    def attribute_place(
-        self, holder: Any, key: str, name: str, site: Site, source: str = ""
-    ) -> Place:
-        source = source or self.name_of(holder)
-        is_plain = key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
-        source = f"{source}.{key}" if is_plain else f"{source}.__dict__[{key!r}]"
-        return Place(source, name, site, holder, key)
-
-    def item_place(self, holder: Any, key: Any, owner: Place, name: str = "") -> Place:
-        source = self.item(self.name_of(holder), key)
-        if isinstance(holder, dict) and type(holder) is not dict:  # a defaultdict would grow
-            source = self.call(dict.get, self.name_of(holder), self.name_of(key))
-        name = name or f"{owner.name}[{key if type(key) in (int, str) else ...!r}]"
-        swappable = holder if type(holder) in (list, dict) else None
-        return Place(source, name, owner.site, swappable, key, is_item=True)
+    def literal(self, key: Any) -> str:
+        return repr(key) if type(key) in (str, int) else self.name_of(key)
 
     def item(self, source: str, key: Any) -> str:
-        return f"{source}[{key!r}]" if type(key) in (str, int) else f"{source}[{self.name_of(key)}]"
+        return f"{source}[{self.literal(key)}]"
 
-    def add(self, source: str, place: Place, on_state: bool = False) -> None:
-        self.all.append(Guard(source, place, on_state))
+    def add(self, source: str, place: Place) -> None:
+        self.all.append(Guard(source, place))
 
-    def identical(self, place: Place, thing: Any, on_state: bool = False) -> None:
-        name = repr(thing) if thing is None or type(thing) is bool else self.name_of(thing)
-        self.add(f"{place.source} is {name}", place, on_state)
+    def identical(self, place: Place, thing: Any) -> None:
+        if not place.fixed:
+            self.add(f"{place.source} is {self.name_of(thing)}", place)
 
     def of_type(self, place: Place, kind: type) -> None:
         self.add(f"type({place.source}) is {self.name_of(kind)}", place)
 
-    def of_length(self, place: Place, container: Any, on_state: bool = False) -> None:
-        self.add(f"len({self.name_of(container)}) == {len(container)}", place, on_state)
+    def of_length(self, place: Place, container: Any, length: int) -> None:
+        name = self.name_of(container)
+        self.add(f"len({name}) == {length}" if length else f"not {name}", place)
 
     def equal(self, place: Place, value: Any) -> None:
-        """The place holds an equal constant, or an array or a table with the same contents."""
-        if isinstance(value, np.ndarray):
-            snapshot = self.name_of(_fingerprint(value))
-            self.add(f"{self.call(_fingerprint, place.source)} == {snapshot}", place)
-        elif hasattr(type(value), "equals"):
-            snapshot = self.name_of(copy.deepcopy(value))
-            self.add(self.call(_same_table, place.source, snapshot), place)
-        else:
+        """The place holds a constant that cannot be told from this one."""
+        if not place.fixed:
             name = self.name_of(value)
-            self.add(f"({place.source} is {name} or {self.call(_same, place.source, name)})", place)
+            self.add(f"({place.source} is {name} or {self.call(same, place.source, name)})", place)
 
-    def same_items(self, place: Place, items: Iterable[Any]) -> None:
-        self.add(self.call(_same_items, self.name_of(items), self.name_of(tuple(items))), place)
-
-    def same_keys(self, place: Place, mapping: Any) -> None:
-        """In the same order too, since the function may loop over them."""
-        if all(type(key) is str for key in mapping):
-            self.add(f"[*{self.name_of(mapping)}] == {self.name_of(list(mapping))}", place)
-        else:
-            self.same_items(place, mapping)
+    def gives(self, place: Place, function: Callable[[Any], Any], answer: Any) -> None:
+        self.add(f"{self.call(function, place.source)} == {self.name_of(answer)}", place)
 
     def failing(self, args: Any, kwargs: Any) -> Iterable[Guard]:
-        while new := self.all[len(self._tests) : len(self._tests) + 32]:  # parsing takes memory
-            tests = "".join(f"lambda args, kwargs: {guard.source}," for guard in new)
-            self._tests += eval(f"[{tests}]", self.namespace)
+        if not self._tests:
+            tests = []
+            for start in range(0, len(self.all), 32):  # parsing takes memory
+                some = self.all[start : start + 32]
+                text = "".join(f"lambda args, kwargs: {guard.source}," for guard in some)
+                tests += eval(f"[{text}]", self.namespace)
+            self._tests = tests
         for guard, test in zip(self.all, self._tests):
             try:
                 if test(args, kwargs):
@@ -140,29 +106,37 @@ class Guards:
             yield guard
 
 
-def _same(a: Any, b: Any) -> bool:
+def is_identifier(name: Any) -> bool:
+    is_word = type(name) is str and name.isascii() and name.isidentifier()
+    return is_word and not keyword.iskeyword(name)
+
+
+def same(a: Any, b: Any) -> bool:
+    """Whether two constants are equal, down to their types, units, NaNs and signs of zero."""
     if type(a) is not type(b):
         return False
-    return repr(a) == repr(b) if isinstance(a, (float, np.floating)) else a == b  # NaN and -0.0
+    if type(a) is tuple:
+        return len(a) == len(b) and all(x is y or same(x, y) for x, y in zip(a, b))
+    return a == b if type(a) in (int, str, bytes) else repr(a) == repr(b)
 
 
-def _fingerprint(array: Any) -> tuple[Any, ...]:
-    return type(array), array.shape, array.dtype, array.tobytes()
-
-
-def _same_table(table: Any, snapshot: Any) -> bool:
-    return type(table) is type(snapshot) and table.equals(snapshot)
-
-
-def _same_items(items: Any, snapshot: tuple[Any, ...]) -> bool:
+def same_items(items: Iterable[Any], snapshot: list[Any]) -> bool:
+    items = list(items)
     return len(items) == len(snapshot) and all(map(operator.is_, items, snapshot))
 
 
-def contents_of(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
+def fingerprint(thing: Any) -> Any:
+    """All that can be told about an array or a table: `==` would miss names, dtypes and order."""
+    if type(thing) is np.ndarray:
+        return thing.shape, thing.dtype, axis_order(thing), thing.tobytes()
+    return pickle.dumps(thing)
+
+
+def axis_order(array: np.ndarray) -> Any:
+    """How an array lies in memory, as far as `order="K"` or `"A"` can tell."""
+    if array.flags.c_contiguous:
+        return None
+    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
 
 
 def form_of(value: Any) -> tuple[Any, ...]:

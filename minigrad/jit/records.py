@@ -1,6 +1,5 @@
 """Dataclasses and namespaces, which are taken apart and rebuilt as dicts are."""
 
-import dataclasses
 import types
 from typing import Any
 
@@ -8,8 +7,11 @@ from ..nn import Module
 
 
 def is_record(thing: Any) -> bool:
-    is_dataclass = dataclasses.is_dataclass(type(thing)) and hasattr(thing, "__dict__")
-    return (is_dataclass and not isinstance(thing, Module)) or type(thing) is types.SimpleNamespace
+    kind = type(thing)
+    if issubclass(kind, types.SimpleNamespace):
+        return kind.__name__ == "SimpleNamespace"
+    has_fields = any("__dataclass_fields__" in vars(base) for base in kind.__mro__)
+    return has_fields and bool(kind.__dictoffset__) and not issubclass(kind, Module)
 
 
 def record(kind: Any, fields: dict[str, Any]) -> Any:

@@ -1,41 +1,21 @@
-"""A traced call's result, as source code that builds a fresh one from the program's outputs."""
+"""What a call leaves in its sandbox, as source code that builds a fresh one in the real program."""
 
 import copy
 from collections import OrderedDict
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from ..compiler.tracing.errors import TraceError, users_line
 from ..compiler.tracing.tracer import Tracer
-from ..graph import Leaf, Node
+from ..graph import Leaf
 from ..standin import Array
 from ..value import Value, wrap
 from . import trust
-from .findings import Findings, is_table, refusal
-from .guards import Place
+from .foreign import Foreign
+from .numerics import Sealed
 from .records import is_record, record
+from .sandbox import Sandbox
 from .tables import Table
-
-
-class Sealed(Node):
-    """Stands where a graph would be, had compiled code kept one."""
-
-    __slots__ = ()
-
-    @property
-    def grad(self) -> NoReturn:  # type: ignore[override]
-        raise TraceError(
-            "the gradient of an inner node does not cross into or out of a compiled function. "
-            "Read `.grad` where backward() is called, and return it." + users_line()
-        )
-
-    @property
-    def parents(self) -> NoReturn:  # type: ignore[override]
-        raise TraceError(
-            "a gradient cannot cross into or out of a compiled function. Call backward() inside "
-            "it, compile the whole computation, or cut the graph with .detach()." + users_line()
-        )
 
 
 def _leaf(data: Array, grad: Array, unspent: bool) -> Value:
@@ -49,27 +29,26 @@ def _labelled(value: Value, label: str) -> Value:
     return value
 
 
-def source_of(result: Any, reach: Findings, outputs: list[Array], root: Place) -> str:
+def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
     """An expression for `result`, in which `r0`, `r1`... are the numbers added to `outputs`."""
-    guards, kind = reach.guards, type(result)
+    guards, kind = box.guards, type(result)
 
     def inner(item: Any) -> str:
-        return source_of(item, reach, outputs, root)
+        return source_of(item, box, outputs)
 
-    if kind is Table and not result._is_pinned:
-        return result._place.source
-    if kind is Table or is_table(result):
-        table = result._real if kind is Table else result
-        return guards.call(copy.deepcopy, guards.name_of(copy.deepcopy(table)))
-    if kind in (Tracer, np.ndarray, float, bool) or isinstance(result, (np.floating, np.bool_)):
+    if kind in (Tracer, np.ndarray, float, bool) or issubclass(kind, (np.floating, np.bool_)):
         outputs.append(result)
         return f"r{len(outputs) - 1}"
-    if isinstance(result, trust.CONSTANTS) or (id(result) in reach.seen and kind is not tuple):
+    if id(result) in box.originals and kind is not tuple:
+        return box.originals[id(result)].source
+    if kind is Table and not result._first:
+        return result._place.source
+    if issubclass(kind, Foreign) and not callable(result._real):
+        return guards.call(copy.deepcopy, guards.name_of(copy.deepcopy(result._real)))
+    if trust.is_shared(result):
         return guards.name_of(result)
-    if isinstance(result, Value):
+    if issubclass(kind, Value):
         node = result._node
-        if result in reach.values:
-            return reach.source_of(result)
         if type(node) is Leaf and node.grad is not None:
             source = guards.call(_leaf, inner(result._data), inner(node.grad), repr(node.unspent))
         else:
@@ -78,12 +57,13 @@ def source_of(result: Any, reach: Findings, outputs: list[Array], root: Place) -
     if kind in (dict, OrderedDict):
         pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())
         return f"{{{pairs}}}" if kind is dict else guards.call(kind, f"{{{pairs}}}")
+    real_kind = guards.name_of(box.original(kind))
     if is_record(result):
-        return guards.call(record, guards.name_of(kind), inner(vars(result)))
-    if kind in (list, tuple) or (isinstance(result, tuple) and hasattr(kind, "_make")):
+        return guards.call(record, real_kind, inner(dict(vars(result))))
+    if kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
         items = "".join(f"{inner(item)}," for item in result)
         if kind is list:
             return f"[{items}]"
-        return f"({items})" if kind is tuple else guards.call(kind, items)
+        return f"({items})" if kind is tuple else guards.call(tuple.__new__, real_kind, f"({items})")
     remedy = "Return Values, arrays and numbers, alone or in tuples, lists, dicts and dataclasses."
-    raise refusal(root, f"returns a {kind.__name__}. {remedy}")
+    box.refuse(box.readings.root, f"returns a {kind.__name__}. {remedy}")

@@ -1,151 +1,145 @@
-"""Which code is known to depend on its arguments alone, and which objects never change."""
+"""What a sandbox may share with the real program: pure code, and objects that never change."""
 
-import contextlib
-import datetime
 import enum
+import fractions
 import functools
-import numbers
-import pathlib
+import inspect
 import re
 import sys
 import types
-import weakref
 from typing import Any
 
 import numpy as np
 
-from ..optim import Optimizer
-from ..value import Value
-from .function import Compiled
-from .guards import contents_of
+from . import allowed
 
-_PURE_PACKAGES = {
-    *("minigrad", "numpy", "scipy", "pandas", "polars", "builtins", "abc", "bisect", "cmath"),
-    *("collections", "contextlib", "copy", "dataclasses", "enum", "fractions", "functools"),
-    *("heapq", "itertools", "math", "numbers", "operator", "re", "statistics", "string", "types"),
-    *("typing", "warnings", "argparse"),
+NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
+KERNEL_DTYPES = "?bBhHiIlLqQfd"
+# Equal ones are as good as the same one.
+_PLAIN_VALUES = {float, int, complex, str, bytes, range, fractions.Fraction, re.Pattern}
+_UNCHANGING = {
+    *(object, type(...), type(NotImplemented), types.CodeType, types.GenericAlias, types.UnionType),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, np.finfo, np.iinfo),
 }
-_IMPURE_FUNCTIONS = {
-    *("print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__"),
-    *("load", "loadtxt", "genfromtxt", "fromfile", "memmap", "save", "savez", "savetxt"),
-    *("read_csv", "read_parquet", "read_json", "read_excel", "default_rng"),
-}
-METHODS_WITH_EFFECTS = {  # of tables and paths
-    *("sample", "shuffle", "to_csv", "to_parquet", "write_csv", "write_parquet"),
-    *("open", "exists", "is_file", "stat", "read_text", "read_bytes", "write_text", "write_bytes"),
-}
-# After any of these, a function may read attributes that its code does not name.
-READS_ANY_ATTRIBUTE = {
-    *("getattr", "hasattr", "setattr", "vars", "dir", "__dict__", "__getattribute__"),
-    *("attrgetter", "methodcaller", "asdict", "astuple"),
-}
-CONSTANTS = (
-    *(type(None), type(...), type(NotImplemented), numbers.Number, str, bytes, range, slice),
-    *(np.generic, np.dtype, enum.Enum, pathlib.PurePath, re.Pattern, datetime.date),
-    *(datetime.timedelta, types.MemberDescriptorType, types.GetSetDescriptorType),
-    *(types.WrapperDescriptorType, types.MethodDescriptorType),
+_NATIVE_METHODS = (
+    types.WrapperDescriptorType,
+    types.MethodDescriptorType,
+    types.ClassMethodDescriptorType,
 )
-_PLAIN_C_CLASSES = {
-    *("object", "list", "tuple", "dict", "set", "frozenset", "deque", "SimpleNamespace"),
-    *("defaultdict", "OrderedDict", "Generic", "mappingproxy"),
-}
-_MERE_HOLDERS = {"builtins", "abc", "typing", "types", "argparse"}  # they read no attributes
-_IMMUTABLE_TYPE = 1 << 8  # CPython's flag for a class that is written in C
+_DESCRIBE_CODE = ("typing", "dataclasses", "inspect", "numpy._globals")
+_OURS_WITH_EFFECTS = ("minigrad.checkpoint", "minigrad.training.loop", "minigrad.viz")
 
 
-def package_of(thing: Any) -> str:
-    """The top-level package that a module, a function, a class or an object's class is from."""
-    if isinstance(thing, types.ModuleType):
-        name = thing.__name__
-    elif isinstance(thing, types.FunctionType):
-        name = thing.__globals__.get("__name__", "")  # `__module__` is copied by decorators
-        if getattr(sys.modules.get(name), "__dict__", None) is not thing.__globals__:
-            return ""  # made by `exec` or by a doctest, under a borrowed name
-    else:
-        name = getattr(thing, "__module__", None) or type(thing).__module__
-    package = str(name).partition(".")[0]
-    return package if package == "__main__" else package.lstrip("_")
+def is_array(thing: Any) -> bool:
+    return type(thing) is np.ndarray and thing.dtype.isnative and thing.dtype.char in KERNEL_DTYPES
+
+
+def is_plain_value(thing: Any) -> bool:
+    kind = type(thing)
+    if kind is slice:
+        return all(x is None or type(x) is int for x in (thing.start, thing.stop, thing.step))
+    is_numpys = issubclass(kind, (np.generic, np.dtype)) and kind.__module__.startswith("numpy")
+    return kind in _PLAIN_VALUES or (is_numpys and kind is not np.void)
+
+
+def is_shared(thing: Any) -> bool:
+    """Whether a sandbox can use this very object."""
+    kind = type(thing)
+    if thing is None or kind is bool or kind in _UNCHANGING or is_plain_value(thing):
+        return True
+    if kind in _NATIVE_METHODS:
+        return is_pure(thing.__objclass__)
+    if issubclass(kind, type):
+        return is_pure(thing)
+    if kind is np.ufunc:
+        return "(vectorized)" not in thing.__name__  # `frompyfunc` hides a function in it
+    if kind is types.BuiltinFunctionType:
+        owner = thing.__self__
+        return is_pure(thing) if _is_module(owner) else is_shared(owner)
+    if kind is types.FunctionType or kind is type(np.sum):
+        return is_pure(inspect.unwrap(thing)) and _is_published(thing)
+    is_inert = issubclass(kind, enum.Enum) or kind.__module__ in _DESCRIBE_CODE
+    return (is_inert and is_pure(kind)) or kind.__name__ == "_tuplegetter"
+
+
+def _is_module(owner: Any) -> bool:
+    return owner is None or type(owner) is types.ModuleType
+
+
+def _is_published(function: Any) -> bool:
+    """Whether a library made this function for all, and not around something of the user's."""
+    if not getattr(function, "__closure__", None):
+        return True
+    module = sys.modules.get(function.__module__)
+    found = functools.reduce(_member, function.__qualname__.split("."), module)
+    return found is function and _is_allowed(function.__module__, function.__name__)
+
+
+def _member(owner: Any, name: str) -> Any:
+    return getattr(owner, "__dict__", {}).get(name)
+
+
+def home_of(thing: Any) -> str:
+    """The name of the module that defines a function or a class."""
+    if type(thing) is not types.FunctionType:
+        return str(getattr(thing, "__module__", None) or "")
+    name = thing.__globals__.get("__name__", "")  # `__module__` is copied by decorators
+    is_at_home = getattr(sys.modules.get(name), "__dict__", None) is thing.__globals__
+    return name if is_at_home else ""  # or made by `exec` or a doctest, under a borrowed name
 
 
 def is_pure(thing: Any) -> bool:
-    """Whether this comes from a package whose insides need no guarding."""
-    return package_of(thing) in _PURE_PACKAGES or isinstance(thing, np.ufunc)
+    """Whether a function or a class is library code that depends on its arguments alone."""
+    home = home_of(thing)
+    if issubclass(type(thing), type):
+        if not is_native(thing):  # `namedtuple` and its kin may name their own module
+            return _is_allowed(home, thing.__name__) and _is_in_module(thing, home)
+        if issubclass(thing, (BaseException, np.number, np.bool_, np.character)):
+            return True
+    return _is_allowed(home, getattr(thing, "__name__", ""))
 
 
-def has_effects(thing: Any) -> bool:
-    """Whether this function or class reads or changes the world outside the program."""
-    if is_pure(thing):
-        makes_generators = isinstance(thing, type) and thing.__module__.startswith("numpy.random")
-        return makes_generators or getattr(thing, "__name__", "") in _IMPURE_FUNCTIONS
-    module = sys.modules.get(package_of(thing))
-    source = getattr(module, "__file__", None) or ""
-    is_standard = not source or source.startswith((sys.base_prefix, sys.base_exec_prefix))
-    return package_of(thing) in sys.stdlib_module_names and is_standard
+def _is_in_module(cls: type, home: str) -> bool:
+    found = functools.reduce(_member, cls.__qualname__.split("."), sys.modules.get(home))
+    return found is cls or home.startswith(("minigrad", "numpy", "scipy"))
 
 
-def is_transparent(cls: type) -> bool:
-    """Whether all that an instance holds is in its attributes and items."""
-    return all(base.__name__ in _PLAIN_C_CLASSES or _is_plain_python(base) for base in cls.__mro__)
+@functools.lru_cache(maxsize=4096)
+def _is_allowed(home: str, name: str) -> bool:
+    package = home.partition(".")[0]
+    if package == "minigrad":
+        return not home.startswith(_OURS_WITH_EFFECTS)
+    if package != "__main__":  # the native half of `operator` is `_operator`
+        home, package = home.removeprefix("_"), package.removeprefix("_")
+    return _within(home, allowed.MODULES) or name in allowed.NAMES.get(package, ())
 
 
-def _is_plain_python(cls: type) -> bool:
-    has_native_constructor = isinstance(vars(cls).get("__new__"), types.BuiltinFunctionType)
-    return not (cls.__flags__ & _IMMUTABLE_TYPE or has_native_constructor or has_effects(cls))
+def _within(home: str, modules: frozenset[str]) -> bool:
+    parts = home.split(".")
+    return any(".".join(parts[:length]) in modules for length in range(1, len(parts) + 1))
 
 
-def is_generator(thing: Any) -> bool:
-    """Whether this is a generator of random numbers, Python's or NumPy's."""
-    return any(
-        base.__name__ in ("Random", "RandomState", "Generator") and "random" in base.__module__
-        for base in type(thing).__mro__
-    )
+def is_native(cls: type) -> bool:
+    """Whether a class is written in C, so that its instances may hold more than attributes."""
+    is_immutable = cls.__flags__ & (1 << 8)
+    constructor = vars(cls).get("__new__")
+    return bool(is_immutable) or getattr(constructor, "__self__", None) is cls
 
 
-def generator_state(generator: Any) -> str:
-    if hasattr(generator, "getstate"):
-        return repr(generator.getstate())
-    import pickle
-
-    return pickle.dumps(generator).hex()
-
-
-def reads_own_attributes(cls: type) -> bool:
-    """Whether this is a library's class, whose methods the walk does not look into."""
-    return is_pure(cls) and cls.__module__ not in _MERE_HOLDERS
+def is_mixed(thing: Any) -> bool:
+    """Whether this is from a package of which only some members are allowed."""
+    kind = type(thing)
+    if issubclass(kind, types.ModuleType):
+        return _within(vars(thing).get("__name__", ""), allowed.MIXED)
+    is_code = kind is types.FunctionType or issubclass(kind, type)
+    return _is_mixed(home_of(thing if is_code else kind))
 
 
-def is_library_routine(thing: Any) -> bool:
-    """A ufunc, a descriptor or the like: native, from a pure package, and with no memory."""
-    is_routine = callable(thing) or hasattr(thing, "__get__")
-    remembers = hasattr(thing, "cache_info") or isinstance(thing, weakref.ref)
-    return is_routine and not remembers and is_pure(thing)
+@functools.lru_cache(maxsize=1024)
+def _is_mixed(home: str) -> bool:
+    return _within(home, allowed.MIXED)
 
 
-def parts_of(thing: Any) -> list[Any] | None:
-    """What a method, a partial or a library's closure is made of. None for anything else."""
-    if isinstance(thing, types.MethodType):
-        return [thing.__func__, thing.__self__]
-    if isinstance(thing, (types.BuiltinFunctionType, types.MethodWrapperType)):
-        return [] if isinstance(thing.__self__, types.ModuleType) else [thing.__self__]
-    if isinstance(thing, (functools.partial, functools.partialmethod)):
-        return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, property):
-        return [thing.fget, thing.fset]
-    if isinstance(thing, (staticmethod, classmethod, Compiled)):
-        return [thing.__wrapped__]
-    if isinstance(thing, functools.cached_property):
-        return [thing.func]
-    if isinstance(thing, np.vectorize):
-        return [thing.pyfunc]
-    if not isinstance(thing, types.FunctionType):
-        return None
-    held = [contents_of(cell) for cell in thing.__closure__ or ()]
-    for container in [item for item in held if type(item) in (list, tuple, dict)]:
-        held += container.values() if type(container) is dict else container
-    return list(filter(_may_be_the_users, held))
-
-
-def _may_be_the_users(thing: Any) -> bool:
-    if isinstance(thing, (type, contextlib.ContextDecorator, np.errstate)):
-        return False
-    return callable(thing) or isinstance(thing, (Value, Optimizer))
+def is_table(thing: Any) -> bool:
+    kind = type(thing)
+    return _is_mixed(home_of(kind)) and hasattr(kind, "equals") and hasattr(kind, "to_numpy")

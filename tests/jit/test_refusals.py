@@ -49,11 +49,6 @@ def add_to_plain(x):
     return plain
 
 
-class Touchy:
-    def __getattr__(self, name):
-        raise RuntimeError("not loaded")
-
-
 def unrepeatable():
     seen, ticks, generator, box = (
         [],
@@ -63,7 +58,7 @@ def unrepeatable():
     )
     cached, library = functools.lru_cache(lambda: 1.0), np
     matrix, masked = np.eye(3).view(np.matrix), np.ma.array(X, mask=X < 0)
-    column, path, touchy = pd.Series(X), pathlib.Path("stop"), Touchy()
+    column, path = pd.Series(X), pathlib.Path("stop")
     return {
         "np.random": lambda x: x + np.random.rand(),
         "np.random by another name": lambda x: (lambda xp: x + xp.random.rand())(library),
@@ -95,7 +90,6 @@ def unrepeatable():
         "a sample of a column": lambda x: x * column.sample(1).sum(),
         "a file": lambda x: x * path.exists(),
         "a primitive that captures data": lambda x: mg.primitive(np.add)(lambda y: y * x)(x),
-        "an object that cannot be inspected": lambda x: x * (touchy is not None),
     }
 
 

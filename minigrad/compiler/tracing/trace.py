@@ -10,7 +10,7 @@ from ... import arrays
 from ...trees import leaves, mapped, rebuilt
 from ..ir import BOOL, NATIVE_DTYPES, Graph, Node, cell_dtype
 from ..passes.dead_code import needed_for
-from . import callbacks, edges, views
+from . import callbacks, edges, layouts, masks, views
 from .errors import TraceError, users_line
 from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwritable
 from .translate import TRANSLATIONS, NoKernel, elementwise, fixed_index
@@ -28,15 +28,14 @@ class Trace:
     """Records a graph, until it is closed or meets something it cannot follow.
 
     An input is data or a setting. Python may branch on a setting or read its number, and the
-    graph then holds only for that branch or number. Doing either with data fails the trace: a
-    strict trace raises at once, and any other notes the error and lets the code run on, untraced.
+    graph then holds only for that branch or number. Doing either with data fails the trace.
 
     `recipes` maps NumPy functions to equivalents written over simpler ones.
     """
 
-    def __init__(self, recipes: Mapping[Any, Callable[..., Any]], strict: bool = True) -> None:
+    def __init__(self, recipes: Mapping[Any, Callable[..., Any]]) -> None:
         self.graph = Graph()
-        self.recipes, self.strict = recipes, strict
+        self.recipes = recipes
         self.checks: list[Node] = []  # booleans that compiled code must find true
         self.settings: set[Node] = set()
         self.pinned: set[Node] = set()  # nodes whose very numbers the graph depends on
@@ -45,16 +44,17 @@ class Trace:
         self.thread: int | None = threading.get_ident()
         # The graph may have gaps: another thread used a tracer, or some data raised an error.
         self.disturbed = False
+        self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
+        # What failed it, where another trace might not fail.
+        self.unwritable: Tracer | None = None
+        self.wrote_into_plain = False
 
-    def input(
-        self, actual: Any, setting: bool = False, read_only: bool = False
-    ) -> tuple[Tracer, Node]:
+    def input(self, actual: Any, setting: bool = False) -> tuple[Tracer, Node]:
         """A tracer for an input, and the input's node. A scalar arrives widened to 8 bytes."""
         dtype = dtype_of(actual)
         arriving = dtype if type(actual) is np.ndarray else cell_dtype(dtype)
         node = self.graph.input(np.shape(actual), arriving)
         tracer = Tracer(self, actual, self.graph.cast(node, dtype))
-        tracer.read_only = read_only
         if setting:
             self.settings.add(node)
         return tracer, node
@@ -73,8 +73,7 @@ class Trace:
         if self.live:
             self.close()
             self.error = TraceError(problem + users_line())
-            if self.strict:
-                raise self.error
+            raise self.error
 
     def node(self, x: Any, dtype: np.dtype | None = None) -> Node:
         """The node for a tracer, or a constant for anything else."""
@@ -131,6 +130,8 @@ class Trace:
         elif function in _SHAPED_BY_DATA or (function is np.where and len(args) == 1):
             args = self.untraced(args, f"np.{name}, whose result's shape depends on the numbers,")
             return function(*args, **actual_of(kwargs))
+        elif function is arrays.put and self.live and (filled := masks.filled(*args)) is not None:
+            return filled
         elif function is arrays.gather or function is arrays.put:
             args = (args[0], fixed_index(self, args[1]), *args[2:])
         elif function is arrays.scatter_add:
@@ -140,6 +141,8 @@ class Trace:
             return self._elsewhere(actual, self.call, function, args, kwargs)
         if function in _STATIC:
             return actual
+        if in_c_order := layouts.in_c_order(self, function, args, kwargs):
+            return self._shared_alike(self.call(*in_c_order), actual, tracers_in(args))
         if function is arrays.holds:
             if actual:
                 self._expect(args[0], True)
@@ -254,7 +257,9 @@ class Trace:
             remedy = (
                 "Write `a = a + x` for `a += x`, or start from np.zeros_like of a traced array."
             )
+            self.wrote_into_plain = True
             self.untraced((args, kwargs), "a write into a plain array", remedy)
+            self.wrote_into_plain = False
         elif "where" in options:
             self.fail("`where=` with `out=` cannot be followed. Use np.where(condition, a, b).")
         if type(target) is Tracer and self.live:

@@ -49,6 +49,7 @@ def write(trace: "Trace", target: Tracer, contents: Any) -> None:
     """Replace a tracer's entries, in such a way that its views and its owner follow."""
     owner = owner_of(target)
     if owner.read_only:
+        trace.unwritable = owner
         trace.fail("an array that came from outside is changed in place. Work on a .copy().")
     node = _after_write(trace, target, contents) if trace.live else None
     np.copyto(target.actual, actual_of(contents))

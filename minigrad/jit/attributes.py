@@ -1,0 +1,159 @@
+"""The attributes of an object in a sandbox. Each is fetched and guarded when it is first read."""
+
+import functools
+import inspect
+import itertools
+import sys
+import types
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from ..compiler.tracing.errors import users_site
+from ..nn import Module
+from ..value import Value
+from . import trust
+from .classes import WHOLE
+from .guards import ABSENT, Place, is_identifier
+from .sandbox import Sandbox, Slot
+
+_own = object.__getattribute__
+
+
+class Attributes:
+    def __init__(self, box: Sandbox, real: Any, copy: Any, place: Place) -> None:
+        self.box, self.real, self.place = box, real, place
+        self.name = name = box.guards.name_of(real)
+        self.theirs = box.once((name, "attributes"), dict(_own(real, "__dict__")))
+        self.ours = _own(copy, "__dict__")
+        self.fetched: set[str] = set()
+        self.is_whole = False
+        # A plain `thing.name` is the quickest guard, where it runs none of the user's code.
+        self.is_plain = not any(
+            type(vars(base).get(hook)) is types.FunctionType
+            for base in type(real).__mro__
+            if trust.home_of(base) != Module.__module__
+            for hook in ("__getattribute__", "__getattr__", "__setattr__")
+        )
+        self.holder = box.guards.call(_own, name, "'__dict__'")
+        if self.is_plain:
+            self.holder = f"{name}.__dict__"
+        box.at_end.append(self._fetch_assigned)
+
+    def lazily(self, copy: Any) -> None:
+        box = self.box
+        box.kept[Sandbox, id(copy)] = self.fetch
+        box.kept.setdefault(Attributes, []).append(self)
+        box.at_close.append(self._pass_through)
+        fetch_all_if_bypassed(box)
+
+    def fetch(self, name: str) -> None:
+        if name in WHOLE:
+            asker = sys._getframe(2).f_globals.get("__name__")
+            self.fetch_all(only_members=asker == Module.__module__)
+        elif name not in self.fetched and name != "__class__":
+            self._fetch(name, users_site())
+
+    def _fetch(self, name: str, site: Any = None) -> None:
+        box, guards = self.box, self.box.guards
+        self.fetched.add(name)
+        thing, now = self.theirs.get(name, ABSENT), functools.partial(self.ours.get, name, ABSENT)
+        inherited = _class_member(type(self.real), name)
+        is_plain = self.is_plain and is_identifier(name) and not inspect.isdatadescriptor(inherited)
+        source = f"{self.name}.{name}" if is_plain else guards.item(self.holder, name)
+        place = Place(source, f"{self.place.name}.{name}", site or self.place.site, name)
+        if thing is ABSENT and name == "training" and is_plain and type(inherited) is bool:
+            thing = inherited  # so that `train()` sets a flag, and adds nothing
+        if thing is not ABSENT:
+            self.ours.setdefault(name, box.hold(thing, place, now, source))
+            return
+        box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
+        if not self.is_whole:
+            guards.add(f"{name!r} not in {self.holder}", place)
+        if inherited is ABSENT and not name.startswith("__"):
+            for base in type(self.real).__mro__:
+                if not trust.is_native(base):
+                    guards.add(f"{name!r} not in {guards.members_of(base)}", place)
+
+    def fetch_all(self, only_members: bool = False, but: tuple[str, ...] = ()) -> None:
+        """A module that looks for its parameters needs only the attributes that hold some."""
+        guards = self.box.guards
+        if not self.is_whole:
+            self.is_whole = True
+            if trust.is_pure(type(self.real)):
+                guards.add(f"len({self.holder}) == {len(self.theirs)}", self.place)
+            else:
+                guards.add(f"[*{self.holder}] == {guards.name_of([*self.theirs])}", self.place)
+            self.fetched.update(but)
+        for name, thing in self.theirs.items():
+            if name in self.fetched:
+                continue
+            if not only_members or _holds_members(thing):
+                self._fetch(name)
+            elif (self, name) not in self.box.kept:
+                test = guards.call(_holds_members, guards.item(self.holder, name))
+                guards.add(f"not {test}", self.place.part("", f".{name}"))
+                self.box.kept[self, name] = True
+        order = [name for name in self.theirs if name in self.ours]
+        order += [name for name in self.ours if name not in self.theirs]
+        if order != list(self.ours):
+            self.ours.update({name: self.ours.pop(name) for name in order})
+
+    def _fetch_assigned(self) -> None:
+        for name in [name for name in self.ours if name not in self.fetched]:
+            self._fetch(name)
+
+    def _pass_through(self) -> None:
+        self.ours.update(self.theirs)
+
+
+def fetch_all_if_bypassed(box: Sandbox) -> None:
+    """`object.__getattribute__(thing, name)` would go round the fetching."""
+    while "__getattribute__" in box.names and box.kept.get(Attributes):
+        box.kept[Attributes].pop().fetch_all()
+
+
+def copy_slots(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
+    guards = box.guards
+    for theirs, ours in zip(type(real).__mro__, type(copy).__mro__):
+        if "__slots__" not in vars(theirs) or theirs in Value.__mro__:
+            continue
+        for name, member in vars(theirs).items():
+            if type(member) is not types.MemberDescriptorType:
+                continue
+            source = guards.call(_in_slot, guards.name_of(member), guards.name_of(real))
+            is_plain = type(real).__setattr__ is object.__setattr__ and is_identifier(name)
+            is_plain &= _class_member(type(real), name) is member
+            target = f"{guards.name_of(real)}.{name}" if is_plain else ""
+            thing = _in_slot(member, real)
+            source = source if thing is ABSENT else target or source
+            its_place = Place(source, f"{place.name}.{name}", place.site, name)
+            now = functools.partial(_in_slot, vars(ours)[name], copy)
+            given = box.hold(thing, its_place, now, "" if thing is ABSENT else target)
+            if given is not ABSENT:
+                vars(ours)[name].__set__(copy, given)
+
+
+def _in_slot(member: Any, thing: Any) -> Any:
+    try:
+        return member.__get__(thing)
+    except AttributeError:
+        return ABSENT
+
+
+def _class_member(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
+
+
+def _holds_members(item: Any, depth: int = 32) -> bool:
+    """A long container is judged by its two ends, since a guard asks this at every call."""
+    kind = type(item)
+    if kind in (int, float, str, bool):
+        return False
+    if depth and issubclass(kind, (list, tuple, dict, deque)):
+        items = item.values() if issubclass(kind, dict) else item
+        if len(items) > 8:
+            items = [*itertools.islice(items, 4), *itertools.islice(reversed(items), 4)]
+        return any(_holds_members(each, depth - 1) for each in items)
+    is_objects = getattr(kind, "__name__", "") == "ndarray" and item.dtype == object
+    return is_objects or issubclass(kind, (Value, Module, Mapping, set, frozenset))

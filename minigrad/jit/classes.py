@@ -1,0 +1,143 @@
+"""Classes in a sandbox: the same hierarchy, whose members are fetched when they are first used."""
+
+import abc
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ..compiler.tracing.errors import users_site
+from . import trust
+from .guards import ABSENT, Place
+from .sandbox import Sandbox
+
+# Python reads these straight from a class's dict.
+_AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")
+_LEFT_OUT = {"__del__", "__init_subclass__", "_abc_impl", "__abstractmethods__", "__slotnames__"}
+_LAYOUT = (types.MemberDescriptorType, types.GetSetDescriptorType)
+# Through these, code sees all the attributes of an object at once.
+WHOLE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
+
+
+class _Member:
+    """Stands in a class for one of its members."""
+
+    def __init__(self, fetch: Callable[[], Any]) -> None:
+        self.fetch = fetch
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        member = self.fetch()
+        bind = getattr(type(member), "__get__", None)
+        return bind(member, instance, owner) if bind else member
+
+
+class _DataMember(_Member):
+    """The same for one that comes before an instance's own attribute, as a property does."""
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        self.fetch().__set__(instance, value)
+
+    def __delete__(self, instance: Any) -> None:
+        self.fetch().__delete__(instance)
+
+
+def can_copy(cls: type) -> bool:
+    return all(trust.is_pure(base) or not trust.is_native(base) for base in cls.__mro__)
+
+
+def copy_class(box: Sandbox, real: type, place: Place) -> type:
+    guards, name = box.guards, box.guards.name_of(real)
+    place = Place(name, real.__name__, place.site, place.key)
+    kinds = tuple(class_in(box, kind, place) for kind in (type(real), *real.__bases__))
+    if id(real) in box.copies:  # a base has led back to it
+        return box.copies[id(real)].copy
+    meta, bases = kinds[0], kinds[1:]
+    members = box.once((name, "members"), dict(vars(real)))
+    guards.add(f"len({guards.members_of(real)}) == {len(members)}", place)
+    guards.identical(place.part(f"{name}.__mro__"), real.__mro__)
+
+    own = {key: members[key] for key in _AS_THEY_ARE if key in members}
+    make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
+    copy = box.remember(real, make.__new__(meta, real.__name__, bases, own))
+    stand_ins = {"__qualname__": real.__qualname__}
+    for key, member in members.items():
+        if key not in own and key not in _LEFT_OUT and type(member) not in _LAYOUT:
+            stand_ins[key] = _stand_in(box, real, key, member)
+    if "__getattribute__" not in members and not any(id(base) in box.originals for base in bases):
+        stand_ins.update(_hooks(box, copy))
+    for key, member in stand_ins.items():
+        type.__setattr__(copy, key, member)
+
+    def is_unchanged(key: str) -> bool:
+        return key.startswith("__") or vars(copy).get(key, ABSENT) is before.get(key, ABSENT)
+
+    def watch() -> None:
+        for key in before.keys() | vars(copy).keys():
+            changed = Place("", f"{real.__name__}.{key}", None, key)
+            box.unchanged.append((changed, functools.partial(is_unchanged, key)))
+
+    before = dict(vars(copy))
+    box.at_end.append(watch)
+    return copy
+
+
+def class_in(box: Sandbox, real: type, place: Place) -> Any:
+    """The class that a copy of an instance of `real` has."""
+    if real is types.SimpleNamespace:
+        return _namespace_class(box)
+    if trust.is_pure(real):
+        return real
+    known = box.copies.get(id(real))
+    return known.copy if known else copy_class(box, real, place)
+
+
+def _stand_in(box: Sandbox, real: type, key: str, member: Any) -> Any:
+    source = box.guards.item(box.guards.members_of(real), key)
+    if key == "__hash__" and member is None:
+        return None
+    fetched: list[Any] = []
+    box.at_close.append(fetched.clear)
+
+    def fetch() -> Any:
+        if not box.is_open:
+            return member
+        if not fetched:
+            fetched.append(box.take(member, Place(source, f"{real.__name__}.{key}", users_site(), key)))
+        return fetched[0]
+
+    return (_DataMember if inspect.isdatadescriptor(member) else _Member)(fetch)
+
+
+def _hooks(box: Sandbox, cls: Any) -> dict[str, Any]:
+    """Methods that let an instance fetch each of its attributes before it is used."""
+
+    def hook(name: str) -> Any:
+        inherited = next(vars(base)[name] for base in cls.__mro__[1:] if name in vars(base))
+
+        def method(self: Any, attribute: str) -> Any:
+            if fetch := box.kept.get((Sandbox, id(self))):
+                fetch(attribute)
+            return inherited(self, attribute)
+
+        return method
+
+    names = [name for name in ("__getattribute__", "__delattr__") if name not in vars(cls)]
+    return {name: hook(name) for name in names}
+
+
+def _namespace_class(box: Sandbox) -> type:
+    real = types.SimpleNamespace
+    if id(real) not in box.copies:
+
+        class SimpleNamespace(types.SimpleNamespace):
+            def __eq__(self, other: Any) -> Any:
+                return vars(self) == vars(other) if isinstance(other, real) else NotImplemented
+
+            def __repr__(self) -> str:
+                return repr(real(**vars(self)))
+
+        for name, method in _hooks(box, SimpleNamespace).items():
+            setattr(SimpleNamespace, name, method)
+        box.remember(real, SimpleNamespace)
+    return box.copies[id(real)].copy

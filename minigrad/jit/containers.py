@@ -1,0 +1,89 @@
+"""Lists, dicts and sets in a sandbox, whatever their class."""
+
+import collections
+import functools
+from typing import Any
+
+from . import trust
+from .guards import ABSENT, Place, same_items
+from .sandbox import Sandbox
+
+SHORT = 32  # beyond this, one guard covers all the items of a list
+
+
+def label(key: Any) -> str:
+    return f"[{key if type(key) in (int, str) else ...!r}]"
+
+
+def taken_items(box: Sandbox, items: Any, place: Place, holder: str = "") -> list[Any]:
+    """Copies of the items of a tuple or the like, which need no guard to stay where they are."""
+    holder = holder or box.guards.name_of(items)
+    return [
+        item
+        if type(item) in (float, int, str)
+        else box.take(item, place.part(f"{holder}[{i}]", label(i), fixed=True))
+        for i, item in enumerate(items)
+    ]
+
+
+def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
+    """For a list, a deque or a set."""
+    guards, name = box.guards, box.guards.name_of(real)
+    items = box.once((name, "items"), list(base.__iter__(real)))
+    by_item = len(items) <= SHORT or trust.is_array(items[0])
+    if type(real) is list and by_item:
+        guards.of_length(place, real, len(items))
+        for i, item in enumerate(items):
+            its_place = place.part(f"{name}[{i}]", label(i))
+            now = functools.partial(_item, copy, i)
+            copy.append(box.hold(item, its_place, now, its_place.source))
+        box.unchanged.append((place, lambda: len(copy) == len(items)))
+        return
+    current = guards.call(base.__iter__, name)
+    guards.add(guards.call(same_items, current, guards.name_of(items)), place)
+    holder = name if type(real) is list else f"[*{current}]"
+    (base.update if base is set else base.extend)(copy, taken_items(box, items, place, holder))
+    given = list(base.__iter__(copy))
+    box.unchanged.append((place, lambda: same_items(base.__iter__(copy), given)))
+
+
+def _item(items: list[Any], position: int) -> Any:
+    return items[position] if position < len(items) else ABSENT
+
+
+def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
+    """For a dict or a view of one. An optimizer's numbers are inputs from the start."""
+    guards, name = box.guards, box.guards.name_of(real)
+    items = box.once((name, "items"), list(base.items(real)))
+    keys = box.once((name, "keys"), [key for key, _ in items])
+    owner, is_state = box.states.get(id(real), (None, False))
+    is_exact = type(real) is base and base is not collections.defaultdict
+
+    if is_state and keys and trust.is_pure(type(owner)) and hasattr(owner, "update"):
+        pass  # a built-in rule keeps the same entries for given options, and reads each of them
+    elif is_exact and (len(keys) < 2 or owner):
+        guards.of_length(place, real, len(keys))
+    elif is_exact and all(type(key) is str for key in keys):  # a loop would see their order
+        guards.add(f"[*{name}] == {guards.name_of(keys)}", place)
+    else:
+        guards.add(guards.call(same_items, guards.call(base.keys, name), guards.name_of(keys)), place)
+
+    our_keys = taken_items(box, keys, place)
+    put = base.__setitem__ if issubclass(base, dict) else dict.__setitem__
+    for (key, item), our_key in zip(items, our_keys):
+        target = guards.item(name, key)
+        source = target if is_exact else guards.call(dict.get, name, guards.literal(key))
+        its_place = place.part(source, label(key))
+        now = functools.partial(dict.get, copy, our_key, ABSENT)
+        if is_state or (owner and key == "lr"):
+            given = box.hold_state(item, its_place, now, owner, type(item) in trust.NUMBERS)
+        else:
+            is_assignable = trust.is_pure(type(real)) and issubclass(base, dict)
+            given = box.hold(item, its_place, now, target if is_assignable else "")
+        put(copy, our_key, given)
+
+    if is_state or (not keys and type(real) in (dict, collections.defaultdict)):
+        box.growing.append((place, real, copy, our_keys))
+    else:
+        keys_of = base.keys if issubclass(base, dict) else dict.keys
+        box.unchanged.append((place, lambda: same_items(keys_of(copy), our_keys)))

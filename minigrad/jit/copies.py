@@ -1,0 +1,254 @@
+"""Decides what a sandbox gets for each real object: the object, an input, a copy or a refusal."""
+
+import collections
+import contextvars
+import functools
+import operator
+import sys
+import types
+import weakref
+from typing import Any
+
+import numpy as np
+
+from .. import switches
+from ..compiler.tracing.errors import users_site
+from ..nn import Module
+from ..ops.registry import PRIMITIVES, Op
+from ..optim import Optimizer, Schedule
+from ..value import Value
+from . import (
+    attributes,
+    classes,
+    containers,
+    introspection,
+    numerics,
+    primitives,
+    scopes,
+    tables,
+    trust,
+)
+from .foreign import foreign
+from .guards import Place
+from .opaque import Opaque
+from .sandbox import Sandbox
+
+_SEQUENCES = (list, collections.deque, set)
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
+_PLAIN_BASES = (object, types.SimpleNamespace, *_SEQUENCES, *_MAPPINGS)
+_BY_VALUE = {int: int.__int__, float: float.__float__, str: str.__str__}
+# Native objects that are rebuilt from these attributes.
+_PARTS = {
+    types.MethodType: ("__func__", "__self__"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+
+
+def take(box: Sandbox, thing: Any, place: Place) -> Any:
+    guards, kind = box.guards, type(thing)
+    if kind in trust.NUMBERS and box.varies(place):
+        return box.input(thing, place, setting=True)
+    if trust.is_plain_value(thing):
+        guards.equal(place, thing)
+        return thing
+    if kind is tuple and box.varies(place) and all(type(x) in trust.NUMBERS for x in thing):
+        guards.of_type(place, tuple)
+        guards.add(f"len({place.source}) == {len(thing)}", place)
+        parts = [place.part(f"{place.source}[{i}]", f"[{i}]") for i in range(len(thing))]
+        return tuple(box.input(x, part, setting=True) for x, part in zip(thing, parts))
+    if known := box.copies.get(id(thing)):
+        if known.source != place.source and not (place.fixed and known.source.isidentifier()):
+            guards.add(f"{place.source} is {known.source}", place)
+        return known.copy
+
+    # The next call may bring another of these, and still run the same code.
+    if issubclass(kind, np.ndarray) and (kind is np.memmap or trust.is_pure(kind)):
+        return numerics.copy_array(box, thing, place)
+    if kind is Value and box.varies(place):
+        return passing_value(box, thing, place)
+    if trust.is_table(thing):
+        return box.remember(thing, tables.given_table(box, thing, place), place.source)
+
+    if kind is types.MethodType and not place.fixed:  # each look-up makes a new one
+        for part in _PARTS[kind]:
+            guards.identical(place.part(f"{place.source}.{part}"), getattr(thing, part))
+    elif kind is tuple and all(map(trust.is_plain_value, thing)):
+        guards.equal(place, thing)
+        return thing
+    else:
+        guards.identical(place, thing)
+    if thing is types.SimpleNamespace:
+        return classes.class_in(box, thing, place)
+    if trust.is_shared(thing):
+        return introspection.replacement(box, thing)
+    copy = _copy(box, thing, place)
+    return copy if id(thing) in box.copies else box.remember(thing, copy)
+
+
+def passing_value(box: Sandbox, value: Value, place: Place) -> Value:
+    box.guards.of_type(place, Value)
+    copy = box.remember(value, object.__new__(Value), place.source)
+    numerics.fill_value(box, value, copy, place, place.source)
+    return copy
+
+
+def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
+    kind = type(thing)
+
+    def part(name: str) -> Any:
+        source = f"{box.guards.name_of(thing)}.{name}"
+        return box.take(getattr(thing, name), place.part(source, fixed=True))
+
+    if trust.is_mixed(thing):
+        return foreign(box, thing, place)
+    if kind is types.FunctionType:
+        if _only_asks(thing):
+            return _asking(box, thing, place)
+        copy = scopes.copy_function(box, thing, place)
+        attributes.fetch_all_if_bypassed(box)
+        return copy
+    if issubclass(kind, types.ModuleType):
+        return scopes.copy_module(box, thing, place)
+    if issubclass(kind, type):
+        can_copy = classes.can_copy(thing)
+        return classes.copy_class(box, thing, place) if can_copy else Opaque(box, thing, place)
+    if kind is Op:
+        is_ours = PRIMITIVES.get(thing.name) is thing
+        return thing if is_ours else primitives.copy_op(box, thing, place)
+    if kind is types.MethodType and not trust.is_shared(thing.__self__):
+        place = Place(place.source, type(thing.__self__).__name__, place.site, place.key)
+    if kind in _PARTS:
+        return kind(*map(part, _PARTS[kind]))
+    if kind in (types.BuiltinFunctionType, types.MethodWrapperType):
+        owner = thing.__self__
+        if trust.is_pure(type(owner)) and type(owner) not in (types.NoneType, types.ModuleType, type):
+            return getattr(part("__self__"), thing.__name__)
+    elif kind is functools.partial:
+        return kind(part("func"), *part("args"), **part("keywords"))
+    elif kind is functools.cached_property:
+        copy = kind(part("func"))
+        copy.attrname = thing.attrname
+        return copy
+    elif kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
+        make, arguments = thing.__reduce__()
+        return make(*containers.taken_items(box, box.once((id(thing), "parts"), arguments), place))
+    elif kind is types.MappingProxyType:
+        items: dict[Any, Any] = {}
+        copy = box.remember(thing, kind(items))
+        containers.fill_mapping(box, thing, items, kind, place)
+        return copy
+    elif kind is weakref.ref:
+        return functools.partial(_asking(box, weakref.ref.__call__, place), thing)
+    elif kind is contextvars.ContextVar:
+        if any(thing is switch for switch in vars(switches).values()):
+            return thing
+        return types.SimpleNamespace(get=_asking(box, thing.get, place), **_refusing(box, thing, place))
+    elif hasattr(kind, "_around") and trust.is_pure(kind):  # a compiled function
+        return thing._around(part("__wrapped__"))
+    elif classes.can_copy(kind):
+        return _copy_instance(box, thing, place)
+    return Opaque(box, thing, place)
+
+
+def _refusing(box: Sandbox, variable: Any, place: Place) -> dict[str, Opaque]:
+    return {name: Opaque(box, getattr(variable, name), place) for name in ("set", "reset")}
+
+
+def _only_asks(function: Any) -> bool:
+    logging = sys.modules.get("logging")
+    return logging is not None and function is logging.Logger.isEnabledFor
+
+
+def _asking(box: Sandbox, question: Any, place: Place) -> Any:
+    """For a function that only reports on hidden state. A guard asks it again at each call."""
+
+    def ask(*args: Any) -> Any:
+        args = tuple(map(box.original, args))
+        if not box.is_open:
+            return question(*args)
+        source = box.guards.call(question, *map(box.guards.name_of, args))
+        try:
+            return box.take(question(*args), Place(source, place.name, users_site()))
+        except LookupError:
+            box.refuse(place, "has no value yet. Give it one, or a default.")
+
+    return ask
+
+
+def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
+    kind, name = type(real), box.guards.name_of(real)
+    natives = [each for each in kind.__mro__ if trust.is_native(each)]
+    base: Any = next(each for each in natives if each.__module__ != "typing")
+    cls = classes.class_in(box, kind, place)
+    if base in (tuple, frozenset):
+        items = box.once((name, "items"), tuple(base.__iter__(real)))
+        holder = name if kind is tuple else f"[*{box.guards.call(base.__iter__, name)}]"
+        copy = base.__new__(cls, containers.taken_items(box, items, place, holder))
+    elif base in _BY_VALUE:
+        copy = base.__new__(cls, _BY_VALUE[base](real))
+    elif base in _PLAIN_BASES:
+        copy = base.__new__(cls)
+    else:
+        return Opaque(box, real, place)
+    if id(real) in box.copies:  # one of its own parts has led back to it
+        return box.copies[id(real)].copy
+    box.remember(real, copy)
+    if cls is not kind and kind is not base:
+        box.guards.of_type(place.part(name), kind)
+
+    if base is collections.deque:
+        base.__init__(copy, (), real.maxlen)
+    elif base is collections.defaultdict:
+        copy.default_factory = box.take(real.default_factory, place.part(f"{name}.default_factory"))
+    if base in _SEQUENCES:
+        containers.fill_sequence(box, real, copy, base, place)
+    elif base in _MAPPINGS:
+        containers.fill_mapping(box, real, copy, base, place)
+    elif issubclass(kind, Value):
+        numerics.fill_value(box, real, copy, place, name)
+    attributes.copy_slots(box, real, copy, place)
+    if kind.__dictoffset__ and kind is not collections.OrderedDict:
+        _copy_attributes(box, real, copy, place)
+    return copy
+
+
+def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
+    kind, left_out = type(real), ()
+    own = attributes.Attributes(box, real, copy, place)
+    if issubclass(kind, Optimizer):
+        box.states.update({id(state): (real, True) for state in real.state})
+        box.states.update({id(group): (real, False) for group in real.param_groups})
+        left_out = ("_compiled", "defaults") if type(copy) is kind else ("_compiled",)
+        own.ours.update(_compiled=type(real._compiled)(), **{k: own.theirs[k] for k in left_out[1:]})
+        own.fetched.update(left_out)
+    elif issubclass(kind, Schedule):
+        box.states[id(real.state)] = real, True
+
+    if type(copy) is not kind and kind.__getattribute__.__class__ is not types.FunctionType:
+        own.lazily(copy)
+        return
+    own.fetch_all()  # a library's methods are not watched, so they may read any attribute
+    if issubclass(kind, Module):
+        own.fetch("training")
+    if type(copy) is kind:
+        _guard_library_class(box, kind, place)
+
+
+def _guard_library_class(box: Sandbox, kind: type, place: Place) -> None:
+    """Such a class is shared, so a method that the user has put in it would run on real state."""
+    if (kind, "checked") in box.kept:
+        return
+    box.kept[kind, "checked"] = True
+    for base in kind.__mro__[:-1]:
+        for name, member in vars(base).items():
+            if type(member) is not types.FunctionType:
+                continue
+            its_place = Place(f"{box.guards.name_of(kind)}.{name}", f"{base.__name__}.{name}")
+            if trust.home_of(base).startswith("minigrad") and name[:2] != "__":
+                if not trust.is_pure(member):
+                    box.refuse(its_place, "has been replaced. Override it in a subclass instead.")
+                if name in ("forward", "update", "rate") and getattr(kind, name) is member:
+                    box.guards.identical(its_place, member)

@@ -1,0 +1,130 @@
+"""The built-ins that could tell a copy or a tracer from the real thing, made to answer for that."""
+
+import abc
+import functools
+from typing import Any
+
+from ..compiler.tracing.tracer import Tracer
+from ..value import Value
+from .foreign import Foreign
+from .guards import Place
+from .opaque import Opaque
+from .sandbox import Sandbox
+
+_READ_ANY_ATTRIBUTE = {"getattr", "attrgetter", "methodcaller"}
+
+
+def may_read(box: Sandbox, attribute: str) -> bool:
+    """Whether any code that has been followed so far could read an attribute of this name."""
+    return attribute in box.names or not box.names.isdisjoint(_READ_ANY_ATTRIBUTE)
+
+
+def check_names(box: Sandbox) -> None:
+    """A plain array is no copy of ours, so the one way from it to a file is found by its name."""
+    if "tofile" in box.names:
+        box.refuse(Place("", "tofile", key="tofile"), "writes a file. Do that outside the function.")
+
+
+def _behind(thing: Any) -> Any:
+    kind = type(thing)
+    if kind is Tracer:
+        return thing.actual
+    return thing._real if kind is Opaque or issubclass(kind, Foreign) else thing
+
+
+def _classes(kinds: Any) -> Any:
+    return tuple(map(_classes, kinds)) if type(kinds) is tuple else _behind(kinds)
+
+
+def _issubclass(box: Sandbox, kind: Any, kinds: Any) -> bool:
+    if type(kinds) is tuple:
+        return any(_issubclass(box, kind, each) for each in kinds)
+    kind, kinds = box.original(_behind(kind)), _behind(kinds)
+    real = box.original(kinds)
+    answer = issubclass(kind, real) or issubclass(_copy_of(box, kind), kinds)
+    if not answer and real is not kinds and isinstance(real, abc.ABCMeta):  # it may be registered
+        guards = box.guards
+        test = guards.call(issubclass, guards.name_of(kind), guards.name_of(real))
+        guards.add(f"not {test}", Place("", real.__name__))
+    return answer
+
+
+def _copy_of(box: Sandbox, kind: type) -> Any:
+    known = box.copies.get(id(kind))
+    return known.copy if known and issubclass(type(known.copy), type) else kind
+
+
+def _isinstance(box: Sandbox, thing: Any, kinds: Any) -> bool:
+    thing, kinds = _behind(thing), _classes(kinds)
+    if type(kinds) is tuple:
+        return any(_isinstance(box, thing, each) for each in kinds)
+    if kinds is box.kept.get(type):
+        return isinstance(thing, type)
+    is_registered = type(kinds) is abc.ABCMeta and _issubclass(box, type(thing), kinds)
+    return is_registered or isinstance(thing, kinds)
+
+
+def _hasattr(box: Sandbox, thing: Any, name: str) -> bool:
+    return hasattr(thing.actual if type(thing) is Tracer else thing, name)
+
+
+def _getattr(box: Sandbox, thing: Any, name: str, *default: Any) -> Any:
+    if type(thing) is Tracer and not hasattr(thing.actual, name):
+        thing = thing.actual
+    return getattr(thing, name, *default)
+
+
+def _callable(box: Sandbox, thing: Any) -> bool:
+    return callable(_behind(thing))
+
+
+def _id(box: Sandbox, thing: Any) -> int:
+    known = box.originals.get(id(thing))
+    if known is None:
+        return id(thing)
+    box.guards.identical(Place(known.source, "an object whose id() is used"), known.real)
+    return id(known.real)
+
+
+def _hash(box: Sandbox, thing: Any) -> int:
+    if type(thing).__hash__ not in (object.__hash__, Value.__hash__):
+        return hash(thing)
+    _id(box, thing)
+    return object.__hash__(box.original(thing))
+
+
+def _type(box: Sandbox) -> type:
+    class Meta(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            if len(args) != 1:
+                return type(*args, **kwargs)
+            kind = type(_behind(args[0]))
+            if kind is type(args[0]):
+                return cls if kind is type else kind
+            return box.take(kind, Place(box.guards.name_of(kind), kind.__name__, fixed=True))
+
+    box.kept[type] = type.__new__(Meta, "type", (type,), {"__module__": "builtins"})
+    return box.kept[type]
+
+
+_REPLACEMENTS = {
+    id(builtin): replacement
+    for builtin, replacement in [
+        (isinstance, _isinstance),
+        (issubclass, _issubclass),
+        (hasattr, _hasattr),
+        (getattr, _getattr),
+        (callable, _callable),
+        (id, _id),
+        (hash, _hash),
+    ]
+}
+
+
+def replacement(box: Sandbox, builtin: Any) -> Any:
+    """What the call is to use for a shared object: nearly always that object itself."""
+    if builtin is type:
+        return box.kept.get(type) or box.remember(type, _type(box))
+    if id(builtin) in _REPLACEMENTS:
+        return box.remember(builtin, functools.partial(_REPLACEMENTS[id(builtin)], box))
+    return builtin

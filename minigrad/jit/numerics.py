@@ -1,0 +1,124 @@
+"""Arrays and Values in a sandbox."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+
+from ..compiler.tracing.errors import TraceError, users_line
+from ..graph import Leaf, Node
+from ..value import Value
+from .containers import taken_items
+from .guards import Place, fingerprint
+from .sandbox import Sandbox, Slot
+from .trust import is_array
+
+LARGE_ARRAY = 4096  # entries; comparing more at each call would cost more than passing them in
+HUGE_ARRAY = 2**20  # entries; one is not copied until a call has tried to write to it
+# No later call is like the one that gives parameters their first gradients. Tracing it only brings
+# errors sooner, which is not worth the wait for a model of more parameters than this.
+MAX_FIRST_GRADIENTS = 100
+
+
+class ManyFirstGradients(BaseException):
+    """Abandons such a trace. It is no Exception, so that the function lets it pass."""
+
+
+class Sealed(Node):
+    """Stands where a graph would be, had compiled code kept one."""
+
+    __slots__ = ()
+
+    @property
+    def grad(self) -> Any:  # type: ignore[override]
+        raise TraceError(
+            "the gradient of an inner node does not cross into or out of a compiled function. "
+            "Read `.grad` where backward() is called, and return it." + users_line()
+        )
+
+    @property
+    def parents(self) -> Any:  # type: ignore[override]
+        raise TraceError(
+            "a gradient cannot cross into or out of a compiled function. Call backward() inside "
+            "it, compile the whole computation, or cut the graph with .detach()." + users_line()
+        )
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def written(place: Place) -> str:
+    """The mark, among the places that vary, of an array that the function writes into."""
+    return f"{place.source}[...]"
+
+
+def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
+    """A small array is a constant until it changes. Any other is an input."""
+    guards = box.guards
+    if type(real) is np.memmap:
+        guards.identical(place, real)
+        place = place.part(guards.call(np.asarray, guards.name_of(real)))
+    array = np.asarray(real) if type(real) is np.memmap else real
+    is_huge = array.size > HUGE_ARRAY and written(place) not in box.readings.varying
+    start = read_only(array) if is_huge else box.once((id(real), "numbers"), copy.copy(array))
+    given = start if is_huge else copy.copy(start)
+
+    if is_array(array) and (array.size > LARGE_ARRAY or box.varies(place)):
+        given.flags.writeable = array.flags.writeable and not is_huge
+        given = box.input(given, place, setting=True, real=start)
+    else:
+        guards.gives(place, fingerprint, fingerprint(start))
+        if array.dtype == object:  # the fingerprint has the addresses of its items
+            items = box.once((id(real), "items"), start.ravel().tolist())
+            for index, item in zip(np.ndindex(array.shape), taken_items(box, items, place)):
+                given[index] = item
+            start = given.copy("K")
+        # A write that happens to change no number must not pass unseen.
+        given.flags.writeable = array.flags.writeable and not box.trace
+    box.arrays.append(Slot(place, place.source, array, given, lambda: given, start=start))
+    return box.remember(real, given, place.source)
+
+
+def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str) -> None:
+    """`source` reads the Value. Unless it is a fixed name, the next call may bring another."""
+    guards, is_fixed = box.guards, source.isidentifier()
+    box.values[real] = place.part(source)
+    data = place.part(f"{source}._data", ".data")
+    # Whoever holds a lent array may write into it while the call runs.
+    box.once(data.source, real._data.copy() if real._lent else real._data)
+    now = functools.partial(getattr, copy, "_data")
+    copy._data, copy._lent = box.hold_state(real._data, data, now, real, False), False
+    for name in ("_named", "_view_by", "_in_a_layer"):
+        if hasattr(real, name):
+            setattr(copy, name, getattr(real, name))
+
+    link = place.part(f"{source}._node", ".requires_grad")
+    node = box.once(link.source, real._node)
+    if is_fixed:
+        guards.identical(link, node)
+    else:
+        guards.of_type(link, type(node))
+    ours: Any = Leaf(node.label) if type(node) is Leaf else node and Sealed()
+    copy._node, label = ours, real.label
+    box.unchanged.append((link, lambda: copy._node is ours and copy.label == label))
+    if type(node) is Leaf:
+        ours.born = node.born
+        if box.readings.is_first_call and node.grad is None:
+            box.kept[Leaf] = box.kept.get(Leaf, 0) + 1
+            if box.kept[Leaf] > MAX_FIRST_GRADIENTS and "backward" in box.names:
+                raise ManyFirstGradients
+        holder = guards.name_of(node) if is_fixed else link.source
+        for name in ("grad", "unspent"):
+            now, its_place = functools.partial(getattr, ours, name), place.part(f"{holder}.{name}", ".grad")
+            setattr(ours, name, box.hold_state(getattr(node, name), its_place, now, node, False))
+    elif node is not None:
+        ours.label, ours.born = label, getattr(node, "born", 0)
+
+
+def guard_labels(box: Sandbox) -> None:
+    for value, place in box.values.items():
+        box.guards.equal(place.part(f"{place.source}.label", ".label"), value.label)

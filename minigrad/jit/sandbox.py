@@ -1,0 +1,180 @@
+"""A sandbox: a private copy of the program's state, made piece by piece as a call reads it.
+
+The call runs on the copy alone. So all that it reads has been guarded on the way in, all that it
+changes can be seen afterwards, and no other thread or failed call ever meets a tracer.
+"""
+
+import contextvars
+import dis
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple, NoReturn
+
+from numpy import ndarray
+
+from ..arrays import copied
+from ..compiler.ir import Node
+from ..compiler.tracing.errors import TraceError, quoted
+from ..compiler.tracing.trace import Trace
+from ..compiler.tracing.tracer import Tracer
+from ..value import Value
+from .guards import Guards, Place, Site
+from .trust import NUMBERS, is_array
+
+MAX_GUARDS = 200_000
+CHANGED_INSIDE = (
+    "is changed inside the function, and compiled code would not change it again. Change it "
+    "outside, or keep it as a float or an array that exists before the call."
+)
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """A place that the call may assign to."""
+
+    place: Place
+    target: str  # the source that assigns to the real place, if any does
+    real: Any  # what the real place held,
+    given: Any  # what the call found in the copy,
+    now: Callable[[], Any]  # and what it has left there
+    owner: Any = None  # the Value, optimizer or stream, if this is the library's own state
+    start: Any = None  # the numbers that it began with, if this is an array that may be written to
+
+
+class Input(NamedTuple):
+    place: Place
+    real: Any
+    node: Node  # as it arrives,
+    first: Node  # and as the function first saw it
+
+
+class Copy(NamedTuple):
+    real: Any
+    copy: Any
+    source: str  # gives the real one
+
+
+@dataclass
+class Readings:
+    """What all the sandboxes for one call share, so that they start from the same state."""
+
+    root: Place
+    varying: set[str]  # places that changed under earlier traces, which become inputs
+    is_first_call: bool = False
+    seen: dict[Any, Any] = field(default_factory=dict)
+    answers: list[Any] = field(default_factory=list)  # what the user's primitives gave,
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)  # and run in
+
+
+class Sandbox:
+    """With a trace, arrays and changing numbers become tracers. Without one, the run is plain."""
+
+    def __init__(self, take: Callable[..., Any], readings: Readings, trace: Trace | None) -> None:
+        self._take, self.readings, self.trace = take, readings, trace
+        self.guards = Guards()
+        self.is_open = True
+        self.error: TraceError | None = None
+        self.copies: dict[int, Copy] = {}  # by the id of the real object,
+        self.originals: dict[int, Copy] = {}  # and by the id of the copy
+        self.inputs: dict[int, Input] = {}  # by the id of the tracer
+        self.slots: list[Slot] = []
+        self.arrays: list[Slot] = []  # the user's own, which are arguments if they have no target
+        self.values: dict[Value, Place] = {}
+        self.states: dict[int, Any] = {}  # by id, the dicts in which an optimizer keeps things
+        self.growing: list[tuple[Place, Any, Any, list[Any]]] = []  # dicts that may gain keys
+        self.unchanged: list[tuple[Place, Callable[[], bool]]] = []  # what must hold at the end
+        self.at_end: list[Callable[[], None]] = []
+        self.at_close: list[Callable[[], None]] = []
+        self.codes: dict[CodeType, None] = {}  # the code that is followed,
+        self.names: set[str] = set()  # and the names in it
+        self.kept: dict[Any, Any] = {}  # whatever else is made once for each sandbox
+
+    def another(self, readings: Readings) -> "Sandbox":
+        return Sandbox(self._take, readings, None)
+
+    def take(self, thing: Any, place: Place) -> Any:
+        """Guard what a place holds, and give what the call is to see there."""
+        if not self.is_open:  # compiled code is calling back a function that was made inside
+            return thing
+        if len(self.guards.all) > MAX_GUARDS:
+            self.refuse(place, f"leads to over {MAX_GUARDS:,} objects. Keep data in arrays.")
+        return self._take(self, self.once(place.source, thing), place)
+
+    def hold(self, thing: Any, place: Place, now: Callable[[], Any], target: str) -> Any:
+        """`take`, for a place that can be assigned to."""
+        thing = self.once(place.source, thing)
+        given = self.take(thing, place)
+        self.slots.append(Slot(place, target, thing, given, now))
+        return given
+
+    def hold_state(self, thing: Any, place: Place, now: Any, owner: Any, setting: bool) -> Any:
+        """`hold`, for the library's own state, whose numbers are always inputs."""
+        thing = self.once(place.source, thing)
+        if is_array(thing) or type(thing) in NUMBERS:
+            given = self.input(copied(thing), place, setting, thing)
+        else:
+            given = self.take(thing, place)
+        self.slots.append(Slot(place, place.source, thing, given, now, owner))
+        return given
+
+    def input(self, actual: Any, place: Place, setting: bool, real: Any = None) -> Any:
+        """Make numbers an input of the compiled code. Python may look at a setting's."""
+        if self.trace is None:
+            return actual
+        tracer, node = self.trace.input(actual, setting)
+        tracer.read_only = type(actual) is ndarray and not actual.flags.writeable
+        self.inputs[id(tracer)] = Input(place, actual if real is None else real, node, tracer.node)
+        self.kept[id(tracer)] = tracer
+        return tracer
+
+    def once(self, key: Any, thing: Any) -> Any:
+        """What was first read under this key. Another thread may have changed it since."""
+        return self.readings.seen.setdefault(key, thing) if self.is_open else thing
+
+    def varies(self, place: Place) -> bool:
+        return place.source in self.readings.varying
+
+    def remember(self, real: Any, copy: Any, source: str = "") -> Any:
+        known = Copy(real, copy, source or self.guards.name_of(real))
+        self.copies[id(real)] = self.originals[id(copy)] = known
+        return copy
+
+    def original(self, thing: Any) -> Any:
+        """The real object that this stands for, or itself."""
+        known = self.originals.get(id(thing))
+        return thing if known is None or type(thing) is Tracer else known.real
+
+    def follow(self, code: CodeType) -> None:
+        if code not in self.codes:
+            self.codes[code] = None
+            self.names.update(code.co_names)
+            for constant in code.co_consts:
+                if type(constant) is CodeType:
+                    self.follow(constant)
+
+    def refuse(self, place: Place, problem: str, stores: bool = False) -> NoReturn:
+        """Raise, and keep the error in case the function catches it."""
+        site = self._line_with(place.key, "STORE") if stores else None
+        site = site or place.site or self._line_with(place.key, "") or self.readings.root.site
+        assert site
+        self.error = self.error or TraceError(f"`{place.name}` {problem}{quoted(*site)}")
+        raise self.error
+
+    def _line_with(self, name: str, verb: str) -> Site | None:
+        """The line of the newest followed code that does this to a variable or an attribute."""
+        for code in reversed(self.codes):
+            for step in dis.get_instructions(code) if name in code.co_names + code.co_freevars else ():
+                if step.argval == name and step.opname.startswith(verb) and step.positions:
+                    return code.co_filename, step.positions.lineno or code.co_firstlineno
+        return None
+
+    def close(self) -> None:
+        """Let go of the copies, which are in cycles and would keep the whole trace alive."""
+        self.is_open = False
+        for release in self.at_close:
+            release()
+        for part in vars(self).values():
+            if type(part) in (list, dict):
+                part.clear()
+        self.trace = self.error = None

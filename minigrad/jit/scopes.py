@@ -1,0 +1,173 @@
+"""Functions and modules in a sandbox: the same code, with globals that are fetched when read."""
+
+import builtins
+import functools
+import sys
+import types
+from typing import Any
+
+from ..compiler.tracing.errors import users_site
+from . import introspection, trust
+from .guards import ABSENT, Place
+from .sandbox import CHANGED_INSIDE, Sandbox, Slot
+
+
+class Scope(dict[str, Any]):
+    """Serves as a module's built-ins, where Python looks for each global that it does not find.
+
+    So `globals` holds only what the call has assigned.
+    """
+
+    def __init__(self, box: Sandbox, real: dict[str, Any]) -> None:
+        self.box, self.real = box, real
+        self.globals = {"__name__": real.get("__name__", ""), "__builtins__": self}
+        self.fetched: dict[str, Any] = {}
+        self["__import__"] = self._import
+        box.at_end.append(self._fetch_assigned)
+        box.at_close += [self.fetched.clear, self._keep_only_import]
+
+    @classmethod
+    def of(cls, box: Sandbox, real: dict[str, Any]) -> "Scope":
+        if (cls, id(real)) not in box.kept:
+            box.kept[cls, id(real)] = cls(box, real)
+        return box.kept[cls, id(real)]
+
+    def __missing__(self, name: str) -> Any:
+        box, found = self.box, self.fetch(name, name)
+        if found is ABSENT:
+            found = Scope.of(box, vars(builtins)).fetch(name, name)
+        if found is ABSENT:
+            raise KeyError(name)
+        if box.is_open:
+            self[name] = found
+        return found
+
+    def fetch(self, name: str, shown: str) -> Any:
+        """The copy of a global, or ABSENT."""
+        box, guards = self.box, self.box.guards
+        if not box.is_open:
+            return self.real.get(name, ABSENT)
+        if name not in self.fetched:
+            holder = guards.name_of(self.real)
+            place = Place(guards.item(holder, name), shown, users_site(), name)
+            thing = box.once(place.source, self.real.get(name, ABSENT))
+
+            def now() -> Any:
+                return self.globals.get(name, self.fetched[name])
+
+            if thing is ABSENT:
+                guards.add(f"{name!r} not in {holder}", place)
+                box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
+                self.fetched[name] = ABSENT
+            else:
+                self.fetched[name] = box.hold(thing, place, now, place.source)
+        return self.globals.get(name, self.fetched[name])
+
+    def _fetch_assigned(self) -> None:
+        for name in list(self.globals):
+            if not name.startswith("__"):
+                self.fetch(name, name)
+
+    def _keep_only_import(self) -> None:
+        for name in self.keys() - {"__import__"}:
+            del self[name]
+
+    def _import(self, name: str, _: Any = None, __: Any = None, *rest: Any) -> Any:
+        module = builtins.__import__(name, self.real, None, *rest)
+        if not self.box.is_open:
+            return module
+        guards = self.box.guards
+        source = guards.item(guards.name_of(sys.modules), module.__name__)
+        return self.box.take(module, Place(source, module.__name__))
+
+
+def copy_module(box: Sandbox, real: types.ModuleType, place: Place) -> Any:
+    scope = Scope.of(box, vars(real))
+
+    class Module(types.ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            if name in ("__class__", "__name__"):
+                return getattr(real, name)
+            if name == "__dict__" or type(real) is not types.ModuleType and name in dir(type(real)):
+                box.refuse(Place("", place.name, users_site()), "must be read one name at a time.")
+            found = scope.fetch(name, f"{place.name}.{name}")
+            return _missing_from(scope, real, name) if found is ABSENT else found
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            scope.globals[name] = value
+
+        def __delattr__(self, name: str) -> None:
+            box.refuse(Place("", f"{place.name}.{name}", users_site()), CHANGED_INSIDE)
+
+    return box.remember(real, Module(real.__name__))
+
+
+def _missing_from(scope: Scope, module: types.ModuleType, name: str) -> Any:
+    box, shown = scope.box, f"{module.__name__}.{name}"
+    if module.__name__.partition(".")[0] in ("numpy", "scipy", "minigrad"):  # which load lazily
+        source = box.guards.call(getattr, box.guards.name_of(module), repr(name))
+        return box.take(getattr(module, name), Place(source, shown, fixed=True))
+    fallback = scope.fetch("__getattr__", shown)
+    if fallback is ABSENT:
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+    return fallback(name)
+
+
+def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
+    """A library's function keeps its globals, and is copied only for what its closure holds."""
+    guards, is_pure = box.guards, trust.is_pure(real)
+    if is_pure and hasattr(real, "registry"):
+        return _copy_single_dispatch(box, real, place)
+    name, code = guards.name_of(real), real.__code__
+    if not is_pure:
+        code = box.once(f"{name}.__code__", code)
+        guards.identical(place.part(f"{name}.__code__"), code)
+        box.follow(code)
+        introspection.check_names(box)
+    cells = real.__closure__ or ()
+    new = [cell for cell in cells if id(cell) not in box.copies]
+    for cell in new:
+        box.remember(cell, types.CellType())
+    scope = real.__globals__ if is_pure else Scope.of(box, real.__globals__).globals
+    closure = tuple(box.copies[id(cell)].copy for cell in cells)
+    copy = box.remember(real, types.FunctionType(code, scope, real.__name__, None, closure))
+    copy.__qualname__, copy.__module__ = real.__qualname__, real.__module__
+
+    for variable, cell in zip(code.co_freevars, cells):
+        if any(cell is other for other in new):
+            shown = type(_contents(cell)).__name__ if is_pure else variable
+            source = f"{guards.name_of(cell)}.cell_contents"
+            _fill(box, cell, Place(source, shown, None, variable, fixed=is_pure))
+    for attribute in ("__defaults__", "__kwdefaults__"):
+        if defaults := getattr(real, attribute):
+            setattr(copy, attribute, box.take(defaults, place.part(f"{name}.{attribute}")))
+    if vars(real) or not is_pure:
+        attributes = place.part(f"{name}.__dict__", fixed=True)
+        copy.__dict__ = box.take(vars(real), attributes)
+    return copy
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def _fill(box: Sandbox, cell: types.CellType, place: Place) -> None:
+    copy, thing = box.copies[id(cell)].copy, box.once(place.source, _contents(cell))
+    now = functools.partial(_contents, copy)
+    if thing is ABSENT:
+        box.guards.identical(place.part(box.guards.call(_contents, box.guards.name_of(cell))), thing)
+        box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
+    else:
+        copy.cell_contents = box.hold(thing, place, now, place.source)
+
+
+def _copy_single_dispatch(box: Sandbox, real: Any, place: Place) -> Any:
+    """Its cache is keyed by real classes, so it is made anew."""
+    copy = box.remember(real, functools.singledispatch(real.__wrapped__))
+    registry = box.take(real.registry, place.part(box.guards.name_of(real.registry), fixed=True))
+    for kind, function in registry.items():
+        copy.register(kind, function)
+    return copy
