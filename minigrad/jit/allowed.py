@@ -12,7 +12,7 @@ def _words(text: str) -> frozenset[str]:
 # All that these modules and their submodules define.
 MODULES = _words("""
     abc bisect cmath collections contextlib copy copyreg dataclasses enum fractions functools heapq
-    itertools math numbers operator re statistics string textwrap types typing
+    itertools math numbers operator re string textwrap types typing
     numpy._core._asarray numpy._core._multiarray_umath numpy._core.einsumfunc
     numpy._core.fromnumeric numpy._core.function_base numpy._core.getlimits numpy._core.numeric
     numpy._core.numerictypes numpy._core.shape_base numpy._globals numpy._typing numpy.dtypes
@@ -46,6 +46,7 @@ NAMES = {
         nditer packbits poly1d promote_types putmask ravel_multi_index result_type shares_memory
         ufunc unpackbits unravel_index vdot vectorize where zeros generic
     """),
+    "statistics": _words("fmean geometric_mean mean median pstdev pvariance stdev variance"),
     "inspect": _words("Parameter Signature _ParameterKind _empty isclass isfunction signature"),
     "warnings": _words("catch_warnings filterwarnings simplefilter"),
     "py_warnings": _words("catch_warnings filterwarnings simplefilter"),

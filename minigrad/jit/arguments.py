@@ -6,8 +6,8 @@ import numpy as np
 
 from ..value import Value
 from . import classes, copies
-from .containers import label
-from .guards import Place, native_ready, same_items
+from .containers import label, taken_items
+from .guards import Place, native_ready, same_items, same_keys
 from .numerics import read_only
 from .records import is_record, record
 from .sandbox import Sandbox, Slot
@@ -41,7 +41,9 @@ def _take_array(box: Sandbox, given: Any, place: Place) -> Any:
         box.guards.of_type(place, type(given))
         native = place.part(box.guards.call(native_ready, place.source))
         array = given if is_array(given) else native_ready(given)
-    copy = box.input(read_only(array), native, False, native_ready(array) if native is not place else array)
+    copy = box.input(
+        read_only(array), native, False, native_ready(array) if native is not place else array
+    )
     box.arrays.append(Slot(place, "", given, copy, lambda: copy))
     return box.remember(given, copy, place.source)
 
@@ -59,7 +61,7 @@ def _take_container(box: Sandbox, given: Any, place: Place, depth: int) -> Any:
     guards, kind = box.guards, type(given)
     if depth:
         guards.of_type(place, kind)
-    keys = list(given) if kind is dict else range(len(given))
+    keys: Any = list(given) if kind is dict else range(len(given))
     if not given:
         guards.add(f"not {place.source}", place)
     elif kind is not dict:
@@ -67,17 +69,14 @@ def _take_container(box: Sandbox, given: Any, place: Place, depth: int) -> Any:
     elif all(type(key) is str for key in keys):
         guards.add(f"[*{place.source}] == {guards.name_of(keys)}", place)
     else:
-        guards.add(f"len({place.source}) == {len(given)}", place)
-        places = [place.part(f"[*{place.source}][{i}]") for i in range(len(keys))]
+        guards.add(guards.call(same_keys, place.source, guards.name_of(keys)), place)
     items = [
         take(box, given[key], place.part(guards.item(place.source, key), label(key)), depth + 1)
         for key in keys
     ]
     if issubclass(kind, tuple):
         return tuple.__new__(classes.class_in(box, kind, place), items)
-    if kind is dict and not all(type(key) is str for key in keys):
-        keys = [box.take(key, its_place) for key, its_place in zip(keys, places)]
-    copy = dict(zip(keys, items)) if kind is dict else items
+    copy = dict(zip(taken_items(box, keys, place), items)) if kind is dict else items
     _keep_as_it_is(box, copy, place)
     return box.remember(given, copy, place.source) if depth else copy
 
@@ -90,17 +89,19 @@ def _keep_as_it_is(box: Sandbox, container: Any, place: Place) -> None:
     box.unchanged.append((place, lambda: same_items(contents(), before)))
 
 
-def guard_aliasing(box: Sandbox) -> None:
-    """Arguments that were different objects must be so again. Call it when the call has ended."""
+def guard_aliasing(box: Sandbox, changes_containers: bool) -> None:
+    """What were different objects must be so again, though the next call may bring others."""
     guards = box.guards
-    arrays = [slot.place.source for slot in box.arrays if not slot.target]
-    captured = {id(value) for value, at in box.values.items() if at.source.isidentifier()}
-    values = [at.source for at in box.values.values() if not at.source.isidentifier()]
     place = Place("", "which arguments are the same object")
-    for sources in (arrays, values):
+    groups = [([slot.place.source for slot in box.arrays], set())]
+    for kinds in [Value, (list, dict)][: 1 + changes_containers]:
+        found = [known for known in box.copies.values() if issubclass(type(known.real), kinds)]
+        passing = [known.source for known in found if not known.source.isidentifier()]
+        groups.append((passing, {id(known.real) for known in found if known.source.isidentifier()}))
+    for sources, fixed in groups:
         if len(sources) == 2:
             guards.add(" is not ".join(sources), place)
         elif len(sources) > 2:
             guards.add(f"len({{*map(id, ({', '.join(sources)}))}}) == {len(sources)}", place)
-    if values and captured:
-        guards.add(guards.call(captured.isdisjoint, f"map(id, [{', '.join(values)}])"), place)
+        if sources and fixed:
+            guards.add(guards.call(fixed.isdisjoint, f"map(id, [{', '.join(sources)}])"), place)

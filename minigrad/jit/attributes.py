@@ -41,11 +41,8 @@ class Attributes:
         box.at_end.append(self._fetch_assigned)
 
     def lazily(self, copy: Any) -> None:
-        box = self.box
-        box.kept[Sandbox, id(copy)] = self.fetch
-        box.kept.setdefault(Attributes, []).append(self)
-        box.at_close.append(self._pass_through)
-        fetch_all_if_bypassed(box)
+        self.box.kept[Sandbox, id(copy)] = self.fetch
+        self.box.when_named({"__getattribute__"}, self.fetch_all)  # which can go round the hook
 
     def fetch(self, name: str) -> None:
         if name in WHOLE:
@@ -62,20 +59,15 @@ class Attributes:
         is_plain = self.is_plain and is_identifier(name) and not inspect.isdatadescriptor(inherited)
         source = f"{self.name}.{name}" if is_plain else guards.item(self.holder, name)
         place = Place(source, f"{self.place.name}.{name}", site or self.place.site, name)
-        if thing is ABSENT and name == "training" and is_plain and type(inherited) is bool:
-            thing = inherited  # so that `train()` sets a flag, and adds nothing
         if thing is not ABSENT:
             self.ours.setdefault(name, box.hold(thing, place, now, source))
             return
-        box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
+        has_default = inherited is None or type(inherited) in (bool, int, float)
+        box.slots.append(Slot(place, source if has_default else "", ABSENT, ABSENT, now))
         if not self.is_whole:
             guards.add(f"{name!r} not in {self.holder}", place)
-        if inherited is ABSENT and not name.startswith("__"):
-            for base in type(self.real).__mro__:
-                if not trust.is_native(base):
-                    guards.add(f"{name!r} not in {guards.members_of(base)}", place)
 
-    def fetch_all(self, only_members: bool = False, but: tuple[str, ...] = ()) -> None:
+    def fetch_all(self, only_members: bool = False) -> None:
         """A module that looks for its parameters needs only the attributes that hold some."""
         guards = self.box.guards
         if not self.is_whole:
@@ -84,7 +76,6 @@ class Attributes:
                 guards.add(f"len({self.holder}) == {len(self.theirs)}", self.place)
             else:
                 guards.add(f"[*{self.holder}] == {guards.name_of([*self.theirs])}", self.place)
-            self.fetched.update(but)
         for name, thing in self.theirs.items():
             if name in self.fetched:
                 continue
@@ -102,15 +93,6 @@ class Attributes:
     def _fetch_assigned(self) -> None:
         for name in [name for name in self.ours if name not in self.fetched]:
             self._fetch(name)
-
-    def _pass_through(self) -> None:
-        self.ours.update(self.theirs)
-
-
-def fetch_all_if_bypassed(box: Sandbox) -> None:
-    """`object.__getattribute__(thing, name)` would go round the fetching."""
-    while "__getattribute__" in box.names and box.kept.get(Attributes):
-        box.kept[Attributes].pop().fetch_all()
 
 
 def copy_slots(box: Sandbox, real: Any, copy: Any, place: Place) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
+from ..trees import leaves
 from ..value import Value
-from .guards import Place, same, same_items
+from .guards import ABSENT, Place, same, same_items
 from .sandbox import CHANGED_INSIDE, Sandbox, Slot
 from .trust import NUMBERS, is_array, is_plain_value, is_pure
 
@@ -26,7 +27,8 @@ class Changes(NamedTuple):
         """Whether the call made state of the user's own design, as only a first call does."""
         owners = [box.states.get(id(real), (None,))[0] for real, _ in self.grown]
         return any(owner is None or not is_pure(type(owner)) for owner in owners) or any(
-            slot.real is None and slot.owner is None for slot, _ in self.assigned
+            slot.owner is None and (slot.real is None or slot.real is ABSENT)
+            for slot, _ in self.assigned
         )
 
 
@@ -34,7 +36,7 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
     now, given = slot.now(), slot.given
     if slot.start is not None:  # an array of the user's
         if type(given) is Tracer:
-            return given.version > 0
+            return owner_of(given).version > 0
         return given is not slot.start and given.tobytes() != slot.start.tobytes()
     if slot.owner is None or not (is_array(slot.real) or type(slot.real) in NUMBERS):
         is_constant = is_plain_value(now) or type(now) is tuple and all(map(is_plain_value, now))
@@ -63,7 +65,7 @@ def find(box: Sandbox) -> Changes:
     for place, real, copy, keys in box.growing:
         if not same_items(copy, keys) and set(copy) != set(keys):
             is_state = id(real) in box.states
-            if not (is_state or all(_is_state(x) or type(x) is dict for x in copy.values())):
+            if not (is_state or all(map(_is_state, copy.values()))):
                 box.refuse(place, CHANGED_INSIDE, stores=True)
             grown.append((real, copy))
     remade = tuple(f"{box.guards.name_of(real)}[" for real, _ in grown)
@@ -71,7 +73,8 @@ def find(box: Sandbox) -> Changes:
     assigned = [(slot, slot.now()) for slot in slots if is_changed(box, slot)]
     for slot, new in assigned:
         is_count = slot.owner is not None and type(actual_of(new)) in NUMBERS
-        if not (slot.target and (is_count or _is_state(new))):
+        is_another = type(new) in (list, dict) and id(new) in box.originals
+        if is_another or not (slot.target and (is_count or _is_state(new))):
             box.refuse(slot.place, CHANGED_INSIDE, stores=True)
     written = [slot for slot in box.arrays if slot.start is not None and is_changed(box, slot)]
     for slot in written:
@@ -84,25 +87,30 @@ def find(box: Sandbox) -> Changes:
 
 def _is_state(thing: Any) -> bool:
     """An integer is not: a counter is there to be looked at, which would take a trace a call."""
-    if type(thing) is tuple:
-        return all(map(_is_state, thing))
+    if type(thing) in (tuple, list, dict):
+        return all(map(_is_state, thing.values() if type(thing) is dict else thing))
     actual = actual_of(thing)
-    return actual is None or is_array(actual) or type(actual) in (bool, float, np.float64, np.float32)
+    return (
+        actual is None or is_array(actual) or type(actual) in (bool, float, np.float64, np.float32)
+    )
 
 
 def _check_sharing(box: Sandbox, changes: Changes) -> None:
     """Compiled code takes each array to have memory of its own."""
     holders = {id(slot.given) for slot in box.arrays}
     for slot, new in changes.assigned:
-        if slot.owner is None and is_array(actual_of(new)):
-            owner = id(owner_of(new) if type(new) is Tracer else _base_of(new))
+        arrays = [x for x in leaves(new) if is_array(actual_of(x))]
+        for array in arrays if slot.owner is None else ():
+            owner = id(owner_of(array) if type(array) is Tracer else _base_of(array))
             if owner in holders:
                 problem = "is set to an array that has another name too. Assign a .copy()."
                 box.refuse(slot.place, problem, stores=True)
             holders.add(owner)
 
     def overlaps(array: Any, slots: list[Slot]) -> bool:
-        return any(slot.real is not array and np.may_share_memory(array, slot.real) for slot in slots)
+        return any(
+            slot.real is not array and np.may_share_memory(array, slot.real) for slot in slots
+        )
 
     for slot, new in changes.assigned if box.arrays else ():
         if type(new) is Tracer and new.version and slot.owner is not None:
@@ -110,8 +118,14 @@ def _check_sharing(box: Sandbox, changes: Changes) -> None:
             if is_array(kept) and overlaps(kept.view(), box.arrays):
                 box.refuse(slot.place, _ALIASED)
     for slot in changes.written:
-        own = [x for value in box.values for x in (value._data, getattr(value._node, "unspent", 0) and value._node.grad)]
-        if overlaps(slot.real, box.arrays) or any(np.may_share_memory(slot.real, x) for x in own if is_array(x)):
+        own = [
+            x
+            for value in box.values
+            for x in (value._data, getattr(value._node, "unspent", 0) and value._node.grad)
+        ]
+        if overlaps(slot.real, box.arrays) or any(
+            np.may_share_memory(slot.real, x) for x in own if is_array(x)
+        ):
             box.refuse(slot.place, _ALIASED, stores=True)
 
 

@@ -14,8 +14,10 @@ from .sandbox import Sandbox
 
 # Python reads these straight from a class's dict.
 _AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")
-_LEFT_OUT = {"__del__", "__init_subclass__", "_abc_impl", "__abstractmethods__", "__slotnames__"}
+_LEFT_OUT = {"__del__", "_abc_impl", "__abstractmethods__", "__slotnames__"}
 _LAYOUT = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_HOOKS = ("forward", "update", "rate")  # the methods that users write
+_REPLACED = "has been put into a class of minigrad's. Define it in a subclass instead."
 # Through these, code sees all the attributes of an object at once.
 WHOLE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
@@ -54,13 +56,17 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
         return box.copies[id(real)].copy
     meta, bases = kinds[0], kinds[1:]
     members = box.once((name, "members"), dict(vars(real)))
-    guards.add(f"len({guards.members_of(real)}) == {len(members)}", place)
+    guards.add(f"[*{guards.members_of(real)}] == {guards.name_of([*members])}", place)
     guards.identical(place.part(f"{name}.__mro__"), real.__mro__)
 
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
     make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
+    box.kept["__init_subclass__"] = classmethod(lambda cls: None)  # the real class has had its call
     copy = box.remember(real, make.__new__(meta, real.__name__, bases, own))
-    stand_ins = {"__qualname__": real.__qualname__}
+    del box.kept["__init_subclass__"]
+    stand_ins: dict[str, Any] = {"__qualname__": real.__qualname__}
+    if "__abstractmethods__" in members:
+        stand_ins["__abstractmethods__"] = members["__abstractmethods__"]
     for key, member in members.items():
         if key not in own and key not in _LEFT_OUT and type(member) not in _LAYOUT:
             stand_ins[key] = _stand_in(box, real, key, member)
@@ -77,9 +83,44 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
             changed = Place("", f"{real.__name__}.{key}", None, key)
             box.unchanged.append((changed, functools.partial(is_unchanged, key)))
 
+    def show_settings() -> None:
+        for key, member in members.items():
+            if (
+                key in stand_ins
+                and not key.startswith("__")
+                and not hasattr(type(member), "__get__")
+            ):
+                before[key] = stand_ins[key].fetch()
+                type.__setattr__(copy, key, before[key])
+
     before = dict(vars(copy))
     box.at_end.append(watch)
+    box.when_named({"vars", "__dict__"}, show_settings)
     return copy
+
+
+def guard_shared_class(box: Sandbox, cls: type) -> None:
+    """Our own classes are shared, so a method that the user puts in one would run on real state."""
+    for base in cls.__mro__:
+        if (base, "guarded") in box.kept or not base.__module__.startswith("minigrad"):
+            continue
+        box.kept[base, "guarded"] = True
+        for name, member in vars(base).items():
+            function = member.fget if type(member) is property else member
+            if type(function) is not types.FunctionType or name[:2] == "__" and name != "__call__":
+                continue
+            if name in _HOOKS:
+                source = f"{box.guards.name_of(base)}.{name}"
+                box.guards.identical(Place(source, f"{base.__name__}.{name}"), member)
+            if not trust.is_pure(function):
+                code = function.__code__
+                place = Place(
+                    "", f"{base.__name__}.{name}", (code.co_filename, code.co_firstlineno)
+                )
+                refuse = functools.partial(box.refuse, place, _REPLACED)
+                if name in (*_HOOKS, "__call__"):
+                    refuse()
+                box.when_named({name}, refuse)
 
 
 def class_in(box: Sandbox, real: type, place: Place) -> Any:
@@ -87,6 +128,7 @@ def class_in(box: Sandbox, real: type, place: Place) -> Any:
     if real is types.SimpleNamespace:
         return _namespace_class(box)
     if trust.is_pure(real):
+        guard_shared_class(box, real)
         return real
     known = box.copies.get(id(real))
     return known.copy if known else copy_class(box, real, place)
@@ -100,10 +142,12 @@ def _stand_in(box: Sandbox, real: type, key: str, member: Any) -> Any:
     box.at_close.append(fetched.clear)
 
     def fetch() -> Any:
-        if not box.is_open:
-            return member
+        if key == "__init_subclass__" and key in box.kept:
+            return box.kept[key]
         if not fetched:
-            fetched.append(box.take(member, Place(source, f"{real.__name__}.{key}", users_site(), key)))
+            fetched.append(
+                box.take(member, Place(source, f"{real.__name__}.{key}", users_site(), key))
+            )
         return fetched[0]
 
     return (_DataMember if inspect.isdatadescriptor(member) else _Member)(fetch)

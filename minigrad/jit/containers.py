@@ -4,8 +4,9 @@ import collections
 import functools
 from typing import Any
 
+from ..trees import leaves
 from . import trust
-from .guards import ABSENT, Place, same_items
+from .guards import ABSENT, Place, same_items, same_keys
 from .sandbox import Sandbox
 
 SHORT = 32  # beyond this, one guard covers all the items of a list
@@ -24,6 +25,34 @@ def taken_items(box: Sandbox, items: Any, place: Place, holder: str = "") -> lis
         else box.take(item, place.part(f"{holder}[{i}]", label(i), fixed=True))
         for i, item in enumerate(items)
     ]
+
+
+def holds_numbers(container: Any) -> bool:
+    items = leaves(container)
+    return 0 < len(items) <= 1000 and all(
+        type(x) in trust.NUMBERS or trust.is_array(x) for x in items
+    )
+
+
+def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
+    """For numbers in a tuple, a list or a dict that is made anew from call to call."""
+    guards, kind = box.guards, type(real)
+    items = box.once((place.source, "items"), dict(real) if kind is dict else dict(enumerate(real)))
+    guards.of_type(place, kind)
+    if kind is dict:
+        guards.add(guards.call(same_keys, place.source, guards.name_of([*items])), place)
+    else:
+        guards.add(f"len({place.source}) == {len(items)}", place)
+    copy: Any = {} if kind is dict else [None] * len(items)
+    for key, item in items.items():
+        its_place = place.part(guards.item(place.source, key), label(key))
+        box.readings.varying.add(its_place.source)
+        key = box.take(key, place.part(guards.name_of(key), fixed=True))
+        copy[key] = box.hold(item, its_place, functools.partial(_item, copy, key), its_place.source)
+    if kind is tuple:
+        return tuple(copy)
+    box.unchanged.append((place, lambda: len(copy) == len(items)))
+    return box.remember(real, copy, place.source)
 
 
 def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
@@ -47,8 +76,10 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
     box.unchanged.append((place, lambda: same_items(base.__iter__(copy), given)))
 
 
-def _item(items: list[Any], position: int) -> Any:
-    return items[position] if position < len(items) else ABSENT
+def _item(container: Any, key: Any) -> Any:
+    if issubclass(type(container), dict):
+        return dict.get(container, key, ABSENT)
+    return container[key] if key < len(container) else ABSENT
 
 
 def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
@@ -61,12 +92,14 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
 
     if is_state and keys and trust.is_pure(type(owner)) and hasattr(owner, "update"):
         pass  # a built-in rule keeps the same entries for given options, and reads each of them
-    elif is_exact and (len(keys) < 2 or owner):
+    elif is_exact and (owner or not keys or (len(keys) == 1 and type(keys[0]) is str)):
         guards.of_length(place, real, len(keys))
     elif is_exact and all(type(key) is str for key in keys):  # a loop would see their order
         guards.add(f"[*{name}] == {guards.name_of(keys)}", place)
     else:
-        guards.add(guards.call(same_items, guards.call(base.keys, name), guards.name_of(keys)), place)
+        guards.add(
+            guards.call(same_items, guards.call(base.keys, name), guards.name_of(keys)), place
+        )
 
     our_keys = taken_items(box, keys, place)
     put = base.__setitem__ if issubclass(base, dict) else dict.__setitem__
@@ -74,7 +107,9 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
         target = guards.item(name, key)
         source = target if is_exact else guards.call(dict.get, name, guards.literal(key))
         its_place = place.part(source, label(key))
-        now = functools.partial(dict.get, copy, our_key, ABSENT)
+        if place.source.endswith(".__dict__"):
+            its_place = Place(source, f"{place.name}.{key}", None, key)
+        now = functools.partial(_item, copy, our_key)
         if is_state or (owner and key == "lr"):
             given = box.hold_state(item, its_place, now, owner, type(item) in trust.NUMBERS)
         else:

@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import switches
 from ..compiler.tracing.errors import users_site
+from ..compiler.tracing.tracer import Tracer
 from ..nn import Module
 from ..ops.registry import PRIMITIVES, Op
 from ..optim import Optimizer, Schedule
@@ -30,6 +31,7 @@ from . import (
 )
 from .foreign import foreign
 from .guards import Place
+from .long import Long, is_long
 from .opaque import Opaque
 from .sandbox import Sandbox
 
@@ -49,16 +51,12 @@ _PARTS = {
 
 def take(box: Sandbox, thing: Any, place: Place) -> Any:
     guards, kind = box.guards, type(thing)
-    if kind in trust.NUMBERS and box.varies(place):
+    if kind in trust.NUMBERS and box.varies(place) and box.readings.numbers_vary:
+        box.kept[Tracer] = True
         return box.input(thing, place, setting=True)
     if trust.is_plain_value(thing):
         guards.equal(place, thing)
         return thing
-    if kind is tuple and box.varies(place) and all(type(x) in trust.NUMBERS for x in thing):
-        guards.of_type(place, tuple)
-        guards.add(f"len({place.source}) == {len(thing)}", place)
-        parts = [place.part(f"{place.source}[{i}]", f"[{i}]") for i in range(len(thing))]
-        return tuple(box.input(x, part, setting=True) for x, part in zip(thing, parts))
     if known := box.copies.get(id(thing)):
         if known.source != place.source and not (place.fixed and known.source.isidentifier()):
             guards.add(f"{place.source} is {known.source}", place)
@@ -67,6 +65,8 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     # The next call may bring another of these, and still run the same code.
     if issubclass(kind, np.ndarray) and (kind is np.memmap or trust.is_pure(kind)):
         return numerics.copy_array(box, thing, place)
+    if kind in (tuple, list, dict) and box.varies(place) and containers.holds_numbers(thing):
+        return containers.passing_container(box, thing, place)
     if kind is Value and box.varies(place):
         return passing_value(box, thing, place)
     if trust.is_table(thing):
@@ -83,6 +83,8 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     if thing is types.SimpleNamespace:
         return classes.class_in(box, thing, place)
     if trust.is_shared(thing):
+        if kind is type:
+            classes.guard_shared_class(box, thing)
         return introspection.replacement(box, thing)
     copy = _copy(box, thing, place)
     return copy if id(thing) in box.copies else box.remember(thing, copy)
@@ -90,6 +92,7 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
 
 def passing_value(box: Sandbox, value: Value, place: Place) -> Value:
     box.guards.of_type(place, Value)
+    classes.guard_shared_class(box, Value)
     copy = box.remember(value, object.__new__(Value), place.source)
     numerics.fill_value(box, value, copy, place, place.source)
     return copy
@@ -107,14 +110,14 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     if kind is types.FunctionType:
         if _only_asks(thing):
             return _asking(box, thing, place)
-        copy = scopes.copy_function(box, thing, place)
-        attributes.fetch_all_if_bypassed(box)
-        return copy
+        return scopes.copy_function(box, thing, place)
     if issubclass(kind, types.ModuleType):
         return scopes.copy_module(box, thing, place)
     if issubclass(kind, type):
         can_copy = classes.can_copy(thing)
         return classes.copy_class(box, thing, place) if can_copy else Opaque(box, thing, place)
+    if is_long(box, thing):
+        return Long(box, thing, place)
     if kind is Op:
         is_ours = PRIMITIVES.get(thing.name) is thing
         return thing if is_ours else primitives.copy_op(box, thing, place)
@@ -124,7 +127,11 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
         return kind(*map(part, _PARTS[kind]))
     if kind in (types.BuiltinFunctionType, types.MethodWrapperType):
         owner = thing.__self__
-        if trust.is_pure(type(owner)) and type(owner) not in (types.NoneType, types.ModuleType, type):
+        if trust.is_pure(type(owner)) and type(owner) not in (
+            types.NoneType,
+            types.ModuleType,
+            type,
+        ):
             return getattr(part("__self__"), thing.__name__)
     elif kind is functools.partial:
         return kind(part("func"), *part("args"), **part("keywords"))
@@ -132,6 +139,9 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
         copy = kind(part("func"))
         copy.attrname = thing.attrname
         return copy
+    elif kind is np.vectorize:  # whose cache holds the real function
+        options = {name: part(name) for name in ("otypes", "excluded", "signature")}
+        return kind(part("pyfunc"), **options)
     elif kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
         make, arguments = thing.__reduce__()
         return make(*containers.taken_items(box, box.once((id(thing), "parts"), arguments), place))
@@ -145,7 +155,9 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     elif kind is contextvars.ContextVar:
         if any(thing is switch for switch in vars(switches).values()):
             return thing
-        return types.SimpleNamespace(get=_asking(box, thing.get, place), **_refusing(box, thing, place))
+        return types.SimpleNamespace(
+            get=_asking(box, thing.get, place), **_refusing(box, thing, place)
+        )
     elif hasattr(kind, "_around") and trust.is_pure(kind):  # a compiled function
         return thing._around(part("__wrapped__"))
     elif classes.can_copy(kind):
@@ -159,7 +171,7 @@ def _refusing(box: Sandbox, variable: Any, place: Place) -> dict[str, Opaque]:
 
 def _only_asks(function: Any) -> bool:
     logging = sys.modules.get("logging")
-    return logging is not None and function is logging.Logger.isEnabledFor
+    return logging is not None and function in (logging.Logger.isEnabledFor, logging.getLogger)
 
 
 def _asking(box: Sandbox, question: Any, place: Place) -> Any:
@@ -167,8 +179,6 @@ def _asking(box: Sandbox, question: Any, place: Place) -> Any:
 
     def ask(*args: Any) -> Any:
         args = tuple(map(box.original, args))
-        if not box.is_open:
-            return question(*args)
         source = box.guards.call(question, *map(box.guards.name_of, args))
         try:
             return box.take(question(*args), Place(source, place.name, users_site()))
@@ -196,8 +206,10 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
     if id(real) in box.copies:  # one of its own parts has led back to it
         return box.copies[id(real)].copy
     box.remember(real, copy)
-    if cls is not kind and kind is not base:
+    if kind is not base and kind is not Value:
         box.guards.of_type(place.part(name), kind)
+        its_class = Place("", f"{place.name}.__class__", None, "__class__")
+        box.unchanged.append((its_class, lambda: type(copy) is cls))
 
     if base is collections.deque:
         base.__init__(copy, (), real.maxlen)
@@ -222,7 +234,9 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         box.states.update({id(state): (real, True) for state in real.state})
         box.states.update({id(group): (real, False) for group in real.param_groups})
         left_out = ("_compiled", "defaults") if type(copy) is kind else ("_compiled",)
-        own.ours.update(_compiled=type(real._compiled)(), **{k: own.theirs[k] for k in left_out[1:]})
+        own.ours.update(
+            _compiled=type(real._compiled)(), **{k: own.theirs[k] for k in left_out[1:]}
+        )
         own.fetched.update(left_out)
     elif issubclass(kind, Schedule):
         box.states[id(real.state)] = real, True
@@ -232,23 +246,4 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         return
     own.fetch_all()  # a library's methods are not watched, so they may read any attribute
     if issubclass(kind, Module):
-        own.fetch("training")
-    if type(copy) is kind:
-        _guard_library_class(box, kind, place)
-
-
-def _guard_library_class(box: Sandbox, kind: type, place: Place) -> None:
-    """Such a class is shared, so a method that the user has put in it would run on real state."""
-    if (kind, "checked") in box.kept:
-        return
-    box.kept[kind, "checked"] = True
-    for base in kind.__mro__[:-1]:
-        for name, member in vars(base).items():
-            if type(member) is not types.FunctionType:
-                continue
-            its_place = Place(f"{box.guards.name_of(kind)}.{name}", f"{base.__name__}.{name}")
-            if trust.home_of(base).startswith("minigrad") and name[:2] != "__":
-                if not trust.is_pure(member):
-                    box.refuse(its_place, "has been replaced. Override it in a subclass instead.")
-                if name in ("forward", "update", "rate") and getattr(kind, name) is member:
-                    box.guards.identical(its_place, member)
+        own.fetch("training")  # so that `train()` may set it

@@ -65,6 +65,7 @@ class Entry:
         self.guards.all += self.forms
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output for target, output in self.outputs if not target.isidentifier()]
+        self.changes_state = bool(state or self.assignments)
         self.repeats = not self.assignments and all(output.replaces for output in state)
 
     def compile(self, threaded: bool) -> None:

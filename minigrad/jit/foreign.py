@@ -6,6 +6,7 @@ import operator
 import pathlib
 from collections.abc import Callable
 from copy import deepcopy
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -44,14 +45,18 @@ class Foreign:
         return self._called(function, *args)
 
     def _called(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-        def real(x: Any) -> Any:
-            if type(x) is Tracer:
-                remedy = "Make the column an array first, with .to_numpy(), and keep to NumPy."
-                return x.recorder.untraced(x, f"`{self._place.name}`", remedy)
-            return x._pinned() if issubclass(type(x), Foreign) else x
-
-        args, options = mapped(real, (args, options))
+        args, options = mapped(self._unwrapped, (args, options))
         return self._wrapped(function(*args, **options), self._place)
+
+    def _unwrapped(self, x: Any) -> Any:
+        if type(x) is Tracer:
+            remedy = "Make the column an array first, with .to_numpy(), and keep to NumPy."
+            return x.recorder.untraced(x, f"`{self._place.name}`", remedy)
+        if type(x) in (FunctionType, MethodType) and not trust.is_shared(x):  # a callback
+            return lambda *args, **options: mapped(
+                self._unwrapped, x(*self._wrapped(args, self._place), **options)
+            )
+        return x._pinned() if issubclass(type(x), Foreign) else x
 
     def _wrapped(self, result: Any, place: Place) -> Any:
         if type(result) in (tuple, list, dict):
@@ -144,6 +149,14 @@ for _name in OPERATORS:
 for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "getitem"):
     _define_operator(_name, getattr(operator, _name))
 _define_operator("len", len)
-_CALLS: list[Any] = [operator.setitem, operator.delitem, operator.contains, setattr, hash, iter, next]
+_CALLS: list[Any] = [
+    operator.setitem,
+    operator.delitem,
+    operator.contains,
+    setattr,
+    hash,
+    iter,
+    next,
+]
 for _function in (*_CALLS, reversed, bool, float, int, round, format, repr, str):
     _define_call(_function.__name__, _function)

@@ -208,9 +208,11 @@ class Compiled:
         """Make the call in a sandbox, so that it changes nothing unless it ends well."""
         from .recording import Recording
 
-        if not (traced or self._strict):  # `fit` and eager code see to that themselves
-            return MISS
         is_first_call, self._is_new = self._is_new, False
+        if not self._strict and (is_first_call or not traced):
+            return MISS  # `fit` and eager code see to that themselves, and want no early error
+        if not traced and self._entries and not any(e.changes_state for e in self._entries):
+            return MISS
         with closing(Recording(self.__wrapped__, args, kwargs, self._varying)) as recording:
             try:
                 run = recording.traced(is_first_call, not self._amid_eager) if traced else None

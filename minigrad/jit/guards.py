@@ -125,6 +125,10 @@ def same_items(items: Iterable[Any], snapshot: list[Any]) -> bool:
     return len(items) == len(snapshot) and all(map(operator.is_, items, snapshot))
 
 
+def same_keys(mapping: Any, keys: list[Any]) -> bool:
+    return [*mapping] == keys and all(type(a) is type(b) for a, b in zip(mapping, keys))
+
+
 def fingerprint(thing: Any) -> Any:
     """All that can be told about an array or a table: `==` would miss names, dtypes and order."""
     if type(thing) is np.ndarray:

@@ -4,10 +4,13 @@ import abc
 import functools
 from typing import Any
 
+import numpy as np
+
 from ..compiler.tracing.tracer import Tracer
 from ..value import Value
 from .foreign import Foreign
 from .guards import Place
+from .long import Long
 from .opaque import Opaque
 from .sandbox import Sandbox
 
@@ -19,17 +22,11 @@ def may_read(box: Sandbox, attribute: str) -> bool:
     return attribute in box.names or not box.names.isdisjoint(_READ_ANY_ATTRIBUTE)
 
 
-def check_names(box: Sandbox) -> None:
-    """A plain array is no copy of ours, so the one way from it to a file is found by its name."""
-    if "tofile" in box.names:
-        box.refuse(Place("", "tofile", key="tofile"), "writes a file. Do that outside the function.")
-
-
 def _behind(thing: Any) -> Any:
     kind = type(thing)
     if kind is Tracer:
         return thing.actual
-    return thing._real if kind is Opaque or issubclass(kind, Foreign) else thing
+    return thing._real if issubclass(kind, (Opaque, Foreign, Long)) else thing
 
 
 def _classes(kinds: Any) -> Any:
@@ -74,6 +71,14 @@ def _getattr(box: Sandbox, thing: Any, name: str, *default: Any) -> Any:
     return getattr(thing, name, *default)
 
 
+def _asarray(box: Sandbox, thing: Any, *args: Any, **options: Any) -> Any:
+    """An array that became an input without being asked to is still just an array."""
+    is_captured = type(thing) is Tracer and any(s.given is thing and s.target for s in box.arrays)
+    if is_captured and np.asarray(thing.actual, *args, **options) is thing.actual:
+        return thing
+    return np.asarray(thing, *args, **options)
+
+
 def _callable(box: Sandbox, thing: Any) -> bool:
     return callable(_behind(thing))
 
@@ -114,6 +119,7 @@ _REPLACEMENTS = {
         (issubclass, _issubclass),
         (hasattr, _hasattr),
         (getattr, _getattr),
+        (np.asarray, _asarray),
         (callable, _callable),
         (id, _id),
         (hash, _hash),

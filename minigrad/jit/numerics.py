@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import copied
 from ..compiler.tracing.errors import TraceError, users_line
 from ..graph import Leaf, Node
 from ..value import Value
@@ -67,7 +68,10 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
     start = read_only(array) if is_huge else box.once((id(real), "numbers"), copy.copy(array))
     given = start if is_huge else copy.copy(start)
 
-    if is_array(array) and (array.size > LARGE_ARRAY or box.varies(place)):
+    if is_huge and is_array(array) and array.flags.fnc:  # so that no call has to copy it
+        guards.of_type(place, np.ndarray)
+        given = box.input(start.T, place.part(f"{place.source}.T"), setting=True).T
+    elif is_array(array) and (array.size > LARGE_ARRAY or box.varies(place)):
         given.flags.writeable = array.flags.writeable and not is_huge
         given = box.input(given, place, setting=True, real=start)
     else:
@@ -89,9 +93,10 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     box.values[real] = place.part(source)
     data = place.part(f"{source}._data", ".data")
     # Whoever holds a lent array may write into it while the call runs.
-    box.once(data.source, real._data.copy() if real._lent else real._data)
+    numbers = real._data
+    numbers = copied(numbers) if real._lent else numbers
     now = functools.partial(getattr, copy, "_data")
-    copy._data, copy._lent = box.hold_state(real._data, data, now, real, False), False
+    copy._data, copy._lent = box.hold_state(numbers, data, now, real, False), False
     for name in ("_named", "_view_by", "_in_a_layer"):
         if hasattr(real, name):
             setattr(copy, name, getattr(real, name))
@@ -112,9 +117,14 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
             if box.kept[Leaf] > MAX_FIRST_GRADIENTS and "backward" in box.names:
                 raise ManyFirstGradients
         holder = guards.name_of(node) if is_fixed else link.source
-        for name in ("grad", "unspent"):
-            now, its_place = functools.partial(getattr, ours, name), place.part(f"{holder}.{name}", ".grad")
-            setattr(ours, name, box.hold_state(getattr(node, name), its_place, now, node, False))
+        grad = node.grad
+        held = {"grad": copied(grad) if node.grad_lent else grad, "unspent": node.unspent}
+        for name, thing in held.items():
+            now, its_place = (
+                functools.partial(getattr, ours, name),
+                place.part(f"{holder}.{name}", ".grad"),
+            )
+            setattr(ours, name, box.hold_state(thing, its_place, now, node, False))
     elif node is not None:
         ours.label, ours.born = label, getattr(node, "born", 0)
 

@@ -35,11 +35,6 @@ class Opaque:
     def __class__(self) -> type:
         return type(self._real)
 
-    def __getattr__(self, name: str) -> Any:
-        if self._box.is_open and (hasattr(self._real, "__dict__") or name in dir(self._real)):
-            refuse_use(self._box, self._real, self._place.name)
-        return getattr(self._real, name)
-
 
 def refuse_use(box: Sandbox, real: Any, name: str) -> NoReturn:
     owner = getattr(real, "__self__", None) if inspect.isroutine(real) else None
@@ -54,21 +49,27 @@ def refuse_use(box: Sandbox, real: Any, name: str) -> NoReturn:
     box.refuse(Place("", name, users_site()), problem)
 
 
-def _define(name: str) -> None:
-    def use(self: Opaque, /, *args: Any, **kwargs: Any) -> Any:
-        real = self._real
-        if self._box.is_open:
-            refuse_use(self._box, real, self._place.name)
-        return getattr(type(real), name)(real, *args, **kwargs)
-
-    setattr(Opaque, name, use)
+def _use(self: Opaque, /, *args: Any, **kwargs: Any) -> NoReturn:
+    refuse_use(self._box, self._real, self._place.name)
 
 
 OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor".split()  # noqa: SIM905
 for _name in (
-    *("call", "setattr", "delattr", "getitem", "setitem", "delitem", "len", "iter", "next", "bool"),
+    *(
+        "call",
+        "getattr",
+        "setattr",
+        "delattr",
+        "getitem",
+        "setitem",
+        "delitem",
+        "len",
+        "iter",
+        "next",
+        "bool",
+    ),
     *("contains", "enter", "exit", "array", "float", "int", "index", "neg", "abs", "repr", "str"),
     *("format", "eq", "ne", "lt", "le", "gt", "ge", "reduce_ex", *OPERATORS),
     *(f"r{name}" for name in OPERATORS),
 ):
-    _define(f"__{_name}__")
+    setattr(Opaque, f"__{_name}__", _use)

@@ -16,18 +16,18 @@ from .guards import Place
 from .introspection import may_read
 from .sandbox import Readings, Sandbox
 
-_SHARES_STATE = (
-    "is changed by the function or by a primitive, and read by the other. Compiled code keeps its "
-    "changes to itself until it ends, so pass it to the primitive as an argument."
+SHARES_STATE = (
+    "is changed by the function or by a primitive or a callback, and read by the other. Compiled "
+    "code keeps its changes to itself until it ends, so pass it along as an argument."
 )
 
 
 def copy_op(box: Sandbox, real: Op, place: Place) -> Op:
     rules = box.take(real.rules, place.part(box.guards.name_of(real.rules), fixed=True))
-    return box.remember(real, dataclasses.replace(real, forward=_Forward(box, real), rules=rules))
+    return box.remember(real, dataclasses.replace(real, forward=Forward(box, real), rules=rules))
 
 
-class _Forward:
+class Forward:
     """One call of the function calls a primitive once, however many sandboxes it runs in."""
 
     def __init__(self, box: Sandbox, op: Op) -> None:
@@ -36,11 +36,11 @@ class _Forward:
 
     def __call__(self, *arrays: Any, **settings: Any) -> Any:
         box, taker = self.box, outermost(arrays)
-        if not box.is_open or (taker is not None and type(taker) is not Tracer):
+        if taker is not None and type(taker) is not Tracer:
             return self.forward(*arrays, **settings)
         if box.trace is None:
             return self._answer(*arrays, **settings)
-        return box.trace.call(opaque, (self._answer, *arrays), mapped(self._real, settings))
+        return box.trace.call(opaque, (self._answer, *arrays), settings)
 
     def _real(self, setting: Any) -> Any:
         is_array = hasattr(type(setting), "dtype")
@@ -48,10 +48,8 @@ class _Forward:
 
     def _answer(self, *arrays: Any, **settings: Any) -> Any:
         box = self.box
-        if not box.is_open:
-            return self.forward(*arrays, **settings)
         settings = mapped(self._real, settings)
-        turn = box.kept[_Forward] = box.kept.get(_Forward, -1) + 1
+        turn = box.kept[Forward] = box.kept.get(Forward, -1) + 1
         if turn >= len(box.readings.answers):
             self._check(arrays, settings)
             answer = box.readings.context.run(self.forward, *arrays, **settings)
@@ -64,7 +62,7 @@ class _Forward:
         slots = [*self.box.slots, *self.box.arrays] if self.reads else []
         for slot in slots:
             if slot.place.source in self.reads and changes.is_changed(self.box, slot):
-                self.box.refuse(Place("", slot.place.name, users_site()), _SHARES_STATE)
+                self.box.refuse(Place("", slot.place.name, users_site()), SHARES_STATE)
 
     def _explore(self, arrays: Any, settings: Any) -> set[str]:
         """The places that it reads, as far as it gets in a sandbox that is then thrown away."""
@@ -82,7 +80,7 @@ class _Forward:
         def check_writes() -> None:
             for slot in [*box.slots, *box.arrays]:
                 if slot.place.source in writes:
-                    box.refuse(slot.place, _SHARES_STATE)
+                    box.refuse(slot.place, SHARES_STATE)
 
         box.at_end.append(check_writes)
         return {slot.place.source for slot in slots}

@@ -1,5 +1,6 @@
 """A call that no entry can make: traces it, checks the trace, and builds an entry for the next."""
 
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -10,8 +11,9 @@ from ..compiler.ir import Node
 from ..compiler.program import Output
 from ..compiler.tracing.errors import TraceError, quoted, users_line, users_site
 from ..compiler.tracing.trace import Trace
-from ..compiler.tracing.tracer import actual_of
+from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.translate import NoKernel
+from ..compiler.tracing.views import owner_of
 from ..ops.registry import COMPOSITES
 from ..switches import plain_only, switched
 from ..value import Value
@@ -75,6 +77,18 @@ class Recording:
         """
         self.readings.is_first_call = is_first_call
         try:
+            return self._traced(reuses_values)
+        except TraceError as error:
+            if not any(Tracer in run.box.kept for run in self.runs):
+                raise
+            refusal = error
+        self.readings.numbers_vary = False  # the code that fails may have worked on constants
+        with contextlib.suppress(TraceError):
+            return self._traced(reuses_values)
+        raise refusal
+
+    def _traced(self, reuses_values: bool) -> Run | None:
+        try:
             run = self._call(self._new(traced=True))
         except ManyFirstGradients:
             return None
@@ -84,7 +98,7 @@ class Recording:
         assert trace
         if self._widen(run):
             run.box.close()
-            return self.traced(False, reuses_values)
+            return self._traced(reuses_values)
         if run.error:
             trace.close()
             return self._instead_of(run)
@@ -107,8 +121,18 @@ class Recording:
             varying.add(INNER_GRADS)
         must_retry = bool(run.error) or len(varying) > count
         if run.error or box.trace.pinned:
-            varying.update(slot.place.source for slot in box.arrays if type(slot.given) is np.ndarray and slot.target and trust.is_array(slot.real))
-        varying.update(written(slot.place) for slot in box.arrays if slot.target and slot.given is box.trace.unwritable)
+            varying.update(
+                slot.place.source
+                for slot in box.arrays
+                if type(slot.given) is np.ndarray and slot.target and trust.is_array(slot.real)
+            )
+        varying.update(
+            written(slot.place)
+            for slot in box.arrays
+            if slot.target
+            and type(slot.given) is Tracer
+            and owner_of(slot.given) is box.trace.unwritable
+        )
         is_wider = len(varying) > count
         varying.update(slot.place.source for slot, _ in run.changes.assigned if slot.owner is None)
         return must_retry and is_wider and len(self.runs) < 20
@@ -211,7 +235,7 @@ class Recording:
         assert box.trace
         if new is None or type(new) is bool:
             entry.assignments.append((slot.target, repr(new)))
-        elif type(new) is tuple:
+        elif type(new) in (tuple, list, dict):
             entry.assignments.append((slot.target, results.source_of(new, box, numbers)))
         else:
             given, is_data = box.inputs.get(id(slot.given)), isinstance(slot.owner, Value)

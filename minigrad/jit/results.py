@@ -64,6 +64,8 @@ def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
         items = "".join(f"{inner(item)}," for item in result)
         if kind is list:
             return f"[{items}]"
-        return f"({items})" if kind is tuple else guards.call(tuple.__new__, real_kind, f"({items})")
+        return (
+            f"({items})" if kind is tuple else guards.call(tuple.__new__, real_kind, f"({items})")
+        )
     remedy = "Return Values, arrays and numbers, alone or in tuples, lists, dicts and dataclasses."
     box.refuse(box.readings.root, f"returns a {kind.__name__}. {remedy}")

@@ -13,11 +13,12 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import actual_of
 from ..interrupts import completely
 from ..switches import keeps_inner_grads, plain_only, recording, switched
-from . import arguments, changes, copies, numerics, results
+from . import arguments, callbacks, changes, copies, exits, numerics, results
 from .entry import owned
 from .guards import Place
 from .introspection import may_read
-from .sandbox import Readings, Sandbox
+from .sandbox import Readings, Sandbox, Slot
+from .trust import is_array
 
 _is_recording, _stream = recording.get, random.stream.get
 INNER_GRADS = "the gradients of inner nodes"  # among the places that vary, if they are read
@@ -45,6 +46,8 @@ class Run:
 
     def __init__(self, readings: Readings, trace: Trace | None) -> None:
         self.box = Sandbox(copies.take, readings, trace)
+        if trace:
+            trace.keep = functools.partial(callbacks.for_compiled_code, self.box)
         self.error: Exception | None = None
         self.changes = changes.Changes([], [], [])
         self.numbers: list[Any] = []  # those that the sources below are built from
@@ -62,11 +65,11 @@ class Run:
                 (real, results.source_of(dict(copy), box, self.numbers))
                 for real, copy in self.changes.grown
             ]
-            arguments.guard_aliasing(box)
+            arguments.guard_aliasing(box, any(s.owner is None for s, _ in self.changes.assigned))
             if may_read(box, "label"):
                 numerics.guard_labels(box)
         except Exception as error:
-            self.error = error
+            self.error = exits.explained(error)
         # The function may have caught a refusal, or NumPy raised an error of its own over it.
         self.error = box.error or (box.trace and box.trace.error) or self.error
         return self
@@ -80,12 +83,9 @@ class Run:
         stream.words = self.words = box.hold_state(real.words, place, now, real, False)
         if box.trace:
             box.trace.problems[box.inputs[id(self.words)].node] = _READS_A_DRAW
-        try:
-            args = arguments.take(box, args, Place("args", "args", root.site))
-            kwargs = arguments.take(box, kwargs, Place("kwargs", "kwargs", root.site))
-            function = box.take(function, Place(guards.name_of(function), root.name, fixed=True))
-        except RecursionError:
-            box.refuse(root, "reaches objects that are nested too deeply. Keep data in arrays.")
+        args = arguments.take(box, args, Place("args", "args", root.site))
+        kwargs = arguments.take(box, kwargs, Place("kwargs", "kwargs", root.site))
+        function = box.take(function, Place(guards.name_of(function), root.name, fixed=True))
         with (
             switched(plain_only, True),
             switched(keeps_inner_grads, self.inner_grads),
@@ -119,14 +119,21 @@ class Run:
     def undoing(self, args: Any, kwargs: Any) -> Callable[[], None]:
         """A function that puts back, in the real program, the state that this run has changed."""
         box, guards = self.box, self.box.guards
-        slots = [s for s in box.slots if s.owner is not None and changes.is_changed(box, s)]
+        slots = [s for s in box.slots if _is_numeric_state(s) and changes.is_changed(box, s)]
         arrays = [s for s in box.arrays if s.target and changes.is_changed(box, s)]
         targets = [s.target for s in slots] + [f"{guards.name_of(s.real)}[...]" for s in arrays]
-        values = [copied(slot.real) for slot in slots] + [slot.start for slot in arrays]
+        values = [s.real if s.owner is None else copied(s.real) for s in slots] + [
+            slot.start for slot in arrays
+        ]
         grown = [(real, dict(real)) for _, real, copy, keys in box.growing if list(copy) != keys]
         code = compile(f"[{', '.join(targets)}] = values", "<minigrad.jit>", "exec")
         names = {"args": args, "kwargs": kwargs, "values": values}
         return functools.partial(completely, _assign, code, guards.namespace, names, grown)
+
+
+def _is_numeric_state(slot: Slot) -> bool:
+    is_numeric = is_array(slot.real) or isinstance(slot.real, float)
+    return slot.owner is not None or (is_numeric and bool(slot.target))
 
 
 def _assign(code: Any, namespace: Any, names: Any, grown: list[tuple[Any, Any]]) -> None:

@@ -62,6 +62,7 @@ class Readings:
     root: Place
     varying: set[str]  # places that changed under earlier traces, which become inputs
     is_first_call: bool = False
+    numbers_vary: bool = True  # or else each is a constant, where a tracer will not do
     seen: dict[Any, Any] = field(default_factory=dict)
     answers: list[Any] = field(default_factory=list)  # what the user's primitives gave,
     context: contextvars.Context = field(default_factory=contextvars.copy_context)  # and run in
@@ -73,7 +74,6 @@ class Sandbox:
     def __init__(self, take: Callable[..., Any], readings: Readings, trace: Trace | None) -> None:
         self._take, self.readings, self.trace = take, readings, trace
         self.guards = Guards()
-        self.is_open = True
         self.error: TraceError | None = None
         self.copies: dict[int, Copy] = {}  # by the id of the real object,
         self.originals: dict[int, Copy] = {}  # and by the id of the copy
@@ -88,6 +88,7 @@ class Sandbox:
         self.at_close: list[Callable[[], None]] = []
         self.codes: dict[CodeType, None] = {}  # the code that is followed,
         self.names: set[str] = set()  # and the names in it
+        self._waiting: list[tuple[set[str], Callable[[], None]]] = []
         self.kept: dict[Any, Any] = {}  # whatever else is made once for each sandbox
 
     def another(self, readings: Readings) -> "Sandbox":
@@ -95,11 +96,19 @@ class Sandbox:
 
     def take(self, thing: Any, place: Place) -> Any:
         """Guard what a place holds, and give what the call is to see there."""
-        if not self.is_open:  # compiled code is calling back a function that was made inside
-            return thing
         if len(self.guards.all) > MAX_GUARDS:
             self.refuse(place, f"leads to over {MAX_GUARDS:,} objects. Keep data in arrays.")
-        return self._take(self, self.once(place.source, thing), place)
+        try:
+            return self._take(self, self.once(place.source, thing), place)
+        except RecursionError:
+            self.refuse(
+                Place("", place.key or place.name[:40], place.site, place.key),
+                "is nested too deeply. Keep data in arrays or lists.",
+            )
+        except TraceError:
+            raise
+        except Exception as error:  # which the function must not take for one of its own
+            self.refuse(place, f"cannot be followed ({error!r}). Use it outside the function.")
 
     def hold(self, thing: Any, place: Place, now: Callable[[], Any], target: str) -> Any:
         """`take`, for a place that can be assigned to."""
@@ -130,7 +139,7 @@ class Sandbox:
 
     def once(self, key: Any, thing: Any) -> Any:
         """What was first read under this key. Another thread may have changed it since."""
-        return self.readings.seen.setdefault(key, thing) if self.is_open else thing
+        return self.readings.seen.setdefault(key, thing)
 
     def varies(self, place: Place) -> bool:
         return place.source in self.readings.varying
@@ -152,26 +161,41 @@ class Sandbox:
             for constant in code.co_consts:
                 if type(constant) is CodeType:
                     self.follow(constant)
+            due = [action for names, action in self._waiting if not names.isdisjoint(self.names)]
+            if due:
+                self._waiting = [pair for pair in self._waiting if pair[0].isdisjoint(self.names)]
+            for action in due:
+                action()
+
+    def when_named(self, names: set[str], action: Callable[[], None]) -> None:
+        """Do something before any code that has one of these names in it can run."""
+        if names.isdisjoint(self.names):
+            self._waiting.append((names, action))
+        else:
+            action()
 
     def refuse(self, place: Place, problem: str, stores: bool = False) -> NoReturn:
         """Raise, and keep the error in case the function catches it."""
+        if self.error:
+            raise self.error
         site = self._line_with(place.key, "STORE") if stores else None
         site = site or place.site or self._line_with(place.key, "") or self.readings.root.site
         assert site
-        self.error = self.error or TraceError(f"`{place.name}` {problem}{quoted(*site)}")
+        self.error = TraceError(f"`{place.name}` {problem}{quoted(*site)}")
         raise self.error
 
     def _line_with(self, name: str, verb: str) -> Site | None:
         """The line of the newest followed code that does this to a variable or an attribute."""
         for code in reversed(self.codes):
-            for step in dis.get_instructions(code) if name in code.co_names + code.co_freevars else ():
+            for step in (
+                dis.get_instructions(code) if name in code.co_names + code.co_freevars else ()
+            ):
                 if step.argval == name and step.opname.startswith(verb) and step.positions:
                     return code.co_filename, step.positions.lineno or code.co_firstlineno
         return None
 
     def close(self) -> None:
         """Let go of the copies, which are in cycles and would keep the whole trace alive."""
-        self.is_open = False
         for release in self.at_close:
             release()
         for part in vars(self).values():

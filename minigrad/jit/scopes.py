@@ -7,7 +7,7 @@ import types
 from typing import Any
 
 from ..compiler.tracing.errors import users_site
-from . import introspection, trust
+from . import exits, trust
 from .guards import ABSENT, Place
 from .sandbox import CHANGED_INSIDE, Sandbox, Slot
 
@@ -24,7 +24,7 @@ class Scope(dict[str, Any]):
         self.fetched: dict[str, Any] = {}
         self["__import__"] = self._import
         box.at_end.append(self._fetch_assigned)
-        box.at_close += [self.fetched.clear, self._keep_only_import]
+        box.at_close += [self.fetched.clear, self.globals.clear, self.clear]
 
     @classmethod
     def of(cls, box: Sandbox, real: dict[str, Any]) -> "Scope":
@@ -38,15 +38,12 @@ class Scope(dict[str, Any]):
             found = Scope.of(box, vars(builtins)).fetch(name, name)
         if found is ABSENT:
             raise KeyError(name)
-        if box.is_open:
-            self[name] = found
+        self[name] = found
         return found
 
     def fetch(self, name: str, shown: str) -> Any:
         """The copy of a global, or ABSENT."""
         box, guards = self.box, self.box.guards
-        if not box.is_open:
-            return self.real.get(name, ABSENT)
         if name not in self.fetched:
             holder = guards.name_of(self.real)
             place = Place(guards.item(holder, name), shown, users_site(), name)
@@ -68,14 +65,8 @@ class Scope(dict[str, Any]):
             if not name.startswith("__"):
                 self.fetch(name, name)
 
-    def _keep_only_import(self) -> None:
-        for name in self.keys() - {"__import__"}:
-            del self[name]
-
     def _import(self, name: str, _: Any = None, __: Any = None, *rest: Any) -> Any:
         module = builtins.__import__(name, self.real, None, *rest)
-        if not self.box.is_open:
-            return module
         guards = self.box.guards
         source = guards.item(guards.name_of(sys.modules), module.__name__)
         return self.box.take(module, Place(source, module.__name__))
@@ -89,7 +80,10 @@ def copy_module(box: Sandbox, real: types.ModuleType, place: Place) -> Any:
             if name in ("__class__", "__name__"):
                 return getattr(real, name)
             if name == "__dict__" or type(real) is not types.ModuleType and name in dir(type(real)):
-                box.refuse(Place("", place.name, users_site()), "must be read one name at a time.")
+                box.refuse(
+                    Place("", place.name, users_site()),
+                    "is a module that cannot be followed. Read it outside.",
+                )
             found = scope.fetch(name, f"{place.name}.{name}")
             return _missing_from(scope, real, name) if found is ABSENT else found
 
@@ -122,8 +116,10 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
     if not is_pure:
         code = box.once(f"{name}.__code__", code)
         guards.identical(place.part(f"{name}.__code__"), code)
+        code = exits.closed(code)
         box.follow(code)
-        introspection.check_names(box)
+        own_name = Place(f"{name}.__name__", place.name)
+        box.when_named({"__name__"}, lambda: guards.equal(own_name, real.__name__))
     cells = real.__closure__ or ()
     new = [cell for cell in cells if id(cell) not in box.copies]
     for cell in new:
@@ -135,7 +131,7 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
 
     for variable, cell in zip(code.co_freevars, cells):
         if any(cell is other for other in new):
-            shown = type(_contents(cell)).__name__ if is_pure else variable
+            shown = type(contents_of(cell)).__name__ if is_pure else variable
             source = f"{guards.name_of(cell)}.cell_contents"
             _fill(box, cell, Place(source, shown, None, variable, fixed=is_pure))
     for attribute in ("__defaults__", "__kwdefaults__"):
@@ -147,7 +143,7 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
     return copy
 
 
-def _contents(cell: types.CellType) -> Any:
+def contents_of(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
@@ -155,10 +151,12 @@ def _contents(cell: types.CellType) -> Any:
 
 
 def _fill(box: Sandbox, cell: types.CellType, place: Place) -> None:
-    copy, thing = box.copies[id(cell)].copy, box.once(place.source, _contents(cell))
-    now = functools.partial(_contents, copy)
+    copy, thing = box.copies[id(cell)].copy, box.once(place.source, contents_of(cell))
+    now = functools.partial(contents_of, copy)
     if thing is ABSENT:
-        box.guards.identical(place.part(box.guards.call(_contents, box.guards.name_of(cell))), thing)
+        box.guards.identical(
+            place.part(box.guards.call(contents_of, box.guards.name_of(cell))), thing
+        )
         box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
     else:
         copy.cell_contents = box.hold(thing, place, now, place.source)

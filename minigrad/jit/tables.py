@@ -15,7 +15,7 @@ from .foreign import Foreign
 from .guards import Place, fingerprint, native_ready
 from .numerics import read_only
 from .sandbox import Sandbox
-from .trust import NUMBERS, is_array, is_table
+from .trust import NUMBERS, is_array, is_plain_value, is_table
 
 MAX_SOURCE = 1000  # characters; an expression repeats its parts, so it may grow very fast
 _SIMPLE_METHODS = {"to_numpy", "astype", "abs", "sum", "mean", "std", "var", "min", "max"}
@@ -42,7 +42,7 @@ class Table(Foreign):
 
     def _pinned(self) -> Any:
         """A copy of the table, for a use that cannot be repeated on another."""
-        if self._first is None and self._box.is_open:
+        if self._first is None:
             self._box.guards.gives(self._place, fingerprint, fingerprint(self._real))
             private = copy.deepcopy(self._real)
             vars(self).update(_real=private, _first=fingerprint(private))
@@ -53,7 +53,7 @@ class Table(Foreign):
         box = self._box
         parts = [self._source_of(x) for x in args]
         place = self._place.part(box.guards.call(function, *parts))
-        if not (all(parts) and len(place.source) < MAX_SOURCE and box.is_open):
+        if not (all(parts) and len(place.source) < MAX_SOURCE):
             return self._called(function, *args)
         try:
             result = function(*(x._real if type(x) is Table else actual_of(x) for x in args))
@@ -81,6 +81,8 @@ class Table(Foreign):
         real = self._real
         if name in _SIMPLE_METHODS and hasattr(type(real), name):
             return lambda *args, **options: self._method(name, args, options)
+        if name in ("loc", "iloc", "at", "iat") and hasattr(type(real), name):
+            return _Indexer(self, name)
         is_column = not hasattr(type(real), name) and name in getattr(real, "columns", ())
         if is_column or name in ("values", "shape", "ndim", "size"):
             return self._derived(getattr, self, name)
@@ -92,8 +94,26 @@ class Table(Foreign):
         return self._called(getattr(self._pinned(), name), *args, **options)
 
 
+class _Indexer:
+    """pandas' `.loc` and its kin, so that a guard need not look at the rest of the table."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table, self._name = table, name
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._table._derived(_located, self._table, self._name, key)
+
+    def __setitem__(self, key: Any, entries: Any) -> None:
+        indexer = getattr(self._table._pinned(), self._name)
+        self._table._called(operator.setitem, indexer, key, entries)
+
+
+def _located(table: Any, indexer: str, key: Any) -> Any:
+    return getattr(table, indexer)[key]
+
+
 def _is_constant(x: Any) -> bool:
-    return all(type(leaf) in (*NUMBERS, bool, str, type, type(None)) for leaf in leaves(x))
+    return all(is_plain_value(leaf) or type(leaf) in (bool, type, type(None)) for leaf in leaves(x))
 
 
 def _column_names(frame: Any) -> list[Any]:

@@ -56,8 +56,10 @@ def is_shared(thing: Any) -> bool:
     if kind is types.BuiltinFunctionType:
         owner = thing.__self__
         return is_pure(thing) if _is_module(owner) else is_shared(owner)
-    if kind is types.FunctionType or kind is type(np.sum):
-        return is_pure(inspect.unwrap(thing)) and _is_published(thing)
+    if kind is types.FunctionType:
+        return is_pure(thing) and _is_published(thing)
+    if kind is type(np.sum):
+        return is_pure(inspect.unwrap(thing))
     is_inert = issubclass(kind, enum.Enum) or kind.__module__ in _DESCRIBE_CODE
     return (is_inert and is_pure(kind)) or kind.__name__ == "_tuplegetter"
 

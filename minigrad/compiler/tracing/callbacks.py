@@ -45,7 +45,7 @@ def _hole_or_copy(trace: "Trace", x: Any) -> Any:
     if type(x) is Tracer and x.recorder is trace:
         return _Hole(type(x.actual))
     x = actual_of(x)
-    return x.copy() if isinstance(x, np.ndarray) else x
+    return x.copy() if isinstance(x, np.ndarray) else trace.keep(x)
 
 
 class _Callback:

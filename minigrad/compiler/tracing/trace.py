@@ -16,11 +16,13 @@ from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwrita
 from .translate import TRANSLATIONS, NoKernel, elementwise, fixed_index
 
 MAX_NODES = 4_000_000
+PART_OF_A_SETTING = 64  # a part this many times smaller is checked by itself
 
 _STATIC = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast}
 _SHAPED_BY_DATA = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract}
 _TAKE_A_SHAPE = {np.reshape, np.broadcast_to, np.zeros_like, np.ones_like, np.empty_like}
 _WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
+_CAPTURED = "a primitive or a callback that captures it", "Pass it as an argument."
 _CHOOSING = "Choose with mg.where(condition, a, b), or return the result and read it outside."
 
 
@@ -36,6 +38,7 @@ class Trace:
     def __init__(self, recipes: Mapping[Any, Callable[..., Any]]) -> None:
         self.graph = Graph()
         self.recipes = recipes
+        self.keep: Callable[[Any], Any] = lambda x: x  # what a callback holds for an argument
         self.checks: list[Node] = []  # booleans that compiled code must find true
         self.settings: set[Node] = set()
         self.pinned: set[Node] = set()  # nodes whose very numbers the graph depends on
@@ -44,6 +47,7 @@ class Trace:
         self.thread: int | None = threading.get_ident()
         # The graph may have gaps: another thread used a tracer, or some data raised an error.
         self.disturbed = False
+        self._is_inside_a_call = False  # where a user's function may find tracers for itself
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
         # What failed it, where another trace might not fail.
         self.unwritable: Tracer | None = None
@@ -109,6 +113,9 @@ class Trace:
             raise
         if not self.live:
             return self._elsewhere(actual, self.ufunc, function, ufunc, operands)
+        if self._is_inside_a_call:
+            self.untraced(operands, *_CAPTURED)
+            return actual
         kind = type(actual)
         if not is_numeric(actual) or (kind is int and abs(actual) > edges.LARGEST_INTEGER):
             return function(*[self._plain_operand(x, kind) for x in operands])  # as for `[x] * n`
@@ -141,6 +148,9 @@ class Trace:
             return self._elsewhere(actual, self.call, function, args, kwargs)
         if function in _STATIC:
             return actual
+        if self._is_inside_a_call:
+            self.untraced((args, kwargs), *_CAPTURED)
+            return actual
         if in_c_order := layouts.in_c_order(self, function, args, kwargs):
             return self._shared_alike(self.call(*in_c_order), actual, tracers_in(args))
         if function is arrays.holds:
@@ -171,13 +181,16 @@ class Trace:
         args, kwargs = actual_of(args), kwargs and actual_of(kwargs)
         if function not in TRANSLATIONS and self.live:
             args, kwargs = mapped(unwritable, (args, kwargs))
+        was_inside, self._is_inside_a_call = self._is_inside_a_call, True
         try:
             actual = function(*args, **kwargs)
         except Exception as error:
             self.disturbed |= not isinstance(error, TypeError)  # which no numbers would change
             raise
-        if function is arrays.opaque:  # a user's function may have found tracers for itself
-            return self.untraced(actual, "a primitive that captures it", "Pass it as an argument.")
+        finally:
+            self._is_inside_a_call = was_inside
+        if function is arrays.opaque:
+            return self.untraced(actual, *_CAPTURED)
         return actual
 
     def _elsewhere(self, actual: Any, method: Any, *args: Any) -> Any:
@@ -285,9 +298,21 @@ class Trace:
     def untraced(self, x: Any, how: str, remedy: str = _CHOOSING) -> Any:
         """The real numbers of some tracers, for a use that the trace cannot follow."""
         for tracer in tracers_in(x):
-            if self.live and tracer.recorder is self:
+            if self.live and tracer.recorder is self and not self._expect_entries(tracer):
                 self._from_settings(self.node(tracer), self.pinned, how, remedy)
         return actual_of(x)
+
+    def _expect_entries(self, tracer: Tracer) -> bool:
+        """Have compiled code check a small part of a large setting, which need not be pinned."""
+        graph, node = self.graph, self.node(tracer)
+        is_part = node.base in self.settings and 0 < node.size * PART_OF_A_SETTING < node.base.size
+        if not is_part or np.isnan(tracer.actual).any():
+            return False
+        pairs = [(node, graph.constant(tracer.actual))]
+        if node.dtype.kind == "f":  # which tells -0 from 0
+            pairs.append((graph.map("reciprocal", node), graph.map("reciprocal", pairs[0][1])))
+        self.checks += [graph.map("equal", *pair, dtype=BOOL) for pair in pairs]
+        return True
 
     def _from_settings(self, start: Node, seen: set[Node], how: str, remedy: str) -> bool:
         pending = [start]
