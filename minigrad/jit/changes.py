@@ -70,7 +70,12 @@ def find(box: Sandbox) -> Changes:
             grown.append((real, copy))
     remade = tuple(f"{box.guards.name_of(real)}[" for real, _ in grown)
     slots = [slot for slot in box.slots if not slot.target.startswith(remade)]
-    assigned = [(slot, slot.now()) for slot in slots if is_changed(box, slot)]
+    arguments = {id(slot.given) for slot in box.arrays if not slot.target}
+
+    def keeps_an_argument(slot: Slot) -> bool:  # which may be the very one that it kept last time
+        return id(slot.now()) in arguments and bool(box.line_with(slot.place.key, "STORE"))
+
+    assigned = [(s, s.now()) for s in slots if is_changed(box, s) or keeps_an_argument(s)]
     for slot, new in assigned:
         is_count = slot.owner is not None and type(actual_of(new)) in NUMBERS
         is_another = type(new) in (list, dict) and id(new) in box.originals

@@ -178,13 +178,13 @@ class Sandbox:
         """Raise, and keep the error in case the function catches it."""
         if self.error:
             raise self.error
-        site = self._line_with(place.key, "STORE") if stores else None
-        site = site or place.site or self._line_with(place.key, "") or self.readings.root.site
+        site = self.line_with(place.key, "STORE") if stores else None
+        site = site or place.site or self.line_with(place.key, "") or self.readings.root.site
         assert site
         self.error = TraceError(f"`{place.name}` {problem}{quoted(*site)}")
         raise self.error
 
-    def _line_with(self, name: str, verb: str) -> Site | None:
+    def line_with(self, name: str, verb: str) -> Site | None:
         """The line of the newest followed code that does this to a variable or an attribute."""
         for code in reversed(self.codes):
             for step in (

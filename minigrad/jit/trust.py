@@ -1,7 +1,6 @@
 """What a sandbox may share with the real program: pure code, and objects that never change."""
 
 import enum
-import fractions
 import functools
 import inspect
 import re
@@ -16,7 +15,7 @@ from . import allowed
 NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
 KERNEL_DTYPES = "?bBhHiIlLqQfd"
 # Equal ones are as good as the same one.
-_PLAIN_VALUES = {float, int, complex, str, bytes, range, fractions.Fraction, re.Pattern}
+_PLAIN_VALUES = {float, int, complex, str, bytes, range, re.Pattern}
 _UNCHANGING = {
     *(object, type(...), type(NotImplemented), types.CodeType, types.GenericAlias, types.UnionType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, np.finfo, np.iinfo),
@@ -36,10 +35,13 @@ def is_array(thing: Any) -> bool:
 
 def is_plain_value(thing: Any) -> bool:
     kind = type(thing)
+    if kind in _PLAIN_VALUES:
+        return True
     if kind is slice:
         return all(x is None or type(x) is int for x in (thing.start, thing.stop, thing.step))
     is_numpys = issubclass(kind, (np.generic, np.dtype)) and kind.__module__.startswith("numpy")
-    return kind in _PLAIN_VALUES or (is_numpys and kind is not np.void)
+    is_fraction = kind.__name__ == "Fraction" and kind.__module__ == "fractions"
+    return is_fraction or (is_numpys and kind is not np.void)
 
 
 def is_shared(thing: Any) -> bool:
