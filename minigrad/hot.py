@@ -5,6 +5,7 @@ exactly as NumPy does, so no number depends on when the switch comes, bar the si
 """
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any, ClassVar, cast
@@ -28,6 +29,7 @@ class Hot:
     """A function, whose `call` turns into native code.
 
     It makes about this many `operations` on arrays, which need this many different `kernels`.
+    If it raises it must have changed nothing, since it may then be called again plainly.
     """
 
     compile: ClassVar[Callable[[Any], Any]]  # supplied by minigrad.jit
@@ -40,7 +42,10 @@ class Hot:
     def call(self, *args: Any) -> Any:
         # A call of a new kind is traced and compiled again, so eager time pays for each trace.
         if self.native is not None and self.native.traces <= self.traces_paid:
-            return self.native(*args)
+            try:
+                return self.native(*args)
+            except (ImportError, MemoryError, RecursionError):  # the function itself needs less
+                self.native, self.cost = None, math.inf
         started = time.perf_counter()
         result = self.function(*args)
         if self.cost <= MAX_COST and not plain_only.get():

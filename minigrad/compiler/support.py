@@ -7,11 +7,15 @@ import sysconfig
 
 import numpy as np
 
+from ..interrupts import uninterrupted
+
 PROCESSORS = ("x86_64", "aarch64", "arm64")  # as LLVM names them
 
 
 def why_not_native() -> str | None:
     """What keeps this process from making and running native code, or None if nothing does."""
+    if sys.is_finalizing():  # no module can be imported, and a new thread would never run
+        return "native code cannot be made while Python is shutting down"
     # A process may give up executable memory at any time, so that is asked afresh.
     reason = _lasting_obstacle() or _no_executable_memory()
     return f"native code cannot run here: {reason}" if reason else None
@@ -19,6 +23,10 @@ def why_not_native() -> str | None:
 
 @functools.cache
 def _lasting_obstacle() -> str:
+    return uninterrupted(_first_obstacle)  # or a signal handler's error would be taken for one
+
+
+def _first_obstacle() -> str:
     """Each test makes the next one safe: a wrong guess in native code would end the process."""
     if sys.implementation.name != "cpython":
         return f"it needs CPython, and this is {platform.python_implementation()}"

@@ -11,6 +11,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, hot, optim
+from minigrad.compiler import why_not_native
 from minigrad.compiler.native import runner
 from minigrad.compiler.passes import memory
 from minigrad.interrupts import uninterrupted
@@ -57,6 +58,7 @@ OBSTACLES = {
 WORK = """
 import json
 from minigrad import Value, hot, optim
+from minigrad.compiler import why_not_native
 
 hot.SECONDS_BEFORE_COMPILING = 0
 w, v = Value(np.ones(10_000)), Value(1.0)
@@ -71,18 +73,23 @@ result = mg.fit(lambda: v * v, optim.GD([v], lr=0.25), epochs=4)
 try:
     mg.fit(lambda: v * v, optim.GD([v], lr=0.25), jit=True)
 except mg.TraceError as error:
-    reasons = [result.why_eager, halve.explain(), str(error)]
+    reasons = [why_not_native(), result.why_eager, halve.explain(), str(error)]
 print(json.dumps([[w.data.mean(), v.data, halves, halve.traces, result.compiled], reasons]))
 """
 
 
 def output_of(*pieces):
     source = "\n".join(["import sys, numpy as np, minigrad as mg", *pieces])
-    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
+    command = [sys.executable, "-c", source]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     if done.returncode == SKIPPED:
         pytest.skip("this system cannot set the scene")
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def test_native_code_runs_here():
+    assert why_not_native() is None
 
 
 @pytest.mark.parametrize("name", OBSTACLES)
@@ -91,6 +98,68 @@ def test_without_native_code_everything_runs_plainly_and_says_why(name):
     numbers, reasons = json.loads(output_of(scene, WORK))
     assert numbers == [1 - 6 * 0.125, 0.5**4, [0, 0.5, 1, 1.5, 2], 0, False]
     assert all(words in reason for reason in reasons), reasons
+
+
+def test_no_code_is_loaded_that_could_not_run():
+    load = """
+from minigrad.compiler.native import machine, threads
+try:
+    threads.forever(threads.write_worker(machine.host()))
+except OSError:
+    print("refused")
+"""
+    assert output_of(DENY_EXECUTABLE_MEMORY, load) == "refused\n"
+
+
+EAGER_NET = """
+from minigrad import Value, hot, optim
+from minigrad.nn import functional as F
+
+hot.SECONDS_BEFORE_COMPILING = 0
+
+def trained():
+    x = Value(np.arange(9600.0).reshape(2, 3, 40, 40) % 7 - 3)
+    filters = Value(np.ones((2, 3, 3, 3)))
+    optimizer = optim.Adam([x, filters], lr=0.01)
+    for _ in range(6):
+        F.max_pool2d(F.conv2d(mg.relu(x), filters), 2).sum().backward()
+        optimizer.step()
+    return x.tolist(), filters.tolist()
+
+with mg.disable_jit():
+    expected = trained()
+"""
+HARDSHIPS = {
+    "no executable memory": DENY_EXECUTABLE_MEMORY,
+    "no llvmlite": "sys.modules['llvmlite'] = None",
+    "no more imports": "sys.meta_path.clear()",
+    "no more imports after LLVM's": "mg.compiler.why_not_native(); sys.meta_path.clear()",
+    "warnings as errors": "import warnings; warnings.simplefilter('error'); np.seterr(all='raise')",
+}
+
+
+@pytest.mark.parametrize("name", HARDSHIPS)
+def test_eager_code_is_unharmed_by_trying_to_compile(name):
+    assert output_of(EAGER_NET, HARDSHIPS[name], "print(trained() == expected)") == "True\n"
+
+
+def test_eager_code_needs_no_deeper_stack_for_trying_to_compile():
+    squeeze = """
+def works_within(limit):
+    try:
+        sys.setrecursionlimit(limit)
+        return trained() == expected
+    except RecursionError:
+        return False
+    finally:
+        sys.setrecursionlimit(1000)
+
+mg.compiler.why_not_native()
+with mg.disable_jit():
+    plain = [limit for limit in range(10, 40) if works_within(limit)]
+print(len(plain) > 0, [limit for limit in plain if not works_within(limit)])
+"""
+    assert output_of(EAGER_NET, squeeze) == "True []\n"
 
 
 @pytest.mark.parametrize("field", ["_TYPE", "_DATA", "_RANK", "_BASE", "_DTYPE", "_FLAGS"])
@@ -119,7 +188,7 @@ def test_a_failure_to_compile_is_raised_only_where_compiling_was_asked_for(monke
 
 
 HANDLERS = """
-import ctypes, faulthandler, signal
+import ctypes, signal
 
 def handlers():
     get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
@@ -127,18 +196,18 @@ def handlers():
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 pythons = handlers()
-faulthandler.register(signal.SIGINT, chain=True)  # from C, as Polars installs its own
+import polars  # which installs a handler of its own, unknown to the signal module
 before = handlers()
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs faulthandler.register")
-def test_compiling_leaves_signal_handlers_as_they_were():
-    check = "print(before != pythons, handlers() == before)"
-    assert output_of(HANDLERS, COMPILE_SOMETHING, check) == "True True\n"
+@pytest.mark.parametrize("work", [COMPILE_SOMETHING, EAGER_NET + "trained()"], ids=["jit", "eager"])
+def test_compiling_leaves_signal_handlers_as_they_were(work):
+    check = "print(before != pythons, handlers() == before, 'llvmlite' in sys.modules)"
+    assert output_of(HANDLERS, work, check) == "True True True\n"
 
 
-def test_it_compiles_while_python_shuts_down():
+def test_it_compiles_in_an_exit_handler():
     late = """
 import atexit
 double = mg.jit(lambda x: 2 * x)
@@ -147,7 +216,53 @@ atexit.register(lambda: print([double(1.0) for _ in range(3)], double.compiles))
     assert output_of(late) == "[2.0, 2.0, 2.0] 1\n"
 
 
-@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
+def test_it_runs_plainly_while_python_shuts_down():
+    later = """
+import gc
+
+class Litter:
+    def __del__(self, triple=mg.jit(lambda x: 3 * x)):
+        print([triple(1.0) for _ in range(3)], triple.explain())
+
+gc.collect()
+litter = Litter()
+litter.cycle = litter
+del litter
+"""
+    assert output_of(COMPILE_SOMETHING, later).startswith("[3.0, 3.0, 3.0] native code cannot")
+
+
+needs_signals = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
+
+
+@needs_signals
+def test_a_handlers_error_is_not_taken_for_an_obstacle():
+    ring_during_the_test = """
+import signal, threading
+from minigrad.compiler import why_not_native
+from minigrad.compiler.native import runner
+
+def handler(*args):
+    if not rung.is_set():
+        rung.set()
+        raise TimeoutError
+
+def layouts_hold():
+    while not rung.wait(0.01):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
+    return True
+
+rung, runner.layouts_hold = threading.Event(), layouts_hold
+signal.signal(signal.SIGALRM, handler)
+try:
+    why_not_native()
+except TimeoutError:
+    print("timed out", why_not_native())
+"""
+    assert output_of(ring_during_the_test) == "timed out None\n"
+
+
+@needs_signals
 def test_what_any_handler_raises_waits_for_an_uninterrupted_call():
     handled, steps = threading.Event(), []
 

@@ -70,6 +70,7 @@ class Library:
         uninterrupted(self._build, functions, target)  # or llvmlite may free a module twice
 
     def _build(self, functions: list[Function], target: Target) -> None:
+        llvm().check_jit_execution()  # else LLVM would quietly load code that faults when called
         # The IR has a context of its own, since a context never forgets a constant.
         with llvm().create_context() as context:
             with llvm().parse_assembly(module_text(functions), context) as module:
