@@ -1,9 +1,10 @@
 """Whether native code can run in this process. Importing this does not load LLVM."""
 
 import functools
+import os
 import platform
 import sys
-import sysconfig
+import threading
 
 import numpy as np
 
@@ -11,13 +12,21 @@ from ..interrupts import uninterrupted
 
 PROCESSORS = ("x86_64", "aarch64", "arm64")  # as LLVM names them
 
+# A child forked in the middle of the test would inherit LLVM's locks, held by no thread.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
 
 def why_not_native() -> str | None:
     """What keeps this process from making and running native code, or None if nothing does."""
     if sys.is_finalizing():  # no module can be imported, and a new thread would never run
         return "native code cannot be made while Python is shutting down"
-    # A process may give up executable memory at any time, so that is asked afresh.
-    reason = _lasting_obstacle() or _no_executable_memory()
+    with _lock:
+        # A process may give up executable memory at any time, so that is asked afresh.
+        reason = _lasting_obstacle() or _no_executable_memory()
     return f"native code cannot run here: {reason}" if reason else None
 
 
@@ -30,7 +39,7 @@ def _first_obstacle() -> str:
     """Each test makes the next one safe: a wrong guess in native code would end the process."""
     if sys.implementation.name != "cpython":
         return f"it needs CPython, and this is {platform.python_implementation()}"
-    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    if "free-threading" in sys.version:
         return "it needs the GIL, and this build of Python is free-threaded"
     try:
         from .native import machine, runner
@@ -56,13 +65,13 @@ def _no_executable_memory() -> str:
 
 
 def _failed_trial() -> str:
-    """Compile and run `-x`."""
+    """Run a program that only checks its argument. It needs no code that others do not."""
     from .ir import FLOAT64, Graph
-    from .program import Input, Output, Program
+    from .native.runner import MISMATCH
+    from .program import Input, Program
 
     graph = Graph()
-    x = graph.input((2,), FLOAT64)
-    outputs = [Output(graph.map("negative", x), np.ndarray)]
-    program, result = Program(graph, [Input(x, np.ndarray)], outputs, [], False), np.zeros(2)
-    program.run([], None, np.array([1.0, 2.0]), result)
-    return "" if result.tolist() == [-1, -2] else "a trial program gave a wrong result"
+    program = Program(graph, [Input(graph.input((2,), FLOAT64), np.ndarray)], [], [], False)
+    passes: list[int] = []
+    statuses = [program.run(passes, None, np.zeros(length)) for length in (2, 3)]
+    return "" if (statuses, passes) == ([0, MISMATCH], [1]) else "a trial gave a wrong result"

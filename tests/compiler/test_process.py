@@ -1,6 +1,7 @@
 """Where native code cannot run, everything runs plainly. Where it can, the process is unharmed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -41,10 +42,13 @@ OBSTACLES = {
         "b.parse_assembly = lambda text, *rest: parse(text.replace('@PyList', '@Gone'), *rest)",
         "no function Gone_Append",
     ),
-    "no GIL": (
-        "import sysconfig; sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1",
-        "free-threaded",
+    "an llvmlite that makes wrong code": (
+        "from llvmlite import binding as b; parse = b.parse_assembly\n"
+        "b.parse_assembly = lambda text, *rest: parse(text.replace('@PyList_Append', "
+        "'@PySequence_Contains'), *rest)",
+        "wrong result",
     ),
+    "no GIL": ("sys.version += ' free-threading build'", "free-threaded"),
     "another interpreter": ("sys.implementation.name = 'other'", "needs CPython"),
     "another processor": (
         "from llvmlite import binding as b; b.get_process_triple = lambda: 's390x-ibm-linux'",
@@ -230,6 +234,32 @@ litter.cycle = litter
 del litter
 """
     assert output_of(COMPILE_SOMETHING, later).startswith("[3.0, 3.0, 3.0] native code cannot")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_waits_for_the_test_on_another_thread():
+    fork_during_the_test = """
+import os, threading
+from minigrad.compiler import why_not_native
+from minigrad.compiler.native import runner
+
+def layouts_hold():
+    if testing.is_set():  # a child has inherited the test half done
+        return False
+    testing.set()
+    return forking.wait()
+
+testing, forking, runner.layouts_hold = threading.Event(), threading.Event(), layouts_hold
+os.register_at_fork(before=forking.set)
+threading.Thread(target=why_not_native).start()
+testing.wait()
+if os.fork():
+    os.wait()
+else:
+    print(why_not_native(), flush=True)
+    os._exit(0)
+"""
+    assert output_of(fork_during_the_test) == "None\n"
 
 
 needs_signals = pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
