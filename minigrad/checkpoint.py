@@ -12,12 +12,13 @@ import numpy as np
 
 from .interrupts import completely
 from .nn import Module
+from .nn.module import Mismatch
 from .optim import Optimizer, Schedule
 from .random import stream
 from .value import Value
 
 VERSION = 1
-_OURS = "minigrad/"
+_OURS, _CHECKSUM = "minigrad/", "minigrad.sha256"
 
 Path = str | os.PathLike[str]
 Model = Module | Mapping[str, Value] | list[Value] | tuple[Value, ...]
@@ -50,6 +51,7 @@ def save(
     for name, part in _given(optimizer=optimizer, schedule=schedule).items():
         state[name] = _packed(part.state_dict(), _OURS + name, tensors)
     metadata = {"minigrad.version": str(VERSION), "minigrad.state": json.dumps(state)}
+    metadata[_CHECKSUM] = _checksum(tensors, metadata)
     _write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
@@ -61,17 +63,18 @@ def load(
     *,
     strict: bool = True,
     random: bool = True,
-) -> None:
+) -> Mismatch:
     """Restore what is given from a checkpoint, or a model from any safetensors file of weights.
 
     If anything does not fit, it raises ValueError and changes nothing. `strict=False` allows the
-    model missing and extra keys, and `random=False` leaves the random state as it is.
+    model missing and extra keys, and returns them. `random=False` leaves the random state alone.
 
     >>> import tempfile
     >>> slope = Value(0.0)
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     mg.save(f"{folder}/line.safetensors", model={"slope": Value(2.0)})
     ...     mg.load(f"{folder}/line.safetensors", model={"slope": slope})
+    Mismatch(missing_keys=[], unexpected_keys=[])
     >>> slope.data
     2.0
     """
@@ -84,25 +87,36 @@ def load(
     rates, words = [group["lr"] for group in groups], stream.get().words
 
     def undo() -> None:
-        for name, part in everything.items():
+        for name, part in parts.items():
             part.load_state_dict(before[name])
+        if module is not None:
+            module.load_state_dict(before["model"], strict=False)
         for group, rate in zip(groups, rates):
             group["lr"] = rate
         stream.get().words = words
 
     try:
-        weights, saved = _read(path)
+        tensors, metadata = _read_tensors(path)
+        weights, saved = _parts(tensors, metadata)
         for name in everything:
             if not saved.get(name):
                 raise ValueError(f"it holds no {name}: leave out `{name}=`")
         for name, part in parts.items():
             part.load_state_dict(saved[name])
+        mismatch = Mismatch([], [])
         if module is not None:
-            module.load_state_dict(weights, strict=strict)
+            mismatch = module.load_state_dict(weights, strict=strict)
             if weights and weights.keys().isdisjoint(before["model"]):
                 raise ValueError(f"the model has none of its keys, {list(weights)}")
+        # Last, since an error that names a key says more. Any error undoes the load.
+        if _CHECKSUM in metadata and metadata[_CHECKSUM] != _checksum(tensors, metadata):
+            raise ValueError(
+                "it is damaged: its contents do not match its checksum. Use another copy, or if "
+                f"you edited it on purpose, remove {_CHECKSUM!r} from its metadata"
+            )
         if random and "random" in saved:
             stream.get().words = saved["random"]
+        return mismatch
     except BaseException as error:
         completely(undo)
         if isinstance(error, (ValueError, TypeError, LookupError)):
@@ -157,20 +171,20 @@ def _write_atomically(path: Path, content: bytes) -> None:
             os.remove(partial)
 
 
-def _read(path: Path) -> tuple[Tensors, dict[str, Any]]:
+def _parts(tensors: Tensors, metadata: dict[str, str]) -> tuple[Tensors, dict[str, Any]]:
     """The model's weights, and whatever else the file holds."""
     import json
 
-    tensors, metadata = _read_tensors(path)
-    weights = {name: array for name, array in tensors.items() if not name.startswith(_OURS)}
     version = metadata.get("minigrad.version")
-    if version is None:
-        return weights, {"model": True}
-    if version != str(VERSION):
+    if version not in (None, str(VERSION)):
         raise ValueError(
             f"it is in format version {version}, and this minigrad reads only up to {VERSION}: "
             "upgrade minigrad"
         )
+    weights = {name: array for name, array in tensors.items() if not name.startswith(_OURS)}
+    weights = {name: x.astype("f4") if x.dtype == "f2" else x for name, x in weights.items()}
+    if version is None:
+        return weights, {"model": True}
     try:
         saved = json.loads(metadata["minigrad.state"])
         saved["random"] = np.array(saved["random"], np.uint64).reshape(2)
@@ -203,8 +217,20 @@ def _tensor(opened: Any, name: str) -> np.ndarray:
     dtype = opened.get_slice(name).get_dtype()
     if dtype not in ("F64", "F32", "F16", "BOOL") and dtype[0] not in "IU":
         raise ValueError(f"{name!r} has dtype {dtype}: convert it to float32 before saving")
-    array = opened.get_tensor(name)
-    return array.astype(np.float32) if dtype == "F16" else array
+    return opened.get_tensor(name)
+
+
+def _checksum(tensors: Tensors, metadata: dict[str, str]) -> str:
+    """A digest of all that `load` reads."""
+    import hashlib
+
+    digest = hashlib.sha256(metadata.get("minigrad.version", "").encode())
+    digest.update(metadata.get("minigrad.state", "").encode())
+    for name, array in sorted(tensors.items()):
+        stored = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        digest.update(f"{name}{stored.dtype.str}{list(stored.shape)}".encode())
+        digest.update(stored.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
 
 
 def _packed(item: Any, name: str, tensors: Tensors) -> Any:

@@ -37,12 +37,13 @@ class Node:
 class Leaf(Node):
     """Where a Value that the user made enters the graph."""
 
-    __slots__ = ("unspent",)
+    __slots__ = ("spent_by", "unspent")
     op, parents = None, ()
 
     def __init__(self, label: str = "") -> None:
         self.grad, self.grad_lent, self.label = None, False, label
         self.unspent = False  # it has been given a gradient since the last optimizer step
+        self.spent_by: tuple[int, ...] = ()  # if not, the optimizers that have used that gradient
         self.born = tick()
 
 

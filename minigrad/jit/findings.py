@@ -113,6 +113,9 @@ class Findings:
             for name in ("grad", "unspent"):
                 its_place = field(node, name, "grad", source and link.source)
                 self.note_state(getattr(node, name), its_place)
+            its_place = field(node, "spent_by", "grad", source and link.source)
+            self.slots.append(Slot(its_place, node.spent_by, traced=False, writable=True))
+            guards.add(f"{its_place.source} == {node.spent_by}", its_place, on_state=True)
 
     def note_passing_values(self) -> None:
         """Call it last, when it is known which of them the function also reaches some other way."""

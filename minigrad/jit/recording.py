@@ -226,6 +226,8 @@ class Recording:
         return {slot: now for slot, now in held.items() if not self._is_unchanged(slot, now)}
 
     def _is_unchanged(self, slot: Slot, now: Any) -> bool:
+        if type(now) is tuple:
+            return type(slot.value) is tuple and now == slot.value
         if not (slot.traced and slot.writable):
             return now is self.tracers.get(slot, slot.value)
         if not (self.trace.live and type(now) is Tracer and now.recorder is self.trace):
@@ -256,7 +258,7 @@ class Recording:
     def _add_change(self, entry: Entry, slot: Slot, new: Any) -> None:
         actual = actual_of(new)
         is_numeric = is_array(actual) or type(actual) in NUMBERS
-        if slot.writable and (new is None or type(new) is bool):
+        if slot.writable and (new is None or type(new) is bool or slot.place.key == "spent_by"):
             entry.flags.append((slot.place.source, new))
         elif slot.writable and is_numeric and type(slot.value) is not bool:
             fits = slot.traced and form_of(actual) == form_of(slot.value)

@@ -1,11 +1,14 @@
 """Layers with no parameters: the activations, dropout and flattening."""
 
+import functools
 import math
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import ops, random
+from ..spellings import Function
 from ..standin import Array
 from .common import fraction, read
 from .module import Module
@@ -78,6 +81,18 @@ def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
         return x
     scale = 1 / (1 - p + (p == 1))
     return np.where(random.uniform(x.shape) >= p, x * scale, 0)
+
+
+def _never_in_place(init: Function) -> Function:
+    """For a constructor that in PyTorch ends with the flag `inplace`."""
+
+    @functools.wraps(init)
+    def checked(self: Module, *args: Any, **kwargs: Any) -> None:
+        if "inplace" in kwargs or any(type(arg) is bool for arg in args):
+            raise TypeError(f"{type(self).__name__} never works in place: leave out `inplace`")
+        init(self, *args, **kwargs)
+
+    return cast(Function, checked)
 
 
 class Identity(Module):
@@ -167,6 +182,7 @@ class LeakyReLU(Module):
     -0.01
     """
 
+    @_never_in_place
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = negative_slope
 
@@ -181,6 +197,7 @@ class ELU(Module):
     -2.0
     """
 
+    @_never_in_place
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = alpha
 
@@ -223,6 +240,7 @@ class Dropout(Module):
     array([1., 2.])
     """
 
+    @_never_in_place
     def __init__(self, p: float = 0.5) -> None:
         self.p = fraction("the dropout probability", p)
 

@@ -9,7 +9,7 @@ from ..arrays import as_array, dtype_of
 from ..ops import softmax
 from ..standin import Array
 from .activations import dropout
-from .common import fraction, parameter, read, uniform, whole
+from .common import draw_evenly, fraction, parameter, read, whole
 from .dense import Linear, linear
 from .module import Module
 
@@ -103,7 +103,8 @@ class MultiheadAttention(Module):
         if embed_dim % num_heads:
             raise ValueError(f"num_heads={num_heads} must divide embed_dim={embed_dim}")
         self.dropout, self.batch_first = fraction("dropout", dropout), batch_first
-        self.in_proj_weight = uniform((3 * embed_dim, embed_dim), math.sqrt(1.5 / embed_dim), dtype)
+        self.in_proj_weight = parameter(np.zeros((3 * embed_dim, embed_dim)), dtype)
+        draw_evenly(math.sqrt(1.5 / embed_dim), self.in_proj_weight)
         self.in_proj_bias = parameter(np.zeros(3 * embed_dim), dtype) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
         if self.out_proj.bias is not None:

@@ -1,4 +1,4 @@
-"""What the layers share: reading their inputs and settings, and drawing starting weights."""
+"""What the layers share: reading their inputs and settings, and drawing their starting weights."""
 
 from typing import Any
 
@@ -41,9 +41,11 @@ def parameter(numbers: Any, dtype: Any) -> Value:
     return param
 
 
-def uniform(shape: tuple[int, ...], bound: float, dtype: Any) -> Value:
-    """A parameter drawn evenly from `-bound` to `bound`."""
-    return parameter(random.generator().uniform(-bound, bound, shape), dtype)
+def draw_evenly(bound: float, *params: Value | None) -> None:
+    """Give each of these parameters that exists new numbers, from `-bound` to `bound`."""
+    for param in params:
+        if param is not None:
+            param.data = random.generator().uniform(-bound, bound, param.shape)
 
 
 def first_bad(entries: Array, valid: Array) -> str:

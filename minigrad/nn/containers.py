@@ -11,8 +11,20 @@ Layer = Callable[..., Any]
 class _Container(Module):
     """Keeps each layer as an attribute, so that its name is its key in the state dict."""
 
+    _helpers: frozenset[str] = frozenset()  # functions that were set as attributes, not as layers
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        if callable(item) and not isinstance(item, Module) and name not in self._layers():
+            vars(self)["_helpers"] = self._helpers | {name}
+        super().__setattr__(name, item)
+
     def _layers(self) -> dict[str, Layer]:
-        return {name: item for name, item in vars(self).items() if callable(item)}
+        helpers = self._helpers
+        return {
+            name: item
+            for name, item in vars(self).items()
+            if isinstance(item, Module) or (callable(item) and name not in helpers)
+        }
 
     def _put(self, name: str, layer: Layer) -> None:
         if isinstance(layer, type):
@@ -23,7 +35,9 @@ class _Container(Module):
             raise ValueError(
                 f"{name!r} is an attribute of {type(self).__name__}: pick another name"
             )
-        setattr(self, name, layer)
+        vars(self)[name] = layer
+        if name in self._helpers:
+            self._helpers -= {name}
 
     def __len__(self) -> int:
         return len(self._layers())

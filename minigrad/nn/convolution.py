@@ -8,7 +8,7 @@ import numpy as np
 from ..hot import native_when_hot
 from ..ops.registry import Kind, bare
 from ..standin import Array
-from .common import read, uniform, whole
+from .common import draw_evenly, parameter, read, whole
 from .module import Module
 from .windows import Size, Sizes, Windows, check_axes, sizes
 
@@ -140,10 +140,13 @@ class _Conv(Module):
         self.dilation = sizes("dilation", dilation, axes)
         _margins(padding, kernel, self.stride, self.dilation)
         self.padding = padding
-        shape = (out_channels, in_channels // groups, *kernel)
-        bound = math.prod(shape[1:]) ** -0.5
-        self.weight = uniform(shape, bound, dtype)
-        self.bias = uniform(shape[:1], bound, dtype) if bias else None
+        self.weight = parameter(np.zeros((out_channels, in_channels // groups, *kernel)), dtype)
+        self.bias = parameter(np.zeros(out_channels), dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        draw_evenly(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
 
     @property
     def in_channels(self) -> int:

@@ -14,7 +14,7 @@ from ..ops.registry import bare
 from ..ops.shortcuts import product
 from ..standin import Array
 from ..value import Value
-from .common import first_bad, parameter, read, uniform, whole
+from .common import draw_evenly, first_bad, parameter, read, whole
 from .module import Module
 
 
@@ -97,8 +97,13 @@ class Linear(Module):
         self, in_features: int, out_features: int, bias: bool = True, *, dtype: Any = None
     ) -> None:
         shape = whole("out_features", out_features), whole("in_features", in_features)
-        self.weight = uniform(shape, in_features**-0.5, dtype)
-        self.bias = uniform(shape[:1], in_features**-0.5, dtype) if bias else None
+        self.weight = parameter(np.zeros(shape), dtype)
+        self.bias = parameter(np.zeros(out_features), dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        draw_evenly(self.in_features**-0.5, self.weight, self.bias)
 
     @property
     def in_features(self) -> int:
@@ -158,13 +163,18 @@ class Embedding(Module):
         dtype: Any = None,
     ) -> None:
         shape = whole("num_embeddings", num_embeddings), whole("embedding_dim", embedding_dim)
-        table = random.generator().normal(size=shape)
-        if padding_idx is not None:
-            if not -num_embeddings <= padding_idx < num_embeddings:
-                raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
-            table[padding_idx] = 0
-        self.weight = parameter(table, dtype)
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
+        self.weight = parameter(np.zeros(shape), dtype)
         self.padding_idx = padding_idx
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        table = random.generator().normal(size=self.weight.shape)
+        if self.padding_idx is not None:
+            table[self.padding_idx] = 0
+        self.weight.data = table
 
     @property
     def num_embeddings(self) -> int:

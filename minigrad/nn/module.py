@@ -4,6 +4,7 @@ import textwrap
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,8 +13,11 @@ from ..arrays import as_array, as_floats, settled
 from ..graph import Leaf, Node
 from ..interrupts import completely
 from ..spellings import OF_A_MODULE, explain_missing
+from ..switches import switched
 from ..value import Value
 from .common import parameter
+
+_above: ContextVar[tuple[int, ...]] = ContextVar("above", default=())  # the modules being visited
 
 
 class Mismatch(NamedTuple):
@@ -48,8 +52,13 @@ class Module:
     training = True
     _buffers: Mapping[str, bool] = {}  # which attributes are buffers, and whether each is saved
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
         """There is nothing to set up, so a subclass need not call this."""
+        if args or kwargs:
+            raise TypeError(
+                f"{type(self).__name__} takes no arguments. No layer works in place, so leave out "
+                "PyTorch's `inplace`; to apply a layer, make it first: layer()(x)"
+            )
         super().__init__()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -126,16 +135,24 @@ class Module:
         """The modules directly under this one."""
         return [child for _, child in self.named_children()]
 
+    def _visit_children(self, visit: Callable[[str, "Module"], Any]) -> None:
+        """Go one level down, so that a child's own method is heard. A link back up is left."""
+        with switched(_above, (*_above.get(), id(self))):
+            for name, item, role in list(self._own_members()):
+                if role == "module" and id(item) not in _above.get():
+                    visit(name, item)
+
     def apply(self, function: Callable[["Module"], Any]) -> Self:
-        """Call a function on each module, after calling it on those under that module."""
-        for module in reversed(self.modules()):
-            function(module)
+        """Call a function on each child's modules in turn, and then on this one."""
+        children = dict(self.named_children())
+        self._visit_children(lambda name, child: name in children and child.apply(function))
+        function(self)
         return self
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout and batch statistics on or off, here and in every module below."""
-        for module in self.modules():
-            module.training = bool(mode)
+        self.training = bool(mode)
+        self._visit_children(lambda _, child: child.train(mode))
         return self
 
     def eval(self) -> Self:
@@ -163,7 +180,16 @@ class Module:
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """A copy of each parameter and buffer by name, which training does not change."""
-        return {name: _numbers(item) for name, item in self._saved().items()}
+        if not _above.get():
+            self._saved()  # raises if two have one name
+        own = (member for member in self._own_members() if member.role in ("parameter", "buffer"))
+        state = {name: _numbers(item) for name, item, _ in own}
+        self._visit_children(
+            lambda name, child: state.update(
+                {f"{name}.{key}": numbers for key, numbers in child.state_dict().items()}
+            )
+        )
+        return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> Mismatch:
         """Copy in the numbers of a `state_dict`. If they do not fit, raise and change nothing.

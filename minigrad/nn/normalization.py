@@ -127,6 +127,12 @@ def batch_norm(
     return result
 
 
+def _fill(*pairs: tuple[Value | None, float]) -> None:
+    for value, number in pairs:
+        if value is not None:
+            value.data = number
+
+
 class LayerNorm(Module):
     """`layer_norm`, with a learned scale and shift.
 
@@ -147,6 +153,11 @@ class LayerNorm(Module):
         self.eps = eps
         self.weight = parameter(np.ones(shape), dtype) if elementwise_affine else None
         self.bias = parameter(np.zeros(shape), dtype) if elementwise_affine and bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to a scale of 1 and a shift of 0."""
+        _fill((self.weight, 1.0), (self.bias, 0.0))
 
     def forward(self, input: Array) -> Array:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -158,6 +169,7 @@ class _BatchNorm(Module):
     running_mean: Any = None
     running_var: Any = None
     num_batches_tracked: Any = None
+    track_running_stats = True
 
     def __init__(
         self,
@@ -177,25 +189,42 @@ class _BatchNorm(Module):
             self.running_mean = parameter(np.zeros(num_features), dtype).detach()
             self.running_var = parameter(np.ones(num_features), dtype).detach()
             self.num_batches_tracked = Value(0.0, requires_grad=False)
+        else:
+            self.track_running_stats = False
+        self.reset_parameters()
+
+    def reset_running_stats(self) -> None:
+        """Forget the batches seen so far."""
+        if self.track_running_stats:
+            _fill(
+                (self.running_mean, 0.0), (self.running_var, 1.0), (self.num_batches_tracked, 0.0)
+            )
+
+    def reset_parameters(self) -> None:
+        """Go back to a scale of 1 and a shift of 0, and forget the batches seen so far."""
+        self.reset_running_stats()
+        _fill((self.weight, 1.0), (self.bias, 0.0))
 
     def forward(self, input: Array) -> Array:
         x = read(input, self.running_mean if self.weight is None else self.weight)
         if x.ndim not in self._shapes or x.shape[1] != self.num_features:
             wanted = " or ".join(self._shapes.values()).format(C=self.num_features)
             raise ValueError(f"{type(self).__name__} takes shape {wanted}, not {x.shape}")
-        tracks = self.running_mean is not None
+        has_stats = self.running_mean is not None
+        tracks = has_stats and self.training and self.track_running_stats
+        uses_stats = has_stats and not self.training
         batches = self.num_batches_tracked.data + 1 if tracks else 1
         result = batch_norm(
             x,
-            self.running_mean,
-            self.running_var,
+            self.running_mean if tracks or uses_stats else None,
+            self.running_var if tracks or uses_stats else None,
             self.weight,
             self.bias,
-            training=self.training or not tracks,
+            training=not uses_stats,
             momentum=1 / batches if self.momentum is None else self.momentum,
             eps=self.eps,
         )
-        if self.training and tracks:
+        if tracks:
             self.num_batches_tracked.data = batches
         return result
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..ops import relu, sigmoid, tanh
 from ..standin import Array
 from .activations import dropout
-from .common import fraction, read, uniform, whole
+from .common import draw_evenly, fraction, parameter, read, whole
 from .dense import linear
 from .module import Module
 
@@ -44,7 +44,12 @@ class _Recurrent(Module):
             shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
             for name in names:
                 for part, shape in shapes.items():
-                    setattr(self, part + name, uniform(shape, hidden_size**-0.5, dtype))
+                    setattr(self, part + name, parameter(np.zeros(shape), dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        draw_evenly(self.hidden_size**-0.5, *self.parameters())
 
     def _directions(self, layer: int) -> list[str]:
         """How the names of a layer's parameters end, for each direction that it runs in."""

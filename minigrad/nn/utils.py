@@ -13,10 +13,11 @@ from ..value import Value
 
 
 def _with_gradients(parameters: Value | Iterable[Value]) -> list[Any]:
-    """The leaves whose gradients the next step would use, each once."""
+    """The leaves whose gradients the next step would use, or after a step, those that it left."""
     params = [parameters] if isinstance(parameters, Value) else parameters
-    leaves = dict.fromkeys(param._node for param in params)
-    return [leaf for leaf in leaves if type(leaf) is Leaf and leaf.unspent]
+    nodes = dict.fromkeys(param._node for param in params)
+    leaves = [node for node in nodes if type(node) is Leaf and node.grad is not None]
+    return [leaf for leaf in leaves if leaf.unspent] or leaves
 
 
 def _check_positive(name: str, number: float) -> None:

@@ -107,6 +107,9 @@ class Optimizer:
         options = self._checked({**self.defaults, **_options_of(group)})
         self.param_groups.append({"params": params, **options})
         self.state.extend({} for _ in params)
+        for leaf in filter(None, map(_leaf_of, params)):
+            if self._is_owed(leaf):  # a gradient used before now is not ours to use again
+                leaf.spent_by += (id(self),)
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         """A group's options, once they are known to suit the rule."""
@@ -152,10 +155,11 @@ class Optimizer:
             options["lr"] = checked_rate(options["lr"])
             for param, state in zip(group["params"], states):
                 leaf = _leaf_of(param)
-                if leaf is not None and leaf.unspent:
+                if leaf is not None and (leaf.unspent or self._is_owed(leaf)):
                     grad: Array = leaf.grad
                     grad = grad.copy() if leaf.grad_lent else grad
-                    stepped.append((param, leaf, state))
+                    spent_by = (id(self),) if leaf.unspent else (*leaf.spent_by, id(self))
+                    stepped.append((param, leaf, spent_by, state))
                     inputs.append((param._snapshot(), grad, state, options))
         if not stepped:
             raise RuntimeError(
@@ -163,6 +167,10 @@ class Optimizer:
                 "first, on a loss computed from this optimizer's parameters, or set `p.grad = ...`"
             )
         completely(_assign, stepped, self._updates(inputs))
+
+    def _is_owed(self, leaf: Leaf) -> bool:
+        """Whether another optimizer has used this gradient, and this one has not."""
+        return leaf.grad is not None and bool(leaf.spent_by) and id(self) not in leaf.spent_by
 
     def _updates(self, inputs: list[tuple[Any, ...]]) -> list[tuple[Array, State]]:
         """The next (data, state) for each (data, grad, state, options). It changes nothing."""
@@ -259,9 +267,10 @@ def check_kind(owner: object, state_dict: dict[str, Any], keys: set[str]) -> Non
         raise ValueError(f"the state was saved from {state_dict['kind']}, but this is {name}")
 
 
-def _assign(stepped: list[tuple[Value, Leaf, State]], results: list[tuple[Array, State]]) -> None:
-    for (param, leaf, state), (data, new_state) in zip(stepped, results):
-        param._data, param._lent, leaf.unspent = data, False, False
+def _assign(stepped: list[tuple[Any, ...]], results: list[tuple[Array, State]]) -> None:
+    for (param, leaf, spent_by, state), (data, new_state) in zip(stepped, results):
+        param._data, param._lent = data, False
+        leaf.unspent, leaf.spent_by = False, spent_by
         state.clear()
         state.update(new_state)
 
