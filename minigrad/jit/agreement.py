@@ -1,4 +1,4 @@
-"""Holds a traced call against a plain one from the same state, in case the two can be told apart."""
+"""Holds a traced call against a plain one from the same state, in case they can be told apart."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -47,7 +47,7 @@ def _outcome(run: Run) -> dict[str, list[Any]]:
     outcome = {"result": _flattened(run.value), "gradients": []}
     for slot in run.box.slots:
         if type(slot.owner) is Leaf:
-            outcome["gradients"] += _flattened(slot.now())
+            outcome["gradients"] += [] if type(slot.now()) is tuple else _flattened(slot.now())
         elif slot.owner is not None and not steps:
             outcome[slot.place.source] = _flattened(slot.now())
     for slot, new in run.changes.assigned:

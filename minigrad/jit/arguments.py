@@ -93,8 +93,8 @@ def guard_aliasing(box: Sandbox, changes_containers: bool) -> None:
     """What were different objects must be so again, though the next call may bring others."""
     guards = box.guards
     place = Place("", "which arguments are the same object")
-    groups = [([slot.place.source for slot in box.arrays], set())]
-    for kinds in [Value, (list, dict)][: 1 + changes_containers]:
+    groups: list[tuple[list[str], set[int]]] = [([slot.place.source for slot in box.arrays], set())]
+    for kinds in [(Value,), (list, dict)] if changes_containers else [(Value,)]:
         found = [known for known in box.copies.values() if issubclass(type(known.real), kinds)]
         passing = [known.source for known in found if not known.source.isidentifier()]
         groups.append((passing, {id(known.real) for known in found if known.source.isidentifier()}))

@@ -44,6 +44,11 @@ class Attributes:
         self.box.kept[Sandbox, id(copy)] = self.fetch
         self.box.when_named({"__getattribute__"}, self.fetch_all)  # which can go round the hook
 
+    def share(self, name: str) -> None:
+        """For an attribute on which no result depends."""
+        self.ours[name] = self.theirs[name]
+        self.fetched.add(name)
+
     def fetch(self, name: str) -> None:
         if name in WHOLE:
             asker = sys._getframe(2).f_globals.get("__name__")

@@ -6,12 +6,14 @@ import numpy as np
 
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
+from ..graph import Leaf
 from ..trees import leaves
 from ..value import Value
-from .guards import ABSENT, Place, same, same_items
+from .guards import ABSENT, Place, same
 from .sandbox import CHANGED_INSIDE, Sandbox, Slot
-from .trust import NUMBERS, is_array, is_plain_value, is_pure
+from .trust import NUMBERS, is_array, is_constant, is_pure
 
+_FLAGS_AND_FLOATS = (bool, float, np.float64, np.float32)
 _ALIASED = (
     "is written in place, and shares its memory with another array that the function uses. Reach "
     "the numbers by one name, such as `w.data`, or make one of the two a .copy()."
@@ -39,8 +41,7 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
             return owner_of(given).version > 0
         return given is not slot.start and given.tobytes() != slot.start.tobytes()
     if slot.owner is None or not (is_array(slot.real) or type(slot.real) in NUMBERS):
-        is_constant = is_plain_value(now) or type(now) is tuple and all(map(is_plain_value, now))
-        return now is not given and not (is_constant and same(now, given))
+        return now is not given and not (is_constant(now) and same(now, given))
     if type(given) is not Tracer:
         return not _same_numbers(now, slot.real)
     if type(now) is not Tracer or type(now.actual) is not type(slot.real):
@@ -61,33 +62,41 @@ def find(box: Sandbox) -> Changes:
     for place, is_unchanged in box.unchanged:
         if not is_unchanged():
             box.refuse(place, CHANGED_INSIDE, stores=True)
-    grown = []
-    for place, real, copy, keys in box.growing:
-        if not same_items(copy, keys) and set(copy) != set(keys):
-            is_state = id(real) in box.states
-            if not (is_state or all(map(_is_state, copy.values()))):
-                box.refuse(place, CHANGED_INSIDE, stores=True)
-            grown.append((real, copy))
+    grown = _grown(box)
     remade = tuple(f"{box.guards.name_of(real)}[" for real, _ in grown)
-    slots = [slot for slot in box.slots if not slot.target.startswith(remade)]
-    arguments = {id(slot.given) for slot in box.arrays if not slot.target}
-
-    def keeps_an_argument(slot: Slot) -> bool:  # which may be the very one that it kept last time
-        return id(slot.now()) in arguments and bool(box.line_with(slot.place.key, "STORE"))
-
-    assigned = [(s, s.now()) for s in slots if is_changed(box, s) or keeps_an_argument(s)]
-    for slot, new in assigned:
-        is_count = slot.owner is not None and type(actual_of(new)) in NUMBERS
-        is_another = type(new) in (list, dict) and id(new) in box.originals
-        if is_another or not (slot.target and (is_count or _is_state(new))):
-            box.refuse(slot.place, CHANGED_INSIDE, stores=True)
+    assigned = _assigned(box, [slot for slot in box.slots if not slot.target.startswith(remade)])
     written = [slot for slot in box.arrays if slot.start is not None and is_changed(box, slot)]
     for slot in written:
         if not is_array(slot.real):
             box.refuse(slot.place, CHANGED_INSIDE, stores=True)
-    changes = Changes(assigned, written, grown)
-    _check_sharing(box, changes)
-    return changes
+    _check_assigned_are_apart(box, assigned)
+    _check_written_are_apart(box, assigned, written)
+    return Changes(assigned, written, grown)
+
+
+def _grown(box: Sandbox) -> list[tuple[Any, Any]]:
+    grown = []
+    for place, real, copy, keys in box.growing:
+        if set(copy) != set(keys):
+            if id(real) not in box.states and not _is_state(dict(copy)):
+                box.refuse(place, CHANGED_INSIDE, stores=True)
+            grown.append((real, copy))
+    return grown
+
+
+def _assigned(box: Sandbox, slots: list[Slot]) -> list[tuple[Slot, Any]]:
+    arguments = {id(slot.given) for slot in box.arrays if not slot.target}
+    assigned = []
+    for slot in slots:
+        new = slot.now()
+        # It may keep an argument that is the very one which it kept last time.
+        if is_changed(box, slot) or id(new) in arguments and box.line_with(slot.place.key, "STORE"):
+            is_count = slot.owner is not None and (is_constant(new) or isinstance(new, NUMBERS))
+            is_another = type(new) in (list, dict) and id(new) in box.originals
+            if is_another or not (slot.target and (is_count or _is_state(new))):
+                box.refuse(slot.place, CHANGED_INSIDE, stores=True)
+            assigned.append((slot, new))
+    return assigned
 
 
 def _is_state(thing: Any) -> bool:
@@ -95,43 +104,45 @@ def _is_state(thing: Any) -> bool:
     if type(thing) in (tuple, list, dict):
         return all(map(_is_state, thing.values() if type(thing) is dict else thing))
     actual = actual_of(thing)
-    return (
-        actual is None or is_array(actual) or type(actual) in (bool, float, np.float64, np.float32)
-    )
+    return actual is None or is_array(actual) or type(actual) in _FLAGS_AND_FLOATS
 
 
-def _check_sharing(box: Sandbox, changes: Changes) -> None:
-    """Compiled code takes each array to have memory of its own."""
+def _check_assigned_are_apart(box: Sandbox, assigned: list[tuple[Slot, Any]]) -> None:
+    """Compiled code gives each place an array of its own."""
     holders = {id(slot.given) for slot in box.arrays}
-    for slot, new in changes.assigned:
-        arrays = [x for x in leaves(new) if is_array(actual_of(x))]
-        for array in arrays if slot.owner is None else ():
+    for slot, new in assigned:
+        arrays = [x for x in leaves(new) if slot.owner is None and is_array(actual_of(x))]
+        for array in arrays:
             owner = id(owner_of(array) if type(array) is Tracer else _base_of(array))
             if owner in holders:
                 problem = "is set to an array that has another name too. Assign a .copy()."
                 box.refuse(slot.place, problem, stores=True)
             holders.add(owner)
 
-    def overlaps(array: Any, slots: list[Slot]) -> bool:
-        return any(
-            slot.real is not array and np.may_share_memory(array, slot.real) for slot in slots
-        )
 
-    for slot, new in changes.assigned if box.arrays else ():
+def _check_written_are_apart(
+    box: Sandbox, assigned: list[tuple[Slot, Any]], written: list[Slot]
+) -> None:
+    """Each array has been copied by itself, so a write to one has not reached another."""
+
+    def overlaps(array: Any, others: Any) -> bool:
+        return is_array(array) and any(np.may_share_memory(array, x) for x in others if is_array(x))
+
+    for slot, new in assigned:
         if type(new) is Tracer and new.version and slot.owner is not None:
-            kept = getattr(slot.owner, "_data" if isinstance(slot.owner, Value) else "grad", None)
-            if is_array(kept) and overlaps(kept.view(), box.arrays):
+            if overlaps(_held_by(slot), (other.real for other in box.arrays)):
                 box.refuse(slot.place, _ALIASED)
-    for slot in changes.written:
-        own = [
-            x
-            for value in box.values
-            for x in (value._data, getattr(value._node, "unspent", 0) and value._node.grad)
-        ]
-        if overlaps(slot.real, box.arrays) or any(
-            np.may_share_memory(slot.real, x) for x in own if is_array(x)
-        ):
+    for slot in written:
+        others = [other.real for other in box.arrays if other is not slot]
+        if overlaps(slot.real, others + [_held_by(s) for s in box.slots if s.owner is not None]):
             box.refuse(slot.place, _ALIASED, stores=True)
+
+
+def _held_by(slot: Slot) -> Any:
+    """The real array of a piece of the library's state, of which `slot.real` may be a copy."""
+    if isinstance(slot.owner, Value):
+        return slot.owner._data
+    return slot.owner.grad if type(slot.owner) is Leaf else slot.real
 
 
 def guard_sharing(box: Sandbox, written: list[Slot]) -> None:

@@ -75,7 +75,7 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     if kind is types.MethodType and not place.fixed:  # each look-up makes a new one
         for part in _PARTS[kind]:
             guards.identical(place.part(f"{place.source}.{part}"), getattr(thing, part))
-    elif kind is tuple and all(map(trust.is_plain_value, thing)):
+    elif trust.is_constant(thing):
         guards.equal(place, thing)
         return thing
     else:
@@ -228,16 +228,14 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
 
 
 def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
-    kind, left_out = type(real), ()
+    kind = type(real)
     own = attributes.Attributes(box, real, copy, place)
     if issubclass(kind, Optimizer):
         box.states.update({id(state): (real, True) for state in real.state})
         box.states.update({id(group): (real, False) for group in real.param_groups})
-        left_out = ("_compiled", "defaults") if type(copy) is kind else ("_compiled",)
-        own.ours.update(
-            _compiled=type(real._compiled)(), **{k: own.theirs[k] for k in left_out[1:]}
-        )
-        own.fetched.update(left_out)
+        own.share("_compiled")
+        if type(copy) is kind:
+            own.share("defaults")  # no built-in step reads them
     elif issubclass(kind, Schedule):
         box.states[id(real.state)] = real, True
 

@@ -112,7 +112,7 @@ def _type(box: Sandbox) -> type:
     return box.kept[type]
 
 
-_REPLACEMENTS = {
+_REPLACEMENTS: dict[int, Any] = {
     id(builtin): replacement
     for builtin, replacement in [
         (isinstance, _isinstance),

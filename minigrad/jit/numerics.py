@@ -111,22 +111,29 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     copy._node, label = ours, real.label
     box.unchanged.append((link, lambda: copy._node is ours and copy.label == label))
     if type(node) is Leaf:
-        ours.born = node.born
-        if box.readings.is_first_call and node.grad is None:
-            box.kept[Leaf] = box.kept.get(Leaf, 0) + 1
-            if box.kept[Leaf] > MAX_FIRST_GRADIENTS and "backward" in box.names:
-                raise ManyFirstGradients
-        holder = guards.name_of(node) if is_fixed else link.source
-        grad = node.grad
-        held = {"grad": copied(grad) if node.grad_lent else grad, "unspent": node.unspent}
-        for name, thing in held.items():
-            now, its_place = (
-                functools.partial(getattr, ours, name),
-                place.part(f"{holder}.{name}", ".grad"),
-            )
-            setattr(ours, name, box.hold_state(thing, its_place, now, node, False))
+        _fill_leaf(box, node, ours, place.part(guards.name_of(node) if is_fixed else link.source))
     elif node is not None:
         ours.label, ours.born = label, getattr(node, "born", 0)
+
+
+def _fill_leaf(box: Sandbox, real: Leaf, copy: Leaf, place: Place) -> None:
+    copy.born, grad = real.born, real.grad
+    if box.readings.is_first_call and grad is None:
+        box.kept[Leaf] = box.kept.get(Leaf, 0) + 1
+        if box.kept[Leaf] > MAX_FIRST_GRADIENTS and "backward" in box.names:
+            raise ManyFirstGradients
+
+    def field(name: str) -> tuple[Place, Any]:
+        return place.part(f"{place.source}.{name}", ".grad"), functools.partial(getattr, copy, name)
+
+    copy.grad = box.hold_state(
+        copied(grad) if real.grad_lent else grad, *field("grad"), real, False
+    )
+    copy.unspent = box.hold_state(real.unspent, *field("unspent"), real, False)
+    users, now = field("spent_by")
+    copy.spent_by = spent_by = box.once(users.source, real.spent_by)
+    box.guards.add(f"{users.source} == {spent_by}", users)
+    box.slots.append(Slot(users, users.source, spent_by, spent_by, now, real))
 
 
 def guard_labels(box: Sandbox) -> None:

@@ -26,6 +26,9 @@ class Opaque:
     """It can be passed around and compared by identity. Any real use of it is refused."""
 
     __slots__ = ("_box", "_place", "_real", "__weakref__")
+    _box: Sandbox
+    _place: Place
+    _real: Any
 
     def __init__(self, box: Sandbox, real: Any, place: Place) -> None:
         for name, part in zip(self.__slots__, (box, place, real)):

@@ -11,7 +11,7 @@ from ..compiler.ir import Node
 from ..compiler.program import Output
 from ..compiler.tracing.errors import TraceError, quoted, users_line, users_site
 from ..compiler.tracing.trace import Trace
-from ..compiler.tracing.tracer import Tracer, actual_of
+from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
 from ..compiler.tracing.translate import NoKernel
 from ..compiler.tracing.views import owner_of
 from ..ops.registry import COMPOSITES
@@ -233,8 +233,8 @@ class Recording:
     ) -> None:
         box, actual = run.box, actual_of(new)
         assert box.trace
-        if new is None or type(new) is bool:
-            entry.assignments.append((slot.target, repr(new)))
+        if new is None or type(new) is bool or (trust.is_constant(new) and not is_numeric(new)):
+            entry.assignments.append((slot.target, box.guards.name_of(new)))
         elif type(new) in (tuple, list, dict):
             entry.assignments.append((slot.target, results.source_of(new, box, numbers)))
         else:

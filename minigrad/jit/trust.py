@@ -44,6 +44,10 @@ def is_plain_value(thing: Any) -> bool:
     return is_fraction or (is_numpys and kind is not np.void)
 
 
+def is_constant(thing: Any) -> bool:
+    return is_plain_value(thing) or (type(thing) is tuple and all(map(is_plain_value, thing)))
+
+
 def is_shared(thing: Any) -> bool:
     """Whether a sandbox can use this very object."""
     kind = type(thing)
@@ -75,7 +79,7 @@ def _is_published(function: Any) -> bool:
     if not getattr(function, "__closure__", None):
         return True
     module = sys.modules.get(function.__module__)
-    found = functools.reduce(_member, function.__qualname__.split("."), module)
+    found: Any = functools.reduce(_member, function.__qualname__.split("."), module)
     return found is function and _is_allowed(function.__module__, function.__name__)
 
 
