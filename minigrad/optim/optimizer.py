@@ -20,7 +20,10 @@ Params = Iterable[Value] | Iterable[dict[str, Any]]
 
 
 class _Cache:
-    """Holds native code, so a pickle or a copy of it starts empty."""
+    """Holds native code, so a pickle or a copy of it starts empty.
+
+    Its id stands for the optimizer, since the copy that `jit` traces with shares it.
+    """
 
     step: Hot | None = None
     fit_steps: Any = None
@@ -110,7 +113,7 @@ class Optimizer:
         self._compiled.step = None  # the cost of compiling it has changed
         for leaf in filter(None, map(_leaf_of, params)):
             if self._is_owed(leaf):  # a gradient used before now is not ours to use again
-                leaf.spent_by += (id(self),)
+                leaf.spent_by += (id(self._compiled),)
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         """A group's options, once they are known to suit the rule."""
@@ -160,7 +163,11 @@ class Optimizer:
                 if leaf is not None and (leaf.unspent or self._is_owed(leaf)):
                     grad: Array = leaf.grad
                     grad = grad.copy() if leaf.grad_lent else grad
-                    spent_by = (id(self),) if leaf.unspent else (*leaf.spent_by, id(self))
+                    spent_by = (
+                        (id(self._compiled),)
+                        if leaf.unspent
+                        else (*leaf.spent_by, id(self._compiled))
+                    )
                     stepped.append((param, leaf, spent_by, state))
                     inputs.append((param._snapshot(), grad, state, options))
         if not stepped:
@@ -172,7 +179,11 @@ class Optimizer:
 
     def _is_owed(self, leaf: Leaf) -> bool:
         """Whether another optimizer has used this gradient, and this one has not."""
-        return leaf.grad is not None and bool(leaf.spent_by) and id(self) not in leaf.spent_by
+        return (
+            leaf.grad is not None
+            and bool(leaf.spent_by)
+            and id(self._compiled) not in leaf.spent_by
+        )
 
     def _updates(self, inputs: list[tuple[Any, ...]]) -> list[tuple[Array, State]]:
         """The next (data, state) for each (data, grad, state, options). It changes nothing."""
