@@ -16,7 +16,7 @@ MODULES = _words("""
     numpy._core._asarray numpy._core._multiarray_umath numpy._core.einsumfunc
     numpy._core.fromnumeric numpy._core.function_base numpy._core.getlimits numpy._core.numeric
     numpy._core.numerictypes numpy._core.shape_base numpy._globals numpy._typing numpy.dtypes
-    numpy.exceptions numpy.fft numpy.linalg numpy.ma numpy.matrixlib numpy.polynomial numpy.testing
+    numpy.exceptions numpy.fft numpy.linalg numpy.ma numpy.matrixlib numpy.polynomial
     numpy.lib._array_utils_impl numpy.lib._arraypad_impl numpy.lib._arraysetops_impl
     numpy.lib._function_base_impl numpy.lib._histograms_impl numpy.lib._index_tricks_impl
     numpy.lib._nanfunctions_impl numpy.lib._polynomial_impl numpy.lib._scimath_impl
@@ -44,7 +44,8 @@ NAMES = {
         concatenate copyto dot dtype empty empty_like errstate finfo frombuffer fromiter frompyfunc
         iinfo inner lexsort matrix may_share_memory min_scalar_type ndarray ndenumerate ndindex
         nditer packbits poly1d promote_types putmask ravel_multi_index result_type shares_memory
-        ufunc unpackbits unravel_index vdot vectorize where zeros generic
+        ufunc unpackbits unravel_index vdot vectorize where zeros generic assert_allclose
+        assert_array_equal
     """),
     "statistics": _words("fmean geometric_mean mean median pstdev pvariance stdev variance"),
     "inspect": _words("Parameter Signature _ParameterKind _empty isclass isfunction signature"),

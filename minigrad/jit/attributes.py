@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 import sys
+import traceback
 import types
 from collections import deque
 from collections.abc import Mapping
@@ -51,7 +52,9 @@ class Attributes:
 
     def fetch(self, name: str) -> None:
         if name in WHOLE:
-            asker = sys._getframe(2).f_globals.get("__name__")
+            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+            homes = (frame.f_globals.get("__name__", "") for frame in frames)
+            asker = next(home for home in homes if not home.startswith(__package__))
             self.fetch_all(only_members=asker == Module.__module__)
         elif name not in self.fetched and name != "__class__":
             self._fetch(name, users_site())

@@ -139,7 +139,7 @@ def _stand_in(box: Sandbox, real: type, key: str, member: Any) -> Any:
     if key == "__hash__" and member is None:
         return None
     fetched: list[Any] = []
-    box.at_close.append(fetched.clear)
+    box.at_close.append(lambda: fetched.__setitem__(slice(None), [member]))  # an ABC may yet ask
 
     def fetch() -> Any:
         if key == "__init_subclass__" and key in box.kept:
@@ -157,12 +157,10 @@ def _hooks(box: Sandbox, cls: Any) -> dict[str, Any]:
     """Methods that let an instance fetch each of its attributes before it is used."""
 
     def hook(name: str) -> Any:
-        inherited = next(vars(base)[name] for base in cls.__mro__[1:] if name in vars(base))
-
         def method(self: Any, attribute: str) -> Any:
             if fetch := box.kept.get((Sandbox, id(self))):
                 fetch(attribute)
-            return inherited(self, attribute)
+            return getattr(super(cls, self), name)(attribute)
 
         return method
 

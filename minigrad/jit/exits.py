@@ -13,12 +13,16 @@ EXITS = {"tofile", "dump", "__globals__", "__closure__", "__subclasses__", "gi_f
 _CLOSED = " (closed)"
 
 
+def closed_name(name: str) -> str:
+    return name + _CLOSED if name in EXITS else name
+
+
 def closed(code: CodeType) -> CodeType:
     """The same code, which raises if it comes to use an exit."""
     constants = tuple(closed(x) if type(x) is CodeType else x for x in code.co_consts)
     if EXITS.isdisjoint(code.co_names) and all(map(operator.is_, constants, code.co_consts)):
         return code
-    names = tuple(name + _CLOSED if name in EXITS else name for name in code.co_names)
+    names = tuple(map(closed_name, code.co_names))
     return code.replace(co_names=names, co_consts=constants)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..compiler.tracing.tracer import Tracer
 from ..value import Value
+from .exits import closed_name
 from .foreign import Foreign
 from .guards import Place
 from .long import Long
@@ -66,6 +67,7 @@ def _hasattr(box: Sandbox, thing: Any, name: str) -> bool:
 
 
 def _getattr(box: Sandbox, thing: Any, name: str, *default: Any) -> Any:
+    name = closed_name(name)
     if type(thing) is Tracer and not hasattr(thing.actual, name):
         thing = thing.actual
     return getattr(thing, name, *default)
@@ -100,6 +102,9 @@ def _hash(box: Sandbox, thing: Any) -> int:
 
 def _type(box: Sandbox) -> type:
     class Meta(type):
+        def __getitem__(cls, item: Any) -> Any:
+            return type[item]
+
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             if len(args) != 1:
                 return type(*args, **kwargs)

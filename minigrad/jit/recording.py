@@ -25,6 +25,7 @@ from .numerics import ManyFirstGradients, written
 from .run import INNER_GRADS, Run
 from .sandbox import Readings, Slot
 
+MAX_RUNS = 20  # for one call
 _TOLD_APART = (
     "this goes another way when it is traced, since it tells a tracer from the number or array "
     "that it stands for. Test with isinstance() or np.ndim(), or decide outside the function."
@@ -79,7 +80,8 @@ class Recording:
         try:
             return self._traced(reuses_values)
         except TraceError as error:
-            if not any(Tracer in run.box.kept for run in self.runs):
+            traces = [run.box.trace for run in self.runs if Tracer in run.box.kept]
+            if not any(trace and not trace.is_too_long for trace in traces):
                 raise
             refusal = error
         self.readings.numbers_vary = False  # the code that fails may have worked on constants
@@ -116,26 +118,21 @@ class Recording:
         """
         box, varying = run.box, self.readings.varying
         assert box.trace
-        count = len(varying)
+        count, trace = len(varying), box.trace
+        captured = [slot for slot in box.arrays if slot.target and trust.is_array(slot.real)]
+        # The function may have caught the error from writing to a constant.
+        has_failed = bool(run.error) or not box.names.isdisjoint(("ValueError", "Exception"))
         if run.inner_grads.has_dropped and may_read(box, "grad"):
             varying.add(INNER_GRADS)
-        must_retry = bool(run.error) or len(varying) > count
-        if run.error or box.trace.pinned:
-            varying.update(
-                slot.place.source
-                for slot in box.arrays
-                if type(slot.given) is np.ndarray and slot.target and trust.is_array(slot.real)
-            )
-        varying.update(
-            written(slot.place)
-            for slot in box.arrays
-            if slot.target
-            and type(slot.given) is Tracer
-            and owner_of(slot.given) is box.trace.unwritable
-        )
+            has_failed = True
+        for slot in captured:
+            if type(slot.given) is not Tracer and (has_failed or trace.pinned):
+                varying.add(slot.place.source)
+            elif type(slot.given) is Tracer and owner_of(slot.given) is trace.unwritable:
+                varying.add(written(slot.place))
         is_wider = len(varying) > count
         varying.update(slot.place.source for slot, _ in run.changes.assigned if slot.owner is None)
-        return must_retry and is_wider and len(self.runs) < 20
+        return has_failed and is_wider and not trace.is_too_long and len(self.runs) < MAX_RUNS
 
     def _instead_of(self, traced: Run) -> Run:
         """The plain call, if that raises too or is a first one. Otherwise tracing is at fault."""

@@ -1,5 +1,7 @@
 """Two equal models go through the same random history. Only one of them ever compiles."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.nn import functional as F
+from minigrad.trees import leaves
 
 OPTIMIZERS = [optim.GD, optim.Momentum, optim.RMSprop, optim.AdamW]
 seeds = st.integers(0, 1000)
@@ -25,6 +28,19 @@ class World:
         self.step, self.predict, self.accumulate = map(
             wrap, (self._step, self._predict, self._accumulate)
         )
+        self.wrap, self.visits = wrap, []
+        self.pause = mg.primitive(lambda g, out, x: g)(self._let_another_thread_in)
+        self.look = wrap(self._look)
+
+    def _let_another_thread_in(self, x):
+        with ThreadPoolExecutor(1) as pool:
+            while self.visits:
+                pool.submit(self.visits.pop()).result(timeout=60)
+        return x
+
+    def _look(self, model, x):
+        """Reads the model, and waits for the other thread before it returns."""
+        return self.pause(model.last(model.first(x)))
 
     def _predict(self, model, x):
         return model(x - np.tanh(self.shift))
@@ -81,6 +97,31 @@ class Twins(RuleBasedStateMachine):
     )
     def run(self, name, times):
         self.call(name, times)
+
+    @rule(change=st.integers(0, 15), number=st.floats(0.01, 0.5), afresh=st.booleans())
+    def another_thread_reads_and_writes(self, change, number, afresh):
+        """In the middle of a call, be it traced or compiled, it trains and makes a change."""
+
+        def action(world):
+            model, stream = world.models[self.which], mg.random.stream.get()
+
+            def visit():
+                with mg.switches.switched(mg.random.stream, stream):
+                    seen = [p._data for p in model.parameters()]
+                    seen += leaves([world.optimizer.state, world.optimizer.lr, world.shift])
+                    assert {type(x) for x in seen} <= {np.ndarray, float, np.float64, int}
+                    world.kept += model.state_dict().values()
+                    world._step(model, self.x, self.labels)
+                    world.step(model, self.x, self.labels)
+                    self.change(world, model, change, number)
+
+            world.look = world.wrap(world._look) if afresh else world.look
+            for _ in range(3):
+                world.visits.append(visit)
+                world.kept.append(world.look(model, self.x))
+                assert not world.visits
+
+        self.both(action)
 
     @rule()
     def predict_without_a_graph(self):

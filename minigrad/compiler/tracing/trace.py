@@ -200,6 +200,10 @@ class Trace:
                 return getattr(tracer.recorder, method.__name__)(*args)
         return actual
 
+    @property
+    def is_too_long(self) -> bool:
+        return len(self.graph.nodes) > MAX_NODES
+
     def _check_size(self) -> None:
         if len(self.graph.nodes) > MAX_NODES:
             self.fail(

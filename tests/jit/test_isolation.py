@@ -1,0 +1,188 @@
+"""A call keeps to itself until it has ended well, and its guards do not grow with the data."""
+
+import functools
+import threading
+import tracemalloc
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import minigrad as mg
+from minigrad import Value, nn, optim
+from minigrad.jit import agreement
+
+X = np.arange(6.0).reshape(2, 3)
+identity = mg.primitive(lambda g, out, x: g)
+
+
+def elsewhere(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result(timeout=60)
+
+
+def test_no_other_thread_sees_a_traced_step_before_it_ends():
+    w, seen = Value(np.ones(3)), []
+    kept = types.SimpleNamespace(mean=np.zeros(5000), w=w)
+    optimizer = optim.Momentum([w], lr=0.1)
+    world = threading.local()  # which keeps what the primitive reads from being explored
+
+    def look():
+        held = w._data, w.grad, kept.mean, optimizer.lr
+        seen.append(([type(x) for x in held], w.data[0], kept.mean[0]))
+
+    world.look = look
+    pause = identity(lambda x: elsewhere(world.look) or x)
+
+    @mg.jit
+    def step(x):
+        (w * x).sum().backward()
+        optimizer.step()
+        kept.mean += 1
+        return pause(x)
+
+    for call in range(4):
+        before = w.data[0]
+        step(X)
+        assert seen.pop() == ([np.ndarray] * 3 + [float], before, call) and not seen
+    assert step.compiles == 1
+
+
+def test_a_load_during_a_trace_is_neither_undone_nor_replayed():
+    layer = nn.Linear(3, 1)
+    loads = [{name: np.ones_like(array) for name, array in layer.state_dict().items()}]
+
+    @identity
+    def pause(x):
+        if loads:
+            elsewhere(layer.load_state_dict, loads.pop())
+        return x
+
+    predict = mg.jit(lambda x: pause(layer(x).sum()))
+    predict(X)
+    assert (layer.weight.data == 1).all()
+    layer.weight.data = 2.0
+    assert [predict(X).item() for _ in range(3)] == [32] * 3
+    assert (layer.weight.data == 2).all() and predict.compiles == 1
+
+
+def test_a_primitive_may_wait_for_a_function_that_another_thread_compiles():
+    inner = mg.jit(lambda x: x * 2)
+    doubled = identity(lambda x: elsewhere(inner, x))
+    outer = mg.jit(lambda x: doubled(x) + 1)
+    for _ in range(4):
+        np.testing.assert_array_equal(outer(X), 2 * X + 1)
+    assert (inner.compiles, outer.compiles) == (1, 1)
+
+
+def test_a_thread_trains_eagerly_while_another_keeps_tracing():
+    def train(reads):
+        mg.seed(0)
+        model = nn.MLP([3, 4, 1], dtype=np.float64)
+        optimizer, done = optim.Adam(model.parameters()), threading.Event()
+
+        def read():
+            while reads and not done.is_set():
+                predict = mg.jit(lambda x: model(x))
+                assert predict(X).shape == predict(X).shape == (2, 1)
+
+        with ThreadPoolExecutor(1) as pool:
+            reader = pool.submit(read)
+            try:
+                for _ in range(500):
+                    (model(X) ** 2).mean().backward()
+                    optimizer.step()
+            finally:
+                done.set()
+            reader.result()
+        return model.state_dict()
+
+    np.testing.assert_equal(train(reads=True), train(reads=False))
+
+
+class Stop(Exception):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("count", "earlier_calls"),
+    [(1, 0), (150, 0), (1, 60)],
+    ids=["a traced call", "too many Values to trace at first", "past the budget"],
+)
+def test_a_call_that_steps_and_then_raises_changes_nothing(count, earlier_calls):
+    weights, total = [Value(1.0) for _ in range(count)], np.zeros(1)
+    optimizer = optim.Adam(weights)
+
+    @mg.jit
+    def step(x):
+        (sum(weights) * x.sum()).backward()
+        optimizer.step()
+        total[0] += 1
+        if len(x) == 99:
+            raise Stop
+
+    for length in range(earlier_calls):
+        step(np.ones(length))
+    assert step.traces < 40 and total == earlier_calls
+    before = [w.data for w in weights], optimizer.state_dict()
+    with pytest.raises(Stop):
+        step(np.ones(99))
+    np.testing.assert_equal(([w.data for w in weights], optimizer.state_dict()), before)
+    assert total == earlier_calls
+
+
+def test_a_type_test_that_tells_a_tracer_from_its_number_is_named():
+    def rank(k):
+        try:
+            return k.ndim + 1
+        except AttributeError:
+            return 0
+
+    with pytest.raises(mg.TraceError, match=r"(?s)tells a tracer.*return k\.ndim \+ 1"):
+        mg.jit(lambda x, k: x * k * rank(k))(X, 0.0)
+
+
+def test_rounding_that_has_grown_is_not_taken_for_another_path(monkeypatch):
+    agree = agreement.agree
+    monkeypatch.setattr(agreement, "agree", lambda a, b, ulps: ulps < 10 and agree(a, b, ulps))
+    layer = nn.Linear(3, 2)
+    f = mg.jit(lambda x: sum(layer(x).tanh() for _ in range(2)))
+    for _ in range(3):
+        np.testing.assert_allclose(f(X).data, 2 * layer(X).tanh().data, rtol=1e-6)
+    assert f.compiles == 1
+
+
+def test_a_constant_that_is_new_at_each_call_is_refused():
+    kept = types.SimpleNamespace()
+    with pytest.raises(mg.TraceError, match="other numbers each time"):
+        mg.jit(lambda x: x * object.__hash__(kept))(X)
+
+
+def readers(size):
+    big, items = np.ones(size), [1.0] * size
+    pair, fortran = (big, 1), np.ones((size // 100, 100), order="F")
+    frame, table = pd.DataFrame({"a": big}), dict(enumerate(items))
+    return {
+        "a tuple": lambda x: x * pair[0][7],
+        "a partial": functools.partial(lambda data, x: x * data[7], big),
+        "a default": lambda x, data=big: x * data[7],
+        "Python reads an entry": lambda x: x * float(big[7]),
+        "asarray": lambda x: x * np.asarray(big)[7],
+        "Fortran order": lambda x: x * fortran[7, 7],
+        "a list": lambda x: x * items[7],
+        "a dict": lambda x: x * table[7],
+        "a column": lambda x: x * frame["a"].to_numpy()[7] * frame["a"].iloc[8],
+    }
+
+
+@pytest.mark.parametrize("name", readers(100))
+def test_a_call_does_not_go_through_data_that_it_does_not_read(name):
+    f = mg.jit(readers(1_100_000)[name])
+    for _ in range(4):
+        f(X)
+    tracemalloc.start()
+    result, peak = f(X), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result == X).all() and (f.traces, f.compiles) == (1, 1) and peak < 50_000
