@@ -12,7 +12,7 @@ from .jit import TraceError, disable_jit, jit
 from .ops import *
 from .random import seed
 from .switches import no_grad
-from .training import DivergenceError, FitResult, batches, fit
+from .training import ConvergenceWarning, DivergenceError, FitResult, batches, fit
 from .transforms import grad, gradients, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from .value import Value
 from .viz import draw, formula, plot_descent, plot_losses

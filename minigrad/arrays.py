@@ -12,6 +12,7 @@ from .hot import native_when_hot
 from .standin import Array, StandIn, outermost, overridable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+MOST_FLOAT32_TERMS = 1024  # a longer sum, taken one term at a time, is kept in float64
 
 
 def as_array(data: Any) -> Array:
@@ -21,14 +22,18 @@ def as_array(data: Any) -> Array:
     """
     if type(data) is ndarray:
         array = data
-    elif type(data) in (float, int, bool) or isinstance(data, StandIn):
+    elif type(data) in (float, int, bool):
         return data
+    elif isinstance(data, StandIn):
+        return data._as_traced() if data.is_table else data
     elif isinstance(data, (list, tuple)) and outermost(data) is not None:
         return np.stack([as_array(item) for item in data])
     elif hasattr(type(data), "_as_traced"):  # a table that was passed to a compiled function
         return data._as_traced()
-    elif hasattr(data, "filled") and np.any(data.mask):
+    elif _is_masked(data):
         raise TypeError("a masked array would lose its mask: fill it first, with .filled(value)")
+    elif hasattr(type(data), "toarray"):
+        raise TypeError("a sparse matrix is not supported: make it dense with .toarray()")
     else:
         array = np.asarray(data)
     dtype = array.dtype
@@ -37,7 +42,7 @@ def as_array(data: Any) -> Array:
     if dtype.kind in "biu" or dtype.char in "fd":
         return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
     if dtype.kind == "O":  # what a table with columns of several types gives
-        return _objects_as_numbers(array)
+        return _objects_as_numbers(array, data)
     if dtype.kind in "UST":
         raise TypeError(
             f"expected numbers but found text (dtype {dtype}): convert or encode it as numbers"
@@ -45,13 +50,37 @@ def as_array(data: Any) -> Array:
     raise TypeError(f"dtype {dtype} is not supported: convert the data to float32 or float64")
 
 
-def _objects_as_numbers(array: ndarray) -> Array:
+def is_table(x: Any) -> bool:
+    """Whether `x` is a pandas or Polars column or frame, or a Value that stands for one."""
+    return (
+        x.is_table
+        if isinstance(x, StandIn)
+        else hasattr(x.__class__, "to_csv")
+        or (x.__class__.__module__.startswith("polars.") and hasattr(x, "shape"))
+    )
+
+
+def place_in(data: Any, index: tuple[int, ...]) -> str:
+    """An entry's row, and the name of its column if it is in a table that has one."""
+    names = getattr(data, "columns", None) if is_table(data) else None
+    name = getattr(data, "name", None) if names is None else list(names)[index[1]]
+    return f"row {index[0]}" + ("" if name is None or name == "" else f" of column {name!r}")
+
+
+def _is_masked(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):
+        return not {float, int}.issuperset(map(type, data)) and any(map(_is_masked, data))
+    return hasattr(type(data), "filled") and bool(np.any(data.mask))
+
+
+def _objects_as_numbers(array: ndarray, data: Any) -> Array:
     items = array.ravel().tolist()
     if outermost(items) is not None:
         return np.reshape(as_array(items), array.shape)
     for position, item in enumerate(items):
         if not isinstance(item, (int, float, np.integer, np.floating, np.bool_)):
-            row = f" in row {np.unravel_index(position, array.shape)[0]}" if array.ndim else ""
+            index = tuple(map(int, np.unravel_index(position, array.shape)))
+            row = f" in {place_in(data, index)}" if index else ""
             found = f"text ({item!r})" if isinstance(item, (str, bytes)) else f"{item!r}"
             raise TypeError(
                 f"expected numbers but found {found}{row} (dtype object): "
@@ -154,7 +183,14 @@ def put(x: Array, index: Any, entries: Array) -> Array:
 @overridable
 def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros of this shape, with each piece added at its index. Repeated entries add up."""
-    total = np.zeros(shape, dtype_of(pieces[0]))
+    dtype = dtype_of(pieces[0])
+    repeating = sum(
+        [np.size(piece) for piece, index in zip(pieces, indices) if not is_basic(index)]
+    )
+    if dtype == FLOAT32 and repeating > MOST_FLOAT32_TERMS + math.prod(shape):
+        wide = [np.asarray(piece, FLOAT64) for piece in pieces]
+        return scatter_add(wide, indices, shape).astype(FLOAT32)
+    total = np.zeros(shape, dtype)
     for piece, index in zip(pieces, indices):
         if type(index) is ndarray and index.dtype.kind in "iu" and len(shape) > 1 and total.size:
             width = total.size // len(total)  # `at` is several times faster along one axis

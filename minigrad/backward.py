@@ -11,6 +11,8 @@ from .batching import Batched
 from .graph import Leaf, Node, ScalarResult, birth, outputs_first
 from .ops.indexing import Scattered
 from .ops.registry import Kind
+from .pairing import check_pairing
+from .squares import smoothed
 from .standin import Array, StandIn
 from .switches import keeps_inner_grads, watcher
 from .totals import add_part
@@ -52,10 +54,14 @@ def flow(
     `lift` turns saved numbers back into Values, so that the pass is itself recorded. `used` marks
     the entries of the seed that count.
     """
+    check_pairing(order)
+    if lift:
+        order = smoothed(order, ends or ())
     if watch := watcher.get():
         with watch.backward_pass():
-            return _sweep(order, seed, ends, lift, Usage(order, used), watch.backward)
-    if used is None and not any([node.op and node.op.kind is _SELECTS for node in order]):
+            return _sweep(order, seed, ends, lift, Usage(order, used, bool(lift)), watch.backward)
+    ops = [node.op for node in order if node.op]
+    if used is None and not any([op.kind is _SELECTS or op.steep for op in ops]):
         return _sweep(order, seed, ends, lift)
     if lift is None and not isinstance(getattr(order[0], "out", None), StandIn):
         # Following unused entries costs time and matters only once a NaN appears, so try without.
@@ -63,14 +69,14 @@ def flow(
         results = grads.values() if ends else (grads[node] for node in order if not node.op)
         if not any(map(_may_hold_nan, results)):
             return grads
-    return _sweep(order, seed, ends, lift, Usage(order, used))
+    return _sweep(order, seed, ends, lift, Usage(order, used, bool(lift)))
 
 
 def _may_hold_nan(grad: Array) -> bool:
     numbers = grad.rows if isinstance(grad, Batched) else grad
     if isinstance(numbers, StandIn):
         return True
-    square = np.vdot(numbers, numbers)
+    square = np.vdot(numbers, numbers) if type(numbers) is ndarray else numbers
     return square != square
 
 
@@ -96,7 +102,8 @@ def _sweep(
             out, args = lift(out, node), tuple(map(lift, args, node.parents))
         elif type(out) is not ndarray and isinstance(out, float) and op.kind is not _MOVES:
             out, args = numpy_float(out), tuple(map(numpy_float, args))
-        given = (grads.pop(node) if ends and node not in ends else grads[node], out) + args
+        g = grads.pop(node) if ends and node not in ends else grads[node]
+        given = (usage.before_rule(node, g) if usage else g, out) + args
         parts = op.rules[0](*given, **settings) if op.variadic else None
         position = -1
         for parent in node.parents:

@@ -1,5 +1,6 @@
 """`primitive`: an op of the user's own, from any Python function and its derivative."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,7 +11,7 @@ import numpy as np
 from .arrays import as_floats, holds, numpy_float, opaque, shape_of
 from .batching import Batched, row_by_row
 from .ops.registry import Kind, Op, Rule
-from .standin import Array
+from .standin import Array, outermost
 from .trees import leaves, mapped
 from .value import Value
 
@@ -44,6 +45,7 @@ def primitive(*rules: Rule, elementwise: bool = False) -> Callable[[Rule], Rule]
             _on_real_arrays(forward, name),
             [_checked(rule, position, name) for position, rule in enumerate(rules)],
             Kind.ELEMENTWISE if elementwise else Kind.MIXES,
+            steep=elementwise,
         )
         signature = inspect.signature(forward) if inspect.isfunction(forward) else None
 
@@ -55,7 +57,10 @@ def primitive(*rules: Rule, elementwise: bool = False) -> Callable[[Rule], Rule]
                     f"{name} has rules for {len(rules)} arrays but was given {len(arrays)}: "
                     "pass the other arguments by keyword"
                 )
-            return op(*arrays, **mapped(_setting, settings))
+            result = op(*arrays, **mapped(_setting, settings))
+            if _is_recorded(result) and outermost([result._data]) is None:
+                result._node.settings = mapped(_as_it_is_now, result._node.settings)
+            return result
 
         return function
 
@@ -85,6 +90,19 @@ def _setting(x: Any) -> Any:
     if isinstance(x, Value):
         x = x._leave_graph("An argument with no rule", "Put it first, and give it a rule.")
     return _own(x)
+
+
+def _as_it_is_now(setting: Any) -> Any:
+    """A copy of a set, a table or an object with attributes, for backward to read."""
+    if isinstance(setting, np.ndarray) or callable(setting):
+        return setting
+    try:
+        twin = copy.copy(setting)
+    except TypeError:  # such as an open file, which holds no numbers
+        return setting
+    if twin is not setting and hasattr(twin, "__dict__"):
+        vars(twin).update(mapped(_own, vars(twin)))
+    return twin
 
 
 def _on_real_arrays(forward: Rule, name: str) -> Rule:

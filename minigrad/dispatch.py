@@ -1,15 +1,18 @@
 """How NumPy's functions reach a Value's ops, and what happens to those that have none."""
 
 import inspect
+import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import ops
-from .arrays import FLOAT32, FLOAT64, as_array, holds, settled, shape_of
+from .arrays import FLOAT32, FLOAT64, as_array, holds, is_table, settled, shape_of
 from .graph import Node
 from .ops.registry import FROM_NUMPY, VALUE_LAYER
+from .spellings import is_about_to_be_called
 from .standin import Array, StandIn
 from .switches import recording
 from .trees import leaves, mapped
@@ -47,6 +50,21 @@ _IDLE_OPTIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
+# What to write instead, by the package that turns a Value into an array.
+_CONVERTERS = {
+    "pandas": "Make the table an array first: `frame.to_numpy() @ v`.",
+    "polars": "Make the table an array first: `frame.to_numpy() @ v`.",
+    "scipy.sparse": "Make the sparse matrix dense first: `matrix.toarray() @ v`.",
+    "scipy": "Write this with NumPy's functions, or give it a rule with mg.primitive.",
+    "": "Join Values with np.stack, and write `X @ v` for `X.dot(v)`. To plot it, use .data.",
+}
+
+
+def has_own_rules(x: Any) -> bool:
+    """Whether operators mean other things for `x` than for an array, as they do for a table."""
+    return type(x) not in (np.ndarray, float, int) and (is_table(x) or isinstance(x, np.matrix))
+
+
 class Dispatcher(StandIn):
     """The side of a Value that NumPy sees. It lets no gradient leave the graph unannounced."""
 
@@ -58,6 +76,10 @@ class Dispatcher(StandIn):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and not kwargs and ufunc in FROM_NUMPY:
+            if has_own_rules(args[0]) or has_own_rules(args[-1]):
+                from .labelled import beside_tables
+
+                return beside_tables(ufunc, *args)
             return FROM_NUMPY[ufunc](*args)
         if "out" in kwargs:
             if any(isinstance(x, Dispatcher) for x in kwargs["out"]) or _at_stake(args):
@@ -68,7 +90,12 @@ class Dispatcher(StandIn):
             return getattr(ufunc, method)(*mapped(_numbers, args), **kwargs)
         if method == "outer":
             x, y = map(as_array, args)
-            return ufunc(ops.reshape(x, shape_of(x) + (1,) * len(shape_of(y))), y, **kwargs)
+            rows, columns = shape_of(x), shape_of(y)
+            x, y = (
+                ops.reshape(x, rows + (1,) * len(columns)),
+                ops.reshape(y, (1,) * len(rows) + columns),
+            )
+            return ufunc(x, y, **kwargs)
         function = ufunc if method == "__call__" else getattr(ufunc, method)
         if function in _BY_UFUNC:
             function, kwargs = _BY_UFUNC[function], {"axis": 0} | kwargs
@@ -97,11 +124,24 @@ class Dispatcher(StandIn):
 
     def _leave_graph(self, how: str, remedy: str) -> Array:
         if self._node is not None and recording.get():
-            raise TypeError(
-                f"{how} would drop this Value's gradient. {remedy} For the plain numbers, "
-                "use .data or .item()."
-            )
+            raise TypeError(f"{how} would drop this Value's gradient. {remedy}")
         return self._data
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        if is_about_to_be_called(sys._getframe(1)):
+            raise TypeError("v.size is the number of entries: for lengths, write v.shape[axis]")
+        return math.prod(self.shape)
+
+    def transpose(self, *axes: Any) -> Array:
+        """The same entries with the axes in a new order, reversed if none is given."""
+        if self.ndim == len(axes) == 2 and axes[0] in (0, -2) and axes[1] in (1, -1):
+            raise ValueError(
+                f"transpose{axes} lists the axes in their present order, so it swaps nothing: "
+                f"write v.T or v.swapaxes{axes}"
+            )
+        return super().transpose(*axes)
 
     def __eq__(self, other: Any) -> Any:
         return NotImplemented if isinstance(other, str) else np.equal(self, other)
@@ -110,14 +150,17 @@ class Dispatcher(StandIn):
         return NotImplemented if isinstance(other, str) else np.not_equal(self, other)
 
     def __float__(self) -> float:
-        remedy = "Write mg.exp(v) and so on, and fill np.zeros_like(v) in place of a plain array."
+        remedy = (
+            "Write mg.exp(v) and so on, and fill np.zeros_like(v) in place of a plain array. To "
+            "print or log it, use .item()."
+        )
         self._leave_graph("float(v), which math.exp and its kin call,", remedy)
         return self.item()
 
     def __int__(self) -> int:
         # Polars and NumPy call this unasked, beside integers, so it may not round either.
         how = "int(v), which a column or array of integers calls,"
-        self._leave_graph(how, "Write `v * column`, with the Value on the left.")
+        self._leave_graph(how, "Write `v * column`, with the Value on the left, or use .item().")
         if self.item() % 1:
             raise TypeError(f"{how} would round this Value: write int(v.item()) or `v * column`")
         return int(self.item())
@@ -129,7 +172,8 @@ class Dispatcher(StandIn):
         return np.False_
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        remedy = "Join Values with np.stack, and write `X @ v` for `X.dot(v)`."
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        remedy = next(text for start, text in _CONVERTERS.items() if caller.startswith(start))
         return np.array(self._leave_graph("Conversion to a NumPy array", remedy), dtype)
 
 

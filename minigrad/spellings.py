@@ -1,7 +1,10 @@
 """PyTorch's spellings that minigrad lacks, each with what to write instead."""
 
 import functools
+import opcode
+import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,6 +74,14 @@ def explaining_keywords(function: Function) -> Function:
             raise
 
     return cast(Function, explaining)
+
+
+def is_about_to_be_called(frame: FrameType) -> bool:
+    """Whether this frame is reading an attribute in order to call it, as in `v.size(0)`."""
+    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    if sys.version_info < (3, 12):
+        return operation == opcode.opmap["LOAD_METHOD"]
+    return operation == opcode.opmap["LOAD_ATTR"] and argument % 2 == 1
 
 
 class _Missing:

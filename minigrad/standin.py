@@ -26,6 +26,7 @@ class StandIn(NDArrayOperatorsMixin):
 
     # Stand-ins nest: a Value may hold a tracer. Where two kinds meet, the outer one takes the call.
     layer = 1
+    is_table = False  # whether it has a table's labels, which `_as_traced` takes off
 
     if TYPE_CHECKING:
 

@@ -8,7 +8,7 @@ from numpy import ndarray
 from .arrays import FLOAT64
 from .graph import Node
 from .ops.indexing import Scattered
-from .ops.shortcuts import sum_leading
+from .ops.shortcuts import sum_leading, summed
 from .standin import Array, StandIn
 
 
@@ -49,7 +49,7 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     wanted = (1,) * extra + shape
     axes = tuple(i for i in range(-grad.ndim, 0) if wanted[i] == 1 and grad.shape[i] != 1)
     if axes:
-        grad = grad.sum(axis=axes, keepdims=True)
+        grad = summed(grad, axes, keepdims=True)
     if extra > 0:
         grad = grad.reshape(grad.shape[extra:])
     return grad if grad.shape == shape else np.broadcast_to(grad, shape)

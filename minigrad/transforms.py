@@ -13,6 +13,7 @@ import numpy as np
 
 from .arrays import as_array, as_floats, numpy_float, settled, shape_of
 from .graph import tick
+from .labelled import like
 from .ops.registry import PRIMITIVES
 from .standin import Array
 from .switches import plain_only, recording, switched
@@ -63,7 +64,7 @@ class _Call:
             data, parent = Value(x, requires_grad=False)._data, None
         node = recorded(_COPY, (parent,), (data,), {}, data)._node if parent else Input()
         self.inputs.append(wrap(data, node))
-        return wrap(data, node)  # a second Value, as the function may assign to its entries
+        return like(x, wrap(data, node))  # a second Value, as the function may assign to entries
 
     def _sees_outside(self, tape: Tape) -> bool:
         return self.given_values or any([leaf.born < self.start for leaf in tape.other_leaves])
@@ -101,7 +102,7 @@ class _Call:
 
     def weights(self, layout: Any, likes: list[Value], given: Any, name: str) -> Array:
         """A user's vector, checked against the arrays that it goes with, and flattened."""
-        parts = [_conformed(x, like, name) for x, like in zip(matched(layout, given, name), likes)]
+        parts = [_conformed(x, y, name) for x, y in zip(matched(layout, given, name), likes)]
         return flattened(parts)
 
 
@@ -131,10 +132,10 @@ def _output(x: Any) -> Value:
     return as_value(x if isinstance(x, Value) else as_array(x))
 
 
-def _conformed(given: Any, like: Value, name: str) -> Array:
-    vector = as_floats(given, like.dtype)
-    if vector.shape != like.shape:
-        raise ValueError(f"{name} must have shape {like.shape}, not {vector.shape}")
+def _conformed(given: Any, model: Value, name: str) -> Array:
+    vector = as_floats(given, model.dtype)
+    if vector.shape != model.shape:
+        raise ValueError(f"{name} must have shape {model.shape}, not {vector.shape}")
     return vector
 
 

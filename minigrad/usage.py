@@ -5,11 +5,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from .arrays import numpy_float, shape_of
-from .graph import Node
+from .graph import Leaf, Node
 from .ops.indexing import Scattered
 from .ops.registry import Kind
 from .standin import Array
 from .totals import add_part
+
+# A zero in the other argument makes the result independent of the one at this position.
+_ANNULLED = {("multiply", 0), ("multiply", 1), ("divide", 1), ("power", 1)}
 
 
 class Usage:
@@ -19,7 +22,8 @@ class Usage:
     An op that only moves or selects entries passes a mask back by its own derivative rule.
     """
 
-    def __init__(self, order: list[Node], used: Array | None) -> None:
+    def __init__(self, order: list[Node], used: Array | None, is_recorded: bool) -> None:
+        self.near_steep, self.is_recorded = _near_steep(order), is_recorded
         self.masks: dict[Node, Array] = {}  # from users that work entry by entry
         self.counts: dict[Node, Array] = {} if used is None else {order[0]: used}  # from the rest
         self.pieces: dict[Node, Scattered] = {}
@@ -34,6 +38,8 @@ class Usage:
         if node is not self.node:
             self.node, self.mask, self.moved = node, self._mask(node), None
         mask, kind, like = self.mask, node.op.kind, node.args[position]
+        if node in self.near_steep and (depends := self._depends(node, position)) is not None:
+            mask = depends if mask is None else mask & depends
         if mask is not None and kind is Kind.ELEMENTWISE:
             part = np.where(mask, part, 0)
         if parent not in self.cares or parent in self.all_used:
@@ -51,6 +57,33 @@ class Usage:
             count = ones if in_step else self._moved(node, position, ones)
             add_part(self.counts, self.pieces, parent, count, like)
         return part
+
+    def _depends(self, node: Node, position: int) -> Array | None:
+        """Where the result depends on this argument at all, as `d * 0` does not depend on `d`."""
+        if (node.op.name, position) not in _ANNULLED:
+            return None
+        own, other, data = (
+            node.parents[position],
+            node.parents[1 - position],
+            node.args[1 - position],
+        )
+        apart = isinstance(own, Leaf) and isinstance(other, Leaf) and own is not other
+        if not (other is None or (apart and not self.is_recorded)):
+            return None  # that zero may be an accident, as in sqrt(x * x)
+        if type(data) in (int, float) and data:
+            return None
+        return np.broadcast_to(np.not_equal(data, 0), shape_of(node.out))
+
+    def before_rule(self, node: Node, g: Array) -> Array:
+        """The gradient of a product with data, less the entries that a line of zeros made."""
+        if node.op.name != "matmul" or node not in self.near_steep or all(node.parents):
+            return g
+        (x, y), by_left = node.args, node.parents[0] is not None
+        if by_left:
+            depends = np.any(y != 0, axis=max(-2, -y.ndim), keepdims=x.ndim > 1 and y.ndim > 1)
+        else:
+            depends = np.any(x != 0, axis=-1, keepdims=x.ndim > 1 and y.ndim > 1)
+        return np.where(depends, g, 0)
 
     def _mask(self, node: Node) -> Array | None:
         if node in self.all_used or node not in self.cares:
@@ -82,3 +115,25 @@ def _caring(leaves_first: Iterable[Node]) -> set[Node]:
         ):
             cares.add(node)
     return cares
+
+
+def _near_steep(order: list[Node]) -> set[Node]:
+    """The nodes that an infinite slope can reach, and those whose masks can reach one."""
+    steep = {node for node in order if node.op and node.op.steep and not _is_whole_power(node)}
+    if not steep:
+        return steep
+    before: set[Node | None] = set(steep)
+    after = set(steep)
+    for node in order:
+        if node in before and node.op and node.op.kind is not Kind.MIXES:
+            before.update(node.parents)
+    for node in reversed(order):
+        if not after.isdisjoint(node.parents) and node.op.kind is not Kind.MIXES:
+            after.add(node)
+    return {node for node in order if node in before or node in after}
+
+
+def _is_whole_power(node: Node) -> bool:
+    exponent = node.args[-1]
+    is_fixed = node.parents[-1] is None and type(exponent) in (int, float)
+    return node.op.name == "power" and is_fixed and exponent % 1 == 0

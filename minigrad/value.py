@@ -1,5 +1,6 @@
 """`Value`: a number or an array that remembers how it was computed."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,12 @@ from .arrays import (
     dtype_of,
     is_basic,
     is_unshared,
+    numpy_float,
     settled,
     shape_of,
 )
 from .backward import backward
-from .dispatch import Dispatcher
+from .dispatch import Dispatcher, has_own_rules
 from .graph import Leaf, Node, Result, ScalarResult, tick
 from .ops.indexing import private_index
 from .ops.registry import METHODS, PRIMITIVES, VALUE_LAYER, Kind, Op
@@ -40,18 +42,22 @@ def _operator(name: str, reflected: bool = False) -> Callable[["Value", Any], "V
     on_floats: Any = op.scalar
 
     def for_tensors(self: "Value", other: Any) -> "Value":
-        parents: tuple[Node | None, ...]
+        parents: tuple[Node | None, ...] = ()
+        args: tuple[Array, Array]
         if self._node is not None and not self._lent and _is_recording():
-            if type(other) is Value and other._node is not None and not other._lent:
-                args, parents = (self._data, other._data), (self._node, other._node)
-            elif type(other) is float or type(other) is int:
+            if type(other) is float or type(other) is int:
                 args, parents = (self._data, other), (self._node, None)
-            else:
-                return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+            elif type(other) is Value and other._node is not None and not other._lent:
+                if type(self._data) is type(other._data) is ndarray:
+                    args, parents = (self._data, other._data), (self._node, other._node)
+        if parents:
             if reflected:
                 args, parents = args[::-1], parents[::-1]
             return recorded(op, parents, args, _NO_SETTINGS, op.forward(args[0], args[1]))
-        return apply(op, (other, self) if reflected else (self, other), _NO_SETTINGS)
+        operands = (other, self) if reflected else (self, other)
+        if type(other) is not ndarray and has_own_rules(other):
+            return self.__array_ufunc__(getattr(np, name), "__call__", *operands)
+        return apply(op, operands, _NO_SETTINGS)
 
     def for_floats(self: "Value", other: Any) -> "Value":
         x = self._data
@@ -113,13 +119,13 @@ class Value(Dispatcher):
     8.0
     """
 
-    __slots__ = ("__weakref__", "_data", "_in_a_layer", "_lent", "_named", "_node", "_view_by")
+    __slots__ = ("__weakref__", "_data", "_in_a_layer", "_lent", "_named", "_node", "_view_of")
 
     _data: Array  # never changed in place while a graph can see it
     _lent: bool  # the user may hold that very array, so a graph must take a copy
     _node: Node | None  # None for a constant
     _named: Node  # set on a constant that has a label or comes from one, for pictures
-    _view_by: Op  # set where NumPy would have given a view
+    _view_of: Callable[[], "Value | None"]  # set where NumPy would have given a view of that one
     _in_a_layer: bool  # set on a layer's parameter, which a new node would take out of training
 
     def __init__(
@@ -137,6 +143,12 @@ class Value(Dispatcher):
 
         Assign to it, or change it in place. A graph keeps the numbers that it saw.
         """
+        if type(self._data) is float:
+            return self._data
+        if type(self._data) is ndarray and self._views_another():
+            numbers = self._snapshot().copy()
+            numbers.flags.writeable = False  # a write would not reach the Value that it views
+            return numbers
         if not self._lent and shape_of(self._data):
             if not is_unshared(self, "_data"):
                 self._data = self._data.copy()
@@ -145,10 +157,13 @@ class Value(Dispatcher):
 
     @data.setter
     def data(self, data: Any) -> None:
-        if getattr(self, "_view_by", None) is _GETITEM:
+        if self._views_another():
             raise ValueError(f"{_IS_A_VIEW}: write `v.data[i] = w` and not `v[i].data = w`")
         if data is not self._data:
             self._data, self._lent = self._conformed(data, "data"), False
+
+    def _views_another(self) -> bool:
+        return hasattr(self, "_view_of") and self._view_of() is not None
 
     @property
     def grad(self) -> Array:
@@ -228,8 +243,8 @@ class Value(Dispatcher):
         if wanted != self.requires_grad:
             label = self.label
             self._node = Leaf() if wanted else None
-            if wanted and hasattr(self, "_view_by"):
-                del self._view_by  # it is a parameter of its own now
+            if wanted and hasattr(self, "_view_of"):
+                del self._view_of  # it is a parameter of its own now
             if label:
                 self.label = label
 
@@ -290,16 +305,18 @@ class Value(Dispatcher):
         if is_basic(index):
             data, node = self._data, self._node
             if type(data) is ndarray and node is not None and not self._lent and _is_recording():
-                return recorded(_GETITEM, (node,), (data,), {"index": index}, data[index])
+                result = recorded(_GETITEM, (node,), (data,), {"index": index}, data[index])
+                result._view_of = _base_of(self)
+                return result
             return apply(_GETITEM, (self,), {"index": index})
         index = private_index(index)
         result = apply(_GETITEM, (self,), {"index": index})
         if any(map(shape_of, index if type(index) is tuple else (index,))):
-            del result._view_by  # an array in the index makes NumPy copy
+            del result._view_of  # an array in the index makes NumPy copy
         return result
 
     def __setitem__(self, index: Any, entries: Any) -> None:
-        if hasattr(self, "_view_by"):
+        if hasattr(self, "_view_of"):
             raise ValueError(f"{_IS_A_VIEW}: write `v[i, j] = w`, or assign to a .copy()")
         if hasattr(self, "_in_a_layer") and _is_recording():
             raise TypeError(
@@ -314,7 +331,7 @@ class Value(Dispatcher):
     def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> "Value":
         x = self._data
         alone = len(operands) == 1 and not settings and self._node is not None and _is_recording()
-        if alone and type(x) is ndarray and not self._lent:
+        if alone and type(x) is ndarray and not self._lent and not op.view:
             return recorded(op, (self._node,), (x,), settings, op.forward(x))
         if alone and type(x) is float and op.scalar and not _watcher():
             node = ScalarResult()
@@ -393,21 +410,21 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
     """Run an op on the numbers of its operands, and record what it saw."""
     args: list[Array] = []
     parents = []
-    needs_grad = has_integers = False
+    needs_grad = has_integers = has_scalars = False
     named: Any = None
     record = _is_recording()
     for operand in operands:
         parent = None
         if isinstance(operand, Value):
             arg = operand._snapshot() if operand._lent else operand._data
-            parent = operand._node
+            parent, has_scalars = operand._node, has_scalars or isinstance(arg, float)
             if parent is not None:
                 needs_grad = True
             elif hasattr(operand, "_named"):
                 named = {**(named or {}), len(args): operand._named}
         elif type(operand) is float or type(operand) is int:
             arg = operand
-        elif type(operand) is not ndarray and getattr(operand, "layer", 0) > VALUE_LAYER:
+        elif type(operand) is not ndarray and getattr(type(operand), "layer", 0) > VALUE_LAYER:
             return NotImplemented
         else:
             arg = as_array(operand)
@@ -421,9 +438,14 @@ def apply(op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Value:
         parents.append(parent)
     if has_integers:
         args = _all_floats(args)
+    if has_scalars and any([dtype_of(arg) == FLOAT32 for arg in args]):
+        # A float64 scalar is kept as a Python float, which NumPy would round to float32.
+        args = [numpy_float(x) if isinstance(v, Value) else x for x, v in zip(args, operands)]
 
     out = op.forward(*args, **settings) if settings else op.forward(*args)
     result = recorded(op, tuple(parents), tuple(args), settings, out)
+    if op.view:
+        result._view_of = _base_of(operands[0])
     if named and record:
         node: Any = result._node
         node.named = named
@@ -452,11 +474,13 @@ def recorded(
     result._data = out
     result._node = node
     result._lent = False
-    if op.view:
-        result._view_by = op
     if _watcher():
         _watcher().forward(node)
     return result
+
+
+def _base_of(value: Value) -> Callable[[], Value | None]:
+    return getattr(value, "_view_of", None) or weakref.ref(value)
 
 
 def _all_floats(args: list[Array]) -> list[Array]:
@@ -476,5 +500,8 @@ def _private(data: Any, dtype: Any) -> Array:
     """A settled copy of a user's numbers."""
     array = as_array(data)
     if isinstance(array, Value):
-        array = array._leave_graph("Making a new Value", "Use it as it is, or np.stack a list.")
+        array = array._leave_graph(
+            "Making a new Value",
+            "Use it as it is, np.stack a list, or to cut the graph, .detach().",
+        )
     return settled(as_floats(array, dtype).copy())

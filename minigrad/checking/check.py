@@ -70,6 +70,8 @@ def gradcheck(
     with switched(plain_only, True), np.errstate(all="ignore"), subject.borrowed():
         for level in range(1, order + 1):
             tape = subject.tape(level)
+            if level == 1:
+                _compare_with_plain(subject, tape)
             findings = list(_findings(subject, tape, level, rtol, atol))
             if wrong := [finding for finding in findings if finding.excess > 1]:
                 count = tape.output.size * sum(x.size for x in tape.inputs)
@@ -80,6 +82,20 @@ def gradcheck(
     for kink in kinks:
         warnings.warn(f"{kink}. Check at another point too.", KinkWarning, stacklevel=2)
     return True
+
+
+def _compare_with_plain(subject: Subject, tape: Tape) -> None:
+    """Right derivatives are no use if they are another function's."""
+    plain, here = subject.plain_result() if subject.made else None, numbers_of(tape.output).ravel()
+    if plain is None or np.isnan(here).any():
+        return
+    # A layer rounds a plain input to float32, and leaves a Value as it is.
+    slack = 1e-5 * np.abs(here[np.isfinite(here)]).max(initial=1)
+    if plain.shape != here.shape or not np.allclose(plain, here, rtol=0, atol=slack):
+        raise GradcheckError(
+            f"the function gives {plain} when called plainly, but {here} when differentiated: "
+            "look for a test of an argument's type, random numbers, or state that it changes"
+        )
 
 
 def _findings(

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import random
-from ..arrays import FLOAT64, as_array, as_floats, settled
+from ..arrays import FLOAT64, as_array, as_floats, is_table, settled
 from ..graph import Leaf
+from ..labelled import like
 from ..standin import Array
 from ..switches import recording, switched
 from ..tape import Tape, as_value, joined
@@ -107,6 +108,7 @@ class Subject:
         if not self.variables:
             raise ValueError("there is nothing to check: pass the numbers to vary as arguments")
         plain = iter(made)
+        self.made = {x for x in made if isinstance(x, Value)}
         self.args = rebuilt(
             self.given,
             (
@@ -129,6 +131,23 @@ class Subject:
             )
         return matched(layout, claims, "analytic's result")
 
+    def _arguments(self, in_form_of: Callable[[Any, Value], Any]) -> Any:
+        """The arguments for a run, with each Value that we made in the form that was given."""
+        items = (
+            in_form_of(given, x) if isinstance(x, Value) and x in self.made else _fresh(x)
+            for given, x in zip(leaves(self.given), leaves(self.args))
+        )
+        return rebuilt(self.args, items)
+
+    def plain_result(self) -> np.ndarray | None:
+        """What the function gives for plain numbers, or None if it works only on Values."""
+        self._reset()
+        try:
+            result = self.f(*self._arguments(_plain))
+            return np.concatenate([numbers_of(x).ravel() for x in leaves(result)])
+        except (TypeError, AttributeError, ValueError, ArithmeticError):
+            return None
+
     def tape(self, order: int, moved: tuple[Variable, int, float] | None = None) -> Tape:
         """A run of the function, with one entry moved. From order 2, a run of its gradient."""
         self._reset()
@@ -142,7 +161,7 @@ class Subject:
             x._node = Leaf()
         inputs = [wrap(v.value._data, v.value._node) for v in self.variables]
         with switched(recording, not by_hand):
-            outputs = [as_value(as_array(x)) for x in leaves(self.f(*mapped(_fresh, self.args)))]
+            outputs = [as_value(as_array(x)) for x in leaves(self.f(*self._arguments(like)))]
             self.epsilon = max([self.epsilon, *(float(np.finfo(x.dtype).eps) for x in outputs)])
             tape = Tape(joined(outputs), inputs)
             for _ in range(order - 1):
@@ -155,14 +174,21 @@ def _is_one_item(x: Any) -> bool:
     return not isinstance(x, (tuple, list)) or len(x) != 1
 
 
+def _plain(given: Any, value: Value) -> Any:
+    """What was given, in float64."""
+    if isinstance(given, np.ndarray) or hasattr(given, "iloc"):
+        return given.astype(FLOAT64)
+    return given if is_table(given) else numbers_of(value)[()]
+
+
 def _fresh(x: Any) -> Any:
     return x.copy() if type(x) is np.ndarray else x
 
 
-def _weights(like: Value) -> Array:
+def _weights(output: Value) -> Array:
     """Unequal, so that mistakes in different entries do not cancel."""
-    weights = np.random.default_rng(0).uniform(0.5, 1.5, like.shape)
-    return (weights if like.size > 1 else np.ones(like.shape)).astype(like.dtype)
+    weights = np.random.default_rng(0).uniform(0.5, 1.5, output.shape)
+    return (weights if output.size > 1 else np.ones(output.shape)).astype(output.dtype)
 
 
 def _conformed(claim: Any, variable: Variable) -> np.ndarray:

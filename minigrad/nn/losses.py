@@ -3,7 +3,7 @@
 import numpy as np
 
 from .. import ops
-from ..arrays import as_array, dtype_of, holds, numpy_float, shape_of
+from ..arrays import as_array, holds, numpy_float, shape_of
 from ..ops.registry import PRIMITIVES, VALUE_LAYER, Kind, bare
 from ..ops.shortcuts import count_true, masked, sum_where
 from ..standin import Array
@@ -11,6 +11,8 @@ from ..value import Value
 from .common import first_bad, fraction, read
 
 _log_softmax = PRIMITIVES["log_softmax"].forward
+_SUM, _EXP = PRIMITIVES["sum"], PRIMITIVES["exp"]
+_ROUNDING = 0.02  # probabilities may be typed to two places
 
 
 def _reduced(losses: Array, reduction: str) -> Array:
@@ -38,6 +40,22 @@ def _paired(input: Array, target: Array) -> tuple[Array, Array]:
             f"and broadcasting them would compare the wrong pairs: use {fix}"
         )
     return input, target
+
+
+def _maker(x: Array, class_axis: int = -1) -> str:
+    """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
+    node, length = getattr(x, "_node", None), x.shape[class_axis] if x.shape else 1
+    while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
+        node = node.parents[0]
+    if not (node and node.op):
+        return ""
+    name, settings = node.op.name, node.settings
+    total = node.parents[-1]
+    if name == "divide" and total and total.op is _SUM and total.parents[0] is node.parents[0]:
+        name, settings = "softmax" if total.parents[0].op is _EXP else name, total.settings
+    if name == "softmax" and type(axis := settings.get("axis", -1)) is int:
+        return name if shape_of(node.out)[axis] == length else ""
+    return name
 
 
 def ssr(input: Array, target: Array) -> Array:
@@ -100,6 +118,8 @@ def binary_cross_entropy_with_logits(
     1000.0
     """
     input, target = _paired(input, target)
+    if _maker(input) == "sigmoid":
+        raise ValueError("this loss applies the sigmoid itself: leave it out, and pass the logits")
     valid = (target >= 0) & (target <= 1)
     if not holds(valid):
         raise ValueError(f"targets must be from 0 to 1, but one is {first_bad(target, valid)}")
@@ -144,6 +164,14 @@ def _class_axis(scores: Array) -> int:
     if not shape or 0 in shape:
         raise ValueError(f"expected scores of shape (rows, classes), not {shape}")
     return 1 if len(shape) > 1 else 0
+
+
+def _check_several_classes(logits: Array, axis: int) -> None:
+    if logits.shape[axis] == 1:
+        raise ValueError(
+            f"logits of shape {logits.shape} have one class, whose loss is always 0: one logit a "
+            "row needs binary_cross_entropy_with_logits"
+        )
 
 
 def _along(axis: int, per_class: Array, scores: Array) -> Array:
@@ -230,6 +258,8 @@ def nll_loss(
     1.0
     """
     log_p = read(input)
+    if _maker(log_p, _class_axis(log_p)) == "softmax":
+        raise ValueError("nll_loss takes the logarithms of probabilities: use log_softmax")
     chosen, *_ = _one_hot(log_p, as_array(target), ignore_index)
     return _class_loss(log_p, chosen, weight, reduction)
 
@@ -253,8 +283,11 @@ def cross_entropy(
     """
     logits, target = read(input), as_array(target)
     axis = _class_axis(logits)
+    if _maker(logits, axis) == "softmax":
+        raise ValueError("cross_entropy applies softmax itself: leave it out, and pass the logits")
     smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
     if shape_of(target) != logits.shape:
+        _check_several_classes(logits, axis)
         chosen, kept, count = _one_hot(logits, target, ignore_index)
         if kept is not None:
             logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
@@ -267,13 +300,13 @@ def cross_entropy(
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class numbers, but the target holds probabilities")
     shares = read(target, logits)
-    might_be_labels = dtype_of(target).kind != "f" or logits.shape[axis] == 1
-    if might_be_labels and not holds(shares.sum(axis=axis) == 1):
+    if not (holds(abs(shares.sum(axis=axis) - 1) < _ROUNDING) and holds(shares > -_ROUNDING)):
         raise ValueError(
             f"a target with the logits' shape {logits.shape} holds probabilities, but these do not "
-            f"add up to 1 along axis {axis}: class numbers need logits of shape (rows, classes), "
-            "and one logit a row needs binary_cross_entropy_with_logits"
+            f"add up to 1 along axis {axis}, or are below 0: class numbers need logits of shape "
+            "(rows, classes), and separate yes-or-no targets need binary_cross_entropy_with_logits"
         )
+    _check_several_classes(logits, axis)
     if smoothing:
         shares = (1 - smoothing) * shares + smoothing / logits.shape[axis]
     if weight is not None:

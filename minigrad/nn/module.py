@@ -17,6 +17,7 @@ from ..switches import switched
 from ..value import Value
 from .common import parameter
 
+on_call: ContextVar[Any] = ContextVar("on_call", default=None)  # how `fit` finds the modules
 _above: ContextVar[tuple[int, ...]] = ContextVar("above", default=())  # the modules being visited
 
 
@@ -62,6 +63,8 @@ class Module:
         super().__init__()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if listener := on_call.get():
+            listener(self)
         return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:

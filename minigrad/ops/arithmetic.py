@@ -6,7 +6,8 @@ import operator
 import numpy as np
 
 from ..standin import Array
-from .registry import Kind, primitive
+from .kinks import kinked
+from .registry import PRIMITIVES, Kind, primitive
 
 __all__ = [
     "abs",
@@ -108,7 +109,12 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
 
 
 @primitive(
-    _power_by_base, _power_by_exponent, numpy=[np.power], kind=Kind.ELEMENTWISE, scalar=math.pow
+    _power_by_base,
+    _power_by_exponent,
+    numpy=[np.power],
+    kind=Kind.ELEMENTWISE,
+    scalar=math.pow,
+    steep=True,
 )
 def power(x: Array, y: Array) -> Array:
     """`x ** y`, with a Value on either side.
@@ -152,10 +158,11 @@ def reciprocal(x: Array) -> Array:
 
 
 @primitive(
-    lambda g, out, x: g * np.sign(x),
+    lambda g, out, x: g * kinked(np.sign(x), x, x),
     numpy=[np.absolute, np.fabs],
     kind=Kind.ELEMENTWISE,
     scalar=math.fabs,
+    square=PRIMITIVES["square"],
     method=True,
 )
 def abs(x: Array) -> Array:

@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 SMOOTH: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "method": True}
+STEEP = SMOOTH | {"steep": True}
 
 
 @primitive(lambda g, out, x: g * out, numpy=[np.exp], scalar=math.exp, **SMOOTH)
@@ -52,7 +53,7 @@ def log(x: Array) -> Array:
     return np.log(x)
 
 
-@primitive(lambda g, out, x: g / (2 * out), numpy=[np.sqrt], scalar=math.sqrt, **SMOOTH)
+@primitive(lambda g, out, x: g / (2 * out), numpy=[np.sqrt], scalar=math.sqrt, **STEEP)
 def sqrt(x: Array) -> Array:
     """The square root.
 
@@ -139,7 +140,7 @@ def log10(x: Array) -> Array:
     return np.log10(x)
 
 
-@primitive(lambda g, out, x: g / (3 * out * out), numpy=[np.cbrt], scalar=math.cbrt, **SMOOTH)
+@primitive(lambda g, out, x: g / (3 * out * out), numpy=[np.cbrt], scalar=math.cbrt, **STEEP)
 def cbrt(x: Array) -> Array:
     """The cube root.
 

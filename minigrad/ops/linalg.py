@@ -8,8 +8,7 @@ from ..arrays import as_array, as_floats, opaque, shape_of
 from ..standin import Array
 from . import arithmetic, reductions
 from .choice import where
-from .elementwise import sqrt
-from .reductions import Axis, axes_of, with_axes
+from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
 from .registry import Kind, composite, primitive
 from .scans import product_of_others
 from .shapes import copy, moveaxis
@@ -180,9 +179,8 @@ def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -
     if len(axes) not in (1, 2) and (ord is not None or axis is not None):
         raise ValueError(f"norm works over one axis or two, not {len(axes)}")
     if ord is None or ord in ((2,) if len(axes) == 1 else ("fro", "f")):
-        squares = reductions.sum(arithmetic.square(x), axis=axes)
-        size = where(squares == 0, 0, sqrt(squares))
-    elif len(axes) == 1:
+        return length(x, axis=axes, keepdims=keepdims)
+    if len(axes) == 1:
         size = _vector_norm(x, ord, axes[0])
     else:
         size = _matrix_norm(moveaxis(x, axes, (-2, -1)), ord)
@@ -197,8 +195,13 @@ def _vector_norm(x: Array, order: Any, axis: int) -> Array:
         return (reductions.max if order > 0 else reductions.min)(sizes, axis)
     if order in (0, 1):
         return reductions.sum(sizes if order else np.sign(sizes), axis)
-    powers, at_zero = sizes**order, 0 if order > 0 else np.inf
-    total = reductions.sum(where(x == 0, at_zero, powers) if order < 1 else powers, axis)
+    if order > 1:
+        scale = scale_for_powers(x, axis, order)
+        total = reductions.sum((sizes / scale) ** order, axis)
+        at_origin = length(x, axis=axis, keepdims=False)  # 0, with the same kink
+        return where(total == 0, at_origin, total ** (1 / order) * scale.reshape(total.shape))
+    at_zero = 0 if order > 0 else np.inf
+    total = reductions.sum(where(x == 0, at_zero, sizes**order), axis)
     return where(total == at_zero, 0, total ** (1 / order))
 
 

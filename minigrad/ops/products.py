@@ -18,7 +18,7 @@ __all__ = ["dot", "inner", "kron", "matmul", "outer", "polyval", "tensordot"]
 
 def _matmul_by_left(g: Array, out: Array, x: Array, y: Array) -> Array:
     if y.ndim == 1:
-        return g[..., None] * y
+        return g[..., None] * (y[None] if g.ndim else y)
     return (g[..., None, :] @ y.mT)[..., 0, :] if x.ndim == 1 else product(g, y.mT)
 
 
@@ -108,7 +108,7 @@ def outer(x: Array, y: Array) -> Array:
     array([[ 1., 10.],
            [ 2., 20.]])
     """
-    return multiply(reshape(x, (-1, 1)), ravel(y))
+    return multiply(reshape(x, (-1, 1)), reshape(y, (1, -1)))
 
 
 @composite(np.kron)

@@ -10,10 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..arrays import as_floats, shape_of
 from ..standin import Array
 from .arithmetic import square
-from .choice import where
-from .elementwise import sqrt
-from .registry import Kind, composite, primitive
-from .shortcuts import max_along, sum_along
+from .kinks import per
+from .registry import Kind, Op, bare, composite, primitive
+from .shortcuts import max_along, sum_along, total
 
 __all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
 
@@ -51,7 +50,7 @@ def sum(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     >>> mg.sum(Value([[1.0, 2.0], [3.0, 4.0]]), axis=0).data
     array([4., 6.])
     """
-    return np.add.reduce(x, axis=axis, keepdims=keepdims)
+    return total(x, axis, keepdims)
 
 
 @composite(np.mean, method=True)
@@ -77,6 +76,36 @@ def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False)
     return squares / builtins.max(_count(x, axis) - float(ddof), 0)
 
 
+def scale_for_powers(x: Array, axis: Axis, power: float) -> Array:
+    """What to divide `x` by, so that its powers stay in range. For most numbers it is 1."""
+    if not x.size:
+        return np.ones(x.sum(axis=axis, keepdims=True).shape, x.dtype)
+    peak = np.max(np.abs(x), axis=axis, keepdims=True)
+    limit = float(np.finfo(x.dtype).max) ** (0.5 / power)
+    is_extreme = ((peak > limit) & (peak < np.inf)) | ((peak < 1 / limit) & (peak > 0))
+    return np.where(is_extreme, peak, 1)
+
+
+def _length(x: Array, axis: Axis, keepdims: Flag, count: float = 1) -> Array:
+    """The root of the sum of squares, once that is divided by `count`."""
+    x = as_floats(x)
+    scale = scale_for_powers(x, axis, 2)
+    squares = total(np.square(x / scale), axis, keepdims)
+    return np.sqrt(squares / count) * scale.reshape(squares.shape)
+
+
+def _length_back(g: Array, out: Array, x: Array, axis: Axis, count: float = 1, **_: Any) -> Array:
+    return with_axes(g / count, x, axis) * per(x, with_axes(out, x, axis))
+
+
+def _squares_back(g: Array, out: Array, x: Array, axis: Axis, count: float = 1, **_: Any) -> Array:
+    return with_axes(g / count, x, axis) * (2 * x)
+
+
+_SQUARES = Op("length_squared", lambda x, **settings: _length(x, **settings) ** 2, [_squares_back])
+length = bare("length", _length, _length_back, square=_SQUARES)
+
+
 @composite(np.std)
 def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False) -> Array:
     """The square root of `var`. Its gradient is 0 where the numbers are all equal.
@@ -85,11 +114,12 @@ def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False)
     1.0
     """
     x = as_floats(x)
-    variance = var(x, axis, ddof=ddof, keepdims=keepdims)
-    # The mean of equal numbers is rounded, so their variance may be a little over 0.
-    first = tuple(slice(1 if i in axes_of(x, axis) else None) for i in range(x.ndim))
-    equal = np.all(x == x[first], axis=axis, keepdims=keepdims) & (variance < np.inf)
-    return where(equal | (variance == 0), 0, sqrt(variance))
+    if _count(x, axis) < 2:
+        return var(x, axis, ddof=ddof, keepdims=keepdims)  # always 0 or NaN, so it has no kink
+    # The mean of equal numbers is rounded, but their differences from the first are exactly 0.
+    x = x - x[tuple(slice(1 if i in axes_of(x, axis) else None) for i in range(x.ndim))]
+    count = builtins.max(_count(x, axis) - float(ddof), 0)
+    return length(x - mean(x, axis, keepdims=True), axis=axis, keepdims=keepdims, count=count)
 
 
 def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
@@ -139,7 +169,7 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     peak = _peak(x, axis)
     peak = np.where(np.abs(peak) < np.inf, peak, 0)
     with np.errstate(divide="ignore", over="ignore"):
-        logarithm = np.log(np.add.reduce(np.exp(x - peak), axis=axis, keepdims=keepdims))
+        logarithm = np.log(total(np.exp(x - peak), axis, keepdims))
     return logarithm + peak.reshape(logarithm.shape)
 
 

@@ -1,5 +1,6 @@
 """How an op is defined. One entry feeds `mg.f`, the method, `np.f` and the property tests."""
 
+import copy
 import enum
 import functools
 from collections.abc import Callable, Sequence
@@ -39,6 +40,8 @@ class Op:
     scalar: Callable[..., float] | None = None  # the same on Python floats, for the light path
     view: bool = False  # NumPy's result would share memory with the argument
     variadic: bool = False
+    steep: bool = False  # its slope may be infinite where its result is finite, as at sqrt(0)
+    square: "Op | None" = None  # for an op with a kink: its square, as one op that has none
 
     def __call__(self, *arrays: Array, **settings: Any) -> Array:
         return self.on(arrays, settings)
@@ -69,6 +72,15 @@ def _positional_names(function: Callable[..., Array]) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount]
 
 
+def _kept(setting: Any) -> Any:
+    """A setting that the caller cannot change before backward reads it."""
+    if type(setting) is tuple:
+        return tuple(map(_kept, setting))
+    if setting is None or isinstance(setting, (int, float, StandIn)):
+        return setting
+    return copy.deepcopy(setting)
+
+
 def _register(function: Function, numpy: Sequence[Any], method: bool) -> Function:
     FROM_NUMPY.update(dict.fromkeys(numpy, function))
     if "axis" in _positional_names(getattr(function, "__wrapped__", function)):
@@ -94,7 +106,7 @@ def primitive(
     def define(forward: Function) -> Function:
         op = bare(forward.__name__.lstrip("_"), forward, *rules, **traits)
         names = _positional_names(forward)
-        count = len(rules)
+        count, is_public = len(rules), not forward.__name__.startswith("_")
 
         @functools.wraps(forward)
         def function(*args: Any, **settings: Any) -> Array:
@@ -106,6 +118,8 @@ def primitive(
                     settings.pop(name) for name in names[len(args) : count] if name in settings
                 ]
                 args = (*args[:count], *named)
+            if settings and is_public:
+                settings = {name: _kept(setting) for name, setting in settings.items()}
             return op.on(args, settings)
 
         return cast(Function, _register(function, numpy, method))

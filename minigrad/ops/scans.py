@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import as_array, shape_of
+from ..arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_of, shape_of
 from ..standin import Array
 from .indexing import along, take_along_axis
 from .reductions import Axis, Flag, axes_of, mean, with_axes
@@ -27,6 +27,8 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
     >>> mg.cumsum(Value([1.0, 2.0, 3.0])).data
     array([1., 3., 6.])
     """
+    if dtype_of(x) == FLOAT32 and (x.size if axis is None else x.shape[axis]) > MOST_FLOAT32_TERMS:
+        return np.cumsum(x.astype(FLOAT64), axis).astype(FLOAT32)
     return np.cumsum(x, axis)
 
 

@@ -1,11 +1,13 @@
 """Quicker roads round NumPy's slow spots. Plain arrays take them, and stand-ins the usual one."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import FLOAT32, FLOAT64
+from ..arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS
 from ..standin import Array
 
 _BITS = {FLOAT32: np.int32, FLOAT64: np.int64}
@@ -25,6 +27,27 @@ def masked(keep: Array, x: Array) -> Array:
     if type(x) is ndarray and type(keep) is ndarray and x.size > 256 and x.dtype in _BITS:
         return (x.view(_BITS[x.dtype]) * keep).view(x.dtype)
     return np.where(keep, x, 0)
+
+
+def total(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
+    """`np.sum`, accurate over any number of float32 terms.
+
+    NumPy adds in pairs only along a contiguous axis. Along others, a float32 total stops growing.
+    """
+    if type(x) is ndarray and x.size > MOST_FLOAT32_TERMS and x.dtype == FLOAT32:
+        axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+        in_pairs = x.ndim if x.flags.c_contiguous else 0
+        while in_pairs - 1 in axes:
+            in_pairs -= 1
+        one_by_one = [x.shape[i] for i in axes if i < in_pairs or not x.flags.c_contiguous]
+        if math.prod(one_by_one) > MOST_FLOAT32_TERMS:
+            return np.add.reduce(x, axis, FLOAT64, keepdims=keepdims).astype(FLOAT32)
+    return np.add.reduce(x, axis=axis, keepdims=keepdims)
+
+
+def summed(x: Array, axis: Any, keepdims: bool = False) -> Array:
+    """`total` for an array, and a stand-in's own sum."""
+    return total(x, axis, keepdims) if type(x) is ndarray else x.sum(axis=axis, keepdims=keepdims)
 
 
 def count_true(mask: Array) -> Array:
@@ -66,7 +89,7 @@ def sum_leading(x: Array, count: int) -> Array:
         is_one_axis = count == 1 or rows is not x
         if is_one_axis and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
             return _ONES[x.dtype][: len(rows)].dot(rows)
-    return x.sum(axis=tuple(range(count)))
+    return summed(x, tuple(range(count)))
 
 
 def _short_rows(x: Array, axis: Any) -> Any:
@@ -82,7 +105,7 @@ def sum_along(x: Array, axis: Any) -> Array:
     """The sum of floats over some axes, which are kept."""
     rows = _short_rows(x, axis)
     if rows is None:
-        return x.sum(axis=axis, keepdims=True)
+        return summed(x, axis, keepdims=True)
     sums = rows.dot(_ONES[x.dtype][: rows.shape[1], None])
     return sums if rows is x else sums.reshape(*x.shape[:-1], 1)
 

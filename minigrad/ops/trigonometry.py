@@ -6,8 +6,9 @@ import numpy as np
 
 from ..standin import Array
 from .arithmetic import multiply
-from .elementwise import SMOOTH
-from .registry import Kind, composite, primitive
+from .elementwise import SMOOTH, STEEP
+from .kinks import per
+from .registry import Kind, Op, composite, primitive
 
 __all__ = [
     "arccos",
@@ -57,7 +58,7 @@ def tan(x: Array) -> Array:
 
 
 @primitive(
-    lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), numpy=[np.arcsin], scalar=math.asin, **SMOOTH
+    lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), numpy=[np.arcsin], scalar=math.asin, **STEEP
 )
 def arcsin(x: Array) -> Array:
     """The inverse of `sin`.
@@ -69,7 +70,7 @@ def arcsin(x: Array) -> Array:
 
 
 @primitive(
-    lambda g, out, x: g / -np.sqrt((1 - x) * (1 + x)), numpy=[np.arccos], scalar=math.acos, **SMOOTH
+    lambda g, out, x: g / -np.sqrt((1 - x) * (1 + x)), numpy=[np.arccos], scalar=math.acos, **STEEP
 )
 def arccos(x: Array) -> Array:
     """The inverse of `cos`.
@@ -124,7 +125,7 @@ def arcsinh(x: Array) -> Array:
     lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     numpy=[np.arccosh],
     scalar=math.acosh,
-    **SMOOTH,
+    **STEEP,
 )
 def arccosh(x: Array) -> Array:
     """The inverse of `cosh`.
@@ -147,15 +148,19 @@ def arctanh(x: Array) -> Array:
     return np.arctanh(x)
 
 
-def _per(side: Array, radius: Array) -> Array:
-    """`side / radius`, and 0 at the origin, where no direction is the right one."""
-    return np.where(radius == 0, 0, side / radius)
+_HYPOT_SQUARED = Op(
+    "hypot_squared",
+    lambda x, y: x * x + y * y,
+    (lambda g, out, x, y: g * (2 * x), lambda g, out, x, y: g * (2 * y)),
+    Kind.ELEMENTWISE,
+)
 
 
 @primitive(
-    lambda g, out, x, y: g * _per(x, out),
-    lambda g, out, x, y: g * _per(y, out),
+    lambda g, out, x, y: g * per(x, out),
+    lambda g, out, x, y: g * per(y, out),
     numpy=[np.hypot],
+    square=_HYPOT_SQUARED,
     kind=Kind.ELEMENTWISE,
 )
 def hypot(x: Array, y: Array) -> Array:
@@ -168,7 +173,7 @@ def hypot(x: Array, y: Array) -> Array:
 
 
 def _per_square(side: Array, radius: Array) -> Array:
-    return _per(_per(side, radius), radius)
+    return per(per(side, radius), radius)
 
 
 @primitive(

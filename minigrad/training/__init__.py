@@ -1,7 +1,9 @@
 """`fit`: the training loop, with its batches, stopping rules and errors."""
 
 from .data import batches
-from .loop import FitResult, fit
+from .loop import fit
+from .result import FitResult
 from .steps import DivergenceError
+from .verdict import ConvergenceWarning
 
-__all__ = ["DivergenceError", "FitResult", "batches", "fit"]
+__all__ = ["ConvergenceWarning", "DivergenceError", "FitResult", "batches", "fit"]

@@ -1,5 +1,6 @@
 """Training data: reading its columns, and cutting them into batches."""
 
+import itertools
 import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..arrays import as_array
+from ..arrays import as_array, is_table, place_in
 
 Columns = tuple[np.ndarray, ...]
 
@@ -18,13 +19,13 @@ def read_columns(data: Any, name: str = "data") -> Columns:
         raise TypeError(
             f"{name} must be a tuple of columns, such as (x, y), not a {type(data).__name__}"
         )
-    is_several = isinstance(data, (tuple, list)) and not all(np.isscalar(item) for item in data)
     columns = []
-    for position, column in enumerate(data if is_several else [data]):
+    for position, column in enumerate(_items(data)):
         try:
             columns.append(np.asarray(as_array(column), order="C"))
         except (TypeError, ValueError) as error:
-            raise type(error)(f"column {position} of {name}: {error}") from None
+            where = name if _has_names(column) else f"column {position} of {name}"
+            raise type(error)(f"{where}: {error}") from None
         if not columns[-1].ndim:
             raise ValueError(
                 f"column {position} of {name} is one number: give it an entry for each row"
@@ -36,15 +37,51 @@ def read_columns(data: Any, name: str = "data") -> Columns:
         )
     if not lengths[0]:
         raise ValueError(f"{name} is empty: it needs at least one row")
+    _check_row_order(_items(data), name)
     return tuple(columns)
 
 
-def first_non_finite(columns: Columns) -> str | None:
+def _items(data: Any) -> list[Any]:
+    is_several = isinstance(data, (tuple, list)) and not all(np.isscalar(item) for item in data)
+    return list(data) if is_several else [data]
+
+
+def _has_names(item: Any) -> bool:
+    return is_table(item) and bool(hasattr(item, "columns") or item.name)
+
+
+def _check_row_order(items: list[Any], name: str) -> None:
+    """Rows are paired by position, which is wrong if pandas' labels say that they have moved."""
+    indices = [item.index for item in items if hasattr(item, "iloc")]
+    for one, other in itertools.combinations(indices, 2):
+        if not one.equals(other) and one.isin(other).all() and other.isin(one).all():
+            raise ValueError(
+                f"the columns of {name} have the same row labels in different orders: pair them by "
+                "label with y.loc[x.index], or by position with .to_numpy()"
+            )
+
+
+def check_same_names(data: Any, validation: Any) -> None:
+    """Refuse frames that hold the same columns in different orders."""
+    for pair in zip(_items(data), _items(validation)):
+        trained, held_out = (list(getattr(item, "columns", ())) for item in pair)
+        if trained != held_out and set(trained) == set(held_out):
+            raise ValueError(
+                f"the validation columns {held_out} are in another order than the data's: "
+                f"write validation[{trained}]"
+            )
+
+
+def first_non_finite(data: Any) -> str | None:
     """Where the data holds a NaN or an infinity, in words."""
-    for position, column in enumerate(columns):
+    for position, (item, column) in enumerate(zip(_items(data), read_columns(data))):
         if len(found := np.argwhere(~np.isfinite(column))):
-            what = "NaN" if np.isnan(column[tuple(found[0])]) else "an infinity"
-            return f"{what} in row {found[0][0]} of column {position}"
+            index = tuple(found[0].tolist())
+            what = "NaN" if np.isnan(column[index]) else "an infinity"
+            if _has_names(item):
+                return f"{what} in {place_in(item, index)}"
+            within = f", at {list(index)}" if len(index) > 1 else ""
+            return f"{what} in row {index[0]} of column {position}{within}"
     return None
 
 

@@ -3,12 +3,12 @@
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from .. import random
 from ..optim import Optimizer
-from ..value import Value
 from .data import Columns, Shuffles, check_count, first_non_finite
 from .snapshot import Snapshot, all_finite, is_finite
 from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move, rules_met
@@ -21,13 +21,13 @@ class Epochs:
         self,
         steps: Steps,
         optimizer: Optimizer,
-        values: list[Value],
+        data: Any,
         columns: Columns,
         batch_size: int | None,
         seed: int | None,
         jit: bool | None,
     ) -> None:
-        self.steps, self.optimizer, self.values, self.columns = steps, optimizer, values, columns
+        self.steps, self.optimizer, self.data, self.columns = steps, optimizer, data, columns
         self.rows = len(columns[0]) if columns else 1
         if batch_size is not None:
             check_count(1, batch_size=batch_size)
@@ -35,7 +35,8 @@ class Epochs:
         self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
         self.runner = Runner(jit)
         self.losses: list[float] = []
-        self.moved = math.inf
+        self.first_batch_loss, self.origin = math.nan, Snapshot(optimizer.params)
+        self.moved, self.is_resumed = math.inf, steps.first_loss > -math.inf
         self.one_at_a_time = self.made_a_batch = False
         steps.forget_refusals()
         steps.previous._data, steps.moved._data = np.float64(math.nan), np.float64(math.inf)
@@ -49,20 +50,25 @@ class Epochs:
         params, changed = self.optimizer.params, self.steps.changed_values()
         if self.one_at_a_time or (self.orders and not changed):
             most = 1
-        values = dict.fromkeys([*params, *self.values, *changed, self.steps.previous])
-        start, rewind = Snapshot(values, self.optimizer.state), self._mark_draws()
+        start = Snapshot([*params, *changed, self.steps.previous], self.optimizer.state)
+        self.steps.models.guard(start)
+        rewind = self._mark_draws()
         new: list[float] = []
         try:
             with np.errstate(all="ignore"):  # an overflow is reported below, and better
                 (self._shuffled_epochs if self.orders else self._whole_epochs)(new, most, limits)
-        except NonFinite:
-            what, epochs_begun = "the loss is", len(new) + 1
+        except NonFinite as error:
+            self.made_a_batch |= error.good_steps > 0
+            what, epochs_begun = (
+                "the loss is",
+                len(new) + 1 + (0 if self.orders else error.good_steps),
+            )
         except KeyboardInterrupt:
             if not all_finite(params):
                 start.restore()
             raise
         else:
-            if all_finite(params) or not all(map(is_finite, start.data[: len(params)])):
+            if all_finite(params) or not all(is_finite(start.data[p]) for p in params):
                 return self._keep(new, start, limits)
             what, epochs_begun = "a gradient or a parameter is", len(new)
 
@@ -77,7 +83,8 @@ class Epochs:
         self.losses += losses
         if limits[1]:
             params = self.optimizer.params
-            self.moved = largest_move(start.data, params) if self.orders else self.steps.moved._data
+            before = (start.data[param] for param in params)
+            self.moved = largest_move(before, params) if self.orders else self.steps.moved._data
 
     def _mark_draws(self) -> Callable[[], None]:
         """A function after which the shuffles and dropout masks from here on come again."""
@@ -121,12 +128,14 @@ class Epochs:
                 while done < len(rows):
                     done += self.runner.run(step, log[done:], rows, *self.columns)[0]
                     self.made_a_batch = True
+                if math.isnan(self.first_batch_loss):
+                    self.first_batch_loss = float(log[0])
                 total += float(np.add.reduce(log)) * (rows.shape[1] / self.rows)
         return total
 
     def _error(self, what: str) -> Exception:
         epoch = len(self.losses)
-        if not epoch and (where := first_non_finite(self.columns)):
+        if not epoch and self.columns and (where := first_non_finite(self.data)):
             return ValueError(f"the data holds {where}: drop the row, or fill it in")
         remedy = "Lower the rate, or scale the data."
         if not epoch and not self.made_a_batch:

@@ -2,55 +2,29 @@
 
 import inspect
 import sys
+import time
+import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..nn import Module
+from ..nn.module import on_call
 from ..optim import Optimizer, Schedule
 from ..switches import recording, switched
 from ..value import Value
-from .data import check_count, read_columns
+from .data import check_count, check_same_names, read_columns
 from .epochs import Epochs
+from .objective import sign_of
+from .result import FitResult
 from .steps import Steps, rules_met
 from .validation import Validation
+from .verdict import ConvergenceWarning, is_near_a_minimum, no_progress
 
+SECONDS_BEFORE_SAYING_EAGER = 5
 SECONDS_BEFORE_A_BAR = 2
-
-
-@dataclass
-class FitResult:
-    """How a run of `fit` went.
-
-    >>> w = Value(0.0)
-    >>> result = mg.fit(lambda: (w - 1) ** 2, mg.optim.GD([w], lr=0.25), epochs=3)
-    >>> result.losses, result.epochs, result.converged
-    ([1.0, 0.25, 0.0625], 3, False)
-    """
-
-    losses: list[float] = field(repr=False)
-    """Each epoch's loss, taken before each update and averaged over its batches by rows."""
-    epochs: int
-    """How many epochs ran."""
-    converged: bool
-    """Whether `tol` or `step_tol` stopped the run."""
-    reason: str
-    """Why it stopped, in words."""
-    compiled: bool
-    """Whether the steps went through the compiler."""
-    why_eager: str = field(repr=False)
-    """If they did not, what stood in the way."""
-    validation_losses: list[float] = field(repr=False)
-    """The loss on the validation data after each epoch."""
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw the loss curves on Matplotlib axes, and return the axes."""
-        from ..viz.plots import plot_losses
-
-        return plot_losses(self, ax)
 
 
 def fit(
@@ -73,6 +47,8 @@ def fit(
 ) -> FitResult:
     """Minimise `loss_fn(*batch)`, or `loss_fn()` if there is no data.
 
+    A run that stalls away from a minimum, or gets nowhere, gives a `ConvergenceWarning`.
+
     Args:
         loss_fn: Gives a scalar Value for a batch of NumPy arrays.
         optimizer: Holds the parameters.
@@ -89,7 +65,7 @@ def fit(
         validation: Held-out data, whose loss is taken after each epoch.
         patience: Stop after this many epochs with no better validation loss. However the run
             ends, the best weights are then restored.
-        model: Put in eval mode for validation. Its buffers are restored with the weights.
+        model: A module to treat as one that the loss uses. Those that it does use are found.
 
     >>> slope = Value(0.0)
     >>> def ssr(x, y):
@@ -102,48 +78,79 @@ def fit(
     _check_limits(epochs, tol, step_tol, patience, validation)
     columns = () if data is None else read_columns(data)
     _check_arguments(loss_fn, len(columns))
-    buffers = [] if model is None else model.buffers()
-    values = optimizer.params + [buffer for buffer in buffers if isinstance(buffer, Value)]
     steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
-    run = Epochs(steps, optimizer, values, columns, batch_size, seed, jit)
+    steps.models.look_in(loss_fn, optimizer.params)
+    if model is not None:
+        steps.models.note(model)
+    run = Epochs(steps, optimizer, data, columns, batch_size, seed, jit)
     limits = float(tol or 0), float(step_tol or 0)
     held_out = None
     if validation is not None:
-        held_out = Validation(validation, loss_fn, model, values, patience, bool(run.orders))
+        check_same_names(data, validation)
+        sign = sign_of(optimizer)
+        held_out = Validation(validation, loss_fn, steps.models, optimizer.params, patience, sign)
     acts_between_epochs = any(part is not None for part in (callback, schedule, held_out))
+    say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER
 
     reason, converged = "", False
-    with _bar(progress, epochs) as bar, switched(recording, True):
-        while not reason and len(run.losses) < epochs:
-            done = len(run.losses)
-            run.advance(1 if acts_between_epochs else epochs - done, limits)
-            flat, still = rules_met(run.losses[-1], run.previous, run.moved, *limits)
-            converged = bool(flat or still)
-            if flat:
-                reason = f"converged: the loss changed by less than tol={tol}"
-            elif still:
-                reason = f"converged: no parameter moved by step_tol={step_tol}"
-            if held_out:
-                held_out.measure()
-                if held_out.out_of_patience and not reason:
+    try:
+        with _bar(progress, epochs) as bar, switched(recording, True):
+            while not reason and len(run.losses) < epochs:
+                done = len(run.losses)
+                with switched(on_call, steps.models.note):
+                    run.advance(1 if acts_between_epochs else epochs - done, limits)
+                    converged, reason = _judged(run, tol, step_tol)
+                    if held_out:
+                        held_out.measure()
+                if held_out and held_out.out_of_patience and not reason:
                     reason = f"stopped early: no better validation loss for {patience} epochs"
-            if schedule is not None:
-                schedule.step()
-            if callback is not None and _is_true(callback(done, run.losses[-1])):
-                reason = reason or "stopped by the callback"
-            if bar is not None:
-                bar.set_postfix_str(f"loss {run.losses[-1]:.6g}", refresh=False)
-                bar.update(len(run.losses) - done)
+                if schedule is not None:
+                    schedule.step()
+                if callback is not None and _is_true(callback(done, run.losses[-1])):
+                    reason = reason or "stopped by the callback"
+                if bar is not None:
+                    bar.set_postfix_str(f"loss {run.losses[-1]:.6g}", refresh=False)
+                    bar.update(len(run.losses) - done)
+                if run.runner.fell_back and time.perf_counter() > say_eager_at:
+                    say_eager_at, why = np.inf, run.runner.why_eager
+                    message = (
+                        f"fit is running eagerly, which is slower (jit=False hides this): {why}"
+                    )
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+            faults = [held_out.fault() if held_out else "", "" if converged else no_progress(run)]
+        if held_out:
+            held_out.restore_best()
+    except BaseException:  # Ctrl-C too, even if it came as the weights were being restored
+        if held_out:
+            held_out.restore_best()
+        raise
+    finally:
+        steps.models.rollback = None
 
-    losses, reason = run.losses, reason or f"ran out of epochs after {epochs}"
+    reason = reason or f"ran out of epochs after {epochs}"
     if held_out and held_out.best:
-        held_out.best.restore()
         reason += f"; the weights are those of epoch {held_out.best_epoch}"
-    if losses and losses[-1] > losses[0]:
-        reason += f"; the loss grew from {losses[0]:.6g} to {losses[-1]:.6g}, so try a lower rate"
-    why_eager = run.runner.why_eager
+    reason = "; ".join(filter(None, [reason, *faults]))
+    if any(faults) or reason.startswith("stalled"):
+        warnings.warn(reason, ConvergenceWarning, stacklevel=2)
+    losses, why_eager = run.losses, run.runner.why_eager
     checked = held_out.losses if held_out else []
     return FitResult(losses, len(losses), converged, reason, not why_eager, why_eager, checked)
+
+
+def _judged(run: Epochs, tol: float | None, step_tol: float | None) -> tuple[bool, str]:
+    """Whether the run has converged, and if a tolerance stops it, the reason."""
+    flat, still = rules_met(run.losses[-1], run.previous, run.moved, tol or 0, step_tol or 0)
+    if not (flat or still):
+        return False, ""
+    rule = f"the loss changed by less than {tol=}" if flat else f"no parameter moved by {step_tol=}"
+    if is_near_a_minimum(run, tol if flat else None):
+        return True, f"converged: {rule}"
+    rate = run.optimizer.lr
+    remedy = f"Standardise the data, or try a smaller tolerance or another rate than lr={rate:.3g}"
+    if run.orders:
+        remedy += f", or a larger batch_size than {run.batch_size}"
+    return False, f"stalled: {rule}, but it can still fall. {remedy}"
 
 
 def _is_true(answer: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Copies of a run's state, to go back to after a divergence or an early stop."""
+"""A copy of a run's state, to go back to after a divergence, a trial or an early stop."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,25 +6,54 @@ from typing import Any
 import numpy as np
 
 from ..arrays import copied
+from ..interrupts import completely
+from ..nn import Module
+from ..standin import StandIn
 from ..value import Value
 
 
 class Snapshot:
-    """Values' numbers, and the entries of some dicts, such as an optimizer's state."""
+    """Values' numbers, modules' buffers, and the entries of dicts such as an optimizer's state."""
 
     def __init__(self, values: Iterable[Value], states: Iterable[dict[str, Any]] = ()) -> None:
-        self.values, self.states = list(values), list(states)
-        self.data = [copied(value._data) for value in self.values]
-        self.entries = [
-            {name: copied(entry) for name, entry in state.items()} for state in self.states
-        ]
+        self.data = {value: copied(value._data) for value in values}
+        self.states = [(state, _copied_entries(state)) for state in states]
+        self.buffers: list[tuple[Module, str, Any, Any]] = []
+
+    def include(self, constants: Iterable[Value], modules: Iterable[Module]) -> "Snapshot":
+        """Keep these too. They seldom change, so a Value's numbers are shared and not copied."""
+        constants = list(constants)
+        for module in modules:
+            for name in module._buffers.keys() & vars(module).keys():
+                buffer = vars(module)[name]
+                if isinstance(buffer, Value):
+                    constants.append(buffer)
+                if not (isinstance(buffer, StandIn) and not isinstance(buffer, Value)):
+                    self.buffers.append((module, name, buffer, copied(buffer)))
+        for value in constants:
+            if value not in self.data and not isinstance(value._data, StandIn):
+                self.data[value] = value._snapshot()
+        return self
 
     def restore(self) -> None:
-        for value, data in zip(self.values, self.data):
-            value._data, value._lent = copied(data), False
-        for state, entries in zip(self.states, self.entries):
+        """Put it all back, even if Ctrl-C comes half way."""
+        completely(self._restore)
+
+    def _restore(self) -> None:
+        for value, data in self.data.items():
+            if value._data is not data:
+                value._data, value._lent = copied(data), False
+        for module, name, buffer, numbers in self.buffers:
+            vars(module)[name] = buffer
+            if isinstance(buffer, np.ndarray) and buffer.flags.writeable:
+                buffer[...] = numbers
+        for state, entries in self.states:
             state.clear()
-            state.update(entries)
+            state.update(_copied_entries(entries))
+
+
+def _copied_entries(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: copied(entry) for name, entry in state.items()}
 
 
 def is_finite(numbers: Any) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..jit.function import Compiled, disable_jit, is_disabled
 from ..optim import Optimizer
 from ..standin import Array
 from ..value import Value
+from .models import Models
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
 
@@ -32,6 +33,8 @@ class DivergenceError(ArithmeticError):
 class NonFinite(Exception):
     """A step met a loss that is not finite, and made no update."""
 
+    good_steps = 0  # before it, in the same burst
+
 
 def scalar_of(loss: Any) -> Array:
     """A loss's one number, as a float64."""
@@ -48,7 +51,7 @@ def scalar_of(loss: Any) -> Array:
     return (number.reshape(())[()] if loss.shape else number).astype(FLOAT64)
 
 
-def largest_move(before: list[Array], params: list[Value]) -> Array:
+def largest_move(before: Iterable[Array], params: list[Value]) -> Array:
     moves = (np.abs(param._data - old) for old, param in zip(before, params) if param.size)
     return functools.reduce(np.maximum, (np.max(move).astype(FLOAT64) for move in moves))
 
@@ -66,6 +69,7 @@ class Steps:
         self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool]
     ) -> None:
         self.loss_fn, self.settings = loss_fn, settings
+        self.models, self.first_loss = Models(), -math.inf
         strict, measures_moves = settings
         # These are Values so that compiled code carries them from one step to the next.
         self.turn, self.previous, self.moved = turn, previous, moved = [
@@ -123,7 +127,7 @@ class Runner:
     """Runs steps in bursts that grow for as long as they stay short."""
 
     def __init__(self, jit: bool | None) -> None:
-        self.burst, self.why_eager = 1, ""
+        self.burst, self.why_eager, self.fell_back = 1, "", False
         if jit is False or is_disabled():
             self.why_eager = "jit=False" if jit is False else "compiling is switched off"
 
@@ -135,7 +139,7 @@ class Runner:
         else:
             count, stop = step.repeat(log, *args)
             if step.refusal:
-                self.why_eager = str(step.refusal)
+                self.why_eager, self.fell_back = str(step.refusal), True
         each = (time.perf_counter() - started) / count + 1e-9
         if count == self.burst or each * self.burst > BURST_SECONDS:
             self.burst = max(1, min(16 * self.burst, int(BURST_SECONDS / each)))
@@ -148,10 +152,9 @@ def _eagerly(step: Callable[..., Any], log: np.ndarray, args: tuple[Any, ...]) -
         for count in range(len(log)):
             try:
                 log[count], stop = step(*args)
-            except NonFinite:
-                if not count:
-                    raise
-                return count, False  # report the good steps; the next run meets it again
+            except NonFinite as error:
+                error.good_steps = count
+                raise
             if stop:
                 break
     return count + 1, stop

@@ -1,6 +1,7 @@
 """`plot_descent`: the contours of a loss over two numbers, with optimizers' paths across them."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ..graph import Leaf
 from ..optim import Optimizer
 from ..switches import no_grad
-from ..training import DivergenceError, fit
+from ..training import ConvergenceWarning, DivergenceError, fit
 from ..training.data import read_columns
 from ..value import Value
 from .plots import axes_or_new, plain_legend
@@ -104,7 +105,8 @@ def _path(
 
     state = optimizer.state_dict()
     try:
-        with _borrowed(params):
+        with _borrowed(params), warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # the picture shows it
             note()
             fit(loss_fn, optimizer, data, callback=note, progress=False, **options)
     except DivergenceError:

@@ -192,8 +192,8 @@ def test_a_nan_that_was_chosen_reaches_the_gradient(slope):
         (np.prod, [0, 0, 3], [[0, 3, 0], [3, 0, 0], [0, 0, 0]]),
         (lambda x: np.cumprod(x).sum(), [0, 0, 3], [[0, 4, 0], [4, 0, 0], [0, 0, 0]]),
         (lambda x: np.linalg.det(x.reshape(2, 2)), [0, 0, 0, 0], np.diag([1, -1, -1, 1])[::-1]),
-        (np.linalg.norm, [0, 0], np.zeros((2, 2))),
-        (lambda x: np.hypot(x[0], x[1]), [0, 0], np.zeros((2, 2))),
+        (np.linalg.norm, [0, 0], [[np.nan, 0], [0, np.nan]]),
+        (lambda x: np.hypot(x[0], x[1]), [0, 0], [[np.nan, 0], [0, np.nan]]),
         (mg.logsumexp, [-INF, -INF], np.zeros((2, 2))),
         (mg.logsumexp, [0, 0, -INF], [[0.25, -0.25, 0], [-0.25, 0.25, 0], [0, 0, 0]]),
         (lambda x: mg.softplus(x).sum(), [0, 1000], [[0.25, 0], [0, 0]]),
@@ -354,7 +354,7 @@ def test_types():
 def test_numpy_and_pandas_on_the_left_give_one_value(left):
     x = Value([1.0, 3.0])
     for y in (left * x, np.multiply(left, x), left + x, left - x, left / x, left**x):
-        assert type(y) is Value and y.shape == (2,)
+        assert isinstance(y, Value) and y.shape == (2,)
     (left * x).sum().backward()
     assert_array_equal(x.grad, [2, 2])
 

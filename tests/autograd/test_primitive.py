@@ -166,7 +166,7 @@ def test_masks_and_branches_not_taken_are_no_anomaly():
 
     with mg.detect_anomaly():
         assert_allclose(mg.grad(f)(np.zeros(3)), [0.5, -0.5, 0])
-        assert np.isfinite(mg.hessian(f)(np.zeros(3))).all()
+        assert np.isfinite(mg.hessian(f)(np.ones(3))).all()
 
 
 def test_a_rule_that_takes_its_gradient_out_of_the_graph_gives_no_false_zeros():

@@ -85,10 +85,10 @@ def test_data_as_users_hold_it_becomes_float64(data):
 
 
 def test_float32_stays_float32():
-    x, scale = Value(np.ones(2, ">f4")), Value(2.0)
+    x, scale = Value(np.ones(2, ">f4")), Value(2.0, dtype=np.float32)
     y = (x * scale * 0.5 + 1).sum()
     y.backward()
-    assert y.dtype == x.grad.dtype == np.float32 and type(scale.grad) is float
+    assert y.dtype == x.grad.dtype == scale.grad.dtype == np.float32
     (x * np.ones(2)).sum().backward()
     assert x.grad.dtype == Value(1, dtype=np.float32).grad.dtype == np.float32
 
@@ -390,7 +390,7 @@ def test_backward_uses_the_parameter_that_forward_saw(change):
 
 def test_changing_a_results_data_changes_nothing_else():
     x = Value([0.0, 1.0])
-    y, row = np.exp(x), x[:1]
+    y, row = np.exp(x), x[[0]]
     loss = y.sum()
     y.data[:] = row.data[:] = x.detach().data[:] = 9
     loss.backward()
@@ -447,7 +447,7 @@ def test_an_assignment_that_numpy_would_pass_to_the_original_raises():
         with pytest.raises(ValueError, match="view"):
             view[0] = 5.0
     with pytest.raises(ValueError, match=r"v\.data\[i\] = w"):
-        v[0].data -= 1
+        v[0, 0].data -= 1
     row = v.detach()[0]
     row.requires_grad = True
     row.data -= 1
@@ -495,6 +495,9 @@ def test_a_slice_keeps_the_bounds_that_forward_saw():
     assert v.grad.tolist() == [1, 1, 0]
 
 
-def test_no_grad_refuses_to_decorate_a_generator():
-    with pytest.raises(TypeError, match="around the loop"):
-        mg.no_grad(lambda: (yield))
+def test_no_grad_refuses_to_decorate_an_async_function():
+    async def later():
+        pass
+
+    with pytest.raises(TypeError, match="inside"):
+        mg.no_grad(later)

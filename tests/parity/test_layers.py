@@ -300,4 +300,7 @@ def test_cross_entropy_has_its_classes_along_axis_1(shape, settings, compiled):
 @MODES
 @pytest.mark.parametrize("name", ["MSELoss", "HuberLoss", "BCEWithLogitsLoss", "CrossEntropyLoss"])
 def test_targets_get_gradients_too(name, compiled):
-    compare(*pair(name), [normal(5, 3), 0.4 + SHARES / 5], compiled)
+    def call(loss, scores, targets):
+        return loss(scores, targets.softmax(1))
+
+    compare(*pair(name), [normal(5, 3), SHARES], compiled, call)

@@ -230,7 +230,7 @@ def test_a_burst_of_shuffled_epochs_diverges_where_single_ones_do(seed):
 def test_an_infinite_gradient_under_a_finite_loss(jit):
     w = Value(20.0)
     with pytest.raises(mg.DivergenceError, match="gradient.*epoch 20"):
-        mg.fit(lambda: w + 0 * w.sqrt(), optim.GD([w], lr=1.0), jit=jit)
+        mg.fit(lambda: w + np.sign(w - w) * w.sqrt(), optim.GD([w], lr=1.0), jit=jit)
     assert w.data == 0
 
 

@@ -1,0 +1,122 @@
+"""Finding the modules that a loss uses, so that nobody has to list them."""
+
+import contextlib
+import functools
+import inspect
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..nn import Module
+from ..value import Value
+from .snapshot import Snapshot
+
+_MOST_OBJECTS = 2000  # to look through, beyond which only the modules that are called are found
+
+
+class Models:
+    """The modules that a loss has called, and those it names that hold what is being trained."""
+
+    def __init__(self) -> None:
+        self.modules: dict[int, Module] = {}
+        self.frozen: list[Value] = []  # their constant Values, which a forward pass may set
+        self.loose: list[Value] = []  # constant Values that the loss names, outside any module
+        self.rollback: Snapshot | None = None  # which must learn of a module before it runs
+        self.modes: dict[int, bool] | None = None  # during validation, those to go back to
+
+    def look_in(self, loss_fn: Any, params: list[Value]) -> None:
+        """A model that is used as `model.loss(x)` is never called itself."""
+        named, trained = list(_named_by(loss_fn)), set(params)
+        self.loose = [x for x in named if isinstance(x, Value) and not x.requires_grad]
+        for module in named:
+            if isinstance(module, Module):
+                if any(m.role == "parameter" and m.item in trained for m in module._members()):
+                    self.note(module)
+
+    def note(self, module: Module) -> None:
+        """Called before each module runs."""
+        if id(module) in self.modules:
+            return
+        new = [each for each in module.modules() if id(each) not in self.modules]
+        frozen = [
+            item
+            for each in new
+            for _, item, role in each._own_members()
+            if role == "parameter" and not item.requires_grad
+        ]
+        self.modules.update({id(each): each for each in new})
+        self.frozen += frozen
+        if self.rollback:
+            self.rollback.include(frozen, new)
+        if self.modes is not None:
+            self.modes.update({id(each): each.training for each in new})
+            module.eval()
+
+    def weights(self, params: list[Value]) -> Snapshot:
+        """What decides the models' predictions."""
+        return Snapshot(params).include(self.frozen, self.modules.values())
+
+    def guard(self, snapshot: Snapshot) -> Snapshot:
+        """Add to a snapshot all that the loss may change, and whatever it goes on to use."""
+        self.rollback = snapshot.include(self.frozen + self.loose, self.modules.values())
+        return snapshot
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode for a block. Afterwards each module has its own mode and buffers again."""
+        before = self.guard(Snapshot([]))
+        modes = {key: module.training for key, module in self.modules.items()}
+        try:
+            self.modes = modes
+            for module in self._outermost():
+                module.eval()
+            yield
+        finally:
+            self.modes = None
+            for module in self._outermost():
+                module.train(modes[id(module)])
+            for key, mode in modes.items():
+                if self.modules[key].training != mode:
+                    self.modules[key].train(mode)
+            before.restore()
+
+    def _outermost(self) -> list[Module]:
+        below: set[int] = set()
+        outermost: list[Module] = []
+        for key, module in self.modules.items():
+            if key not in below:
+                inside = set(map(id, module.modules()))
+                outermost = [*(x for x in outermost if id(x) not in inside), module]
+                below |= inside
+        return outermost
+
+
+def _named_by(root: Any) -> Iterator[Any]:
+    """What can be reached from a function by its variables and their attributes, nearest first."""
+    found, seen = [root], {id(root)}
+    for item in found:
+        yield item
+        for part in itertools.islice(_parts(item), _MOST_OBJECTS - len(found)):
+            if id(part) not in seen:
+                seen.add(id(part))
+                found.append(part)
+
+
+def _parts(item: Any) -> Any:
+    if inspect.ismethod(item):
+        return item.__self__, item.__func__
+    if isinstance(item, functools.partial):
+        return item.func, item.args, item.keywords
+    if inspect.isfunction(item):
+        named = [item.__globals__.get(name) for name in item.__code__.co_names]
+        cells = []
+        for cell in item.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it has no value yet
+                cells.append(cell.cell_contents)
+        is_ours = (item.__module__ or "").startswith("minigrad.")
+        return [*cells, *(() if is_ours else named), item.__defaults__]
+    if isinstance(item, (list, tuple, dict)):
+        return itertools.islice(item.values() if isinstance(item, Mapping) else item, 100)
+    if isinstance(item, (Module, Value, type)) or inspect.ismodule(item):
+        return ()
+    return getattr(item, "__dict__", {}).values()

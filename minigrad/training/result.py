@@ -1,0 +1,36 @@
+"""What `fit` gives back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class FitResult:
+    """How a run of `fit` went.
+
+    >>> w = Value(0.0)
+    >>> result = mg.fit(lambda: (w - 1) ** 2, mg.optim.GD([w], lr=0.25), epochs=3)
+    >>> result.losses, result.epochs, result.converged
+    ([1.0, 0.25, 0.0625], 3, False)
+    """
+
+    losses: list[float] = field(repr=False)
+    """Each epoch's loss, taken before each update and averaged over its batches by rows."""
+    epochs: int
+    """How many epochs ran."""
+    converged: bool
+    """Whether `tol` or `step_tol` stopped the run, and it is near a minimum."""
+    reason: str
+    """Why it stopped, in words."""
+    compiled: bool
+    """Whether the steps went through the compiler."""
+    why_eager: str = field(repr=False)
+    """If they did not, what stood in the way."""
+    validation_losses: list[float] = field(repr=False)
+    """The loss on the validation data after each epoch."""
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the loss curves on Matplotlib axes, and return the axes."""
+        from ..viz.plots import plot_losses
+
+        return plot_losses(self, ax)

@@ -1,0 +1,104 @@
+"""A function of pandas or Polars data is the same function when it is differentiated."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad import Value
+
+FRAME = pd.DataFrame(
+    {"x": [1.0, 4.0, 2.0, 8.0], "y": [3.0, 1.0, 7.0, 5.0], "layer": [0.5, 1.0, 3.0, 2.0]},
+    index=[3, 1, 0, 2],
+)
+
+SAME = [
+    lambda a, t: ((t["y"] - a * t["x"]) ** 2).mean(),
+    lambda a, t: (t["y"] - a * t["x"]).std(),
+    lambda a, t: (t["y"] - t["x"] * a).var(ddof=0) + np.std(t["y"] - a * t["x"]),
+    lambda a, t: (-np.exp(a * t["x"] / 9)).abs().clip(1.3, 9).var(),
+    lambda a, t: np.maximum(t["y"], a * t["x"]).cumsum().std(),
+    lambda a, t: (np.ones(4) * a + a * t["x"]).std(),
+    lambda a, t: np.where(t["x"] > 2, a * t["x"], a * t["y"].sort_values()).std(),
+    lambda a, t: mg.tanh(a * t["x"] / 9).std(),
+    lambda a, t: (t * a).mean().max(),
+    lambda a, t: (t * a).sum(axis=1).std() + (t * a).T.sum().var() + np.mean(t * a),
+    lambda a, t: (t * a).std()["y"] + (t * a)["x"].std() + (t * a)[["y", "x"]].min().prod(),
+    lambda a, t: (t * a).cumsum().max().sum(),
+    lambda a, t: (a * t["x"])[0] + (a * t["x"])[1:].std() + (a * t["x"])[t["y"] > 2].std(),
+    lambda a, t: ((a * np.ones(4)) @ t).std() + (a * t["x"]) @ t["y"],
+    lambda a, t: (t * a - t.mean()).max().sum(),
+    lambda a, t: mg.nn.functional.mse_loss(t * a, np.ones((4, 3))),
+]
+
+
+@pytest.mark.parametrize("f", SAME)
+def test_it_gives_the_plain_number(f):
+    value, slope = mg.value_and_grad(f)(1.5, FRAME)
+    assert_allclose(value, f(1.5, FRAME))
+    assert_allclose(slope, (f(1.5 + 1e-6, FRAME) - f(1.5 - 1e-6, FRAME)) / 2e-6, 1e-6)
+
+
+@pytest.mark.parametrize("f", SAME[:2] + SAME[8:11])
+def test_and_so_it_does_compiled(f):
+    function = mg.jit(mg.value_and_grad(f))
+    for turn in range(5):
+        assert_allclose(function(1.5, FRAME + turn)[0], f(1.5, FRAME + turn))
+
+
+def test_polars_divides_by_n_less_one_too():
+    table = pl.DataFrame(FRAME.to_dict("list"))
+
+    def f(a):
+        return (a * table["x"] - table["y"]).std() + (a * table["x"])[1:].var()
+
+    assert_allclose(mg.value_and_grad(f)(1.5)[0], f(1.5))
+
+
+def test_an_argument_that_is_a_table_stays_one():
+    for table, f in [(FRAME["x"], lambda s: s.std() + s[0]), (FRAME, lambda t: t.var()["y"])]:
+        assert_allclose(mg.value_and_grad(f)(table)[0], f(table))
+        assert mg.gradcheck(f, table)
+
+
+x, y = FRAME["x"], FRAME["y"]
+MASKED = np.ma.masked_array([1.0, 2.0], [False, True])
+
+
+@pytest.mark.parametrize(
+    "f, advice",
+    [
+        (lambda a: (y.sort_values() - a * x).sum(), "align"),
+        (lambda a: np.hypot(a * x, y.reset_index(drop=True)).sum(), "align"),
+        (lambda a: ((a * x)[1:] - (a * x)[:-1]).sum(), "align"),
+        (lambda a: (a * x) @ y.sort_index(), "align"),
+        (lambda a: (FRAME * a - FRAME[["y", "x", "layer"]]).sum().sum(), "align"),
+        (lambda a: (a * x.where(x > 1)).mean(), "dropna"),
+        (lambda a: np.sum(np.log(a * x - 2)), "dropna"),
+        (lambda a: sum(FRAME * a), "to_numpy"),
+        (lambda a: (FRAME @ (a * np.ones(3))).sum(), r"frame\.to_numpy\(\) @ v"),
+        (lambda a: (np.matrix([[1, 2], [3, 4]]) * (a * np.eye(2))).sum(), "asarray"),
+        (lambda a: ((a * np.eye(2) + np.matrix([[1, 2], [3, 4]])) ** 2).sum(), "asarray"),
+        (lambda a: (a * np.ones(2) * [MASKED, MASKED]).sum(), "filled"),
+        (lambda a: Value([[MASKED]]).sum() * a, "filled"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_what_would_differ_is_an_error(f, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        mg.grad(f)(1.5)
+
+
+def test_a_compiled_function_checks_the_labels_at_every_call():
+    slope = mg.jit(mg.grad(lambda a, x, y: ((y - a * x) ** 2).sum()))
+    for turn in range(5):
+        assert_allclose(slope(1.0, x + turn, y), -2 * ((y - x - turn) * (x + turn)).sum())
+    with pytest.raises(ValueError, match="align"):
+        slope(1.0, x, y.sort_values())
+
+
+def test_gradcheck_sees_that_it_is_another_function():
+    with pytest.raises(mg.GradcheckError, match="called plainly"):
+        mg.gradcheck(lambda x: x * (2 if isinstance(x, float) else 3), 1.0)
