@@ -1,9 +1,11 @@
 """Joins Values to the compiler, and makes sure that compiled code is never stale.
 
 function.py    `jit` itself: the cache, and the choice between running, compiling and tracing
-reach.py       finds all that a function can read, with `bytecode.py` and `trust.py`
-guards.py      the tests that it is all still as it was; `findings.py` chooses them
-recording.py   one traced call, with `arguments.py`, `tables.py` and `results.py`
+recording.py   a call that no entry can make: traced, checked by `agreement.py`, then committed
+run.py         one call in a sandbox, with `arguments.py`, `changes.py` and `results.py`
+sandbox.py     the private copy of all that a call reads, with `guards.py` for each thing in it
+trust.py       what needs no copy, by the lists in `allowed.py`
+copying/       how each other kind of object is copied
 entry.py       the Python function that tests the guards and makes the native call
 """
 

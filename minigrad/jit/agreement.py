@@ -12,7 +12,7 @@ from ..graph import Leaf
 from ..optim import Optimizer
 from ..trees import leaves
 from ..value import Value
-from .foreign import Foreign
+from .copying.foreign import Foreign
 from .guards import Site, same
 from .records import is_record
 from .run import Run

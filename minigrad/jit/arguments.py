@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..value import Value
-from . import classes, copies
-from .containers import label, taken_items
+from .copying import classes, copies
+from .copying.containers import label, taken_items
+from .copying.numerics import read_only
 from .guards import Place, native_ready, same_items, same_keys
-from .numerics import read_only
 from .records import is_record, record
 from .sandbox import Sandbox, Slot
 from .trust import KERNEL_DTYPES, NUMBERS, is_array

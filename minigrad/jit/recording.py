@@ -18,10 +18,10 @@ from ..ops.registry import COMPOSITES
 from ..switches import plain_only, switched
 from ..value import Value
 from . import agreement, changes, results, trust
+from .copying.introspection import may_read
+from .copying.numerics import ManyFirstGradients, written
 from .entry import Entry
 from .guards import Place, axis_order, fingerprint, form_of
-from .introspection import may_read
-from .numerics import ManyFirstGradients, written
 from .run import INNER_GRADS, Run
 from .sandbox import Readings, Slot
 

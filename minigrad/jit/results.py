@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from .. import labelled
 from ..compiler.tracing.tracer import Tracer
 from ..graph import Leaf
 from ..standin import Array
 from ..value import Value, wrap
 from . import trust
-from .foreign import Foreign
-from .numerics import Sealed
+from .copying.foreign import Foreign
+from .copying.numerics import Sealed
+from .copying.tables import Table
 from .records import is_record, record
 from .sandbox import Sandbox
-from .tables import Table
 
 
 def _leaf(data: Array, grad: Array, unspent: bool) -> Value:
@@ -53,6 +54,8 @@ def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
             source = guards.call(_leaf, inner(result._data), inner(node.grad), repr(node.unspent))
         else:
             source = guards.call(wrap, inner(result._data), guards.call(Sealed) if node else "None")
+        if kind is labelled.Labelled:
+            source = guards.call(labelled._labelled, source, inner(result._labels))
         return guards.call(_labelled, source, inner(result.label)) if result.label else source
     if kind in (dict, OrderedDict):
         pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())

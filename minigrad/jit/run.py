@@ -12,11 +12,13 @@ from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import actual_of
 from ..interrupts import completely
+from ..nn.module import on_call
 from ..switches import keeps_inner_grads, plain_only, recording, switched
-from . import arguments, callbacks, changes, copies, exits, numerics, results
+from . import arguments, changes, results
+from .copying import callbacks, copies, exits, numerics
+from .copying.introspection import may_read
 from .entry import owned
 from .guards import Place
-from .introspection import may_read
 from .sandbox import Readings, Sandbox, Slot
 from .trust import is_array
 
@@ -90,8 +92,14 @@ class Run:
             switched(plain_only, True),
             switched(keeps_inner_grads, self.inner_grads),
             switched(random.stream, stream),
+            switched(on_call, on_call.get() and functools.partial(self._tell, on_call.get())),
         ):
             return function(*args, **kwargs)
+
+    def _tell(self, listener: Callable[[Any], None], module: Any) -> None:
+        """Whoever wants to know of the modules that run is told of the real ones."""
+        if id(module) in self.box.originals:
+            self.box.readings.context.copy().run(listener, self.box.original(module))
 
     @property
     def is_refused(self) -> bool:

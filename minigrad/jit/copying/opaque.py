@@ -3,10 +3,10 @@
 import inspect
 from typing import Any, NoReturn
 
-from ..compiler.tracing.errors import users_site
-from .guards import Place
-from .sandbox import Sandbox
-from .trust import home_of
+from ...compiler.tracing.errors import users_site
+from ..guards import Place
+from ..sandbox import Sandbox
+from ..trust import home_of
 
 _DRAWS = (
     "draws random numbers, which compiled code would repeat. Use mg.random.uniform, or draw them "

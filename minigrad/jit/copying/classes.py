@@ -7,10 +7,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ..compiler.tracing.errors import users_site
-from . import trust
-from .guards import ABSENT, Place
-from .sandbox import Sandbox
+from ...compiler.tracing.errors import users_site
+from .. import trust
+from ..guards import ABSENT, Place
+from ..sandbox import Sandbox
 
 # Python reads these straight from a class's dict.
 _AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")

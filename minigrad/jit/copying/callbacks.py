@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.tracing.errors import users_site
-from ..compiler.tracing.tracer import Tracer
-from ..trees import mapped
-from ..value import Value
-from . import changes, trust
+from ...compiler.tracing.errors import users_site
+from ...compiler.tracing.tracer import Tracer
+from ...trees import mapped
+from ...value import Value
+from .. import changes, trust
+from ..guards import ABSENT, Place
+from ..sandbox import Sandbox
 from .foreign import Foreign
-from .guards import ABSENT, Place
 from .long import Long
 from .primitives import SHARES_STATE, Forward
-from .sandbox import Sandbox
 from .scopes import Scope, contents_of
 
 

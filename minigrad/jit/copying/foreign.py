@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.tracing.tracer import Tracer
-from ..standin import StandIn
-from ..trees import leaves, mapped
-from . import trust
-from .allowed import MEMBERS
-from .guards import Place, fingerprint, native_ready
+from ...compiler.tracing.tracer import Tracer
+from ...standin import StandIn
+from ...trees import leaves, mapped
+from .. import trust
+from ..allowed import MEMBERS
+from ..guards import Place, fingerprint, native_ready
+from ..sandbox import Sandbox
 from .opaque import OPERATORS, Opaque, refuse_use
-from .sandbox import Sandbox
 
 _TAKE_A_METHODS_NAME = ("agg", "aggregate", "apply", "transform")
 

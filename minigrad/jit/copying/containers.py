@@ -4,10 +4,10 @@ import collections
 import functools
 from typing import Any
 
-from ..trees import leaves
-from . import trust
-from .guards import ABSENT, Place, same_items, same_keys
-from .sandbox import Sandbox
+from ...trees import leaves
+from .. import trust
+from ..guards import ABSENT, Place, same_items, same_keys
+from ..sandbox import Sandbox
 
 SHORT = 32  # beyond this, one guard covers all the items of a list
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import copied
-from ..compiler.tracing.errors import TraceError, users_line
-from ..graph import Leaf, Node
-from ..value import Value
+from ...arrays import copied
+from ...compiler.tracing.errors import TraceError, users_line
+from ...graph import Leaf, Node
+from ...value import Value
+from ..guards import Place, fingerprint
+from ..sandbox import Sandbox, Slot
+from ..trust import is_array
 from .containers import taken_items
-from .guards import Place, fingerprint
-from .sandbox import Sandbox, Slot
-from .trust import is_array
 
 LARGE_ARRAY = 4096  # entries; comparing more at each call would cost more than passing them in
 HUGE_ARRAY = 2**20  # entries; one is not copied until a call has tried to write to it
@@ -97,7 +97,7 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     numbers = copied(numbers) if real._lent else numbers
     now = functools.partial(getattr, copy, "_data")
     copy._data, copy._lent = box.hold_state(numbers, data, now, real, False), False
-    for name in ("_named", "_view_by", "_in_a_layer"):
+    for name in ("_named", "_view_of", "_in_a_layer"):
         if hasattr(real, name):
             setattr(copy, name, getattr(real, name))
 

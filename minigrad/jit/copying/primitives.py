@@ -5,16 +5,16 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from ..arrays import copied, opaque
-from ..compiler.tracing.errors import users_site
-from ..compiler.tracing.tracer import Tracer
-from ..ops.registry import Op
-from ..standin import outermost
-from ..trees import mapped
-from . import changes
-from .guards import Place
+from ...arrays import copied, opaque
+from ...compiler.tracing.errors import users_site
+from ...compiler.tracing.tracer import Tracer
+from ...ops.registry import Op
+from ...standin import outermost
+from ...trees import mapped
+from .. import changes
+from ..guards import Place
+from ..sandbox import Readings, Sandbox
 from .introspection import may_read
-from .sandbox import Readings, Sandbox
 
 SHARES_STATE = (
     "is changed by the function or by a primitive or a callback, and read by the other. Compiled "

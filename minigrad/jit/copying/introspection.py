@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.tracing.tracer import Tracer
-from ..value import Value
+from ...compiler.tracing.tracer import Tracer
+from ...value import Value
+from ..guards import Place
+from ..sandbox import Sandbox
 from .exits import closed_name
 from .foreign import Foreign
-from .guards import Place
 from .long import Long
 from .opaque import Opaque
-from .sandbox import Sandbox
 
 _READ_ANY_ATTRIBUTE = {"getattr", "attrgetter", "methodcaller"}
 

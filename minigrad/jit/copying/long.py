@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from ..compiler.tracing.tracer import Tracer
-from ..nn import Module
-from ..value import Value
+from ...compiler.tracing.tracer import Tracer
+from ...nn import Module
+from ...value import Value
+from ..guards import ABSENT, Place
+from ..sandbox import Sandbox
 from .containers import fill_mapping, fill_sequence, label
-from .guards import ABSENT, Place
-from .sandbox import Sandbox
 
 LONG = 1000  # items
 

@@ -11,29 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import switches
-from ..compiler.tracing.errors import users_site
-from ..compiler.tracing.tracer import Tracer
-from ..nn import Module
-from ..ops.registry import PRIMITIVES, Op
-from ..optim import Optimizer, Schedule
-from ..value import Value
-from . import (
-    attributes,
-    classes,
-    containers,
-    introspection,
-    numerics,
-    primitives,
-    scopes,
-    tables,
-    trust,
-)
+from ... import switches
+from ...compiler.tracing.errors import users_site
+from ...compiler.tracing.tracer import Tracer
+from ...ops.registry import PRIMITIVES, Op
+from ...optim import Optimizer, Schedule
+from ...value import Value
+from .. import trust
+from ..guards import Place
+from ..sandbox import Sandbox
+from . import attributes, classes, containers, introspection, numerics, primitives, scopes, tables
 from .foreign import foreign
-from .guards import Place
 from .long import Long, is_long
 from .opaque import Opaque
-from .sandbox import Sandbox
 
 _SEQUENCES = (list, collections.deque, set)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -243,5 +233,3 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         own.lazily(copy)
         return
     own.fetch_all()  # a library's methods are not watched, so they may read any attribute
-    if issubclass(kind, Module):
-        own.fetch("training")  # so that `train()` may set it

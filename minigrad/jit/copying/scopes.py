@@ -6,10 +6,11 @@ import sys
 import types
 from typing import Any
 
-from ..compiler.tracing.errors import users_site
-from . import exits, trust
-from .guards import ABSENT, Place
-from .sandbox import CHANGED_INSIDE, Sandbox, Slot
+from ...compiler.tracing.errors import users_site
+from .. import trust
+from ..guards import ABSENT, Place
+from ..sandbox import CHANGED_INSIDE, Sandbox, Slot
+from . import exits
 
 
 class Scope(dict[str, Any]):

@@ -10,13 +10,13 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from ..compiler.tracing.errors import users_site
-from ..nn import Module
-from ..value import Value
-from . import trust
+from ...compiler.tracing.errors import users_site
+from ...nn import Module
+from ...value import Value
+from .. import trust
+from ..guards import ABSENT, Place, is_identifier
+from ..sandbox import Sandbox, Slot
 from .classes import WHOLE
-from .guards import ABSENT, Place, is_identifier
-from .sandbox import Sandbox, Slot
 
 _own = object.__getattribute__
 
@@ -39,6 +39,11 @@ class Attributes:
         self.holder = box.guards.call(_own, name, "'__dict__'")
         if self.is_plain:
             self.holder = f"{name}.__dict__"
+        # A module gains this attribute at its first `train()`, which need not cost a trace.
+        self.has_mode = self.is_plain and issubclass(type(real), Module)
+        self.has_mode &= type(_class_member(type(real), "training")) is bool
+        if self.has_mode:
+            self.theirs.setdefault("training", type(real).training)
         box.at_end.append(self._fetch_assigned)
 
     def lazily(self, copy: Any) -> None:
@@ -80,14 +85,11 @@ class Attributes:
         guards = self.box.guards
         if not self.is_whole:
             self.is_whole = True
-            if trust.is_pure(type(self.real)):
-                guards.add(f"len({self.holder}) == {len(self.theirs)}", self.place)
-            else:
-                guards.add(f"[*{self.holder}] == {guards.name_of([*self.theirs])}", self.place)
+            guards.add(self._same_names(), self.place)
         for name, thing in self.theirs.items():
             if name in self.fetched:
                 continue
-            if not only_members or _holds_members(thing):
+            if not only_members or name == "training" or _holds_members(thing):
                 self._fetch(name)
             elif (self, name) not in self.box.kept:
                 test = guards.call(_holds_members, guards.item(self.holder, name))
@@ -97,6 +99,15 @@ class Attributes:
         order += [name for name in self.ours if name not in self.theirs]
         if order != list(self.ours):
             self.ours.update({name: self.ours.pop(name) for name in order})
+
+    def _same_names(self) -> str:
+        names, holder = list(self.theirs), self.holder
+        if trust.is_pure(type(self.real)):  # each is guarded, so none can have been swapped
+            if not self.has_mode:
+                return f"len({holder}) == {len(names)}"
+            return f"len({holder}) - ('training' in {holder}) == {len(names) - 1}"
+        choices = [names, names[:-1]] if self.has_mode and names[-1] == "training" else [names]
+        return f"[*{holder}] in {self.box.guards.name_of(choices)}"
 
     def _fetch_assigned(self) -> None:
         for name in [name for name in self.ours if name not in self.fetched]:
