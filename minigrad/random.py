@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .standin import Array
+from .core.standin import Array
 
 
 class Stream:

@@ -37,11 +37,16 @@ class Window(NamedTuple):
     offset: int = 0
 
 
-class Node:
+class Expr:
     __slots__ = ("args", "detail", "dtype", "op", "shape")
 
     def __init__(
-        self, op: str, args: tuple["Node", ...], shape: Shape, dtype: np.dtype, detail: Any = None
+        self,
+        op: str,
+        args: tuple["Expr", ...],
+        shape: Shape,
+        dtype: np.dtype,
+        detail: Any = None,
     ) -> None:
         self.op, self.args, self.shape, self.dtype, self.detail = op, args, shape, dtype, detail
 
@@ -50,7 +55,7 @@ class Node:
         return math.prod(self.shape)
 
     @property
-    def base(self) -> "Node":
+    def base(self) -> "Expr":
         """The node whose memory holds this one's entries."""
         return self.args[0] if self.op == "view" else self
 
@@ -84,7 +89,7 @@ def squeezed(shape: Shape) -> Shape:
 
 
 @functools.cache
-def usual(dtype: np.dtype) -> np.dtype:
+def canonical_dtype(dtype: np.dtype) -> np.dtype:
     """NumPy's own object for a dtype. Native code compares addresses, and equal ones can differ."""
     return np.dtype(dtype.name)
 
@@ -98,23 +103,28 @@ class Graph:
     """Nodes in the order they were made. Asking for the same node twice gives the first again."""
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self._known: dict[tuple[Any, ...], Node] = {}
+        self.nodes: list[Expr] = []
+        self._known: dict[tuple[Any, ...], Expr] = {}
 
     def add(
-        self, op: str, args: tuple[Node, ...], shape: Shape, dtype: np.dtype, detail: Any = None
-    ) -> Node:
+        self,
+        op: str,
+        args: tuple[Expr, ...],
+        shape: Shape,
+        dtype: np.dtype,
+        detail: Any = None,
+    ) -> Expr:
         key = (op, args, shape, dtype, detail)
         node = self._known.get(key)
         if node is None:
-            node = self._known[key] = Node(op, args, shape, dtype, detail)
+            node = self._known[key] = Expr(op, args, shape, dtype, detail)
             self.nodes.append(node)
         return node
 
-    def input(self, shape: Shape, dtype: np.dtype) -> Node:
+    def input(self, shape: Shape, dtype: np.dtype) -> Expr:
         return self.add("input", (), shape, dtype, len(self.nodes))
 
-    def constant(self, array: Any, dtype: np.dtype | None = None) -> Node:
+    def constant(self, array: Any, dtype: np.dtype | None = None) -> Expr:
         array = np.asarray(array, dtype)
         shape, dtype = array.shape, array.dtype
         if array.size > 1:
@@ -125,7 +135,7 @@ class Graph:
         node = self.add("constant", (), array.shape, dtype, array.tobytes())
         return self.broadcast(node, shape)
 
-    def view(self, node: Node, shape: Shape, strides: Iterable[int], offset: int) -> Node:
+    def view(self, node: Expr, shape: Shape, strides: Iterable[int], offset: int) -> Expr:
         """A window on the memory of `node.base`."""
         base = node.base
         window = Window(tuple(0 if n == 1 else step for n, step in zip(shape, strides)), offset)
@@ -133,23 +143,23 @@ class Graph:
             return base
         return self.add("view", (base,), shape, base.dtype, window)
 
-    def broadcast(self, node: Node, shape: Shape) -> Node:
+    def broadcast(self, node: Expr, shape: Shape) -> Expr:
         if node.shape == shape:
             return node
         strides, offset = node.window
         padded = (0,) * len(shape) + strides
         return self.view(node, shape, padded[len(padded) - len(shape) :], offset)
 
-    def transpose(self, node: Node, axes: Iterable[int]) -> Node:
+    def transpose(self, node: Expr, axes: Iterable[int]) -> Expr:
         (strides, offset), axes = node.window, list(axes)
         shape = tuple(node.shape[axis] for axis in axes)
         return self.view(node, shape, [strides[axis] for axis in axes], offset)
 
-    def flipped(self, node: Node) -> Node:
+    def flipped(self, node: Expr) -> Expr:
         """The same with the last two axes swapped."""
         return self.transpose(node, [*range(len(node.shape) - 2), -1, -2])
 
-    def reshape(self, node: Node, shape: Shape) -> Node:
+    def reshape(self, node: Expr, shape: Shape) -> Expr:
         if node.shape == shape:
             return node
         strides = reshaped_strides(node, shape)
@@ -157,12 +167,12 @@ class Graph:
             node, strides = self.dense(node), dense_strides(shape)
         return self.view(node, shape, strides, node.window.offset)
 
-    def dense(self, node: Node) -> Node:
+    def dense(self, node: Expr) -> Expr:
         """The same entries, in C order in a buffer of their own."""
         node = self.in_rows(node)
         return self.add("copy", (node,), node.shape, node.dtype) if node.op == "view" else node
 
-    def in_rows(self, node: Node) -> Node:
+    def in_rows(self, node: Expr) -> Expr:
         """The same entries, moved if need be so that a row can be read as vectors."""
         if node.op != "view" or len(node.shape) < 2 or abs(node.detail.strides[-1]) <= 4:
             return node
@@ -175,14 +185,14 @@ class Graph:
                 return self.add("transposed", (node,), node.shape, node.dtype)
         return node
 
-    def cast(self, node: Node, dtype: np.dtype) -> Node:
+    def cast(self, node: Expr, dtype: np.dtype) -> Expr:
         if node.dtype == dtype:
             return node
         if node.number is not None:
             return self.broadcast(self.constant(node.base.contents.astype(dtype)), node.shape)
         return self.add("cast", (node,), node.shape, dtype)
 
-    def map(self, op: str, *args: Node, dtype: np.dtype | None = None) -> Node:
+    def map(self, op: str, *args: Expr, dtype: np.dtype | None = None) -> Expr:
         """An elementwise op, with broadcasting. Its dtype is the last argument's unless given."""
         shape = args[0].shape
         for arg in args:
@@ -192,20 +202,25 @@ class Graph:
             args = tuple(self.broadcast(self.in_rows(arg), shape) for arg in args)
         return self.add(op, args, shape, dtype or args[-1].dtype)
 
-    def reduce(self, op: str, node: Node, axes: Iterable[int]) -> Node:
+    def reduce(self, op: str, node: Expr, axes: Iterable[int]) -> Expr:
         axes = tuple(axis for axis in sorted(axes) if node.shape[axis] != 1)
         shape = tuple(1 if axis in axes else n for axis, n in enumerate(node.shape))
         return self.add("reduce", (node,), shape, node.dtype, (op, axes)) if axes else node
 
     def place(
-        self, base: Node, window: Window, piece: Node, mode: str, offsets: Node | None = None
-    ) -> Node:
+        self,
+        base: Expr,
+        window: Window,
+        piece: Expr,
+        mode: str,
+        offsets: Expr | None = None,
+    ) -> Expr:
         """`base` with a window changed. The mode is "add", "set", or "fill" if it held nothing."""
         args = (base, self.in_rows(piece), *([offsets] if offsets else []))
         return self.add("place", args, base.shape, base.dtype, (window, mode))
 
 
-def reshaped_strides(node: Node, shape: Shape) -> Shape | None:
+def reshaped_strides(node: Expr, shape: Shape) -> Shape | None:
     """The strides that give a node's memory a new shape, or None if that takes a copy."""
     old = [(n, step) for n, step in zip(node.shape, node.window.strides) if n != 1]
     strides, left, step = [], 1, 0  # `left` entries, `step` apart, are not yet given to an axis

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ir import BOOL, INT64, Graph, Node, Shape, cell_dtype, dense_strides, usual
-from .kernels import control, loops, matmul, tape, transpose
+from .ir import BOOL, INT64, Expr, Graph, Shape, canonical_dtype, cell_dtype, dense_strides
+from .kernels import control, loops, matmul, scalar_table, transpose
 from .kernels.call import Call
 from .kernels.code import Function, Vectors
 from .native import machine, runner, threads
-from .native.runner import Kind, Plan
+from .native.runner import Passing, Plan
 from .passes import costs, dead_code, fusion, memory, ownership, splitting
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
@@ -21,14 +21,14 @@ SLIGHT_SHARE = 0.004
 
 
 class Input(NamedTuple):
-    node: Node
+    node: Expr
     type: type  # np.ndarray, or the exact type of a scalar
 
 
 class Output(NamedTuple):
-    node: Node
+    node: Expr
     type: type
-    replaces: Node | None = None  # an input of the same form, to be overwritten
+    replaces: Expr | None = None  # an input of the same form, to be overwritten
 
 
 def aligned_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -50,17 +50,17 @@ class Program:
         graph: Graph,
         inputs: Sequence[Input],
         outputs: Sequence[Output],
-        checks: list[Node],
+        checks: list[Expr],
         threaded: bool = True,
     ) -> None:
         arguments = list(inputs)
-        targets: dict[Node, Node] = {}
-        boxes: list[tuple[Node, type]] = []
+        targets: dict[Expr, Expr] = {}
+        boxes: list[tuple[Expr, type]] = []
         for node, kind, target in outputs:
             if kind is not np.ndarray:
                 node = graph.cast(node, cell_dtype(node.dtype))
             if target is None:
-                target = Node("empty", (), node.shape, node.dtype)
+                target = Expr("empty", (), node.shape, node.dtype)
                 arguments += [Input(target, kind)] if kind is np.ndarray else []
             if kind is not np.ndarray:
                 boxes.append((target, kind))
@@ -100,15 +100,23 @@ class Program:
         return table.ctypes.data
 
     def _plan(
-        self, arguments: list[Input], written: set[Node], boxes: list[tuple[Node, type]]
+        self,
+        arguments: list[Input],
+        written: set[Expr],
+        boxes: list[tuple[Expr, type]],
     ) -> np.ndarray:
-        homes: dict[Node, Any] = self.layout.homes
+        homes: dict[Expr, Any] = self.layout.homes
         arena = self.arena.ctypes.data
         rows: list[Any] = []
         for node, kind in arguments:
             if kind is np.ndarray:
-                how = Kind.OVERWRITTEN if node in written and node.op == "input" else Kind.ARRAY
-                dtype, shape = id(usual(node.dtype)), self._table([node.shape], counted=False)
+                how = (
+                    Passing.OVERWRITTEN if node in written and node.op == "input" else Passing.ARRAY
+                )
+                dtype, shape = (
+                    id(canonical_dtype(node.dtype)),
+                    self._table([node.shape], counted=False),
+                )
                 rows.append((how, id(kind), dtype, len(node.shape), shape, 0))
             else:
                 rows.append((_scalar_kind(kind), id(kind), 0, 0, 0, arena + homes[node]))
@@ -130,17 +138,17 @@ class Program:
                     values.append(slot.ctypes.data if type(slot) is np.ndarray else id(slot))
                     continue
                 home, offset = slot[0], slot[1] * slot[0].dtype.itemsize
-                while type(home) is Node and home in homes:
+                while type(home) is Expr and home in homes:
                     home = homes[home]
-                if type(home) is Node:  # in an argument, whose address is known only at the call
+                if type(home) is Expr:  # in an argument, whose address is known only at the call
                     patches.append((start + 8 * len(values), data_of[home], offset))
-                values.append(0 if type(home) is Node else arena + home + offset)
+                values.append(0 if type(home) is Expr else arena + home + offset)
         slots[:] = values
 
         box_rows = [
             (
                 arena + homes[node],
-                Kind.SINGLE if kind is np.float32 else _scalar_kind(kind),
+                Passing.SINGLE if kind is np.float32 else _scalar_kind(kind),
                 id(kind),
             )
             for node, kind in boxes
@@ -170,13 +178,13 @@ def _written(kernels: list[fusion.Kernel], vectors: Vectors) -> list[Call]:
     for kernel, call in zip(kernels, calls):
         spent[call.function] += costs.cycles(kernel)
     slight = SLIGHT_SHARE * sum(spent.values())
-    best = {code: code.hasty() if cycles < slight else code for code, cycles in spent.items()}
+    best = {code: code.unoptimized() if cycles < slight else code for code, cycles in spent.items()}
     return [call._replace(function=best[call.function]) for call in calls]
 
 
 def write(kernel: fusion.Kernel, vectors: Vectors) -> Call:
-    if kernel.kind == "scalars" and len(kernel.nodes) >= tape.MIN_NODES:
-        return tape.write_tape(kernel, vectors)
+    if kernel.kind == "scalars" and len(kernel.nodes) >= scalar_table.MIN_NODES:
+        return scalar_table.write_table(kernel, vectors)
     return _WRITERS[kernel.kind](kernel, vectors)
 
 
@@ -199,21 +207,21 @@ def _described(kernel: fusion.Kernel, call: Call) -> str:
 
 
 def _scalar_kind(kind: type) -> int:
-    return {"f": Kind.FLOAT, "u": Kind.UNSIGNED}.get(np.dtype(kind).kind, Kind.INTEGER)
+    return {"f": Passing.FLOAT, "u": Passing.UNSIGNED}.get(np.dtype(kind).kind, Passing.INTEGER)
 
 
-def _own_node(graph: Graph, node: Node, taken: dict[Node, Node]) -> Node:
+def _own_node(graph: Graph, node: Expr, taken: dict[Expr, Expr]) -> Expr:
     """A node with the same entries that some kernel computes, and that no other output uses."""
     node = graph.in_rows(node)
     if node.window == (dense_strides(node.shape), 0) and node.size == node.base.size:
         node = node.base  # the same bytes under another shape
     if node.op in fusion.NO_WORK or node in taken or node.size == 1:  # scalars are stored last
-        node = Node("copy", (node,), node.shape, node.dtype)
+        node = Expr("copy", (node,), node.shape, node.dtype)
         graph.nodes.append(node)
     return node
 
 
-def _add_one_check(graph: Graph, checks: list[Node]) -> None:
+def _add_one_check(graph: Graph, checks: list[Expr]) -> None:
     verdict = None
     for check in dict.fromkeys(checks):
         holds = graph.reshape(graph.reduce("logical_and", check, range(len(check.shape))), ())

@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 
-from ..interrupts import uninterrupted
+from ..core.interrupts import uninterrupted
 
 PROCESSORS = ("x86_64", "aarch64", "arm64")  # as LLVM names them
 

@@ -12,7 +12,7 @@ entry.py       the Python function that tests the guards and makes the native ca
 import functools
 
 from ..compiler.tracing.errors import TraceError
-from ..hot import Hot
+from ..core.hot import Hot
 from .function import Compiled, disable_jit, jit
 
 __all__ = ["TraceError", "disable_jit", "jit"]

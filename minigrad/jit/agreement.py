@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from ..compiler.tracing.tracer import actual_of, is_numeric
-from ..graph import Leaf
+from ..core.trees import leaves
+from ..engine.graph import Leaf
+from ..engine.value import Value
 from ..optim import Optimizer
-from ..trees import leaves
-from ..value import Value
 from .copying.foreign import Foreign
 from .guards import Site, same
 from .records import is_record
@@ -28,7 +28,7 @@ def _flattened(thing: Any) -> list[Any]:
     for leaf in leaves(actual_of(thing)):
         kind = type(leaf)
         if issubclass(kind, Value):
-            found += _flattened(leaf._data)
+            found += _flattened(leaf.raw)
         elif is_record(leaf):
             found += _flattened(dict(object.__getattribute__(leaf, "__dict__")))
         elif issubclass(kind, Foreign):

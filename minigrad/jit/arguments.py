@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..value import Value
+from ..engine.value import Value
 from .copying import classes, copies
 from .copying.containers import label, taken_items
 from .copying.numerics import read_only

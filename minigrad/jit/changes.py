@@ -6,9 +6,9 @@ import numpy as np
 
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
-from ..graph import Leaf
-from ..trees import leaves
-from ..value import Value
+from ..core.trees import leaves
+from ..engine.graph import Leaf
+from ..engine.value import Value
 from .guards import ABSENT, Place, same
 from .sandbox import CHANGED_INSIDE, Sandbox, Slot
 from .trust import NUMBERS, is_array, is_constant, is_pure
@@ -141,7 +141,7 @@ def _check_written_are_apart(
 def _held_by(slot: Slot) -> Any:
     """The real array of a piece of the library's state, of which `slot.real` may be a copy."""
     if isinstance(slot.owner, Value):
-        return slot.owner._data
+        return slot.owner.raw
     return slot.owner.grad if type(slot.owner) is Leaf else slot.real
 
 

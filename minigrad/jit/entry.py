@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.ir import Graph, Node, usual
+from ..compiler.ir import Expr, Graph, canonical_dtype
 from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
-from ..switches import plain_only
-from ..value import Value
+from ..core.modes import plain_only
+from ..engine.value import Value
 from .guards import Guard, Guards, Place, form_of, native_ready
 from .miss import MISS, Miss
 
@@ -43,7 +43,7 @@ MISSES = {status: Miss(status) for status in (1, 2, 3)}
 
 
 class Entry:
-    def __init__(self, guards: Guards, graph: Graph, checks: list[Node], result: str) -> None:
+    def __init__(self, guards: Guards, graph: Graph, checks: list[Expr], result: str) -> None:
         self.guards, self.graph, self.checks, self.result = guards, graph, checks, result
         self.forms: list[Guard] = []  # tests that the native code makes for itself
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
@@ -53,7 +53,7 @@ class Entry:
         self.program: Program | None = None
         self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
 
-    def add_input(self, place: Place, real: Any, node: Node) -> None:
+    def add_input(self, place: Place, real: Any, node: Expr) -> None:
         guards = self.guards
         test = f"{guards.call(form_of, place.source)} == {guards.name_of(form_of(real))}"
         self.forms.append(Guard(test, place))
@@ -74,7 +74,7 @@ class Entry:
         del self.graph, self.checks
         self._write_functions(set())
 
-    def _write_functions(self, converted: set[Node]) -> None:
+    def _write_functions(self, converted: set[Expr]) -> None:
         assert self.program is not None
         guards = self.guards
         arguments = [
@@ -89,7 +89,7 @@ class Entry:
             elif replaces:
                 ownings.append(f"{target} = {guards.call(owned, target)}")
             else:
-                form = repr(node.shape), guards.name_of(usual(node.dtype))
+                form = repr(node.shape), guards.name_of(canonical_dtype(node.dtype))
                 new_arrays.append(f"o{i} = {guards.call(np.empty, *form)}")
                 arguments.append(f"o{i}")
                 assignments.append(f"{target} = o{i}")
@@ -131,12 +131,12 @@ class Entry:
 def _in_c_order(array: Any) -> Any:
     if type(array) is not np.ndarray:
         return array
-    is_ready = array.flags.c_contiguous and array.dtype is usual(array.dtype)
+    is_ready = array.flags.c_contiguous and array.dtype is canonical_dtype(array.dtype)
     return array if is_ready else native_ready(array)
 
 
 def owned(array: np.ndarray) -> np.ndarray:
     """A copy that native code may overwrite."""
-    copy = aligned_empty(array.shape, usual(array.dtype))
+    copy = aligned_empty(array.shape, canonical_dtype(array.dtype))
     copy[...] = array
     return copy

@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..compiler import why_not_native
-from ..compiler.tracing.errors import TraceError, users_line
-from ..switches import plain_only, switched
+from ..compiler.tracing.errors import TraceError
+from ..core.frames import users_line
+from ..core.modes import plain_only, switched
 from .miss import MISS, Miss
 
 if TYPE_CHECKING:
-    from ..value import Value
+    from ..engine.value import Value
     from .entry import Entry
     from .guards import Guard
 

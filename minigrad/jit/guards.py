@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import as_array
-from ..compiler.ir import usual
+from ..compiler.ir import canonical_dtype
+from ..core.arrays import as_array
 
 ABSENT: Any = object()
 Site = tuple[str, int]  # a file and a line
@@ -150,4 +150,4 @@ def form_of(value: Any) -> tuple[Any, ...]:
 def native_ready(data: Any) -> Any:
     """An array, a column or a frame as the runner needs it: in C order, with NumPy's own dtype."""
     array = np.asarray(as_array(data), order="C")
-    return array.view(usual(array.dtype))
+    return array.view(canonical_dtype(array.dtype))

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.ir import Node
+from ..compiler.ir import Expr
 from ..compiler.program import Output
-from ..compiler.tracing.errors import TraceError, quoted, users_line, users_site
+from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
 from ..compiler.tracing.translate import NoKernel
 from ..compiler.tracing.views import owner_of
+from ..core.frames import quoted, users_line, users_site
+from ..core.modes import plain_only, switched
+from ..engine.value import Value
 from ..ops.registry import COMPOSITES
-from ..switches import plain_only, switched
-from ..value import Value
 from . import agreement, changes, results, trust
 from .copying.introspection import may_read
 from .copying.numerics import ManyFirstGradients, written
@@ -236,7 +237,7 @@ class Recording:
             entry.assignments.append((slot.target, results.source_of(new, box, numbers)))
         else:
             given, is_data = box.inputs.get(id(slot.given)), isinstance(slot.owner, Value)
-            replaces: Node | None = None
+            replaces: Expr | None = None
             if given and given.place.source == slot.target and (reuses_values or not is_data):
                 replaces = given.node if form_of(actual) == form_of(slot.real) else None
             entry.outputs.append((slot.target, Output(box.trace.node(new), type(actual), replaces)))

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import labelled
 from ..compiler.tracing.tracer import Tracer
-from ..graph import Leaf
-from ..standin import Array
-from ..value import Value, wrap
+from ..core.standin import Array
+from ..engine import tables
+from ..engine.graph import Leaf
+from ..engine.value import Value, wrap
 from . import trust
 from .copying.foreign import Foreign
 from .copying.numerics import Sealed
@@ -49,13 +49,13 @@ def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
     if trust.is_shared(result):
         return guards.name_of(result)
     if issubclass(kind, Value):
-        node = result._node
+        node = result.node
         if type(node) is Leaf and node.grad is not None:
-            source = guards.call(_leaf, inner(result._data), inner(node.grad), repr(node.unspent))
+            source = guards.call(_leaf, inner(result.raw), inner(node.grad), repr(node.unspent))
         else:
-            source = guards.call(wrap, inner(result._data), guards.call(Sealed) if node else "None")
-        if kind is labelled.Labelled:
-            source = guards.call(labelled._labelled, source, inner(result._labels))
+            source = guards.call(wrap, inner(result.raw), guards.call(Sealed) if node else "None")
+        if kind is tables.Labelled:
+            source = guards.call(tables._labelled, source, inner(result._labels))
         return guards.call(_labelled, source, inner(result.label)) if result.label else source
     if kind in (dict, OrderedDict):
         pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())

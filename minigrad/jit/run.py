@@ -7,13 +7,13 @@ from typing import Any
 from numpy import ndarray
 
 from .. import random
-from ..arrays import copied
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import actual_of
-from ..interrupts import completely
+from ..core.arrays import copied
+from ..core.interrupts import completely
+from ..core.modes import keeps_inner_grads, plain_only, recording, switched
 from ..nn.module import on_call
-from ..switches import keeps_inner_grads, plain_only, recording, switched
 from . import arguments, changes, results
 from .copying import callbacks, copies, exits, numerics
 from .copying.introspection import may_read

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple, NoReturn
 
 from numpy import ndarray
 
-from ..arrays import copied
-from ..compiler.ir import Node
-from ..compiler.tracing.errors import TraceError, quoted
+from ..compiler.ir import Expr
+from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer
-from ..value import Value
+from ..core.arrays import copied
+from ..core.frames import quoted
+from ..engine.value import Value
 from .guards import Guards, Place, Site
 from .trust import NUMBERS, is_array
 
@@ -45,8 +46,8 @@ class Slot:
 class Input(NamedTuple):
     place: Place
     real: Any
-    node: Node  # as it arrives,
-    first: Node  # and as the function first saw it
+    node: Expr  # as it arrives,
+    first: Expr  # and as the function first saw it
 
 
 class Copy(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import ops, random
-from ..spellings import Function
-from ..standin import Array
+from ..core.advice import Function
+from ..core.standin import Array
 from .common import fraction, read
 from .module import Module
 

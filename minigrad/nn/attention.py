@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, dtype_of
+from ..core.arrays import as_array, dtype_of
+from ..core.standin import Array
 from ..ops import softmax
-from ..standin import Array
 from .activations import dropout
 from .common import draw_evenly, fraction, parameter, read, whole
 from .dense import Linear, linear

@@ -6,9 +6,9 @@ import numpy as np
 from numpy import ndarray
 
 from .. import random
-from ..arrays import FLOAT32, as_array, as_floats, dtype_of, holds
-from ..standin import Array
-from ..value import Value
+from ..core.arrays import FLOAT32, as_array, as_floats, dtype_of, holds
+from ..core.standin import Array
+from ..engine.value import Value
 
 
 def read(x: Any, like: Array | None = None) -> Array:

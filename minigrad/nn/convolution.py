@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..hot import native_when_hot
+from ..core.hot import native_when_hot
+from ..core.standin import Array
 from ..ops.registry import Kind, bare
-from ..standin import Array
 from .common import draw_evenly, parameter, read, whole
 from .module import Module
 from .windows import Size, Sizes, Windows, check_axes, sizes

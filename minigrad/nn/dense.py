@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..arrays import as_array, gather, holds
+from ..core.arrays import as_array, gather, holds
+from ..core.standin import Array
+from ..engine.value import Value
 from ..ops import relu
 from ..ops.registry import bare
 from ..ops.shortcuts import product
-from ..standin import Array
-from ..value import Value
 from .common import draw_evenly, first_bad, parameter, read, whole
 from .module import Module
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import random
-from ..value import Value
+from ..engine.value import Value
 
 Filled = TypeVar("Filled", Value, np.ndarray)
 
@@ -18,7 +18,7 @@ Filled = TypeVar("Filled", Value, np.ndarray)
 def _filled(tensor: Filled, numbers: Any) -> Filled:
     if isinstance(tensor, np.ndarray) and tensor.dtype.kind == "f":
         tensor[...] = numbers
-    elif isinstance(tensor, Value) and not (tensor._node and tensor._node.op):
+    elif isinstance(tensor, Value) and not (tensor.node and tensor.node.op):
         tensor.data = numbers
     else:
         raise TypeError(

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..arrays import as_floats
-from ..standin import Array
-from ..value import Value
+from ..core.arrays import as_floats
+from ..core.standin import Array
+from ..engine.value import Value
 from .common import fraction
 from .losses import (
     binary_cross_entropy_with_logits,

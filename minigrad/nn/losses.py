@@ -3,15 +3,15 @@
 import numpy as np
 
 from .. import ops
-from ..arrays import as_array, holds, numpy_float, shape_of
-from ..ops.registry import PRIMITIVES, VALUE_LAYER, Kind, bare
+from ..core.arrays import as_array, holds, numpy_float, shape_of
+from ..core.standin import Array
+from ..engine.value import Value
+from ..ops.registry import OPS, VALUE_LAYER, Kind, bare
 from ..ops.shortcuts import count_true, masked, sum_where
-from ..standin import Array
-from ..value import Value
 from .common import first_bad, fraction, read
 
-_log_softmax = PRIMITIVES["log_softmax"].forward
-_SUM, _EXP = PRIMITIVES["sum"], PRIMITIVES["exp"]
+_log_softmax = OPS["log_softmax"].forward
+_SUM, _EXP = OPS["sum"], OPS["exp"]
 _ROUNDING = 0.02  # probabilities may be typed to two places
 
 
@@ -44,7 +44,7 @@ def _paired(input: Array, target: Array) -> tuple[Array, Array]:
 
 def _maker(x: Array, class_axis: int = -1) -> str:
     """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
-    node, length = getattr(x, "_node", None), x.shape[class_axis] if x.shape else 1
+    node, length = x.node if isinstance(x, Value) else None, x.shape[class_axis] if x.shape else 1
     while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
         node = node.parents[0]
     if not (node and node.op):
@@ -52,7 +52,10 @@ def _maker(x: Array, class_axis: int = -1) -> str:
     name, settings = node.op.name, node.settings
     total = node.parents[-1]
     if name == "divide" and total and total.op is _SUM and total.parents[0] is node.parents[0]:
-        name, settings = "softmax" if total.parents[0].op is _EXP else name, total.settings
+        name, settings = (
+            "softmax" if node.parents[0] and node.parents[0].op is _EXP else name,
+            total.settings,
+        )
     if name == "softmax" and type(axis := settings.get("axis", -1)) is int:
         return name if shape_of(node.out)[axis] == length else ""
     return name
@@ -293,7 +296,7 @@ def cross_entropy(
             logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
             count = np.maximum(count, 1).astype(logits.dtype)
         if weight is None and reduction == "mean" and not smoothing:
-            log_p = _log_softmax(logits._data if isinstance(logits, Value) else logits, axis)
+            log_p = _log_softmax(logits.raw if isinstance(logits, Value) else logits, axis)
             return _mean_surprise.on((logits,), {"log_p": log_p, "chosen": chosen, "count": count})
         return _class_loss(ops.log_softmax(logits, axis), chosen, weight, reduction, smoothing)
 

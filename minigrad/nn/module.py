@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import as_array, as_floats, settled
-from ..graph import Leaf, Node
-from ..interrupts import completely
-from ..spellings import OF_A_MODULE, explain_missing
-from ..switches import switched
-from ..value import Value
+from ..core.advice import OF_A_MODULE, explain_missing
+from ..core.arrays import as_array, as_floats, unboxed
+from ..core.interrupts import completely
+from ..core.modes import switched
+from ..engine.graph import Leaf, Node
+from ..engine.value import Value
 from .common import parameter
 
 on_call: ContextVar[Any] = ContextVar("on_call", default=None)  # how `fit` finds the modules
@@ -101,8 +101,8 @@ class Module:
         members = list(self._members())
         named = _distinct(members, "parameter")
         for name, result in _distinct(members, "result"):
-            leaf = _only_source(result._node)
-            if leaf and not any(param._node is leaf for _, param in named):
+            leaf = _only_source(result.node)
+            if leaf and not any(param.node is leaf for _, param in named):
                 warnings.warn(
                     f"{name!r} is the result of an op, so it is not trained or saved: for a "
                     "parameter, write Value(array * scale) and not Value(array) * scale",
@@ -171,7 +171,7 @@ class Module:
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear every parameter's gradient, as `Optimizer.zero_grad` does."""
         for param in self.parameters():
-            if param._node is not None and param._node.grad is not None:
+            if param.node is not None and param.node.grad is not None:
                 param.grad = None if set_to_none else 0.0
 
     def _saved(self) -> dict[str, Any]:
@@ -270,7 +270,7 @@ def Parameter(data: Any, requires_grad: bool = True) -> Value:
 def _fill(pairs: list[tuple[Any, np.ndarray]]) -> None:
     for item, array in pairs:
         if isinstance(item, Value):
-            item._data, item._lent = settled(array), False
+            item.raw, item.exposed = unboxed(array), False
         else:
             item[...] = array
 
@@ -280,7 +280,7 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
     if isinstance(item, Module):
         yield _Member(name, item, "module")
     elif isinstance(item, Value):
-        is_leaf = item._node is None or type(item._node) is Leaf
+        is_leaf = item.node is None or type(item.node) is Leaf
         yield _Member(name, item, "parameter" if is_leaf else "result")
     elif isinstance(item, (set, frozenset)):
         if any(isinstance(entry, (Module, Value)) for entry in item):
@@ -316,7 +316,7 @@ def _distinct(members: Iterable[_Member], *roles: str) -> list[tuple[str, Any]]:
 
 def _numbers(item: Any) -> np.ndarray:
     """A copy of a Value's numbers, or of an array."""
-    return np.array(as_array(item._snapshot() if isinstance(item, Value) else item), order="C")
+    return np.array(as_array(item.snapshot() if isinstance(item, Value) else item), order="C")
 
 
 def _is_setting(item: Any) -> bool:

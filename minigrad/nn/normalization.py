@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.standin import Array
+from ..engine.value import Value
 from ..ops.registry import bare
 from ..ops.shortcuts import sum_along
-from ..standin import Array
-from ..value import Value
 from .common import fraction, parameter, read, whole
 from .module import Module
 
@@ -119,8 +119,8 @@ def batch_norm(
     if running_mean is not None or running_var is not None:
         if not (isinstance(running_mean, Value) and isinstance(running_var, Value)):
             raise TypeError("to be updated, running statistics must be constant Values")
-        old = [_shaped(running._snapshot(), x, shape) for running in (running_mean, running_var)]
-        mean, _, variance = _moments(x._snapshot() if isinstance(x, Value) else x, axes)
+        old = [_shaped(running.snapshot(), x, shape) for running in (running_mean, running_var)]
+        mean, _, variance = _moments(x.snapshot() if isinstance(x, Value) else x, axes)
         unbiased = variance * (count / (count - 1))
         for running, before, now in zip((running_mean, running_var), old, (mean, unbiased)):
             running.data = ((1 - momentum) * before + momentum * now).reshape(running.shape)

@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..hot import native_when_hot
+from ..core.hot import native_when_hot
+from ..core.standin import Array
 from ..ops.registry import Kind, Op, bare
 from ..ops.shortcuts import masked
-from ..standin import Array
 from .common import read
 from .module import Module
 from .windows import Size, Windows, check_axes, sizes

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
-from ..standin import Array
 from .activations import dropout
 from .common import draw_evenly, fraction, parameter, read, whole
 from .dense import linear

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import FLOAT64, as_floats, holds, numpy_float, settled
-from ..graph import Leaf
-from ..value import Value
+from ..core.arrays import FLOAT64, as_floats, holds, numpy_float, unboxed
+from ..engine.graph import Leaf
+from ..engine.value import Value
 
 
 def _with_gradients(parameters: Value | Iterable[Value]) -> list[Any]:
     """The leaves whose gradients the next step would use, or after a step, those that it left."""
     params = [parameters] if isinstance(parameters, Value) else parameters
-    nodes = dict.fromkeys(param._node for param in params)
+    nodes = dict.fromkeys(param.node for param in params)
     leaves = [node for node in nodes if type(node) is Leaf and node.grad is not None]
     return [leaf for leaf in leaves if leaf.unspent] or leaves
 
@@ -54,10 +54,10 @@ def clip_grad_norm_(
         norm = sum(power.sum() for power in powers) ** (1 / norm_type)
     if error_if_nonfinite and not holds(np.isfinite(norm)):
         raise RuntimeError(f"the gradients' norm is {norm}, so they cannot be clipped")
-    scale = settled(np.minimum(max_norm / (norm + 1e-6), 1.0))
+    scale = unboxed(np.minimum(max_norm / (norm + 1e-6), 1.0))
     for leaf in leaves:
-        leaf.grad, leaf.grad_lent = leaf.grad * scale, False
-    return settled(norm)
+        leaf.grad, leaf.grad_exposed = leaf.grad * scale, False
+    return unboxed(norm)
 
 
 def clip_grad_value_(parameters: Value | Iterable[Value], clip_value: float) -> None:
@@ -70,7 +70,7 @@ def clip_grad_value_(parameters: Value | Iterable[Value], clip_value: float) -> 
     array([-1. ,  0.5])
     """
     _check_positive("clip_value", clip_value)
-    limit = settled(as_floats(clip_value, FLOAT64))
+    limit = unboxed(as_floats(clip_value, FLOAT64))
     for leaf in _with_gradients(parameters):
-        leaf.grad = settled(np.minimum(np.maximum(leaf.grad, -limit), limit))
-        leaf.grad_lent = False
+        leaf.grad = unboxed(np.minimum(np.maximum(leaf.grad, -limit), limit))
+        leaf.grad_exposed = False

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import put, scatter_add
-from ..standin import Array
+from ..core.arrays import put, scatter_add
+from ..core.standin import Array
 from .common import whole
 
 Size = int | Sequence[int]

@@ -5,9 +5,9 @@ import operator
 
 import numpy as np
 
-from ..standin import Array
+from ..core.standin import Array
 from .kinks import kinked
-from .registry import PRIMITIVES, Kind, primitive
+from .registry import OPS, Kind, defop
 
 __all__ = [
     "abs",
@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g,
     lambda g, out, x, y: g,
     numpy=[np.add],
@@ -38,7 +38,7 @@ def add(x: Array, y: Array) -> Array:
     return np.add(x, y)
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g,
     lambda g, out, x, y: -g,
     numpy=[np.subtract],
@@ -54,7 +54,7 @@ def subtract(x: Array, y: Array) -> Array:
     return np.subtract(x, y)
 
 
-@primitive(lambda g, out, x: -g, numpy=[np.negative], kind=Kind.MOVES, scalar=operator.neg)
+@defop(lambda g, out, x: -g, numpy=[np.negative], kind=Kind.MOVES, scalar=operator.neg)
 def negative(x: Array) -> Array:
     """`-x`.
 
@@ -64,7 +64,7 @@ def negative(x: Array) -> Array:
     return np.negative(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g * y,
     lambda g, out, x, y: g * x,
     numpy=[np.multiply],
@@ -80,7 +80,7 @@ def multiply(x: Array, y: Array) -> Array:
     return np.multiply(x, y)
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g / y,
     lambda g, out, x, y: g * (-out / y),
     numpy=[np.divide],
@@ -108,7 +108,7 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
     return g * (out * np.log(x + ((x == 0) & (y >= 0))))
 
 
-@primitive(
+@defop(
     _power_by_base,
     _power_by_exponent,
     numpy=[np.power],
@@ -125,7 +125,7 @@ def power(x: Array, y: Array) -> Array:
     return np.square(x) if type(y) in (int, float) and y == 2 else np.power(x, y)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g * (2 * x),
     numpy=[np.square],
     kind=Kind.ELEMENTWISE,
@@ -141,7 +141,7 @@ def square(x: Array) -> Array:
     return np.square(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g * -(out * out),
     numpy=[np.reciprocal],
     kind=Kind.ELEMENTWISE,
@@ -157,12 +157,12 @@ def reciprocal(x: Array) -> Array:
     return np.reciprocal(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g * kinked(np.sign(x), x, x),
     numpy=[np.absolute, np.fabs],
     kind=Kind.ELEMENTWISE,
     scalar=math.fabs,
-    square=PRIMITIVES["square"],
+    square=OPS["square"],
     method=True,
 )
 def abs(x: Array) -> Array:

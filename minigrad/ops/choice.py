@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..arrays import as_array
-from ..hot import native_when_hot
-from ..standin import Array
-from .registry import Kind, composite, primitive
+from ..core.arrays import as_array
+from ..core.hot import native_when_hot
+from ..core.standin import Array
+from .registry import Kind, composite, defop
 from .shapes import copy
 from .shortcuts import masked
 
@@ -16,7 +16,7 @@ _positive_part = native_when_hot(lambda x: np.maximum(x, 0))
 _where_positive = native_when_hot(lambda g, out: masked(out != 0, g))
 
 
-@primitive(
+@defop(
     lambda g, out, x: _where_positive(g, out) if type(x) is not float else g if out else 0.0,
     kind=Kind.SELECTS,
     scalar=lambda x: 0.0 if x <= 0 else x,
@@ -31,7 +31,7 @@ def relu(x: Array) -> Array:
     return _positive_part(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x, y, condition: masked(condition, g),
     lambda g, out, x, y, condition: masked(~condition, g),
     kind=Kind.SELECTS,
@@ -62,7 +62,7 @@ def _if_chosen(g: Array, out: Array, x: Array, other: Array) -> Array:
 _EITHER = _if_chosen, lambda g, out, x, y: _if_chosen(g, out, y, x)
 
 
-@primitive(*_EITHER, numpy=[np.maximum], kind=Kind.SELECTS)
+@defop(*_EITHER, numpy=[np.maximum], kind=Kind.SELECTS)
 def maximum(x: Array, y: Array) -> Array:
     """The larger of each pair of entries. A tie shares the gradient equally.
 
@@ -72,7 +72,7 @@ def maximum(x: Array, y: Array) -> Array:
     return np.maximum(x, y)
 
 
-@primitive(*_EITHER, numpy=[np.minimum], kind=Kind.SELECTS)
+@defop(*_EITHER, numpy=[np.minimum], kind=Kind.SELECTS)
 def minimum(x: Array, y: Array) -> Array:
     """The smaller of each pair of entries. A tie shares the gradient equally.
 
@@ -88,12 +88,12 @@ _UNLESS_BOUNDED = (
 )
 
 
-@primitive(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
+@defop(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
 def _at_least(x: Array, bound: Array) -> Array:
     return np.maximum(x, bound)
 
 
-@primitive(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
+@defop(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
 def _at_most(x: Array, bound: Array) -> Array:
     return np.minimum(x, bound)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import as_array, shape_of
-from ..standin import Array
+from ..core.arrays import as_array, shape_of
+from ..core.standin import Array
 from .matrices import diagonal
 from .products import matmul
 from .reductions import sum

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays
-from ..arrays import as_floats
-from ..standin import Array
+from ..core import arrays
+from ..core.arrays import as_floats
+from ..core.standin import Array
 from .arithmetic import square
-from .registry import Kind, composite, primitive
+from .registry import Kind, composite, defop
 
 __all__ = [
     "cbrt",
@@ -33,7 +33,7 @@ SMOOTH: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "method": True}
 STEEP = SMOOTH | {"steep": True}
 
 
-@primitive(lambda g, out, x: g * out, numpy=[np.exp], scalar=math.exp, **SMOOTH)
+@defop(lambda g, out, x: g * out, numpy=[np.exp], scalar=math.exp, **SMOOTH)
 def exp(x: Array) -> Array:
     """e to the power of each entry.
 
@@ -43,7 +43,7 @@ def exp(x: Array) -> Array:
     return np.exp(x)
 
 
-@primitive(lambda g, out, x: g / x, numpy=[np.log], scalar=math.log, **SMOOTH)
+@defop(lambda g, out, x: g / x, numpy=[np.log], scalar=math.log, **SMOOTH)
 def log(x: Array) -> Array:
     """The natural logarithm.
 
@@ -53,7 +53,7 @@ def log(x: Array) -> Array:
     return np.log(x)
 
 
-@primitive(lambda g, out, x: g / (2 * out), numpy=[np.sqrt], scalar=math.sqrt, **STEEP)
+@defop(lambda g, out, x: g / (2 * out), numpy=[np.sqrt], scalar=math.sqrt, **STEEP)
 def sqrt(x: Array) -> Array:
     """The square root.
 
@@ -63,7 +63,7 @@ def sqrt(x: Array) -> Array:
     return np.sqrt(x)
 
 
-@primitive(lambda g, out, x: g * (1 - out * out), numpy=[np.tanh], scalar=math.tanh, **SMOOTH)
+@defop(lambda g, out, x: g * (1 - out * out), numpy=[np.tanh], scalar=math.tanh, **SMOOTH)
 def tanh(x: Array) -> Array:
     """The hyperbolic tangent.
 
@@ -73,9 +73,7 @@ def tanh(x: Array) -> Array:
     return np.tanh(x)
 
 
-@primitive(
-    lambda g, out, x: g * (out * (1 - out)), scalar=lambda x: 1 / (1 + math.exp(-x)), **SMOOTH
-)
+@defop(lambda g, out, x: g * (out * (1 - out)), scalar=lambda x: 1 / (1 + math.exp(-x)), **SMOOTH)
 def sigmoid(x: Array) -> Array:
     """The logistic function `1 / (1 + exp(-x))`, with no overflow.
 
@@ -90,7 +88,7 @@ def _logistic(x: Array) -> Array:
     return np.reciprocal(1 + np.exp(-x))
 
 
-@primitive(lambda g, out, x: g * np.exp(x), numpy=[np.expm1], scalar=math.expm1, **SMOOTH)
+@defop(lambda g, out, x: g * np.exp(x), numpy=[np.expm1], scalar=math.expm1, **SMOOTH)
 def expm1(x: Array) -> Array:
     """`exp(x) - 1`, accurate near 0.
 
@@ -100,7 +98,7 @@ def expm1(x: Array) -> Array:
     return np.expm1(x)
 
 
-@primitive(lambda g, out, x: g * (out * math.log(2)), numpy=[np.exp2], scalar=math.exp2, **SMOOTH)
+@defop(lambda g, out, x: g * (out * math.log(2)), numpy=[np.exp2], scalar=math.exp2, **SMOOTH)
 def exp2(x: Array) -> Array:
     """2 to the power of each entry.
 
@@ -110,7 +108,7 @@ def exp2(x: Array) -> Array:
     return np.exp2(x)
 
 
-@primitive(lambda g, out, x: g / (1 + x), numpy=[np.log1p], scalar=math.log1p, **SMOOTH)
+@defop(lambda g, out, x: g / (1 + x), numpy=[np.log1p], scalar=math.log1p, **SMOOTH)
 def log1p(x: Array) -> Array:
     """`log(1 + x)`, accurate near 0.
 
@@ -120,7 +118,7 @@ def log1p(x: Array) -> Array:
     return np.log1p(x)
 
 
-@primitive(lambda g, out, x: g / (x * math.log(2)), numpy=[np.log2], scalar=math.log2, **SMOOTH)
+@defop(lambda g, out, x: g / (x * math.log(2)), numpy=[np.log2], scalar=math.log2, **SMOOTH)
 def log2(x: Array) -> Array:
     """The logarithm to base 2.
 
@@ -130,7 +128,7 @@ def log2(x: Array) -> Array:
     return np.log2(x)
 
 
-@primitive(lambda g, out, x: g / (x * math.log(10)), numpy=[np.log10], scalar=math.log10, **SMOOTH)
+@defop(lambda g, out, x: g / (x * math.log(10)), numpy=[np.log10], scalar=math.log10, **SMOOTH)
 def log10(x: Array) -> Array:
     """The logarithm to base 10.
 
@@ -140,7 +138,7 @@ def log10(x: Array) -> Array:
     return np.log10(x)
 
 
-@primitive(lambda g, out, x: g / (3 * out * out), numpy=[np.cbrt], scalar=math.cbrt, **STEEP)
+@defop(lambda g, out, x: g / (3 * out * out), numpy=[np.cbrt], scalar=math.cbrt, **STEEP)
 def cbrt(x: Array) -> Array:
     """The cube root.
 
@@ -150,7 +148,7 @@ def cbrt(x: Array) -> Array:
     return np.cbrt(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g * (np.exp(-x * x) * (2 / math.sqrt(math.pi))),
     numpy=[arrays.erf],
     scalar=math.erf,
@@ -165,7 +163,7 @@ def erf(x: Array) -> Array:
     return arrays.erf(x)
 
 
-@primitive(lambda g, out, x: g * sigmoid(x), scalar=lambda x: math.log1p(math.exp(x)), **SMOOTH)
+@defop(lambda g, out, x: g * sigmoid(x), scalar=lambda x: math.log1p(math.exp(x)), **SMOOTH)
 def softplus(x: Array) -> Array:
     """`log(1 + exp(x))`, with no overflow.
 
@@ -184,7 +182,7 @@ def _gelu_back(g: Array, out: Array, x: Array) -> Array:
     return g * (_normal_cdf(x) + x * np.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5)
 
 
-@primitive(_gelu_back, kind=Kind.ELEMENTWISE)
+@defop(_gelu_back, kind=Kind.ELEMENTWISE)
 def _gelu(x: Array) -> Array:
     return x * _normal_cdf(x)
 
@@ -204,7 +202,7 @@ def gelu(x: Array, approximate: str = "none") -> Array:
     raise ValueError(f'approximate must be "none" or "tanh", not {approximate!r}')
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(x - y)),
     lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(y - x)),
     numpy=[np.logaddexp],

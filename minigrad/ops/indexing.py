@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from .. import arrays
-from ..arrays import as_array, shape_of
-from ..standin import Array
-from .registry import Kind, composite, primitive
+from ..core import arrays
+from ..core.arrays import as_array, shape_of
+from ..core.standin import Array
+from .registry import Kind, composite, defop
 from .shapes import ravel
 
 __all__ = ["take", "take_along_axis"]
@@ -58,7 +58,7 @@ def _private_item(item: Any) -> Any:
     return np.copy(item)
 
 
-@primitive(
+@defop(
     lambda g, out, x, index: Scattered([g], [index], shape_of(x)),
     numpy=[arrays.gather],
     kind=Kind.SELECTS,
@@ -68,7 +68,7 @@ def _getitem(x: Array, index: Any) -> Array:
     return x[index] if type(x) is np.ndarray and arrays.is_basic(index) else arrays.gather(x, index)
 
 
-@primitive(
+@defop(
     lambda g, out, *pieces, indices, shape: [arrays.gather(g, index) for index in indices],
     kind=Kind.MOVES,
     variadic=True,
@@ -92,7 +92,7 @@ def _assigned_entries(g: Array, out: Array, x: Array, entries: Array, index: Any
     return np.where(last == turn, taken, 0)
 
 
-@primitive(
+@defop(
     lambda g, out, x, entries, index: arrays.put(g, index, 0.0),
     _assigned_entries,
     kind=Kind.SELECTS,

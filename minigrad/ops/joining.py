@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import as_array, dtype_of, shape_of
-from ..standin import Array
+from ..core.arrays import as_array, dtype_of, shape_of
+from ..core.standin import Array
 from .indexing import along, take, with_axis
 from .registry import composite
 from .shapes import astype, broadcast_to, concatenate, copy, ravel, reshape, with_rank

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..standin import Array
+from ..core.standin import Array
 from .registry import VALUE_LAYER, Kind, Op
 
 _KINKED = Op(

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import as_array, as_floats, opaque, shape_of
-from ..standin import Array
+from ..core.arrays import as_array, as_floats, opaque, shape_of
+from ..core.standin import Array
 from . import arithmetic, reductions
 from .choice import where
 from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
-from .registry import Kind, composite, primitive
+from .registry import Kind, composite, defop
 from .scans import product_of_others
 from .shapes import copy, moveaxis
 
@@ -24,7 +24,7 @@ def _solve_by_columns(g: Array, out: Array, a: Array, b: Array) -> Array:
     return _solve_columns(a.mT, g)
 
 
-@primitive(_solve_by_matrix, _solve_by_columns)
+@defop(_solve_by_matrix, _solve_by_columns)
 def _solve_columns(a: Array, b: Array) -> Array:
     return opaque(np.linalg.solve, a, b)
 
@@ -42,7 +42,7 @@ def solve(a: Array, b: Array) -> Array:
     return _solve_columns(a, b)
 
 
-@primitive(lambda g, out, a: -out.mT @ g @ out.mT, numpy=[np.linalg.inv])
+@defop(lambda g, out, a: -out.mT @ g @ out.mT, numpy=[np.linalg.inv])
 def inv(a: Array) -> Array:
     """The inverse of a matrix.
 
@@ -72,13 +72,13 @@ def _cofactors_back(g: Array, out: Array, a: Array) -> Array:
     return np.where(swapped, 0, each).sum(axis=-3)
 
 
-@primitive(_cofactors_back)
+@defop(_cofactors_back)
 def _cofactors(a: Array) -> Array:
     """The gradient of `det`, which exists even where the inverse does not."""
     return opaque(_cofactors_of_arrays, a)
 
 
-@primitive(lambda g, out, a: g[..., None, None] * _cofactors(a), numpy=[np.linalg.det])
+@defop(lambda g, out, a: g[..., None, None] * _cofactors(a), numpy=[np.linalg.det])
 def det(a: Array) -> Array:
     """The determinant. Its derivatives are right for singular matrices too.
 
@@ -88,14 +88,14 @@ def det(a: Array) -> Array:
     return np.linalg.det(a)
 
 
-@primitive(
+@defop(
     lambda g, out, a: np.where(np.zeros(a.shape, bool), g[..., None, None], 0), kind=Kind.SELECTS
 )
 def _det_sign(a: Array) -> Array:
     return opaque(np.linalg.slogdet, a)[0]
 
 
-@primitive(lambda g, out, a: g[..., None, None] * inv(a).mT)
+@defop(lambda g, out, a: g[..., None, None] * inv(a).mT)
 def _log_abs_det(a: Array) -> Array:
     return opaque(np.linalg.slogdet, a)[1]
 
@@ -125,7 +125,7 @@ def _cholesky_back(g: Array, out: Array, a: Array, upper: bool = False) -> Array
     return (whole + whole.mT) * lower
 
 
-@primitive(_cholesky_back, numpy=[np.linalg.cholesky])
+@defop(_cholesky_back, numpy=[np.linalg.cholesky])
 def cholesky(a: Array, *, upper: bool = False) -> Array:
     """The triangular `L` for which `L @ L.T` is `a`. Only the triangle read gets a gradient.
 
@@ -150,7 +150,7 @@ def _singular_vectors_back(g: Array, out: Array, a: Array) -> Array:
     return total + u / s @ (by_v - v @ right).mT if a.shape[-2] < a.shape[-1] else total
 
 
-@primitive(_singular_vectors_back)
+@defop(_singular_vectors_back)
 def _singular_vectors(a: Array) -> Array:
     """The left ones above the right ones, as columns."""
     u, _, vt = np.linalg.svd(a, full_matrices=False)
@@ -162,7 +162,7 @@ def _singular_values_back(g: Array, out: Array, a: Array) -> Array:
     return u * np.where(out == 0, 0, g)[..., None, :] @ v.mT
 
 
-@primitive(_singular_values_back)
+@defop(_singular_values_back)
 def _singular_values(a: Array) -> Array:
     return np.linalg.svd(a, compute_uv=False)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import as_array, dtype_of, scatter_add, shape_of
-from ..standin import Array
+from ..core.arrays import as_array, dtype_of, scatter_add, shape_of
+from ..core.standin import Array
 from .choice import where
 from .reductions import sum
 from .registry import composite

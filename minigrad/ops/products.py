@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import as_array, shape_of
-from ..standin import Array
+from ..core.arrays import as_array, shape_of
+from ..core.standin import Array
 from .arithmetic import multiply
-from .registry import composite, primitive
+from .registry import composite, defop
 from .shapes import copy, ravel, reshape, transpose, with_rank
 from .shortcuts import product
 
@@ -32,7 +32,7 @@ def _matmul_by_right(g: Array, out: Array, x: Array, y: Array) -> Array:
     return product(x.mT, g)
 
 
-@primitive(_matmul_by_left, _matmul_by_right, numpy=[np.matmul])
+@defop(_matmul_by_left, _matmul_by_right, numpy=[np.matmul])
 def matmul(x: Array, y: Array) -> Array:
     """`x @ y`, for vectors, matrices and batches of matrices.
 

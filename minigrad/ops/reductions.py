@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import as_floats, shape_of
-from ..standin import Array
+from ..core.arrays import as_floats, shape_of
+from ..core.standin import Array
 from .arithmetic import square
 from .kinks import per
-from .registry import Kind, Op, bare, composite, primitive
+from .registry import Kind, Op, bare, composite, defop
 from .shortcuts import max_along, sum_along, total
 
 __all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
@@ -38,7 +38,7 @@ def with_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     return reduced.reshape([1 if i in axes else n for i, n in enumerate(shape_of(x))])
 
 
-@primitive(
+@defop(
     lambda g, out, x, axis=None, keepdims=False: with_axes(g, x, axis),
     numpy=[np.sum],
     kind=Kind.MOVES,
@@ -128,7 +128,7 @@ def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: An
     return np.where(chosen, with_axes(g, x, axis) / ties, 0)
 
 
-@primitive(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, method=True)
+@defop(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, method=True)
 def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -138,7 +138,7 @@ def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return np.maximum.reduce(x, axis=axis, keepdims=keepdims)
 
 
-@primitive(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, method=True)
+@defop(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, method=True)
 def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The smallest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -158,7 +158,7 @@ def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any)
     return with_axes(g, x, axis) * np.where(nothing, 0, softmax(np.where(nothing, 0, x), axis))
 
 
-@primitive(_logsumexp_back, method=True)
+@defop(_logsumexp_back, method=True)
 def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """`log(sum(exp(x)))`, with no overflow. Where every entry is -inf, the gradient is 0.
 
@@ -173,7 +173,7 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return logarithm + peak.reshape(logarithm.shape)
 
 
-@primitive(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), method=True)
+@defop(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), method=True)
 def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """The logarithm of `softmax`, with no overflow.
 
@@ -185,7 +185,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     return shifted - np.log(sum_along(np.exp(shifted), axis))
 
 
-@primitive(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), method=True)
+@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), method=True)
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along an axis.
 

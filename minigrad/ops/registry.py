@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
-from ..arrays import as_array
-from ..spellings import Function, explaining_keywords
-from ..standin import Array, StandIn
+from ..core.advice import Function, explaining_keywords
+from ..core.arrays import as_array
+from ..core.standin import Array, StandIn
 
 Rule = Callable[..., Array]
 VALUE_LAYER = 2  # stand-ins from this layer up want to see an op whole, not its NumPy calls
@@ -61,7 +61,7 @@ class Op:
 
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {}  # every public op, by name
-PRIMITIVES: dict[str, Op] = {}
+OPS: dict[str, Op] = {}
 FROM_NUMPY: dict[Any, Callable[..., Array]] = {}  # NumPy's function -> ours
 COMPOSITES: dict[Any, Callable[..., Array]] = {}  # the part of FROM_NUMPY written over other ops
 METHODS: dict[str, Callable[..., Array]] = {}
@@ -94,11 +94,11 @@ def _register(function: Function, numpy: Sequence[Any], method: bool) -> Functio
 
 def bare(name: str, forward: Callable[..., Array], *rules: Rule, **traits: Any) -> Op:
     """Define an op with no public name, which takes arrays by position and settings by keyword."""
-    op = PRIMITIVES[name] = Op(name, forward, rules, **traits)
+    op = OPS[name] = Op(name, forward, rules, **traits)
     return op
 
 
-def primitive(
+def defop(
     *rules: Rule, numpy: Sequence[Any] = (), method: bool = False, **traits: Any
 ) -> Callable[[Function], Function]:
     """Define an op by its forward function. Its leading arguments, one per rule, are arrays."""

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..standin import Array
-from .registry import Kind, primitive
+from ..core.standin import Array
+from .registry import Kind, defop
 
 __all__ = ["ceil", "floor", "floor_divide", "mod", "round", "sign", "trunc"]
 
@@ -15,7 +15,7 @@ def flat(g: Array, *_: Any, **__: Any) -> Array:
     return np.where(False, g, 0)
 
 
-@primitive(flat, numpy=[np.sign], kind=Kind.SELECTS, method=True)
+@defop(flat, numpy=[np.sign], kind=Kind.SELECTS, method=True)
 def sign(x: Array) -> Array:
     """-1, 0 or 1.
 
@@ -25,7 +25,7 @@ def sign(x: Array) -> Array:
     return np.sign(x)
 
 
-@primitive(flat, numpy=[np.floor], kind=Kind.SELECTS, method=True)
+@defop(flat, numpy=[np.floor], kind=Kind.SELECTS, method=True)
 def floor(x: Array) -> Array:
     """Each entry rounded down.
 
@@ -35,7 +35,7 @@ def floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@primitive(flat, numpy=[np.ceil], kind=Kind.SELECTS, method=True)
+@defop(flat, numpy=[np.ceil], kind=Kind.SELECTS, method=True)
 def ceil(x: Array) -> Array:
     """Each entry rounded up.
 
@@ -45,7 +45,7 @@ def ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@primitive(flat, numpy=[np.trunc], kind=Kind.SELECTS)
+@defop(flat, numpy=[np.trunc], kind=Kind.SELECTS)
 def trunc(x: Array) -> Array:
     """Each entry rounded towards zero.
 
@@ -55,7 +55,7 @@ def trunc(x: Array) -> Array:
     return np.trunc(x)
 
 
-@primitive(flat, numpy=[np.round, np.around, np.rint], kind=Kind.SELECTS)
+@defop(flat, numpy=[np.round, np.around, np.rint], kind=Kind.SELECTS)
 def round(x: Array, decimals: int = 0) -> Array:
     """Each entry rounded to some decimal places. A half goes to the even side.
 
@@ -65,7 +65,7 @@ def round(x: Array, decimals: int = 0) -> Array:
     return np.round(x, decimals)
 
 
-@primitive(flat, flat, numpy=[np.floor_divide], kind=Kind.SELECTS)
+@defop(flat, flat, numpy=[np.floor_divide], kind=Kind.SELECTS)
 def floor_divide(x: Array, y: Array) -> Array:
     """`x // y`.
 
@@ -75,7 +75,7 @@ def floor_divide(x: Array, y: Array) -> Array:
     return np.floor_divide(x, y)
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g,
     lambda g, out, x, y: g * -np.floor_divide(x, y),
     numpy=[np.remainder],

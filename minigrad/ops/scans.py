@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_of, shape_of
-from ..standin import Array
+from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_of, shape_of
+from ..core.standin import Array
 from .indexing import along, take_along_axis
 from .reductions import Axis, Flag, axes_of, mean, with_axes
-from .registry import Kind, composite, primitive
+from .registry import Kind, composite, defop
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
 __all__ = ["cumprod", "cumsum", "diff", "median", "prod", "sort"]
@@ -20,7 +20,7 @@ def _cumsum_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Arr
     return flip(cumsum(flip(g, axis), axis), axis).reshape(shape_of(x))
 
 
-@primitive(_cumsum_back, numpy=[np.cumsum], kind=Kind.MOVES)
+@defop(_cumsum_back, numpy=[np.cumsum], kind=Kind.MOVES)
 def cumsum(x: Array, axis: int | None = None) -> Array:
     """The running sum along an axis, or over all entries.
 
@@ -51,7 +51,7 @@ def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Ar
     return moveaxis(total * _delayed(out), -1, axis).reshape(shape)
 
 
-@primitive(_cumprod_back, numpy=[np.cumprod])
+@defop(_cumprod_back, numpy=[np.cumprod])
 def cumprod(x: Array, axis: int | None = None) -> Array:
     """The running product along an axis, or over all entries.
 
@@ -81,7 +81,7 @@ def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> A
     return with_axes(g, x, axis) * others
 
 
-@primitive(_prod_back, numpy=[np.prod])
+@defop(_prod_back, numpy=[np.prod])
 def prod(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The product over some axes, or over all. Its gradient is right at zeros too.
 

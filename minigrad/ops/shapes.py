@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import as_array, gather, shape_of
-from ..standin import Array
-from .registry import Kind, composite, primitive
+from ..core.arrays import as_array, gather, shape_of
+from ..core.standin import Array
+from .registry import Kind, composite, defop
 
 __all__ = [
     "astype",
@@ -30,7 +30,7 @@ __all__ = [
 VIEW: dict[str, Any] = {"kind": Kind.MOVES, "view": True}
 
 
-@primitive(lambda g, out, x, shape: g.reshape(shape_of(x)), numpy=[np.reshape], **VIEW)
+@defop(lambda g, out, x, shape: g.reshape(shape_of(x)), numpy=[np.reshape], **VIEW)
 def reshape(x: Array, shape: Any) -> Array:
     """The same entries in a new shape.
 
@@ -46,7 +46,7 @@ def _transpose_back(g: Array, out: Array, x: Array, axes: Sequence[int] | None =
     return g.transpose(sorted(range(g.ndim), key=lambda i: axes[i] % g.ndim))
 
 
-@primitive(_transpose_back, numpy=[np.transpose], **VIEW)
+@defop(_transpose_back, numpy=[np.transpose], **VIEW)
 def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
     """The same entries with the axes in a new order, reversed if none is given.
 
@@ -56,7 +56,7 @@ def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
     return np.transpose(x, axes)
 
 
-@primitive(lambda g, out, x, shape: g, numpy=[np.broadcast_to], **VIEW)
+@defop(lambda g, out, x, shape: g, numpy=[np.broadcast_to], **VIEW)
 def broadcast_to(x: Array, shape: Any) -> Array:
     """`x` repeated to fill a shape.
 
@@ -66,7 +66,7 @@ def broadcast_to(x: Array, shape: Any) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@primitive(lambda g, out, x: g, numpy=[np.copy, np.positive], kind=Kind.MOVES)
+@defop(lambda g, out, x: g, numpy=[np.copy, np.positive], kind=Kind.MOVES)
 def copy(x: Array) -> Array:
     """The same entries, in a Value that can be assigned to without changing `x`.
 
@@ -76,7 +76,7 @@ def copy(x: Array) -> Array:
     return np.copy(x)
 
 
-@primitive(lambda g, out, x, dtype: g, numpy=[np.astype], kind=Kind.MOVES)
+@defop(lambda g, out, x, dtype: g, numpy=[np.astype], kind=Kind.MOVES)
 def astype(x: Array, dtype: Any) -> Array:
     """The same entries as float32 or float64, or as a plain array of integers or booleans.
 
@@ -199,7 +199,7 @@ def _split_back(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
     return [g[(*before, slice(start, stop))] for start, stop in itertools.pairwise(edges)]
 
 
-@primitive(_split_back, kind=Kind.MOVES, variadic=True)
+@defop(_split_back, kind=Kind.MOVES, variadic=True)
 def _concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis=axis)
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy import ndarray
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS
-from ..standin import Array
+from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS
+from ..core.standin import Array
 
 _BITS = {FLOAT32: np.int32, FLOAT64: np.int64}
 _SMALL_MATRIX = 8192  # entries

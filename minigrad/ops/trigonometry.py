@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from ..standin import Array
+from ..core.standin import Array
 from .arithmetic import multiply
 from .elementwise import SMOOTH, STEEP
 from .kinks import per
-from .registry import Kind, Op, composite, primitive
+from .registry import Kind, Op, composite, defop
 
 __all__ = [
     "arccos",
@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 
-@primitive(lambda g, out, x: g * np.cos(x), numpy=[np.sin], scalar=math.sin, **SMOOTH)
+@defop(lambda g, out, x: g * np.cos(x), numpy=[np.sin], scalar=math.sin, **SMOOTH)
 def sin(x: Array) -> Array:
     """The sine of an angle in radians.
 
@@ -37,7 +37,7 @@ def sin(x: Array) -> Array:
     return np.sin(x)
 
 
-@primitive(lambda g, out, x: g * -np.sin(x), numpy=[np.cos], scalar=math.cos, **SMOOTH)
+@defop(lambda g, out, x: g * -np.sin(x), numpy=[np.cos], scalar=math.cos, **SMOOTH)
 def cos(x: Array) -> Array:
     """The cosine of an angle in radians.
 
@@ -47,7 +47,7 @@ def cos(x: Array) -> Array:
     return np.cos(x)
 
 
-@primitive(lambda g, out, x: g * (1 + out * out), numpy=[np.tan], scalar=math.tan, **SMOOTH)
+@defop(lambda g, out, x: g * (1 + out * out), numpy=[np.tan], scalar=math.tan, **SMOOTH)
 def tan(x: Array) -> Array:
     """The tangent of an angle in radians.
 
@@ -57,7 +57,7 @@ def tan(x: Array) -> Array:
     return np.tan(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), numpy=[np.arcsin], scalar=math.asin, **STEEP
 )
 def arcsin(x: Array) -> Array:
@@ -69,7 +69,7 @@ def arcsin(x: Array) -> Array:
     return np.arcsin(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g / -np.sqrt((1 - x) * (1 + x)), numpy=[np.arccos], scalar=math.acos, **STEEP
 )
 def arccos(x: Array) -> Array:
@@ -81,7 +81,7 @@ def arccos(x: Array) -> Array:
     return np.arccos(x)
 
 
-@primitive(lambda g, out, x: g / (1 + x * x), numpy=[np.arctan], scalar=math.atan, **SMOOTH)
+@defop(lambda g, out, x: g / (1 + x * x), numpy=[np.arctan], scalar=math.atan, **SMOOTH)
 def arctan(x: Array) -> Array:
     """The inverse of `tan`.
 
@@ -91,7 +91,7 @@ def arctan(x: Array) -> Array:
     return np.arctan(x)
 
 
-@primitive(lambda g, out, x: g * np.cosh(x), numpy=[np.sinh], scalar=math.sinh, **SMOOTH)
+@defop(lambda g, out, x: g * np.cosh(x), numpy=[np.sinh], scalar=math.sinh, **SMOOTH)
 def sinh(x: Array) -> Array:
     """The hyperbolic sine.
 
@@ -101,7 +101,7 @@ def sinh(x: Array) -> Array:
     return np.sinh(x)
 
 
-@primitive(lambda g, out, x: g * np.sinh(x), numpy=[np.cosh], scalar=math.cosh, **SMOOTH)
+@defop(lambda g, out, x: g * np.sinh(x), numpy=[np.cosh], scalar=math.cosh, **SMOOTH)
 def cosh(x: Array) -> Array:
     """The hyperbolic cosine.
 
@@ -111,7 +111,7 @@ def cosh(x: Array) -> Array:
     return np.cosh(x)
 
 
-@primitive(lambda g, out, x: g / np.hypot(x, 1), numpy=[np.arcsinh], scalar=math.asinh, **SMOOTH)
+@defop(lambda g, out, x: g / np.hypot(x, 1), numpy=[np.arcsinh], scalar=math.asinh, **SMOOTH)
 def arcsinh(x: Array) -> Array:
     """The inverse of `sinh`.
 
@@ -121,7 +121,7 @@ def arcsinh(x: Array) -> Array:
     return np.arcsinh(x)
 
 
-@primitive(
+@defop(
     lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     numpy=[np.arccosh],
     scalar=math.acosh,
@@ -136,9 +136,7 @@ def arccosh(x: Array) -> Array:
     return np.arccosh(x)
 
 
-@primitive(
-    lambda g, out, x: g / ((1 - x) * (1 + x)), numpy=[np.arctanh], scalar=math.atanh, **SMOOTH
-)
+@defop(lambda g, out, x: g / ((1 - x) * (1 + x)), numpy=[np.arctanh], scalar=math.atanh, **SMOOTH)
 def arctanh(x: Array) -> Array:
     """The inverse of `tanh`.
 
@@ -156,7 +154,7 @@ _HYPOT_SQUARED = Op(
 )
 
 
-@primitive(
+@defop(
     lambda g, out, x, y: g * per(x, out),
     lambda g, out, x, y: g * per(y, out),
     numpy=[np.hypot],
@@ -176,7 +174,7 @@ def _per_square(side: Array, radius: Array) -> Array:
     return per(per(side, radius), radius)
 
 
-@primitive(
+@defop(
     lambda g, out, y, x: g * _per_square(x, np.hypot(x, y)),
     lambda g, out, y, x: g * -_per_square(y, np.hypot(x, y)),
     numpy=[np.arctan2],

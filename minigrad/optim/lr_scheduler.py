@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..interrupts import completely
-from ..standin import Array
+from ..core.interrupts import completely
+from ..core.standin import Array
 from .optimizer import Optimizer, check_kind, checked_rate
 
 

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import FLOAT64, as_floats, copied, holds, numpy_float, settled
-from ..graph import Leaf
-from ..hot import Hot
-from ..interrupts import completely
-from ..standin import Array
-from ..value import Value
+from ..core.arrays import FLOAT64, as_floats, copied, holds, numpy_float, unboxed
+from ..core.hot import Hot
+from ..core.interrupts import completely
+from ..core.standin import Array
+from ..engine.graph import Leaf
+from ..engine.value import Value
 
 State = dict[str, Any]
 Params = Iterable[Value] | Iterable[dict[str, Any]]
@@ -128,7 +128,7 @@ class Optimizer:
         """Clear the gradients. With `set_to_none=False` they count as given, and as zero."""
         for group in self.param_groups:
             for param in group["params"]:
-                node = param._node
+                node = param.node
                 if node is not None and node.grad is not None:
                     if set_to_none and type(node) is Leaf:
                         node.grad, node.unspent = None, False
@@ -162,14 +162,14 @@ class Optimizer:
                 leaf = _leaf_of(param)
                 if leaf is not None and (leaf.unspent or self._is_owed(leaf)):
                     grad: Array = leaf.grad
-                    grad = grad.copy() if leaf.grad_lent else grad
+                    grad = grad.copy() if leaf.grad_exposed else grad
                     spent_by = (
                         (id(self._compiled),)
                         if leaf.unspent
                         else (*leaf.spent_by, id(self._compiled))
                     )
                     stepped.append((param, leaf, spent_by, state))
-                    inputs.append((param._snapshot(), grad, state, options))
+                    inputs.append((param.snapshot(), grad, state, options))
         if not stepped:
             raise RuntimeError(
                 "no parameter has been given a gradient since the last step: call backward() "
@@ -198,7 +198,7 @@ class Optimizer:
             new = self.update(data, grad, state, **options)
             if type(new) is not np.ndarray or new.dtype != data.dtype or new.shape != data.shape:
                 new = self._conformed(new, data)
-            results.append((settled(new), state))
+            results.append((unboxed(new), state))
         return results
 
     def _conformed(self, new: Array, data: Array) -> Array:
@@ -263,7 +263,7 @@ def checked_rate(lr: Any) -> float:
     if type(lr) is not float:
         if lr is None or isinstance(lr, (str, dict, Value)) or np.ndim(lr):
             raise TypeError(f"the learning rate must be a plain number, not {lr!r}")
-        lr = settled(as_floats(lr, FLOAT64))
+        lr = unboxed(as_floats(lr, FLOAT64))
     elif 0 <= lr < math.inf:
         return lr
     if not holds((lr >= 0) & (lr < math.inf)):
@@ -282,7 +282,7 @@ def check_kind(owner: object, state_dict: dict[str, Any], keys: set[str]) -> Non
 
 def _assign(stepped: list[tuple[Any, ...]], results: list[tuple[Array, State]]) -> None:
     for (param, leaf, spent_by, state), (data, new_state) in zip(stepped, results):
-        param._data, param._lent = data, False
+        param.raw, param.exposed = data, False
         leaf.unspent, leaf.spent_by = False, spent_by
         state.clear()
         state.update(new_state)
@@ -290,7 +290,7 @@ def _assign(stepped: list[tuple[Any, ...]], results: list[tuple[Array, State]]) 
 
 def _leaf_of(param: Value) -> Leaf | None:
     """Where the parameter's gradient arrives, or None if it is frozen."""
-    node = param._node
+    node = param.node
     if node is None or type(node) is Leaf:
         return node
     raise ValueError(

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import FLOAT32, python_float
-from ..standin import Array
-from ..value import Value
+from ..core.arrays import FLOAT32, python_float
+from ..core.standin import Array
+from ..engine.value import Value
 from .optimizer import Optimizer, Params, State
 
 # The largest that each numeric option may be. None may be negative.

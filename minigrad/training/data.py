@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..arrays import as_array, is_table, place_in
+from ..core.arrays import as_array, is_table, place_in
 
 Columns = tuple[np.ndarray, ...]
 

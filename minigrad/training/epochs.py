@@ -39,7 +39,7 @@ class Epochs:
         self.moved, self.is_resumed = math.inf, steps.first_loss > -math.inf
         self.one_at_a_time = self.made_a_batch = False
         steps.forget_refusals()
-        steps.previous._data, steps.moved._data = np.float64(math.nan), np.float64(math.inf)
+        steps.previous.raw, steps.moved.raw = np.float64(math.nan), np.float64(math.inf)
 
     @property
     def previous(self) -> float:
@@ -84,7 +84,7 @@ class Epochs:
         if limits[1]:
             params = self.optimizer.params
             before = (start.data[param] for param in params)
-            self.moved = largest_move(before, params) if self.orders else self.steps.moved._data
+            self.moved = largest_move(before, params) if self.orders else self.steps.moved.raw
 
     def _mark_draws(self) -> Callable[[], None]:
         """A function after which the shuffles and dropout masks from here on come again."""
@@ -124,7 +124,7 @@ class Epochs:
         for step, rows in ((steps.on_next_batch, whole), (steps.on_short_batch, short)):
             if rows.size:
                 log, done = np.empty(len(rows)), 0
-                steps.turn._data = 0.0
+                steps.turn.raw = 0.0
                 while done < len(rows):
                     done += self.runner.run(step, log[done:], rows, *self.columns)[0]
                     self.made_a_batch = True

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.modes import recording, switched
+from ..engine.value import Value
 from ..nn import Module
 from ..nn.module import on_call
 from ..optim import Optimizer, Schedule
-from ..switches import recording, switched
-from ..value import Value
 from .data import check_count, check_same_names, read_columns
 from .epochs import Epochs
 from .objective import sign_of

@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..engine.value import Value
 from ..nn import Module
-from ..value import Value
 from .snapshot import Snapshot
 
 _MOST_OBJECTS = 2000  # to look through, beyond which only the modules that are called are found

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..arrays import FLOAT64, settled
-from ..interrupts import completely
+from ..core.arrays import FLOAT64, unboxed
+from ..core.interrupts import completely
 from ..jit import disable_jit
 from ..optim import AdamW, Optimizer
-from ..transforms import gradients
+from ..transforms.derivatives import gradients
 from .data import Columns
 from .epochs import Epochs
 from .search import Point
@@ -87,7 +87,7 @@ class Objective:
     def __call__(self, place: np.ndarray) -> Point:
         self._restore()
         for param, part in zip(self.params, np.split(place, self.ends)):
-            param._data = settled(part.reshape(param.shape).copy())
+            param.raw = unboxed(part.reshape(param.shape).copy())
         level, gradient = self.decay @ place**2 / 2, self.decay * place
         try:
             for share, batch in self.batches:

@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import copied
-from ..interrupts import completely
+from ..core.arrays import copied
+from ..core.interrupts import completely
+from ..core.standin import StandIn
+from ..engine.value import Value
 from ..nn import Module
-from ..standin import StandIn
-from ..value import Value
 
 
 class Snapshot:
     """Values' numbers, modules' buffers, and the entries of dicts such as an optimizer's state."""
 
     def __init__(self, values: Iterable[Value], states: Iterable[dict[str, Any]] = ()) -> None:
-        self.data = {value: copied(value._data) for value in values}
+        self.data = {value: copied(value.raw) for value in values}
         self.states = [(state, _copied_entries(state)) for state in states]
         self.buffers: list[tuple[Module, str, Any, Any]] = []
 
@@ -31,8 +31,8 @@ class Snapshot:
                 if not (isinstance(buffer, StandIn) and not isinstance(buffer, Value)):
                     self.buffers.append((module, name, buffer, copied(buffer)))
         for value in constants:
-            if value not in self.data and not isinstance(value._data, StandIn):
-                self.data[value] = value._snapshot()
+            if value not in self.data and not isinstance(value.raw, StandIn):
+                self.data[value] = value.snapshot()
         return self
 
     def restore(self) -> None:
@@ -41,8 +41,8 @@ class Snapshot:
 
     def _restore(self) -> None:
         for value, data in self.data.items():
-            if value._data is not data:
-                value._data, value._lent = copied(data), False
+            if value.raw is not data:
+                value.raw, value.exposed = copied(data), False
         for module, name, buffer, numbers in self.buffers:
             vars(module)[name] = buffer
             if isinstance(buffer, np.ndarray) and buffer.flags.writeable:
@@ -61,4 +61,4 @@ def is_finite(numbers: Any) -> bool:
 
 
 def all_finite(values: Iterable[Value]) -> bool:
-    return all([is_finite(value._data) for value in values])
+    return all([is_finite(value.raw) for value in values])

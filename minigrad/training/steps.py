@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import FLOAT64, gather, holds, numpy_float
+from ..core.arrays import FLOAT64, gather, holds, numpy_float
+from ..core.standin import Array
+from ..engine.value import Value
 from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
 from ..optim import Optimizer
-from ..standin import Array
-from ..value import Value
 from .models import Models
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
@@ -47,12 +47,12 @@ def scalar_of(loss: Any) -> Array:
         raise ValueError(
             f"the loss must be a scalar, but has shape {loss.shape}: end it with .sum() or .mean()"
         )
-    number = numpy_float(loss._data)
+    number = numpy_float(loss.raw)
     return (number.reshape(())[()] if loss.shape else number).astype(FLOAT64)
 
 
 def largest_move(before: Iterable[Array], params: list[Value]) -> Array:
-    moves = (np.abs(param._data - old) for old, param in zip(before, params) if param.size)
+    moves = (np.abs(param.raw - old) for old, param in zip(before, params) if param.size)
     return functools.reduce(np.maximum, (np.max(move).astype(FLOAT64) for move in moves))
 
 
@@ -87,18 +87,18 @@ class Steps:
             return number
 
         def on_all_rows(tol: float, step_tol: float, *columns: Array) -> tuple[Array, Any]:
-            before = [param._snapshot() for param in optimizer.params] if measures_moves else []
+            before = [param.snapshot() for param in optimizer.params] if measures_moves else []
             loss = descend(*columns)
             if measures_moves:
-                moved._data = largest_move(before, optimizer.params)
-            flat, still = rules_met(loss, previous._data, moved._data, tol, step_tol)
-            previous._data = loss
+                moved.raw = largest_move(before, optimizer.params)
+            flat, still = rules_met(loss, previous.raw, moved.raw, tol, step_tol)
+            previous.raw = loss
             return loss, flat | still
 
         def on_next_batch(rows: Array, *columns: Array) -> tuple[Array, bool]:
-            chosen = gather(rows, numpy_float(turn._data).astype(np.intp))
+            chosen = gather(rows, numpy_float(turn.raw).astype(np.intp))
             loss = descend(*(gather(column, chosen) for column in columns))
-            turn._data += 1
+            turn.raw += 1
             return loss, False
 
         self.on_all_rows = Compiled(on_all_rows, strict)

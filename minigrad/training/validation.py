@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..switches import no_grad
-from ..value import Value
+from ..core.modes import no_grad
+from ..engine.value import Value
 from .data import first_non_finite, read_columns
 from .models import Models
 from .snapshot import Snapshot

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..graph import Leaf
+from ..core.modes import no_grad
+from ..engine.graph import Leaf
+from ..engine.value import Value
 from ..optim import Optimizer
-from ..switches import no_grad
 from ..training import ConvergenceWarning, DivergenceError, fit
 from ..training.data import read_columns
-from ..value import Value
 from .plots import axes_or_new, plain_legend
 
 _GRID = 60  # points along each side
@@ -121,15 +121,15 @@ def _path(
 @contextlib.contextmanager
 def _borrowed(params: list[Value]) -> Iterator[None]:
     """Give the parameters scratch numbers and gradients, and then their own back."""
-    saved = [(param._data, param._lent, param._node) for param in params]
+    saved = [(param.raw, param.exposed, param.node) for param in params]
     try:
         for param in params:
-            param._data, param._lent = param._snapshot(), False
-            param._node = param._node and Leaf(param.label)
+            param.raw, param.exposed = param.snapshot(), False
+            param.node = param.node and Leaf(param.label)
         yield
     finally:
         for param, own in zip(params, saved):
-            param._data, param._lent, param._node = own
+            param.raw, param.exposed, param.node = own
 
 
 def _span(seen: Any, limits: tuple[float, float] | None) -> np.ndarray:

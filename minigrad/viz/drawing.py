@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..graph import Node
-from ..standin import Array
-from ..value import Value
+from ..core.standin import Array
+from ..engine.graph import Node
+from ..engine.value import Value
 from .extra import require
 from .walk import inputs_of, label_of, node_of
 
@@ -71,7 +71,7 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
     if max_nodes < 1:
         raise ValueError(f"max_nodes must be at least 1, not {max_nodes}")
     root = node_of(value)
-    boxes = [(root, value._data, not value.requires_grad)]
+    boxes = [(root, value.raw, not value.requires_grad)]
     numbers = {root: 0}
     lines, cut = [], False
     for number, (node, data, constant) in enumerate(boxes):  # it grows, breadth first

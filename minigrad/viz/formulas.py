@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import shape_of
-from ..graph import Node
-from ..standin import Array
-from ..totals import unbroadcast
-from ..value import Value
+from ..core.arrays import shape_of
+from ..core.standin import Array
+from ..engine.accumulate import unbroadcast
+from ..engine.graph import Node
+from ..engine.value import Value
 from .extra import require
 from .walk import inputs_of, label_of, node_of
 
@@ -42,7 +42,7 @@ def formula(output: Value, wrt: Value) -> Any:
     sympy = require("sympy")
     from . import symbolic
 
-    order, ends = _inputs_first(root, output._data, target)
+    order, ends = _inputs_first(root, output.raw, target)
     with sympy.core.parameters.distribute(False):  # keeps 2*(a + b) as it was written
         symbols = {node: symbolic.named(label_of(node), data) for node, data in ends.items()}
         derivative = _derivative(order, symbols, target)

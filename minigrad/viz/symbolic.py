@@ -11,10 +11,10 @@ import numpy as np
 import sympy
 from sympy.core.function import AppliedUndef
 
-from .. import arrays
-from ..arrays import FLOAT64, shape_of
+from ..core import arrays
+from ..core.arrays import FLOAT64, shape_of
+from ..core.standin import Array, StandIn
 from ..ops.registry import COMPOSITES, VALUE_LAYER, Op
-from ..standin import Array, StandIn
 
 MOST_TERMS, MOST_DEPTH = 20_000, 80  # a shared node is written out at each use, which can explode
 ENTRY = sympy.Dummy("i", integer=True)  # stands for the index of any one entry of a vector

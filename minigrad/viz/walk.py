@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from ..graph import Node
-from ..standin import Array
-from ..value import Value
+from ..core.standin import Array
+from ..engine.graph import Node
+from ..engine.value import Value
 
 
 def node_of(value: Any) -> Node | None:
     """A Value's place in the graph, or None for a constant that owes nothing to a label."""
     if not isinstance(value, Value):
         raise TypeError(f"expected a Value but got {type(value).__name__}: pass v and not v.data")
-    return value._node or getattr(value, "_named", None)
+    return value.node or getattr(value, "_named", None)
 
 
 def label_of(node: Node | None) -> str:

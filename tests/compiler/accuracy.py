@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minigrad import arrays
+from minigrad.core import arrays
 from tests.compiler.native import run
 
 

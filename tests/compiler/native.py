@@ -3,7 +3,7 @@
 import numpy as np
 
 import minigrad as mg
-from minigrad.compiler.ir import usual
+from minigrad.compiler.ir import canonical_dtype
 from minigrad.compiler.native import machine
 from minigrad.compiler.program import Input, Output, Program
 from minigrad.compiler.tracing.trace import Trace
@@ -43,7 +43,7 @@ def build(function, *inputs):
 
 def run(function, *inputs, allocate=np.empty):
     program, results = build(function, *inputs)
-    arrays = [allocate(x.shape, usual(x.dtype)) for x in (*inputs, *results)]
+    arrays = [allocate(x.shape, canonical_dtype(x.dtype)) for x in (*inputs, *results)]
     for array, given in zip(arrays, inputs):
         array[...] = given
     assert program.run([], None, *arrays) == 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import minigrad as mg
-from minigrad import arrays
+from minigrad.core import arrays
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 70]
 AWKWARD = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 1e-30, -1e-42, 1e30, -3e38, 88.0, -100.0]

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import arrays
-from minigrad.compiler.ir import usual
+from minigrad.compiler.ir import canonical_dtype
 from minigrad.compiler.kernels import maths
 from minigrad.compiler.native.runner import CHECK_FAILED
+from minigrad.core import arrays
 from tests.compiler.native import build, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -139,7 +139,7 @@ def hands_over_or_agrees(function, ordinary, cases):
     """Compile for ordinary arguments, and run each case. Gives those that were handed over."""
     program, (result,) = build(lambda *args: [function(*args)], *ordinary)
     assert all(kernel.kind != "call" for kernel in program.layout.kernels)
-    found, handed_over = np.empty(result.shape, usual(result.dtype)), []
+    found, handed_over = np.empty(result.shape, canonical_dtype(result.dtype)), []
     for case in cases:
         if status := program.run([], None, *case, found):
             assert status == CHECK_FAILED

@@ -5,9 +5,9 @@ import sys
 import numpy as np
 import pytest
 
-from minigrad import arrays
 from minigrad.compiler.native import machine, runner, threads
 from minigrad.compiler.program import write
+from minigrad.core import arrays
 from tests.compiler import accuracy
 from tests.compiler.native import build, run
 from tests.compiler.programs import Program
@@ -77,7 +77,7 @@ def test_a_long_scalar_graph_runs_from_a_table():
         return [a, b, a > b]
 
     x = np.array([0.3, 0.7])
-    assert "tape" in build(chain, x)[0].llvm_ir()
+    assert "scalar_table" in build(chain, x)[0].llvm_ir()
     for result, expected in zip(run(chain, x), chain(x)):
         np.testing.assert_allclose(result, expected, 1e-12)
 

@@ -11,11 +11,12 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import Value, hot, optim
+from minigrad import Value, optim
 from minigrad.compiler import why_not_native
 from minigrad.compiler.native import runner
 from minigrad.compiler.passes import memory
-from minigrad.interrupts import uninterrupted
+from minigrad.core import hot
+from minigrad.core.interrupts import uninterrupted
 
 SKIPPED = 77
 DENY_EXECUTABLE_MEMORY = f"""
@@ -61,7 +62,8 @@ OBSTACLES = {
 }
 WORK = """
 import json
-from minigrad import Value, hot, optim
+from minigrad.core import hot
+from minigrad import Value, optim
 from minigrad.compiler import why_not_native
 
 hot.SECONDS_BEFORE_COMPILING = 0
@@ -116,7 +118,8 @@ except OSError:
 
 
 EAGER_NET = """
-from minigrad import Value, hot, optim
+from minigrad.core import hot
+from minigrad import Value, optim
 from minigrad.nn import functional as F
 
 hot.SECONDS_BEFORE_COMPILING = 0

@@ -13,7 +13,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, nn, optim
-from minigrad.trees import leaves
+from minigrad.core.trees import leaves
 
 SCALE = 2.0
 X = np.arange(6.0).reshape(2, 3)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import Value, hot, optim
+from minigrad import Value, optim
+from minigrad.core import hot
 
 RULES = [
     (optim.GD, {"weight_decay": 0.1}),

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import Value, hot
+from minigrad import Value
+from minigrad.core import hot
 from minigrad.jit.function import Compiled
 from minigrad.nn import functional as F
 

@@ -30,7 +30,7 @@ def test_no_other_thread_sees_a_traced_step_before_it_ends():
     world = threading.local()  # which keeps what the primitive reads from being explored
 
     def look():
-        held = w._data, w.grad, kept.mean, optimizer.lr
+        held = w.raw, w.grad, kept.mean, optimizer.lr
         seen.append(([type(x) for x in held], w.data[0], kept.mean[0]))
 
     world.look = look

@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.core.trees import leaves
 from minigrad.nn import functional as F
-from minigrad.trees import leaves
 
 OPTIMIZERS = [optim.GD, optim.Momentum, optim.RMSprop, optim.AdamW]
 seeds = st.integers(0, 1000)
@@ -107,7 +107,7 @@ class Twins(RuleBasedStateMachine):
 
             def visit():
                 with mg.switches.switched(mg.random.stream, stream):
-                    seen = [p._data for p in model.parameters()]
+                    seen = [p.raw for p in model.parameters()]
                     seen += leaves([world.optimizer.state, world.optimizer.lr, world.shift])
                     assert {type(x) for x in seen} <= {np.ndarray, float, np.float64, int}
                     world.kept += model.state_dict().values()
@@ -186,12 +186,12 @@ class Twins(RuleBasedStateMachine):
             values = [item for item in values + world.kept if isinstance(item, mg.Value)]
             arrays = [item for item in world.kept if isinstance(item, np.ndarray)]
             grads = [
-                v._node.grad
+                v.node.grad
                 for v in values
-                if type(v._node) is mg.graph.Leaf and v._node.grad is not None
+                if type(v.node) is mg.engine.graph.Leaf and v.node.grad is not None
             ]
             return [
-                *(v._data for v in values),
+                *(v.raw for v in values),
                 *arrays,
                 *grads,
             ]  # .data would hide sharing, by copying

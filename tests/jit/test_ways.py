@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.trees import leaves
+from minigrad.core.trees import leaves
 
 PRELUDE = """
 import abc, argparse, collections, contextlib, contextvars, copy, dataclasses, datetime, enum

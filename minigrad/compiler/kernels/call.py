@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from ..ir import INT64, Node
+from ..ir import INT64, Expr
 from .code import POINTER, Code, Function, Vectors
 
-Address = tuple[Node, int]  # a node's memory, and an offset in entries
+Address = tuple[Expr, int]  # a node's memory, and an offset in entries
 
 
 class Call(NamedTuple):
@@ -19,5 +19,5 @@ def start_kernel(vectors: Vectors) -> Code:
     return Code(vectors, POINTER, INT64)
 
 
-def address(node: Node) -> Address:
+def address(node: Expr) -> Address:
     return node.base, node.window.offset

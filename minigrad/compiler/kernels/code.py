@@ -36,9 +36,9 @@ class Function:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def hasty(self) -> "Function":
+    def unoptimized(self) -> "Function":
         """The same, to be compiled in half the time into code that is a fifth slower."""
-        name = f"{self.name}_hasty"
+        name = f"{self.name}_unoptimized"
         head, body = self.text.split(" {\n", 1)
         text = f"{head.replace(self.name, name)} noinline optnone {{\n{body}"
         return Function(name, text, self.needs)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, INT64, Node
+from ..ir import BOOL, INT64, Expr
 from ..passes.fusion import Kernel
 from . import maths
 from .call import Call, address, start_kernel
@@ -36,7 +36,7 @@ def write_callback(kernel: Kernel, vectors: Vectors) -> Call:
     return Call(code.finish(status, "callback"), slots)
 
 
-def _through_pointers(node: Node) -> Callable[[int], int]:
+def _through_pointers(node: Expr) -> Callable[[int], int]:
     function, table = node.detail, ctypes.c_int64 * (1 + len(node.args))
     viewers = [_viewer(each) for each in (node, *node.args)]
 
@@ -54,7 +54,7 @@ def _through_pointers(node: Node) -> Callable[[int], int]:
     return callback
 
 
-def _viewer(node: Node) -> Callable[[int], np.ndarray]:
+def _viewer(node: Expr) -> Callable[[int], np.ndarray]:
     """A function from the address of a node's first entry to an array over its memory."""
     shape, dtype = node.shape, node.dtype
     memory: Any = ctypes.c_char * (node.base.size * dtype.itemsize)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT64, Node, Shape, Window, dense_strides
+from ..ir import INT64, Expr, Shape, Window, dense_strides
 from ..passes.fusion import Kernel
 from . import maths
 from .call import Address, Call, start_kernel
@@ -34,7 +34,7 @@ def write_loops(kernel: Kernel, vectors: Vectors) -> Call:
     return _Loops(kernel, vectors).write()
 
 
-def literal(node: Node) -> Any:
+def literal(node: Expr) -> Any:
     """A constant worth writing into the code. Others are loaded, so that more kernels are equal."""
     number = node.number
     return number if type(number) is not float or number in (0, 1, -1, 2, -math.inf) else None
@@ -44,11 +44,11 @@ class _Loops:
     def __init__(self, kernel: Kernel, vectors: Vectors) -> None:
         self.kernel, self.code = kernel, start_kernel(vectors)
         self.slots: list[Address] = []
-        self.loads: dict[Node, _Stream] = {}  # by the argument that is read
-        self.stores: dict[Node, _Stream] = {}
-        self.gathers: dict[Node, _Stream] = {}
+        self.loads: dict[Expr, _Stream] = {}  # by the argument that is read
+        self.stores: dict[Expr, _Stream] = {}
+        self.gathers: dict[Expr, _Stream] = {}
         self.streams: list[_Stream] = []
-        self.uniform: dict[Node, Val] = {}  # arguments that are one number, loaded once
+        self.uniform: dict[Expr, Val] = {}  # arguments that are one number, loaded once
         self.reductions = [node for node in kernel.nodes if node.op == "reduce"]
         self._find_streams()
         self._merge_loops()
@@ -59,7 +59,7 @@ class _Loops:
         # A masked store holds up any load that its whole vector overlaps, such as the next row's.
         self.code.masks &= not any(n.op == "place" and n.detail[1] == "add" for n in kernel.nodes)
 
-    def _stream(self, node: Node, window: Window, shape: Shape) -> _Stream:
+    def _stream(self, node: Expr, window: Window, shape: Shape) -> _Stream:
         strides = [stride for stride, length in zip(window.strides, shape) if length != 1]
         self.streams.append(_Stream(len(self.slots), node.dtype, strides))
         self.slots.append((node.base, window.offset))
@@ -215,9 +215,9 @@ class _Loops:
 
     def _body(self, pointers: Pointers, count: int, carried: list[Val]) -> None:
         code, lanes = self.code, lanes_for(count)
-        values: dict[Node, Val] = {}
+        values: dict[Expr, Val] = {}
 
-        def read(arg: Node) -> Val:
+        def read(arg: Expr) -> Val:
             if arg.base in computed:
                 return computed[arg.base]
             if arg not in values:
@@ -233,7 +233,7 @@ class _Loops:
                         code.prefetch(pointers[stream], count * arg.dtype.itemsize)
             return values[arg]
 
-        computed: dict[Node, Val] = {}
+        computed: dict[Expr, Val] = {}
         for node in self.kernel.nodes:
             if node.op == "gather":
                 runs = self._runs(pointers, self.gathers[node], node.args[1], count)
@@ -255,7 +255,7 @@ class _Loops:
             elif node.op != "reduce":
                 code.store(computed[node], pointers[stream], count, stream.strides[self.along])
 
-    def _combined(self, node: Node, total: Val, term: Val, count: int) -> Val:
+    def _combined(self, node: Expr, total: Val, term: Val, count: int) -> Val:
         name = node.detail[0]
         if self.reduced[self.along] and count < total.lanes:
             live = self.code.mask(range(count), total.lanes)
@@ -263,7 +263,7 @@ class _Loops:
         return maths.apply(name, total, term)
 
     def _runs(
-        self, pointers: Pointers, stream: _Stream, offsets: Node | None, count: int
+        self, pointers: Pointers, stream: _Stream, offsets: Expr | None, count: int
     ) -> list[tuple[Val, int, int]]:
         """Where a vector's entries lie: one evenly spaced run, or a run of one for each lane."""
         code, pointer, stride = self.code, pointers[stream], stream.strides[self.along]
@@ -277,7 +277,7 @@ class _Loops:
             runs.append((code.at(pointer, stream.dtype, shift), 1 if step else count, stride))
         return runs
 
-    def _place(self, node: Node, piece: Val, pointers: Pointers, count: int) -> None:
+    def _place(self, node: Expr, piece: Val, pointers: Pointers, count: int) -> None:
         offsets = node.args[2] if len(node.args) > 2 else None
         runs = self._runs(pointers, self.stores[node], offsets, count)
         if len(runs) < count and not runs[0][2]:  # every lane goes to the same entry

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT64, Node
+from ..ir import BOOL, FLOAT64, Expr
 from . import functions
 from .registers import Val
 
@@ -120,7 +120,7 @@ def apply(name: str, *args: Val) -> Val:
     return _BY_KIND[args[-1].dtype.kind][name](*args)
 
 
-def evaluate(node: Node, args: list[Val]) -> Val:
+def evaluate(node: Expr, args: list[Val]) -> Val:
     return cast(args[0], node.dtype) if node.op == "cast" else apply(node.op, *args)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ...interrupts import uninterrupted
+from ...core.interrupts import uninterrupted
 from ..kernels.code import Function, Vectors
 
 

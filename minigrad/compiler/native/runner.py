@@ -28,7 +28,7 @@ Plan = enum.IntEnum(
     "Plan", "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
 )
 Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
-Kind = enum.IntEnum("Kind", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED SINGLE", start=0)
+Passing = enum.IntEnum("Passing", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED SINGLE", start=0)
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
 Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
 Box = enum.IntEnum("Box", "CELL KIND TYPE", start=0)
@@ -85,10 +85,10 @@ def _take_argument(target: Target) -> Function:
 
     refuse_if(code.field(given, _TYPE) != code.field(row, Argument.TYPE))
     kind = code.field(row, Argument.KIND, INT64)
-    with code.when(kind == Kind.FLOAT):
+    with code.when(kind == Passing.FLOAT):
         code.store(code.call("PyFloat_AsDouble", [given], FLOAT64), code.field(row, Argument.DATA))
         code.leave(0)
-    with code.when(kind == Kind.INTEGER):
+    with code.when(kind == Passing.INTEGER):
         overflow = code.scratch(4)
         number = code.call("PyLong_AsLongLongAndOverflow", [given, overflow])
         refuse_if(code.load(overflow, INT32) != 0)
@@ -105,7 +105,7 @@ def _take_argument(target: Target) -> Function:
             refuse_if(code.field(shapes[0], axis, INT64) != code.field(shapes[1], axis, INT64))
     data = code.field(given, _DATA, INT64)
     code.store(data, code.at(row, INT64, Argument.DATA))
-    with code.when(kind == Kind.OVERWRITTEN):
+    with code.when(kind == Passing.OVERWRITTEN):
         # Only its holder and this call may see the array, or someone's snapshot would change.
         # It is a view, for alignment's sake, of a base that nothing else may see either.
         base = code.field(given, _BASE)
@@ -113,7 +113,7 @@ def _take_argument(target: Target) -> Function:
         refuse_if(code.load(base, INT32) != 1)
         refuse_if(code.field(base, _TYPE) != code.field(row, Argument.TYPE))
         refuse_if(((code.field(base, _FLAGS, INT32) & _OWNS_DATA) == 0) | (data % ALIGNMENT != 0))
-    return code.finish(kind="take").hasty()
+    return code.finish(kind="take").unoptimized()
 
 
 def _run_passes(target: Target) -> Function:
@@ -192,20 +192,22 @@ def write_runner(target: Target) -> Function:
     code.store(code.integer(0), in_use)
     with code.when(status >= 0):
         answer(status)
-    return code.finish(0, "run").hasty()
+    return code.finish(0, "run").unoptimized()
 
 
 def _boxed(code: Code, row: Val) -> Val:
     cell, item = code.field(row, Box.CELL), [code.constant(0, POINTER)]
     wanted = code.field(row, Box.TYPE)
-    with code.when(code.field(row, Box.KIND, INT64) == Kind.SINGLE, item):  # as PyArrayScalar_New
+    with code.when(
+        code.field(row, Box.KIND, INT64) == Passing.SINGLE, item
+    ):  # as PyArrayScalar_New
         item[0] = code.call("PyType_GenericAlloc", [wanted, 0], POINTER)
         single = code.load(cell, FLOAT64).convert("fptrunc", np.float32)
         code.store(single, code.at(item[0], INT64, _DATA))
     for kind, maker, dtype in [
-        (Kind.FLOAT, "PyFloat_FromDouble", FLOAT64),
-        (Kind.INTEGER, "PyLong_FromLongLong", INT64),
-        (Kind.UNSIGNED, "PyLong_FromUnsignedLongLong", INT64),
+        (Passing.FLOAT, "PyFloat_FromDouble", FLOAT64),
+        (Passing.INTEGER, "PyLong_FromLongLong", INT64),
+        (Passing.UNSIGNED, "PyLong_FromUnsignedLongLong", INT64),
     ]:
         with code.when(code.field(row, Box.KIND, INT64) == kind, item):
             item[0] = code.call(maker, [code.load(cell, dtype)], POINTER)

@@ -94,7 +94,7 @@ def _run_one(target: Target, from_front: bool) -> Function:
         part = first if from_front else end - 1
         code.call(code.field(shared, KERNEL), [code.field(shared, TABLE), part])
         _atomic(code, "add", shared, DONE, 1)
-    return code.finish(1, "run_one").hasty()
+    return code.finish(1, "run_one").unoptimized()
 
 
 def write_worker(target: Target) -> Function:
@@ -112,7 +112,7 @@ def write_worker(target: Target) -> Function:
             _atomic(code, "xchg", worker, ASLEEP, 1)
             code.call("PyThread_acquire_lock", wait, INT32)
             idle[0] = code.integer(0)
-    return code.finish(kind="worker").hasty()
+    return code.finish(kind="worker").unoptimized()
 
 
 def write_share_out(target: Target) -> Function:
@@ -139,4 +139,4 @@ def write_share_out(target: Target) -> Function:
                 _atomic(code, "xchg", shared, IN_USE, 0)
                 code.leave(0)
             _pause(code, target, tries)
-    return code.finish(kind="share_out").hasty()
+    return code.finish(kind="share_out").unoptimized()

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from ..ir import Node
+from ..ir import Expr
 
 
-def needed_for(roots: Iterable[Node]) -> set[Node]:
+def needed_for(roots: Iterable[Expr]) -> set[Expr]:
     found = set(roots)
     pending = list(found)
     while pending:
@@ -16,7 +16,7 @@ def needed_for(roots: Iterable[Node]) -> set[Node]:
     return found
 
 
-def live_nodes(nodes: list[Node], outputs: list[Node], state: set[Node]) -> list[Node]:
+def live_nodes(nodes: list[Expr], outputs: list[Expr], state: set[Expr]) -> list[Expr]:
     """The live nodes in order. All that may fail is moved before the first new piece of `state`."""
     risky = needed_for(node for node in nodes if node.op in ("check", "call"))
     live = risky | needed_for(outputs)  # an unused call stays too, since it might raise

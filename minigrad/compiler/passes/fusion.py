@@ -6,7 +6,7 @@ kernel loops over the same shape and reads the node entry by entry. If not, it s
 
 from dataclasses import dataclass, field
 
-from ..ir import Node, Shape, dense_strides, squeezed
+from ..ir import Expr, Shape, dense_strides, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
 NO_WORK = {"input", "constant", "empty", "view"}
@@ -17,20 +17,20 @@ ALONE = {"matmul", "transposed", "check", "call"}
 class Kernel:
     kind: str  # "loops", "scalars", or an op that runs alone
     domain: Shape  # what it loops over, without the axes of length 1
-    nodes: list[Node] = field(default_factory=list)
-    stored: set[Node] = field(default_factory=set)  # the nodes that it leaves in memory
+    nodes: list[Expr] = field(default_factory=list)
+    stored: set[Expr] = field(default_factory=set)  # the nodes that it leaves in memory
     reduced: Shape | None = None  # the axes of the domain that its reductions run over
     parts: int = 1  # how many pieces threads may split it into
 
-    def reads(self) -> list[Node]:
+    def reads(self) -> list[Expr]:
         """The arguments that come from memory."""
         own = set(self.nodes)
         return [arg for node in self.nodes for arg in node.args if arg.base not in own]
 
 
-def fuse(nodes: list[Node], outputs: list[Node]) -> list[Kernel]:
+def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
     kernels: list[Kernel] = []  # last to run first, so that a higher position runs earlier
-    users: dict[Node, set[int]] = {}
+    users: dict[Expr, set[int]] = {}
     from_memory = dict.fromkeys(outputs, -1)  # the earliest kernel that must load the node
     newest: dict[tuple[str, Shape], int] = {}
 
@@ -62,7 +62,7 @@ def fuse(nodes: list[Node], outputs: list[Node]) -> list[Kernel]:
     return kernels[::-1]
 
 
-def _loops_of(node: Node) -> tuple[str, Shape, Shape | None]:
+def _loops_of(node: Expr) -> tuple[str, Shape, Shape | None]:
     if node.op in ALONE:
         return node.op, (), None
     if node.op == "reduce":
@@ -80,7 +80,7 @@ def _fits(kernel: Kernel, kind: str, domain: Shape, reduced: Shape | None) -> bo
     return same_axes and (kind == "scalars" or len(kernel.nodes) < MAX_FUSED)
 
 
-def _in_registers(user: Node, place: int, arg: Node) -> bool:
+def _in_registers(user: Expr, place: int, arg: Expr) -> bool:
     """Whether `user` could take this argument straight from the op that makes it."""
     base = arg.base
     if user.op == "place" and place != 1:

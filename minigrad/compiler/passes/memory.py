@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from ..ir import Node, dense_strides, squeezed
+from ..ir import Expr, dense_strides, squeezed
 from .fusion import Kernel
 
 ALIGNMENT = 64
@@ -13,19 +13,19 @@ ALIGNMENT = 64
 @dataclass
 class Layout:
     kernels: list[Kernel]
-    homes: dict[Node, Node | int]  # the input whose memory it uses, or an offset in bytes
+    homes: dict[Expr, Expr | int]  # the input whose memory it uses, or an offset in bytes
     arena_size: int
 
 
-def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) -> Layout:
+def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) -> Layout:
     """`targets` says which input each output ends up in. `cells` are the inputs kept in the arena.
 
     An output is written straight to its target, unless the old contents are still needed or the
     program may yet fail. Then it waits in the arena, and is copied at the end.
     """
-    root: dict[Node, Node] = {}  # a `place` lives where its base does
-    first_write: dict[Node, int] = {}
-    last_use: dict[Node, int] = {}
+    root: dict[Expr, Expr] = {}  # a `place` lives where its base does
+    first_write: dict[Expr, int] = {}
+    last_use: dict[Expr, int] = {}
     for turn, kernel in enumerate(kernels):
         for node in kernel.nodes:
             if node.op == "place":
@@ -37,7 +37,7 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
             last_use[root.get(arg.base, arg.base)] = turn
     may_fail = max((i for i, k in enumerate(kernels) if k.kind in ("check", "call")), default=-1)
 
-    homes: dict[Node, Node | int] = {}
+    homes: dict[Expr, Expr | int] = {}
     late: list[Kernel] = []
     overwrites = [_safe_to_overwrite(kernel) for kernel in kernels]
     for output, target in targets.items():
@@ -48,7 +48,7 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
         if target.op == "empty" or (turn > may_fail and unread):
             homes[buffer] = target
         else:
-            copy = Node("copy", (output,), output.shape, output.dtype)
+            copy = Expr("copy", (output,), output.shape, output.dtype)
             late.append(Kernel("loops", squeezed(output.shape), [copy], {copy}))
             homes[copy], last_use[buffer] = target, len(kernels)
 
@@ -81,7 +81,7 @@ def plan(kernels: list[Kernel], targets: dict[Node, Node], cells: list[Node]) ->
     return Layout(kernels + late, homes, arena.size)
 
 
-def _safe_to_overwrite(kernel: Kernel) -> set[Node]:
+def _safe_to_overwrite(kernel: Kernel) -> set[Expr]:
     """The buffers of which a kernel reads each entry only just before it writes that entry."""
     if kernel.kind == "scalars":
         return {arg.base for arg in kernel.reads()}  # it stores nothing until the end
@@ -104,7 +104,7 @@ class _Arena:
         self.free: dict[int, list[int]] = defaultdict(list)
         self.lengths: dict[object, int] = {}
 
-    def take(self, node: Node) -> int:
+    def take(self, node: Expr) -> int:
         length = node.size * node.dtype.itemsize
         unit = max(ALIGNMENT, 2 ** length.bit_length() // 32)  # near sizes round to the same one
         length = 8 if length <= 8 else length + -length % unit

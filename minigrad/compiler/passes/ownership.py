@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from ..ir import Node
+from ..ir import Expr
 
 
-def own_bases(nodes: list[Node], outputs: list[Node]) -> list[Node]:
+def own_bases(nodes: list[Expr], outputs: list[Expr]) -> list[Expr]:
     """The same nodes, with a copy put under each `place` whose base has another use."""
     uses = Counter([arg for node in nodes for arg in node.args] + outputs)
     result = []
@@ -13,9 +13,9 @@ def own_bases(nodes: list[Node], outputs: list[Node]) -> list[Node]:
         if node.op == "place":
             base, *rest = node.args
             if base.op == "empty":
-                base = Node("empty", (), base.shape, base.dtype)
+                base = Expr("empty", (), base.shape, base.dtype)
             elif base.op in ("input", "constant", "view") or uses[base] > 1:
-                base = Node("copy", (base,), base.shape, base.dtype)
+                base = Expr("copy", (base,), base.shape, base.dtype)
             if base is not node.args[0]:
                 result.append(base)
                 node.args = (base, *rest)

@@ -1,6 +1,6 @@
 """Decides which kernels are worth sharing among threads."""
 
-from ..ir import Node, Window, squeezed
+from ..ir import Expr, Window, squeezed
 from .costs import cycles
 from .fusion import Kernel
 
@@ -38,8 +38,8 @@ def _finishers(kernel: Kernel) -> list[Kernel]:
     for position, node in enumerate(kernel.nodes):
         if node.op == "reduce":
             parts, dtype = kernel.parts, node.dtype
-            partial = Node("reduce", node.args, (parts, *node.shape), dtype, node.detail)
-            stacked = Node("view", (partial,), (parts, node.size), dtype, Window((node.size, 1)))
+            partial = Expr("reduce", node.args, (parts, *node.shape), dtype, node.detail)
+            stacked = Expr("view", (partial,), (parts, node.size), dtype, Window((node.size, 1)))
             kernel.nodes[position] = partial
             kernel.stored ^= {node, partial}
             finishers.append(Kernel("loops", squeezed(stacked.shape), [node], {node}, (0,)))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...trees import leaves, mapped, rebuilt
+from ...core.trees import leaves, mapped, rebuilt
 from . import views
 from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT64, INT64, Node
+from ..ir import BOOL, FLOAT64, INT64, Expr
 from .tracer import actual_of
 from .translate import NoKernel
 
@@ -21,7 +21,7 @@ EXACT_AS_FLOAT = 2**53
 
 
 def check_arithmetic(
-    trace: "Trace", ufunc: np.ufunc, operands: tuple[Any, ...], actual: float, result: Node
+    trace: "Trace", ufunc: np.ufunc, operands: tuple[Any, ...], actual: float, result: Expr
 ) -> None:
     """Add the checks for an operator that gave a Python number."""
     graph = trace.graph
@@ -67,7 +67,7 @@ def _require(trace: "Trace", x: Any, least: Any, most: Any) -> None:
         _check_range(trace, node, least, most)
 
 
-def _check_range(trace: "Trace", node: Node, least: Any, most: Any) -> None:
+def _check_range(trace: "Trace", node: Expr, least: Any, most: Any) -> None:
     graph = trace.graph
     above = graph.map("greater_equal", node, graph.constant(least, node.dtype), dtype=BOOL)
     below = graph.map("less_equal", node, graph.constant(most, node.dtype), dtype=BOOL)

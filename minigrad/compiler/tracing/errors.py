@@ -1,12 +1,4 @@
-"""The error for code that cannot be compiled, and finding the user's line to blame."""
-
-import itertools
-import linecache
-import os
-import sys
-import traceback
-
-_LIBRARIES = (os.path.dirname(linecache.__file__) + os.sep, "<frozen ")
+"""The error for code that cannot be compiled."""
 
 
 class TraceError(RuntimeError):
@@ -18,30 +10,3 @@ class TraceError(RuntimeError):
     """
 
     __module__ = "minigrad"
-
-
-def quoted(filename: str, line: int) -> str:
-    """A line of source, as a traceback would show it."""
-    return f'\n  File "{filename}", line {line}\n    {linecache.getline(filename, line).strip()}'
-
-
-def users_site(error: BaseException | None = None) -> tuple[str, int]:
-    """The innermost line that is not a library's, now or where an error was raised.
-
-    If the compiled function is all a library's, the innermost that is neither ours nor NumPy's.
-    """
-    raised = reversed(list(traceback.walk_tb(error.__traceback__))) if error else ()
-    found = None
-    for frame, line in itertools.chain(raised, traceback.walk_stack(sys._getframe())):
-        name, filename = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
-        if found and name == "minigrad.jit.function":
-            break
-        if name.partition(".")[0] not in ("minigrad", "numpy", "contextlib"):
-            if not (filename.startswith(_LIBRARIES) or "site-packages" in filename):
-                return filename, line
-            found = found or (filename, line)
-    return found or ("?", 0)
-
-
-def users_line(error: BaseException | None = None) -> str:
-    return quoted(*users_site(error))

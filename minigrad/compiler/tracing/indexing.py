@@ -3,19 +3,19 @@
 import operator
 from typing import Any, NamedTuple
 
-from ..ir import BOOL, INT64, Graph, Node, Shape, Window, dense_strides
+from ..ir import BOOL, INT64, Expr, Graph, Shape, Window, dense_strides
 
 
 class Selection(NamedTuple):
     shape: Shape
     window: Window
-    offsets: Node | None  # has the selection's shape
-    in_range: list[Node]  # booleans that must all be true
+    offsets: Expr | None  # has the selection's shape
+    in_range: list[Expr]  # booleans that must all be true
 
 
 def select(graph: Graph, shape: Shape, window: Window, index: list[Any]) -> Selection:
     """Resolve an index of integers, slices, None, `...` and integer nodes. NumPy has vetted it."""
-    has_arrays = any(isinstance(item, Node) for item in index)
+    has_arrays = any(isinstance(item, Expr) for item in index)
     if not any(item is ... for item in index):
         index = [*index, ...]
     unnamed = len(shape) - sum(item is not None and item is not ... for item in index)
@@ -40,7 +40,7 @@ def select(graph: Graph, shape: Shape, window: Window, index: list[Any]) -> Sele
             if has_arrays:  # beside an array, an integer counts as one too
                 arrays_at.append(position)
                 new_axes_at = len(kept)
-            if isinstance(item, Node):
+            if isinstance(item, Expr):
                 shift, valid = _shifts(graph, item, length, stride)
                 offsets = shift if offsets is None else graph.map("add", offsets, shift)
                 in_range += valid
@@ -57,7 +57,7 @@ def select(graph: Graph, shape: Shape, window: Window, index: list[Any]) -> Sele
     return Selection(tuple(length for length, _ in kept), window, offsets, in_range)
 
 
-def _shifts(graph: Graph, index: Node, length: int, stride: int) -> tuple[Node, list[Node]]:
+def _shifts(graph: Graph, index: Expr, length: int, stride: int) -> tuple[Expr, list[Expr]]:
     """Each index as an offset that is safe to use whatever it was, and whether it was in range."""
     if index.op == "constant":
         return graph.constant(index.contents.astype(INT64) % length * stride), []

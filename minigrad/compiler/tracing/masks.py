@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ... import arrays
+from ...core import arrays
 from ..ir import BOOL
 from .tracer import Tracer, actual_of
 

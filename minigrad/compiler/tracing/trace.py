@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ... import arrays
-from ...trees import leaves, mapped, rebuilt
-from ..ir import BOOL, NATIVE_DTYPES, Graph, Node, cell_dtype
+from ...core import arrays
+from ...core.frames import users_line
+from ...core.trees import leaves, mapped, rebuilt
+from ..ir import BOOL, NATIVE_DTYPES, Expr, Graph, cell_dtype
 from ..passes.dead_code import needed_for
 from . import callbacks, edges, layouts, masks, views
-from .errors import TraceError, users_line
+from .errors import TraceError
 from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwritable
 from .translate import TRANSLATIONS, NoKernel, elementwise, fixed_index
 
@@ -39,11 +40,11 @@ class Trace:
         self.graph = Graph()
         self.recipes = recipes
         self.keep: Callable[[Any], Any] = lambda x: x  # what a callback holds for an argument
-        self.checks: list[Node] = []  # booleans that compiled code must find true
-        self.settings: set[Node] = set()
-        self.pinned: set[Node] = set()  # nodes whose very numbers the graph depends on
+        self.checks: list[Expr] = []  # booleans that compiled code must find true
+        self.settings: set[Expr] = set()
+        self.pinned: set[Expr] = set()  # nodes whose very numbers the graph depends on
         self.error: TraceError | None = None
-        self.problems: dict[Node, str] = {}  # what to say if Python reads one such input alone
+        self.problems: dict[Expr, str] = {}  # what to say if Python reads one such input alone
         self.thread: int | None = threading.get_ident()
         # The graph may have gaps: another thread used a tracer, or some data raised an error.
         self.disturbed = False
@@ -53,7 +54,7 @@ class Trace:
         self.unwritable: Tracer | None = None
         self.wrote_into_plain = False
 
-    def input(self, actual: Any, setting: bool = False) -> tuple[Tracer, Node]:
+    def input(self, actual: Any, setting: bool = False) -> tuple[Tracer, Expr]:
         """A tracer for an input, and the input's node. A scalar arrives widened to 8 bytes."""
         dtype = dtype_of(actual)
         arriving = dtype if type(actual) is np.ndarray else cell_dtype(dtype)
@@ -79,7 +80,7 @@ class Trace:
             self.error = TraceError(problem + users_line())
             raise self.error
 
-    def node(self, x: Any, dtype: np.dtype | None = None) -> Node:
+    def node(self, x: Any, dtype: np.dtype | None = None) -> Expr:
         """The node for a tracer, or a constant for anything else."""
         if type(x) is Tracer and x.recorder is self:
             node = x.node if x.owner is None else views.current_node(x)
@@ -212,7 +213,7 @@ class Trace:
             )
 
     def _result(
-        self, translate: Callable[..., Node], actual: Any, *args: Any, **kwargs: Any
+        self, translate: Callable[..., Expr], actual: Any, *args: Any, **kwargs: Any
     ) -> Tracer:
         self._check_size()
         is_array = type(actual) is np.ndarray
@@ -228,7 +229,7 @@ class Trace:
             self.untraced((args[1:], kwargs), "use as a shape")
         result = self._result(translate, actual, *args, **kwargs)
 
-        def derive(stand_in: Tracer) -> Node:
+        def derive(stand_in: Tracer) -> Expr:
             rest = self.untraced(args[1:], "a write to an array with a view at a traced index")
             return translate(self, actual, stand_in, *rest, **kwargs)
 
@@ -318,7 +319,7 @@ class Trace:
         self.checks += [graph.map("equal", *pair, dtype=BOOL) for pair in pairs]
         return True
 
-    def _from_settings(self, start: Node, seen: set[Node], how: str, remedy: str) -> bool:
+    def _from_settings(self, start: Expr, seen: set[Expr], how: str, remedy: str) -> bool:
         pending = [start]
         while pending:
             node = pending.pop()

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ... import arrays
-from ...standin import StandIn
-from ...trees import leaves, mapped
-from ..ir import BOOL, FLOAT64, INT64, Node
+from ...core import arrays
+from ...core.standin import StandIn
+from ...core.trees import leaves, mapped
+from ..ir import BOOL, FLOAT64, INT64, Expr
 
 if TYPE_CHECKING:
     from .trace import Trace
@@ -27,11 +27,11 @@ class Tracer(StandIn):
 
     __slots__ = ("node", "owner", "read_only", "actual", "recorder", "replay", "version")
 
-    def __init__(self, trace: "Trace", actual: Any, node: Node) -> None:
+    def __init__(self, trace: "Trace", actual: Any, node: Expr) -> None:
         self.recorder, self.actual, self.node = trace, actual, node
         # For a view: the tracer whose memory it shares, and how its node follows from that one's.
         self.owner: Tracer | None = None
-        self.replay: Callable[[Node], Node] | None = None
+        self.replay: Callable[[Expr], Expr] | None = None
         self.version = 0  # counts the writes to that memory
         self.read_only = False
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ... import arrays
+from ...core import arrays
 from ..ir import (
     BOOL,
     INT64,
     NATIVE_DTYPES,
+    Expr,
     Graph,
-    Node,
     Shape,
     Window,
     dense_strides,
@@ -31,7 +31,7 @@ from .tracer import Tracer, actual_of, dtype_of, tracers_in
 if TYPE_CHECKING:
     from .trace import Trace
 
-TRANSLATIONS: dict[Any, Callable[..., Node]] = {}
+TRANSLATIONS: dict[Any, Callable[..., Expr]] = {}
 
 
 class NoKernel(Exception):
@@ -56,7 +56,7 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
 
 def elementwise(
     trace: "Trace", actual: Any, function: Any, ufunc: np.ufunc, *operands: Any
-) -> Node:
+) -> Expr:
     """`function` is the ufunc, or its operator."""
     kinds: list[Any] = []
     for operand in operands:
@@ -84,7 +84,7 @@ def _operand_dtype(value: Any) -> np.dtype:
     return value.dtype if hasattr(value, "dtype") else np.asarray(actual_of(value)).dtype
 
 
-_POWERS: dict[Any, Callable[[Graph, Node], Node]] = {
+_POWERS: dict[Any, Callable[[Graph, Expr], Expr]] = {
     1: lambda graph, x: x,
     2: lambda graph, x: graph.map("square", x),
     3: lambda graph, x: graph.map("multiply", graph.map("square", x), x),
@@ -110,7 +110,7 @@ def _takes_square_root(function: Any, operands: tuple[Any, ...]) -> bool:
         return bool(np.isnan(function(*samples)).all())
 
 
-def _power_near_a_root(graph: Graph, is_sqrt: bool, x: Node, y: Node) -> Node:
+def _power_near_a_root(graph: Graph, is_sqrt: bool, x: Expr, y: Expr) -> Expr:
     """`x ** y`, where `y` is 0.5 or may be."""
     if y.number is not None:
         root = graph.map("sqrt" if is_sqrt else "half_power", x)
@@ -123,29 +123,29 @@ def _power_near_a_root(graph: Graph, is_sqrt: bool, x: Node, y: Node) -> Node:
 
 
 @translates(np.where)
-def _where(trace: "Trace", actual: Any, condition: Any, x: Any, y: Any) -> Node:
+def _where(trace: "Trace", actual: Any, condition: Any, x: Any, y: Any) -> Expr:
     x, y = trace.node(x, actual.dtype), trace.node(y, actual.dtype)
     return trace.graph.map("where", trace.node(condition, BOOL), x, y)
 
 
 @translates(arrays.erf)
-def _erf(trace: "Trace", actual: Any, x: Any) -> Node:
+def _erf(trace: "Trace", actual: Any, x: Any) -> Expr:
     return trace.graph.map("erf", trace.node(x, actual.dtype))
 
 
 @translates(np.astype, np.copy, arrays.python_float)
-def _converted(trace: "Trace", actual: Any, x: Any, dtype: Any = None, **_: Any) -> Node:
+def _converted(trace: "Trace", actual: Any, x: Any, dtype: Any = None, **_: Any) -> Expr:
     return trace.node(x, dtype_of(actual))
 
 
 @translates(np.zeros_like, np.ones_like, np.empty_like)
-def _constant_like(trace: "Trace", actual: Any, *_: Any, **__: Any) -> Node:
+def _constant_like(trace: "Trace", actual: Any, *_: Any, **__: Any) -> Expr:
     return trace.graph.constant(actual)
 
 
 def _reduce(
     op: str, trace: "Trace", actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
-) -> Node:
+) -> Expr:
     node = trace.node(x, actual.dtype)
     if not node.size:
         return trace.graph.constant(actual)
@@ -157,7 +157,7 @@ def _reduce(
     return trace.graph.reshape(total, actual.shape)
 
 
-def _sum_of_one(graph: Graph, term: Node) -> Node:
+def _sum_of_one(graph: Graph, term: Expr) -> Expr:
     """A sum starts from 0, so it is never -0."""
     return graph.map("add", term, graph.constant(0, term.dtype)) if term.dtype.kind == "f" else term
 
@@ -180,7 +180,7 @@ for _ufunc, *_functions in [
 
 def _position_of(
     op: str, trace: "Trace", actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
-) -> Node:
+) -> Expr:
     graph, node = trace.graph, trace.node(x)
     if axis is None or not node.shape:
         node, axis = graph.reshape(node, (node.size,)), 0
@@ -198,7 +198,7 @@ translates(np.argmin)(functools.partial(_position_of, "minimum"))
 
 
 @translates(np.matmul)
-def _matmul(trace: "Trace", actual: Any, x: Any, y: Any) -> Node:
+def _matmul(trace: "Trace", actual: Any, x: Any, y: Any) -> Expr:
     graph, a, b = trace.graph, trace.node(x, actual.dtype), trace.node(y, actual.dtype)
     if not a.size:
         return graph.constant(actual)
@@ -212,7 +212,7 @@ def _matmul(trace: "Trace", actual: Any, x: Any, y: Any) -> Node:
     return graph.reshape(_product(graph, a, b), actual.shape)
 
 
-def _product(graph: Graph, a: Node, b: Node) -> Node:
+def _product(graph: Graph, a: Expr, b: Expr) -> Expr:
     *batch, rows, depth = a.shape
     columns = b.shape[-1]
     if depth == 1:
@@ -232,7 +232,7 @@ def _product(graph: Graph, a: Node, b: Node) -> Node:
     return graph.add("matmul", (a, b), (*batch, rows, columns), a.dtype)
 
 
-def _cost(a: Node, b: Node) -> int:
+def _cost(a: Expr, b: Expr) -> int:
     """Roughly, in multiplications: short rows waste vector lanes, and turning `b` takes time."""
     rows, (depth, columns) = a.shape[-2], b.shape[-2:]
     turning = 0 if b.window.strides[-1] == 1 else 8
@@ -240,24 +240,24 @@ def _cost(a: Node, b: Node) -> int:
 
 
 @translates(np.reshape)
-def _reshape(trace: "Trace", actual: Any, x: Any, shape: Any) -> Node:
+def _reshape(trace: "Trace", actual: Any, x: Any, shape: Any) -> Expr:
     return trace.graph.reshape(trace.node(x), actual.shape)
 
 
 @translates(np.transpose)
-def _transpose(trace: "Trace", actual: Any, x: Any, axes: Any = None) -> Node:
+def _transpose(trace: "Trace", actual: Any, x: Any, axes: Any = None) -> Expr:
     rank = actual.ndim
     order = reversed(range(rank)) if axes is None else normalize_axis_tuple(axes, rank)
     return trace.graph.transpose(trace.node(x), order)
 
 
 @translates(np.broadcast_to)
-def _broadcast(trace: "Trace", actual: Any, x: Any, shape: Any) -> Node:
+def _broadcast(trace: "Trace", actual: Any, x: Any, shape: Any) -> Expr:
     return trace.graph.broadcast(trace.node(x), actual.shape)
 
 
 @translates(np.concatenate)
-def _concatenate(trace: "Trace", actual: Any, parts: Any, axis: Any = 0) -> Node:
+def _concatenate(trace: "Trace", actual: Any, parts: Any, axis: Any = 0) -> Expr:
     if axis is None:
         raise NoKernel
     graph, strides, start = trace.graph, dense_strides(actual.shape), 0
@@ -299,7 +299,7 @@ _NUMPY_INTEGERS = {dtype.type for dtype in NATIVE_DTYPES if dtype.kind in "iu"}
 
 
 @translates(arrays.gather)
-def _gather(trace: "Trace", actual: Any, x: Any, index: Any) -> Node:
+def _gather(trace: "Trace", actual: Any, x: Any, index: Any) -> Expr:
     graph, node = trace.graph, trace.node(x)
     chosen = select(graph, node.shape, node.window, _index_items(trace, index))
     trace.checks += chosen.in_range
@@ -308,7 +308,7 @@ def _gather(trace: "Trace", actual: Any, x: Any, index: Any) -> Node:
     return graph.add("gather", (node.base, chosen.offsets), chosen.shape, node.dtype, chosen.window)
 
 
-def _placed(trace: "Trace", base: Node, chosen: Selection, piece: Any, mode: str) -> Node:
+def _placed(trace: "Trace", base: Expr, chosen: Selection, piece: Any, mode: str) -> Expr:
     if 0 in chosen.shape:
         return base
     trace.checks += chosen.in_range
@@ -317,13 +317,13 @@ def _placed(trace: "Trace", base: Node, chosen: Selection, piece: Any, mode: str
 
 
 @translates(arrays.put)
-def _put(trace: "Trace", actual: Any, x: Any, index: Any, entries: Any) -> Node:
+def _put(trace: "Trace", actual: Any, x: Any, index: Any, entries: Any) -> Expr:
     chosen = select_dense(trace.graph, actual.shape, _index_items(trace, index))
     return _placed(trace, trace.node(x), chosen, entries, "set")
 
 
 @translates(arrays.scatter_add)
-def _scatter_add(trace: "Trace", actual: Any, pieces: Any, indices: Any, shape: Any) -> Node:
+def _scatter_add(trace: "Trace", actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
     graph = trace.graph
     targets = [select_dense(graph, actual.shape, _index_items(trace, index)) for index in indices]
     tiled = _are_tiles(indices, targets, actual.shape)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..ir import Node
+from ..ir import Expr
 from .tracer import Tracer, actual_of
 
 if TYPE_CHECKING:
@@ -19,11 +19,11 @@ def owner_of(tracer: Tracer) -> Tracer:
     return tracer if tracer.owner is None else tracer.owner
 
 
-def link(view: Tracer, source: Tracer, derive: Callable[[Tracer], Node]) -> None:
+def link(view: Tracer, source: Tracer, derive: Callable[[Tracer], Expr]) -> None:
     """Note that `view` shares the memory of `source`, and that its node is `derive(source)`."""
     earlier, stand_in = source.replay, Tracer(source.recorder, source.actual, source.node)
 
-    def replay(owners_node: Node) -> Node:
+    def replay(owners_node: Expr) -> Expr:
         stand_in.node = earlier(owners_node) if earlier else owners_node
         return derive(stand_in)
 
@@ -31,7 +31,7 @@ def link(view: Tracer, source: Tracer, derive: Callable[[Tracer], Node]) -> None
     view.version = view.owner.version
 
 
-def current_node(tracer: Tracer) -> Node:
+def current_node(tracer: Tracer) -> Expr:
     owner = owner_of(tracer)
     if tracer.replay and tracer.version != owner.version:
         tracer.node, tracer.version = tracer.replay(owner.node), owner.version
@@ -58,7 +58,7 @@ def write(trace: "Trace", target: Tracer, contents: Any) -> None:
         owner.version += 1
 
 
-def _after_write(trace: "Trace", target: Tracer, contents: Any) -> Node:
+def _after_write(trace: "Trace", target: Tracer, contents: Any) -> Expr:
     graph, owner = trace.graph, owner_of(target)
     node = graph.broadcast(trace.node(contents, target.dtype), target.shape)
     if target.replay is None:

@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
-from ...compiler.tracing.errors import users_site
+from ...core.frames import users_site
+from ...engine.value import Value
 from ...nn import Module
-from ...value import Value
 from .. import trust
 from ..guards import ABSENT, Place, is_identifier
 from ..sandbox import Sandbox, Slot

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.tracing.errors import users_site
 from ...compiler.tracing.tracer import Tracer
-from ...trees import mapped
-from ...value import Value
+from ...core.frames import users_site
+from ...core.trees import mapped
+from ...engine.value import Value
 from .. import changes, trust
 from ..guards import ABSENT, Place
 from ..sandbox import Sandbox

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ...compiler.tracing.errors import users_site
+from ...core.frames import users_site
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import Sandbox

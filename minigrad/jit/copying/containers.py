@@ -4,7 +4,7 @@ import collections
 import functools
 from typing import Any
 
-from ...trees import leaves
+from ...core.trees import leaves
 from .. import trust
 from ..guards import ABSENT, Place, same_items, same_keys
 from ..sandbox import Sandbox

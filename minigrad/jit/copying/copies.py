@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from ... import switches
-from ...compiler.tracing.errors import users_site
 from ...compiler.tracing.tracer import Tracer
-from ...ops.registry import PRIMITIVES, Op
+from ...core import modes
+from ...core.frames import users_site
+from ...engine.value import Value
+from ...ops.registry import OPS, Op
 from ...optim import Optimizer, Schedule
-from ...value import Value
 from .. import trust
 from ..guards import Place
 from ..sandbox import Sandbox
@@ -109,7 +109,7 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     if is_long(box, thing):
         return Long(box, thing, place)
     if kind is Op:
-        is_ours = PRIMITIVES.get(thing.name) is thing
+        is_ours = OPS.get(thing.name) is thing
         return thing if is_ours else primitives.copy_op(box, thing, place)
     if kind is types.MethodType and not trust.is_shared(thing.__self__):
         place = Place(place.source, type(thing.__self__).__name__, place.site, place.key)
@@ -143,7 +143,7 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     elif kind is weakref.ref:
         return functools.partial(_asking(box, weakref.ref.__call__, place), thing)
     elif kind is contextvars.ContextVar:
-        if any(thing is switch for switch in vars(switches).values()):
+        if any(thing is switch for switch in vars(modes).values()):
             return thing
         return types.SimpleNamespace(
             get=_asking(box, thing.get, place), **_refusing(box, thing, place)

@@ -7,7 +7,8 @@ Instead, followed code is given another name for such an attribute, which no obj
 import operator
 from types import CodeType
 
-from ...compiler.tracing.errors import TraceError, users_line
+from ...compiler.tracing.errors import TraceError
+from ...core.frames import users_line
 
 EXITS = {"tofile", "dump", "__globals__", "__closure__", "__subclasses__", "gi_frame", "tb_frame"}
 _CLOSED = " (closed)"

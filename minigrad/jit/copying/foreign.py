@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ...compiler.tracing.tracer import Tracer
-from ...standin import StandIn
-from ...trees import leaves, mapped
+from ...core.standin import StandIn
+from ...core.trees import leaves, mapped
 from .. import trust
 from ..allowed import MEMBERS
 from ..guards import Place, fingerprint, native_ready

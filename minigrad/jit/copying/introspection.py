@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.tracing.tracer import Tracer
-from ...value import Value
+from ...engine.value import Value
 from ..guards import Place
 from ..sandbox import Sandbox
 from .exits import closed_name

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ...compiler.tracing.tracer import Tracer
+from ...engine.value import Value
 from ...nn import Module
-from ...value import Value
 from ..guards import ABSENT, Place
 from ..sandbox import Sandbox
 from .containers import fill_mapping, fill_sequence, label

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import copied
-from ...compiler.tracing.errors import TraceError, users_line
-from ...graph import Leaf, Node
-from ...value import Value
+from ...compiler.tracing.errors import TraceError
+from ...core.arrays import copied
+from ...core.frames import users_line
+from ...engine.graph import Leaf, Node
+from ...engine.value import Value
 from ..guards import Place, fingerprint
 from ..sandbox import Sandbox, Slot
 from ..trust import is_array
@@ -91,25 +92,25 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     """`source` reads the Value. Unless it is a fixed name, the next call may bring another."""
     guards, is_fixed = box.guards, source.isidentifier()
     box.values[real] = place.part(source)
-    data = place.part(f"{source}._data", ".data")
+    data = place.part(f"{source}.raw", ".data")
     # Whoever holds a lent array may write into it while the call runs.
-    numbers = real._data
-    numbers = copied(numbers) if real._lent else numbers
-    now = functools.partial(getattr, copy, "_data")
-    copy._data, copy._lent = box.hold_state(numbers, data, now, real, False), False
+    numbers = real.raw
+    numbers = copied(numbers) if real.exposed else numbers
+    now = functools.partial(getattr, copy, "raw")
+    copy.raw, copy.exposed = box.hold_state(numbers, data, now, real, False), False
     for name in ("_named", "_view_of", "_in_a_layer"):
         if hasattr(real, name):
             setattr(copy, name, getattr(real, name))
 
-    link = place.part(f"{source}._node", ".requires_grad")
-    node = box.once(link.source, real._node)
+    link = place.part(f"{source}.node", ".requires_grad")
+    node = box.once(link.source, real.node)
     if is_fixed:
         guards.identical(link, node)
     else:
         guards.of_type(link, type(node))
     ours: Any = Leaf(node.label) if type(node) is Leaf else node and Sealed()
-    copy._node, label = ours, real.label
-    box.unchanged.append((link, lambda: copy._node is ours and copy.label == label))
+    copy.node, label = ours, real.label
+    box.unchanged.append((link, lambda: copy.node is ours and copy.label == label))
     if type(node) is Leaf:
         _fill_leaf(box, node, ours, place.part(guards.name_of(node) if is_fixed else link.source))
     elif node is not None:
@@ -127,7 +128,7 @@ def _fill_leaf(box: Sandbox, real: Leaf, copy: Leaf, place: Place) -> None:
         return place.part(f"{place.source}.{name}", ".grad"), functools.partial(getattr, copy, name)
 
     copy.grad = box.hold_state(
-        copied(grad) if real.grad_lent else grad, *field("grad"), real, False
+        copied(grad) if real.grad_exposed else grad, *field("grad"), real, False
     )
     copy.unspent = box.hold_state(real.unspent, *field("unspent"), real, False)
     users, now = field("spent_by")

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any, NoReturn
 
-from ...compiler.tracing.errors import users_site
+from ...core.frames import users_site
 from ..guards import Place
 from ..sandbox import Sandbox
 from ..trust import home_of

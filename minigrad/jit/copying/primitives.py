@@ -5,12 +5,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from ...arrays import copied, opaque
-from ...compiler.tracing.errors import users_site
 from ...compiler.tracing.tracer import Tracer
+from ...core.arrays import copied, opaque
+from ...core.frames import users_site
+from ...core.standin import outermost
+from ...core.trees import mapped
 from ...ops.registry import Op
-from ...standin import outermost
-from ...trees import mapped
 from .. import changes
 from ..guards import Place
 from ..sandbox import Readings, Sandbox

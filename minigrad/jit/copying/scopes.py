@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-from ...compiler.tracing.errors import users_site
+from ...core.frames import users_site
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import CHANGED_INSIDE, Sandbox, Slot

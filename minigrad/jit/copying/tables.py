@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...compiler.tracing.tracer import Tracer, actual_of
-from ...trees import leaves
+from ...core.trees import leaves
 from ..guards import Place, fingerprint, native_ready
 from ..sandbox import Sandbox
 from ..trust import NUMBERS, is_array, is_plain_value, is_table

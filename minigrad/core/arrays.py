@@ -1,0 +1,247 @@
+"""Reading users' data as arrays, and the few array functions that NumPy lacks."""
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, cast
+
+import numpy as np
+from numpy import ndarray
+
+from .hot import native_when_hot
+from .standin import Array, StandIn, outermost, overridable
+
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+MOST_FLOAT32_TERMS = 1024  # a longer sum, taken one term at a time, is kept in float64
+
+
+def as_array(data: Any) -> Array:
+    """Read a list, a column or an array as booleans, integers or floats, or say why not.
+
+    Python numbers and stand-ins pass through, and a list that holds stand-ins is stacked.
+    """
+    if type(data) is ndarray:
+        array = data
+    elif type(data) in (float, int, bool):
+        return data
+    elif isinstance(data, StandIn):
+        return data._as_traced() if data.is_table else data
+    elif isinstance(data, (list, tuple)) and outermost(data) is not None:
+        return np.stack([as_array(item) for item in data])
+    elif hasattr(type(data), "_as_traced"):  # a table that was passed to a compiled function
+        return data._as_traced()
+    elif _is_masked(data):
+        raise TypeError("a masked array would lose its mask: fill it first, with .filled(value)")
+    elif hasattr(type(data), "toarray"):
+        raise TypeError("a sparse matrix is not supported: make it dense with .toarray()")
+    else:
+        array = np.asarray(data)
+    dtype = array.dtype
+    if dtype is FLOAT32 or dtype is FLOAT64:
+        return array
+    if dtype.kind in "biu" or dtype.char in "fd":
+        return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    if dtype.kind == "O":  # what a table with columns of several types gives
+        return _objects_as_numbers(array, data)
+    if dtype.kind in "UST":
+        raise TypeError(
+            f"expected numbers but found text (dtype {dtype}): convert or encode it as numbers"
+        )
+    raise TypeError(f"dtype {dtype} is not supported: convert the data to float32 or float64")
+
+
+def is_table(x: Any) -> bool:
+    """Whether `x` is a pandas or Polars column or frame, or a Value that stands for one."""
+    return (
+        x.is_table
+        if isinstance(x, StandIn)
+        else hasattr(x.__class__, "to_csv")
+        or (x.__class__.__module__.startswith("polars.") and hasattr(x, "shape"))
+    )
+
+
+def place_in(data: Any, index: tuple[int, ...]) -> str:
+    """An entry's row, and the name of its column if it is in a table that has one."""
+    names = getattr(data, "columns", None) if is_table(data) else None
+    name = getattr(data, "name", None) if names is None else list(names)[index[1]]
+    return f"row {index[0]}" + ("" if name is None or name == "" else f" of column {name!r}")
+
+
+def _is_masked(data: Any) -> bool:
+    if isinstance(data, (list, tuple)):
+        return not {float, int}.issuperset(map(type, data)) and any(map(_is_masked, data))
+    return hasattr(type(data), "filled") and bool(np.any(data.mask))
+
+
+def _objects_as_numbers(array: ndarray, data: Any) -> Array:
+    items = array.ravel().tolist()
+    if outermost(items) is not None:
+        return np.reshape(as_array(items), array.shape)
+    for position, item in enumerate(items):
+        if not isinstance(item, (int, float, np.integer, np.floating, np.bool_)):
+            index = tuple(map(int, np.unravel_index(position, array.shape)))
+            row = f" in {place_in(data, index)}" if index else ""
+            found = f"text ({item!r})" if isinstance(item, (str, bytes)) else f"{item!r}"
+            raise TypeError(
+                f"expected numbers but found {found}{row} (dtype object): "
+                "convert it to a number, or drop it"
+            )
+    numbers = np.array(items).reshape(array.shape)
+    return numbers.astype(FLOAT64) if numbers.dtype == object else numbers
+
+
+def as_floats(data: Any, dtype: Any = None) -> Array:
+    """Read data as float32 or float64. Unless told, float32 stays and all else is float64."""
+    if type(data) is ndarray and (data.dtype is FLOAT32 or data.dtype is FLOAT64):
+        if dtype is None or dtype is data.dtype:
+            return data
+    array = as_array(data)
+    if type(array) in (float, int, bool):
+        array = np.float64(array)
+    if dtype is None:
+        dtype = FLOAT32 if array.dtype == FLOAT32 else FLOAT64
+    elif np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use float32 or float64")
+    return array if array.dtype == dtype else array.astype(dtype)
+
+
+def shape_of(x: Array) -> tuple[int, ...]:
+    """The shape of an array, or () for a Python number."""
+    return getattr(x, "shape", ())
+
+
+def dtype_of(x: Array) -> np.dtype:
+    """The dtype of an array, or float64 for a Python number."""
+    return getattr(x, "dtype", FLOAT64)
+
+
+def unboxed(x: Array) -> Array:
+    """The form a Value keeps: a Python float for a float64 scalar, and otherwise `x` itself."""
+    if type(x) is np.float64:
+        return float(x)
+    if type(x) is float or x.shape:
+        return x
+    return python_float(x) if x.dtype == FLOAT64 else x[()]
+
+
+def numpy_float(x: Array) -> Array:
+    """Turn a Python float into NumPy's, for which 1/0 is inf and not an exception."""
+    if type(x) is float:
+        return np.float64(x)
+    return cast(Any, x).astype(FLOAT64) if isinstance(x, float) else x  # a tracer of one
+
+
+def copied(x: Any) -> Any:
+    """A copy of an array. Anything else, such as a number, is given back as it is."""
+    return x.copy() if isinstance(x, ndarray) else x
+
+
+def is_unshared(holder: object, name: str) -> bool:
+    """Whether nothing but this attribute can reach the memory of the array that it holds."""
+    array, lone = getattr(holder, name), object()
+    held_once = sys.getrefcount(lone) + 1  # measured, as Pythons count a local differently
+    if type(array) is not ndarray or sys.getrefcount(array) > held_once:
+        return False
+    base = array.base
+    if base is None:
+        return array.flags.writeable
+    owner = type(base) is ndarray and base.base is None and sys.getrefcount(base) <= held_once
+    return owner and array.flags.carray
+
+
+def is_basic(index: Any) -> bool:
+    """Whether an index holds only integers, slices, None and `...`, so that no entry repeats."""
+    for item in index if type(index) is tuple else (index,):
+        if type(item) is slice:
+            if ndarray in (type(item.start), type(item.stop), type(item.step)):
+                return False
+        elif not (type(item) is int or item is None or item is ...):
+            return False
+    return True
+
+
+@overridable
+def python_float(x: Array) -> Array:
+    """A float64 scalar as a Python float, which does not widen float32."""
+    return float(x)
+
+
+@overridable
+def gather(x: Array, index: Any) -> Array:
+    """`x[index]`, for when the index may be a stand-in although `x` is not."""
+    return numpy_float(x)[index] if type(x) is float else x[index]
+
+
+@overridable
+def put(x: Array, index: Any, entries: Array) -> Array:
+    """A copy of `x` after `x[index] = entries`."""
+    result = np.array(x, order="C")
+    result[index] = entries
+    return result
+
+
+@overridable
+def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
+    """Zeros of this shape, with each piece added at its index. Repeated entries add up."""
+    dtype = dtype_of(pieces[0])
+    repeating = sum(
+        [np.size(piece) for piece, index in zip(pieces, indices) if not is_basic(index)]
+    )
+    if dtype == FLOAT32 and repeating > MOST_FLOAT32_TERMS + math.prod(shape):
+        wide = [np.asarray(piece, FLOAT64) for piece in pieces]
+        return scatter_add(wide, indices, shape).astype(FLOAT32)
+    total = np.zeros(shape, dtype)
+    for piece, index in zip(pieces, indices):
+        if type(index) is ndarray and index.dtype.kind in "iu" and len(shape) > 1 and total.size:
+            width = total.size // len(total)  # `at` is several times faster along one axis
+            places = index.astype(np.intp)[..., None] * width + np.arange(width)
+            entries = np.broadcast_to(piece, index.shape + shape[1:])
+            np.add.at(total.reshape(-1), places.reshape(-1), entries.reshape(-1))
+        elif (view := total[index]).base is total:
+            view += piece
+        else:
+            np.add.at(total, index, piece)
+    return total
+
+
+# artanh(erf(x)) / x as a polynomial in x**2, highest power first: a minimax fit for |x| up to 4.
+_ERF_SERIES = (
+    *(5.42160281e-09, 2.7576157e-08, -4.79460672e-06, 8.4596595e-05),
+    *(-0.000614838277, -0.000195288119, 0.102769864, 1.12837925),
+)
+
+
+@native_when_hot
+def _artanh_of_erf(x: Array) -> Array:
+    x = np.minimum(np.maximum(x, -4), 4)
+    square = x * x
+    total = square * _ERF_SERIES[0] + _ERF_SERIES[1]
+    for coefficient in _ERF_SERIES[2:]:
+        total *= square
+        total += coefficient
+    return total * x
+
+
+@overridable
+def erf(x: Array) -> Array:
+    """The error function of each entry."""
+    x = as_floats(x)
+    if x.dtype == FLOAT32:
+        return np.tanh(_artanh_of_erf(x))
+    entries = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)
+    return entries.reshape(x.shape)[()]
+
+
+@overridable
+def holds(condition: Array) -> bool:
+    """Whether the condition is true everywhere: the test to use before raising an error.
+
+    Compiled code repeats the test at every call, and runs the plain function if it fails.
+    """
+    return bool(condition.all() if type(condition) is ndarray else condition)
+
+
+@overridable
+def opaque(function: Callable[..., Array], *arrays: Array, **settings: Any) -> Array:
+    """`function(*arrays, **settings)`, always run on real arrays, even from compiled code."""
+    return function(*arrays, **settings)

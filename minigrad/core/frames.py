@@ -1,0 +1,36 @@
+"""Finding the user's line, for an error to point at."""
+
+import itertools
+import linecache
+import os
+import sys
+import traceback
+
+_LIBRARIES = (os.path.dirname(linecache.__file__) + os.sep, "<frozen ")
+
+
+def quoted(filename: str, line: int) -> str:
+    """A line of source, as a traceback would show it."""
+    return f'\n  File "{filename}", line {line}\n    {linecache.getline(filename, line).strip()}'
+
+
+def users_site(error: BaseException | None = None) -> tuple[str, int]:
+    """The innermost line that is not a library's, now or where an error was raised.
+
+    If the compiled function is all a library's, the innermost that is neither ours nor NumPy's.
+    """
+    raised = reversed(list(traceback.walk_tb(error.__traceback__))) if error else ()
+    found = None
+    for frame, line in itertools.chain(raised, traceback.walk_stack(sys._getframe())):
+        name, filename = frame.f_globals.get("__name__", ""), frame.f_code.co_filename
+        if found and name == "minigrad.jit.function":
+            break
+        if name.partition(".")[0] not in ("minigrad", "numpy", "contextlib"):
+            if not (filename.startswith(_LIBRARIES) or "site-packages" in filename):
+                return filename, line
+            found = found or (filename, line)
+    return found or ("?", 0)
+
+
+def users_line(error: BaseException | None = None) -> str:
+    return quoted(*users_site(error))

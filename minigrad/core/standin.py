@@ -1,0 +1,120 @@
+"""Stand-ins: objects that take an array's place in NumPy code.
+
+A Value records a graph, the compiler's tracer records a program, and so on. NumPy hands each of
+them its calls through `__array_ufunc__` and `__array_function__`, which is why one derivative
+rule, written as a NumPy expression, serves them all.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from .advice import Function, explaining_keywords
+
+Array = Any  # a number, an ndarray or a stand-in
+
+
+class StandIn(NDArrayOperatorsMixin):
+    """Gives a class an array's operators and methods, each as a call of the NumPy function."""
+
+    __slots__ = ()
+    __pandas_priority__ = 5000  # makes a pandas column on the left hand the operation to us
+
+    # Stand-ins nest: a Value may hold a tracer. Where two kinds meet, the outer one takes the call.
+    layer = 1
+    is_table = False  # whether it has a table's labels, which `_as_traced` takes off
+
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> tuple[int, ...]: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> Any: ...
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        return math.prod(self.shape)
+
+    @property
+    def T(self) -> Array:
+        """The same entries with the axes reversed."""
+        return np.transpose(self)
+
+    @property
+    def mT(self) -> Array:
+        """The same entries with the last two axes swapped."""
+        return np.swapaxes(self, -1, -2)
+
+    def reshape(self, *shape: Any) -> Array:
+        """The same entries in a new shape, given as a tuple or as separate numbers."""
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> Array:
+        """The same entries with the axes in a new order, reversed if none is given."""
+        if len(axes) == 2 and self.ndim > 2:
+            raise ValueError(f"transpose lists all {self.ndim} axes: write .swapaxes{axes} for two")
+        return np.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, *args: Any, **kwargs: Any) -> Array:
+        """A copy with one axis."""
+        if args or kwargs:
+            raise TypeError("flatten takes no arguments: to keep the rows, .reshape(len(v), -1)")
+        return np.copy(np.reshape(self, -1))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a scalar has no len() and cannot be iterated over")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[row] for row in range(len(self)))
+
+
+for _function in (
+    *(np.all, np.any, np.argmax, np.argmin, np.argsort, np.astype, np.clip, np.copy, np.cumprod),
+    *(np.cumsum, np.diagonal, np.dot, np.max, np.mean, np.min, np.nonzero, np.prod, np.ravel),
+    *(np.repeat, np.round, np.squeeze, np.std, np.sum, np.swapaxes, np.take, np.trace, np.var),
+):
+    setattr(StandIn, _function.__name__, explaining_keywords(_function))
+
+
+_NEVER_STAND_IN = {np.ndarray, slice, int, float, type(...)}
+
+
+def outermost(items: Iterable[Any]) -> Any:
+    """The stand-in that should take a call with these arguments, or None if all are plain."""
+    found = None
+    for item in items:
+        kind = type(item)
+        if kind in _NEVER_STAND_IN:
+            continue
+        if kind is tuple or kind is list:
+            if _NEVER_STAND_IN.issuperset(map(type, item)):
+                continue
+            item = outermost(item)
+        if isinstance(item, StandIn) and (found is None or item.layer > found.layer):
+            found = item
+    return found
+
+
+def overridable(function: Function) -> Function:
+    """Let stand-ins take over calls of `function`, as they do for NumPy's own functions."""
+
+    @functools.wraps(function)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        taker = outermost(args)
+        if taker is None:
+            return function(*args, **kwargs)
+        return taker.__array_function__(dispatch, (type(taker),), args, kwargs)
+
+    return cast(Function, dispatch)

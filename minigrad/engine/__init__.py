@@ -1,0 +1,1 @@
+"""Values, the graph that they record, and the pass back through it."""

@@ -1,0 +1,79 @@
+"""`detect_anomaly`: stop at the first NaN or infinity, and say where it arose."""
+
+import contextlib
+import linecache
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..core.arrays import holds
+from ..core.frames import users_site
+from ..core.modes import plain_only, switched, watcher
+from ..core.standin import Array
+from ..ops.indexing import Scattered
+from .graph import Node, Result
+
+
+class AnomalyError(FloatingPointError, RuntimeError):
+    """An op, or its derivative, gave a NaN or an infinity under `detect_anomaly`."""
+
+
+@contextlib.contextmanager
+def detect_anomaly() -> Iterator[None]:
+    """Raise `AnomalyError` at the first NaN or infinity, forward or backward, in this block.
+
+    The error names the op and the line of your code that ran it. Everything runs more slowly,
+    and `jit` functions run uncompiled.
+
+    >>> with mg.detect_anomaly():
+    ...     mg.sqrt(Value(0.0)).backward()
+    Traceback (most recent call last):
+    minigrad.engine.anomaly.AnomalyError: the derivative of `sqrt` gave inf in the backward pass...
+    """
+    with switched(watcher, Watcher()), switched(plain_only, True):
+        yield
+
+
+class Watcher:
+    """Looks at every result and every gradient."""
+
+    def __init__(self) -> None:
+        self.in_backward = False  # a rule's own steps may pass through a NaN that is then dropped
+
+    @contextlib.contextmanager
+    def backward_pass(self) -> Iterator[None]:
+        before, self.in_backward = self.in_backward, True
+        try:
+            yield
+        finally:
+            self.in_backward = before
+
+    def forward(self, node: Result) -> None:
+        op, line = node.op, users_site()
+        node.line = line
+        fault = None if self.in_backward else _fault(node.out)
+        if fault is None:
+            return
+        given = [_fault(arg) for arg in node.args]
+        if fault == "NaN" and "NaN" in given:
+            raise AnomalyError(f"`{op.name}` was given data that holds NaN{_at(line)}")
+        if fault == "NaN" or not any(given):  # an infinity that was put in on purpose may pass
+            raise AnomalyError(f"`{op.name}` gave {fault} in the forward pass{_at(line)}")
+
+    def backward(self, node: Node, part: Array) -> None:
+        if type(part) is not Scattered and (fault := _fault(part)):
+            line = getattr(node, "line", None)
+            where = _at(line) if line else ". Run the forward pass in the block to see the line."
+            raise AnomalyError(
+                f"the derivative of `{node.op.name}` gave {fault} in the backward pass{where}"
+            )
+
+
+def _fault(x: Array) -> str | None:
+    if holds(np.isfinite(x)):
+        return None
+    return "inf" if holds(x == x) else "NaN"
+
+
+def _at(line: tuple[str, int]) -> str:
+    return f", at {line[0]}:{line[1]}\n    {linecache.getline(*line).strip()}".rstrip()
