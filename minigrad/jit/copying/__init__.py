@@ -1,7 +1,7 @@
 """How each kind of object enters a sandbox. `copies.py` chooses among these.
 
 scopes.py         functions and modules, with `introspection.py` and `exits.py`
-classes.py        classes, and `attributes.py` their instances
+classes.py        classes, with `versions.py`, and `attributes.py` their instances
 containers.py     lists, dicts and sets, and `long.py` those that hold data
 numerics.py       arrays and Values
 foreign.py        pandas and its like, and `tables.py` the tables that come from outside

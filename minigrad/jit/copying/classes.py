@@ -11,6 +11,7 @@ from ...compiler.tracing.errors import users_site
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import Sandbox
+from . import versions
 
 # Python reads these straight from a class's dict.
 _AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")
@@ -55,9 +56,12 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     if id(real) in box.copies:  # a base has led back to it
         return box.copies[id(real)].copy
     meta, bases = kinds[0], kinds[1:]
-    members = box.once((name, "members"), dict(vars(real)))
-    guards.add(f"[*{guards.members_of(real)}] == {guards.name_of([*members])}", place)
-    guards.identical(place.part(f"{name}.__mro__"), real.__mro__)
+    version, members = box.once((name, "members"), (versions.of(real), dict(vars(real))))
+    same_names = f"[*{guards.members_of(real)}] == {guards.name_of([*members])}"
+    same_bases = f"{name}.__mro__ is {guards.name_of(real.__mro__)}"
+    guards.add(
+        f"({versions.is_still(guards, real, version)} or {same_names} and {same_bases})", place
+    )
 
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
     make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
@@ -101,26 +105,32 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
 
 def guard_shared_class(box: Sandbox, cls: type) -> None:
     """Our own classes are shared, so a method that the user puts in one would run on real state."""
-    for base in cls.__mro__:
-        if (base, "guarded") in box.kept or not base.__module__.startswith("minigrad"):
-            continue
-        box.kept[base, "guarded"] = True
-        for name, member in vars(base).items():
-            function = member.fget if type(member) is property else member
-            if type(function) is not types.FunctionType or name[:2] == "__" and name != "__call__":
-                continue
-            if name in _HOOKS:
-                source = f"{box.guards.name_of(base)}.{name}"
-                box.guards.identical(Place(source, f"{base.__name__}.{name}"), member)
-            if not trust.is_pure(function):
-                code = function.__code__
-                place = Place(
-                    "", f"{base.__name__}.{name}", (code.co_filename, code.co_firstlineno)
-                )
-                refuse = functools.partial(box.refuse, place, _REPLACED)
-                if name in (*_HOOKS, "__call__"):
-                    refuse()
-                box.when_named({name}, refuse)
+    if (cls, "guarded") in box.kept or not cls.__module__.startswith("minigrad"):
+        return
+    box.kept[cls, "guarded"] = True
+    for name in _HOOKS:
+        if hasattr(cls, name):
+            place = Place(f"{box.guards.name_of(cls)}.{name}", f"{cls.__name__}.{name}")
+            box.guards.identical(place, getattr(cls, name))
+    for name, code in _put_into(cls, versions.of(cls) or object()):
+        place = Place("", f"{cls.__name__}.{name}", (code.co_filename, code.co_firstlineno))
+        refuse = functools.partial(box.refuse, place, _REPLACED)
+        if name in (*_HOOKS, "__call__"):
+            refuse()
+        box.when_named({name}, refuse)
+
+
+@functools.lru_cache(maxsize=256)
+def _put_into(cls: type, version: Any) -> list[tuple[str, types.CodeType]]:
+    """The name and code of each method of the user's in this version of a class of ours."""
+    members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
+    functions = {name: x.fget if type(x) is property else x for name, x in members.items()}
+    return [
+        (name, function.__code__)
+        for name, function in functions.items()
+        if type(function) is types.FunctionType and not trust.is_pure(function)
+        if name == "__call__" or not name.startswith("__")
+    ]
 
 
 def class_in(box: Sandbox, real: type, place: Place) -> Any:

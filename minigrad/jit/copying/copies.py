@@ -44,6 +44,9 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     if kind in trust.NUMBERS and box.varies(place) and box.readings.numbers_vary:
         box.kept[Tracer] = True
         return box.input(thing, place, setting=True)
+    if thing is None or kind is bool:
+        guards.identical(place, thing)
+        return thing
     if trust.is_plain_value(thing):
         guards.equal(place, thing)
         return thing
