@@ -24,6 +24,7 @@ from .transforms.derivatives import (
     vjp,
 )
 from .transforms.primitive import primitive
+from .transforms.vmap import vmap
 from .viz import draw, formula, plot_descent, plot_losses
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name

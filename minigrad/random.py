@@ -60,6 +60,12 @@ def _next_key() -> Array:
     return _mixed(words[:1] + words[1:] * _STRIDE)
 
 
+def split(count: int) -> Array:
+    """The words of this many new streams, from one draw."""
+    keys = _mixed(_next_key() + np.arange(count, dtype=np.uint64)[:, None] * _STRIDE)
+    return keys * _ONE_DRAW[::-1]
+
+
 def uniform(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
     """Numbers from 0 up to but not including 1. Unlike `np.random`, this works under `jit`.
 

@@ -1,14 +1,12 @@
 """Reading users' data as arrays, and the few array functions that NumPy lacks."""
 
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 from numpy import ndarray
 
-from .hot import native_when_hot
 from .standin import Array, StandIn, outermost, overridable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -119,7 +117,7 @@ def unboxed(x: Array) -> Array:
     """The form a Value keeps: a Python float for a float64 scalar, and otherwise `x` itself."""
     if type(x) is np.float64:
         return float(x)
-    if type(x) is float or x.shape:
+    if type(x) is float or x.shape or getattr(x, "level", 0):
         return x
     return python_float(x) if x.dtype == FLOAT64 else x[()]
 
@@ -134,19 +132,6 @@ def numpy_float(x: Array) -> Array:
 def copied(x: Any) -> Any:
     """A copy of an array. Anything else, such as a number, is given back as it is."""
     return x.copy() if isinstance(x, ndarray) else x
-
-
-def is_unshared(holder: object, name: str) -> bool:
-    """Whether nothing but this attribute can reach the memory of the array that it holds."""
-    array, lone = getattr(holder, name), object()
-    held_once = sys.getrefcount(lone) + 1  # measured, as Pythons count a local differently
-    if type(array) is not ndarray or sys.getrefcount(array) > held_once:
-        return False
-    base = array.base
-    if base is None:
-        return array.flags.writeable
-    owner = type(base) is ndarray and base.base is None and sys.getrefcount(base) <= held_once
-    return owner and array.flags.carray
 
 
 def is_basic(index: Any) -> bool:
@@ -164,6 +149,18 @@ def is_basic(index: Any) -> bool:
 def python_float(x: Array) -> Array:
     """A float64 scalar as a Python float, which does not widen float32."""
     return float(x)
+
+
+@overridable
+def as_integers(x: Array, dtype: Any) -> Array:
+    """`x.astype(dtype)`, for integers or booleans, which have no gradient."""
+    return (np.asarray(x) if type(x) in (float, int, bool) else x).astype(dtype)
+
+
+@overridable
+def detached(x: Array) -> Array:
+    """The same numbers, through which no gradient flows at any level."""
+    return x
 
 
 @overridable
@@ -211,8 +208,7 @@ _ERF_SERIES = (
 )
 
 
-@native_when_hot
-def _artanh_of_erf(x: Array) -> Array:
+def artanh_of_erf(x: Array) -> Array:
     x = np.minimum(np.maximum(x, -4), 4)
     square = x * x
     total = square * _ERF_SERIES[0] + _ERF_SERIES[1]
@@ -227,7 +223,7 @@ def erf(x: Array) -> Array:
     """The error function of each entry."""
     x = as_floats(x)
     if x.dtype == FLOAT32:
-        return np.tanh(_artanh_of_erf(x))
+        return np.tanh(artanh_of_erf(x))
     entries = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)
     return entries.reshape(x.shape)[()]
 

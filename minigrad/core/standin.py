@@ -6,6 +6,7 @@ rule, written as a NumPy expression, serves them all.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
@@ -16,6 +17,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .advice import Function, explaining_keywords
 
 Array = Any  # a number, an ndarray or a stand-in
+new_level = itertools.count(2).__next__  # higher than any so far
 
 
 class StandIn(NDArrayOperatorsMixin):
@@ -24,8 +26,9 @@ class StandIn(NDArrayOperatorsMixin):
     __slots__ = ()
     __pandas_priority__ = 5000  # makes a pandas column on the left hand the operation to us
 
-    # Stand-ins nest: a Value may hold a tracer. Where two kinds meet, the outer one takes the call.
-    layer = 1
+    # Stand-ins nest: a Value may hold a tracer, and a batch a Value. The one of highest level
+    # takes the call. A tracer's is 0, a Value's is 1, and each transform takes a new one.
+    level: float = 0
     is_table = False  # whether it has a table's labels, which `_as_traced` takes off
 
     if TYPE_CHECKING:
@@ -34,6 +37,18 @@ class StandIn(NDArrayOperatorsMixin):
         def shape(self) -> tuple[int, ...]: ...
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, index: Any) -> Any: ...
+
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Answer a call of a NumPy function or ufunc, among whose arguments this is outermost."""
+        raise NotImplementedError
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        taker = self if len(args) == 1 and args[0] is self else outermost((*args, self))
+        return taker.call_numpy(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return self.__array_function__(function, (), args, kwargs)
 
     @property
     def ndim(self) -> int:
@@ -102,7 +117,7 @@ def outermost(items: Iterable[Any]) -> Any:
             if _NEVER_STAND_IN.issuperset(map(type, item)):
                 continue
             item = outermost(item)
-        if isinstance(item, StandIn) and (found is None or item.layer > found.layer):
+        if isinstance(item, StandIn) and (found is None or item.level > found.level):
             found = item
     return found
 
@@ -115,6 +130,6 @@ def overridable(function: Function) -> Function:
         taker = outermost(args)
         if taker is None:
             return function(*args, **kwargs)
-        return taker.__array_function__(dispatch, (type(taker),), args, kwargs)
+        return taker.call_numpy(dispatch, args, kwargs)
 
     return cast(Function, dispatch)

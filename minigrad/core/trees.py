@@ -1,7 +1,22 @@
-"""Nested lists, tuples and dicts. Anything else is a leaf."""
+"""Nested lists, tuples, dicts and dataclasses. Anything else is a leaf."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from types import NoneType
 from typing import Any
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """The items of a branch, by position, key or name. A leaf has None."""
+    kind = type(tree)
+    if issubclass(kind, (tuple, list)):
+        return dict(enumerate(tree))
+    if issubclass(kind, dict):
+        return tree
+    if hasattr(kind, "__dataclass_fields__") and not callable(tree):  # which a module is
+        return {field.name: getattr(tree, field.name, None) for field in dataclasses.fields(tree)}
+    return None
 
 
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -10,26 +25,25 @@ def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     if issubclass(kind, (tuple, list)):
         items = [mapped(function, item) for item in tree]
         return kind(*items) if hasattr(kind, "_fields") else kind(items)
-    if issubclass(kind, dict):
-        result = tree.copy()
-        result.update({key: mapped(function, item) for key, item in tree.items()})
-        return result
-    return function(tree)
+    if (branches := children(tree)) is None:
+        return function(tree)
+    twin, put = (tree.copy(), kind.__setitem__) if branches is tree else (copy.copy(tree), None)
+    for key, item in branches.items():
+        (put or object.__setattr__)(twin, key, mapped(function, item))  # it may be frozen
+    return twin
 
 
 def located(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf in order, after the subscripts that lead to it, such as `[0]['w']`."""
-    if not issubclass(type(tree), (tuple, list, dict)):
+    if (branches := children(tree)) is None:
         yield path, tree
-        return
-    for key, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-        yield from located(item, f"{path}[{key!r}]")
+    for key, item in (branches or {}).items():
+        step = f"[{key!r}]" if isinstance(tree, (tuple, list, dict)) else f".{key}"
+        yield from located(item, path + step)
 
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, in order."""
-    if not issubclass(type(tree), (tuple, list, dict)):
-        return [tree]
     found: list[Any] = []
     mapped(found.append, tree)
     return found
@@ -41,22 +55,17 @@ def rebuilt(tree: Any, new_leaves: Iterable[Any]) -> Any:
     return mapped(lambda _: next(remaining), tree)
 
 
-def matched(tree: Any, other: Any, name: str) -> list[Any]:
-    """What `other` holds at the place of each leaf of `tree`. None stands for all beneath it."""
-    if not issubclass(type(tree), (tuple, list, dict)):
-        return [other]
-    if other is None:
-        return [None] * len(leaves(tree))
-    if isinstance(tree, dict):
-        if not isinstance(other, dict) or other.keys() != tree.keys():
-            raise ValueError(f"{name} must have a dict with the keys {list(tree)} here")
-        pairs: Iterable[Any] = ((item, other[key]) for key, item in tree.items())
-    elif isinstance(other, dict) or _length(other) != len(tree):
-        raise ValueError(f"{name} must have a list or tuple of {len(tree)} items here")
-    else:
-        pairs = zip(tree, other)
-    return [leaf for item, given in pairs for leaf in matched(item, given, name)]
-
-
-def _length(x: Any) -> int | None:
-    return len(x) if isinstance(x, (tuple, list)) or getattr(x, "ndim", 0) > 0 else None
+def matched(tree: Any, other: Any, name: str, wildcard: Any = NoneType) -> list[Any]:
+    """What `other` holds at the place of each leaf of `tree`. A wildcard stands for all below."""
+    if (ours := children(tree)) is None or isinstance(other, wildcard):
+        return [other] * len(leaves(tree))
+    theirs = children(list(other) if getattr(other, "ndim", 0) else other)
+    if theirs is None or theirs.keys() != ours.keys():
+        is_list = isinstance(tree, (tuple, list))
+        wanted = (
+            f"a list or tuple of {len(ours)} items"
+            if is_list
+            else f"a dict with the keys {list(ours)}"
+        )
+        raise ValueError(f"{name} must have {wanted} here")
+    return [leaf for key in ours for leaf in matched(ours[key], theirs[key], name, wildcard)]

@@ -6,35 +6,34 @@ import numpy as np
 from numpy import ndarray
 
 from ..core.arrays import FLOAT64
+from ..core.op import Op
 from ..core.standin import Array, StandIn
-from ..ops.indexing import Scattered
+from ..ops.indexing import Deferred as Deferred
+from ..ops.indexing import Scratch as Scratch
 from ..ops.shortcuts import sum_leading, summed
-from .graph import Node
 
 
-def add_part(
-    totals: dict[Node, Array],
-    pieces: dict[Node, Scattered],
-    node: Node,
-    part: Any,
-    like: Any = None,
-) -> None:
-    """Add a part to a node's total, first giving it the shape and dtype of `like`."""
-    if type(part) is Scattered:
-        gathered = pieces.setdefault(node, part)
-        if gathered is not part:
-            gathered.pieces += part.pieces
-            gathered.indices += part.indices
-        return
-    if like is not None:
-        shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
-        if type(part) is float:
-            part = np.float64(part)
-        if part.shape != shape:
-            part = unbroadcast(part, shape)
-        if part.dtype is not dtype and part.dtype != dtype:
-            part = part.astype(dtype)
-    totals[node] = totals[node] + part if node in totals else part
+def accumulate(total: Any, part: Any, like: Array) -> Any:
+    """`total + part`, once the part has the shape and dtype of `like`. `total` may be None."""
+    if not (
+        type(part) is type(like) is ndarray
+        and part.shape == like.shape
+        and part.dtype is like.dtype
+    ):
+        if isinstance(part, Deferred):
+            return part if total is None else part + total
+        part = fitted(part, like)
+    return part if total is None else total + part
+
+
+def fitted(part: Array, like: Array) -> Array:
+    """A gradient in the shape and dtype of the array that it is for."""
+    shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
+    if type(part) is float:
+        part = np.float64(part)
+    if part.shape != shape:
+        part = unbroadcast(part, shape)
+    return part if part.dtype is dtype or part.dtype == dtype else part.astype(dtype)
 
 
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
@@ -53,3 +52,24 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     if extra > 0:
         grad = grad.reshape(grad.shape[extra:])
     return grad if grad.shape == shape else np.broadcast_to(grad, shape)
+
+
+class _Several(Deferred):
+    """The gradients of an op's several results, with None for those that have none yet."""
+
+    def __init__(self, parts: list[Array | None]) -> None:
+        self.parts = parts
+
+    def __add__(self, other: "_Several") -> "_Several":
+        pairs = zip(self.parts, other.parts)
+        return _Several([x if y is None else y if x is None else x + y for x, y in pairs])
+
+    def whole(self) -> tuple[Array | None, ...]:
+        return tuple(self.parts)
+
+
+def _to_its_op(g: Array, out: Array, x: Array, position: int, count: int) -> _Several:
+    return _Several([g if each == position else None for each in range(count)])
+
+
+OUTPUT = Op("output", lambda x, position, count: x, [_to_its_op])  # one of several results

@@ -2,7 +2,8 @@
 
 import contextlib
 import linecache
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from ..core.arrays import holds
 from ..core.frames import users_site
 from ..core.modes import plain_only, switched, watcher
 from ..core.standin import Array
-from ..ops.indexing import Scattered
+from ..ops.indexing import Deferred
+from .accumulate import OUTPUT
 from .graph import Node, Result
 
 
@@ -49,24 +51,36 @@ class Watcher:
             self.in_backward = before
 
     def forward(self, node: Result) -> None:
-        op, line = node.op, users_site()
-        node.line = line
+        source: Any = node.parents[0] if node.op is OUTPUT and node.parents[0] else node
+        op, line = source.op, users_site()
+        source.line = line
         fault = None if self.in_backward else _fault(node.out)
         if fault is None:
             return
-        given = [_fault(arg) for arg in node.args]
+        given = [_fault(arg) for arg in source.args]
         if fault == "NaN" and "NaN" in given:
             raise AnomalyError(f"`{op.name}` was given data that holds NaN{_at(line)}")
         if fault == "NaN" or not any(given):  # an infinity that was put in on purpose may pass
             raise AnomalyError(f"`{op.name}` gave {fault} in the forward pass{_at(line)}")
 
-    def backward(self, node: Node, part: Array) -> None:
-        if type(part) is not Scattered and (fault := _fault(part)):
-            line = getattr(node, "line", None)
-            where = _at(line) if line else ". Run the forward pass in the block to see the line."
-            raise AnomalyError(
-                f"the derivative of `{node.op.name}` gave {fault} in the backward pass{where}"
-            )
+    def around(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """The same chain rule, which raises at a gradient that is not finite."""
+
+        def watched(node: Node, g: Array, wanted: Any) -> list[Any]:
+            parts = rule(node, g, wanted)
+            for part in parts:
+                if part is not None and not isinstance(part, Deferred) and (fault := _fault(part)):
+                    line = getattr(node, "line", None)
+                    where = (
+                        _at(line)
+                        if line
+                        else ". Run the forward pass in the block to see the line."
+                    )
+                    whose = f"the derivative of `{node.op.name}`"
+                    raise AnomalyError(f"{whose} gave {fault} in the backward pass{where}")
+            return parts
+
+        return watched
 
 
 def _fault(x: Array) -> str | None:

@@ -1,21 +1,23 @@
 """The graph: what each op saw, kept for the backward pass.
 
-A node points only at its parents, so a graph has no cycles and is freed with its output.
+`x * x + x` makes three nodes. Each points only at its parents, so a graph is freed with its end.
+
+    Leaf(x)  <=  Result(multiply, parents=[x, x])  <=  Result(add, parents=[product, x])
 """
 
 import itertools
 import operator
+from collections.abc import Container, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
+from ..core.arrays import unboxed
+from ..core.op import Op, Settings
 from ..core.standin import Array
+from .accumulate import OUTPUT, Scratch
 
-tick = itertools.count().__next__  # the time, for ordering nodes
-
-# A graph is freed all at once. glibc would hand that memory back to the system, and each step
-# would fault it in again at up to half its time. Having seen one large block freed, it keeps it.
-np.empty(30 * 2**20, np.uint8)
+tick = itertools.count().__next__  # a clock, to tell which of two nodes was made first
 
 
 class Node:
@@ -23,15 +25,31 @@ class Node:
 
     __slots__ = ("born", "grad", "grad_exposed", "label")
 
-    op: Any
-    parents: tuple["Node | None", ...]  # None for a constant
-    args: tuple[Array, ...]
-    settings: dict[str, Any]
-    out: Array
+    op: Any  # None for a leaf
+    parents: Sequence["Node | None"]  # where each argument came from, with None for a constant
+    args: Sequence[Array]  # the numbers that the op was given
+    settings: Settings  # its other arguments, such as an axis
+    out: Array  # the numbers that it gave
     grad: Array | None
-    grad_exposed: bool  # the user may hold the very array
+    grad_exposed: bool  # the user may hold that very array
     label: str
-    born: int  # later than any of its parents
+    born: int
+
+    def receive(self, grad: Array) -> None:
+        """Take what a backward pass found. An inner node shows only the latest."""
+        self.grad = None if type(grad) is Scratch or type(grad) is tuple else grad
+        self.grad_exposed = False
+
+    def set_grad(self, grad: Array | None) -> None:
+        self.grad, self.grad_exposed = grad, False
+
+    def exposed_grad(self) -> Array:
+        """The gradient in an array of its own, since a pass may give two nodes the same one."""
+        grad: Array = self.grad
+        if getattr(grad, "shape", ()) and not self.grad_exposed:
+            grad = self.grad = grad.copy()
+            self.grad_exposed = True
+        return unboxed(grad)
 
 
 class Leaf(Node):
@@ -41,10 +59,18 @@ class Leaf(Node):
     op, parents = None, ()
 
     def __init__(self, label: str = "") -> None:
-        self.grad, self.grad_exposed, self.label = None, False, label
+        self.grad, self.grad_exposed, self.label, self.born = None, False, label, tick()
         self.unspent = False  # it has been given a gradient since the last optimizer step
         self.spent_by: tuple[int, ...] = ()  # if not, the optimizers that have used that gradient
-        self.born = tick()
+
+    def receive(self, grad: Array) -> None:
+        """Gradients add up over passes, until an optimizer's step has used them."""
+        grad = grad if type(grad) is ndarray and grad.ndim else unboxed(grad)
+        self.grad = self.grad + grad if self.unspent else grad
+        self.unspent, self.grad_exposed = True, False
+
+    def set_grad(self, grad: Array | None) -> None:
+        self.grad, self.grad_exposed, self.unspent = grad, False, grad is not None
 
 
 class Result(Node):
@@ -53,38 +79,39 @@ class Result(Node):
     __slots__ = ("args", "line", "named", "op", "out", "parents", "settings")
 
     line: tuple[str, int]  # the user's file and line, noted under `detect_anomaly`
-    named: dict[int, Node]  # by position, the constants that have a label or come from one
+    named: dict[int, Node]  # for pictures: by position, the constants that have a label
 
+    def __init__(
+        self, op: Op, parents: Sequence[Any], args: Sequence[Array], settings: Settings, out: Array
+    ) -> None:
+        self.op = op
+        self.parents = parents
+        self.args = args
+        self.settings = settings
+        self.out = out
+        self.grad = None
+        self.born = tick()
 
-class ScalarResult(Node):
-    """A Result for one or two Python floats, with no tuples to build or collect."""
+    def needs_grad(self) -> bool:
+        return any(self.parents)
 
-    __slots__ = ("left", "op", "out", "right", "visit", "x", "y")
-    settings: dict[str, Any] = {}
-
-    left: Any
-    right: Any
-    x: float
-    y: float | None  # None for an op of one argument
-    visit: object  # the last scalar pass that reached it
-
-    @property
-    def parents(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return (self.left,) if self.y is None else (self.left, self.right)
-
-    @property
-    def args(self) -> tuple[Array, ...]:  # type: ignore[override]
-        return (self.x,) if self.y is None else (self.x, self.y)
+    def outputs(self) -> list["Result"]:
+        """For an op with several results, a node for each."""
+        parents, count = [self if self.needs_grad() else None], len(self.out)
+        return [
+            Result(OUTPUT, parents, [out], {"position": position, "count": count}, out)
+            for position, out in enumerate(self.out)
+        ]
 
 
 birth = operator.attrgetter("born")
 
 
-def outputs_first(root: Node, stop_at: Any = ()) -> list[Node]:
+def outputs_first(root: Node, stop_at: Container[Node] = ()) -> list[Node]:
     """Every node that `root` was computed from, newest first, so each is before its parents."""
     found: list[Any] = [root]
     seen = {root, None}
-    for node in found:
+    for node in found:  # it grows as we go
         for parent in () if node in stop_at else node.parents:
             if parent not in seen:
                 seen.add(parent)

@@ -1,25 +1,26 @@
-"""How NumPy's functions reach a Value's ops, and what happens to those that have none."""
+"""How a Value meets Python and NumPy. It lets no gradient leave the graph unannounced."""
 
 import inspect
 import math
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .. import ops
 from ..core.advice import is_about_to_be_called
-from ..core.arrays import FLOAT32, FLOAT64, as_array, holds, is_table, shape_of, unboxed
+from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, unboxed
 from ..core.modes import recording
-from ..core.standin import Array, StandIn
+from ..core.standin import Array
 from ..core.trees import leaves, mapped
-from ..ops.registry import FROM_NUMPY, VALUE_LAYER
-from .graph import Node
+from ..ops.dispatch import lacking
+from ..ops.registry import FROM_NUMPY
+from .graph import Leaf
+from .storage import Storage
 
 _NO_GRADIENT = {
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
-    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.all, np.any, holds),
+    *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.all, np.any),
+    *(holds, as_integers),
     *(np.isfinite, np.isnan, np.isinf, np.isposinf, np.isneginf, np.signbit),
     *(np.isclose, np.allclose, np.array_equal, np.array_equiv, np.isin),
     *(np.argmax, np.argmin, np.nanargmax, np.nanargmin, np.argsort, np.argpartition),
@@ -28,27 +29,6 @@ _NO_GRADIENT = {
     *(np.linalg.matrix_rank, np.array2string, np.array_str, np.array_repr),
 }
 _CONSTANT_LIKE = {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
-_BY_UFUNC = {
-    np.add.reduce: np.sum,
-    np.multiply.reduce: np.prod,
-    np.maximum.reduce: np.max,
-    np.minimum.reduce: np.min,
-    np.add.accumulate: np.cumsum,
-    np.multiply.accumulate: np.cumprod,
-}
-
-# NumPy's names for the leading arrays, and its options that change nothing at these settings.
-_ARRAY_NAMES = ("a", "m", "v", "A", "ary", "arr", "array", "tup", "b")
-_IDLE_OPTIONS: dict[str, tuple[Any, ...]] = {
-    "out": (None,),
-    "dtype": (None,),
-    "where": (True,),
-    "order": (None, "C"),
-    "copy": (None, True, False),
-    "subok": (True, False),
-    "casting": ("same_kind", "safe", "unsafe"),
-}
-
 
 # What to write instead, by the package that turns a Value into an array.
 _CONVERTERS = {
@@ -60,72 +40,42 @@ _CONVERTERS = {
 }
 
 
-def has_own_rules(x: Any) -> bool:
-    """Whether operators mean other things for `x` than for an array, as they do for a table."""
-    return type(x) not in (np.ndarray, float, int) and (is_table(x) or isinstance(x, np.matrix))
-
-
-class Dispatcher(StandIn):
-    """The side of a Value that NumPy sees. It lets no gradient leave the graph unannounced."""
-
+class Interop(Storage):
     __slots__ = ()
-    layer = VALUE_LAYER
 
-    raw: Array
-    node: Node | None
+    def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Run NumPy's own function on the plain numbers, unless that would drop a gradient."""
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if method == "__call__" and not kwargs and ufunc in FROM_NUMPY:
-            if has_own_rules(args[0]) or has_own_rules(args[-1]):
-                from .tables import beside_tables
+        def numbers(x: Any) -> Any:
+            return x.raw if isinstance(x, Storage) and x.level == self.level else x
 
-                return beside_tables(ufunc, *args)
-            return FROM_NUMPY[ufunc](*args)
-        if "out" in kwargs:
-            if any(isinstance(x, Dispatcher) for x in kwargs["out"]) or _at_stake(args):
-                raise TypeError(
-                    f"np.{ufunc.__name__} cannot write a Value into an array: write `a = a + v` "
-                    "and not `a += v`, and leave out `out=`"
-                )
-            return getattr(ufunc, method)(*mapped(_numbers, args), **kwargs)
-        if method == "outer":
-            x, y = map(as_array, args)
-            rows, columns = shape_of(x), shape_of(y)
-            x, y = (
-                ops.reshape(x, rows + (1,) * len(columns)),
-                ops.reshape(y, (1,) * len(rows) + columns),
+        def plain(x: Any) -> Any:
+            if numbers(x) is x:
+                return x
+            how = f"{_name(function)} has no derivative rule, and"
+            x.leave_graph(how, "Give it one with mg.primitive.")
+            return x.data if self.level == 1 else x.raw
+
+        if function is detached:
+            return self.detach()
+        if type(kwargs.get("out")) is tuple and _at_stake(args, kwargs["out"]):
+            raise TypeError(
+                f"{_name(function)} cannot write a Value into an array: write `a = a + v` and not "
+                "`a += v`, and leave out `out=`"
             )
-            return ufunc(x, y, **kwargs)
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        if function in _BY_UFUNC:
-            function, kwargs = _BY_UFUNC[function], {"axis": 0} | kwargs
-        return self.__array_function__(function, map(type, args), args, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        for kind in types:
-            if getattr(kind, "layer", 0) > VALUE_LAYER:
-                return NotImplemented
-        if function is np.where and len(args) == 1:
-            function = np.nonzero
-        ours = FROM_NUMPY.get(function)
-        if ours is not None:
-            try:
-                return ours(*args, **kwargs)
-            except TypeError:
-                if _takes(ours, args, kwargs):
-                    raise
-            return _respelled(function, ours, args, kwargs)
         if function in _NO_GRADIENT:
-            return function(*mapped(_numbers, args), **mapped(_numbers, kwargs))
+            return function(*mapped(numbers, args), **mapped(numbers, kwargs))
         if function in _CONSTANT_LIKE:
-            made = _without_rule(function, mapped(_numbers, args[:1]) + args[1:], kwargs)
-            return self._constant(unboxed(made)) if made.dtype in (FLOAT32, FLOAT64) else made
-        return _without_rule(function, args, kwargs)
-
-    def _leave_graph(self, how: str, remedy: str) -> Array:
-        if self.node is not None and recording.get():
-            raise TypeError(f"{how} would drop this Value's gradient. {remedy}")
-        return self.raw
+            made = function(numbers(args[0]), *mapped(plain, args[1:]), **mapped(plain, kwargs))
+            return self.wrap(unboxed(made), None) if made.dtype in (FLOAT32, FLOAT64) else made
+        if (ours := FROM_NUMPY.get(function)) and _at_stake((args, kwargs)):
+            known = ", ".join(inspect.signature(ours).parameters)
+            others = ", ".join(f"`{name}=`" for name in lacking(ours, kwargs) if name != "dtype")
+            raise TypeError(
+                f"for a Value, {_name(function)} takes ({known}) and a floating-point `dtype=`"
+                + (f", but not {others}" if others else ": give any others by keyword")
+            )
+        return function(*mapped(plain, args), **mapped(plain, kwargs))
 
     @property
     def size(self) -> int:
@@ -154,13 +104,13 @@ class Dispatcher(StandIn):
             "Write mg.exp(v) and so on, and fill np.zeros_like(v) in place of a plain array. To "
             "print or log it, use .item()."
         )
-        self._leave_graph("float(v), which math.exp and its kin call,", remedy)
+        self.leave_graph("float(v), which math.exp and its kin call,", remedy)
         return self.item()
 
     def __int__(self) -> int:
         # Polars and NumPy call this unasked, beside integers, so it may not round either.
         how = "int(v), which a column or array of integers calls,"
-        self._leave_graph(how, "Write `v * column`, with the Value on the left, or use .item().")
+        self.leave_graph(how, "Write `v * column`, with the Value on the left, or use .item().")
         if self.item() % 1:
             raise TypeError(f"{how} would round this Value: write int(v.item()) or `v * column`")
         return int(self.item())
@@ -168,24 +118,91 @@ class Dispatcher(StandIn):
     @property
     def _mask(self) -> np.bool_:
         """`np.ma` never hands us an op: it reads this, and then takes `_data` for the numbers."""
-        self._leave_graph("A masked array", "Fill it first, with .filled(value).")
+        self.leave_graph("A masked array", "Fill it first, with .filled(value).")
         return np.False_
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         caller = sys._getframe(1).f_globals.get("__name__", "")
         remedy = next(text for start, text in _CONVERTERS.items() if caller.startswith(start))
-        return np.array(self._leave_graph("Conversion to a NumPy array", remedy), dtype)
+        return np.array(self.leave_graph("Conversion to a NumPy array", remedy), dtype)
+
+    @property
+    def _data(self) -> Array:
+        return self.raw
+
+    __hash__ = object.__hash__
+
+    def item(self) -> float:
+        """The only entry as a Python float, outside the graph."""
+        return self.raw if type(self.raw) is float else self.raw.item()
+
+    def tolist(self) -> Any:
+        """The entries as nested lists, outside the graph."""
+        return self.raw if type(self.raw) is float else self.raw.tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self.raw)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.raw, spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        data = self.raw
+        text = np.array2string(data, separator=", ", prefix="Value(") if self.shape else str(data)
+        text += ", dtype=float32" if self.dtype == FLOAT32 else ""
+        text += f", label={self.label!r}" if self.label else ""
+        return f"Value({text}{'' if self.requires_grad else ', requires_grad=False'})"
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        if self.node is not None and type(self.node) is not Leaf:
+            return self.copy()  # a new leaf would cut it off from what it was computed from
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    __copy__ = __deepcopy__
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        node = self.node
+        grad = (node.grad, node.unspent) if type(node) is Leaf else (None, False)
+        return self.snapshot(), self.label, self.requires_grad, hasattr(self, "in_a_layer"), *grad
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        data, label, requires_grad, in_a_layer, grad, unspent = state
+        self.__init__(data, label=label, requires_grad=requires_grad)  # type: ignore[misc]
+        if in_a_layer:
+            self.in_a_layer = True
+        if type(self.node) is Leaf:
+            self.node.set_grad(None if grad is None else self.conformed(grad, "grad"))
+            self.node.unspent = unspent
 
 
-def _numbers(x: Any) -> Any:
-    return x.raw if isinstance(x, Dispatcher) else x
+def _define_augmented(name: str, symbol: str) -> None:
+    def augmented(self: Interop, other: Any) -> Any:
+        node = self.node
+        trained = type(node) is Leaf and (node.grad is not None or hasattr(self, "in_a_layer"))
+        if trained and not (isinstance(other, Storage) and other.node):
+            raise TypeError(
+                f"`p {symbol}= ...` makes a new Value and would leave the parameter as it was: "
+                f"write `p.data {symbol}= ...`"
+            )
+        return getattr(self, method)(other)
+
+    method = f"__{name}__"
+    setattr(Interop, f"__i{name}__", augmented)
 
 
-def _at_stake(arguments: Any) -> bool:
-    """Whether running plain NumPy on these would drop a gradient."""
-    return recording.get() and any(
-        isinstance(x, Dispatcher) and x.node is not None for x in leaves(arguments)
-    )
+for _pair in zip(
+    ("add", "sub", "mul", "truediv", "pow", "matmul", "mod", "floordiv"),
+    ("+", "-", "*", "/", "**", "@", "%", "//"),
+):
+    _define_augmented(*_pair)
+
+
+def _at_stake(arguments: Any, targets: Any = ()) -> bool:
+    """Whether running plain NumPy on these would drop a gradient, or write into a Value."""
+    needs_grad = any(isinstance(x, Storage) and x.node for x in leaves(arguments))
+    return (needs_grad and recording.get()) or any(isinstance(x, Storage) for x in targets)
 
 
 def _name(function: Any) -> str:
@@ -194,56 +211,3 @@ def _name(function: Any) -> str:
         return f"np.{ufunc.__name__}.{function.__name__}"
     module = getattr(function, "__module__", None) or ""
     return f"np{module[5:]}.{function.__name__}" if module[:5] == "numpy" else function.__name__
-
-
-def _without_rule(function: Any, args: Any, kwargs: Any) -> Any:
-    """Run NumPy's own function on the plain numbers, unless that would drop a gradient."""
-
-    def plain(x: Any) -> Any:
-        if not isinstance(x, Dispatcher):
-            return x
-        how = f"{_name(function)} has no derivative rule, and"
-        x._leave_graph(how, "Give it one with mg.primitive.")
-        return x.data
-
-    return function(*mapped(plain, args), **mapped(plain, kwargs))
-
-
-def _takes(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
-def _respelled(function: Any, ours: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """Answer a call that uses NumPy's rarer keywords, or say which of them we lack."""
-    known = inspect.signature(ours).parameters
-    options = {
-        name: option
-        for name, option in kwargs.items()
-        if name in known or not _is_idle(name, option)
-    }
-    given = [*args, *(options.pop(name) for name in _ARRAY_NAMES if name in options.keys() - known)]
-    if "correction" in options:
-        options["ddof"] = options.pop("correction")
-    dtype = None if "dtype" in known else options.pop("dtype", None)
-    if _takes(ours, given, options) and (dtype is None or np.dtype(dtype) in (FLOAT32, FLOAT64)):
-        if dtype is None:
-            return ours(*given, **options)
-        cast = mapped(lambda x: x.astype(dtype) if isinstance(x, Dispatcher) else x, given)
-        return ours(*cast, **options).astype(dtype)
-    if not _at_stake((args, kwargs)):
-        return _without_rule(function, args, kwargs)
-    lacking = ", ".join(f"`{name}=`" for name in options if name not in known)
-    raise TypeError(
-        f"for a Value, {_name(function)} takes ({', '.join(known)}) and a floating-point `dtype=`"
-        + (f", but not {lacking}" if lacking else ": give any others by keyword")
-    )
-
-
-def _is_idle(name: str, option: Any) -> bool:
-    return any(
-        type(option) is type(idle) and option == idle for idle in _IDLE_OPTIONS.get(name, ())
-    )

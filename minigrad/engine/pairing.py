@@ -5,18 +5,13 @@ vector with itself, or does more with the matrix than add it up.
 """
 
 import math
+from collections.abc import Sequence
 
 from ..core.arrays import shape_of
-from ..ops.registry import OPS, Kind
+from ..core.op import Kind
+from ..ops.registry import OPS
 from .graph import Leaf, Node, outputs_first
 
-_ENTRY_BY_ENTRY = {
-    OPS[name]
-    for name in (
-        *("add", "subtract", "multiply", "divide", "power", "logaddexp", "hypot", "arctan2"),
-        *("where", "maximum", "minimum", "at_least", "at_most"),
-    )
-}
 _SUM, _LENGTH, _GETITEM = OPS["sum"], OPS["length"], OPS["getitem"]
 _SCALINGS = OPS["multiply"], OPS["divide"]
 
@@ -28,7 +23,8 @@ def check_pairing(order: list[Node]) -> None:
     suspects = {
         node: shapes
         for node in order
-        if node.op in _ENTRY_BY_ENTRY
+        if len(node.parents) == 2
+        and node.op.pointwise
         and getattr(node.out, "ndim", 0) > 1
         and (shapes := _crossed_shapes(node))
     }
@@ -44,9 +40,9 @@ def check_pairing(order: list[Node]) -> None:
 
 def _crossed_shapes(node: Node) -> tuple[Shape, Shape] | None:
     """Two operands' shapes, if they differ only by axes of length 1 and the result is larger."""
-    operands = (*node.args, *node.settings.values())
+    operands, shape = (*node.args, *node.settings.values()), node.out.shape
     for operand in operands:
-        if shape_of(operand) == node.out.shape:
+        if getattr(operand, "shape", None) == shape:
             return None
     for tall in map(shape_of, operands):
         for flat in map(shape_of, operands):
@@ -96,7 +92,7 @@ def _size(numbers: object) -> int:
     return math.prod(shape_of(numbers))
 
 
-def _are_leaves(parents: tuple[Node | None, ...]) -> bool:
+def _are_leaves(parents: Sequence[Node | None]) -> bool:
     return all(parent is None or isinstance(parent, Leaf) for parent in parents)
 
 

@@ -35,7 +35,8 @@ def _squared(node: Node) -> Node | None:
     if not (size and size.op and size.op.square):
         return None
     name, other, exponent = node.op.name, node.parents[-1], node.args[-1]
-    is_two = other is None and getattr(exponent, "size", 1) == 1 and exponent == 2
+    is_plain = other is None and not getattr(exponent, "level", 0)
+    is_two = is_plain and getattr(exponent, "size", 1) == 1 and exponent == 2
     if name == "square" or (name == "multiply" and other is size) or (name == "power" and is_two):
         return size
     return None

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_array, holds, is_table, shape_of
-from ..core.standin import Array
+from ..core.standin import Array, outermost
+from ..ops.dispatch import OpTaker
 from ..ops.reductions import axes_of
 from ..ops.registry import FROM_NUMPY
 from .value import Value
@@ -27,23 +28,23 @@ _ENTRYWISE = ("clip", "round", "abs", "copy", "astype")
 class Labelled(Value):
     """A Value that knows which table names the entries along each of its axes."""
 
-    __slots__ = ("_labels",)
+    __slots__ = ("labels",)
     is_table = True
-    _labels: Labels
+    labels: Labels
 
     def _as_traced(self) -> Value:
         """The same Value without its labels, as `np.asarray` of a table is."""
         return _same_as(self, Value)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__.replace("amax", "max").replace("amin", "min")
         if args and args[0] is self and name in (*_REDUCTIONS, *_SCANS):
             return self._along(name, *args[1:], **kwargs)
         if args and args[0] is self and name in ("clip", "round"):
             return self._entrywise(name, *args[1:], **kwargs)
         if function is np.transpose and len(args) == 1 and not kwargs:
-            return _labelled(self._as_traced().T, self._labels[::-1])
-        return super().__array_function__(function, types, args, kwargs)
+            return with_labels(self._as_traced().T, self.labels[::-1])
+        return super().call_numpy(function, args, kwargs)
 
     def _along(self, name: str, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         plain = self._as_traced()
@@ -54,11 +55,11 @@ class Labelled(Value):
             )
         result = getattr(np, name)(plain, axis, *args, **kwargs)
         gone = () if name in _SCANS else axes_of(plain, axis)
-        return _labelled(result, tuple(x for i, x in enumerate(self._labels) if i not in gone))
+        return with_labels(result, tuple(x for i, x in enumerate(self.labels) if i not in gone))
 
     def _entrywise(self, name: str, *args: Any, **kwargs: Any) -> Any:
         labels = _merged([self, *args, *kwargs.values()])
-        return _labelled(getattr(self._as_traced(), name)(*args, **kwargs), labels)
+        return with_labels(getattr(self._as_traced(), name)(*args, **kwargs), labels)
 
     def __neg__(self) -> Any:
         return np.negative(self)
@@ -68,14 +69,14 @@ class Labelled(Value):
 
     def __getitem__(self, index: Any) -> Any:
         plain = self._as_traced()
-        places = _places(self._labels, plain.shape, index)
+        places = _places(self.labels, plain.shape, index)
         if places is None:
             picked = plain[index]
-            return _labelled(picked, tuple(x and (_NO_NAMES, 0) for x in self._labels))
-        return _labelled(plain.ravel()[as_array(places)], labels_of(places))
+            return with_labels(picked, tuple(x and (_NO_NAMES, 0) for x in self.labels))
+        return with_labels(plain.ravel()[as_array(places)], labels_of(places))
 
     def __setitem__(self, index: Any, entries: Any) -> None:
-        places = _places(self._labels, self.shape, index)
+        places = _places(self.labels, self.shape, index)
         if places is not None:
             _merged([places, entries])
             index = np.unravel_index(as_array(places), self.shape)
@@ -101,8 +102,8 @@ def _as_a_table_would(self: Labelled, name: str, axis: Any = 0, **kwargs: Any) -
 
 
 def _define_operator(name: str, ufunc: np.ufunc) -> None:
-    setattr(Labelled, f"__{name}__", lambda self, other: beside_tables(ufunc, self, other))
-    setattr(Labelled, f"__r{name}__", lambda self, other: beside_tables(ufunc, other, self))
+    setattr(Labelled, f"__{name}__", lambda self, other: self.beside_tables(ufunc, (self, other)))
+    setattr(Labelled, f"__r{name}__", lambda self, other: self.beside_tables(ufunc, (other, self)))
     setattr(Labelled, f"__i{name}__", getattr(Labelled, f"__{name}__"))
 
 
@@ -117,8 +118,10 @@ for _name, _ufunc in zip(
     _define_operator(_name, _ufunc)
 
 
-def beside_tables(ufunc: np.ufunc, *operands: Any) -> Any:
+def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
     """An operator or a ufunc, some of whose operands are tables or come from them."""
+    if outermost(operands).level > 1:
+        return OpTaker.beside_tables(self, ufunc, operands)
     for operand in operands:
         _refuse_a_matrix(operand)
     if ufunc is np.matmul:
@@ -127,13 +130,16 @@ def beside_tables(ufunc: np.ufunc, *operands: Any) -> Any:
         labels = left[:-1] + right[1:]
     else:
         labels = _merged(operands)
-    return _labelled(FROM_NUMPY[ufunc](*map(as_array, operands)), labels)
+    return with_labels(FROM_NUMPY[ufunc](*map(as_array, operands)), labels)
+
+
+Value.beside_tables = beside_tables  # type: ignore[method-assign, assignment]
 
 
 def like(given: Any, value: Value) -> Value:
     """A Value that was made from an argument, with that argument's labels."""
     _refuse_a_matrix(given)
-    return _labelled(value, labels_of(given)) if is_table(given) else value
+    return with_labels(value, labels_of(given)) if is_table(given) else value
 
 
 def _refuse_a_matrix(operand: Any) -> None:
@@ -146,7 +152,7 @@ def _refuse_a_matrix(operand: Any) -> None:
 
 def labels_of(x: Any) -> Labels:
     if isinstance(x, Labelled):
-        return x._labels
+        return x.labels
     if is_table(x):
         return tuple((x, axis) for axis in range(len(x.shape)))
     return (None,) * np.ndim(x)
@@ -155,16 +161,17 @@ def labels_of(x: Any) -> Labels:
 def _same_as(value: Value, kind: type[Value]) -> Any:
     twin = object.__new__(kind)
     twin.raw, twin.node, twin.exposed = value.snapshot(), value.node, False
-    if hasattr(value, "_named"):
-        twin._named = value._named
+    twin.view_of = None
+    if hasattr(value, "pictured"):
+        twin.pictured = value.pictured
     return twin
 
 
-def _labelled(result: Any, labels: Labels) -> Any:
-    if not (isinstance(result, Value) and any(labels) and len(labels) == len(shape_of(result))):
+def with_labels(result: Any, labels: Labels) -> Any:
+    if not (type(result) is Value and any(labels) and len(labels) == len(shape_of(result))):
         return result
     twin = _same_as(result, Labelled)
-    twin._labels = labels
+    twin.labels = labels
     return twin
 
 

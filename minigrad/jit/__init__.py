@@ -7,14 +7,11 @@ sandbox.py     the private copy of all that a call reads, with `guards.py` for e
 trust.py       what needs no copy, by the lists in `allowed.py`
 copying/       how each other kind of object is copied
 entry.py       the Python function that tests the guards and makes the native call
+eager.py       the pieces of eager code that turn native once they have run for long
 """
 
-import functools
-
 from ..compiler.tracing.errors import TraceError
-from ..core.hot import Hot
-from .function import Compiled, disable_jit, jit
+from . import eager  # noqa: F401  (it wraps those pieces)
+from .function import disable_jit, jit
 
 __all__ = ["TraceError", "disable_jit", "jit"]
-
-Hot.compile = functools.partial(Compiled, strict=False, amid_eager=True)

@@ -55,7 +55,7 @@ def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
         else:
             source = guards.call(wrap, inner(result.raw), guards.call(Sealed) if node else "None")
         if kind is tables.Labelled:
-            source = guards.call(tables._labelled, source, inner(result._labels))
+            source = guards.call(tables.with_labels, source, inner(result.labels))
         return guards.call(_labelled, source, inner(result.label)) if result.label else source
     if kind in (dict, OrderedDict):
         pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())

@@ -26,7 +26,12 @@ _NATIVE_METHODS = (
     types.ClassMethodDescriptorType,
 )
 _DESCRIBE_CODE = ("typing", "dataclasses", "inspect", "numpy._globals")
-_OURS_WITH_EFFECTS = ("minigrad.training.checkpoint", "minigrad.training.loop", "minigrad.viz")
+_OURS_WITH_EFFECTS = (
+    "minigrad.training.checkpoint",
+    "minigrad.training.loop",
+    "minigrad.training.plots",
+    "minigrad.viz",
+)
 
 
 def is_array(thing: Any) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_array, dtype_of
+from ..core.checks import whole
 from ..core.standin import Array
 from ..ops import softmax
 from .activations import dropout
-from .common import draw_evenly, fraction, parameter, read, whole
+from .common import draw_evenly, fraction, parameter, read
 from .dense import Linear, linear
 from .module import Module
 

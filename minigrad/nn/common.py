@@ -20,13 +20,6 @@ def read(x: Any, like: Array | None = None) -> Array:
     return as_floats(x, None if like is None else dtype_of(like))
 
 
-def whole(name: str, number: Any, least: int = 1) -> int:
-    """A size or a count, once it is known to be one."""
-    if isinstance(number, bool) or not isinstance(number, (int, np.integer)) or number < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {number!r}")
-    return int(number)
-
-
 def fraction(name: str, number: Any) -> Any:
     """A probability or a share, once it is known to be one."""
     if not (isinstance(number, (int, float, np.number)) and holds((number >= 0) & (number <= 1))):
@@ -37,7 +30,7 @@ def fraction(name: str, number: Any) -> Any:
 def parameter(numbers: Any, dtype: Any) -> Value:
     """A layer's parameter, which is float32 unless told."""
     param = Value(numbers, dtype=FLOAT32 if dtype is None else dtype)
-    param._in_a_layer = True
+    param.in_a_layer = True
     return param
 
 

@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from ..core.hot import native_when_hot
+from ..core.checks import whole
+from ..core.op import Kind
 from ..core.standin import Array
-from ..ops.registry import Kind, bare
-from .common import draw_evenly, parameter, read, whole
+from ..ops.registry import bare
+from ..transforms.batching_rules import rule_for
+from .common import draw_evenly, parameter, read
 from .module import Module
-from .windows import Size, Sizes, Windows, check_axes, sizes
+from .windows import Size, Sizes, Windows, check_axes, over_rows, sizes
 
 
-@native_when_hot
-def _stacked(x: Array, windows: Windows) -> Array:
+def stacked(x: Array, windows: Windows) -> Array:
     return np.stack(windows.pieces(x), axis=-len(windows.kernel) - 1)
 
 
-@native_when_hot
-def _unstacked(g: Array, windows: Windows) -> Array:
+def unstacked(g: Array, windows: Windows) -> Array:
     grid = (slice(None),) * len(windows.kernel)
     return windows.put_back([g[(..., place, *grid)] for place in range(math.prod(windows.kernel))])
 
@@ -27,10 +27,12 @@ def _unstacked(g: Array, windows: Windows) -> Array:
 # Gives each channel an axis for the places in a window, ahead of the axes for the windows.
 _unfold = bare(
     "unfold",
-    _stacked,
-    lambda g, out, x, windows: _unstacked(g, windows=windows),
+    lambda x, windows: stacked(x, windows=windows),
+    lambda g, out, x, windows: unstacked(g, windows=windows),
     kind=Kind.SELECTS,
+    linear=True,
 )
+rule_for("unfold")(over_rows)
 
 
 def _margins(

@@ -9,12 +9,13 @@ import numpy as np
 
 from .. import random
 from ..core.arrays import as_array, gather, holds
+from ..core.checks import whole
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops import relu
 from ..ops.registry import bare
 from ..ops.shortcuts import product
-from .common import draw_evenly, first_bad, parameter, read, whole
+from .common import draw_evenly, first_bad, parameter, read
 from .module import Module
 
 
@@ -60,7 +61,7 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
             f"axis must have length {shape[1]}"
             + (", so write x[:, None] for a column of numbers" if shape[1] == 1 else "")
         )
-    return _linear.on((x, weight) if bias is None else (x, weight, read(bias, weight)), {})
+    return _linear(x, weight) if bias is None else _linear(x, weight, read(bias, weight))
 
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:

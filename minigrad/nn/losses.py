@@ -1,16 +1,18 @@
 """Loss functions. None broadcasts a prediction against its target."""
 
+from typing import Any
+
 import numpy as np
 
 from .. import ops
 from ..core.arrays import as_array, holds, numpy_float, shape_of
+from ..core.op import Kind, bind_with
 from ..core.standin import Array
 from ..engine.value import Value
-from ..ops.registry import OPS, VALUE_LAYER, Kind, bare
-from ..ops.shortcuts import count_true, masked, sum_where
+from ..ops.registry import OPS, bare
+from ..ops.shortcuts import count_true, masked, sum_along, sum_where
 from .common import first_bad, fraction, read
 
-_log_softmax = OPS["log_softmax"].forward
 _SUM, _EXP = OPS["sum"], OPS["exp"]
 _ROUNDING = 0.02  # probabilities may be typed to two places
 
@@ -232,19 +234,19 @@ def _class_loss(
     return -terms.sum() / np.where(total == 0, 1, total)
 
 
-def _or_afresh(log_p: Array, logits: Array) -> Array:
-    """The numbers that are at hand, unless `logits` must see how they follow from it."""
-    if getattr(logits, "layer", 0) < VALUE_LAYER:
-        return log_p
-    return ops.log_softmax(logits, _class_axis(logits))
+def _mean_surprise(x: Array, chosen: Array, count: Array) -> tuple[Array, Array]:
+    """The commonest loss as one op, which saves the log-probabilities for its rule."""
+    log_p = ops.log_softmax(x, axis=_class_axis(x))
+    return sum_where(chosen, log_p) / -count, log_p
 
 
-# The commonest loss as one op. It is handed the plain numbers of `log_softmax(x)`.
-_mean_surprise = bare(
-    "cross_entropy",
-    lambda x, log_p, chosen, count: sum_where(chosen, _or_afresh(log_p, x)) / -count,
-    lambda g, out, x, log_p, chosen, count: (np.exp(_or_afresh(log_p, x)) - chosen) * (g / count),
-)
+def _mean_surprise_back(g: Any, out: Any, x: Array, chosen: Array, count: Array) -> Array:
+    (by_loss, by_log_p), p = g, np.exp(out[1])
+    grad = 0 if by_loss is None else (p - chosen) * (by_loss / count)
+    return grad if by_log_p is None else grad + by_log_p - p * sum_along(by_log_p, _class_axis(x))
+
+
+_MEAN_SURPRISE = bare("cross_entropy", _mean_surprise, _mean_surprise_back)
 
 
 def nll_loss(
@@ -296,8 +298,8 @@ def cross_entropy(
             logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
             count = np.maximum(count, 1).astype(logits.dtype)
         if weight is None and reduction == "mean" and not smoothing:
-            log_p = _log_softmax(logits.raw if isinstance(logits, Value) else logits, axis)
-            return _mean_surprise.on((logits,), {"log_p": log_p, "chosen": chosen, "count": count})
+            settings = {"chosen": chosen, "count": count}
+            return bind_with(chosen, _MEAN_SURPRISE, (logits,), settings)[0]
         return _class_loss(ops.log_softmax(logits, axis), chosen, weight, reduction, smoothing)
 
     if ignore_index >= 0:

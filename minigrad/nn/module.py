@@ -1,5 +1,6 @@
 """`Module`: a function with parameters, which it finds among its attributes."""
 
+import copy
 import textwrap
 import warnings
 from collections import deque
@@ -13,6 +14,7 @@ from ..core.advice import OF_A_MODULE, explain_missing
 from ..core.arrays import as_array, as_floats, unboxed
 from ..core.interrupts import completely
 from ..core.modes import switched
+from ..core.trees import children
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
 from .common import parameter
@@ -147,8 +149,8 @@ class Module:
 
     def apply(self, function: Callable[["Module"], Any]) -> Self:
         """Call a function on each child's modules in turn, and then on this one."""
-        children = dict(self.named_children())
-        self._visit_children(lambda name, child: name in children and child.apply(function))
+        distinct = dict(self.named_children())
+        self._visit_children(lambda name, child: name in distinct and child.apply(function))
         function(self)
         return self
 
@@ -267,10 +269,29 @@ def Parameter(data: Any, requires_grad: bool = True) -> Value:
     return param
 
 
+def stack(modules: Iterable[Module]) -> Module:
+    """One module whose parameters and buffers hold those of several alike, for `mg.vmap`.
+
+    >>> nets = mg.nn.stack(mg.nn.Linear(2, 1) for _ in range(5))
+    >>> mg.vmap(lambda net: net([1.0, 2.0]))(nets).shape
+    (5, 1)
+    """
+    modules = list(modules)
+    members = [dict(each.named_parameters() + each.named_buffers()) for each in modules]
+    if len({tuple((name, x.shape) for name, x in each.items()) for each in members}) != 1:
+        raise ValueError("stack needs one or more modules with the same keys and shapes")
+    twins: dict[int, Any] = {}
+    for name, first in members[0].items():
+        numbers = np.stack([_numbers(each[name]) for each in members])
+        is_value = isinstance(first, Value)
+        twins[id(first)] = Parameter(numbers, first.requires_grad) if is_value else numbers
+    return copy.deepcopy(modules[0], twins)
+
+
 def _fill(pairs: list[tuple[Any, np.ndarray]]) -> None:
     for item, array in pairs:
         if isinstance(item, Value):
-            item.raw, item.exposed = unboxed(array), False
+            item.assign(unboxed(array))
         else:
             item[...] = array
 
@@ -285,10 +306,12 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
     elif isinstance(item, (set, frozenset)):
         if any(isinstance(entry, (Module, Value)) for entry in item):
             raise TypeError(f"{name!r} is a set, which has no order to save it by: use a list")
-    elif _is_container(item) and id(item) not in above:
-        for key, entry in item.items() if isinstance(item, Mapping) else enumerate(item):
+    elif (identity := id(item)) not in above:
+        if isinstance(item, deque) or (type(item) is np.ndarray and item.dtype == object):
+            item = item.tolist() if type(item) is np.ndarray else list(item)
+        for key, entry in (item if isinstance(item, Mapping) else children(item) or {}).items():
             if type(entry) not in (int, float, str):  # so that a long history costs little
-                yield from _found_in(entry, f"{name}.{key}", (*above, id(item)))
+                yield from _found_in(entry, f"{name}.{key}", (*above, identity))
 
 
 def _only_source(node: Any) -> Node | None:
@@ -298,12 +321,6 @@ def _only_source(node: Any) -> Node | None:
         if others:
             return None
     return node if type(node) is Leaf else None
-
-
-def _is_container(item: Any) -> bool:
-    if type(item) is np.ndarray:
-        return item.dtype == object and item.ndim > 0
-    return isinstance(item, (list, tuple, deque, Mapping))
 
 
 def _distinct(members: Iterable[_Member], *roles: str) -> list[tuple[str, Any]]:

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checks import whole
+from ..core.op import Op
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops.registry import bare
 from ..ops.shortcuts import sum_along
-from .common import fraction, parameter, read, whole
+from ..transforms.batching import Batched
+from ..transforms.batching_rules import rule_for
+from .common import fraction, parameter, read
 from .module import Module
 
 Axes = tuple[int, ...]
@@ -39,6 +43,11 @@ def _standardize_back(g: Array, out: Array, x: Array, axes: Axes, eps: float) ->
 
 
 _standardized = bare("standardize", _standardize, _standardize_back)
+
+
+@rule_for("standardize")
+def _standardize_rows(batch: Batched, op: Op, x: Batched, axes: Axes, eps: float) -> Array:
+    return op(x.rows, axes=tuple(axis + 1 for axis in axes), eps=eps)
 
 
 def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Axes) -> Array:

@@ -7,22 +7,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.hot import native_when_hot
+from ..core.op import Kind, Op
 from ..core.standin import Array
-from ..ops.registry import Kind, Op, bare
+from ..ops.registry import bare
 from ..ops.shortcuts import masked
+from ..transforms.batching_rules import rule_for
 from .common import read
 from .module import Module
-from .windows import Size, Windows, check_axes, sizes
+from .windows import Size, Windows, check_axes, over_rows, sizes
 
 
-@native_when_hot
-def _largest_piece(x: Array, windows: Windows) -> Array:
+def largest_piece(x: Array, windows: Windows) -> Array:
     return functools.reduce(np.maximum, windows.pieces(x, -np.inf))
 
 
-@native_when_hot
-def _all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array:
+def all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array:
     shares, unclaimed = [], np.True_
     for piece in windows.pieces(x, -np.inf)[:-1]:
         still_unclaimed = unclaimed & (piece < out)
@@ -31,24 +30,29 @@ def _all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array
     return windows.put_back([*shares, masked(unclaimed, g)])
 
 
-@native_when_hot
-def _mean_piece(x: Array, windows: Windows) -> Array:
+def mean_piece(x: Array, windows: Windows) -> Array:
     return functools.reduce(operator.add, windows.pieces(x)) / math.prod(windows.kernel)
 
 
-@native_when_hot
-def _even_shares(g: Array, windows: Windows) -> Array:
+def even_shares(g: Array, windows: Windows) -> Array:
     count = math.prod(windows.kernel)
     return windows.put_back([g / count] * count)
 
 
-_largest = bare("max_pool", _largest_piece, _all_to_the_first, kind=Kind.SELECTS)
-_average = bare(
-    "avg_pool",
-    _mean_piece,
-    lambda g, out, x, windows: _even_shares(g, windows=windows),
+_largest = bare(
+    "max_pool",
+    lambda x, windows: largest_piece(x, windows=windows),
+    lambda g, out, x, windows: all_to_the_first(g, out, x, windows=windows),
     kind=Kind.SELECTS,
 )
+_average = bare(
+    "avg_pool",
+    lambda x, windows: mean_piece(x, windows=windows),
+    lambda g, out, x, windows: even_shares(g, windows=windows),
+    kind=Kind.SELECTS,
+    linear=True,
+)
+rule_for("max_pool", "avg_pool")(over_rows)
 
 
 def _pooled(

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checks import whole
 from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
 from .activations import dropout
-from .common import draw_evenly, fraction, parameter, read, whole
+from .common import draw_evenly, fraction, parameter, read
 from .dense import linear
 from .module import Module
 

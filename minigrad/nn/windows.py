@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import put, scatter_add
+from ..core.checks import whole
 from ..core.standin import Array
-from .common import whole
 
 Size = int | Sequence[int]
 Sizes = tuple[int, ...]
@@ -81,3 +81,8 @@ class Windows(NamedTuple):
                 )
             per_axis.append([slice(k * gap, k * gap + starts, step) for k in range(size)])
         return [(..., *index) for index in itertools.product(*per_axis)]
+
+
+def over_rows(batch: Any, op: Any, x: Any, windows: Windows) -> Array:
+    """How `vmap` runs an op on windows: its rows are one more leading axis."""
+    return op(x.rows, windows=windows._replace(shape=x.rows.shape))

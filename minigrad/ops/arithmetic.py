@@ -5,9 +5,10 @@ import operator
 
 import numpy as np
 
+from ..core.op import Kind
 from ..core.standin import Array
 from .kinks import kinked
-from .registry import OPS, Kind, defop
+from .registry import OPS, defop
 
 __all__ = [
     "abs",
@@ -27,6 +28,7 @@ __all__ = [
     lambda g, out, x, y: g,
     numpy=[np.add],
     kind=Kind.MOVES,
+    pointwise=True,
     scalar=operator.add,
 )
 def add(x: Array, y: Array) -> Array:
@@ -43,6 +45,7 @@ def add(x: Array, y: Array) -> Array:
     lambda g, out, x, y: -g,
     numpy=[np.subtract],
     kind=Kind.MOVES,
+    pointwise=True,
     scalar=operator.sub,
 )
 def subtract(x: Array, y: Array) -> Array:
@@ -54,7 +57,9 @@ def subtract(x: Array, y: Array) -> Array:
     return np.subtract(x, y)
 
 
-@defop(lambda g, out, x: -g, numpy=[np.negative], kind=Kind.MOVES, scalar=operator.neg)
+@defop(
+    lambda g, out, x: -g, numpy=[np.negative], kind=Kind.MOVES, pointwise=True, scalar=operator.neg
+)
 def negative(x: Array) -> Array:
     """`-x`.
 

@@ -1,26 +1,35 @@
 """Ops that choose among entries. What they do not choose gets no gradient, not even a NaN."""
 
+from typing import Any
+
 import numpy as np
 
 from ..core.arrays import as_array
-from ..core.hot import native_when_hot
+from ..core.op import Kind, bind_with
 from ..core.standin import Array
-from .registry import Kind, composite, defop
+from .registry import bare, composite, defop
 from .shapes import copy
 from .shortcuts import masked
 
 __all__ = ["clip", "maximum", "minimum", "relu", "where"]
 
 
-_positive_part = native_when_hot(lambda x: np.maximum(x, 0))
-_where_positive = native_when_hot(lambda g, out: masked(out != 0, g))
+CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True}
+
+
+def positive_part(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+def where_positive(g: Array, out: Array) -> Array:
+    return masked(out != 0, g)
 
 
 @defop(
-    lambda g, out, x: _where_positive(g, out) if type(x) is not float else g if out else 0.0,
-    kind=Kind.SELECTS,
+    lambda g, out, x: where_positive(g, out) if type(x) is not float else g if out else 0.0,
     scalar=lambda x: 0.0 if x <= 0 else x,
     method=True,
+    **CHOOSES,
 )
 def relu(x: Array) -> Array:
     """`max(x, 0)`, with slope 0 at 0.
@@ -28,16 +37,16 @@ def relu(x: Array) -> Array:
     >>> mg.relu(Value([-1.0, 2.0])).data
     array([0., 2.])
     """
-    return _positive_part(x)
+    return positive_part(x)
 
 
-@defop(
+_WHERE = bare(
+    "where",
+    lambda x, y, condition: np.where(condition, x, y),
     lambda g, out, x, y, condition: masked(condition, g),
     lambda g, out, x, y, condition: masked(~condition, g),
-    kind=Kind.SELECTS,
+    **CHOOSES,
 )
-def _where(x: Array, y: Array, condition: Array) -> Array:
-    return np.where(condition, x, y)
 
 
 @composite(np.where)
@@ -47,7 +56,8 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     >>> mg.where([True, False], Value([1.0, 2.0]), 0).data
     array([1., 0.])
     """
-    return _where(x, y, condition=np.not_equal(as_array(condition), False))  # a private copy
+    condition = np.not_equal(as_array(condition), False)  # a private copy
+    return bind_with(condition, _WHERE, (x, y), {"condition": condition})
 
 
 def _passed(x: Array, out: Array) -> Array:
@@ -62,7 +72,7 @@ def _if_chosen(g: Array, out: Array, x: Array, other: Array) -> Array:
 _EITHER = _if_chosen, lambda g, out, x, y: _if_chosen(g, out, y, x)
 
 
-@defop(*_EITHER, numpy=[np.maximum], kind=Kind.SELECTS)
+@defop(*_EITHER, numpy=[np.maximum], **CHOOSES)
 def maximum(x: Array, y: Array) -> Array:
     """The larger of each pair of entries. A tie shares the gradient equally.
 
@@ -72,7 +82,7 @@ def maximum(x: Array, y: Array) -> Array:
     return np.maximum(x, y)
 
 
-@defop(*_EITHER, numpy=[np.minimum], kind=Kind.SELECTS)
+@defop(*_EITHER, numpy=[np.minimum], **CHOOSES)
 def minimum(x: Array, y: Array) -> Array:
     """The smaller of each pair of entries. A tie shares the gradient equally.
 
@@ -88,12 +98,12 @@ _UNLESS_BOUNDED = (
 )
 
 
-@defop(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
+@defop(*_UNLESS_BOUNDED, **CHOOSES)
 def _at_least(x: Array, bound: Array) -> Array:
     return np.maximum(x, bound)
 
 
-@defop(*_UNLESS_BOUNDED, kind=Kind.SELECTS)
+@defop(*_UNLESS_BOUNDED, **CHOOSES)
 def _at_most(x: Array, bound: Array) -> Array:
     return np.minimum(x, bound)
 

@@ -7,9 +7,10 @@ import numpy as np
 
 from ..core import arrays
 from ..core.arrays import as_floats
+from ..core.op import Kind
 from ..core.standin import Array
 from .arithmetic import square
-from .registry import Kind, composite, defop
+from .registry import composite, defop
 
 __all__ = [
     "cbrt",

@@ -8,25 +8,57 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import arrays
 from ..core.arrays import as_array, shape_of
-from ..core.standin import Array
-from .registry import Kind, composite, defop
+from ..core.op import Kind, bind_with
+from ..core.standin import Array, outermost
+from .registry import bare, composite
 from .shapes import ravel
 
 __all__ = ["take", "take_along_axis"]
 
 
-class Scattered:
-    """A gradient that is zero except at some indices.
+class Deferred:
+    """A gradient that stays in pieces until it is needed. `+` joins it to another."""
 
-    It stays in pieces until it is needed, so that a thousand slices of one array fill one
-    array of zeros and not a thousand.
+    def __add__(self, other: Any) -> "Deferred":
+        raise NotImplementedError
+
+    def whole(self) -> Any:
+        raise NotImplementedError
+
+
+class Scratch(np.ndarray):
+    """A gradient that nothing else holds, so that a rule may write into it."""
+
+
+class Scattered(Deferred):
+    """`rest`, or zeros, with pieces added at some indices.
+
+    A thousand slices of one array then fill one array of zeros, and not a thousand.
     """
 
-    def __init__(self, pieces: list[Array], indices: list[Any], shape: tuple[int, ...]) -> None:
-        self.pieces, self.indices, self.shape = pieces, indices, shape
+    def __init__(
+        self, pieces: list[Array], indices: list[Any], shape: tuple[int, ...], rest: Array = None
+    ) -> None:
+        self.pieces, self.indices, self.shape, self.rest = pieces, indices, shape, rest
 
-    def dense(self) -> Array:
-        return arrays.scatter_add(self.pieces, self.indices, self.shape)
+    def __add__(self, other: Any) -> "Scattered":
+        if type(other) is Scattered:
+            if len(other.pieces) > len(self.pieces):
+                return other + self
+            self.pieces += other.pieces
+            self.indices += other.indices
+            other = other.rest
+        if other is not None:
+            self.rest = other if self.rest is None else self.rest + other
+        return self
+
+    def whole(self) -> Array:
+        if type(self.rest) is Scratch and outermost((self.pieces, self.indices)) is None:
+            for piece, index in zip(self.pieces, self.indices):
+                np.add.at(self.rest, index, piece)
+            return self.rest
+        total = arrays.scatter_add(self.pieces, self.indices, self.shape) if self.pieces else 0
+        return total if self.rest is None else self.rest + total
 
 
 def private_index(index: Any) -> Any:
@@ -58,32 +90,52 @@ def _private_item(item: Any) -> Any:
     return np.copy(item)
 
 
-@defop(
-    lambda g, out, x, index: Scattered([g], [index], shape_of(x)),
-    numpy=[arrays.gather],
-    kind=Kind.SELECTS,
-    view=True,
-)
 def _getitem(x: Array, index: Any) -> Array:
     return x[index] if type(x) is np.ndarray and arrays.is_basic(index) else arrays.gather(x, index)
 
 
-@defop(
+_PICKS: dict[str, Any] = {"kind": Kind.SELECTS, "linear": True}
+GETITEM = bare(
+    "getitem",
+    _getitem,
+    lambda g, out, x, index: Scattered([g], [index], shape_of(x)),
+    view=True,
+    **_PICKS,
+)
+
+
+@composite(arrays.gather)
+def _gather(x: Array, index: Any) -> Array:
+    if hasattr(type(x), "leave_graph"):  # a Value, which knows when the result is a view
+        return x[index]
+    index = private_index(index)
+    return bind_with(index, GETITEM, (x,), {"index": index})
+
+
+_SCATTER = bare(
+    "scatter",
+    lambda *pieces, indices, shape: arrays.scatter_add(pieces, indices, shape),
     lambda g, out, *pieces, indices, shape: [arrays.gather(g, index) for index in indices],
     kind=Kind.MOVES,
-    variadic=True,
+    joint=True,
 )
-def _scatter(*pieces: Array, indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
-    return arrays.scatter_add(pieces, indices, shape)
 
 
 @composite(arrays.scatter_add)
 def _scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
-    return _scatter(*pieces, indices=[private_index(index) for index in indices], shape=shape)
+    indices = [private_index(index) for index in indices]
+    return bind_with(indices, _SCATTER, pieces, {"indices": indices, "shape": shape})
 
 
-def _assigned_entries(g: Array, out: Array, x: Array, entries: Array, index: Any) -> Array:
-    taken = arrays.gather(g, index)
+def _setitem(entries: Array, x: Array, index: Any, in_place: bool = False) -> Array:
+    if not in_place or outermost((entries, index)) is not None:
+        return arrays.put(x, index, entries)
+    x[index] = entries
+    return x
+
+
+def _to_the_entries(g: Array, out: Array, entries: Array, x: Array, index: Any, **_: Any) -> Array:
+    taken = np.array(g[index]) if type(g) is Scratch else arrays.gather(g, index)
     if arrays.is_basic(index):
         return taken
     # Where an index repeats, only the last entry written there is kept.
@@ -92,18 +144,24 @@ def _assigned_entries(g: Array, out: Array, x: Array, entries: Array, index: Any
     return np.where(last == turn, taken, 0)
 
 
-@defop(
-    lambda g, out, x, entries, index: arrays.put(g, index, 0.0),
-    _assigned_entries,
-    kind=Kind.SELECTS,
-)
-def _setitem(x: Array, entries: Array, index: Any) -> Array:
-    return arrays.put(x, index, entries)
+def _to_the_rest(
+    g: Array, out: Array, entries: Array, x: Array, index: Any, in_place: bool = False
+) -> Any:
+    if not in_place or outermost((g, index)) is not None:
+        return arrays.put(g, index, 0.0)
+    rest = g if type(g) is Scratch else np.array(g).view(Scratch)
+    rest[index] = 0
+    return Scattered([], [], g.shape, rest)
+
+
+# The entries come first, so that their rule has read `g` before the other writes into it.
+SETITEM = bare("setitem", _setitem, _to_the_entries, _to_the_rest, **_PICKS)
 
 
 @composite(arrays.put)
 def _put(x: Array, index: Any, entries: Array) -> Array:
-    return _setitem(x, entries, index=private_index(index))
+    index = private_index(index)
+    return bind_with(index, SETITEM, (entries, x), {"index": index})
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:

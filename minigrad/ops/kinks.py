@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..core.op import Kind, Op
 from ..core.standin import Array
-from .registry import VALUE_LAYER, Kind, Op
 
 _KINKED = Op(
     "kink",
@@ -19,7 +19,7 @@ _KINKED = Op(
 
 def kinked(slope: Array, x: Array, size: Array) -> Array:
     """`slope`, whose own derivative by `x` is NaN where `size` is 0."""
-    if getattr(x, "layer", 0) < VALUE_LAYER:
+    if not getattr(x, "level", 0):
         return slope  # nothing will differentiate it
     return _KINKED(slope, x, at=size == 0)
 

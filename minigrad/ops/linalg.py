@@ -9,7 +9,7 @@ from ..core.standin import Array
 from . import arithmetic, reductions
 from .choice import where
 from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
-from .registry import Kind, composite, defop
+from .registry import composite, defop
 from .scans import product_of_others
 from .shapes import copy, moveaxis
 
@@ -88,16 +88,9 @@ def det(a: Array) -> Array:
     return np.linalg.det(a)
 
 
-@defop(
-    lambda g, out, a: np.where(np.zeros(a.shape, bool), g[..., None, None], 0), kind=Kind.SELECTS
-)
-def _det_sign(a: Array) -> Array:
-    return opaque(np.linalg.slogdet, a)[0]
-
-
-@defop(lambda g, out, a: g[..., None, None] * inv(a).mT)
-def _log_abs_det(a: Array) -> Array:
-    return opaque(np.linalg.slogdet, a)[1]
+@defop(lambda g, out, a: None if g[1] is None else g[1][..., None, None] * inv(a).mT)
+def _slogdet(a: Array) -> tuple[Array, Array]:
+    return tuple(opaque(np.linalg.slogdet, a))
 
 
 class SlogdetResult(NamedTuple):
@@ -112,7 +105,7 @@ def slogdet(a: Array) -> SlogdetResult:
     >>> mg.linalg.slogdet(Value([[-1.0]])).sign.data
     -1.0
     """
-    return SlogdetResult(_det_sign(a), _log_abs_det(a))
+    return SlogdetResult(*_slogdet(a))
 
 
 def _cholesky_back(g: Array, out: Array, a: Array, upper: bool = False) -> Array:
@@ -135,36 +128,25 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
     return np.linalg.cholesky(a, upper=upper)
 
 
-def _left_and_right(stacked: Array, a: Array) -> tuple[Array, Array]:
-    return stacked[..., : a.shape[-2], :], stacked[..., a.shape[-2] :, :]
-
-
-def _singular_vectors_back(g: Array, out: Array, a: Array) -> Array:
-    (u, v), (by_u, by_v) = _left_and_right(out, a), _left_and_right(g, a)
-    s = _singular_values(a)[..., None, :]
+def _svd_back(g: tuple[Array, ...], out: tuple[Array, ...], a: Array) -> Array:
+    (u, s, vt), (by_u, by_s, by_vt) = out, g
+    total = 0 if by_s is None else u * np.where(s == 0, 0, by_s)[..., None, :] @ vt
+    s = s[..., None, :]
     gaps = s * s - (s * s).mT + np.eye(s.shape[-1], dtype=s.dtype)  # the diagonal is not used
-    left, right = u.mT @ by_u, v.mT @ by_v
-    total = u @ (((left - left.mT) * s + s.mT * (right - right.mT)) / gaps) @ v.mT
-    if a.shape[-2] > a.shape[-1]:
-        return total + (by_u - u @ left) / s @ v.mT
-    return total + u / s @ (by_v - v @ right).mT if a.shape[-2] < a.shape[-1] else total
+    if by_u is not None:
+        left = u.mT @ by_u
+        total = total + u @ ((left - left.mT) * s / gaps) @ vt
+        total = total + (by_u - u @ left) / s @ vt if a.shape[-2] > a.shape[-1] else total
+    if by_vt is not None:
+        right = vt @ by_vt.mT
+        total = total + u @ (s.mT * (right - right.mT) / gaps) @ vt
+        total = total + u / s @ (by_vt - right.mT @ vt) if a.shape[-2] < a.shape[-1] else total
+    return total
 
 
-@defop(_singular_vectors_back)
-def _singular_vectors(a: Array) -> Array:
-    """The left ones above the right ones, as columns."""
-    u, _, vt = np.linalg.svd(a, full_matrices=False)
-    return np.concatenate([u, vt.mT], axis=-2)
-
-
-def _singular_values_back(g: Array, out: Array, a: Array) -> Array:
-    u, v = _left_and_right(_singular_vectors(a), a)
-    return u * np.where(out == 0, 0, g)[..., None, :] @ v.mT
-
-
-@defop(_singular_values_back)
-def _singular_values(a: Array) -> Array:
-    return np.linalg.svd(a, compute_uv=False)
+@defop(_svd_back)
+def _svd(a: Array) -> tuple[Array, ...]:
+    return tuple(np.linalg.svd(a, full_matrices=False))
 
 
 @composite(np.linalg.norm)
@@ -207,11 +189,11 @@ def _vector_norm(x: Array, order: Any, axis: int) -> Array:
 
 def _matrix_norm(x: Array, order: Any) -> Array:
     if order == "nuc":
-        return reductions.sum(_singular_values(x), -1)
+        return reductions.sum(_svd(x)[1], -1)
     if order not in (1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError(f"{order!r} is not a norm of matrices")
     if abs(order) == 2:
-        sizes = _singular_values(x)
+        sizes = _svd(x)[1]
     else:
         sizes = reductions.sum(arithmetic.abs(x), -2 if abs(order) == 1 else -1)
     return (reductions.max if order > 0 else reductions.min)(sizes, -1)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..core.arrays import as_floats, shape_of
+from ..core.op import Kind, Op
 from ..core.standin import Array
 from .arithmetic import square
 from .kinks import per
-from .registry import Kind, Op, bare, composite, defop
+from .registry import bare, composite, defop
 from .shortcuts import max_along, sum_along, total
 
 __all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]

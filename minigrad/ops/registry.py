@@ -1,64 +1,13 @@
 """How an op is defined. One entry feeds `mg.f`, the method, `np.f` and the property tests."""
 
 import copy
-import enum
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, cast
 
 from ..core.advice import Function, explaining_keywords
-from ..core.arrays import as_array
+from ..core.op import Op, Rule, bind
 from ..core.standin import Array, StandIn
-
-Rule = Callable[..., Array]
-VALUE_LAYER = 2  # stand-ins from this layer up want to see an op whole, not its NumPy calls
-
-
-class Kind(enum.Enum):
-    """How an op passes on the news that some entries of its result were never used."""
-
-    ELEMENTWISE = enum.auto()  # entry by entry, with slopes that may be infinite or NaN
-    MOVES = enum.auto()  # only moves, adds or negates entries
-    SELECTS = enum.auto()  # moves some entries and drops the others
-    MIXES = enum.auto()  # anything else: every entry of its arguments counts as used
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Op:
-    """A primitive: its forward function, and a derivative rule for each array argument.
-
-    A rule takes `(g, out, *arrays, **settings)`, where `g` is the gradient of the result `out`,
-    and gives that argument's gradient. The engine undoes any broadcasting. An op over any number
-    of arrays has `variadic` set and a single rule, which gives all their gradients at once.
-    """
-
-    name: str
-    forward: Callable[..., Array]
-    rules: Sequence[Rule]
-    kind: Kind = Kind.MIXES
-    scalar: Callable[..., float] | None = None  # the same on Python floats, for the light path
-    view: bool = False  # NumPy's result would share memory with the argument
-    variadic: bool = False
-    steep: bool = False  # its slope may be infinite where its result is finite, as at sqrt(0)
-    square: "Op | None" = None  # for an op with a kink: its square, as one op that has none
-
-    def __call__(self, *arrays: Array, **settings: Any) -> Array:
-        return self.on(arrays, settings)
-
-    def on(self, arrays: tuple[Array, ...], settings: dict[str, Any]) -> Array:
-        """Hand the op to the outermost stand-in that wants it whole, or else run it."""
-        taker, layer = None, VALUE_LAYER - 1
-        for array in arrays:
-            if isinstance(array, StandIn):
-                if array.layer > layer:
-                    taker, layer = array, array.layer
-            elif type(array) is list or type(array) is tuple:
-                return self.on(tuple(map(as_array, arrays)), settings)
-        if taker is not None:
-            return taker._apply(self, arrays, settings)
-        return self.forward(*map(as_array, arrays), **settings)
-
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {}  # every public op, by name
 OPS: dict[str, Op] = {}
@@ -110,7 +59,7 @@ def defop(
 
         @functools.wraps(forward)
         def function(*args: Any, **settings: Any) -> Array:
-            if len(args) != count and not op.variadic:
+            if len(args) != count and names:
                 if len(args) > len(names) or not settings.keys().isdisjoint(names[: len(args)]):
                     raise TypeError(f"{op.name} takes only {names} by position, and each once")
                 settings.update(zip(names[count:], args[count:]))
@@ -120,7 +69,7 @@ def defop(
                 args = (*args[:count], *named)
             if settings and is_public:
                 settings = {name: _kept(setting) for name, setting in settings.items()}
-            return op.on(args, settings)
+            return bind(op, args, settings)
 
         return cast(Function, _register(function, numpy, method))
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core.op import Kind
 from ..core.standin import Array
-from .registry import Kind, defop
+from .registry import defop
 
 __all__ = ["ceil", "floor", "floor_divide", "mod", "round", "sign", "trunc"]
 
@@ -15,7 +16,7 @@ def flat(g: Array, *_: Any, **__: Any) -> Array:
     return np.where(False, g, 0)
 
 
-@defop(flat, numpy=[np.sign], kind=Kind.SELECTS, method=True)
+@defop(flat, numpy=[np.sign], kind=Kind.SELECTS, pointwise=True, method=True)
 def sign(x: Array) -> Array:
     """-1, 0 or 1.
 
@@ -25,7 +26,7 @@ def sign(x: Array) -> Array:
     return np.sign(x)
 
 
-@defop(flat, numpy=[np.floor], kind=Kind.SELECTS, method=True)
+@defop(flat, numpy=[np.floor], kind=Kind.SELECTS, pointwise=True, method=True)
 def floor(x: Array) -> Array:
     """Each entry rounded down.
 
@@ -35,7 +36,7 @@ def floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@defop(flat, numpy=[np.ceil], kind=Kind.SELECTS, method=True)
+@defop(flat, numpy=[np.ceil], kind=Kind.SELECTS, pointwise=True, method=True)
 def ceil(x: Array) -> Array:
     """Each entry rounded up.
 
@@ -45,7 +46,7 @@ def ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@defop(flat, numpy=[np.trunc], kind=Kind.SELECTS)
+@defop(flat, numpy=[np.trunc], kind=Kind.SELECTS, pointwise=True)
 def trunc(x: Array) -> Array:
     """Each entry rounded towards zero.
 
@@ -55,7 +56,7 @@ def trunc(x: Array) -> Array:
     return np.trunc(x)
 
 
-@defop(flat, numpy=[np.round, np.around, np.rint], kind=Kind.SELECTS)
+@defop(flat, numpy=[np.round, np.around, np.rint], kind=Kind.SELECTS, pointwise=True)
 def round(x: Array, decimals: int = 0) -> Array:
     """Each entry rounded to some decimal places. A half goes to the even side.
 
@@ -65,7 +66,7 @@ def round(x: Array, decimals: int = 0) -> Array:
     return np.round(x, decimals)
 
 
-@defop(flat, flat, numpy=[np.floor_divide], kind=Kind.SELECTS)
+@defop(flat, flat, numpy=[np.floor_divide], kind=Kind.SELECTS, pointwise=True)
 def floor_divide(x: Array, y: Array) -> Array:
     """`x // y`.
 

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_of, shape_of
+from ..core.op import Kind
 from ..core.standin import Array
 from .indexing import along, take_along_axis
 from .reductions import Axis, Flag, axes_of, mean, with_axes
-from .registry import Kind, composite, defop
+from .registry import composite, defop
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
 __all__ = ["cumprod", "cumsum", "diff", "median", "prod", "sort"]

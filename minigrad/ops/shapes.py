@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.arrays import as_array, gather, shape_of
+from ..core.arrays import FLOAT32, FLOAT64, as_array, as_integers, gather, shape_of
+from ..core.op import Kind
 from ..core.standin import Array
-from .registry import Kind, composite, defop
+from .registry import composite, defop
 
 __all__ = [
     "astype",
@@ -66,7 +67,7 @@ def broadcast_to(x: Array, shape: Any) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@defop(lambda g, out, x: g, numpy=[np.copy, np.positive], kind=Kind.MOVES)
+@defop(lambda g, out, x: g, numpy=[np.copy, np.positive], kind=Kind.MOVES, pointwise=True)
 def copy(x: Array) -> Array:
     """The same entries, in a Value that can be assigned to without changing `x`.
 
@@ -76,14 +77,24 @@ def copy(x: Array) -> Array:
     return np.copy(x)
 
 
-@defop(lambda g, out, x, dtype: g, numpy=[np.astype], kind=Kind.MOVES)
+@defop(lambda g, out, x, dtype: g, kind=Kind.MOVES, pointwise=True)
+def _astype(x: Array, dtype: Any) -> Array:
+    return (np.asarray(x) if type(x) in (float, int, bool) else x).astype(dtype)
+
+
+@composite(np.astype)
 def astype(x: Array, dtype: Any) -> Array:
     """The same entries as float32 or float64, or as a plain array of integers or booleans.
 
     >>> mg.astype(Value(1.0), np.float32).dtype
     dtype('float32')
     """
-    return (np.asarray(x) if type(x) in (float, int, bool) else x).astype(dtype)
+    x, dtype = as_array(x), np.dtype(dtype)
+    if dtype in (FLOAT32, FLOAT64) or not getattr(x, "level", 0):
+        return _astype(x, dtype=dtype)
+    if dtype.kind not in "biu":
+        raise TypeError(f"dtype {dtype} is not supported: use float32 or float64")
+    return as_integers(x, dtype)
 
 
 @composite(np.swapaxes)
@@ -199,7 +210,7 @@ def _split_back(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
     return [g[(*before, slice(start, stop))] for start, stop in itertools.pairwise(edges)]
 
 
-@defop(_split_back, kind=Kind.MOVES, variadic=True)
+@defop(_split_back, kind=Kind.MOVES, joint=True)
 def _concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis=axis)
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from ..core.op import Kind, Op
 from ..core.standin import Array
 from .arithmetic import multiply
 from .elementwise import SMOOTH, STEEP
 from .kinks import per
-from .registry import Kind, Op, composite, defop
+from .registry import composite, defop
 
 __all__ = [
     "arccos",

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..core.arrays import FLOAT64, as_floats, copied, holds, numpy_float, unboxed
-from ..core.hot import Hot
 from ..core.interrupts import completely
 from ..core.standin import Array
 from ..engine.graph import Leaf
@@ -25,7 +24,7 @@ class _Cache:
     Its id stands for the optimizer, since the copy that `jit` traces with shares it.
     """
 
-    step: Hot | None = None
+    step: Any = None
     fit_steps: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -140,19 +139,6 @@ class Optimizer:
 
         The gradients stay readable, but the next backward pass starts them from zero.
         """
-        cache = self._compiled
-        if cache.step is None and self._is_ours():
-            shapes = [param.shape for param in self.params]  # a rule has up to 15 operations or so
-            cache.step = Hot(Optimizer._step_eagerly, 15 * len(shapes), len(set(shapes)))
-        if cache.step is None:
-            self._step_eagerly()
-        else:
-            cache.step.call(self)
-
-    def _is_ours(self) -> bool:
-        return self.update.__module__.startswith("minigrad.optim")
-
-    def _step_eagerly(self) -> None:
         stepped, inputs = [], []
         states = iter(self.state)
         for group in self.param_groups:
@@ -176,6 +162,9 @@ class Optimizer:
                 "first, on a loss computed from this optimizer's parameters, or set `p.grad = ...`"
             )
         completely(_assign, stepped, self._updates(inputs))
+
+    def _is_ours(self) -> bool:
+        return self.update.__module__.startswith("minigrad.optim")
 
     def _is_owed(self, leaf: Leaf) -> bool:
         """Whether another optimizer has used this gradient, and this one has not."""
@@ -282,7 +271,7 @@ def check_kind(owner: object, state_dict: dict[str, Any], keys: set[str]) -> Non
 
 def _assign(stepped: list[tuple[Any, ...]], results: list[tuple[Array, State]]) -> None:
     for (param, leaf, spent_by, state), (data, new_state) in zip(stepped, results):
-        param.raw, param.exposed = data, False
+        param.assign(data)
         leaf.unspent, leaf.spent_by = False, spent_by
         state.clear()
         state.update(new_state)

@@ -1,7 +1,6 @@
 """Training data: reading its columns, and cutting them into batches."""
 
 import itertools
-import numbers
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from .. import random
 from ..core.arrays import as_array, is_table, place_in
+from ..core.checks import whole
 
 Columns = tuple[np.ndarray, ...]
 
@@ -85,12 +85,6 @@ def first_non_finite(data: Any) -> str | None:
     return None
 
 
-def check_count(least: int, **setting: Any) -> None:
-    ((name, count),) = setting.items()
-    if not isinstance(count, numbers.Integral) or count < least:
-        raise ValueError(f"{name} must be a whole number from {least} up, not {count!r}")
-
-
 class Shuffles:
     """An order of the rows for each epoch, from the seed or the library's random state."""
 
@@ -116,7 +110,7 @@ def batches(
     [3] [6]
     """
     columns = read_columns(data)
-    check_count(1, batch_size=batch_size)
+    whole("batch_size", batch_size)
     rows = len(columns[0])
     order = next(Shuffles(rows, seed)) if shuffle and batch_size < rows else np.arange(rows)
     chosen = (order[start : start + batch_size] for start in range(0, rows, batch_size))

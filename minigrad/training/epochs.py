@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import random
+from ..core.checks import whole
 from ..optim import Optimizer
-from .data import Columns, Shuffles, check_count, first_non_finite
+from .data import Columns, Shuffles, first_non_finite
 from .snapshot import Snapshot, all_finite, is_finite
 from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move, rules_met
 
@@ -30,7 +31,7 @@ class Epochs:
         self.steps, self.optimizer, self.data, self.columns = steps, optimizer, data, columns
         self.rows = len(columns[0]) if columns else 1
         if batch_size is not None:
-            check_count(1, batch_size=batch_size)
+            whole("batch_size", batch_size)
         self.batch_size = min(batch_size or optimizer.batch_size or self.rows, self.rows)
         self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
         self.runner = Runner(jit)
@@ -120,8 +121,8 @@ class Epochs:
         assert self.orders is not None
         order, total, steps = next(self.orders), 0.0, self.steps
         cut = self.rows - self.rows % self.batch_size
-        whole, short = order[:cut].reshape(-1, self.batch_size), order[None, cut:]
-        for step, rows in ((steps.on_next_batch, whole), (steps.on_short_batch, short)):
+        full, short = order[:cut].reshape(-1, self.batch_size), order[None, cut:]
+        for step, rows in ((steps.on_next_batch, full), (steps.on_short_batch, short)):
             if rows.size:
                 log, done = np.empty(len(rows)), 0
                 steps.turn.raw = 0.0

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..core.checks import whole
 from ..core.modes import recording, switched
 from ..engine.value import Value
 from ..nn import Module
 from ..nn.module import on_call
 from ..optim import Optimizer, Schedule
-from .data import check_count, check_same_names, read_columns
+from .data import check_same_names, read_columns
 from .epochs import Epochs
 from .objective import sign_of
 from .result import FitResult
@@ -185,12 +186,12 @@ def _check_arguments(loss_fn: Any, count: int) -> None:
 
 
 def _check_limits(epochs: Any, tol: Any, step_tol: Any, patience: Any, validation: Any) -> None:
-    check_count(0, epochs=epochs)
+    whole("epochs", epochs, 0)
     for name, limit in (("tol", tol), ("step_tol", step_tol)):
         if limit is not None and not limit >= 0:
             raise ValueError(f"{name} must be zero or more, not {limit!r}")
     if patience is not None:
-        check_count(1, patience=patience)
+        whole("patience", patience)
         if validation is None:
             raise ValueError("patience counts epochs on validation data: pass validation=(x, y)")
 

@@ -87,7 +87,7 @@ class Objective:
     def __call__(self, place: np.ndarray) -> Point:
         self._restore()
         for param, part in zip(self.params, np.split(place, self.ends)):
-            param.raw = unboxed(part.reshape(param.shape).copy())
+            param.assign(unboxed(part.reshape(param.shape).copy()))
         level, gradient = self.decay @ place**2 / 2, self.decay * place
         try:
             for share, batch in self.batches:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from .plots import plot_losses
+
 
 @dataclass
 class FitResult:
@@ -31,6 +33,4 @@ class FitResult:
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the loss curves on Matplotlib axes, and return the axes."""
-        from ..viz.plots import plot_losses
-
         return plot_losses(self, ax)

@@ -6,43 +6,34 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import copied
-from ..core.interrupts import completely
 from ..core.standin import StandIn
+from ..engine import snapshot
 from ..engine.value import Value
 from ..nn import Module
 
 
-class Snapshot:
+class Snapshot(snapshot.Snapshot):
     """Values' numbers, modules' buffers, and the entries of dicts such as an optimizer's state."""
 
     def __init__(self, values: Iterable[Value], states: Iterable[dict[str, Any]] = ()) -> None:
-        self.data = {value: copied(value.raw) for value in values}
+        super().__init__(values)
         self.states = [(state, _copied_entries(state)) for state in states]
         self.buffers: list[tuple[Module, str, Any, Any]] = []
 
     def include(self, constants: Iterable[Value], modules: Iterable[Module]) -> "Snapshot":
-        """Keep these too. They seldom change, so a Value's numbers are shared and not copied."""
-        constants = list(constants)
+        """Keep these Values too, and these modules' own buffers."""
+        self.share(constants)
         for module in modules:
             for name in module._buffers.keys() & vars(module).keys():
                 buffer = vars(module)[name]
                 if isinstance(buffer, Value):
-                    constants.append(buffer)
-                if not (isinstance(buffer, StandIn) and not isinstance(buffer, Value)):
+                    self.share([buffer])
+                if isinstance(buffer, Value) or not isinstance(buffer, StandIn):
                     self.buffers.append((module, name, buffer, copied(buffer)))
-        for value in constants:
-            if value not in self.data and not isinstance(value.raw, StandIn):
-                self.data[value] = value.snapshot()
         return self
 
-    def restore(self) -> None:
-        """Put it all back, even if Ctrl-C comes half way."""
-        completely(self._restore)
-
-    def _restore(self) -> None:
-        for value, data in self.data.items():
-            if value.raw is not data:
-                value.raw, value.exposed = copied(data), False
+    def put_back(self) -> None:
+        super().put_back()
         for module, name, buffer, numbers in self.buffers:
             vars(module)[name] = buffer
             if isinstance(buffer, np.ndarray) and buffer.flags.writeable:

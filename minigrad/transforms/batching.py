@@ -1,197 +1,165 @@
-"""`Batched`: many gradients that pass for one, so that one backward pass gives many rows.
+"""`Batched`: many rows that pass for one, in `vmap` and in the passes that give a Jacobian."""
 
-A derivative rule is linear in its gradient, so it applies only a few ops to it. Those have a
-batching rule here, and any other runs once for each row.
-"""
-
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import ops
-from ..core.arrays import as_array, holds, is_basic, shape_of
-from ..core.standin import Array, StandIn
-from ..core.trees import leaves, mapped
+from ..core import arrays
+from ..core.arrays import as_array, shape_of
+from ..core.op import Op, Settings, bind_with
+from ..core.standin import Array
+from ..core.trees import leaves, mapped, rebuilt
+from ..ops.dispatch import OpTaker, has_own_rules
 from ..ops.reductions import axes_of
-from ..ops.registry import FROM_NUMPY, OPS, VALUE_LAYER, Kind, Op
+from ..ops.registry import OPS
+
+RULES: dict[Op, Callable[..., Any]] = {}  # each takes (batch, op, *operands), and gives the rows
+
+_POINTWISE = {
+    *(arrays.python_float, arrays.as_integers, arrays.detached, np.isclose),
+    *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.isposinf, np.isneginf),
+}
+_ALONG_AXES = {np.all, np.any, np.count_nonzero}
+_ALONG_AN_AXIS = {np.argmax: None, np.argmin: None, np.argsort: -1}  # each with its default
+_OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
-class Batched(StandIn):
-    """Stands for any one of `rows`: an array, a tracer or a Value with one more axis in front."""
-
-    layer = VALUE_LAYER + 1
+class Batched(OpTaker):
+    """Stands for any one of `rows`: an array, or a stand-in of a lower level, with an axis more."""
 
     shape: tuple[int, ...]
 
-    def __init__(self, rows: Array) -> None:
-        self.rows, self.shape, self.dtype = rows, rows.shape[1:], rows.dtype
+    def __init__(self, rows: Array, level: int) -> None:
+        self.rows, self.count, self.shape = rows, rows.shape[0], rows.shape[1:]
+        self.dtype, self.level, self.batch = rows.dtype, level, level
 
-    def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Array:
-        if op in _RULES:
-            return Batched(_RULES[op](op, *operands, **settings))
-        if op.kind is Kind.ELEMENTWISE and not settings:
-            return Batched(_entrywise(op, *operands))
-        return row_by_row(op, operands, settings)
+    def like(self, rows: Any) -> Any:
+        """Rows, or a tuple of several, in the same batch as this."""
+        return tuple(map(self.like, rows)) if type(rows) is tuple else Batched(rows, self.batch)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if "out" in kwargs:
-            raise TypeError("a batch of gradients cannot be changed in place")
-        if method == "__call__" and not kwargs and not ufunc.signature:
-            return Batched(_entrywise(ufunc, *args))
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self.__array_function__(function, (), args, kwargs)
+    def has(self, x: Any) -> bool:
+        """Whether `x` is in the same batch. Anything else is alike for every row."""
+        return isinstance(x, Batched) and x.batch == self.batch
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function is np.where:
-            return Batched(_entrywise(function, *args))
-        if function in FROM_NUMPY:
-            return FROM_NUMPY[function](*args, **kwargs)
-        if function is holds:
-            return holds(self.rows)
-        return row_by_row(function, args, kwargs)
+    def rows_of(self, x: Array) -> Array:
+        return x.rows if self.has(x) else ops.broadcast_to(x, (self.count, *shape_of(x)))
 
-    def __getitem__(self, index: Any) -> Array:
-        return Batched(_getitem(OPS["getitem"], self, index))
+    def padded(self, x: Array, rank: int) -> Array:
+        """The rows of `x`, shaped to broadcast against arrays with this many axes."""
+        if not self.has(x):
+            return x
+        missing = rank - len(x.shape)
+        return x.rows.reshape((self.count, *(1,) * missing, *x.shape)) if missing else x.rows
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        raise TypeError("a batch of gradients is not one array")
+    def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+        if op in RULES:
+            return self.like(RULES[op](self, op, *map(as_array, operands), **settings))
+        if op.pointwise:
+            return self.like(self.entrywise(below(op), *operands, **settings))
+        if OPS.get(op.name) is op:
+            return op.forward(*operands, **settings)  # one of ours that is written over others
+        return self.row_by_row(below(op), operands, settings)
 
-    def __bool__(self) -> bool:
-        raise TypeError("a batch of gradients has no single truth value")
-
-
-def row_by_row(function: Callable[..., Array], args: Any, kwargs: Any) -> Batched:
-    """Call a function that gives one array for each row of its batched arguments."""
-
-    def for_row(row: int) -> Array:
-        given = mapped(lambda x: x.rows[row] if isinstance(x, Batched) else x, (args, kwargs))
-        result = function(*given[0], **given[1])
-        if not hasattr(result, "shape"):
-            raise TypeError("only a function that gives an array can run on a batch of gradients")
-        return result
-
-    return Batched(np.stack([for_row(row) for row in range(_count((args, kwargs)))]))
-
-
-def _count(operands: Any) -> int:
-    return next(len(x.rows) for x in leaves(operands) if isinstance(x, Batched))
-
-
-def rows_of(x: Array, count: int) -> Array:
-    """The rows of `x`. If it is not batched, they are all alike."""
-    return x.rows if isinstance(x, Batched) else ops.broadcast_to(x, (count, *shape_of(x)))
-
-
-def padded(x: Array, rank: int) -> Array:
-    """The rows of a batch, shaped to broadcast against arrays with this many axes."""
-    if not isinstance(x, Batched):
-        return x
-    missing = rank - len(x.shape)
-    return x.rows.reshape((len(x.rows), *(1,) * missing, *x.shape)) if missing else x.rows
-
-
-def _entrywise(function: Callable[..., Array], *operands: Array, **settings: Any) -> Array:
-    arrays = [as_array(x) for x in operands]
-    rank = max([len(shape_of(x)) for x in arrays])
-    return function(*[padded(x, rank) for x in arrays], **settings)
-
-
-def _sum(op: Op, x: Batched, axis: Any = None, keepdims: bool = False) -> Array:
-    return op(x.rows, axis=tuple(i + 1 for i in axes_of(x, axis)), keepdims=keepdims)
-
-
-def _cumsum(op: Op, x: Batched, axis: int | None = None) -> Array:
-    return op(x.ravel().rows, axis=1) if axis is None else op(x.rows, axis=axis % x.ndim + 1)
-
-
-def _reshape(op: Op, x: Batched, shape: Any) -> Array:
-    return op(x.rows, shape=(len(x.rows), *(shape if np.iterable(shape) else [shape])))
-
-
-def _transpose(op: Op, x: Batched, axes: Any = None) -> Array:
-    order = reversed(range(x.ndim)) if axes is None else axes
-    return op(x.rows, axes=(0, *(axis % x.ndim + 1 for axis in order)))
-
-
-def _broadcast_to(op: Op, x: Batched, shape: Any) -> Array:
-    shape = tuple(shape) if np.iterable(shape) else (shape,)
-    return op(padded(x, len(shape)), shape=(len(x.rows), *shape))
-
-
-def _concatenate(op: Op, *parts: Array, axis: int) -> Array:
-    count = _count(parts)
-    return op(*(rows_of(part, count) for part in parts), axis=axis + (axis >= 0))
-
-
-# NumPy may put the axes of an index's arrays first, but it leaves a last axis last. So for such
-# an index the rows go to the back.
-
-
-def _items(index: Any) -> tuple[Any, ...]:
-    return index if type(index) is tuple else (index,)
-
-
-def _rows_last(x: Array, count: int) -> Array:
-    return ops.moveaxis(rows_of(x, count), 0, -1)
-
-
-def _getitem(op: Op, x: Batched, index: Any) -> Array:
-    if is_basic(index):
-        return op(x.rows, index=(slice(None), *_items(index)))
-    taken = op(_rows_last(x, len(x.rows)), index=(*_items(index), slice(None)))
-    return ops.moveaxis(taken, -1, 0)
-
-
-def _setitem(op: Op, x: Array, entries: Array, index: Any) -> Array:
-    count = _count((x, entries))
-    index = (*_items(index), slice(None))
-    return ops.moveaxis(op(_rows_last(x, count), _rows_last(entries, count), index=index), -1, 0)
-
-
-def _scatter(op: Op, *pieces: Array, indices: Any, shape: tuple[int, ...]) -> Array:
-    count = _count(pieces)
-    if all(map(is_basic, indices)):
-        indices = [(slice(None), *_items(index)) for index in indices]
-        return op(*(rows_of(x, count) for x in pieces), indices=indices, shape=(count, *shape))
-    indices = [(*_items(index), slice(None)) for index in indices]
-    total = op(*(_rows_last(x, count) for x in pieces), indices=indices, shape=(*shape, count))
-    return ops.moveaxis(total, -1, 0)
-
-
-def _matmul(op: Op, x: Array, y: Array) -> Array:
-    x, y = as_array(x), as_array(y)
-    if y.ndim == 1:
-        return (x @ y[:, None])[..., 0].rows
-    if x.ndim == 1:
-        return (x[None] @ y)[..., 0, :].rows
-    if not isinstance(x, Batched) and x.ndim == 2 and y.shape[-1] == 1:
-        return (y.mT @ x.mT).mT.rows
-    if not isinstance(y, Batched) and y.ndim == 2 and y.size:  # one large product, not many
-        product = op(x.rows.reshape(-1, y.shape[0]), y)
-        return product.reshape((*x.rows.shape[:-1], y.shape[1]))
-    return _entrywise(op, x, y)
-
-
-def _solve_columns(op: Op, a: Array, b: Array) -> Array:
-    if isinstance(a, Batched):
-        return _entrywise(op, a, b)
-    count, width = len(b.rows), b.shape[-1]  # as more columns, the rows share one factorization
-    solved = op(a, _rows_last(b, count).reshape((*b.shape[:-1], width * count)))
-    return ops.moveaxis(solved.reshape((*solved.shape[:-1], width, count)), -1, 0)
-
-
-_RULES: dict[Op, Callable[..., Array]] = {
-    **{
-        OPS[name]: _entrywise
-        for name in ("add", "subtract", "negative", "copy", "astype", "cofactors")
-    },
-    OPS["where"]: lambda op, x, y, condition: _entrywise(np.where, condition, x, y),
-    **{
-        OPS[rule.__name__[1:]]: rule
-        for rule in (
-            *(_sum, _cumsum, _reshape, _transpose, _broadcast_to, _concatenate),
-            *(_getitem, _setitem, _scatter, _matmul, _solve_columns),
+    def entrywise(self, function: Callable[..., Any], *operands: Array, **settings: Any) -> Any:
+        """Call a function that broadcasts its arguments, on all the rows at once."""
+        given = [*operands, *(x for x in settings.values() if hasattr(x, "ndim"))]
+        rank = max(
+            [
+                np.ndim(x) if type(x) is list else len(shape_of(x))
+                for x in given
+                if not isinstance(x, type)
+            ]
         )
-    },
-}
+        settings = {name: self.padded(x, rank) for name, x in settings.items()}
+        return function(*[self.padded(x, rank) for x in operands], **settings)
+
+    def row_by_row(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a function once for each row, where there is no better way."""
+        results = []
+        for row in range(self.count):
+            given = mapped(lambda x, row=row: x.rows[row] if self.has(x) else x, (args, kwargs))  # type: ignore[misc]
+            results.append(function(*given[0], **given[1]))
+        parts = zip(*map(leaves, results))
+        return rebuilt(
+            results[0], (None if x[0] is None else self.like(ops.stack(x)) for x in parts)
+        )
+
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if type(function) is np.ufunc and not (kwargs or function.signature):
+            if not any(map(has_own_rules, args)):
+                return self.like(self.entrywise(function, *args))
+        return super().call_numpy(function, args, kwargs)
+
+    def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if kwargs.get("out") is not None:
+            raise TypeError("a batch cannot be written into an array: write `a = a + x`")
+        if function is arrays.holds:
+            return arrays.holds(self.rows)
+        if function in _OF_THE_SHAPE:
+            blank = np.broadcast_to(self.dtype.type(0), self.shape)
+            return function(*(blank if self.has(x) else x for x in args), **kwargs)
+        if function in _POINTWISE and "shape" not in kwargs:
+            return self.like(self.entrywise(function, *args, **kwargs))
+        if function in _ALONG_AXES or function in _ALONG_AN_AXIS:
+            return self.like(self._along(function, *args, **kwargs))
+        if function in (np.nonzero, np.flatnonzero, np.argwhere, np.unique):
+            refuse_a_mask()
+        return self.row_by_row(function, args, kwargs)
+
+    def _along(self, function: Any, x: "Batched", *axis: Any, **options: Any) -> Array:
+        axis = axis[0] if axis else options.pop("axis", _ALONG_AN_AXIS.get(function))
+        if function in _ALONG_AXES:
+            return function(x.rows, axis=tuple(i + 1 for i in axes_of(x, axis)), **options)
+        if axis is not None:
+            return function(x.rows, axis=axes_of(x, axis)[0] + 1, **options)
+        found = function(x.ravel().rows, axis=1, **options)
+        return found.reshape(self.count, *(1,) * x.ndim) if options.get("keepdims") else found
+
+    def __setitem__(self, index: Any, entries: Any) -> None:
+        if isinstance(index, Batched) and index.dtype == bool and not np.ndim(entries):
+            mask = index.reshape(index.shape + (1,) * (self.ndim - index.ndim))
+            result: Any = np.where(mask, entries, self).astype(self.dtype)
+        else:
+            result = arrays.put(self, index, entries)
+        if not self.has(result):
+            raise TypeError("this array is from outside the vmap or grad: start from np.zeros_like")
+        self.rows = result.rows
+
+    def detach(self) -> Any:
+        return arrays.detached(self)
+
+    data = property(detach)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"`if` cannot choose for a batch of shape {self.rows.shape}, whose rows of shape "
+            f"{self.shape} differ: write np.where(condition, a, b), or mg.while_loop for a loop"
+        )
+
+    def _refuse_to_be_one(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"a batch of shape {self.rows.shape} is not one number or array. Index a plain array "
+            "with mg.take(array, i, axis=0), join with np.stack, and write np.exp for math.exp"
+        )
+
+    __array__ = __index__ = __float__ = __int__ = item = tolist = _refuse_to_be_one
+
+    def __repr__(self) -> str:
+        return f"Batched({self.rows!r})"
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
+    setattr(Batched, f"__i{_name}__", getattr(Batched, f"__{_name}__"))
+
+
+def below(op: Op) -> Callable[..., Any]:
+    """The op, for rows. A condition or an index among its settings may be in an outer batch."""
+    return lambda *operands, **settings: bind_with(list(settings.values()), op, operands, settings)
+
+
+def refuse_a_mask() -> NoReturn:
+    raise TypeError(
+        "a mask would pick another number of entries from each row: write np.where(mask, x, 0)"
+    )

@@ -1,8 +1,8 @@
 """Derivatives of functions: `grad` and its kin.
 
-They take numbers, arrays, and nested lists, tuples and dicts of them, and leave every `.grad`
-alone. They give plain numbers and arrays, unless the result depends on a Value from outside the
-call: then they give Values, which is how they nest.
+They take numbers, arrays, and nested lists, tuples, dicts and dataclasses of them, and leave
+every `.grad` alone. They give plain numbers and arrays, unless the result depends on a Value from
+outside the call: then they give Values, which is how they nest.
 """
 
 import functools
@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, as_floats, numpy_float, shape_of, unboxed
-from ..core.modes import plain_only, recording, switched
+from ..core.arrays import as_array, as_floats, detached, numpy_float, shape_of, unboxed
+from ..core.modes import grad_level, plain_only, recording, switched
 from ..core.standin import Array
 from ..core.trees import leaves, mapped, matched, rebuilt
-from ..engine.graph import tick
+from ..engine.graph import Result, tick
+from ..engine.nested import is_at, value_at
 from ..engine.tables import like
-from ..engine.value import Value, recorded, wrap
+from ..engine.value import Value
 from ..ops.registry import OPS
-from .tape import Input, Tape, as_value, cut, flattened, joined, ones_like
+from .tape import Input, Tape, as_value, cut, flattened, joined
 
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
@@ -33,7 +34,7 @@ class _Call:
         self, f: Function, args: Sequence[Any], kwargs: Any, argnums: ArgNums, has_aux: bool = False
     ) -> None:
         positions = _positions(argnums, len(args))
-        self.start, self.given_values = tick(), False
+        self.start, self.given_values, self.level = tick(), False, grad_level.get()
         self.inputs: list[Value] = []
         args, layouts = list(args), []
         for position in positions:
@@ -48,8 +49,8 @@ class _Call:
                 if type(self.result) not in (tuple, list) or len(self.result) != 2:
                     raise TypeError("with has_aux=True, the function must return (result, aux)")
                 self.result, self.aux = self.result
-            self.outputs = [_output(x) for x in leaves(self.result)]
-            self.tape = Tape(joined(self.outputs), self.inputs)
+            self.outputs = [_output(x, self.level) for x in leaves(self.result)]
+            self.tape = Tape(joined(self.outputs, self.level), self.inputs)
         finally:
             recording.reset(was_recording)
             plain_only.reset(was_plain)
@@ -57,14 +58,12 @@ class _Call:
 
     def _variable(self, x: Any) -> Value:
         """A Value with a node of its own, so that no other use of `x` is mistaken for this one."""
-        if isinstance(x, Value):
-            self.given_values = True
-            data, parent = x.snapshot(), x.node
-        else:
-            data, parent = Value(x, requires_grad=False).raw, None
-        node = recorded(_COPY, (parent,), (data,), {}, data).node if parent else Input()
-        self.inputs.append(wrap(data, node))
-        return like(x, wrap(data, node))  # a second Value, as the function may assign to entries
+        self.given_values |= is_at(self.level, x)
+        given = as_value(as_array(x), self.level)
+        data, parent = given.snapshot(), given.node
+        node = Result(_COPY, [parent], [data], {}, data) if parent else Input()
+        self.inputs.append(given.wrap(data, node))
+        return like(x, given.wrap(data, node))  # a second Value, as `f` may assign to its entries
 
     def _sees_outside(self, tape: Tape) -> bool:
         return self.given_values or any([leaf.born < self.start for leaf in tape.other_leaves])
@@ -75,16 +74,17 @@ class _Call:
         return self.gives_values and recording.get()
 
     def returned(self, x: Array) -> Any:
-        return _returned(x, self.gives_values)
+        return _returned(x, self.gives_values, self.level)
 
     def value(self) -> Any:
         return rebuilt(self.result, map(self.returned, self.outputs))
 
     def auxiliary(self) -> Any:
         def returned(x: Any) -> Any:
-            if not isinstance(x, Value):
+            if not is_at(self.level, x):
                 return x
-            return _returned(x, self.gives_values or self._sees_outside(Tape(x, self.inputs)))
+            is_seen = self.gives_values or self._sees_outside(Tape(x, self.inputs))
+            return _returned(x, is_seen, self.level)
 
         return mapped(returned, self.aux)
 
@@ -96,14 +96,20 @@ class _Call:
                 f"a gradient needs a function that returns a scalar, but this one returns {found}: "
                 "reduce it with .sum(), use mg.jacobian, or pass has_aux=True"
             )
-        return rebuilt(
-            self.layout, map(self.returned, self.tape.pull(ones_like(output), self.record))
-        )
+        return rebuilt(self.layout, map(self.returned, self.tape.pull(output.ones(), self.record)))
 
-    def weights(self, layout: Any, likes: list[Value], given: Any, name: str) -> Array:
-        """A user's vector, checked against the arrays that it goes with, and flattened."""
-        parts = [_conformed(x, y, name) for x, y in zip(matched(layout, given, name), likes)]
-        return flattened(parts)
+    def product(self, multiply: Function, vector: list[Array]) -> tuple[Any, Function]:
+        """The product with a user's vector, and a function that makes its parts fit to return."""
+        gives_values = self.gives_values or any(is_at(self.level, x) for x in vector)
+        record = gives_values and recording.get()
+        if not record:
+            vector = [numpy_float(x.snapshot()) if is_at(self.level, x) else x for x in vector]
+        return multiply(vector, record), lambda x: _returned(x, gives_values, self.level)
+
+
+def _vector(layout: Any, likes: list[Value], given: Any, name: str) -> list[Array]:
+    """A user's vector, checked against the arrays that it goes with."""
+    return [_conformed(x, y, name) for x, y in zip(matched(layout, given, name), likes)]
 
 
 def _nothing(_: Any) -> None:
@@ -126,10 +132,10 @@ def _positions(argnums: ArgNums, count: int) -> list[int]:
     return positions
 
 
-def _output(x: Any) -> Value:
+def _output(x: Any, level: float) -> Value:
     if x is None:
         raise TypeError("the function returned None: return the result to differentiate")
-    return as_value(x if isinstance(x, Value) else as_array(x))
+    return as_value(as_array(x), level)
 
 
 def _conformed(given: Any, model: Value, name: str) -> Array:
@@ -139,14 +145,15 @@ def _conformed(given: Any, model: Value, name: str) -> Array:
     return vector
 
 
-def _returned(x: Array, as_a_value: bool) -> Any:
+def _returned(x: Array, as_a_value: bool, level: float) -> Any:
     """A result for the caller, which shares its memory with nothing."""
-    if not isinstance(x, Value):
-        x = unboxed(x.copy() if shape_of(x) else x)
-        return wrap(x, None) if as_a_value else x
-    if as_a_value:
-        return wrap(x.snapshot(), x.node if recording.get() else None)
-    return x.raw.copy() if x.shape else x.raw
+    if as_a_value and is_at(level, x):
+        return x.wrap(x.snapshot(), x.node if recording.get() else None)
+    x = x.raw if is_at(level, x) else x
+    if getattr(x, "level", 0):  # a batch, or a Value of another level
+        return x if recording.get() else detached(x)
+    x = unboxed(x.copy() if shape_of(x) else x)
+    return value_at(level, x, None) if as_a_value else x
 
 
 def _shaped(x: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
@@ -196,7 +203,7 @@ def value_and_grad(f: Function, argnums: ArgNums = 0, *, has_aux: bool = False) 
 def jacobian(f: Function, argnums: ArgNums = 0) -> Function:
     """Every first derivative of `f`, with the result's axes first and the argument's after them.
 
-    It works by rows or by columns, whichever are fewer, and takes many in one pass.
+    It goes backward by rows or forward by columns, whichever are fewer, and many in one pass.
 
     >>> mg.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],
@@ -241,20 +248,13 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     call = _Call(f, primals, {}, range(len(primals)))
 
     def pull_back(cotangent: Any) -> Any:
-        seed = call.weights(call.result, call.outputs, cotangent, "the cotangent")
-        grads, gives_values = _pulled(call, call.tape, seed)
-        return rebuilt(call.layout, (_returned(grad, gives_values) for grad in grads))
+        seeds = _vector(call.result, call.outputs, cotangent, "the cotangent")
+        grads, returned = call.product(
+            lambda v, record: call.tape.pull(flattened(v), record), seeds
+        )
+        return rebuilt(call.layout, map(returned, grads))
 
     return call.value(), pull_back
-
-
-def _pulled(call: _Call, tape: Tape, seed: Array) -> tuple[list[Array], bool]:
-    """The product with a user's vector, and whether it is to be returned as Values."""
-    gives_values = call.gives_values or isinstance(seed, Value)
-    record = gives_values and recording.get()
-    if isinstance(seed, Value) and not record:
-        seed = numpy_float(seed.snapshot())
-    return tape.pull(seed, record), gives_values
 
 
 def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -268,12 +268,10 @@ def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     if type(primals) is not tuple:
         primals, tangents = (primals,), (tangents,)
     call = _Call(f, primals, {}, range(len(primals)))
-    seed = call.weights(call.layout, call.inputs, tangents, "the tangent")
-    (change,), gives_values = _pulled(call, call.tape.transposed(call.record), seed)
-    changes = (
-        _returned(_shaped(part, y.shape, y.dtype), gives_values)
-        for part, y in zip(cut(change, call.outputs), call.outputs)
-    )
+    seeds = _vector(call.layout, call.inputs, tangents, "the tangent")
+    change, returned = call.product(call.tape.push, seeds)
+    parts = zip(cut(change, call.outputs), call.outputs)
+    changes = (returned(_shaped(part, y.shape, y.dtype)) for part, y in parts)
     return call.value(), rebuilt(call.result, changes)
 
 
@@ -317,11 +315,11 @@ def gradients(output: Value, inputs: Any, create_graph: bool = False) -> Any:
             "the output has no graph: it was computed from constants, under no_grad, or by "
             "gradients without create_graph=True"
         )
-    grads = Tape(output, variables, independent=False).pull(ones_like(output), create_graph)
+    grads = Tape(output, variables, independent=False).pull(output.ones(), create_graph)
     with switched(recording, True):
         if create_graph:  # even a constant slope must be differentiable, to zeros
             grads = [
                 grad if getattr(grad, "requires_grad", False) else np.where(True, grad, x)
                 for grad, x in zip(grads, variables)
             ]
-        return rebuilt(inputs, (_returned(grad, create_graph) for grad in grads))
+        return rebuilt(inputs, (_returned(grad, create_graph, output.level) for grad in grads))

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_floats, holds, numpy_float, opaque, shape_of
+from ..core.arrays import as_floats, dtype_of, holds, numpy_float, opaque, shape_of
+from ..core.checks import whole
+from ..core.op import Kind, Op, Rule
 from ..core.standin import Array, outermost
 from ..core.trees import leaves, mapped
+from ..engine.nested import is_at
 from ..engine.value import Value
-from ..ops.registry import Kind, Op, Rule
-from .batching import Batched, row_by_row
+from .batching import Batched, below
 
 
-def primitive(*rules: Rule, elementwise: bool = False) -> Callable[[Rule], Rule]:
+def primitive(
+    *rules: Rule, elementwise: bool = False, arrays: int | None = None, saved: int = 0
+) -> Callable[[Rule], Rule]:
     """Make a function into an op, given a derivative rule for each of its leading arguments.
 
     The function gets real arrays, even under `jit`, and may run any Python. A rule takes
@@ -27,6 +31,10 @@ def primitive(*rules: Rule, elementwise: bool = False) -> Callable[[Rule], Rule]
     Say `elementwise=True` if each entry of the result depends only on the same entry of the
     arguments: a NaN slope then cannot leak from a branch that `where` did not take.
 
+    If the function returns a tuple, `g` and `out` are tuples too. Its last `saved` items are for
+    the rules alone: they are in `out`, but not in `g` or in what the caller gets. With `arrays=n`,
+    one rule returns the gradients of the first n arguments.
+
     >>> @mg.primitive(lambda g, out, x: g * 3 * x**2)
     ... def cube(x):
     ...     return x * x * x
@@ -36,6 +44,11 @@ def primitive(*rules: Rule, elementwise: bool = False) -> Callable[[Rule], Rule]
     if not rules or not all(map(callable, rules)):
         raise TypeError("give a rule for each array: @mg.primitive(lambda g, out, x: ...)")
 
+    if arrays is not None and len(rules) > 1:
+        raise TypeError("with `arrays=`, give one rule, which returns a gradient for each")
+    count = len(rules) if arrays is None else whole("arrays", arrays)
+    whole("saved", saved, 0)
+
     def define(forward: Rule) -> Rule:
         if not callable(forward):
             raise TypeError("the rules go first: write @mg.primitive(rule) above the function")
@@ -43,24 +56,33 @@ def primitive(*rules: Rule, elementwise: bool = False) -> Callable[[Rule], Rule]
         op = Op(
             name,
             _on_real_arrays(forward, name),
-            [_checked(rule, position, name) for position, rule in enumerate(rules)],
+            [_checked(rule, None if arrays else i, name, saved) for i, rule in enumerate(rules)],
             Kind.ELEMENTWISE if elementwise else Kind.MIXES,
+            joint=bool(arrays),
             steep=elementwise,
         )
         signature = inspect.signature(forward) if inspect.isfunction(forward) else None
 
         @functools.wraps(forward)
         def function(*args: Any, **kwargs: Any) -> Array:
-            arrays, settings = _sorted_arguments(signature, len(rules), args, kwargs)
-            if len(arrays) != len(rules):
+            operands, settings = _sorted_arguments(signature, count, args, kwargs)
+            if len(operands) != count:
                 raise TypeError(
-                    f"{name} has rules for {len(rules)} arrays but was given {len(arrays)}: "
+                    f"{name} has rules for {count} arrays but was given {len(operands)}: "
                     "pass the other arguments by keyword"
                 )
-            result = op(*arrays, **mapped(_setting, settings))
-            if _is_recorded(result) and outermost([result.raw]) is None:
-                result.node.settings = mapped(_as_it_is_now, result.node.settings)
-            return result
+            settings = mapped(_setting, settings)
+            result = below(op)(*operands, **settings)
+            if _is_recorded(first := leaves(result)[0]) and outermost([first.raw]) is None:
+                settings = (first.node.parents[0] if type(result) is tuple else first.node).settings
+                settings.update(mapped(_as_it_is_now, settings))
+            if not saved:
+                return result
+            if type(result) is not tuple or len(result) <= saved:
+                raise TypeError(
+                    f"{name} must return a tuple: its results, and then {saved} to save"
+                )
+            return result[0] if len(result) == saved + 1 else result[:-saved]
 
         return function
 
@@ -88,7 +110,7 @@ def _own(x: Any) -> Any:
 
 def _setting(x: Any) -> Any:
     if isinstance(x, Value):
-        x = x._leave_graph("An argument with no rule", "Put it first, and give it a rule.")
+        x = x.leave_graph("An argument with no rule", "Put it first, and give it a rule.")
     return _own(x)
 
 
@@ -110,39 +132,65 @@ def _on_real_arrays(forward: Rule, name: str) -> Rule:
         result = forward(*(_own(numpy_float(x)) for x in arrays), **dict(mapped(_own, pairs)))
         if any(isinstance(x, Value) for x in leaves(result)):
             raise TypeError(f"{name} uses a Value from outside: pass it in, and give it a rule")
-        if result is None or isinstance(result, tuple):
-            raise TypeError(f"{name} must return one array, not {type(result).__name__}")
+        if result is None:
+            raise TypeError(f"{name} must return an array or a tuple of them, not NoneType")
+        if isinstance(result, tuple):
+            return tuple(as_floats(part).copy()[()] for part in result)
         return as_floats(result).copy()[()]
 
     return lambda *arrays, **settings: opaque(run, arrays, list(settings.items()))
 
 
-def _checked(rule: Rule, position: int, name: str) -> Rule:
-    def checked(g: Array, out: Array, *arrays: Array, **settings: Any) -> Array:
-        given = [_own(x if isinstance(x, Value) else numpy_float(x)) for x in (g, out, *arrays)]
+def _checked(rule: Rule, position: int | None, name: str, saved: int) -> Rule:
+    """The user's rule for one argument, or for all if `position` is None."""
+
+    def checked(g: Any, out: Any, *arrays: Array, **settings: Any) -> Any:
+        given = _for_the_user(g, out, name, saved), out, *arrays
+        given = mapped(lambda x: _own(x if isinstance(x, Value) else numpy_float(x)), given)
         try:
-            part = rule(*given, **mapped(_own, settings))
+            parts = rule(*given, **mapped(_own, settings))
         except (TypeError, ValueError, AttributeError):
-            if not isinstance(g, Batched):
+            if not isinstance(batch := outermost(given), Batched):
                 raise
-            return row_by_row(checked, (g, out, *arrays), settings)  # it needs a real array
-        if part is None:
-            raise TypeError(f"{name}'s rule for argument {position} returned None")
-        part = as_floats(part)
-        if _is_recorded(g) and not _is_recorded(part) and not holds(part == 0):
-            raise TypeError(
-                f"{name}'s rule for argument {position} cannot be differentiated: keep `g` as it "
-                "is, and do not take .item() or .data of it"
-            )
-        shape = shape_of(arrays[position])
-        if not (_broadcasts(part.shape, shape) or _broadcasts(shape, part.shape)):
-            raise ValueError(
-                f"{name}'s rule for argument {position} gave a gradient of shape {part.shape} "
-                f"for an array of shape {shape}"
-            )
-        return part
+            return batch.row_by_row(checked, (g, out, *arrays), settings)  # it needs a real array
+        if position is not None:
+            return _conformed(parts, g, arrays[position], f"{name}'s rule for argument {position}")
+        if not isinstance(parts, (tuple, list)) or len(parts) != len(arrays):
+            raise TypeError(f"{name}'s rule must return a tuple of {len(arrays)} gradients")
+        return [_conformed(part, g, x, f"{name}'s rule") for part, x in zip(parts, arrays)]
 
     return checked
+
+
+def _for_the_user(g: Any, out: Any, name: str, saved: int) -> Any:
+    """The gradients of the results that the caller saw, with zeros for any that was not used."""
+    if type(g) is not tuple:
+        return g
+    seen = len(g) - saved
+    if any(part is not None for part in g[seen:]):
+        raise TypeError(
+            f"{name}'s rule reads a saved value, so it cannot be differentiated: make that a "
+            "result, and count its gradient in the rule"
+        )
+    g = tuple(np.zeros(shape_of(y), dtype_of(y)) if x is None else x for x, y in zip(g[:seen], out))
+    return g[0] if saved and seen == 1 else g
+
+
+def _conformed(part: Any, g: Any, array: Array, whose: str) -> Array:
+    if part is None:
+        raise TypeError(f"{whose} returned None")
+    part, shape = as_floats(part), shape_of(array)
+    level = max([x.level for x in leaves(g) if _is_recorded(x)], default=0)
+    if level and not (is_at(level, part) and part.node) and not holds(part == 0):
+        raise TypeError(
+            f"{whose} cannot be differentiated: keep `g` as it is, and do not take .item() or "
+            ".data of it"
+        )
+    if not (_broadcasts(part.shape, shape) or _broadcasts(shape, part.shape)):
+        raise ValueError(
+            f"{whose} gave a gradient of shape {part.shape} for an array of shape {shape}"
+        )
+    return part
 
 
 def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:

@@ -1,8 +1,4 @@
-"""`Tape`: the part of a graph between some inputs and an output, and the products it gives.
-
-Everything here is made from the backward pass. That pass is linear in its seed, so
-differentiating it by the seed gives forward mode.
-"""
+"""`Tape`: the part of a graph between some inputs and an output, and the products it gives."""
 
 import itertools
 import math
@@ -12,13 +8,17 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core.arrays import dtype_of, numpy_float, shape_of
+from ..core.arrays import as_floats, shape_of, unboxed
 from ..core.modes import recording, switched
-from ..core.standin import Array
-from ..engine.backward import Lift, flow
-from ..engine.graph import Leaf, Node, outputs_first
-from ..engine.value import Value, wrap
-from .batching import Batched, rows_of
+from ..core.standin import Array, new_level
+from ..engine.accumulate import fitted
+from ..engine.backward import backpropagate, chain_rule
+from ..engine.graph import Leaf, Node, Result, outputs_first
+from ..engine.nested import is_at, value_at
+from ..engine.squares import smoothed
+from ..engine.value import Value
+from .batching import Batched
+from .forward import push_forward
 from .sparse import identity_rows
 
 # A Jacobian is taken a batch of rows at a time. These limit the entries in its gradients.
@@ -36,10 +36,11 @@ class Tape:
     """The nodes through which `output` depends on `inputs`.
 
     With `independent`, no input was computed from another, so the walk can stop at them.
+    A product with `record` is made of Values, and can be differentiated in turn.
     """
 
     def __init__(self, output: Value, inputs: Sequence[Value], independent: bool = True) -> None:
-        self.output, self.inputs = output, inputs
+        self.output, self.inputs, self.level = output, inputs, output.level
         self.ends: set[Any] = {x.node for x in inputs}
         root = output.node
         order = outputs_first(root, self.ends if independent else ()) if root else []
@@ -53,54 +54,82 @@ class Tape:
         self.order = order
 
     def pull(self, seed: Array, record: bool, used: Array | None = None) -> list[Array]:
-        """`seed` times the Jacobian, for each input. With `record`, they can be differentiated."""
-        return self._flow(seed, _as_recorded if record else None, used)
-
-    def _flow(self, seed: Array, lift: Lift | None, used: Array | None = None) -> list[Array]:
-        grads: dict[Any, Array] = {}
-        if self.order and lift:
-            with switched(recording, True):
-                grads = flow(self.order, seed, self.ends, lift, used)
-        elif self.order:
-            grads = flow(self.order, seed, self.ends, None, used)
+        """`seed` times the Jacobian, for each input. `used` marks its entries that count."""
+        order, is_seen = self._order(record)
+        rule = self._recorded_rule if record else chain_rule
+        with switched(recording, True):
+            grads = backpropagate(order, seed, rule, self.ends, used, is_seen) if order else {}
         return [grads[x.node] if x.node in grads else _zeros(x) for x in self.inputs]
 
-    def transposed(self, record: bool) -> "Tape":
-        """A tape whose Jacobian is the transpose of this one's, with the inputs `joined`."""
-        seed = Value(ones_like(self.output))
-        seed.node = Input()
+    def push(self, seeds: Sequence[Array], record: bool, used: Sequence[Array] = ()) -> Array:
+        """The Jacobian times a vector, which has a part for each input."""
+        (order, is_seen), nodes = self._order(record), [x.node for x in self.inputs]
+        tangents: dict[Any, Array] = dict(zip(nodes, seeds))
+        moving: dict[Any, Array] = dict(zip(nodes, used))
+        seen_as = self._in_values if record else lambda node: node
         with switched(recording, True):
-            return Tape(joined(self._flow(seed, _as_recorded if record else _as_numbers)), [seed])
+            found = push_forward(order, tangents, seen_as, moving, is_seen) if order else None
+        return _zeros(self.output) if found is None else found
+
+    def _order(self, record: bool) -> tuple[list[Node], bool]:
+        """The nodes for a pass, and whether another derivative may see that pass."""
+        is_seen = record or self.level > 1
+        return smoothed(self.order, self.ends) if is_seen else self.order, is_seen
+
+    def _recorded_rule(self, node: Node, g: Array, wanted: Any) -> list[Any]:
+        return chain_rule(self._in_values(node), g, wanted)
+
+    def _in_values(self, node: Any) -> Node:
+        """The node with Values in place of its numbers, so that a rule records what it does."""
+
+        def value(numbers: Array, source: Node | None) -> Array:
+            return numbers if source is None else value_at(self.level, numbers, source)
+
+        if type(node.out) is tuple:
+            out: Any = tuple(value(unboxed(each.out), each) for each in node.outputs())
+        else:
+            out = value(node.out, node)
+        args = list(map(value, node.args, node.parents))
+        return Result(node.op, node.parents, args, node.settings, out)
 
     def jacobian(self, record: bool) -> list[Array]:
         """For each input, a matrix with a row for each entry of the output."""
-        if self.output.size > sum(x.size for x in self.inputs) + 32:
-            try:
-                transposed = self.transposed(record)
-            except (TypeError, ValueError, AttributeError):
-                pass  # a user's rule has no derivative of its own, which leaves the long way
-            else:
-                with switched(recording, True):
-                    return cut(transposed._rows(record)[0].T, self.inputs, axis=1)
+        if not self.output.size or not self.order:
+            return [np.zeros((self.output.size, x.size), x.dtype) for x in self.inputs]
         with switched(recording, True):
-            return self._rows(record)
+            if self.output.size > sum(x.size for x in self.inputs):
+                try:
+                    (columns,) = self._by_batches(
+                        self.inputs, [self.output], self._push_one, record
+                    )
+                    return [part.T for part in cut(columns, self.inputs)]
+                except (TypeError, ValueError, AttributeError):
+                    pass  # a user's rule has no derivative of its own, which leaves the long way
+            return self._by_batches([self.output], self.inputs, self._pull_one, record)
 
-    def _rows(self, record: bool) -> list[Array]:
-        shape, size, dtype = self.output.shape, self.output.size, self.output.dtype
-        if not size or not self.order:
-            return [np.zeros((size, x.size), x.dtype) for x in self.inputs]
-        if size == 1:
-            grads = self.pull(ones_like(self.output), record)
-            return [grad.reshape(1, x.size) for grad, x in zip(grads, self.inputs)]
-        batches: list[list[Array]] = [[] for _ in self.inputs]
-        step = self._rows_at_once()
-        for start in range(0, size, step):
-            count = min(step, size - start)
-            seed = used = Batched(np.eye(count, size, start, dtype).reshape(count, *shape))
-            if size >= _WORTH_SPARSE:
-                seed = identity_rows(start, count, shape, dtype)
-            for rows, x, grad in zip(batches, self.inputs, self.pull(seed, record, used)):
-                rows.append(rows_of(grad, count).reshape(count, x.size))
+    def _pull_one(self, seeds: list[Array], record: bool, used: list[Array]) -> list[Array]:
+        return self.pull(seeds[0], record, *used)
+
+    def _push_one(self, seeds: list[Array], record: bool, used: list[Array]) -> list[Array]:
+        return [self.push(seeds, record, used)]
+
+    def _by_batches(
+        self, starts: Sequence[Value], ends: Sequence[Value], product: Any, record: bool
+    ) -> list[Array]:
+        """For each end, a matrix whose rows are the products with the starts' unit vectors."""
+        size, dtype = sum(x.size for x in starts), np.result_type(*(x.dtype for x in starts))
+        if size <= 1:
+            found = product([x.ones() for x in starts], record, []) if size else [[]] * len(ends)
+            return [ops.reshape(part, (size, x.size)) for part, x in zip(found, ends)]
+        batches: list[list[Array]] = [[] for _ in ends]
+        step, shape = self._rows_at_once(), starts[0].shape if len(starts) == 1 else (size,)
+        for first in range(0, size, step):
+            count = min(step, size - first)
+            units = Batched(np.eye(count, size, first, dtype).reshape(count, *shape), new_level())
+            seed = identity_rows(units, first) if size >= _WORTH_SPARSE else units
+            parts = product(_shared_out(seed, starts), record, _shared_out(units, starts))
+            for rows, x, part in zip(batches, ends, parts):
+                rows.append(units.rows_of(part).reshape(count, x.size))
         return [rows[0] if len(rows) == 1 else np.concatenate(rows) for rows in batches]
 
     def _rows_at_once(self) -> int:
@@ -109,26 +138,21 @@ class Tape:
         return max(1, min(_MOST_AT_A_NODE // widest, _MOST_IN_ALL // (sum(sizes) + 1)))
 
 
-def _as_recorded(x: Array, node: Node | None) -> Array:
-    return x if node is None else wrap(x, node)
+def _shared_out(vector: Array, likes: Sequence[Value]) -> list[Array]:
+    if len(likes) == 1:
+        return [vector]
+    return [fitted(part.reshape(x.shape), x) for part, x in zip(cut(vector, likes), likes)]
 
 
-def _as_numbers(x: Array, node: Node | None) -> Array:
-    return x if node is None else numpy_float(x)
+def _zeros(like: Value) -> Array:
+    return np.zeros(like.shape, like.dtype)
 
 
-def ones_like(value: Value) -> Array:
-    """Plain ones, to start a pass from."""
-    return np.ones(value.shape, value.dtype) if value.shape else value.dtype.type(1)
-
-
-def _zeros(like: Array) -> Array:
-    return np.zeros(shape_of(like), dtype_of(like))
-
-
-def as_value(x: Array) -> Value:
-    """`x` itself, or a constant if it is plain."""
-    return x if isinstance(x, Value) else Value(x, requires_grad=False)
+def as_value(x: Array, level: float = 1) -> Value:
+    """`x` itself if it is a Value of this level, and otherwise a constant."""
+    if is_at(level, x):
+        return x
+    return Value(x, requires_grad=False) if level == 1 else value_at(level, as_floats(x), None)
 
 
 def flattened(parts: Sequence[Array]) -> Array:
@@ -136,14 +160,13 @@ def flattened(parts: Sequence[Array]) -> Array:
     return parts[0] if len(parts) == 1 else ops.concatenate(parts or [np.zeros(0)], axis=None)
 
 
-def joined(parts: Sequence[Array]) -> Value:
+def joined(parts: Sequence[Array], level: float = 1) -> Value:
     """The same as `flattened`, as one Value."""
-    return as_value(flattened(parts))
+    return as_value(flattened(parts), level)
 
 
-def cut(whole: Array, likes: Sequence[Array], axis: int = 0) -> list[Array]:
-    """Cut an axis that runs over the entries of several arrays into a part for each."""
+def cut(whole: Array, likes: Sequence[Array]) -> list[Array]:
+    """Cut the first axis, which runs over the entries of several arrays, into a part for each."""
     if len(likes) == 1:
         return [whole]
-    ends = list(itertools.accumulate(x.size for x in likes))
-    return ops.split(whole, ends, axis)[:-1]
+    return ops.split(whole, list(itertools.accumulate(x.size for x in likes)))[:-1]

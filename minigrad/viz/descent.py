@@ -1,19 +1,18 @@
 """`plot_descent`: the contours of a loss over two numbers, with optimizers' paths across them."""
 
-import contextlib
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..core.modes import no_grad
-from ..engine.graph import Leaf
+from ..engine.snapshot import borrowed
 from ..engine.value import Value
 from ..optim import Optimizer
 from ..training import ConvergenceWarning, DivergenceError, fit
 from ..training.data import read_columns
-from .plots import axes_or_new, plain_legend
+from ..training.plots import axes_or_new, plain_legend
 
 _GRID = 60  # points along each side
 
@@ -52,7 +51,7 @@ def plot_descent(
             param.data = numbers.reshape(param.shape)
         return float(loss_fn(*columns))
 
-    with _borrowed(params), no_grad(), np.errstate(all="ignore"):
+    with borrowed(params), no_grad(), np.errstate(all="ignore"):
         # A path that runs away must not take the view with it.
         first = loss_at(runs[0][1][0])
         kept = [p for _, path, _ in runs for p in path if loss_at(p) <= first + abs(first)]
@@ -105,7 +104,7 @@ def _path(
 
     state = optimizer.state_dict()
     try:
-        with _borrowed(params), warnings.catch_warnings():
+        with borrowed(params), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the picture shows it
             note()
             fit(loss_fn, optimizer, data, callback=note, progress=False, **options)
@@ -116,20 +115,6 @@ def _path(
     finally:
         optimizer.load_state_dict(state)
     return path, False
-
-
-@contextlib.contextmanager
-def _borrowed(params: list[Value]) -> Iterator[None]:
-    """Give the parameters scratch numbers and gradients, and then their own back."""
-    saved = [(param.raw, param.exposed, param.node) for param in params]
-    try:
-        for param in params:
-            param.raw, param.exposed = param.snapshot(), False
-            param.node = param.node and Leaf(param.label)
-        yield
-    finally:
-        for param, own in zip(params, saved):
-            param.raw, param.exposed, param.node = own
 
 
 def _span(seen: Any, limits: tuple[float, float] | None) -> np.ndarray:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..core.extras import require
 from ..core.standin import Array
 from ..engine.graph import Node
 from ..engine.value import Value
-from .extra import require
-from .walk import inputs_of, label_of, node_of
+from .walk import inputs_of, label_of, maker_of, node_of
 
 _LONGEST_LABEL = 120
 _FEW_ENTRIES = 4  # a larger array is shown by its shape
@@ -78,7 +78,8 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
         lines.append(f"value{number} [{_box(node, data, constant)}]")
         if node is None or node.op is None:
             continue
-        sign = _SIGNS.get(node.op.name, node.op.name)
+        op = maker_of(node).op
+        sign = _SIGNS.get(op.name, op.name)
         arrows, whole = [], True
         for position, box in enumerate(inputs_of(node)):
             source = box[0]
@@ -96,7 +97,7 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
             'fillcolor="#fdf0d5"]'
         )
         lines.append(f"op{number} -> value{number}")
-        lines += dict.fromkeys(arrows) if node.op.variadic else arrows
+        lines += dict.fromkeys(arrows) if op.joint else arrows
     if cut:
         lines.append(
             f'label="Cut to the last {max_nodes} nodes. A dashed op has inputs that are not shown."'

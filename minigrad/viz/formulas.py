@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import shape_of
+from ..core.extras import require
 from ..core.standin import Array
 from ..engine.accumulate import unbroadcast
 from ..engine.graph import Node
 from ..engine.value import Value
-from .extra import require
-from .walk import inputs_of, label_of, node_of
+from .walk import inputs_of, label_of, maker_of, node_of
 
 MOST_NODES = 2000
 
@@ -86,7 +86,7 @@ def _derivative(order: list[Node], symbols: dict[Node, Array], target: Node) -> 
 
     arguments, moving = {}, {target}
     for node in order:
-        with refusing(node.op.name):
+        with refusing(maker_of(node).op.name):
             args = [
                 symbols[source] if source in symbols else lifted(arg)
                 for source, arg, _ in inputs_of(node)

@@ -13,8 +13,9 @@ from sympy.core.function import AppliedUndef
 
 from ..core import arrays
 from ..core.arrays import FLOAT64, shape_of
+from ..core.op import Op
 from ..core.standin import Array, StandIn
-from ..ops.registry import COMPOSITES, VALUE_LAYER, Op
+from ..ops.registry import COMPOSITES
 
 MOST_TERMS, MOST_DEPTH = 20_000, 80  # a shared node is written out at each use, which can explode
 ENTRY = sympy.Dummy("i", integer=True)  # stands for the index of any one entry of a vector
@@ -39,7 +40,7 @@ def refusing(name: str) -> Iterator[None]:
 class Symbolic(StandIn):
     """A scalar, or a vector given by the formula for its entry number `ENTRY`."""
 
-    layer = VALUE_LAYER
+    level = 1
     dtype = FLOAT64
     shape: tuple[int, ...] = ()
 
@@ -49,10 +50,10 @@ class Symbolic(StandIn):
             raise Unwritable(f"it would pass {MOST_TERMS} terms or {MOST_DEPTH} levels of nesting")
         self.expr, self.shape = expr, shape
 
-    def _apply(self, op: Op, operands: tuple[Any, ...], settings: dict[str, Any]) -> Array:
+    def process(self, op: Op, operands: Any, settings: dict[str, Any]) -> Array:
         if op.name == "where":
             raise Unwritable("its condition is plain booleans, true only of the present numbers")
-        if op.variadic or op.name in ("getitem", "setitem"):
+        if op.joint or op.name in ("getitem", "setitem"):
             raise Unwritable("it moves entries")
         if any(operand.ndim > 1 for operand in operands if isinstance(operand, Symbolic)):
             raise Unwritable("it is given a matrix")
@@ -60,11 +61,7 @@ class Symbolic(StandIn):
             return _entrywise(_TEXTBOOK[op.name], *operands)
         return op.forward(*operands, **settings)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self.__array_function__(function, (), args, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function in _SHAPING:
             return _SHAPING[function](*args, **kwargs)
         if function in (np.equal, np.not_equal) and _is_guard(*args):

@@ -15,8 +15,8 @@ from minigrad import Value, optim
 from minigrad.compiler import why_not_native
 from minigrad.compiler.native import runner
 from minigrad.compiler.passes import memory
-from minigrad.core import hot
 from minigrad.core.interrupts import uninterrupted
+from minigrad.jit import eager
 
 SKIPPED = 77
 DENY_EXECUTABLE_MEMORY = f"""
@@ -62,11 +62,11 @@ OBSTACLES = {
 }
 WORK = """
 import json
-from minigrad.core import hot
+from minigrad.jit import eager
 from minigrad import Value, optim
 from minigrad.compiler import why_not_native
 
-hot.SECONDS_BEFORE_COMPILING = 0
+eager.SECONDS_BEFORE_COMPILING = 0
 w, v = Value(np.ones(10_000)), Value(1.0)
 optimizer = optim.GD([w], lr=0.125)
 for _ in range(6):
@@ -118,11 +118,11 @@ except OSError:
 
 
 EAGER_NET = """
-from minigrad.core import hot
+from minigrad.jit import eager
 from minigrad import Value, optim
 from minigrad.nn import functional as F
 
-hot.SECONDS_BEFORE_COMPILING = 0
+eager.SECONDS_BEFORE_COMPILING = 0
 
 def trained():
     x = Value(np.arange(9600.0).reshape(2, 3, 40, 40) % 7 - 3)
@@ -183,7 +183,7 @@ def test_a_failure_to_compile_is_raised_only_where_compiling_was_asked_for(monke
     w = Value(1.0)
     assert mg.fit(lambda: w * 0, optim.GD([w], lr=0.25)).compiled
     monkeypatch.setattr(memory, "plan", fail)
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     optimizer = optim.GD([w], lr=0.25)
     for _ in range(8):
         (w * w).backward()

@@ -10,7 +10,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, optim
-from minigrad.core import hot
+from minigrad.jit import eager
 
 RULES = [
     (optim.GD, {"weight_decay": 0.1}),
@@ -40,7 +40,7 @@ def train(rule, options, dtype):
 def test_it_gives_the_same_bits(monkeypatch, rule, options, dtype):
     with mg.disable_jit():
         _, *expected = train(rule, options, dtype)
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     optimizer, *results = train(rule, options, dtype)
     np.testing.assert_equal(results, expected)
     assert optimizer._compiled.step.native.compiles >= 1
@@ -62,8 +62,8 @@ def test_a_stepped_optimizer_is_freed_without_the_cycle_collector():
 @pytest.fixture
 def ticking(monkeypatch):
     """Makes each eager step seem to take a fifth of the time that a small one takes to compile."""
-    clock = itertools.count(step=hot.SECONDS_BEFORE_COMPILING / 4.9)
-    monkeypatch.setattr(hot, "time", types.SimpleNamespace(perf_counter=clock.__next__))
+    clock = itertools.count(step=eager.SECONDS_BEFORE_COMPILING / 4.9)
+    monkeypatch.setattr(eager, "time", types.SimpleNamespace(perf_counter=clock.__next__))
 
 
 def traces_after(optimizer, choices):
@@ -86,7 +86,7 @@ def test_a_step_that_costs_more_to_compile_waits_longer(ticking):
 
 @pytest.mark.parametrize("shapes", [[()] * 3000, range(1, 101)], ids=["values", "shapes"])
 def test_a_step_that_would_stall_is_never_compiled(monkeypatch, shapes):
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     first, params = [Value(0.0)], [Value(np.zeros(shape)) for shape in shapes]
     optimizer = optim.GD(first, lr=1.0)
     assert traces_after(optimizer, [first] * 5)

@@ -8,7 +8,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value
-from minigrad.core import hot
+from minigrad.jit import eager
 from minigrad.jit.function import Compiled
 from minigrad.nn import functional as F
 
@@ -51,14 +51,14 @@ def called(monkeypatch):
 def test_they_give_the_same_numbers(monkeypatch, called, name, dtype):
     with mg.disable_jit():
         expected = results(LAYERS[name], dtype)
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     for found, wanted in zip(results(LAYERS[name], dtype), expected, strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
     assert called and all(function.compiles for function in called)
 
 
 def test_relu_of_minus_zero_stays_plus_zero(monkeypatch):
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     for _ in range(5):
         assert not np.signbit(mg.relu(np.full(10_000, -0.0))).any()
 
@@ -70,15 +70,15 @@ def test_shapes_that_keep_changing_are_not_compiled(called):
 
 
 def test_a_window_that_would_take_long_to_compile_is_not(monkeypatch, called):
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     for _ in range(4):
         assert F.avg_pool2d(np.ones((2, 64, 64)), 64).tolist() == [[[1]], [[1]]]
     assert not called
 
 
 def test_the_memory_that_they_keep_is_limited(monkeypatch):
-    monkeypatch.setattr(hot, "SECONDS_BEFORE_COMPILING", 0)
-    monkeypatch.setattr(hot, "MAX_ENTRIES", 2**20)
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
+    monkeypatch.setattr(eager, "MAX_ENTRIES", 2**20)
     tracemalloc.start()
     try:
         for length in range(2**18, 2**18 + 12):
@@ -88,4 +88,4 @@ def test_the_memory_that_they_keep_is_limited(monkeypatch):
         kept, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert kept < 2 * 8 * hot.MAX_ENTRIES
+    assert kept < 2 * 8 * eager.MAX_ENTRIES

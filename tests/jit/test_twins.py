@@ -80,7 +80,7 @@ class Twins(RuleBasedStateMachine):
 
     def both(self, action):
         for world, stream in zip(self.worlds, self.streams):
-            with mg.switches.switched(mg.random.stream, stream):
+            with mg.core.modes.switched(mg.random.stream, stream):
                 action(world)
 
     def call(self, name, times=1):
@@ -106,7 +106,7 @@ class Twins(RuleBasedStateMachine):
             model, stream = world.models[self.which], mg.random.stream.get()
 
             def visit():
-                with mg.switches.switched(mg.random.stream, stream):
+                with mg.core.modes.switched(mg.random.stream, stream):
                     seen = [p.raw for p in model.parameters()]
                     seen += leaves([world.optimizer.state, world.optimizer.lr, world.shift])
                     assert {type(x) for x in seen} <= {np.ndarray, float, np.float64, int}

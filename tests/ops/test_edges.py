@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import Value
-from minigrad.engine.graph import ScalarResult
+from minigrad.engine.scalars import ScalarResult
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 INF = np.inf

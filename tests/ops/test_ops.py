@@ -14,9 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import Value
-from minigrad.core.trees import leaves
+from minigrad.core.trees import leaves, mapped
 from minigrad.ops import registry
 from minigrad.transforms import sparse, tape
+from minigrad.transforms.batching import Batched
 from tests.ops.samples import SAMPLES
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=repr)
@@ -244,3 +245,35 @@ def test_composites_take_numpys_place_on_traced_integers(sample):
             results = leaves(compiled(*args))
     assert [x.dtype for x in results] == [x.dtype for x in expected]
     assert_allclose(flat(results), flat(expected), rtol=1e-12, atol=1e-12)
+
+
+def looped(f, args, axes):
+    """What `vmap` must give, by a Python loop."""
+    rows = [f(*(x if axis is None else x[i] for x, axis in zip(args, axes))) for i in range(2)]
+    return flat([np.stack(parts) for parts in zip(*map(leaves, rows))])
+
+
+@every_sample
+def test_vmap_matches_a_loop_in_any_order_with_grad(sample, monkeypatch):
+    monkeypatch.setattr(Batched, "row_by_row", None)  # only a user's primitive may loop
+    stacked = [np.stack(pair) for pair in zip(sample.arguments(), sample.arguments(seed=1))]
+    count, close = len(stacked), {"rtol": 1e-9, "atol": 1e-11}
+    last = 0 if sample.name.startswith("setitem") else count - 1  # a plain array holds no batch
+    for which in {None, 0, last}:  # every argument, or only one
+        axes = [0 if which in (None, i) else None for i in range(count)]
+        args = [x if axis == 0 else x[0] for x, axis in zip(stacked, axes)]
+        for f in (sample.call, gradient_of(sample)):
+            assert_allclose(flat(mg.vmap(f, axes)(*args)), looped(f, args, axes), **close)
+    outside = mg.grad(lambda *args: mg.vmap(scalar_of(sample))(*args).sum(), range(count))
+    assert_allclose(
+        flat(outside(*stacked)), looped(gradient_of(sample), stacked, [0] * count), **close
+    )
+
+
+@every_sample
+def test_forward_mode_matches_reverse_mode(sample):
+    args, direction = sample.arguments(), sample.arguments(seed=1)
+    out, change = mg.jvp(sample.call, tuple(args), tuple(direction))
+    weights = mapped(np.cos, out)
+    pulled = mg.vjp(sample.call, *args)[1](weights)
+    assert_allclose(flat(weights) @ flat(change), flat(pulled) @ flat(direction), 1e-9, 1e-11)

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_equal
 
 import minigrad as mg
 from minigrad import Value, nn, optim
+from minigrad.engine import snapshot
 from minigrad.nn import functional as F
-from minigrad.training import loop, snapshot
+from minigrad.training import loop
 
 pytestmark = pytest.mark.filterwarnings("ignore::minigrad.ConvergenceWarning")
 both_ways = pytest.mark.parametrize("jit", [False, True])

@@ -106,7 +106,7 @@ def test_it_stays_out_of_the_registry_whatever_its_name():
     [
         (lambda g, out, x: g[:, None], np.sin, r"shape \(3, 1\) for an array of shape \(3,\)"),
         (lambda g, out, x: None, np.sin, "returned None"),
-        (lambda g, out, x: g, lambda x: (x, x), "one array"),
+        (lambda g, out, x: g, lambda x: None, "must return an array"),
         (lambda g, out, x: g, lambda x: x * Value(1.0), "Value from outside"),
     ],
 )
@@ -180,3 +180,22 @@ def test_a_traced_setting_reaches_the_function_as_a_real_number():
     compiled = mg.jit(lambda power: scaled_power([2.0], 1.0, power))
     assert [compiled(power)[0] for power in (1.0, 2.0, 3.0, 4.0)] == [2, 4, 8, 16]
     assert compiled.compiles == 1
+
+
+def test_a_primitive_may_have_several_results_and_one_rule():
+    def rule(g, out, x, y):
+        return g[0] * y + g[1] * np.cos(x), g[0] * x
+
+    both = mg.primitive(rule, arrays=2)(lambda x, y: (x * y, np.sin(x)))
+    x = np.array([0.3, 0.5])
+    assert mg.gradcheck(both, x, x + 1, order=2)
+    assert_allclose(mg.grad(lambda x: both(x, 2.0)[1].sum())(x), np.cos(x))
+    compiled = mg.jit(mg.grad(lambda x: sum(both(x, x)).sum()))
+    assert_allclose([compiled(x) for _ in range(4)][-1], 2 * x + np.cos(x))
+
+
+def test_a_primitive_may_save_values_for_its_rule():
+    sine = mg.primitive(lambda g, out, x: g * out[1], saved=1)(lambda x: (np.sin(x), np.cos(x)))
+    assert mg.value_and_grad(sine)(0.0) == (0, 1)
+    with pytest.raises(TypeError, match="saved value"):
+        mg.grad(mg.grad(sine))(0.0)

@@ -196,11 +196,13 @@ def test_mistakes_are_named(call, message):
 
 @pytest.mark.parametrize("inputs, outputs", [(2, 5000), (5000, 2)])
 def test_a_jacobian_takes_the_cheaper_direction_in_one_pass(inputs, outputs, monkeypatch):
-    passes, flow = [], tape.flow
-    monkeypatch.setattr(tape, "flow", lambda *args: passes.append(1) or flow(*args))
+    passes = []
+    for name in ("backpropagate", "push_forward"):
+        run = getattr(tape, name)
+        monkeypatch.setattr(tape, name, lambda *args, f=run: passes.append(f.__name__) or f(*args))
     matrix = np.random.default_rng(0).normal(size=(outputs, inputs))
     assert_allclose(mg.jacobian(lambda x: np.sin(matrix @ x))(np.zeros(inputs)), matrix)
-    assert len(passes) <= 2
+    assert passes == ["push_forward" if inputs < outputs else "backpropagate"]
 
 
 def test_a_jacobians_memory_is_bounded():

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad import Value
-from minigrad.ops.registry import OPS, Kind
+from minigrad.core.op import Kind
+from minigrad.ops.registry import OPS
 
 X, Y = np.array([0.5, 2.0, 1.0]), np.array([0.8, 1.0, 1.5])
 

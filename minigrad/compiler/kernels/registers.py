@@ -1,14 +1,11 @@
 """Values in registers, whose Python operators write LLVM instructions."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..ir import BOOL
-
-if TYPE_CHECKING:
-    from .code import Code
 
 
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
@@ -22,12 +19,23 @@ def lanes_for(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+class Emitter(Protocol):
+    """What a register asks of the function that is being written."""
+
+    def emit(self, text: str, dtype: np.dtype, lanes: int = 1) -> "Val": ...
+    def constant(self, number: Any, dtype: np.dtype, lanes: int = 1) -> "Val": ...
+    def vector(self, scalars: Any, lanes: int) -> "Val": ...
+    def call(self, callee: Any, args: Any, dtype: Any = ..., lanes: int = 1) -> "Val": ...
+    def range(self, start: Any, stop: Any, carried: Any = None) -> Any: ...
+    def when(self, condition: Any, carried: Any = None) -> Any: ...
+
+
 class Val:
     """A scalar or a vector in a register. Its operators write instructions."""
 
     __slots__ = ("code", "dtype", "lanes", "name", "type")
 
-    def __init__(self, code: "Code", name: str, dtype: np.dtype, lanes: int = 1) -> None:
+    def __init__(self, code: Emitter, name: str, dtype: np.dtype, lanes: int = 1) -> None:
         self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
         self.type = type_name(dtype, lanes)
 

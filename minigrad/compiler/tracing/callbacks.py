@@ -1,19 +1,16 @@
 """Calls that have no kernel. Compiled code makes them in Python, between its native segments."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...core.trees import leaves, mapped, rebuilt
 from . import views
-from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .tracer import Recorder, Tracer, actual_of, dtype_of, is_numeric, tracers_in
 
 
-def record(trace: "Trace", function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
+def record(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
     """Add a node for each result of a call. The first makes the call, and the others follow it."""
     parts = leaves(actual)
     if not parts or not all(map(is_numeric, parts)):
@@ -41,7 +38,7 @@ class _Hole:
         self.kind = kind
 
 
-def _hole_or_copy(trace: "Trace", x: Any) -> Any:
+def _hole_or_copy(trace: Recorder, x: Any) -> Any:
     if type(x) is Tracer and x.recorder is trace:
         return _Hole(type(x.actual))
     x = actual_of(x)

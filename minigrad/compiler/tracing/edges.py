@@ -5,23 +5,20 @@ a float that an integer type cannot hold depends on the processor, and on its pl
 """
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..ir import BOOL, FLOAT64, INT64, Expr
-from .tracer import actual_of
+from .tracer import Recorder, actual_of
 from .translate import NoKernel
-
-if TYPE_CHECKING:
-    from .trace import Trace
 
 LARGEST_INTEGER = 2**62
 EXACT_AS_FLOAT = 2**53
 
 
 def check_arithmetic(
-    trace: "Trace", ufunc: np.ufunc, operands: tuple[Any, ...], actual: float, result: Expr
+    trace: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...], actual: float, result: Expr
 ) -> None:
     """Add the checks for an operator that gave a Python number."""
     graph = trace.graph
@@ -48,7 +45,7 @@ def check_arithmetic(
         trace.checks.append(graph.map("isfinite", result, dtype=BOOL))
 
 
-def check_fits(trace: "Trace", x: Any, dtype: np.dtype) -> None:
+def check_fits(trace: Recorder, x: Any, dtype: np.dtype) -> None:
     """Add the check for a tracer that is to take an integer dtype. NumPy's integers just wrap."""
     if x.dtype.kind == "f":
         limits = np.iinfo(dtype)
@@ -58,7 +55,7 @@ def check_fits(trace: "Trace", x: Any, dtype: np.dtype) -> None:
         _require(trace, x, limits.min, min(limits.max, np.iinfo(INT64).max))
 
 
-def _require(trace: "Trace", x: Any, least: Any, most: Any) -> None:
+def _require(trace: Recorder, x: Any, least: Any, most: Any) -> None:
     """Check a range. A call that is outside it even now goes back to Python."""
     if not np.all((least <= actual_of(x)) & (actual_of(x) <= most)):
         raise NoKernel
@@ -67,7 +64,7 @@ def _require(trace: "Trace", x: Any, least: Any, most: Any) -> None:
         _check_range(trace, node, least, most)
 
 
-def _check_range(trace: "Trace", node: Expr, least: Any, most: Any) -> None:
+def _check_range(trace: Recorder, node: Expr, least: Any, most: Any) -> None:
     graph = trace.graph
     above = graph.map("greater_equal", node, graph.constant(least, node.dtype), dtype=BOOL)
     below = graph.map("less_equal", node, graph.constant(most, node.dtype), dtype=BOOL)

@@ -1,18 +1,15 @@
 """Calls whose result depends on how an array lies in memory, which the IR knows nothing of."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .tracer import Tracer
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .tracer import Recorder, Tracer
 
 _ORDER_AT = {np.ravel: 1, np.reshape: 2}
 
 
-def in_c_order(trace: "Trace", function: Any, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
+def in_c_order(trace: Recorder, function: Any, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
     """For a call with the order "K" or "A", the call that gives the same from any layout."""
     at = _ORDER_AT.get(function)
     if at is None or type(args[0]) is not Tracer:

@@ -1,18 +1,15 @@
 """A tracer: a real array or number, beside the IR node that would compute it again."""
 
 import operator
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import numpy as np
 
 from ...core import arrays
 from ...core.standin import StandIn
 from ...core.trees import leaves, mapped
-from ..ir import BOOL, FLOAT64, INT64, Expr
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from ..ir import BOOL, FLOAT64, INT64, Expr, Graph
 
 _PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
 _INDEXING = (
@@ -22,12 +19,33 @@ _INDEXING = (
 )
 
 
+class Recorder(Protocol):
+    """What tracers, and the translations of their calls, ask of their trace."""
+
+    graph: Graph
+    checks: list[Expr]
+    keep: Callable[[Any], Any]
+    reads_layout: bool
+    unwritable: "Tracer | None"
+
+    @property
+    def live(self) -> bool: ...
+    def node(self, x: Any, dtype: np.dtype | None = None) -> Expr: ...
+    def wrap(self, actual: Any, like: "Tracer") -> Any: ...
+    def ufunc(self, function: Any, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any: ...
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+    def write(self, target: "Tracer", contents: Any) -> None: ...
+    def branch(self, condition: Any) -> bool: ...
+    def untraced(self, x: Any, how: str, remedy: str = ...) -> Any: ...
+    def fail(self, problem: str) -> None: ...
+
+
 class Tracer(StandIn):
     """Takes the place of `actual`. After its trace, or in another thread, it only acts as that."""
 
     __slots__ = ("node", "owner", "read_only", "actual", "recorder", "replay", "version")
 
-    def __init__(self, trace: "Trace", actual: Any, node: Expr) -> None:
+    def __init__(self, trace: Recorder, actual: Any, node: Expr) -> None:
         self.recorder, self.actual, self.node = trace, actual, node
         # For a view: the tracer whose memory it shares, and how its node follows from that one's.
         self.owner: Tracer | None = None
@@ -47,20 +65,14 @@ class Tracer(StandIn):
     def dtype(self) -> np.dtype:
         return self.node.dtype
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        if _outranked(map(type, args)):
-            return NotImplemented
-        if method == "__call__" and not kwargs:
-            return self.recorder.ufunc(ufunc, ufunc, args)
-        function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self.recorder.call(function, args, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if type(function) is np.ufunc and not kwargs:
+            return self.recorder.ufunc(function, function, args)
         if function is arrays.python_float and self.node.dtype is FLOAT64:  # after each scalar op
             return self.recorder.wrap(float(self.actual), self)
-        if _outranked(types):
-            return NotImplemented
-        return self.recorder.call(function, args, kwargs)
+        if function is arrays.as_integers:
+            return self.astype(args[1])
+        return self if function is arrays.detached else self.recorder.call(function, args, kwargs)
 
     def __getitem__(self, index: Any) -> Any:
         return arrays.gather(self, index)
@@ -155,16 +167,12 @@ def unwritable(actual: Any) -> Any:
     return actual
 
 
-def _outranked(kinds: Iterable[type]) -> bool:
-    return any([kind is not Tracer and getattr(kind, "layer", 0) > Tracer.layer for kind in kinds])
-
-
 def _define_operator(name: str, ufunc: np.ufunc) -> None:
     """Python's own operator runs on the real values, so a Python number stays a Python number."""
     function = getattr(operator, f"__{name}__")
 
     def forward(self: Tracer, *other: Any) -> Any:
-        if other and type(other[0]) is not Tracer and _outranked(map(type, other)):
+        if other and type(other[0]) is not Tracer and issubclass(type(other[0]), StandIn):
             return NotImplemented
         return self.recorder.ufunc(function, ufunc, (self, *other))
 

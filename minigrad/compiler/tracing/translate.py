@@ -7,7 +7,7 @@ already run the call, so shapes and dtypes are known and bad arguments have been
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -26,10 +26,7 @@ from ..ir import (
 )
 from ..kernels.maths import has_kernel
 from .indexing import Selection, select, select_dense
-from .tracer import Tracer, actual_of, dtype_of, tracers_in
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .tracer import Recorder, Tracer, actual_of, dtype_of, tracers_in
 
 TRANSLATIONS: dict[Any, Callable[..., Expr]] = {}
 
@@ -55,7 +52,7 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
 
 
 def elementwise(
-    trace: "Trace", actual: Any, function: Any, ufunc: np.ufunc, *operands: Any
+    trace: Recorder, actual: Any, function: Any, ufunc: np.ufunc, *operands: Any
 ) -> Expr:
     """`function` is the ufunc, or its operator."""
     kinds: list[Any] = []
@@ -123,28 +120,28 @@ def _power_near_a_root(graph: Graph, is_sqrt: bool, x: Expr, y: Expr) -> Expr:
 
 
 @translates(np.where)
-def _where(trace: "Trace", actual: Any, condition: Any, x: Any, y: Any) -> Expr:
+def _where(trace: Recorder, actual: Any, condition: Any, x: Any, y: Any) -> Expr:
     x, y = trace.node(x, actual.dtype), trace.node(y, actual.dtype)
     return trace.graph.map("where", trace.node(condition, BOOL), x, y)
 
 
 @translates(arrays.erf)
-def _erf(trace: "Trace", actual: Any, x: Any) -> Expr:
+def _erf(trace: Recorder, actual: Any, x: Any) -> Expr:
     return trace.graph.map("erf", trace.node(x, actual.dtype))
 
 
 @translates(np.astype, np.copy, arrays.python_float)
-def _converted(trace: "Trace", actual: Any, x: Any, dtype: Any = None, **_: Any) -> Expr:
+def _converted(trace: Recorder, actual: Any, x: Any, dtype: Any = None, **_: Any) -> Expr:
     return trace.node(x, dtype_of(actual))
 
 
 @translates(np.zeros_like, np.ones_like, np.empty_like)
-def _constant_like(trace: "Trace", actual: Any, *_: Any, **__: Any) -> Expr:
+def _constant_like(trace: Recorder, actual: Any, *_: Any, **__: Any) -> Expr:
     return trace.graph.constant(actual)
 
 
 def _reduce(
-    op: str, trace: "Trace", actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
+    op: str, trace: Recorder, actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Expr:
     node = trace.node(x, actual.dtype)
     if not node.size:
@@ -179,7 +176,7 @@ for _ufunc, *_functions in [
 
 
 def _position_of(
-    op: str, trace: "Trace", actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
+    op: str, trace: Recorder, actual: Any, x: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Expr:
     graph, node = trace.graph, trace.node(x)
     if axis is None or not node.shape:
@@ -198,7 +195,7 @@ translates(np.argmin)(functools.partial(_position_of, "minimum"))
 
 
 @translates(np.matmul)
-def _matmul(trace: "Trace", actual: Any, x: Any, y: Any) -> Expr:
+def _matmul(trace: Recorder, actual: Any, x: Any, y: Any) -> Expr:
     graph, a, b = trace.graph, trace.node(x, actual.dtype), trace.node(y, actual.dtype)
     if not a.size:
         return graph.constant(actual)
@@ -240,24 +237,24 @@ def _cost(a: Expr, b: Expr) -> int:
 
 
 @translates(np.reshape)
-def _reshape(trace: "Trace", actual: Any, x: Any, shape: Any) -> Expr:
+def _reshape(trace: Recorder, actual: Any, x: Any, shape: Any) -> Expr:
     return trace.graph.reshape(trace.node(x), actual.shape)
 
 
 @translates(np.transpose)
-def _transpose(trace: "Trace", actual: Any, x: Any, axes: Any = None) -> Expr:
+def _transpose(trace: Recorder, actual: Any, x: Any, axes: Any = None) -> Expr:
     rank = actual.ndim
     order = reversed(range(rank)) if axes is None else normalize_axis_tuple(axes, rank)
     return trace.graph.transpose(trace.node(x), order)
 
 
 @translates(np.broadcast_to)
-def _broadcast(trace: "Trace", actual: Any, x: Any, shape: Any) -> Expr:
+def _broadcast(trace: Recorder, actual: Any, x: Any, shape: Any) -> Expr:
     return trace.graph.broadcast(trace.node(x), actual.shape)
 
 
 @translates(np.concatenate)
-def _concatenate(trace: "Trace", actual: Any, parts: Any, axis: Any = 0) -> Expr:
+def _concatenate(trace: Recorder, actual: Any, parts: Any, axis: Any = 0) -> Expr:
     if axis is None:
         raise NoKernel
     graph, strides, start = trace.graph, dense_strides(actual.shape), 0
@@ -270,7 +267,7 @@ def _concatenate(trace: "Trace", actual: Any, parts: Any, axis: Any = 0) -> Expr
     return joined
 
 
-def fixed_index(trace: "Trace", index: Any) -> Any:
+def fixed_index(trace: Recorder, index: Any) -> Any:
     """The index with real numbers in its slices and masks, which decide the result's shape."""
     if type(index) is tuple:
         return tuple(fixed_index(trace, item) for item in index)
@@ -281,7 +278,7 @@ def fixed_index(trace: "Trace", index: Any) -> Any:
     return index
 
 
-def _index_items(trace: "Trace", index: Any) -> list[Any]:
+def _index_items(trace: Recorder, index: Any) -> list[Any]:
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
         if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
@@ -299,7 +296,7 @@ _NUMPY_INTEGERS = {dtype.type for dtype in NATIVE_DTYPES if dtype.kind in "iu"}
 
 
 @translates(arrays.gather)
-def _gather(trace: "Trace", actual: Any, x: Any, index: Any) -> Expr:
+def _gather(trace: Recorder, actual: Any, x: Any, index: Any) -> Expr:
     graph, node = trace.graph, trace.node(x)
     chosen = select(graph, node.shape, node.window, _index_items(trace, index))
     trace.checks += chosen.in_range
@@ -308,7 +305,7 @@ def _gather(trace: "Trace", actual: Any, x: Any, index: Any) -> Expr:
     return graph.add("gather", (node.base, chosen.offsets), chosen.shape, node.dtype, chosen.window)
 
 
-def _placed(trace: "Trace", base: Expr, chosen: Selection, piece: Any, mode: str) -> Expr:
+def _placed(trace: Recorder, base: Expr, chosen: Selection, piece: Any, mode: str) -> Expr:
     if 0 in chosen.shape:
         return base
     trace.checks += chosen.in_range
@@ -317,13 +314,13 @@ def _placed(trace: "Trace", base: Expr, chosen: Selection, piece: Any, mode: str
 
 
 @translates(arrays.put)
-def _put(trace: "Trace", actual: Any, x: Any, index: Any, entries: Any) -> Expr:
+def _put(trace: Recorder, actual: Any, x: Any, index: Any, entries: Any) -> Expr:
     chosen = select_dense(trace.graph, actual.shape, _index_items(trace, index))
     return _placed(trace, trace.node(x), chosen, entries, "set")
 
 
 @translates(arrays.scatter_add)
-def _scatter_add(trace: "Trace", actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
+def _scatter_add(trace: Recorder, actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
     graph = trace.graph
     targets = [select_dense(graph, actual.shape, _index_items(trace, index)) for index in indices]
     tiled = _are_tiles(indices, targets, actual.shape)

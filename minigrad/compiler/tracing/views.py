@@ -4,15 +4,12 @@ A view remembers how its node follows from its owner's, and catches up when it i
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..ir import Expr
-from .tracer import Tracer, actual_of
-
-if TYPE_CHECKING:
-    from .trace import Trace
+from .tracer import Recorder, Tracer, actual_of
 
 
 def owner_of(tracer: Tracer) -> Tracer:
@@ -45,7 +42,7 @@ def freeze_if_shared(result: Tracer, actual: Any, sources: list[Tracer]) -> None
             owner_of(result).read_only = owner_of(source).read_only = True
 
 
-def write(trace: "Trace", target: Tracer, contents: Any) -> None:
+def write(trace: Recorder, target: Tracer, contents: Any) -> None:
     """Replace a tracer's entries, in such a way that its views and its owner follow."""
     owner = owner_of(target)
     if owner.read_only:
@@ -58,7 +55,7 @@ def write(trace: "Trace", target: Tracer, contents: Any) -> None:
         owner.version += 1
 
 
-def _after_write(trace: "Trace", target: Tracer, contents: Any) -> Expr:
+def _after_write(trace: Recorder, target: Tracer, contents: Any) -> Expr:
     graph, owner = trace.graph, owner_of(target)
     node = graph.broadcast(trace.node(contents, target.dtype), target.shape)
     if target.replay is None:

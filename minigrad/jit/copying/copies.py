@@ -14,8 +14,9 @@ import numpy as np
 from ...compiler.tracing.tracer import Tracer
 from ...core import modes
 from ...core.frames import users_site
+from ...core.op import Op
 from ...engine.value import Value
-from ...ops.registry import OPS, Op
+from ...ops.registry import OPS
 from ...optim import Optimizer, Schedule
 from .. import trust
 from ..guards import Place

@@ -98,7 +98,7 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     numbers = copied(numbers) if real.exposed else numbers
     now = functools.partial(getattr, copy, "raw")
     copy.raw, copy.exposed = box.hold_state(numbers, data, now, real, False), False
-    for name in ("_named", "_view_of", "_in_a_layer"):
+    for name in ("pictured", "view_of", "in_a_layer"):
         if hasattr(real, name):
             setattr(copy, name, getattr(real, name))
 

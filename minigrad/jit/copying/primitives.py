@@ -8,9 +8,9 @@ from typing import Any
 from ...compiler.tracing.tracer import Tracer
 from ...core.arrays import copied, opaque
 from ...core.frames import users_site
+from ...core.op import Op
 from ...core.standin import outermost
 from ...core.trees import mapped
-from ...ops.registry import Op
 from .. import changes
 from ..guards import Place
 from ..sandbox import Readings, Sandbox

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.checks import whole
 from ...core.modes import plain_only, switched
 from ..tape import Tape
 from .differences import judged
@@ -65,8 +66,7 @@ def gradcheck(
     minigrad.GradcheckError: the derivative by args[0] is wrong: analytic gives 6,
     but finite differences give 12 (1 of 1 wrong)
     """
-    if not isinstance(order, int) or order < 1:
-        raise ValueError(f"order must be a whole number from 1 up, not {order!r}")
+    whole("order", order)
     subject = Subject(f, args, analytic)
     kinks = []
     with switched(plain_only, True), np.errstate(all="ignore"), subject.borrowed():

@@ -12,6 +12,7 @@ from ...core.modes import recording, switched
 from ...core.standin import Array
 from ...core.trees import leaves, located, mapped, matched, rebuilt
 from ...engine.graph import Leaf
+from ...engine.snapshot import borrowed
 from ...engine.tables import like
 from ...engine.value import Value, wrap
 from ..tape import Tape, as_value, joined
@@ -62,19 +63,18 @@ class Subject:
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[None]:
         """Choose the variables, and afterwards leave the user's objects as they were."""
-        saved = [(x, x.raw, x.node, x.exposed) for x in self.values]
-        try:
-            self._reset()
-            self._choose()
-            yield
-        finally:
-            self._reset()
-            for x, data, node, lent in saved:
-                x.raw, x.node, x.exposed = data, node, lent
+        with borrowed(self.values):
+            try:
+                self._reset()
+                self._choose()
+                yield
+            finally:
+                self._reset()
 
     def _reset(self) -> None:
         for x, numbers in self.values.items():
-            x.raw, x.node, x.exposed = unboxed(numbers.copy()), None, False
+            x.assign(unboxed(numbers.copy()))
+            x.node = None
         for counter, start in self.counters:
             counter[...] = start
         random.stream.get().words = self.random_words  # the same dropout mask every time
@@ -155,7 +155,7 @@ class Subject:
             variable, entry, number = moved
             numbers = variable.numbers.copy()
             numbers.flat[entry] = number
-            variable.value.raw = unboxed(numbers)
+            variable.value.assign(unboxed(numbers))
         by_hand = self.analytic is not None and order == 1
         for x in () if by_hand else (*self.trained, *(v.value for v in self.variables)):
             x.node = Leaf()

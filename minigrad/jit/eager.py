@@ -1,6 +1,7 @@
 """Eager code that has run for as long as compiling it would take is compiled.
 
-Only code made of arithmetic, comparisons and copies may ask for this. The compiler rounds those
+The parts below `jit` know nothing of this: the end of this file wraps some of their functions.
+Only code made of arithmetic, comparisons and copies may be listed there. The compiler rounds those
 exactly as NumPy does, so no number depends on when the switch comes, bar the sign of a zero.
 """
 
@@ -8,13 +9,18 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from numpy import ascontiguousarray, ndarray
 
-from .advice import Function
-from .modes import plain_only
-from .standin import Array
+from ..core import arrays
+from ..core.advice import Function
+from ..core.modes import plain_only
+from ..core.standin import Array
+from ..nn import convolution, pooling
+from ..ops import choice
+from ..optim import Optimizer
+from .function import Compiled
 
 SECONDS_BEFORE_COMPILING = 0.05  # the unit of cost: about what a small function takes to compile
 OPERATIONS_A_UNIT, KERNELS_A_UNIT = 500, 12
@@ -25,14 +31,12 @@ SIZES = range(2**13, 2**21)
 MAX_ENTRIES, LEAST_ENTRIES = 2**24, 2**17
 
 
-class Hot:
+class Promoted:
     """A function, whose `call` turns into native code.
 
     It makes about this many `operations` on arrays, which need this many different `kernels`.
     If it raises it must have changed nothing, since it may then be called again plainly.
     """
-
-    compile: ClassVar[Callable[[Any], Any]]  # supplied by minigrad.jit
 
     def __init__(self, function: Callable[..., Any], operations: int, kernels: int = 1) -> None:
         self.function, self.seconds, self.traces_paid = function, 0.0, 0
@@ -52,21 +56,23 @@ class Hot:
             self.seconds += time.perf_counter() - started
             if self.seconds > self.cost * SECONDS_BEFORE_COMPILING:
                 self.seconds, self.traces_paid = 0.0, self.traces_paid + 1
-                self.native = self.native or Hot.compile(self.function)
+                self.native = self.native or Compiled(self.function, strict=False, amid_eager=True)
         return result
 
 
-_recent: dict[Any, tuple[Hot, int]] = {}  # each with its entries, in order of use
+_recent: dict[Any, tuple[Promoted, int]] = {}  # each with its entries, in order of use
 
 
-def _hot(function: Callable[..., Any], forms: list[Any], settings: Any, entries: int) -> Hot:
-    """The Hot for this kind of call. A new one pushes out those that are longest unused."""
+def _promoted_for(
+    function: Callable[..., Any], forms: list[Any], settings: Any, entries: int
+) -> Promoted:
+    """The Promoted for this kind of call. A new one pushes out those that are longest unused."""
     key = function, *forms, *settings.items()
     found = _recent.pop(key, None)
     if found is None:
         total = max(entries, LEAST_ENTRIES)
         operations = sum(getattr(setting, "operations", 1) for setting in settings.values())
-        found = Hot(functools.partial(function, **settings), operations), total
+        found = Promoted(functools.partial(function, **settings), operations), total
         for other, (_, its_entries) in reversed(_recent.copy().items()):
             total += its_entries
             if total > MAX_ENTRIES:
@@ -75,20 +81,49 @@ def _hot(function: Callable[..., Any], forms: list[Any], settings: Any, entries:
     return found[0]
 
 
-def native_when_hot(function: Function) -> Function:
+def promoted(function: Function) -> Function:
     """For a function of arrays, whose other arguments come by keyword and can be hashed.
 
     A setting that makes the function loop says how many `operations` that comes to.
     """
 
     @functools.wraps(function)
-    def dispatch(*arrays: Array, **settings: Any) -> Array:
-        if type(arrays[0]) is ndarray and arrays[0].size in SIZES:
-            forms = [(x.shape, x.dtype) for x in arrays if type(x) is ndarray]
-            if len(forms) == len(arrays):
-                hot = _hot(function, forms, settings, arrays[0].size)
+    def dispatch(*inputs: Array, **settings: Any) -> Array:
+        if type(inputs[0]) is ndarray and inputs[0].size in SIZES:
+            forms = [(x.shape, x.dtype) for x in inputs if type(x) is ndarray]
+            if len(forms) == len(inputs):
+                piece = _promoted_for(function, forms, settings, inputs[0].size)
                 # Native results are in C order, and the order decides how later sums round.
-                return ascontiguousarray(hot.call(*arrays))
-        return function(*arrays, **settings)
+                return ascontiguousarray(piece.call(*inputs))
+        return function(*inputs, **settings)
 
     return cast(Function, dispatch)
+
+
+_step = Optimizer.step
+
+
+@functools.wraps(_step)
+def step(self: Optimizer) -> None:
+    cache = self._compiled
+    if cache.step is None:
+        if not self._is_ours():
+            return _step(self)
+        shapes = [param.shape for param in self.params]  # a rule has up to 15 operations or so
+        cache.step = Promoted(_plain_step, 15 * len(shapes), len(set(shapes)))
+    cache.step.call(self)
+
+
+def _plain_step(optimizer: Optimizer) -> None:
+    _step(optimizer)
+
+
+Optimizer.step = step  # type: ignore[method-assign]
+for _module, _names in {
+    arrays: ["artanh_of_erf"],
+    choice: ["positive_part", "where_positive"],
+    convolution: ["stacked", "unstacked"],
+    pooling: ["largest_piece", "all_to_the_first", "mean_piece", "even_shares"],
+}.items():
+    for _name in _names:
+        setattr(_module, _name, promoted(getattr(_module, _name)))

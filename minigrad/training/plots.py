@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .extra import require
+from ..core.extras import require
 
 
 def axes_or_new(ax: Any) -> Any:

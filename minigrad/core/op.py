@@ -1,0 +1,80 @@
+"""`Op`, a function with its derivative, and `bind`, which decides who runs it."""
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy import ndarray
+
+from .arrays import as_array
+from .standin import Array, StandIn, outermost
+
+Rule = Callable[..., Any]
+Settings = dict[str, Any]
+
+
+class Kind(enum.Enum):
+    """How an op passes on the news that some entries of its result were never used."""
+
+    ELEMENTWISE = enum.auto()  # entry by entry, with slopes that may be infinite or NaN
+    MOVES = enum.auto()  # only moves, adds or negates entries
+    SELECTS = enum.auto()  # moves some entries and drops the others
+    MIXES = enum.auto()  # anything else: every entry of its arguments counts as used
+
+
+@dataclass(slots=True, eq=False)
+class Op:
+    """A forward function, and a derivative rule for each array argument.
+
+    A rule takes `(g, out, *arrays, **settings)`, where `g` is the gradient of the result `out`,
+    and gives that argument's gradient. The engine undoes any broadcasting.
+
+    A `joint` op has one rule, which gives a list of all its arguments' gradients. If `forward`
+    gives a tuple, `out` and `g` are tuples too, with None in `g` for a result that was not used.
+    To save a value for the rule, give it as one more result.
+    """
+
+    name: str
+    forward: Callable[..., Any]
+    rules: Sequence[Rule]
+    kind: Kind = Kind.MIXES
+    joint: bool = False
+    pointwise: bool = False  # each entry comes from the same entry of each argument
+    linear: bool = False  # in all its arguments together
+    scalar: Callable[..., float] | None = None  # the same on Python floats
+    view: bool = False  # NumPy's result would share memory with the argument
+    steep: bool = False  # its slope may be infinite where its result is finite, as at sqrt(0)
+    square: "Op | None" = None  # for an op with a kink: its square, as one op that has none
+
+    def __post_init__(self) -> None:
+        self.pointwise |= self.kind is Kind.ELEMENTWISE
+        self.linear |= self.kind is Kind.MOVES
+
+    def __call__(self, *operands: Array, **settings: Any) -> Any:
+        return bind(self, operands, settings)
+
+
+def bind(op: Op, operands: Sequence[Array], settings: Settings) -> Any:
+    """Hand an op to the operand of the highest level, or if all are plain, run it."""
+    taker, level = None, 0.0
+    for operand in operands:
+        if type(operand) is ndarray or type(operand) is float:
+            continue
+        if not isinstance(operand, StandIn):
+            if not isinstance(operand, int) and (array := as_array(operand)) is not operand:
+                return bind(op, [array if x is operand else x for x in operands], settings)
+        elif operand.level > level:
+            taker, level = operand, operand.level
+    if taker is None:
+        return op.forward(*map(as_array, operands), **settings)
+    return taker.process(op, operands, settings)
+
+
+def bind_with(extra: Any, op: Op, operands: Sequence[Array], settings: Settings) -> Any:
+    """`bind`, for an op with a condition or an index among its settings, which may be a batch."""
+    taker = outermost((extra,))
+    if taker is None or taker.level <= 1:
+        return bind(op, operands, settings)
+    operands = [as_array(x) for x in operands]
+    return outermost((*operands, taker)).process(op, operands, settings)

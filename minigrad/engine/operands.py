@@ -1,0 +1,69 @@
+"""Reading an op's operands, and noting what pictures and errors need to know of its result."""
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from ..core.arrays import FLOAT32, as_array, dtype_of, numpy_float
+from ..core.modes import recording, watcher
+from ..core.op import Kind, Op
+from ..core.standin import Array
+from .graph import Result
+from .storage import Storage, frozen
+
+_MOVES = Kind.MOVES
+
+
+def numbers_and_nodes(op: Op, operands: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+    """Each operand's numbers, as floats that will not change, and its node or None."""
+    args, parents = [], []
+    has_integers = has_scalars = False
+    for operand in operands:
+        parent, kind = None, type(operand)
+        if kind is float or kind is int:
+            arg = operand
+        elif kind is not ndarray and isinstance(operand, Storage):
+            arg, parent = operand.snapshot() if operand.exposed else operand.raw, operand.node
+            if type(arg) is not ndarray:
+                has_scalars = True
+        else:
+            arg = as_array(operand)
+            if type(arg) is bool or arg.dtype.kind != "f":
+                has_integers = True
+            elif op.kind is not _MOVES and not isinstance(arg, float) and recording.get():
+                arg = frozen(arg)  # the caller may refill it before backward reads it
+        args.append(arg)
+        parents.append(parent)
+    if has_integers:
+        args = _all_floats(args)
+    if has_scalars and FLOAT32 in map(dtype_of, args):
+        # A float64 scalar is kept as a Python float, which NumPy would round to float32.
+        args = [numpy_float(x) if isinstance(v, Storage) else x for x, v in zip(args, operands)]
+    return args, parents
+
+
+def _all_floats(args: list[Array]) -> list[Array]:
+    """Turn integers and booleans into the floats that NumPy would promote them to."""
+    dtype = np.result_type(0.0, *(arg.dtype for arg in args if not isinstance(arg, (int, float))))
+    return [
+        float(arg) if type(arg) is bool else arg if dtype_of(arg).kind == "f" else arg.astype(dtype)
+        for arg in args
+    ]
+
+
+def annotate(result: Storage, node: Result, operands: Sequence[Any]) -> None:
+    """Note whose view the result is, and which constants had labels. Look for anomalies."""
+    if node.op.view:
+        result.view_of = operands[0].view_of or weakref.ref(operands[0])
+    if None in node.parents:
+        for position, operand in enumerate(operands):
+            is_constant = isinstance(operand, Storage) and operand.node is None
+            if is_constant and hasattr(operand, "pictured") and recording.get():
+                node.named = {**getattr(node, "named", {}), position: operand.pictured}
+                if result.node is None:
+                    result.pictured = node
+    if watch := watcher.get():
+        watch.forward(node)

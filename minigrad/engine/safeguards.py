@@ -1,0 +1,68 @@
+"""What is wrapped round a backward pass so that it gives no false NaN, and no false number."""
+
+import functools
+from collections.abc import Callable, Container
+from typing import Any
+
+import numpy as np
+
+from ..core.modes import watcher
+from ..core.op import Kind
+from ..core.standin import Array, StandIn
+from .graph import Node
+from .masks import Masks
+from .pairing import check_pairing
+
+Grads = dict[Node, Array]
+_SELECTS = Kind.SELECTS  # an enum's members are slow to look up
+
+
+def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
+    """Adds two keywords. `used` marks the entries of the seed that count, and `recorded` says
+    that the pass may itself be differentiated."""
+
+    @functools.wraps(backpropagate)
+    @np.errstate(all="ignore")
+    def safely(
+        order: list[Node],
+        seed: Array,
+        rule: Callable[..., Any],
+        keep: Container[Node] | None,
+        used: Array | None = None,
+        recorded: bool = False,
+    ) -> Grads:
+        _keep_freed_memory()
+        ops = {node.op for node in order}
+        check_pairing(order)
+        if watch := watcher.get():
+            with watch.backward_pass():
+                masked = Masks(order, used, recorded).around(rule)
+                return backpropagate(order, seed, watch.around(masked), keep)
+        if used is None and not any([op and (op.kind is _SELECTS or op.steep) for op in ops]):
+            return backpropagate(order, seed, rule, keep)
+        if not recorded and not isinstance(getattr(order[0], "out", None), StandIn):
+            # Masks cost time and matter only once a NaN appears, so try without.
+            grads = backpropagate(order, seed, rule, keep)
+            ends = grads.values() if keep else [grads[n] for n in order if not n.op and n in grads]
+            if not any(map(may_hold_nan, ends)):
+                return grads
+        return backpropagate(order, seed, Masks(order, used, recorded).around(rule), keep)
+
+    return safely
+
+
+def may_hold_nan(grad: Array) -> bool:
+    """True for any stand-in but a batch of real arrays."""
+    numbers = getattr(grad, "rows", grad) if isinstance(grad, StandIn) else grad
+    if isinstance(numbers, StandIn):
+        return True
+    square = np.vdot(numbers, numbers) if type(numbers) is np.ndarray else numbers
+    return square != square
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """A graph is freed all at once. glibc would hand that memory back to the system, and each step
+    would fault it in again at up to half its time. Once it has freed one large block, it keeps it.
+    """
+    np.empty(30 * 2**20, np.uint8)

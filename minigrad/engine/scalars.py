@@ -1,0 +1,152 @@
+"""A faster way for Values that hold Python floats. Without this file, no result would change.
+
+A net of scalars has a node for every weight, so here a node has no lists, and no op calls NumPy.
+Whatever is unusual, such as a division by zero or a NaN, takes the general way.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.modes import recording, watcher
+from ..core.op import Op, Settings
+from ..ops.registry import OPS
+from .graph import Leaf, Node, birth, tick
+from .value import Value
+
+_new, _is_recording, _watcher = object.__new__, recording.get, watcher.get
+_process, _backward = Value.process, Value.backward
+
+
+class ScalarResult(Node):
+    """The node for an op on one or two Python floats."""
+
+    __slots__ = ("left", "op", "out", "right", "visit", "x", "y")
+    settings: Settings = {}
+
+    left: Any
+    right: Any
+    x: float
+    y: float | None  # None for an op of one argument
+    visit: object  # the last scalar pass that reached it
+
+    @property
+    def parents(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return (self.left,) if self.y is None else (self.left, self.right)
+
+    @property
+    def args(self) -> tuple[Any, ...]:  # type: ignore[override]
+        return (self.x,) if self.y is None else (self.x, self.y)
+
+
+def _result(op: Any, left: Any, right: Any, x: float, y: float | None) -> Value | None:
+    if _watcher() or not _is_recording():
+        return None
+    node, result = ScalarResult(), _new(Value)
+    try:
+        result.raw = node.out = op.scalar(x) if y is None else op.scalar(x, y)
+    except (ArithmeticError, ValueError):
+        return None  # NumPy has an answer, such as inf
+    node.op = op
+    node.left = left
+    node.right = right
+    node.x = x
+    node.y = y
+    node.grad = node.visit = None
+    node.born = tick()
+    result.node = node
+    result.exposed = False
+    result.view_of = None
+    return result
+
+
+def _operator(op: Op, reflected: bool, general: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Value, other: Any) -> Any:
+        x, left = self.raw, self.node
+        if type(x) is float and left is not None:
+            y, right = other, None
+            if type(other) is Value and other.node is not None:
+                y, right = other.raw, other.node
+            if type(y) is float or type(y) is int:
+                result = (
+                    _result(op, right, left, y, x) if reflected else _result(op, left, right, x, y)
+                )
+                if result is not None:
+                    return result
+        return general(self, other)
+
+    return method
+
+
+def process(self: Value, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+    if type(self.raw) is float and op.scalar and len(operands) == 1 and self.node and not settings:
+        if (result := _result(op, self.node, None, self.raw, None)) is not None:
+            return result
+    return _process(self, op, operands, settings)
+
+
+@functools.wraps(_backward)
+def backward(self: Value, *args: Any, **kwargs: Any) -> None:
+    if args or kwargs or type(self.node) is not ScalarResult or _watcher() or not _pass(self.node):
+        _backward(self, *args, **kwargs)
+
+
+def _pass(root: ScalarResult) -> bool:
+    """The backward pass on Python floats. It declines if it meets a tensor or a NaN."""
+    visit = object()
+    inner: list[Any] = []
+    totals: dict[Any, float] = {}
+    pending: list[Any] = [root]
+    while pending:
+        node = pending.pop()
+        if type(node) is ScalarResult:
+            if node.visit is not visit:
+                node.visit, node.grad = visit, 0.0
+                inner.append(node)
+                pending.append(node.left)
+                pending.append(node.right)
+        elif type(node) is Leaf:
+            totals[node] = 0.0
+        elif node is not None:
+            return False
+    inner.sort(key=birth, reverse=True)
+    root.grad = 1.0
+    try:
+        _spread(inner, totals)
+    except ArithmeticError:
+        return False
+    if any(total != total for total in totals.values()):
+        return False
+    for leaf, total in totals.items():
+        leaf.receive(float(total))
+    return True
+
+
+@np.errstate(all="ignore")
+def _spread(order: list[Any], totals: dict[Any, float]) -> None:
+    for node in order:
+        g, y, rules = node.grad, node.y, node.op.rules
+        if (parent := node.left) is not None:
+            part = rules[0](g, node.out, node.x) if y is None else rules[0](g, node.out, node.x, y)
+            if type(parent) is Leaf:
+                totals[parent] += part
+            else:
+                parent.grad += part
+        if (parent := node.right) is not None:
+            part = rules[1](g, node.out, node.x, y)
+            if type(parent) is Leaf:
+                totals[parent] += part
+            else:
+                parent.grad += part
+
+
+GENERAL = {}  # the operators as they were
+for _short, _name in zip(
+    ("add", "sub", "mul", "truediv", "pow"), ("add", "subtract", "multiply", "divide", "power")
+):
+    for _method in (f"__{_short}__", f"__r{_short}__"):
+        GENERAL[_method] = getattr(Value, _method)
+        setattr(Value, _method, _operator(OPS[_name], _method != f"__{_short}__", GENERAL[_method]))
+Value.process, Value.backward = process, backward  # type: ignore[method-assign]

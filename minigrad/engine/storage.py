@@ -1,0 +1,165 @@
+"""A Value's numbers. No array that a graph can see is ever changed, and few are copied for it."""
+
+import sys
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy import ndarray
+
+from ..core.arrays import FLOAT64, as_array, as_floats, shape_of, unboxed
+from ..core.modes import recording
+from ..core.standin import Array, StandIn
+from ..ops.dispatch import OpTaker
+from .graph import Leaf, Node
+
+_WORTH_SHARING = 4096  # entries
+_copies: "weakref.WeakValueDictionary[Any, ndarray]" = weakref.WeakValueDictionary()
+IS_A_VIEW = "this Value is a view of another, which the assignment would not change"
+
+
+class Storage(OpTaker):
+    """The part of a Value that holds things."""
+
+    __slots__ = ("__weakref__", "exposed", "in_a_layer", "node", "pictured", "raw", "view_of")
+    level: float = 1
+
+    raw: Array  # for library code to read. Write it with `assign`
+    exposed: bool  # the user may hold that very array, so a graph must take a copy
+    node: Node | None
+    view_of: Callable[[], "Storage | None"] | None  # NumPy would have given a view of that one
+    # These are set only where they apply.
+    pictured: Node  # for pictures: a constant that has a label, or comes from one
+    in_a_layer: bool  # a layer's parameter, which a new node would take out of training
+
+    if TYPE_CHECKING:
+
+        @staticmethod
+        def wrap(numbers: Array, node: Node | None) -> Any: ...
+
+    @property
+    def data(self) -> Array:
+        """The numbers: a Python float for a float64 scalar, and otherwise a NumPy array.
+
+        Assign to it, or change it in place. A graph keeps the numbers that it saw.
+        """
+        if type(self.raw) is float:
+            return self.raw
+        if type(self.raw) is ndarray and self._views_another():
+            numbers = self.snapshot().copy()
+            numbers.flags.writeable = False  # a write would not reach the Value that it views
+            return numbers
+        if not self.exposed and shape_of(self.raw):
+            if not self.is_unshared():
+                self.raw = self.raw.copy()
+            self.exposed = True
+        return self.raw
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if self._views_another():
+            raise ValueError(f"{IS_A_VIEW}: write `v.data[i] = w` and not `v[i].data = w`")
+        if data is not self.raw:
+            self.assign(self.conformed(data, "data"))
+
+    def assign(self, numbers: Array) -> None:
+        """Take numbers of the right shape and dtype, which nobody else will change."""
+        self.raw, self.exposed = numbers, False
+
+    def snapshot(self) -> Array:
+        """The numbers, in an array that nobody will change."""
+        if self.exposed:
+            if not self.is_unshared():
+                return frozen(self.raw)
+            self.exposed = False
+        return self.raw
+
+    def is_unshared(self) -> bool:
+        """Whether nothing but this Value can reach the memory of its array."""
+        array, lone = self.raw, object()
+        held_once = sys.getrefcount(lone) + 1  # measured, as Pythons count a local differently
+        if type(array) is not ndarray or sys.getrefcount(array) > held_once:
+            return False
+        base = array.base
+        if base is None:
+            return array.flags.writeable
+        owner = type(base) is ndarray and base.base is None and sys.getrefcount(base) <= held_once
+        return owner and array.flags.carray and base.flags.writeable
+
+    def _views_another(self) -> bool:
+        return self.view_of is not None and self.view_of() is not None
+
+    def conformed(self, numbers: Any, name: str) -> Array:
+        """A copy of a user's numbers, in this Value's shape and dtype."""
+        if type(numbers) is float and type(self.raw) is float:
+            return numbers
+        numbers = numbers.snapshot() if isinstance(numbers, Storage) else numbers
+        numbers = private(numbers, self.dtype)
+        if shape_of(numbers) == self.shape:
+            return numbers
+        if not shape_of(numbers):
+            return np.broadcast_to(as_floats(numbers, self.dtype), self.shape).copy()
+        raise ValueError(
+            f"cannot set .{name} of a Value of shape {self.shape} to an array of shape "
+            f"{numbers.shape}: reshape the array, or make a new Value"
+        )
+
+    def ones(self) -> Array:
+        """Plain ones of its shape and dtype, to start a pass from."""
+        return np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+
+    def leave_graph(self, how: str, remedy: str) -> Array:
+        """The numbers, unless taking them would drop a gradient."""
+        if self.node is not None and recording.get():
+            raise TypeError(f"{how} would drop this Value's gradient. {remedy}")
+        return self.raw
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return () if type(self.raw) is float else self.raw.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        """float32 or float64."""
+        return FLOAT64 if type(self.raw) is float else self.raw.dtype
+
+    @property
+    def label(self) -> str:
+        """The name shown in pictures and formulas."""
+        return getattr(self.node or getattr(self, "pictured", None), "label", "")
+
+    @label.setter
+    def label(self, label: str) -> None:
+        if self.node is None and not hasattr(self, "pictured"):
+            self.pictured = Leaf()
+        (self.node or self.pictured).label = label
+
+
+def private(data: Any, dtype: Any) -> Array:
+    """A copy of a user's numbers, in the form that a Value keeps."""
+    if type(data) is float and dtype is None:
+        return data
+    array = as_array(data)
+    if isinstance(array, Storage):
+        remedy = "Use it as it is, np.stack a list, or to cut the graph, .detach()."
+        array = array.leave_graph("Making a new Value", remedy)
+    if isinstance(array, StandIn) and array.level:
+        raise TypeError(
+            "inside vmap each row has its own numbers, which one Value cannot hold: return them, "
+            "differentiate with mg.grad, and put batch norm in eval mode"
+        )
+    return unboxed(as_floats(array, dtype).copy())
+
+
+def frozen(array: Array) -> Array:
+    """A copy of an array that others may change. While its numbers stay, one copy serves all."""
+    if type(array) is not ndarray or array.size < _WORTH_SHARING:
+        return array.copy()
+    key, bits = (array.ctypes.data, array.shape, array.dtype), f"u{array.itemsize}"
+    copy = _copies.get(key)
+    if copy is None or not np.array_equal(copy.view(bits), array.view(bits)):
+        copy = _copies[key] = array.copy()
+        copy.flags.writeable = False
+    return copy

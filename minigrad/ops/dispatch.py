@@ -1,0 +1,125 @@
+"""How a call of a NumPy function becomes a call of our op for it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import FLOAT32, FLOAT64, as_array, gather, is_table, shape_of
+from ..core.standin import Array, StandIn
+from ..core.trees import mapped
+from .registry import FROM_NUMPY, METHODS
+
+_BY_UFUNC = {
+    np.add.reduce: np.sum,
+    np.multiply.reduce: np.prod,
+    np.maximum.reduce: np.max,
+    np.minimum.reduce: np.min,
+    np.add.accumulate: np.cumsum,
+    np.multiply.accumulate: np.cumprod,
+}
+
+# NumPy's names for the leading arrays, and its options that change nothing at these settings.
+_ARRAY_NAMES = ("a", "m", "v", "A", "ary", "arr", "array", "tup", "b")
+_IDLE_OPTIONS: dict[str, tuple[Any, ...]] = {
+    "out": (None,),
+    "dtype": (None,),
+    "where": (True,),
+    "order": (None, "C"),
+    "copy": (None, True, False),
+    "subok": (True, False),
+    "casting": ("same_kind", "safe", "unsafe"),
+}
+
+
+class OpTaker(StandIn):
+    """A stand-in that wants each op whole, in its method `process`, and not as NumPy's calls."""
+
+    __slots__ = ()
+
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if type(function) is np.ufunc:
+            if not kwargs and function in FROM_NUMPY:
+                if has_own_rules(args[0]) or has_own_rules(args[-1]):
+                    return self.beside_tables(function, args)
+                return FROM_NUMPY[function](*args)
+        elif function in _BY_UFUNC:
+            function, kwargs = _BY_UFUNC[function], {"axis": 0} | kwargs
+        elif function is np.where and len(args) == 1:
+            function = np.nonzero
+        elif function.__name__ == "outer" and hasattr(function, "__self__"):
+            return function.__self__(*_crossed(*map(as_array, args)), **kwargs)
+        ours = FROM_NUMPY.get(function)
+        if ours is not None and kwargs.get("out") is None:
+            try:
+                return ours(*args, **kwargs)
+            except TypeError:
+                if _takes(ours, args, kwargs):
+                    raise
+            if (call := _respelled(ours, args, kwargs)) is not None:
+                return call()
+        return self.without_op(function, args, kwargs)
+
+    def beside_tables(self, ufunc: np.ufunc, operands: Any) -> Any:
+        """Answer an operator whose other operand is a table or an `np.matrix`."""
+        raise TypeError("inside vmap, a table would lose its labels: use .to_numpy() on the data")
+
+    def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+        """Answer a NumPy call that no op of ours does."""
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        return FROM_NUMPY[gather](self, index)
+
+    def __round__(self, decimals: int = 0) -> Any:
+        return self.round(decimals)
+
+
+for _name, _function in METHODS.items():
+    setattr(OpTaker, _name, _function)
+
+
+def has_own_rules(x: Any) -> bool:
+    """Whether operators mean other things for `x` than for an array, as they do for a table."""
+    return type(x) not in (np.ndarray, float, int) and (is_table(x) or isinstance(x, np.matrix))
+
+
+def _crossed(x: Array, y: Array) -> tuple[Array, Array]:
+    rows, columns, reshape = shape_of(x), shape_of(y), FROM_NUMPY[np.reshape]
+    return reshape(x, rows + (1,) * len(columns)), reshape(y, (1,) * len(rows) + columns)
+
+
+def _takes(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _respelled(ours: Callable[..., Any], args: Any, kwargs: Any) -> Callable[[], Any] | None:
+    """The same call without NumPy's rarer keywords, if we can do without them."""
+    known, options = inspect.signature(ours).parameters, lacking(ours, kwargs)
+    options |= {name: option for name, option in kwargs.items() if name in known}
+    given = [*args, *(options.pop(name) for name in _ARRAY_NAMES if name in options.keys() - known)]
+    if "correction" in options:
+        options["ddof"] = options.pop("correction")
+    dtype = None if "dtype" in known else options.pop("dtype", None)
+    if not _takes(ours, given, options) or np.dtype(dtype) not in (FLOAT32, FLOAT64):
+        return None
+    if dtype is None:
+        return lambda: ours(*given, **options)
+    cast = mapped(lambda x: x.astype(dtype) if isinstance(x, OpTaker) else x, given)
+    return lambda: ours(*cast, **options).astype(dtype)
+
+
+def lacking(ours: Callable[..., Any], kwargs: Any) -> dict[str, Any]:
+    """The keywords of a call that matter, and that our function does not have."""
+    known = inspect.signature(ours).parameters
+    return {
+        name: option
+        for name, option in kwargs.items()
+        if name not in known
+        and not any(type(option) is type(x) and option == x for x in _IDLE_OPTIONS.get(name, ()))
+    }
