@@ -27,6 +27,7 @@ MODULES = _words("""
     scipy.linalg._decomp_lu scipy.linalg._decomp_qr scipy.linalg._decomp_svd scipy.linalg._matfuncs
     scipy.linalg._misc scipy.linalg._solvers scipy.linalg._special_matrices scipy.ndimage
     scipy.signal scipy.sparse._base scipy.sparse._coo scipy.sparse._csc scipy.sparse._csr
+    scipy.sparse._compressed scipy.sparse._dia
     scipy.spatial.distance scipy.special
 """)
 
@@ -44,9 +45,10 @@ NAMES = {
         concatenate copyto dot dtype empty empty_like errstate finfo frombuffer fromiter frompyfunc
         iinfo inner lexsort matrix may_share_memory min_scalar_type ndarray ndenumerate ndindex
         nditer packbits poly1d promote_types putmask ravel_multi_index result_type shares_memory
-        ufunc unpackbits unravel_index vdot vectorize where zeros generic assert_allclose
+        ufunc unpackbits unravel_index vdot vectorize where zeros generic array2string assert_allclose
         assert_array_equal
     """),
+    "scipy": _words("block_diag diags diags_array eye eye_array identity kron"),
     "statistics": _words("fmean geometric_mean mean median pstdev pvariance stdev variance"),
     "inspect": _words("Parameter Signature _ParameterKind _empty isclass isfunction signature"),
     "warnings": _words("catch_warnings filterwarnings simplefilter"),

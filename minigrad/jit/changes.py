@@ -148,6 +148,7 @@ def _held_by(slot: Slot) -> Any:
 def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
     """An array that is written in place stays that very array, and no other overlaps it."""
     guards, arrays = box.guards, [slot.real for slot in written]
+    own = set(map(id, written))
     bases = {id(_base_of(array)) for array in arrays}
 
     def are_apart(*others: Any) -> bool:
@@ -157,7 +158,7 @@ def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
     for slot in written:
         guards.identical(slot.place, slot.real)
         guards.add(f"{guards.name_of(slot.real)}.flags.writeable", slot.place)
-    if others := [slot.place.source for slot in box.arrays if written and slot not in written]:
+    if others := [slot.place.source for slot in box.arrays if written and id(slot) not in own]:
         guards.add(guards.call(are_apart, *others), Place("", "which arrays share memory"))
 
 

@@ -8,7 +8,6 @@ import keyword
 import operator
 import pickle
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +19,7 @@ ABSENT: Any = object()
 Site = tuple[str, int]  # a file and a line
 
 
-@dataclass(eq=False, slots=True)
-class Place:
+class Place(NamedTuple):
     """Somewhere that a value is kept: an attribute, an item, a variable or an argument."""
 
     source: str  # reads it

@@ -64,10 +64,11 @@ class Recording:
     def _call(self, run: Run) -> Run:
         return run.call(self.function, self.args, self.kwargs)
 
-    def plain(self) -> Run:
+    def plain(self, keeps_inner_grads: bool = True) -> Run:
         """The call with no tracers in it."""
-        run = self._call(self._new(traced=False))
-        if run.is_refused:
+        run = self._new(traced=False)
+        run.inner_grads.always = keeps_inner_grads
+        if self._call(run).is_refused:
             raise run.error  # type: ignore[misc]
         return run
 
@@ -121,7 +122,7 @@ class Recording:
         count, trace = len(varying), box.trace
         captured = [slot for slot in box.arrays if slot.target and trust.is_array(slot.real)]
         # The function may have caught the error from writing to a constant.
-        has_failed = bool(run.error) or not box.names.isdisjoint(("ValueError", "Exception"))
+        has_failed = bool(run.error) or box.may_catch("ValueError")
         if run.inner_grads.has_dropped and may_read(box, "grad"):
             varying.add(INNER_GRADS)
             has_failed = True
@@ -154,9 +155,9 @@ class Recording:
         return trace is not None and trace.wrote_into_plain
 
     def _check(self, traced: Run) -> None:
-        plain = self.plain()
-        # Code that catches these may have asked a tracer for what its number does not have.
-        is_probing = not traced.box.names.isdisjoint(("AttributeError", "TypeError"))
+        plain = self.plain(keeps_inner_grads=False)
+        # Such code may have asked a tracer for what its number does not have.
+        is_probing = traced.box.may_catch("AttributeError", "TypeError")
         if not is_probing and agreement.agree(traced, plain, ulps=1000):
             return
         paths = []  # rounding may have grown, so see whether they really went different ways

@@ -35,10 +35,11 @@ class _KeepsInnerGrads:
 
     def __init__(self, box: Sandbox) -> None:
         self.box, self.has_dropped = box, False
+        self.always = box.trace is None
 
     def __bool__(self) -> bool:
         box = self.box
-        keeps = box.trace is None or INNER_GRADS in box.readings.varying or may_read(box, "grad")
+        keeps = self.always or INNER_GRADS in box.readings.varying or may_read(box, "grad")
         self.has_dropped |= not keeps
         return keeps
 

@@ -7,7 +7,6 @@ changes can be seen afterwards, and no other thread or failed call ever meets a 
 import contextvars
 import dis
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
@@ -29,8 +28,7 @@ CHANGED_INSIDE = (
 )
 
 
-@dataclass(eq=False, slots=True)
-class Slot:
+class Slot(NamedTuple):
     """A place that the call may assign to."""
 
     place: Place
@@ -55,17 +53,17 @@ class Copy(NamedTuple):
     source: str  # gives the real one
 
 
-@dataclass
 class Readings:
     """What all the sandboxes for one call share, so that they start from the same state."""
 
-    root: Place
-    varying: set[str]  # places that changed under earlier traces, which become inputs
-    is_first_call: bool = False
-    numbers_vary: bool = True  # or else each is a constant, where a tracer will not do
-    seen: dict[Any, Any] = field(default_factory=dict)
-    answers: list[Any] = field(default_factory=list)  # what the user's primitives gave,
-    context: contextvars.Context = field(default_factory=contextvars.copy_context)  # and run in
+    def __init__(self, root: Place, varying: set[str]) -> None:
+        self.root = root
+        self.varying = varying  # places that changed under earlier traces, which become inputs
+        self.numbers_vary = True  # or else each is a constant, where a tracer will not do
+        self.is_first_call = False
+        self.seen: dict[Any, Any] = {}
+        self.answers: list[Any] = []  # what the user's primitives gave,
+        self.context = contextvars.copy_context()  # and what they run in
 
 
 class Sandbox:
@@ -166,6 +164,11 @@ class Sandbox:
                 self._waiting = [pair for pair in self._waiting if pair[0].isdisjoint(self.names)]
             for action in due:
                 action()
+
+    def may_catch(self, *errors: str) -> bool:
+        """Whether any followed code has a handler, and names one of these errors or all."""
+        names = {*errors, "Exception"}
+        return any(c.co_exceptiontable and not names.isdisjoint(c.co_names) for c in self.codes)
 
     def when_named(self, names: set[str], action: Callable[[], None]) -> None:
         """Do something before any code that has one of these names in it can run."""

@@ -16,9 +16,10 @@ NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
 KERNEL_DTYPES = "?bBhHiIlLqQfd"
 # Equal ones are as good as the same one.
 _PLAIN_VALUES = {float, int, complex, str, bytes, range, re.Pattern}
+_EXACT_NUMBERS = {("fractions", "Fraction"), ("decimal", "Decimal")}  # by name, to spare imports
 _UNCHANGING = {
     *(object, type(...), type(NotImplemented), types.CodeType, types.GenericAlias, types.UnionType),
-    *(types.MemberDescriptorType, types.GetSetDescriptorType, np.finfo, np.iinfo),
+    *(types.MemberDescriptorType, types.GetSetDescriptorType, np.finfo, np.iinfo, np.errstate),
 }
 _NATIVE_METHODS = (
     types.WrapperDescriptorType,
@@ -40,8 +41,8 @@ def is_plain_value(thing: Any) -> bool:
     if kind is slice:
         return all(x is None or type(x) is int for x in (thing.start, thing.stop, thing.step))
     is_numpys = issubclass(kind, (np.generic, np.dtype)) and kind.__module__.startswith("numpy")
-    is_fraction = kind.__name__ == "Fraction" and kind.__module__ == "fractions"
-    return is_fraction or (is_numpys and kind is not np.void)
+    is_exact = (kind.__module__, kind.__name__) in _EXACT_NUMBERS
+    return is_exact or (is_numpys and kind is not np.void)
 
 
 def is_constant(thing: Any) -> bool:
@@ -62,8 +63,11 @@ def is_shared(thing: Any) -> bool:
     if kind is types.BuiltinFunctionType:
         owner = thing.__self__
         return is_pure(thing) if _is_module(owner) else is_shared(owner)
-    if kind is types.FunctionType:
-        return is_pure(thing) and _is_published(thing)
+    is_function = kind is types.FunctionType
+    if is_function and is_pure(thing):
+        return not thing.__closure__ or _is_published(thing)
+    if home_of(thing if is_function else kind).startswith(("scipy._lib", "uarray")):
+        return _is_published(thing)  # SciPy's own decorators
     if kind is type(np.sum):
         return is_pure(inspect.unwrap(thing))
     is_inert = issubclass(kind, enum.Enum) or kind.__module__ in _DESCRIBE_CODE
@@ -76,8 +80,8 @@ def _is_module(owner: Any) -> bool:
 
 def _is_published(function: Any) -> bool:
     """Whether a library made this function for all, and not around something of the user's."""
-    if not getattr(function, "__closure__", None):
-        return True
+    if not hasattr(function, "__qualname__"):
+        return False
     module = sys.modules.get(function.__module__)
     found: Any = functools.reduce(_member, function.__qualname__.split("."), module)
     return found is function and _is_allowed(function.__module__, function.__name__)
@@ -104,6 +108,8 @@ def is_pure(thing: Any) -> bool:
             return _is_allowed(home, thing.__name__) and _is_in_module(thing, home)
         if issubclass(thing, (BaseException, np.number, np.bool_, np.character)):
             return True
+    if type(thing) is types.FunctionType:  # a method counts as its class does
+        return _is_allowed(home, thing.__code__.co_qualname.partition(".")[0])
     return _is_allowed(home, getattr(thing, "__name__", ""))
 
 

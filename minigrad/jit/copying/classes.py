@@ -10,7 +10,7 @@ from typing import Any
 from ...compiler.tracing.errors import users_site
 from .. import trust
 from ..guards import ABSENT, Place
-from ..sandbox import Sandbox
+from ..sandbox import CHANGED_INSIDE, Sandbox
 from . import versions
 
 # Python reads these straight from a class's dict.
@@ -80,12 +80,16 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
         type.__setattr__(copy, key, member)
 
     def is_unchanged(key: str) -> bool:
-        return key.startswith("__") or vars(copy).get(key, ABSENT) is before.get(key, ABSENT)
+        now, first = vars(copy).get(key, ABSENT), before.get(key, ABSENT)
+        if now is first or key.startswith(("__slotnames", "__annot")):
+            return True  # Python fills in those for itself
+        return isinstance(first, _Member) and now is first.fetch()  # as after `Class.array += 1`
 
     def watch() -> None:
         for key in before.keys() | vars(copy).keys():
             changed = Place("", f"{real.__name__}.{key}", None, key)
-            box.unchanged.append((changed, functools.partial(is_unchanged, key)))
+            if not is_unchanged(key):
+                box.refuse(changed, CHANGED_INSIDE, stores=True)
 
     def show_settings() -> None:
         for key, member in members.items():

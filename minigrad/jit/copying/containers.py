@@ -103,6 +103,7 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
 
     our_keys = taken_items(box, keys, place)
     put = base.__setitem__ if issubclass(base, dict) else dict.__setitem__
+    is_assignable = issubclass(base, dict) and (is_exact or trust.is_pure(type(real)))
     for (key, item), our_key in zip(items, our_keys):
         target = guards.item(name, key)
         source = target if is_exact else guards.call(dict.get, name, guards.literal(key))
@@ -113,7 +114,6 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
         if is_state or (owner and key == "lr"):
             given = box.hold_state(item, its_place, now, owner, type(item) in trust.NUMBERS)
         else:
-            is_assignable = trust.is_pure(type(real)) and issubclass(base, dict)
             given = box.hold(item, its_place, now, target if is_assignable else "")
         put(copy, our_key, given)
 

@@ -73,6 +73,13 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         return thing
     else:
         guards.identical(place, thing)
+    if kind in (list, dict) and not is_long(box, thing):  # by far the commonest, so by a short way
+        copy = box.remember(thing, kind())
+        fill = containers.fill_mapping if kind is dict else containers.fill_sequence
+        fill(box, thing, copy, kind, place)
+        return copy
+    if kind is Value:
+        return _copy_value(box, thing, place, guards.name_of(thing))
     if thing is types.SimpleNamespace:
         return classes.class_in(box, thing, place)
     if trust.is_shared(thing):
@@ -85,9 +92,13 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
 
 def passing_value(box: Sandbox, value: Value, place: Place) -> Value:
     box.guards.of_type(place, Value)
+    return _copy_value(box, value, place, place.source)
+
+
+def _copy_value(box: Sandbox, value: Value, place: Place, source: str) -> Value:
     classes.guard_shared_class(box, Value)
-    copy = box.remember(value, object.__new__(Value), place.source)
-    numerics.fill_value(box, value, copy, place, place.source)
+    copy = box.remember(value, object.__new__(Value), source)
+    numerics.fill_value(box, value, copy, place, source)
     return copy
 
 
@@ -199,7 +210,7 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
     if id(real) in box.copies:  # one of its own parts has led back to it
         return box.copies[id(real)].copy
     box.remember(real, copy)
-    if kind is not base and kind is not Value:
+    if kind is not base:
         box.guards.of_type(place.part(name), kind)
         its_class = Place("", f"{place.name}.__class__", None, "__class__")
         box.unchanged.append((its_class, lambda: type(copy) is cls))

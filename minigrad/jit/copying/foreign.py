@@ -79,8 +79,8 @@ class Foreign:
         return Opaque(box, member, place)
 
     def __call__(self, /, *args: Any, **options: Any) -> Any:
-        if getattr(self._real, "__name__", "") in _TAKE_A_METHODS_NAME:
-            owner = type(getattr(self._real, "__self__", None))
+        if inspect.ismethod(self._real) and self._real.__name__ in _TAKE_A_METHODS_NAME:
+            owner = type(self._real.__self__)
             for name in leaves((args, options)):
                 if type(name) is str and name not in MEMBERS and hasattr(owner, name):
                     refuse_use(self._box, getattr(owner, name), name)
@@ -125,7 +125,7 @@ def foreign(box: Sandbox, real: Any, place: Place) -> Any:
         box.guards.gives(place.part(box.guards.name_of(real)), _settings, _settings(real))
     else:
         never_changes = isinstance(real, (datetime.date, datetime.timedelta, pathlib.PurePath))
-        is_usable = never_changes or inspect.ismodule(real) or kind.endswith("_gen")
+        is_usable = never_changes or inspect.ismodule(real) or kind.endswith(("_gen", "Col"))
     return (Foreign if is_usable else Opaque)(box, real, place)
 
 

@@ -138,6 +138,12 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
     for attribute in ("__defaults__", "__kwdefaults__"):
         if defaults := getattr(real, attribute):
             setattr(copy, attribute, box.take(defaults, place.part(f"{name}.{attribute}")))
+
+    def annotate() -> None:
+        copy.__annotations__ = box.take(real.__annotations__, place.part(f"{name}.__annotations__"))
+
+    if not is_pure:
+        box.when_named({"__annotations__", "get_type_hints"}, annotate)
     if vars(real) or not is_pure:
         attributes = place.part(f"{name}.__dict__", fixed=True)
         copy.__dict__ = box.take(vars(real), attributes)
