@@ -41,12 +41,12 @@ NAMES = {
         type vars zip NoneType function method module mappingproxy generator
     """),
     "numpy": _words("""
-        arange array asanyarray asarray ascontiguousarray asfortranarray bincount broadcast can_cast
-        concatenate copyto dot dtype empty empty_like errstate finfo frombuffer fromiter frompyfunc
-        iinfo inner lexsort matrix may_share_memory min_scalar_type ndarray ndenumerate ndindex
-        nditer packbits poly1d promote_types putmask ravel_multi_index result_type shares_memory
-        ufunc unpackbits unravel_index vdot vectorize where zeros generic array2string assert_allclose
-        assert_array_equal
+        arange array array2string asanyarray asarray ascontiguousarray asfortranarray
+        assert_allclose assert_array_equal bincount broadcast can_cast concatenate copyto dot dtype
+        empty empty_like errstate finfo frombuffer fromiter frompyfunc generic iinfo inner lexsort
+        matrix may_share_memory min_scalar_type ndarray ndenumerate ndindex nditer packbits poly1d
+        promote_types putmask ravel_multi_index result_type shares_memory ufunc unpackbits
+        unravel_index vdot vectorize where zeros
     """),
     "scipy": _words("block_diag diags diags_array eye eye_array identity kron"),
     "statistics": _words("fmean geometric_mean mean median pstdev pvariance stdev variance"),

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.core.modes import switched
 from minigrad.core.trees import leaves
 from minigrad.nn import functional as F
 
@@ -80,7 +81,7 @@ class Twins(RuleBasedStateMachine):
 
     def both(self, action):
         for world, stream in zip(self.worlds, self.streams):
-            with mg.switches.switched(mg.random.stream, stream):
+            with switched(mg.random.stream, stream):
                 action(world)
 
     def call(self, name, times=1):
@@ -106,7 +107,7 @@ class Twins(RuleBasedStateMachine):
             model, stream = world.models[self.which], mg.random.stream.get()
 
             def visit():
-                with mg.switches.switched(mg.random.stream, stream):
+                with switched(mg.random.stream, stream):
                     seen = [p.raw for p in model.parameters()]
                     seen += leaves([world.optimizer.state, world.optimizer.lr, world.shift])
                     assert {type(x) for x in seen} <= {np.ndarray, float, np.float64, int}

@@ -59,7 +59,8 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     if issubclass(kind, np.ndarray) and (kind is np.memmap or trust.is_pure(kind)):
         return numerics.copy_array(box, thing, place)
     if kind in (tuple, list, dict) and box.varies(place) and containers.holds_numbers(thing):
-        return containers.passing_container(box, thing, place)
+        if id(thing) not in box.states:
+            return containers.passing_container(box, thing, place)
     if kind is Value and box.varies(place):
         return passing_value(box, thing, place)
     if trust.is_table(thing):
@@ -104,11 +105,6 @@ def _copy_value(box: Sandbox, value: Value, place: Place, source: str) -> Value:
 
 def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     kind = type(thing)
-
-    def part(name: str) -> Any:
-        source = f"{box.guards.name_of(thing)}.{name}"
-        return box.take(getattr(thing, name), place.part(source, fixed=True))
-
     if trust.is_mixed(thing):
         return foreign(box, thing, place)
     if kind is types.FunctionType:
@@ -123,54 +119,68 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     if is_long(box, thing):
         return Long(box, thing, place)
     if kind is Op:
-        is_ours = OPS.get(thing.name) is thing
-        return thing if is_ours else primitives.copy_op(box, thing, place)
-    if kind is types.MethodType and not trust.is_shared(thing.__self__):
-        place = Place(place.source, type(thing.__self__).__name__, place.site, place.key)
-    if kind in _PARTS:
-        return kind(*map(part, _PARTS[kind]))
-    if kind in (types.BuiltinFunctionType, types.MethodWrapperType):
-        owner = thing.__self__
-        if trust.is_pure(type(owner)) and type(owner) not in (
-            types.NoneType,
-            types.ModuleType,
-            type,
-        ):
-            return getattr(part("__self__"), thing.__name__)
-    elif kind is functools.partial:
-        return kind(part("func"), *part("args"), **part("keywords"))
-    elif kind is functools.cached_property:
-        copy = kind(part("func"))
-        copy.attrname = thing.attrname
-        return copy
-    elif kind is np.vectorize:  # whose cache holds the real function
-        options = {name: part(name) for name in ("otypes", "excluded", "signature")}
-        return kind(part("pyfunc"), **options)
-    elif kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
-        make, arguments = thing.__reduce__()
-        return make(*containers.taken_items(box, box.once((id(thing), "parts"), arguments), place))
-    elif kind is types.MappingProxyType:
-        items: dict[Any, Any] = {}
-        copy = box.remember(thing, kind(items))
-        containers.fill_mapping(box, thing, items, kind, place)
-        return copy
-    elif kind is weakref.ref:
-        return functools.partial(_asking(box, weakref.ref.__call__, place), thing)
-    elif kind is contextvars.ContextVar:
-        if any(thing is switch for switch in vars(modes).values()):
-            return thing
-        return types.SimpleNamespace(
-            get=_asking(box, thing.get, place), **_refusing(box, thing, place)
-        )
-    elif hasattr(kind, "_around") and trust.is_pure(kind):  # a compiled function
-        return thing._around(part("__wrapped__"))
-    elif classes.can_copy(kind):
+        return thing if OPS.get(thing.name) is thing else primitives.copy_op(box, thing, place)
+    if (wrapper := _rewrapped(box, thing, place)) is not None:
+        return wrapper
+    if classes.can_copy(kind):
         return _copy_instance(box, thing, place)
     return Opaque(box, thing, place)
 
 
-def _refusing(box: Sandbox, variable: Any, place: Place) -> dict[str, Opaque]:
-    return {name: Opaque(box, getattr(variable, name), place) for name in ("set", "reset")}
+def _rewrapped(box: Sandbox, thing: Any, place: Place) -> Any:
+    """A method, a partial or the like, around copies of its parts. None for anything else."""
+    kind = type(thing)
+
+    def part(name: str) -> Any:
+        source = f"{box.guards.name_of(thing)}.{name}"
+        return box.take(getattr(thing, name), place.part(source, fixed=trust.is_native(kind)))
+
+    if kind is types.MethodType and not trust.is_shared(thing.__self__):
+        place = place._replace(name=type(thing.__self__).__name__)
+    if kind in _PARTS:
+        return kind(*map(part, _PARTS[kind]))
+    if kind in (types.BuiltinFunctionType, types.MethodWrapperType):
+        owner = type(thing.__self__)
+        if trust.is_pure(owner) and owner not in (types.NoneType, types.ModuleType, type):
+            return getattr(part("__self__"), thing.__name__)
+    if kind is functools.partial:
+        copy = kind(part("func"), *part("args"), **part("keywords"))
+        return _with_added_attributes(box, thing, copy, place)
+    if trust.is_pure(kind) and hasattr(kind, "_around"):  # a compiled function
+        return _with_added_attributes(box, thing, thing._around(part("__wrapped__")), place)
+    if kind is functools.cached_property:
+        copy = kind(part("func"))
+        copy.attrname = thing.attrname
+        return copy
+    if kind is np.vectorize:  # whose cache holds the real function
+        options = {name: part(name) for name in ("otypes", "excluded", "signature")}
+        return kind(part("pyfunc"), **options)
+    if kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
+        make, arguments = thing.__reduce__()
+        return make(*containers.taken_items(box, box.once((id(thing), "parts"), arguments), place))
+    if kind is types.MappingProxyType:
+        items: dict[Any, Any] = {}
+        copy = box.remember(thing, kind(items))
+        containers.fill_mapping(box, thing, items, kind, place)
+        return copy
+    if kind is weakref.ref:
+        return functools.partial(_asking(box, weakref.ref.__call__, place), thing)
+    if kind is contextvars.ContextVar:
+        if any(thing is mode for mode in vars(modes).values()):
+            return thing
+        setters = {name: Opaque(box, getattr(thing, name), place) for name in ("set", "reset")}
+        return types.SimpleNamespace(get=_asking(box, thing.get, place), **setters)
+    return None
+
+
+def _with_added_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> Any:
+    """For a wrapper that has been rebuilt, and so lacks whatever the user has set on it."""
+    if id(real) in box.copies:  # the function in it has led back to it
+        return box.copies[id(real)].copy
+    own = attributes.Attributes(box, real, box.remember(real, copy), place)
+    own.fetched.update(vars(copy))
+    own.fetch_all()
+    return copy
 
 
 def _only_asks(function: Any) -> bool:
@@ -226,7 +236,7 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
     elif issubclass(kind, Value):
         numerics.fill_value(box, real, copy, place, name)
     attributes.copy_slots(box, real, copy, place)
-    if kind.__dictoffset__ and kind is not collections.OrderedDict:
+    if kind.__dictoffset__:
         _copy_attributes(box, real, copy, place)
     return copy
 
