@@ -9,7 +9,7 @@ from ..standin import Array
 from . import arithmetic, reductions
 from .choice import where
 from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
-from .registry import Kind, composite, primitive
+from .registry import COMPOSITES, Kind, composite, primitive
 from .scans import product_of_others
 from .shapes import copy, moveaxis
 
@@ -185,6 +185,20 @@ def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -
     else:
         size = _matrix_norm(moveaxis(x, axes, (-2, -1)), ord)
     return with_axes(size, x, axes) if keepdims else size
+
+
+def _unscaled_norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
+    """For compiled code on a plain array: NumPy's result, whose powers may leave the range."""
+    x = as_floats(x)
+    is_vector = len(axes_of(x, axis)) == 1
+    if ord is None or ord in ((2,) if is_vector else ("fro", "f")):
+        return np.sqrt(np.sum(np.square(x), axis, keepdims=keepdims))
+    if is_vector and 1 < ord < np.inf:
+        return np.sum(np.abs(x) ** float(ord), axis, keepdims=keepdims) ** (1 / float(ord))
+    return norm(x, ord, axis, keepdims)
+
+
+COMPOSITES[np.linalg.norm] = _unscaled_norm
 
 
 def _vector_norm(x: Array, order: Any, axis: int) -> Array:

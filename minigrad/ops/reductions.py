@@ -11,7 +11,7 @@ from ..arrays import as_floats, shape_of
 from ..standin import Array
 from .arithmetic import square
 from .kinks import per
-from .registry import Kind, Op, bare, composite, primitive
+from .registry import COMPOSITES, Kind, Op, bare, composite, primitive
 from .shortcuts import max_along, sum_along, total
 
 __all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
@@ -120,6 +120,10 @@ def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False)
     x = x - x[tuple(slice(1 if i in axes_of(x, axis) else None) for i in range(x.ndim))]
     count = builtins.max(_count(x, axis) - float(ddof), 0)
     return length(x - mean(x, axis, keepdims=True), axis=axis, keepdims=keepdims, count=count)
+
+
+# On a plain array compiled code must give NumPy's result, whose squares may leave the range.
+COMPOSITES[np.std] = lambda *args, **settings: np.sqrt(var(*args, **settings))
 
 
 def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
