@@ -26,7 +26,7 @@ def users_site(error: BaseException | None = None) -> tuple[str, int]:
         if found and name == "minigrad.jit.function":
             break
         if name.partition(".")[0] not in ("minigrad", "numpy", "contextlib"):
-            if not (filename.startswith(_LIBRARIES) or "site-packages" in filename):
+            if not (filename.startswith(_LIBRARIES) or "-packages" + os.sep in filename):
                 return filename, line
             found = found or (filename, line)
     return found or ("?", 0)
