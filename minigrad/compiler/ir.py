@@ -11,6 +11,9 @@
 | transposed | a view to copy, whose rows are columns in memory | |
 | gather | a source, and for each entry an offset | the Window that the offsets shift |
 | place | a base, a piece to write into it, and offsets if it scatters | a Window and a mode |
+| factor | matrices, each with any columns to solve for on its right | "eliminate" or "cholesky" |
+| scan | first carries, arrays with a row a step, and shared arrays | its Body |
+| result | a scan | which of its results |
 | check | a boolean that must be true for the program to go on | |
 | call | the arrays to pass | a Python function |
 
@@ -26,7 +29,7 @@ import numpy as np
 
 Shape = tuple[int, ...]
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
-FLOAT64 = np.dtype(np.float64)
+FLOAT64, BYTE = np.dtype(np.float64), np.dtype(np.uint8)
 NATIVE_DTYPES = {np.dtype(code) for code in "?bBhHiIqQfd"}
 
 
@@ -218,6 +221,15 @@ class Graph:
         """`base` with a window changed. The mode is "add", "set", or "fill" if it held nothing."""
         args = (base, self.in_rows(piece), *([offsets] if offsets else []))
         return self.add("place", args, base.shape, base.dtype, (window, mode))
+
+    def check(self, conditions: Iterable[Expr]) -> None:
+        """Add one node that stops the program unless all these booleans are true."""
+        verdict = None
+        for each in dict.fromkeys(conditions):
+            holds = self.reshape(self.reduce("logical_and", each, range(len(each.shape))), ())
+            verdict = holds if verdict is None else self.map("bitwise_and", verdict, holds)
+        if verdict:
+            self.add("check", (verdict,), (), BOOL)
 
 
 def reshaped_strides(node: Expr, shape: Shape) -> Shape | None:

@@ -2,22 +2,22 @@
 
 import math
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ir import BOOL, INT64, Expr, Graph, Shape, canonical_dtype, cell_dtype, dense_strides
-from .kernels import control, loops, matmul, scalar_table, transpose
+from .body import entries, holds_any
+from .ir import INT64, Expr, Graph, Shape, canonical_dtype, cell_dtype
 from .kernels.call import Call
-from .kernels.code import Function, Vectors
+from .kernels.code import Function
 from .native import machine, runner, threads
 from .native.runner import Passing, Plan
-from .passes import costs, dead_code, fusion, memory, ownership, splitting
+from .passes import fusion, memory
+from .passes.schedule import own_node, schedule
+from .writing import written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
-SLIGHT_SHARE = 0.004
 
 
 class Input(NamedTuple):
@@ -65,20 +65,18 @@ class Program:
             if kind is not np.ndarray:
                 boxes.append((target, kind))
             if node.size:
-                targets[_own_node(graph, node, targets)] = target
+                targets[own_node(graph, node, targets)] = target
         cells = [node for node, kind in inputs if kind is not np.ndarray]
         cells = list(dict.fromkeys([*cells, *(node for node, _ in boxes)]))
 
-        _add_one_check(graph, checks)
-        state = {node for node, target in targets.items() if target.op == "input"}
-        nodes = dead_code.live_nodes(graph.nodes, list(targets), state)
-        nodes = ownership.own_bases(nodes, list(targets))
+        graph.check(checks)
         thread_count = threads.thread_count() if threaded else 1
-        kernels = splitting.split(fusion.fuse(nodes, list(targets)), thread_count)
-        self.layout = memory.plan(kernels, targets, cells)
-        self.calls = _written(self.layout.kernels, machine.host().vectors)
-        self.libraries = machine.load([call.function for call in self.calls], machine.host())
-        if any(call.parts > 1 for call in self.calls):
+        self.layout = schedule(graph, targets, cells, thread_count)
+        self.calls = written(self.layout.kernels, machine.host())
+        inner = [slot for call in self.calls for slot in call.slots if type(slot) is Function]
+        self.functions = [*(call.function for call in self.calls), *inner]
+        self.libraries = machine.load(self.functions, machine.host())
+        if any(call.parts > 1 or call.has_threads for call in self.calls):
             threads.start_workers(thread_count - 1)
 
         self.arena = aligned_empty((self.layout.arena_size,), np.dtype(np.uint8))
@@ -93,6 +91,11 @@ class Program:
         """How many passes it has made since this was last asked."""
         passes, self._fields[Plan.PASSES] = int(self._fields[Plan.PASSES]), 0
         return passes
+
+    def _address(self, thing: Any) -> int:
+        if type(thing) is Function:
+            return self.libraries[thing.name].addresses[thing.name]
+        return thing.ctypes.data if type(thing) is np.ndarray else id(thing)
 
     def _table(self, rows: Sequence[Any], counted: bool = True) -> int:
         table = np.array([len(rows)] * counted + [field for row in rows for field in row], INT64)
@@ -130,12 +133,11 @@ class Program:
         self._tables.append(slots)
         start, patches, steps = slots.ctypes.data, [], []
         values: list[int] = []
-        for function, its_slots, parts in self.calls:
-            kernel = self.libraries[function.name].addresses[function.name]
-            steps.append((kernel, start + 8 * len(values), parts))
+        for function, its_slots, parts, _ in self.calls:
+            steps.append((self._address(function), start + 8 * len(values), parts))
             for slot in its_slots:
                 if type(slot) is not tuple:
-                    values.append(slot.ctypes.data if type(slot) is np.ndarray else id(slot))
+                    values.append(self._address(slot))
                     continue
                 home, offset = slot[0], slot[1] * slot[0].dtype.itemsize
                 while type(home) is Expr and home in homes:
@@ -157,9 +159,9 @@ class Program:
         fields[Plan.BOXES], fields[Plan.POOL] = self._table(box_rows), threads.pool.ctypes.data
         fields.update(zip((Plan.STOP, Plan.LOGGED), (row[0] for row in reversed(box_rows))))
         kernels = self.layout.kernels
-        entries = sum(node.size for kernel in kernels for node in kernel.nodes)
-        needs_python = any(kernel.kind == "call" for kernel in kernels)
-        passes = sys.maxsize if needs_python else MIN_ENTRIES_TO_RELEASE_GIL // (entries + 1)
+        work = sum(entries(node) for kernel in kernels for node in kernel.nodes)
+        needs_python = any(holds_any(kernel.nodes[0], ["call"]) for kernel in kernels)
+        passes = sys.maxsize if needs_python else MIN_ENTRIES_TO_RELEASE_GIL // (work + 1)
         fields[Plan.PASSES_WITH_GIL] = passes
         return np.array([fields.get(field, 0) for field in Plan], INT64)
 
@@ -168,37 +170,14 @@ class Program:
         return "\n".join(map(_described, self.layout.kernels, self.calls))
 
     def llvm_ir(self) -> str:
-        return machine.module_text(call.function for call in self.calls)
-
-
-def _written(kernels: list[fusion.Kernel], vectors: Vectors) -> list[Call]:
-    """A call for each kernel. Code that takes next to none of the time is compiled in haste."""
-    calls = [write(kernel, vectors) for kernel in kernels]
-    spent: dict[Function, float] = defaultdict(float)
-    for kernel, call in zip(kernels, calls):
-        spent[call.function] += costs.cycles(kernel)
-    slight = SLIGHT_SHARE * sum(spent.values())
-    best = {code: code.unoptimized() if cycles < slight else code for code, cycles in spent.items()}
-    return [call._replace(function=best[call.function]) for call in calls]
-
-
-def write(kernel: fusion.Kernel, vectors: Vectors) -> Call:
-    if kernel.kind == "scalars" and len(kernel.nodes) >= scalar_table.MIN_NODES:
-        return scalar_table.write_table(kernel, vectors)
-    return _WRITERS[kernel.kind](kernel, vectors)
-
-
-_WRITERS = {
-    "loops": loops.write_loops,
-    "scalars": loops.write_loops,
-    "matmul": matmul.write_matmul,
-    "transposed": transpose.write_transposed,
-    "check": control.write_check,
-    "call": control.write_callback,
-}
+        return machine.module_text(self.functions)
 
 
 def _described(kernel: fusion.Kernel, call: Call) -> str:
+    if kernel.kind == "scan":
+        body = kernel.nodes[0].detail
+        where = f"{len(body.layout.kernels)} kernels" if body.layout else "registers"
+        return f"scan of {body.length or 'any number of'} steps, in {where}"
     shape = kernel.domain if kernel.kind == "loops" else kernel.nodes[-1].shape
     ops = [f"{node.detail[0]}.reduce" if node.op == "reduce" else node.op for node in kernel.nodes]
     more = f" and {len(ops) - 24} more" if len(ops) > 24 else ""
@@ -208,23 +187,3 @@ def _described(kernel: fusion.Kernel, call: Call) -> str:
 
 def _scalar_kind(kind: type) -> int:
     return {"f": Passing.FLOAT, "u": Passing.UNSIGNED}.get(np.dtype(kind).kind, Passing.INTEGER)
-
-
-def _own_node(graph: Graph, node: Expr, taken: dict[Expr, Expr]) -> Expr:
-    """A node with the same entries that some kernel computes, and that no other output uses."""
-    node = graph.in_rows(node)
-    if node.window == (dense_strides(node.shape), 0) and node.size == node.base.size:
-        node = node.base  # the same bytes under another shape
-    if node.op in fusion.NO_WORK or node in taken or node.size == 1:  # scalars are stored last
-        node = Expr("copy", (node,), node.shape, node.dtype)
-        graph.nodes.append(node)
-    return node
-
-
-def _add_one_check(graph: Graph, checks: list[Expr]) -> None:
-    verdict = None
-    for check in dict.fromkeys(checks):
-        holds = graph.reshape(graph.reduce("logical_and", check, range(len(check.shape))), ())
-        verdict = holds if verdict is None else graph.map("bitwise_and", verdict, holds)
-    if verdict:
-        graph.add("check", (verdict,), (), BOOL)

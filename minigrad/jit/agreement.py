@@ -72,6 +72,12 @@ def agree(first: Run, second: Run, ulps: int) -> bool:
     return True
 
 
+def holds_nan(run: Run) -> bool:
+    """Whether there is a NaN in what a call gave or left behind."""
+    numbers = (x for found in _outcome(run).values() for x in found if is_numeric(x))
+    return any(np.isnan(x).any() for x in numbers)
+
+
 def _is_close(a: Any, b: Any, others: list[Any], ulps: int) -> bool:
     if not (is_numeric(a) and is_numeric(b)):
         return same(a, b)

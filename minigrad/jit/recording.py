@@ -15,10 +15,11 @@ from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
 from ..compiler.tracing.translate import NoKernel
 from ..compiler.tracing.views import owner_of
 from ..core.frames import quoted, users_line, users_site
+from ..core.loops import most_steps
 from ..core.modes import plain_only, switched
 from ..engine.value import Value
 from ..ops.registry import COMPOSITES
-from . import agreement, changes, results, trust
+from . import agreement, changes, hints, results, trust
 from .copying.introspection import may_read
 from .copying.numerics import ManyFirstGradients, written
 from .entry import Entry
@@ -27,9 +28,14 @@ from .run import INNER_GRADS, Run
 from .sandbox import Readings, Slot
 
 MAX_RUNS = 20  # for one call
+STEPS_TO_CHECK = 3  # of each loop
 _TOLD_APART = (
     "this goes another way when it is traced, since it tells a tracer from the number or array "
     "that it stands for. Test with isinstance() or np.ndim(), or decide outside the function."
+)
+_NOT_ALIKE = (
+    "its body does not do the same when it is traced just once. Let it depend on its arguments "
+    "alone, and keep whatever it changes in the carry."
 )
 _NEVER_THE_SAME = (
     "gives other numbers each time, from the same state. Make whatever differs outside the "
@@ -105,13 +111,45 @@ class Recording:
             return self._traced(reuses_values)
         if run.error:
             trace.close()
-            return self._instead_of(run)
+            if not trace.has_loops or run.is_refused:
+                return self._instead_of(run)
+            plain = self.plain()
+            if plain.error or (
+                type(run.error) is FloatingPointError and agreement.holds_nan(plain)
+            ):
+                return plain
+            return self._unrolled(f"{run.error}{users_line(run.error)}", reuses_values)
         entry = self._entry(run, reuses_values) if trace.live else None
         trace.close()
-        self._check(run)
+        if not trace.has_loops:
+            self._check(run)
+        elif not self._loops_agree():
+            return self._unrolled(_NOT_ALIKE, reuses_values)
+        hints.suggest_scan(trace, self.readings)
         # An optimizer's first step makes its state, so no later step will be like this one.
         self.entry = None if trace.disturbed or run.changes.grown else entry
         return run
+
+    def _loops_agree(self) -> bool:
+        """Hold the first few steps of each loop against Python's, which is too slow for all."""
+        with switched(most_steps, STEPS_TO_CHECK), np.errstate(all="ignore"):
+            traced, plain = [self._call(self._new(traced)) for traced in (True, False)]
+        assert traced.box.trace
+        traced.box.trace.close()
+        if traced.error:  # loops cut short may give what the code after them cannot take
+            return type(traced.error) in (type(plain.error), FloatingPointError)
+        return agreement.agree(traced, plain, ulps=10_000)
+
+    def _unrolled(self, reason: str, reuses_values: bool) -> Run | None:
+        """Trace again, with each step of each loop written out."""
+        self.readings.unrolls = reason
+        try:
+            return self._traced(reuses_values)
+        except TraceError as error:
+            problem = f"a loop cannot be compiled whole: {reason}\nNor can it be unrolled: {error}"
+            raise TraceError(problem) from None
+        finally:
+            self.readings.unrolls = ""
 
     def _widen(self, run: Run) -> bool:
         """Note what should be an input, and say whether tracing again at once may get further.

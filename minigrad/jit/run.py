@@ -12,6 +12,7 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import actual_of
 from ..core.arrays import copied
 from ..core.interrupts import completely
+from ..core.loops import loop_trace
 from ..core.modes import keeps_inner_grads, plain_only, recording, switched
 from ..nn.module import on_call
 from . import arguments, changes, results
@@ -91,6 +92,7 @@ class Run:
         function = box.take(function, Place(guards.name_of(function), root.name, fixed=True))
         with (
             switched(plain_only, True),
+            switched(loop_trace, None if box.readings.unrolls else box.trace),
             switched(keeps_inner_grads, self.inner_grads),
             switched(random.stream, stream),
             switched(on_call, on_call.get() and functools.partial(self._tell, on_call.get())),

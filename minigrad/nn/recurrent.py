@@ -7,6 +7,7 @@ import numpy as np
 from ..core.checks import whole
 from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
+from ..transforms.loops import scan
 from .activations import dropout
 from .common import draw_evenly, fraction, parameter, read
 from .dense import linear
@@ -105,12 +106,13 @@ class _Recurrent(Module):
             for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
         )
         from_input = linear(x, weight_ih, bias_ih)
-        order = -1 if name.endswith("reverse") else 1
-        hidden = []
-        for time in range(len(x))[::order]:
-            state = self._step(from_input[time], linear(state[0], weight_hh, bias_hh), *state)
-            hidden.append(state[0])
-        return np.stack(hidden[::order]), state
+
+        def step(state: State, row: Array) -> tuple[State, Array]:
+            state = self._step(row, linear(state[0], weight_hh, bias_hh), *state)
+            return state, state[0]
+
+        state, hidden = scan(step, state, from_input, reverse=name.endswith("reverse"))
+        return hidden, state
 
 
 class RNN(_Recurrent):

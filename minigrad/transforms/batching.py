@@ -23,7 +23,7 @@ _POINTWISE = {
 }
 _ALONG_AXES = {np.all, np.any, np.count_nonzero}
 _ALONG_AN_AXIS = {np.argmax: None, np.argmin: None, np.argsort: -1}  # each with its default
-_OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
 class Batched(OpTaker):
@@ -97,7 +97,7 @@ class Batched(OpTaker):
             raise TypeError("a batch cannot be written into an array: write `a = a + x`")
         if function is arrays.holds:
             return arrays.holds(self.rows)
-        if function in _OF_THE_SHAPE:
+        if function in OF_THE_SHAPE:
             blank = np.broadcast_to(self.dtype.type(0), self.shape)
             return function(*(blank if self.has(x) else x for x in args), **kwargs)
         if function in _POINTWISE and "shape" not in kwargs:

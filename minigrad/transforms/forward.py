@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import dtype_of, numpy_float, shape_of
-from ..core.op import Kind
+from ..core.op import Kind, Op
 from ..core.standin import Array, new_level
 from ..core.trees import leaves, mapped
 from ..engine.accumulate import OUTPUT, Deferred, fitted
@@ -21,6 +21,8 @@ from ..engine.masks import depends_on, near_steep
 from ..engine.nested import is_at, value_at
 from ..ops.registry import OPS
 from .batching import below
+
+TANGENTS: dict[Op, Callable[..., Any]] = {}  # for an op that has a better way, as a loop does
 
 
 @np.errstate(all="ignore")
@@ -54,6 +56,8 @@ def _tangent(node: Node, given: list[Array | None], masks: list[Array | None]) -
     op, settings = node.op, node.settings
     if op is OUTPUT:
         return given[0][settings["position"]]  # type: ignore[index]
+    if op in TANGENTS:
+        return TANGENTS[op](given, *node.args, **settings)
     if op.pointwise and not op.joint and type(node.out) is not tuple:
         numbers, parts = list(map(numpy_float, (node.out, *node.args))), []
         for rule, tangent, mask in zip(op.rules, given, masks):

@@ -12,6 +12,7 @@ class Call(NamedTuple):
     function: Function  # gives 0, or anything else to stop the program
     slots: list[Any]  # its table: Addresses, and objects whose own address it needs
     parts: int = 1
+    has_threads: bool = False  # it is a loop that shares out kernels of its own
 
 
 def start_kernel(vectors: Vectors) -> Code:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, INT64
+from ..ir import BOOL, BYTE, INT64
 from .registers import Val, lanes_for, type_name
 
 POINTER = np.dtype(object)
-BYTE, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
+INT32 = np.dtype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,13 @@ class Code:
             return self.integer(0)
         return self.emit(text, dtype, lanes)
 
-    def range(self, start: Any, stop: Any, carried: list[Val] | None = None) -> Iterator[Any]:
+    def range(
+        self, start: Any, stop: Any, carried: list[Val] | None = None, goes_on: Any = None
+    ) -> Iterator[Any]:
         """Write a loop: `for i in code.range(0, n)`. Its body may replace the items of `carried`.
 
-        Bounds that are not Python integers must allow at least one pass.
+        Bounds that are not Python integers must allow at least one pass. After each pass,
+        `goes_on()` may give a boolean that ends the loop early.
         """
         if type(start) is int and type(stop) is int and stop - start <= 1:
             yield from range(start, stop)
@@ -132,7 +135,7 @@ class Code:
         index, *carried[:] = phis = [self.emit("phi", x.dtype, x.lanes) for x in initial]
         yield index
         following = index + 1
-        again = following < stop
+        again = following < stop if goes_on is None else (following < stop) & goes_on()
         for line, (phi, old, new) in enumerate(zip(phis, initial, [following, *carried])):
             sources = f"[{old.name}, %{before}], [{new.name}, %{self.block}]"
             self.lines[first_phi + line] += f" {phi.type} {sources}"
@@ -140,13 +143,16 @@ class Code:
         self.start(f"{head}.end")
 
     @contextmanager
-    def when(self, condition: Any, carried: list[Val] | None = None) -> Iterator[None]:
+    def when(
+        self, condition: Any, carried: list[Val] | None = None, rarely: bool = False
+    ) -> Iterator[None]:
         """Write a block that runs only if the condition holds. It too may replace `carried`."""
         if condition is True:
             yield
             return
         before, initial, label = self.block, list(carried or ()), f"if{len(self.lines)}"
-        self.lines.append(f"  br {condition}, label %{label}, label %{label}.end")
+        odds = ', !prof !{!"branch_weights", i32 1, i32 100000}' * rarely
+        self.lines.append(f"  br {condition}, label %{label}, label %{label}.end{odds}")
         self.start(label)
         yield
         if self.lines[-1] == "  unreachable":
@@ -227,6 +233,14 @@ class Code:
         else:
             for lane in range(count):
                 self.store(value.lane(lane), self.at(pointer, value.dtype, lane, stride))
+
+    def copy(self, source: Val, target: Val, size: int) -> None:
+        """Copy this many bytes."""
+        self.call("llvm.memcpy.p0.p0.i64", [target, source, size, self.constant(0, BOOL)], None)
+
+    def clear(self, target: Val, size: int) -> None:
+        zero, volatile = self.constant(0, BYTE), self.constant(0, BOOL)
+        self.call("llvm.memset.p0.i64", [target, zero, size, volatile], None)
 
     def mask(self, chosen: Sequence[int], lanes: int) -> Val:
         bits = ", ".join(f"i1 {int(lane in chosen)}" for lane in range(lanes))

@@ -2,6 +2,7 @@
 
 import math
 
+from ..body import entries
 from .fusion import Kernel
 
 _CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 300}
@@ -10,6 +11,10 @@ _CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "
 def cycles(kernel: Kernel) -> float:
     """On one core, which handles 64 bytes at a time."""
     node = kernel.nodes[-1]
+    if kernel.kind == "scan":
+        return entries(kernel.nodes[0]) / 4
+    if kernel.kind == "factor":
+        return node.size * node.shape[-2] / 4
     vectors = node.dtype.itemsize / 64
     if kernel.kind == "matmul":
         return node.size * node.args[0].shape[-1] * vectors / 2

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 
+from ..body import may_fail
 from ..ir import Expr
+
+_RISKY = {"check", "call", "scan"}
 
 
 def needed_for(roots: Iterable[Expr]) -> set[Expr]:
@@ -18,7 +21,7 @@ def needed_for(roots: Iterable[Expr]) -> set[Expr]:
 
 def live_nodes(nodes: list[Expr], outputs: list[Expr], state: set[Expr]) -> list[Expr]:
     """The live nodes in order. All that may fail is moved before the first new piece of `state`."""
-    risky = needed_for(node for node in nodes if node.op in ("check", "call"))
+    risky = needed_for(node for node in nodes if node.op in _RISKY and may_fail(node))
     live = risky | needed_for(outputs)  # an unused call stays too, since it might raise
     nodes = [node for node in nodes if node in live]
     first = next((i for i, node in enumerate(nodes) if node in state), len(nodes))

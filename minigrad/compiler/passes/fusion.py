@@ -10,7 +10,7 @@ from ..ir import Expr, Shape, dense_strides, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
 NO_WORK = {"input", "constant", "empty", "view"}
-ALONE = {"matmul", "transposed", "check", "call"}
+ALONE = {"matmul", "transposed", "check", "call", "factor", "scan", "result"}
 
 
 @dataclass(eq=False)
@@ -33,9 +33,13 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
     users: dict[Expr, set[int]] = {}
     from_memory = dict.fromkeys(outputs, -1)  # the earliest kernel that must load the node
     newest: dict[tuple[str, Shape], int] = {}
+    results: dict[Expr, list[Expr]] = {}  # of each scan, whose kernel writes them
 
     for node in reversed(nodes):
         if node.op in NO_WORK:
+            continue
+        if node.op == "result":
+            results.setdefault(node.args[0], []).append(node)
             continue
         kind, domain, reduced = _loops_of(node)
         using = users.pop(node, set())
@@ -47,6 +51,9 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
             position = newest[kind, domain] = len(kernels)
             kernels.append(Kernel(kind, domain))
         kernel = kernels[position]
+        if kind == "scan":
+            kernel.nodes += sorted(results.get(node, []), key=lambda result: -result.detail)
+            kernel.stored.update(kernel.nodes)
         kernel.nodes.append(node)
         kernel.reduced = reduced or kernel.reduced
         if node in from_memory or using != {position} or node.op == "place":

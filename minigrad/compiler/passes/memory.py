@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from ..body import may_fail
 from ..ir import Expr, dense_strides, squeezed
 from .fusion import Kernel
 
@@ -35,7 +36,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
                 last_use[root.get(node, node)] = turn
         for arg in kernel.reads():
             last_use[root.get(arg.base, arg.base)] = turn
-    may_fail = max((i for i, k in enumerate(kernels) if k.kind in ("check", "call")), default=-1)
+    last_risk = max((i for i, k in enumerate(kernels) if may_fail(k.nodes[0])), default=-1)
 
     homes: dict[Expr, Expr | int] = {}
     late: list[Kernel] = []
@@ -45,7 +46,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
         turn, read = first_write[buffer], last_use.get(target, -1)
         in_place = read == turn and target in overwrites[turn] and buffer.op != "reduce"
         unread = read < turn or in_place
-        if target.op == "empty" or (turn > may_fail and unread):
+        if target.op == "empty" or (turn > last_risk and unread):
             homes[buffer] = target
         else:
             copy = Expr("copy", (output,), output.shape, output.dtype)

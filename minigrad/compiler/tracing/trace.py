@@ -8,10 +8,11 @@ import numpy as np
 
 from ...core import arrays
 from ...core.frames import users_line
+from ...core.loops import Loop
 from ...core.trees import leaves, mapped, rebuilt
 from ..ir import BOOL, NATIVE_DTYPES, Expr, Graph, cell_dtype
 from ..passes.dead_code import needed_for
-from . import callbacks, edges, layouts, masks, views
+from . import algebra, callbacks, edges, layouts, masks, scans, views
 from .errors import TraceError
 from .tracer import Tracer, actual_of, dtype_of, is_numeric, tracers_in, unwritable
 from .translate import TRANSLATIONS, NoKernel, elementwise, fixed_index
@@ -50,6 +51,7 @@ class Trace:
         self.disturbed = False
         self._is_inside_a_call = False  # where a user's function may find tracers for itself
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
+        self.has_loops = False  # one was taken whole, or that was tried
         # What failed it, where another trace might not fail.
         self.unwritable: Tracer | None = None
         self.wrote_into_plain = False
@@ -163,11 +165,19 @@ class Trace:
         try:
             if function in TRANSLATIONS:
                 return self._translated(function, args, kwargs, actual)
+            if (found := algebra.natively(self, function, args, kwargs, actual)) is not None:
+                return found
             if function in self.recipes:
                 return self._by_recipe(function, args, kwargs, actual)
         except (NoKernel, TypeError, OverflowError):  # a keyword or a number that only NumPy takes
             pass
         return self._call_back(function, args, kwargs, actual)
+
+    def loop(self, loop: Loop, operands: list[Any]) -> list[Any]:
+        """Record a loop."""
+        if self.live:
+            return scans.record(self, loop, operands)
+        return loop.in_python(actual_of(list(operands)))
 
     def write(self, target: Tracer, contents: Any) -> None:
         views.write(self, target, contents)
@@ -208,8 +218,8 @@ class Trace:
     def _check_size(self) -> None:
         if len(self.graph.nodes) > MAX_NODES:
             self.fail(
-                f"the trace has passed its limit of {MAX_NODES:,} operations. Use tensors in "
-                "place of Python loops, or compile one pass of the loop."
+                f"the trace has passed its limit of {MAX_NODES:,} operations. Write a Python "
+                "loop as mg.scan, use tensors in its place, or compile one pass of it."
             )
 
     def _result(

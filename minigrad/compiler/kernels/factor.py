@@ -1,0 +1,138 @@
+"""Gaussian elimination and Cholesky's method, for matrices too small to be worth calling LAPACK.
+
+Both work in place, a row at a time. Neither stops at a bad pivot: it is left on the diagonal,
+for a check to find.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from ..ir import Expr
+from ..passes.fusion import Kernel
+from .call import Call, address, start_kernel
+from .code import POINTER, Code, Function, Vectors
+from .functions import multiply_add
+from .registers import Val
+
+Spans = list[tuple[int, int]]  # runs of columns: where each starts, and how many
+
+
+def write_factor(kernel: Kernel, vectors: Vectors) -> Call:
+    (node,), code = kernel.nodes, start_kernel(vectors)
+    source, result = (code.field(code.parameters[0], slot) for slot in range(2))
+    code.copy(source, result, node.size * node.dtype.itemsize)
+    in_place(code, node, result)
+    return Call(code.finish(kind="factor"), [address(node.args[0]), address(node)])
+
+
+def in_place(code: Code, node: Expr, pointer: Val) -> None:
+    """Factor each matrix of a batch."""
+    *batch, rows, columns = node.shape
+    function = _written(node.detail, code.vectors, node.dtype, rows, columns)
+    for index in code.range(0, math.prod(batch)):
+        code.call(function, [code.at(pointer, node.dtype, index, rows * columns)])
+
+
+@functools.cache
+def _written(method: str, vectors: Vectors, dtype: np.dtype, rows: int, columns: int) -> Function:
+    matrix = _Matrix(Code(vectors, POINTER), dtype, rows, columns)
+    getattr(matrix, method)()
+    return matrix.code.finish(kind=method)
+
+
+class _Matrix:
+    def __init__(self, code: Code, dtype: np.dtype, rows: int, columns: int) -> None:
+        self.code, self.dtype, self.rows, self.columns = code, dtype, rows, columns
+        self.width = code.vectors.size // dtype.itemsize
+
+    def at(self, row: Any, column: Any) -> Val:
+        start = self.code.at(self.code.parameters[0], self.dtype, row, self.columns)
+        return self.code.at(start, self.dtype, column)
+
+    def get(self, row: Any, column: Any, count: int = 1) -> Val:
+        return self.code.load(self.at(row, column), self.dtype, count)
+
+    def between(self, start: Any, stop: Any, carried: list[Val] | None = None) -> Any:
+        """A loop that may have no pass."""
+        start = self.code.integer(start)
+        with self.code.when(start < stop, carried):
+            yield from self.code.range(start, stop, carried)
+
+    def spans(self, start: int, stop: int) -> Spans:
+        """Runs of columns that fill a vector. A row is always cut alike, for store forwarding."""
+        found, width = [], self.width
+        while start < stop:
+            if start + width <= stop:
+                found.append((start, width))
+                start += width
+            else:
+                width //= 2
+        return found
+
+    def less(self, row: Any, others: tuple[Any, Any], times: Any, spans: Spans) -> list[Val]:
+        """A row, less `times(other)` times each of a range of other rows."""
+        totals = [self.get(row, *span) for span in spans]
+        for other in self.between(*others, totals):
+            factor = -times(other)
+            totals[:] = [
+                multiply_add(factor.splat(total.lanes), self.get(other, *span), total)
+                for span, total in zip(spans, totals)
+            ]
+        return totals
+
+    def divide(self, row: Any, totals: list[Val], divisor: Val, spans: Spans) -> None:
+        for (start, count), total in zip(spans, totals):
+            self.code.store(total / divisor.splat(count), self.at(row, start), count)
+
+    def subtract(self, row: Any, times: Val, other: Any, spans: Spans) -> None:
+        for start, count in spans:
+            old, part = self.get(row, start, count), self.get(other, start, count)
+            # Not fused, so that a row which is a multiple of the other leaves exact zeros.
+            self.code.store(old - times.splat(count) * part, self.at(row, start), count)
+
+    def eliminate(self) -> None:
+        """Turns [A, B] into [U, inv(A) @ B], where U's diagonal multiplies to det(A).
+
+        Of two rows that swap, one changes sign, which keeps the determinant. What lies below
+        the diagonal means nothing.
+        """
+        code, size = self.code, self.rows
+        left, right = self.spans(0, size), self.spans(size, self.columns)
+        for block, (first, count) in enumerate(left):  # the columns before it are done with
+            spans = left[block:] + right
+            for k in code.range(first, min(first + count, size - 1)):
+                self._bring_up_pivot(k, spans)
+                pivot = self.get(k, k)
+                with code.when(pivot != 0):
+                    for row in self.between(k + 1, size):
+                        self.subtract(row, self.get(row, k) / pivot, k, spans)
+        for turn in code.range(0, size if right else 0):
+            row = size - 1 - turn
+            totals = self.less(row, (row + 1, size), functools.partial(self.get, row), right)
+            self.divide(row, totals, self.get(row, row), right)
+
+    def _bring_up_pivot(self, k: Any, spans: Spans) -> None:
+        code = self.code
+        best = [code.integer(k), self.get(k, k).intrinsic("fabs")]
+        for row in self.between(k + 1, self.rows, best):
+            size = self.get(row, k).intrinsic("fabs")
+            is_larger = size > best[1]
+            best[:] = is_larger.choose(row, best[0]), is_larger.choose(size, best[1])
+        with code.when(best[0] != k):
+            for start, count in spans:
+                upper, lower = self.get(k, start, count), self.get(best[0], start, count)
+                code.store(lower, self.at(k, start), count)
+                code.store(-upper, self.at(best[0], start), count)
+
+    def cholesky(self) -> None:
+        """Turns the upper triangle of A into that of U, where U.T @ U is A."""
+        code, left = self.code, self.spans(0, self.rows)
+        for block, (first, count) in enumerate(left):
+            spans = left[block:]
+            for k in code.range(first, first + count):
+                totals = self.less(k, (0, k), functools.partial(self.get, column=k), spans)
+                code.store(totals[0], self.at(k, first), count)
+                self.divide(k, totals, self.get(k, k).intrinsic("sqrt"), spans)

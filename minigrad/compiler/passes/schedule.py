@@ -1,0 +1,47 @@
+"""Runs the passes on a graph, and on the body of each loop in it."""
+
+from dataclasses import replace
+
+from ..ir import Expr, Graph, dense_strides
+from . import dead_code, fusion, memory, ownership, scans, splitting
+
+
+def schedule(
+    graph: Graph, targets: dict[Expr, Expr], cells: list[Expr], threads: int
+) -> memory.Layout:
+    """`targets` says which input each output ends up in. `cells` are inputs kept in the arena."""
+    state = {node for node, target in targets.items() if target.op == "input"}
+    nodes = graph.nodes
+    if any(node.op == "scan" for node in nodes):
+        nodes = scans.trimmed(nodes, list(targets))
+    nodes = dead_code.live_nodes(nodes, [*targets, *scans.carries_in(nodes)], state)
+    for node in nodes:
+        if node.op == "scan" and not scans.fits_in_registers(node.detail):
+            _schedule_body(node, threads)
+    nodes = ownership.own_bases(nodes, list(targets))
+    kernels = splitting.split(fusion.fuse(nodes, list(targets)), threads)
+    return memory.plan(kernels, targets, cells)
+
+
+def _schedule_body(scan: Expr, threads: int) -> None:
+    """The body's outputs become the places that its kernels write, and the scan their arena."""
+    body, graph = scan.detail.copy()
+    rows = [Expr("empty", (), x.shape, x.dtype) for x in body.outputs[body.carries :]]
+    places = body.inputs[: body.carries] + rows
+    targets: dict[Expr, Expr] = {}
+    for output, place in zip(body.outputs, places):
+        if output is not place:
+            targets[own_node(graph, output, targets)] = place
+    layout = schedule(graph, targets, [], threads)
+    scan.detail, scan.shape = replace(body, outputs=places, layout=layout), (layout.arena_size,)
+
+
+def own_node(graph: Graph, node: Expr, taken: dict[Expr, Expr]) -> Expr:
+    """A node with the same entries that some kernel computes, and that no other output uses."""
+    node = graph.in_rows(node)
+    if node.window == (dense_strides(node.shape), 0) and node.size == node.base.size:
+        node = node.base  # the same bytes under another shape
+    if node.op in fusion.NO_WORK or node in taken or node.size == 1:  # scalars are stored last
+        node = Expr("copy", (node,), node.shape, node.dtype)
+        graph.nodes.append(node)
+    return node

@@ -1,0 +1,103 @@
+"""Small linear algebra and running sums, written over a few nodes so that NumPy is not called.
+
+Each function takes tracers and gives tracers. NumPy has already run the call, and vetted it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...core import arrays
+from ...core.loops import Loop
+from ...core.trees import leaves, rebuilt
+from ..ir import BOOL, FLOAT64
+from . import scans
+from .tracer import Recorder, Tracer
+
+MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
+
+
+def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
+    """The result of a call that is written here, or None if it is not."""
+    if function is arrays.opaque and any(args[0] is known for known in _FUNCTIONS):
+        function, *args = args
+    if function not in _FUNCTIONS or not all(np.size(x) for x in leaves(actual)):
+        return None
+    with np.errstate(all="ignore"):
+        found = _FUNCTIONS[function](trace, *args, **kwargs)
+    if found is None:
+        return None
+    pairs = zip(leaves(found), leaves(actual))
+    return rebuilt(actual, [Tracer(trace, x, trace.node(ours, x.dtype)) for ours, x in pairs])
+
+
+def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:
+    """Matrices side by side, factored in float64 as NumPy does. Its numbers are placeholders."""
+    rows, columns = blocks[0].shape[-1], sum(block.shape[-1] for block in blocks)
+    if rows > MOST_ROWS or columns > MOST_COLUMNS:
+        return None
+    batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
+    parts = [np.broadcast_to(x.astype(FLOAT64), batch + x.shape[-2:]) for x in blocks]
+    whole = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
+    node = trace.graph.dense(trace.node(whole))
+    node = trace.graph.add("factor", (node,), node.shape, FLOAT64, method)
+    return Tracer(trace, np.ones(node.shape), node)
+
+
+def _pivots(trace: Recorder, factored: Tracer) -> Tracer:
+    *batch, rows, columns = factored.shape
+    strides = (*factored.node.window.strides[:-2], columns + 1)
+    node = trace.graph.view(factored.node, (*batch, rows), strides, 0)
+    return Tracer(trace, np.ones(node.shape), node)
+
+
+def _solve(trace: Recorder, a: Any, b: Any) -> Any:
+    a, b = arrays.as_array(a), arrays.as_array(b)
+    factored = _factored(trace, "eliminate", a, b[:, None] if b.ndim == 1 else b)
+    if factored is None:
+        return None
+    trace.checks.append(trace.node(_pivots(trace, factored), BOOL))  # or the matrix is singular
+    return factored[..., -1] if b.ndim == 1 else factored[..., a.shape[-1] :]
+
+
+def _inv(trace: Recorder, a: Any) -> Any:
+    return _solve(trace, a, np.eye(a.shape[-1]))
+
+
+def _slogdet(trace: Recorder, a: Any) -> Any:
+    if (factored := _factored(trace, "eliminate", a)) is None:
+        return None
+    pivots = _pivots(trace, factored)
+    return np.prod(np.sign(pivots), axis=-1) + 0.0, np.sum(np.log(np.abs(pivots)), axis=-1)
+
+
+def _det(trace: Recorder, a: Any) -> Any:
+    parts = _slogdet(trace, a)
+    return parts and parts[0] * np.exp(parts[1])  # as NumPy does, so that no product overflows
+
+
+def _cholesky(trace: Recorder, a: Any, *, upper: bool = False) -> Any:
+    if (factored := _factored(trace, "cholesky", a if upper else a.mT)) is None:
+        return None
+    trace.checks.append(trace.node(_pivots(trace, factored) > 0))
+    triangle = np.where(np.tri(a.shape[-1], dtype=bool).T, factored, 0.0)
+    return triangle if upper else triangle.mT
+
+
+def _cumsum(trace: Recorder, x: Any, axis: int | None = None) -> Any:
+    dtype = np.cumsum(np.zeros(1, x.dtype)).dtype
+    terms = np.reshape(x, -1) if axis is None or not x.ndim else np.swapaxes(x, 0, axis)
+    start = np.full(terms.shape[1:], -0.0 if dtype.kind == "f" else 0, dtype)[()]
+    loop = Loop(lambda given: [given[0] + given[1]] * 2, 1, 1, len(terms))
+    sums = scans.record(trace, loop, [start, terms.astype(dtype)], runs=False)[1]
+    return np.swapaxes(sums, 0, axis) if axis and x.ndim else sums
+
+
+_FUNCTIONS: dict[Any, Any] = {
+    np.linalg.solve: _solve,
+    np.linalg.inv: _inv,
+    np.linalg.det: _det,
+    np.linalg.slogdet: _slogdet,
+    np.linalg.cholesky: _cholesky,
+    np.cumsum: _cumsum,
+}

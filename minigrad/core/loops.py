@@ -1,0 +1,62 @@
+"""`Loop`: what `scan` and `while_loop` hand to the compiler."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .arrays import gather
+from .standin import Array
+
+Item = TypeVar("Item")
+
+loop_trace: ContextVar[Any] = ContextVar("loop_trace", default=None)  # it takes loops whole
+most_steps: ContextVar[int | None] = ContextVar("most_steps", default=None)  # while `jit` checks
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A step that depends on its arguments alone, and how often to take it.
+
+    The operands are the first carries, the arrays with a row for each step, and those that all
+    steps share. `step` takes a list of the carries, those rows and the shared arrays. It gives a
+    list of the next carries, and then a row of each stacked result.
+    """
+
+    step: Callable[[list[Array]], list[Array]]
+    carries: int
+    sliced: int
+    length: int | None  # None for no limit
+    reverse: bool = False
+    gate: int | None = None  # where that argument is false, a step keeps the carries and gives 0s
+    ungated: int | None = None  # a carry that moves on for as long as any row of a batch does
+
+    def parts(self, operands: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
+        """The carries, the sliced and the shared."""
+        items, end = list(operands), self.carries + self.sliced
+        return items[: self.carries], items[self.carries : end], items[end:]
+
+    def arguments(self, operands: Sequence[Array], row: int | None = None) -> list[Array]:
+        """What the step is given at this row, or else at the first that it comes to."""
+        carries, sliced, shared = self.parts(operands)
+        row = -self.reverse if row is None else row
+        return [*carries, *(gather(x, row) for x in sliced), *shared]
+
+    def in_python(self, operands: Sequence[Array]) -> list[Array]:
+        """The last carries and the stacked results, for plain arrays."""
+        operands, count, length = list(operands), self.carries, self.length
+        rows = [] if length is None else self.step(self.arguments(operands))[count:]
+        stacked = [np.zeros((length or 0, *np.shape(x)), np.asarray(x).dtype) for x in rows]
+        for row in itertools.count() if length is None else range(length)[:: 1 - 2 * self.reverse]:
+            arguments = self.arguments(operands, row)
+            if self.gate is None or arguments[self.gate]:
+                results = self.step(arguments)
+                operands[:count] = results[:count]
+                for whole, part in zip(stacked, results[count:]):
+                    whole[row] = part
+            elif self.gate < count:
+                break
+        return operands[:count] + stacked
