@@ -50,7 +50,11 @@ def _trim(scan: Expr, results: list[Expr], live: set[Expr]) -> list[Expr]:
         sliced=sum(body.carries <= i < body.carries + body.sliced for i in inputs),
         gate=None if body.gate is None else inputs.index(body.gate),
     )
-    results = sorted((x for x in results if x.detail in wanted), key=lambda x: x.detail)
+    known = {result.detail: result for result in results}  # an outer loop may have dropped some
+    results = [
+        known.get(i) or Expr("result", (scan,), body.outputs[i].shape, body.outputs[i].dtype)
+        for i in sorted(wanted)
+    ]
     for position, result in enumerate(results):
         result.detail = position
     return results
