@@ -219,6 +219,7 @@ class Compiled:
                 run = recording.traced(is_first_call, not self._amid_eager) if traced else None
                 if run:
                     self._count_trace(failing)
+                    self._reasons += recording.notes
                 run = run or recording.plain()
             except TraceError as error:
                 self._refuse(error)

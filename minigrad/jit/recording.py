@@ -57,6 +57,7 @@ class Recording:
         self.readings = Readings(root, varying)
         self.runs: list[Run] = []
         self.entry: Entry | None = None
+        self.notes: list[str] = []  # for `explain`
 
     def close(self) -> None:
         for run in self.runs:
@@ -143,6 +144,7 @@ class Recording:
     def _unrolled(self, reason: str, reuses_values: bool) -> Run | None:
         """Trace again, with each step of each loop written out."""
         self.readings.unrolls = reason
+        self.notes.append(f"its loops are unrolled: {reason}")
         try:
             return self._traced(reuses_values)
         except TraceError as error:

@@ -14,7 +14,7 @@ import numpy as np
 from minigrad.compiler import program as programs
 from minigrad.compiler.native import machine
 from tests.compiler.native import run, runnable_targets
-from tests.compiler.programs import Program
+from tests.compiler.programs import Looped, Program
 
 
 def fenced(shape, dtype, at_end):
@@ -41,6 +41,9 @@ def main(count):
                     program, *program.inputs, allocate=allocate
                 )  # every result is an array of its own
                 run(lambda *x, p=program: p(*x)[-1:], *program.inputs, allocate=allocate)
+                if seed % 2 == 0:
+                    looped = Looped(seed, [np.float32, np.float64][seed // 2 % 2])
+                    run(looped, *looped.inputs, allocate=allocate)
     print("no stray access")
 
 

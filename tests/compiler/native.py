@@ -7,6 +7,9 @@ from minigrad.compiler.ir import canonical_dtype
 from minigrad.compiler.native import machine
 from minigrad.compiler.program import Input, Output, Program
 from minigrad.compiler.tracing.trace import Trace
+from minigrad.core.loops import loop_trace
+from minigrad.core.modes import switched
+from minigrad.core.trees import leaves
 from minigrad.ops.registry import COMPOSITES
 
 AVX2 = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"
@@ -33,7 +36,7 @@ def build(function, *inputs):
     """The program for a function that returns a list of arrays, and the traced results."""
     trace = Trace(COMPOSITES)
     traced = [trace.input(array) for array in inputs]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), switched(loop_trace, trace):
         results = function(*(tracer for tracer, _ in traced))
     outputs = [Output(trace.node(result), np.ndarray) for result in results]
     trace.close()
@@ -58,3 +61,21 @@ def compiled_result(function, *args):
         if compiled.compiles and compiled.traces == traces:
             return result
     raise AssertionError(f"never ran native code:\n{compiled.explain()}")
+
+
+def in_loops(function, *args):
+    """What `mg.jit(function)` gives, once it runs native loops and has unrolled none."""
+    compiled = mg.jit(function)
+    results = []
+    for _ in range(3):
+        mg.seed(0)
+        results.append(compiled(*args))
+    assert "scan of" in compiled.kernels() and "unrolled" not in compiled.explain()
+    for first, last in zip(leaves(results[0]), leaves(results[-1]), strict=True):
+        first, last = (x.data if isinstance(x, mg.Value) else x for x in (first, last))
+        assert type(first) is type(last)
+        if first is not None:
+            tolerance = 1e-4 if np.result_type(first) == np.float32 else 1e-8
+            np.testing.assert_allclose(first, last, rtol=tolerance, atol=tolerance)
+    mg.seed(0)
+    return results[-1]

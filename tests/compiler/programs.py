@@ -40,7 +40,8 @@ def array(rng, shape, dtype, awkward):
 class Program:
     """`awkward` allows empty arrays, NaN, infinities, extreme numbers and ops with poles."""
 
-    def __init__(self, seed, dtype, awkward, length=12):
+    def __init__(self, seed, dtype, awkward, length=12, lengths=LENGTHS):
+        self.lengths = lengths
         self.rng, self.dtype, self.awkward = random.Random(seed), dtype, awkward
         self.inputs, self.steps, self.values = [], [], []
         self._new(self._shape())
@@ -65,7 +66,7 @@ class Program:
         return values
 
     def _length(self):
-        return 0 if self.awkward and self.rng.random() < 0.03 else self.rng.choice(LENGTHS)
+        return 0 if self.awkward and self.rng.random() < 0.03 else self.rng.choice(self.lengths)
 
     def _shape(self):
         return tuple(self._length() for _ in range(self.rng.choice([0, 1, 2, 2, 2, 3])))
@@ -180,6 +181,53 @@ class Program:
         axis, other = self.rng.randint(0, len(shape)), self._new(shape)
         function = np.stack if axis == len(shape) or self.rng.random() < 0.5 else np.concatenate
         return Step(lambda a, b: function([a, b, a], axis=axis), [x, other])
+
+
+class Looped:
+    """A random program as the body of a loop, which may be in a batch or in another loop.
+
+    Each of its inputs is a carry, an array with a row for each step, or shared by all steps.
+    """
+
+    def __init__(self, seed, dtype):
+        self.rng = rng = random.Random(seed)
+        lengths = rng.choice([[1, 2, 3], [1, 2, 3, 4, 5, 7], [2, 3, 8, 17]])
+        self.body = Program(seed, dtype, awkward=False, length=6, lengths=lengths)
+        self.roles = ["carry", *(rng.choice(["carry", "x", "shared"]) for _ in self.body.inputs[1:])]
+        self.steps, self.reverse = rng.choice([3, 5, 6]), rng.random() < 0.3
+        self.form = rng.choice(["scan", "scan", "while", "nested"])
+        has_batch = rng.random() < 0.4
+        self.axes = [0 if has_batch and rng.random() < 0.6 else None for _ in self.roles]
+        self.inputs = [
+            array(rng, (3,) * (axis == 0) + (self.steps,) * (role == "x") + x.shape, dtype, False)
+            for x, role, axis in zip(self.body.inputs, self.roles, self.axes)
+        ]
+
+    def __call__(self, *inputs):
+        return (mg.vmap(self._loop, tuple(self.axes)) if 0 in self.axes else self._loop)(*inputs)
+
+    def _loop(self, *inputs):
+        first, xs = ([x for x, r in zip(inputs, self.roles) if r == role] for role in ("carry", "x"))
+
+        def step(carries, rows):
+            given = {"carry": iter(carries), "x": iter(rows)}
+            args = (next(given[r]) if r in given else x for x, r in zip(inputs, self.roles))
+            *_, other, last = map(np.tanh, self.body(*args))
+            return [np.sin(carry + np.mean(last)) for carry in carries], other
+
+        def scan(carries, _=None):
+            return mg.scan(step, carries, xs, self.steps, self.reverse)
+
+        if self.form == "while":
+            turns = self.steps - 2 * (np.sum(first[0]) > 0)
+
+            def turn(state):
+                rows = [mg.take(x, state[0] % self.steps, axis=0) for x in xs]
+                return state[0] + 1, step(state[1], rows)[0]
+
+            return mg.while_loop(lambda state: state[0] < turns, turn, (0, first), 9)[1]
+        carries, ys = scan(first) if self.form == "scan" else mg.scan(scan, first, length=3)
+        return [*carries, ys]
 
 
 def assert_step_agrees(step, operands, result):

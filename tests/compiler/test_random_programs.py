@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import minigrad as mg
-from tests.compiler.native import compiled_result
-from tests.compiler.programs import Program, assert_step_agrees
+from minigrad.core.trees import leaves
+from tests.compiler.native import compiled_result, in_loops
+from tests.compiler.programs import Looped, Program, assert_step_agrees
 
 seeds = st.integers(0, 2**32)
 dtypes = st.sampled_from([np.float32, np.float64])
@@ -35,6 +36,20 @@ def check_gradients(seed):
         np.testing.assert_allclose(result, expected, rtol=1e-8, atol=1e-8)
 
 
+def check_loop(seed):
+    looped = Looped(seed, np.float64)
+
+    def loss(*inputs):
+        results = looped(*inputs)
+        return sum(np.sin(result).sum() for result in results), results
+
+    function = mg.value_and_grad(loss, tuple(range(len(looped.inputs))), has_aux=True)
+    results = in_loops(function, *looped.inputs)
+    for result, expected in zip(leaves(results), leaves(function(*looped.inputs)), strict=True):
+        assert type(result) is type(expected)
+        np.testing.assert_allclose(result, expected, rtol=1e-8, atol=1e-8)
+
+
 @given(seeds, dtypes)
 def test_each_op_agrees_with_numpy_on_awkward_arrays(target, seed, dtype):
     check_awkward(seed, dtype)
@@ -49,3 +64,13 @@ def test_losses_and_gradients_agree_with_eager(target, seed):
 def test_kernels_split_among_threads_agree(eager_threads, seed, dtype):
     check_awkward(seed, dtype)
     check_gradients(seed)
+
+
+@given(seeds)
+def test_loops_and_batches_agree_with_eager(seed):
+    check_loop(seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_loops_agree_on_each_processor_and_among_threads(target, eager_threads, seed):
+    check_loop(seed)
