@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -117,7 +117,7 @@ def unboxed(x: Array) -> Array:
     """The form a Value keeps: a Python float for a float64 scalar, and otherwise `x` itself."""
     if type(x) is np.float64:
         return float(x)
-    if type(x) is float or x.shape or getattr(x, "level", 0):
+    if type(x) is float or type(x) is np.float32 or x.shape or getattr(x, "level", 0):
         return x
     return python_float(x) if x.dtype == FLOAT64 else x[()]
 
@@ -126,7 +126,8 @@ def numpy_float(x: Array) -> Array:
     """Turn a Python float into NumPy's, for which 1/0 is inf and not an exception."""
     if type(x) is float:
         return np.float64(x)
-    return cast(Any, x).astype(FLOAT64) if isinstance(x, float) else x  # a tracer of one
+    is_traced_float = type(x) is not np.float64 and isinstance(x, float)
+    return x.astype(FLOAT64) if is_traced_float else x
 
 
 def copied(x: Any) -> Any:
@@ -181,10 +182,12 @@ def put(x: Array, index: Any, entries: Array) -> Array:
 def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros of this shape, with each piece added at its index. Repeated entries add up."""
     dtype = dtype_of(pieces[0])
-    repeating = sum(
-        [np.size(piece) for piece, index in zip(pieces, indices) if not is_basic(index)]
-    )
-    if dtype == FLOAT32 and repeating > MOST_FLOAT32_TERMS + math.prod(shape):
+    crowd = MOST_FLOAT32_TERMS + math.prod(shape)
+    if (
+        dtype == FLOAT32
+        and sum([piece.size for piece in pieces]) > crowd
+        and not all(map(is_basic, indices))
+    ):
         wide = [np.asarray(piece, FLOAT64) for piece in pieces]
         return scatter_add(wide, indices, shape).astype(FLOAT32)
     total = np.zeros(shape, dtype)

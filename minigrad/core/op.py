@@ -12,6 +12,8 @@ from .standin import Array, StandIn, outermost
 
 Rule = Callable[..., Any]
 Settings = dict[str, Any]
+NO_SETTINGS: Settings = {}
+_PLAIN = {ndarray, float, int, bool}
 
 
 class Kind(enum.Enum):
@@ -57,15 +59,16 @@ class Op:
 
 def bind(op: Op, operands: Sequence[Array], settings: Settings) -> Any:
     """Hand an op to the operand of the highest level, or if all are plain, run it."""
-    taker, level = None, 0.0
+    taker = None
+    level: float = 0
     for operand in operands:
-        if type(operand) is ndarray or type(operand) is float:
+        if type(operand) in _PLAIN:
             continue
-        if not isinstance(operand, StandIn):
-            if not isinstance(operand, int) and (array := as_array(operand)) is not operand:
-                return bind(op, [array if x is operand else x for x in operands], settings)
-        elif operand.level > level:
-            taker, level = operand, operand.level
+        if isinstance(operand, StandIn):
+            if operand.level > level:
+                taker, level = operand, operand.level
+        elif (array := as_array(operand)) is not operand:  # a list may hold stand-ins
+            return bind(op, [array if x is operand else x for x in operands], settings)
     if taker is None:
         return op.forward(*map(as_array, operands), **settings)
     return taker.process(op, operands, settings)

@@ -103,7 +103,7 @@ for _function in (
     setattr(StandIn, _function.__name__, explaining_keywords(_function))
 
 
-_NEVER_STAND_IN = {np.ndarray, slice, int, float, type(...)}
+_NEVER_STAND_IN = {np.ndarray, slice, int, float, type(...), type(None)}
 
 
 def outermost(items: Iterable[Any]) -> Any:

@@ -44,9 +44,9 @@ def located(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, in order."""
-    found: list[Any] = []
-    mapped(found.append, tree)
-    return found
+    if (branches := children(tree)) is None:
+        return [tree]
+    return [leaf for item in branches.values() for leaf in leaves(item)]
 
 
 def rebuilt(tree: Any, new_leaves: Iterable[Any]) -> Any:

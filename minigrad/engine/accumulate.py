@@ -32,7 +32,7 @@ def fitted(part: Array, like: Array) -> Array:
     if type(part) is float:
         part = np.float64(part)
     if part.shape != shape:
-        part = unbroadcast(part, shape)
+        part = unbroadcast(part, shape) if shape else sum_leading(part, part.ndim)
     return part if part.dtype is dtype or part.dtype == dtype else part.astype(dtype)
 
 
@@ -69,7 +69,7 @@ class _Several(Deferred):
 
 
 def _to_its_op(g: Array, out: Array, x: Array, position: int, count: int) -> _Several:
-    return _Several([g if each == position else None for each in range(count)])
+    return _Several([None] * position + [g] + [None] * (count - position - 1))
 
 
 OUTPUT = Op("output", lambda x, position, count: x, [_to_its_op])  # one of several results

@@ -10,17 +10,23 @@ For `x * x + x` at x = 3, with g for the gradient of a node:
 from collections.abc import Callable, Container
 from typing import Any
 
+from numpy import ndarray
+
 from ..core.arrays import numpy_float
 from ..core.modes import keeps_inner_grads
+from ..core.op import Kind
 from ..core.standin import Array
 from .accumulate import Deferred, accumulate
 from .graph import Node, outputs_first
 from .safeguards import safeguarded
 
+_MOVES = Kind.MOVES
+
 
 def backward(root: Node, seed: Array) -> None:
     """Give each node its gradient, where that of `root` is `seed`."""
     order = outputs_first(root)
+    # Inner nodes keep their gradients for the user to see, bar in compiled code that never looks.
     keep = None if keeps_inner_grads.get() else {node for node in order if not node.op}
     for node, grad in backpropagate(order, numpy_float(seed), chain_rule, keep).items():
         node.receive(grad)
@@ -37,24 +43,25 @@ def backpropagate(
     grads, wanted = {order[0]: seed}, set(order)
     for node in order:
         g = grads.get(node)
-        if isinstance(g, Deferred):  # it came in pieces, as from `x[0]` and `x[1]`
+        if type(g) is not ndarray and isinstance(g, Deferred):  # in pieces, as from x[0] and x[1]
             g = grads[node] = g.whole()
         if g is None or node.op is None:
             continue
-        for parent, arg, part in zip(node.parents, node.args, rule(node, g, wanted)):
-            if part is not None:
-                grads[parent] = accumulate(grads.get(parent), part, arg)  # type: ignore
+        for i, part in enumerate(rule(node, g, wanted)):
+            if part is not None:  # add it to what the parent has so far, undoing any broadcasting
+                parent: Any = node.parents[i]
+                grads[parent] = accumulate(grads.get(parent), part, node.args[i])
         if keep is not None and node not in keep:
-            del grads[node]
+            del grads[node]  # which frees its memory
     return grads
 
 
 def chain_rule(node: Node, g: Array, wanted: Container[Node | None]) -> list[Array | None]:
     """What each parent that is wanted gets of the node's gradient `g`, by the op's own rules."""
     op, given, settings = node.op, (g, node.out, *node.args), node.settings
-    if isinstance(node.out, float):  # NumPy's 1 / 0 is inf, where Python's raises
-        given = tuple(map(numpy_float, given))
-    if op.joint:
+    if type(node.out) is not ndarray and isinstance(node.out, float) and op.kind is not _MOVES:
+        given = tuple(map(numpy_float, given))  # Python's 1 / 0 raises, where NumPy's is inf
+    if op.joint:  # one rule for all its arguments, as `concatenate` has
         parts = op.rules[0](*given, **settings)
         return [part if parent in wanted else None for parent, part in zip(node.parents, parts)]
     parts = []

@@ -37,8 +37,8 @@ class Node:
 
     def receive(self, grad: Array) -> None:
         """Take what a backward pass found. An inner node shows only the latest."""
-        self.grad = None if type(grad) is Scratch or type(grad) is tuple else grad
-        self.grad_exposed = False
+        if type(grad) is not Scratch and type(grad) is not tuple:  # which no Value could show
+            self.grad, self.grad_exposed = grad, False
 
     def set_grad(self, grad: Array | None) -> None:
         self.grad, self.grad_exposed = grad, False
@@ -92,12 +92,9 @@ class Result(Node):
         self.grad = None
         self.born = tick()
 
-    def needs_grad(self) -> bool:
-        return any(self.parents)
-
     def outputs(self) -> list["Result"]:
         """For an op with several results, a node for each."""
-        parents, count = [self if self.needs_grad() else None], len(self.out)
+        parents, count = [self if any(self.parents) else None], len(self.out)
         return [
             Result(OUTPUT, parents, [out], {"position": position, "count": count}, out)
             for position, out in enumerate(self.out)

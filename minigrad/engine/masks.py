@@ -119,7 +119,7 @@ def _caring(leaves_first: Iterable[Node]) -> set[Node]:
 
 def near_steep(order: list[Node]) -> set[Node]:
     """The nodes that an infinite slope can reach, and those whose masks can reach one."""
-    steep = {node for node in order if node.op and node.op.steep and not _is_whole_power(node)}
+    steep = {node for node in order if node.op and node.op.steep and not is_whole_power(node)}
     if not steep:
         return steep
     before: set[Node | None] = set(steep)
@@ -133,7 +133,7 @@ def near_steep(order: list[Node]) -> set[Node]:
     return {node for node in order if node in before or node in after}
 
 
-def _is_whole_power(node: Node) -> bool:
+def is_whole_power(node: Node) -> bool:
     exponent = node.args[-1]
     is_fixed = node.parents[-1] is None and type(exponent) in (int, float)
     return node.op.name == "power" and is_fixed and exponent % 1 == 0

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import FLOAT32, as_array, dtype_of, numpy_float
+from ..core.arrays import as_array, dtype_of, numpy_float
 from ..core.modes import recording, watcher
 from ..core.op import Kind, Op
 from ..core.standin import Array
+from ..ops.dispatch import PLAIN
 from .graph import Result
 from .storage import Storage, frozen
 
@@ -19,29 +20,36 @@ _MOVES = Kind.MOVES
 
 def numbers_and_nodes(op: Op, operands: Sequence[Any]) -> tuple[list[Array], list[Any]]:
     """Each operand's numbers, as floats that will not change, and its node or None."""
-    args, parents = [], []
+    args: list[Array] = []
+    parents: list[Any] = []
     has_integers = has_scalars = False
     for operand in operands:
-        parent, kind = None, type(operand)
+        kind = type(operand)
         if kind is float or kind is int:
-            arg = operand
+            arg, parent = operand, None
         elif kind is not ndarray and isinstance(operand, Storage):
             arg, parent = operand.snapshot() if operand.exposed else operand.raw, operand.node
             if type(arg) is not ndarray:
                 has_scalars = True
         else:
-            arg = as_array(operand)
+            arg, parent = operand if kind is ndarray else as_array(operand), None
             if type(arg) is bool or arg.dtype.kind != "f":
                 has_integers = True
-            elif op.kind is not _MOVES and not isinstance(arg, float) and recording.get():
-                arg = frozen(arg)  # the caller may refill it before backward reads it
-        args.append(arg)
+            elif op.kind is not _MOVES and recording.get():
+                is_number = kind is not ndarray and isinstance(arg, float)
+                arg = arg if is_number else frozen(arg)  # the caller may refill it before backward
         parents.append(parent)
+        args.append(arg)
     if has_integers:
         args = _all_floats(args)
-    if has_scalars and FLOAT32 in map(dtype_of, args):
-        # A float64 scalar is kept as a Python float, which NumPy would round to float32.
-        args = [numpy_float(x) if isinstance(v, Storage) else x for x, v in zip(args, operands)]
+    if has_scalars and len(args) > 1:
+        for arg in args:
+            if type(arg) is not float and type(arg) is not int and arg.dtype.itemsize == 4:
+                # A float64 scalar is kept as a Python float, which NumPy would round to float32.
+                widened = (
+                    numpy_float(x) if isinstance(v, Storage) else x for x, v in zip(args, operands)
+                )
+                return list(widened), parents
     return args, parents
 
 
@@ -58,12 +66,19 @@ def annotate(result: Storage, node: Result, operands: Sequence[Any]) -> None:
     """Note whose view the result is, and which constants had labels. Look for anomalies."""
     if node.op.view:
         result.view_of = operands[0].view_of or weakref.ref(operands[0])
-    if None in node.parents:
-        for position, operand in enumerate(operands):
-            is_constant = isinstance(operand, Storage) and operand.node is None
-            if is_constant and hasattr(operand, "pictured") and recording.get():
-                node.named = {**getattr(node, "named", {}), position: operand.pictured}
-                if result.node is None:
-                    result.pictured = node
+    for operand in operands:
+        if type(operand) not in PLAIN and isinstance(operand, Storage) and operand.node is None:
+            if hasattr(operand, "pictured"):
+                _name_constants(result, node, operands)
     if watch := watcher.get():
         watch.forward(node)
+
+
+def _name_constants(result: Storage, node: Result, operands: Sequence[Any]) -> None:
+    if recording.get():
+        pairs = [(i, x) for i, x in enumerate(operands) if node.parents[i] is None]
+        node.named = {
+            i: x.pictured for i, x in pairs if isinstance(x, Storage) and hasattr(x, "pictured")
+        }
+        if result.node is None:
+            result.pictured = node

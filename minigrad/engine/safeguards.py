@@ -10,7 +10,7 @@ from ..core.modes import watcher
 from ..core.op import Kind
 from ..core.standin import Array, StandIn
 from .graph import Node
-from .masks import Masks
+from .masks import Masks, is_whole_power
 from .pairing import check_pairing
 
 Grads = dict[Node, Array]
@@ -32,13 +32,14 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
         recorded: bool = False,
     ) -> Grads:
         _keep_freed_memory()
-        ops = {node.op for node in order}
-        check_pairing(order)
+        can_hide_nan, may_cross_rows = _survey(order)
+        if may_cross_rows:
+            check_pairing(order)
         if watch := watcher.get():
             with watch.backward_pass():
                 masked = Masks(order, used, recorded).around(rule)
                 return backpropagate(order, seed, watch.around(masked), keep)
-        if used is None and not any([op and (op.kind is _SELECTS or op.steep) for op in ops]):
+        if used is None and not can_hide_nan:
             return backpropagate(order, seed, rule, keep)
         if not recorded and not isinstance(getattr(order[0], "out", None), StandIn):
             # Masks cost time and matter only once a NaN appears, so try without.
@@ -49,6 +50,20 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
         return backpropagate(order, seed, Masks(order, used, recorded).around(rule), keep)
 
     return safely
+
+
+def _survey(order: list[Node]) -> tuple[bool, bool]:
+    """Whether masks could matter, and whether any op broadcasts both its arguments."""
+    can_hide_nan = may_cross_rows = False
+    for node in order:
+        if op := node.op:
+            if op.kind is _SELECTS or (op.steep and not is_whole_power(node)):
+                can_hide_nan = True
+            if op.pointwise and len(node.args) == 2:
+                (x, y), size = node.args, getattr(node.out, "size", 1)
+                if getattr(x, "size", 1) < size and getattr(y, "size", 1) < size:
+                    may_cross_rows = True
+    return can_hide_nan, may_cross_rows
 
 
 def may_hold_nan(grad: Array) -> bool:

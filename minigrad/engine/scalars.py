@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ..core.modes import recording, watcher
-from ..core.op import Op, Settings
+from ..core.op import NO_SETTINGS, Op, Settings, bind
+from ..ops.dispatch import PLAIN
 from ..ops.registry import OPS
 from .graph import Leaf, Node, birth, tick
 from .value import Value
@@ -24,7 +25,7 @@ class ScalarResult(Node):
     """The node for an op on one or two Python floats."""
 
     __slots__ = ("left", "op", "out", "right", "visit", "x", "y")
-    settings: Settings = {}
+    settings = NO_SETTINGS
 
     left: Any
     right: Any
@@ -75,6 +76,8 @@ def _operator(op: Op, reflected: bool, general: Callable[..., Any]) -> Callable[
                 )
                 if result is not None:
                     return result
+        elif type(other) is Value or type(other) in PLAIN:  # which spares tensors a call
+            return bind(op, (other, self) if reflected else (self, other), NO_SETTINGS)
         return general(self, other)
 
     return method

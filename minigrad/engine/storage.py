@@ -14,6 +14,7 @@ from ..core.standin import Array, StandIn
 from ..ops.dispatch import OpTaker
 from .graph import Leaf, Node
 
+_ONE = np.float64(1)
 _WORTH_SHARING = 4096  # entries
 _copies: "weakref.WeakValueDictionary[Any, ndarray]" = weakref.WeakValueDictionary()
 IS_A_VIEW = "this Value is a view of another, which the assignment would not change"
@@ -107,7 +108,9 @@ class Storage(OpTaker):
 
     def ones(self) -> Array:
         """Plain ones of its shape and dtype, to start a pass from."""
-        return np.ones(self.shape, self.dtype) if self.shape else self.dtype.type(1)
+        if type(self.raw) is float:
+            return _ONE
+        return np.ones(self.shape, self.dtype) if self.raw.shape else self.raw.dtype.type(1)
 
     def leave_graph(self, how: str, remedy: str) -> Array:
         """The numbers, unless taking them would drop a gradient."""

@@ -16,13 +16,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..core.advice import OF_A_VALUE, explain_missing, explaining_keywords
 from ..core.arrays import unboxed
-from ..core.modes import recording
-from ..core.op import Op, Settings, bind
+from ..core.modes import recording, watcher
+from ..core.op import NO_SETTINGS, Op, Settings, bind
 from ..core.standin import Array
-from ..ops.dispatch import has_own_rules
+from ..ops.dispatch import PLAIN, has_own_rules
 from ..ops.registry import OPS
 from .backward import backward
 from .graph import Leaf, Node, Result
@@ -31,6 +32,8 @@ from .interop import Interop
 from .operands import annotate, numbers_and_nodes
 from .storage import private
 
+_new = object.__new__
+
 
 def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     """The method for `self * other` and the like, or if reflected, for `other * self`."""
@@ -38,9 +41,9 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 
     def method(self: "Value", other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        if type(other) is not Value and has_own_rules(other):  # a pandas column, say
-            return self.beside_tables(getattr(np, name), operands)
-        return bind(op, operands, {})
+        if type(other) is not Value and type(other) not in PLAIN and has_own_rules(other):
+            return self.beside_tables(getattr(np, name), operands)  # a pandas column, say
+        return bind(op, operands, NO_SETTINGS)
 
     return method
 
@@ -60,6 +63,7 @@ class Value(Indexing, Interop):
 
     raw: Array  # the numbers. Users reach them as `.data`, which keeps the graph safe from writes
     node: Node | None  # its place in the graph, or None for a constant
+    # `exposed` and `view_of` are how storage.py knows when `.data` must be a copy.
 
     def __init__(
         self, data: Any, *, label: str = "", requires_grad: bool = True, dtype: Any = None
@@ -77,27 +81,30 @@ class Value(Indexing, Interop):
     __matmul__, __rmatmul__ = operator("matmul"), operator("matmul", reflected=True)
 
     def __neg__(self) -> "Value":
-        return bind(OPS["negative"], (self,), {})
+        return bind(OPS["negative"], (self,), NO_SETTINGS)
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         """Run an op on the numbers of its operands, and record it. Every op comes through here."""
         args, parents = numbers_and_nodes(op, operands)
-        out = op.forward(*args, **settings)
+        out = op.forward(*args, **settings) if settings else op.forward(*args)
         return self.record(Result(op, parents, args, settings, out), operands)
 
     def record(self, node: Result, operands: Sequence[Any]) -> Any:
         """The Value for a new node, or a tuple of them if the op has several results."""
-        if type(node.out) is tuple:
-            return tuple(self.record(each, operands) for each in node.outputs())
-        node.out = unboxed(node.out)
-        result = self.wrap(node.out, node if node.needs_grad() and recording.get() else None)
-        annotate(result, node, operands)
+        if type(node.out) is not ndarray or not node.out.ndim:
+            if type(node.out) is tuple:
+                return tuple([self.record(each, ()) for each in node.outputs()])
+            node.out = unboxed(node.out)  # a scalar is kept as a number, not as an array
+        # A result of constants alone, or one made under `no_grad`, is a constant.
+        result = self.wrap(node.out, node if any(node.parents) and recording.get() else None)
+        if node.op.view or None in node.parents or watcher.get():
+            annotate(result, node, operands)  # for pictures and errors
         return result
 
     @staticmethod
     def wrap(numbers: Array, node: Node | None) -> "Value":
         """A Value for numbers that nobody else will change, and so need no copy."""
-        value = object.__new__(Value)
+        value = _new(Value)
         value.raw, value.node = numbers, node
         value.exposed, value.view_of = False, None
         return value

@@ -10,6 +10,7 @@ import numpy as np
 from .. import random
 from ..core.arrays import as_array, gather, holds
 from ..core.checks import whole
+from ..core.op import bind
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops import relu
@@ -61,7 +62,7 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
             f"axis must have length {shape[1]}"
             + (", so write x[:, None] for a column of numbers" if shape[1] == 1 else "")
         )
-    return _linear(x, weight) if bias is None else _linear(x, weight, read(bias, weight))
+    return bind(_linear, (x, weight) if bias is None else (x, weight, read(bias, weight)), {})
 
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:

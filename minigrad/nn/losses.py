@@ -13,7 +13,7 @@ from ..ops.registry import OPS, bare
 from ..ops.shortcuts import count_true, masked, sum_along, sum_where
 from .common import first_bad, fraction, read
 
-_SUM, _EXP = OPS["sum"], OPS["exp"]
+_SUM, _EXP, _LOG_SOFTMAX = OPS["sum"], OPS["exp"], OPS["log_softmax"]
 _ROUNDING = 0.02  # probabilities may be typed to two places
 
 
@@ -46,7 +46,7 @@ def _paired(input: Array, target: Array) -> tuple[Array, Array]:
 
 def _maker(x: Array, class_axis: int = -1) -> str:
     """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
-    node, length = x.node if isinstance(x, Value) else None, x.shape[class_axis] if x.shape else 1
+    node = x.node if isinstance(x, Value) else None
     while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
         node = node.parents[0]
     if not (node and node.op):
@@ -58,8 +58,8 @@ def _maker(x: Array, class_axis: int = -1) -> str:
             "softmax" if node.parents[0] and node.parents[0].op is _EXP else name,
             total.settings,
         )
-    if name == "softmax" and type(axis := settings.get("axis", -1)) is int:
-        return name if shape_of(node.out)[axis] == length else ""
+    if name == "softmax" and x.shape and type(axis := settings.get("axis", -1)) is int:
+        return name if shape_of(node.out)[axis] == x.shape[class_axis] else ""
     return name
 
 
@@ -236,7 +236,7 @@ def _class_loss(
 
 def _mean_surprise(x: Array, chosen: Array, count: Array) -> tuple[Array, Array]:
     """The commonest loss as one op, which saves the log-probabilities for its rule."""
-    log_p = ops.log_softmax(x, axis=_class_axis(x))
+    log_p = _LOG_SOFTMAX(x, axis=min(1, x.ndim - 1))
     return sum_where(chosen, log_p) / -count, log_p
 
 
@@ -287,11 +287,11 @@ def cross_entropy(
     0.6931
     """
     logits, target = read(input), as_array(target)
-    axis = _class_axis(logits)
+    axis, shape = _class_axis(logits), logits.shape
     if _maker(logits, axis) == "softmax":
         raise ValueError("cross_entropy applies softmax itself: leave it out, and pass the logits")
     smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
-    if shape_of(target) != logits.shape:
+    if shape_of(target) != shape:
         _check_several_classes(logits, axis)
         chosen, kept, count = _one_hot(logits, target, ignore_index)
         if kept is not None:

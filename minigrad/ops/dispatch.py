@@ -9,8 +9,10 @@ import numpy as np
 from ..core.arrays import FLOAT32, FLOAT64, as_array, gather, is_table, shape_of
 from ..core.standin import Array, StandIn
 from ..core.trees import mapped
+from . import shapes
 from .registry import FROM_NUMPY, METHODS
 
+PLAIN = {np.ndarray, float, int, np.float32, np.float64}
 _BY_UFUNC = {
     np.add.reduce: np.sum,
     np.multiply.reduce: np.prod,
@@ -41,7 +43,7 @@ class OpTaker(StandIn):
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc:
             if not kwargs and function in FROM_NUMPY:
-                if has_own_rules(args[0]) or has_own_rules(args[-1]):
+                if any(map(has_own_rules, args)):
                     return self.beside_tables(function, args)
                 return FROM_NUMPY[function](*args)
         elif function in _BY_UFUNC:
@@ -72,6 +74,20 @@ class OpTaker(StandIn):
     def __getitem__(self, index: Any) -> Any:
         return FROM_NUMPY[gather](self, index)
 
+    @property
+    def T(self) -> Array:
+        """The same entries with the axes reversed."""
+        return self.call_numpy(np.transpose, (self,), {})
+
+    @property
+    def mT(self) -> Array:
+        """The same entries with the last two axes swapped."""
+        return shapes.transpose(self) if len(self.shape) == 2 else shapes.swapaxes(self, -1, -2)
+
+    def reshape(self, *shape: Any) -> Array:
+        """The same entries in a new shape, given as a tuple or as separate numbers."""
+        return shapes.reshape(self, shape=shape[0] if len(shape) == 1 else shape)
+
     def __round__(self, decimals: int = 0) -> Any:
         return self.round(decimals)
 
@@ -82,7 +98,9 @@ for _name, _function in METHODS.items():
 
 def has_own_rules(x: Any) -> bool:
     """Whether operators mean other things for `x` than for an array, as they do for a table."""
-    return type(x) not in (np.ndarray, float, int) and (is_table(x) or isinstance(x, np.matrix))
+    if isinstance(x, StandIn):
+        return x.is_table
+    return type(x) not in PLAIN and (is_table(x) or isinstance(x, np.matrix))
 
 
 def _crossed(x: Array, y: Array) -> tuple[Array, Array]:

@@ -90,8 +90,13 @@ def _private_item(item: Any) -> Any:
     return np.copy(item)
 
 
+_PLAIN_ITEMS = {int, slice, np.ndarray, type(None), type(...)}
+
+
 def _getitem(x: Array, index: Any) -> Array:
-    return x[index] if type(x) is np.ndarray and arrays.is_basic(index) else arrays.gather(x, index)
+    items = index if type(index) is tuple else (index,)
+    is_plain = type(x) is np.ndarray and _PLAIN_ITEMS.issuperset(map(type, items))
+    return x[index] if is_plain else arrays.gather(x, index)
 
 
 _PICKS: dict[str, Any] = {"kind": Kind.SELECTS, "linear": True}

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from ..core.advice import Function, explaining_keywords
 from ..core.op import Op, Rule, bind
-from ..core.standin import Array, StandIn
+from ..core.standin import Array, outermost
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {}  # every public op, by name
 OPS: dict[str, Op] = {}
@@ -21,13 +21,15 @@ def _positional_names(function: Callable[..., Array]) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount]
 
 
-def _kept(setting: Any) -> Any:
-    """A setting that the caller cannot change before backward reads it."""
-    if type(setting) is tuple:
-        return tuple(map(_kept, setting))
-    if setting is None or isinstance(setting, (int, float, StandIn)):
-        return setting
-    return copy.deepcopy(setting)
+_UNCHANGING = {type(None), bool, int, float, str, type}
+
+
+def _keep(settings: dict[str, Any]) -> None:
+    """Copy each setting that the caller could change before backward reads it."""
+    for name, setting in settings.items():
+        parts = setting if type(setting) is tuple else (setting,)
+        if not _UNCHANGING.issuperset(map(type, parts)) and outermost(parts) is None:
+            settings[name] = copy.deepcopy(setting)
 
 
 def _register(function: Function, numpy: Sequence[Any], method: bool) -> Function:
@@ -59,7 +61,9 @@ def defop(
 
         @functools.wraps(forward)
         def function(*args: Any, **settings: Any) -> Array:
-            if len(args) != count and names:
+            if count < len(args) <= len(names) and not settings:
+                args, settings = args[:count], dict(zip(names[count:], args[count:]))
+            elif len(args) != count and names:
                 if len(args) > len(names) or not settings.keys().isdisjoint(names[: len(args)]):
                     raise TypeError(f"{op.name} takes only {names} by position, and each once")
                 settings.update(zip(names[count:], args[count:]))
@@ -68,7 +72,7 @@ def defop(
                 ]
                 args = (*args[:count], *named)
             if settings and is_public:
-                settings = {name: _kept(setting) for name, setting in settings.items()}
+                _keep(settings)
             return bind(op, args, settings)
 
         return cast(Function, _register(function, numpy, method))

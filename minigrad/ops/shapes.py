@@ -38,7 +38,7 @@ def reshape(x: Array, shape: Any) -> Array:
     >>> mg.reshape(Value([1.0, 2.0]), (2, 1)).shape
     (2, 1)
     """
-    return np.reshape(x, shape)
+    return x.reshape(shape) if type(x) is np.ndarray else np.reshape(x, shape)
 
 
 def _transpose_back(g: Array, out: Array, x: Array, axes: Sequence[int] | None = None) -> Array:
@@ -54,7 +54,7 @@ def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
     >>> mg.transpose(Value([[1.0, 2.0]])).shape
     (2, 1)
     """
-    return np.transpose(x, axes)
+    return x.transpose(axes) if type(x) is np.ndarray else np.transpose(x, axes)
 
 
 @defop(lambda g, out, x, shape: g, numpy=[np.broadcast_to], **VIEW)
@@ -120,7 +120,11 @@ def expand_dims(x: Array, axis: int | tuple[int, ...]) -> Array:
     """
     x = as_array(x)
     shape = list(shape_of(x))
-    for position in sorted(normalize_axis_tuple(axis, len(shape) + int(np.size(axis)))):
+    axes = axis if isinstance(axis, (tuple, list)) else (axis,)
+    positions = {normalize_axis_index(each, len(shape) + len(axes)) for each in axes}
+    if len(positions) < len(axes):
+        raise ValueError(f"repeated axis in {axis}")
+    for position in sorted(positions):
         shape.insert(position, 1)
     return reshape(x, shape=tuple(shape))
 

@@ -71,6 +71,8 @@ def product(x: Array, y: Array) -> Array:
                 return x.dot(y)
         elif x.ndim > 2 and y.ndim > 2 and _is_worth_turning(y, x):
             y = y.copy()
+    elif getattr(x, "level", 0):
+        return x @ y  # which spares NumPy's dispatch
     return np.matmul(x, y)
 
 

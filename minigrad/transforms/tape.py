@@ -81,15 +81,14 @@ class Tape:
 
     def _in_values(self, node: Any) -> Node:
         """The node with Values in place of its numbers, so that a rule records what it does."""
-
-        def value(numbers: Array, source: Node | None) -> Array:
-            return numbers if source is None else value_at(self.level, numbers, source)
-
+        wrap = self.output.wrap
         if type(node.out) is tuple:
-            out: Any = tuple(value(unboxed(each.out), each) for each in node.outputs())
+            out: Any = tuple(wrap(unboxed(each.out), each) for each in node.outputs())
         else:
-            out = value(node.out, node)
-        args = list(map(value, node.args, node.parents))
+            out = wrap(node.out, node)
+        args = [
+            x if source is None else wrap(x, source) for x, source in zip(node.args, node.parents)
+        ]
         return Result(node.op, node.parents, args, node.settings, out)
 
     def jacobian(self, record: bool) -> list[Array]:
