@@ -32,8 +32,10 @@ def numbers_and_nodes(op: Op, operands: Sequence[Any]) -> tuple[list[Array], lis
             if type(arg) is not ndarray:
                 has_scalars = True
         else:
-            arg, parent = operand if kind is ndarray else as_array(operand), None
-            if type(arg) is bool or arg.dtype.kind != "f":
+            arg, parent = as_array(operand), None
+            if arg is not operand and isinstance(arg, Storage):  # it was an array of Values
+                arg, parent = arg.raw, arg.node
+            elif type(arg) is bool or arg.dtype.kind != "f":
                 has_integers = True
             elif op.kind is not _MOVES and recording.get():
                 is_number = kind is not ndarray and isinstance(arg, float)

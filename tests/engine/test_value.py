@@ -501,3 +501,11 @@ def test_no_grad_refuses_to_decorate_an_async_function():
 
     with pytest.raises(TypeError, match="inside"):
         mg.no_grad(later)
+
+
+def test_an_array_of_values_is_an_operand():
+    a, w = Value(2.0), Value([1.0, 10.0])
+    both = np.empty(2, object)
+    both[:1].fill(a), both[1:].fill(a)
+    (w * both).sum().backward()
+    assert (a.grad, w.grad.tolist()) == (11, [2, 2])
