@@ -4,13 +4,13 @@ Arithmetic on a table gives a table, whose `.std()` divides by n - 1, whose `.me
 each column, and whose rows pair up by label. A `Labelled` Value gives that number, or raises.
 """
 
-import operator
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ..core.advice import explain_missing
 from ..core.arrays import as_array, holds, is_table, shape_of
 from ..core.standin import Array, outermost
 from ..ops.dispatch import OpTaker
@@ -22,7 +22,8 @@ Labels = tuple[tuple[Any, int] | None, ...]  # for each axis, the table and the 
 
 _REDUCTIONS = ("sum", "mean", "prod", "min", "max", "std", "var", "argmin", "argmax", "median")
 _SCANS = ("cumsum", "cumprod")
-_ENTRYWISE = ("clip", "round", "abs", "copy", "astype")
+_ENTRYWISE = ("clip", "round", "abs", "copy", "astype", "detach")
+_MOVES = ("__getitem__", "squeeze", "take", "repeat", "transpose")
 
 
 class Labelled(Value):
@@ -42,8 +43,8 @@ class Labelled(Value):
             return self._along(name, *args[1:], **kwargs)
         if args and args[0] is self and name in ("clip", "round"):
             return self._entrywise(name, *args[1:], **kwargs)
-        if function is np.transpose and len(args) == 1 and not kwargs:
-            return with_labels(self._as_traced().T, self.labels[::-1])
+        if args and args[0] is self and name in _MOVES:
+            return self._moved(name, *args[1:], **kwargs)
         return super().call_numpy(function, args, kwargs)
 
     def _along(self, name: str, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
@@ -67,16 +68,16 @@ class Labelled(Value):
     def dot(self, other: Any) -> Any:
         return self @ other
 
-    def __getitem__(self, index: Any) -> Any:
+    def _moved(self, name: str, *args: Any, **kwargs: Any) -> Any:
         plain = self._as_traced()
-        places = _places(self.labels, plain.shape, index)
+        places = _places(self.labels, plain.shape, name, args, kwargs)
         if places is None:
-            picked = plain[index]
+            picked = getattr(plain, name)(*args, **kwargs)
             return with_labels(picked, tuple(x and (_NO_NAMES, 0) for x in self.labels))
         return with_labels(plain.ravel()[as_array(places)], labels_of(places))
 
     def __setitem__(self, index: Any, entries: Any) -> None:
-        places = _places(self.labels, self.shape, index)
+        places = _places(self.labels, self.shape, "__getitem__", (index,), {})
         if places is not None:
             _merged([places, entries])
             index = np.unravel_index(as_array(places), self.shape)
@@ -109,6 +110,8 @@ def _define_operator(name: str, ufunc: np.ufunc) -> None:
 
 for _name in (*_REDUCTIONS, *_SCANS):
     _define(_name, _as_a_table_would)
+for _name in _MOVES:
+    _define(_name, Labelled._moved)
 for _name in _ENTRYWISE:
     _define(_name, Labelled._entrywise)
 for _name, _ufunc in zip(
@@ -116,6 +119,9 @@ for _name, _ufunc in zip(
     (np.add, np.subtract, np.multiply, np.divide, np.power, np.matmul),
 ):
     _define_operator(_name, _ufunc)
+explain_missing(
+    Labelled, {"values to_numpy iloc loc": "use .to_numpy() on the data, before the arithmetic"}
+)
 
 
 def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
@@ -130,7 +136,9 @@ def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
         labels = left[:-1] + right[1:]
     else:
         labels = _merged(operands)
-    return with_labels(FROM_NUMPY[ufunc](*map(as_array, operands)), labels)
+    return with_labels(
+        FROM_NUMPY[ufunc](*(x if x is None else as_array(x) for x in operands)), labels
+    )
 
 
 Value.beside_tables = beside_tables  # type: ignore[method-assign, assignment]
@@ -212,18 +220,18 @@ def _are_alike(one: Any, its_axis: int, other: Any, others_axis: int) -> bool:
     return first is None or second is None or bool(first.equals(second))
 
 
-def _places(labels: Labels, shape: tuple[int, ...], key: Any) -> Any:
-    """What pandas picks for this key from a table of positions, or None if it has no meaning."""
+def _places(labels: Labels, shape: tuple[int, ...], *call: Any) -> Any:
+    """What this call of a method picks from a table of positions, or None if pandas refuses it."""
     if len(labels) > 2 or not any(x and hasattr(x[0].__class__, "axes") for x in labels):
         return None
-    return _asked(_picked, key, shape, *(part for x in labels for part in x or (None, 0)))
+    return _asked(_picked, *call, shape, *(part for x in labels for part in x or (None, 0)))
 
 
-def _picked(key: Any, shape: tuple[int, ...], *pairs: Any) -> Any:
+def _picked(name: str, args: Any, kwargs: Any, shape: tuple[int, ...], *pairs: Any) -> Any:
     pandas = sys.modules["pandas"]
     kind = pandas.Series if len(shape) == 1 else pandas.DataFrame
     table = kind(np.arange(np.prod(shape)).reshape(shape), *map(_index, pairs[::2], pairs[1::2]))
     try:
-        return operator.getitem(table, key)
-    except (LookupError, ValueError, TypeError, pandas.errors.InvalidIndexError):
+        return getattr(table, name)(*args, **kwargs)
+    except (AttributeError, LookupError, ValueError, TypeError, pandas.errors.InvalidIndexError):
         return None

@@ -46,6 +46,8 @@ class OpTaker(StandIn):
                 if any(map(has_own_rules, args)):
                     return self.beside_tables(function, args)
                 return FROM_NUMPY[function](*args)
+        elif function is np.clip and has_own_rules(args[0]) and not kwargs:
+            return self.beside_tables(function, args)  # which, like a ufunc, gives a table
         elif function in _BY_UFUNC:
             function, kwargs = _BY_UFUNC[function], {"axis": 0} | kwargs
         elif function is np.where and len(args) == 1:

@@ -30,6 +30,8 @@ SAME = [
     lambda a, t: (a * t["x"])[0] + (a * t["x"])[1:].std() + (a * t["x"])[t["y"] > 2].std(),
     lambda a, t: ((a * np.ones(4)) @ t).std() + (a * t["x"]) @ t["y"],
     lambda a, t: (t * a - t.mean()).max().sum(),
+    lambda a, t: (a * t[["x"]]).squeeze().take([0, 2, 3]).repeat(2).std(),
+    lambda a, t: (t * a).transpose().sum().std() + np.clip(t["x"], None, 2 * a).std(),
     lambda a, t: mg.nn.functional.mse_loss(t * a, np.ones((4, 3))),
 ]
 
