@@ -32,7 +32,9 @@ def fitted(part: Array, like: Array) -> Array:
     if type(part) is float:
         part = np.float64(part)
     if part.shape != shape:
-        part = unbroadcast(part, shape) if shape else sum_leading(part, part.ndim)
+        extra = part.ndim - len(shape)
+        is_repeated = extra > 0 and part.shape[extra:] == shape  # as a bias is, for each row
+        part = sum_leading(part, extra) if is_repeated else unbroadcast(part, shape)
     return part if part.dtype is dtype or part.dtype == dtype else part.astype(dtype)
 
 
@@ -43,8 +45,6 @@ def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
             return np.broadcast_to(grad, shape) if shape else grad
         return ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
     extra = grad.ndim - len(shape)
-    if extra > 0 and grad.shape[extra:] == shape:
-        return sum_leading(grad, extra)
     wanted = (1,) * extra + shape
     axes = tuple(i for i in range(-grad.ndim, 0) if wanted[i] == 1 and grad.shape[i] != 1)
     if axes:

@@ -15,7 +15,7 @@ from numpy import ndarray
 from ..core.arrays import unboxed
 from ..core.op import Op, Settings
 from ..core.standin import Array
-from .accumulate import OUTPUT, Scratch
+from .accumulate import OUTPUT
 
 tick = itertools.count().__next__  # a clock, to tell which of two nodes was made first
 
@@ -34,11 +34,6 @@ class Node:
     grad_exposed: bool  # the user may hold that very array
     label: str
     born: int
-
-    def receive(self, grad: Array) -> None:
-        """Take what a backward pass found. An inner node shows only the latest."""
-        if type(grad) is not Scratch and type(grad) is not tuple:  # which no Value could show
-            self.grad, self.grad_exposed = grad, False
 
     def set_grad(self, grad: Array | None) -> None:
         self.grad, self.grad_exposed = grad, False

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import as_array, dtype_of, numpy_float
+from ..core.arrays import FLOAT64, as_array, dtype_of, numpy_float
 from ..core.modes import recording, watcher
 from ..core.op import Kind, Op
 from ..core.standin import Array
@@ -22,41 +22,49 @@ def numbers_and_nodes(op: Op, operands: Sequence[Any]) -> tuple[list[Array], lis
     """Each operand's numbers, as floats that will not change, and its node or None."""
     args: list[Array] = []
     parents: list[Any] = []
-    has_integers = has_scalars = False
+    may_widen = False
     for operand in operands:
-        kind = type(operand)
-        if kind is float or kind is int:
-            arg, parent = operand, None
-        elif kind is not ndarray and isinstance(operand, Storage):
-            arg, parent = operand.snapshot() if operand.exposed else operand.raw, operand.node
+        if isinstance(operand, Storage):
+            arg = operand.snapshot() if operand.exposed else operand.raw
+            parents.append(operand.node)
             if type(arg) is not ndarray:
-                has_scalars = True
+                may_widen = len(operands) > 1
         else:
-            arg, parent = as_array(operand), None
-            if arg is not operand and isinstance(arg, Storage):  # it was an array of Values
-                arg, parent = arg.raw, arg.node
-            elif type(arg) is bool or arg.dtype.kind != "f":
-                has_integers = True
-            elif op.kind is not _MOVES and recording.get():
-                is_number = kind is not ndarray and isinstance(arg, float)
-                arg = arg if is_number else frozen(arg)  # the caller may refill it before backward
-        parents.append(parent)
+            arg = operand
+            parents.append(None)
+            if type(arg) is not float and type(arg) is not int:
+                arg = as_array(arg)
+                if arg is not operand and isinstance(arg, Storage):  # it was an array of Values
+                    return numbers_and_nodes(op, list(map(as_array, operands)))
+                if type(arg) is bool or arg.dtype.kind != "f":
+                    may_widen = True
+                elif op.kind is not _MOVES and recording.get():
+                    arg = frozen(arg)  # the caller may refill it before backward reads it
         args.append(arg)
-    if has_integers:
-        args = _all_floats(args)
-    if has_scalars and len(args) > 1:
-        for arg in args:
-            if type(arg) is not float and type(arg) is not int and arg.dtype.itemsize == 4:
-                # A float64 scalar is kept as a Python float, which NumPy would round to float32.
-                widened = (
-                    numpy_float(x) if isinstance(v, Storage) else x for x, v in zip(args, operands)
-                )
-                return list(widened), parents
-    return args, parents
+    return _widened(args, operands) if may_widen else args, parents
+
+
+def _widened(args: list[Array], operands: Sequence[Any]) -> list[Array]:
+    """The same numbers in the dtypes that NumPy's own scalars and integers would come to."""
+    for arg in args:
+        if (
+            type(arg) is not float
+            and type(arg) is not int
+            and getattr(arg, "dtype", None) is not FLOAT64
+        ):
+            break
+    else:
+        return args
+    # A float64 scalar is kept as a Python float, which NumPy would round to float32.
+    return _all_floats(
+        [numpy_float(x) if isinstance(v, Storage) else x for x, v in zip(args, operands)]
+    )
 
 
 def _all_floats(args: list[Array]) -> list[Array]:
     """Turn integers and booleans into the floats that NumPy would promote them to."""
+    if all([type(arg) is not bool and dtype_of(arg).kind == "f" for arg in args]):
+        return args
     dtype = np.result_type(0.0, *(arg.dtype for arg in args if not isinstance(arg, (int, float))))
     return [
         float(arg) if type(arg) is bool else arg if dtype_of(arg).kind == "f" else arg.astype(dtype)

@@ -59,9 +59,9 @@ def _survey(order: list[Node]) -> tuple[bool, bool]:
         if op := node.op:
             if op.kind is _SELECTS or (op.steep and not is_whole_power(node)):
                 can_hide_nan = True
-            if op.pointwise and len(node.args) == 2:
-                (x, y), size = node.args, getattr(node.out, "size", 1)
-                if getattr(x, "size", 1) < size and getattr(y, "size", 1) < size:
+            if op.pointwise and len(node.args) == 2 and getattr(node.out, "ndim", 0) > 1:
+                x, y = node.args
+                if getattr(x, "size", 1) < node.out.size > getattr(y, "size", 1):
                     may_cross_rows = True
     return can_hide_nan, may_cross_rows
 

@@ -23,6 +23,8 @@ class _Square(Result):
 
 def smoothed(order: list[Node], ends: Collection[Node]) -> list[Node]:
     """The same nodes, with each square of an op that has a kink as one smooth op."""
+    if not any([node.op and node.op.square for node in order]):
+        return order
     return [
         _Square(node, size) if (size := _squared(node)) and size not in ends else node
         for node in order

@@ -158,7 +158,9 @@ def private(data: Any, dtype: Any) -> Array:
 
 def frozen(array: Array) -> Array:
     """A copy of an array that others may change. While its numbers stay, one copy serves all."""
-    if type(array) is not ndarray or array.size < _WORTH_SHARING:
+    if type(array) is not ndarray:
+        return array if isinstance(array, float) else array.copy()
+    if array.size < _WORTH_SHARING:
         return array.copy()
     key, bits = (array.ctypes.data, array.shape, array.dtype), f"u{array.itemsize}"
     copy = _copies.get(key)

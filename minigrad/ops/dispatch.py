@@ -65,7 +65,7 @@ class OpTaker(StandIn):
                 return call()
         return self.without_op(function, args, kwargs)
 
-    def beside_tables(self, ufunc: np.ufunc, operands: Any) -> Any:
+    def beside_tables(self, ufunc: Any, operands: Any) -> Any:
         """Answer an operator whose other operand is a table or an `np.matrix`."""
         raise TypeError("inside vmap, a table would lose its labels: use .to_numpy() on the data")
 
@@ -100,9 +100,9 @@ for _name, _function in METHODS.items():
 
 def has_own_rules(x: Any) -> bool:
     """Whether operators mean other things for `x` than for an array, as they do for a table."""
-    if isinstance(x, StandIn):
-        return x.is_table
-    return type(x) not in PLAIN and (is_table(x) or isinstance(x, np.matrix))
+    if type(x) in PLAIN:
+        return False
+    return x.is_table if isinstance(x, StandIn) else is_table(x) or isinstance(x, np.matrix)
 
 
 def _crossed(x: Array, y: Array) -> tuple[Array, Array]:

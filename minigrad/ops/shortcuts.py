@@ -87,9 +87,8 @@ def _is_worth_turning(y: ndarray, x: ndarray) -> bool:
 def sum_leading(x: Array, count: int) -> Array:
     """The sum over the first `count` axes."""
     if type(x) is ndarray and x.dtype in _ONES and x.size:
-        rows = x.reshape(-1, x.shape[-1]) if count > 1 and count == x.ndim - 1 else x
-        is_one_axis = count == 1 or rows is not x
-        if is_one_axis and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
+        rows = x.reshape(-1, x.shape[-1]) if 1 < count == x.ndim - 1 else x
+        if (count == 1 or rows is not x) and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
             return _ONES[x.dtype][: len(rows)].dot(rows)
     return summed(x, tuple(range(count)))
 

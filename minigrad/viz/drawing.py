@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.extras import require
 from ..core.standin import Array
+from ..engine.accumulate import Scratch
 from ..engine.graph import Node
 from ..engine.value import Value
 from .walk import inputs_of, label_of, maker_of, node_of
@@ -108,7 +109,7 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
 def _box(node: Node | None, data: Array, constant: bool) -> str:
     rows = [f"<b>{_text(label_of(node))}</b>"] if label_of(node).strip() else []
     rows.append(_numbers(data) if np.size(data) <= _FEW_ENTRIES else f"shape {data.shape}")
-    grad = None if node is None else node.grad
+    grad = None if node is None or type(node.grad) is Scratch else node.grad  # since overwritten
     if grad is not None and np.size(grad) <= _FEW_ENTRIES:
         rows.append(f'<font color="#b3261e">grad {_numbers(grad)}</font>')
     elif grad is not None:
