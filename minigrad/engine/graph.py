@@ -15,7 +15,7 @@ from numpy import ndarray
 from ..core.arrays import unboxed
 from ..core.op import Op, Settings
 from ..core.standin import Array
-from .accumulate import OUTPUT, Scratch
+from .accumulate import OUTPUT
 
 tick = itertools.count().__next__  # a clock, to tell which of two nodes was made first
 
@@ -34,11 +34,6 @@ class Node:
     grad_exposed: bool  # the user may hold that very array
     label: str
     born: int
-
-    def receive(self, grad: Array) -> None:
-        """Take what a backward pass found. An inner node shows only the latest."""
-        self.grad = None if type(grad) is Scratch or type(grad) is tuple else grad
-        self.grad_exposed = False
 
     def set_grad(self, grad: Array | None) -> None:
         self.grad, self.grad_exposed = grad, False
@@ -92,12 +87,9 @@ class Result(Node):
         self.grad = None
         self.born = tick()
 
-    def needs_grad(self) -> bool:
-        return any(self.parents)
-
     def outputs(self) -> list["Result"]:
         """For an op with several results, a node for each."""
-        parents, count = [self if self.needs_grad() else None], len(self.out)
+        parents, count = [self if any(self.parents) else None], len(self.out)
         return [
             Result(OUTPUT, parents, [out], {"position": position, "count": count}, out)
             for position, out in enumerate(self.out)
