@@ -1,0 +1,82 @@
+"""The kernels for small linear algebra and running sums, against NumPy."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.core.trees import leaves
+from tests.compiler.native import in_loops
+
+
+def natively(function, *args):
+    compiled = mg.jit(function)
+    results = [compiled(*args) for _ in range(3)]
+    assert compiled.traces == 1 and "call" not in compiled.kernels()
+    return results[-1]
+
+
+def everything(a, b):
+    square = a @ a.mT + np.eye(a.shape[-1], dtype=a.dtype)
+    unread = np.triu(a, 1)
+    return [
+        *(np.linalg.solve(a, b), np.linalg.solve(a, b[:, 0]), np.linalg.inv(a), np.linalg.det(a)),
+        *np.linalg.slogdet(a.mT),
+        np.linalg.cholesky(square + unread),
+        np.linalg.cholesky(square + unread.mT, upper=True),
+    ]
+
+
+def assert_close(results, expected):
+    for ours, numpys in zip(leaves(results), leaves(expected), strict=True):
+        assert type(ours) is type(numpys)
+        tolerance = 1e-4 if numpys.dtype == np.float32 else 1e-10
+        np.testing.assert_allclose(ours, numpys, atol=tolerance * abs(numpys).max(), strict=True)
+
+
+@pytest.mark.parametrize(
+    "shape, dtype", [((1, 1), "f8"), ((3, 2, 2), "f4"), ((2, 3, 7, 7), "f8"), ((21, 21), "f8")]
+)
+def test_factorizations_agree_with_numpy(shape, dtype):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=shape).astype(dtype), rng.normal(size=(shape[-1], 3)).astype(dtype)
+    assert_close(natively(everything, a, b), everything(a, b))
+
+
+def test_factorizations_in_a_small_loop(target):
+    rng = np.random.default_rng(0)
+    matrices, b = rng.normal(size=(6, 3, 3)), rng.normal(size=(3, 2))
+
+    def run(matrices):
+        return mg.scan(lambda _, a: (None, everything(a, b)), None, matrices)[1]
+
+    assert_close(in_loops(run, matrices), everything(matrices, b))
+
+
+@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)])  # fmt: skip
+@pytest.mark.parametrize("bad", [[[1.0, 2.0], [2.0, 4.0]], [[0.0, 0.0], [0.0, 1.0]]])
+def test_a_bad_matrix_raises_numpys_error(function, bad):
+    compiled, good = mg.jit(function), np.stack([np.eye(2)] * 3)
+    for _ in range(3):
+        compiled(good)
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(np.array([np.eye(2), bad, np.eye(2)]))
+
+
+def test_determinants_at_the_edges():
+    a = np.array([[[1, 2], [2, 4]], [[0, 0], [0, -1]], [[0, 1], [1, 0]], [[1e200, 0], [0, -1e200]]])
+
+    def both(a):
+        return np.linalg.det(a), *np.linalg.slogdet(a)
+
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(natively(both, a), both(a), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1", "?"])
+def test_cumsum_agrees_with_numpy(dtype):
+    def sums(x):
+        return [np.cumsum(x, axis) for axis in (None, 0, 1, -1)] + [x[:1, 0, 0].cumsum()]
+
+    x = np.random.default_rng(0).integers(-90, 90, (3, 5, 30)).astype(dtype)
+    for ours, numpys in zip(natively(sums, x), sums(x)):
+        np.testing.assert_array_equal(ours, numpys, strict=True)
