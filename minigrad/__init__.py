@@ -23,7 +23,7 @@ from .transforms.derivatives import (
     value_and_grad,
     vjp,
 )
-from .transforms.loops import scan, while_loop
+from .transforms.looping import scan, while_loop
 from .transforms.primitive import primitive
 from .transforms.vmap import vmap
 from .viz import draw, formula, plot_descent, plot_losses

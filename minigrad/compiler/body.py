@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .ir import Expr, Graph
+from .ir import BYTE, Expr, Graph
 
 MAY_FAIL = ("check", "call")
 LONG_RUN = 10**8  # entries; a loop that computes more looks out for Ctrl-C
@@ -32,19 +32,31 @@ class Body:
     def is_long(self) -> bool:
         return self.length is None or self.length * self.entries_a_step > LONG_RUN
 
-    def copy_into(self, graph: Graph, inputs: Sequence[Expr]) -> dict[Expr, Expr]:
-        """Repeat its nodes in a graph, on other inputs. Gives the twin of each."""
-        twins = dict(zip(self.inputs, inputs))
-        for node in self.nodes:
-            args = tuple(twins[arg] for arg in node.args)
-            twins[node] = graph.add(node.op, args, node.shape, node.dtype, node.detail)
-        return twins
-
-    def copy(self) -> "tuple[Body, Graph]":
+    def copy(self, instead: dict[Expr, Expr] | None = None) -> "tuple[Body, Graph]":
         """One whose nodes the passes may rewrite, and the graph that holds them."""
-        graph = Graph()
-        twins = self.copy_into(graph, self.inputs)
+        graph, twins = Graph(), {x: x for x in self.inputs} | (instead or {})
+        for node in self.nodes:
+            if node not in twins:
+                twins[node] = graph.repeat(node, twins.__getitem__)
         return replace(self, nodes=graph.nodes, outputs=[twins[x] for x in self.outputs]), graph
+
+    def reading(
+        self, inputs: dict[Expr, Expr], args: Sequence[Expr], rows: Sequence[Expr]
+    ) -> "tuple[Body, tuple[Expr, ...]]":
+        """One with inputs in place of some nodes, and its arguments, with `rows` for those."""
+        at = self.carries + self.sliced
+        new = [*self.inputs[:at], *inputs.values(), *self.inputs[at:]]
+        body = replace(self.copy(inputs)[0], inputs=new, sliced=self.sliced + len(rows))
+        return body, (*args[:at], *rows, *args[at:])
+
+
+def add_scan(graph: Graph, body: Body, args: Sequence[Expr]) -> list[Expr]:
+    """Add a loop to a graph. Gives its results."""
+    scan = graph.add("scan", tuple(args), (0,), BYTE, body)
+    return [
+        graph.add("result", (scan,), (body.length,) * (i >= body.carries) + x.shape, x.dtype, i)  # type: ignore[arg-type]
+        for i, x in enumerate(body.outputs)
+    ]
 
 
 def parameter(like: Expr, shape: tuple[int, ...] | None = None) -> Expr:
@@ -82,8 +94,7 @@ def enclosed(nodes: Iterable[Expr], inputs: list[Expr], outputs: list[Expr]) -> 
     def twin(node: Expr) -> Expr:
         if node not in twins:
             if node in inside or node.op in ("view", "empty") or node.number is not None:
-                args = tuple(map(twin, node.args))
-                twins[node] = graph.add(node.op, args, node.shape, node.dtype, node.detail)
+                twins[node] = graph.repeat(node, twin)
             else:
                 twins[node] = shared[node] = parameter(node)
         return twins[node]

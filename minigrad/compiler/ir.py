@@ -22,7 +22,7 @@ Every node but a view is laid out in C order.
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -123,6 +123,10 @@ class Graph:
             node = self._known[key] = Expr(op, args, shape, dtype, detail)
             self.nodes.append(node)
         return node
+
+    def repeat(self, node: Expr, twin: Callable[[Expr], Expr]) -> Expr:
+        """The same op as a node of another graph, on the twins of its arguments."""
+        return self.add(node.op, tuple(map(twin, node.args)), node.shape, node.dtype, node.detail)
 
     def input(self, shape: Shape, dtype: np.dtype) -> Expr:
         return self.add("input", (), shape, dtype, len(self.nodes))

@@ -14,7 +14,7 @@ from .kernels.code import Function
 from .native import machine, runner, threads
 from .native.runner import Passing, Plan
 from .passes import fusion, memory
-from .passes.schedule import own_node, schedule
+from .passes.schedule import own_node, schedule, with_lean_loops
 from .writing import written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
@@ -53,10 +53,12 @@ class Program:
         checks: list[Expr],
         threaded: bool = True,
     ) -> None:
+        graph.check(checks)
+        graph, nodes = with_lean_loops(graph, [output.node for output in outputs])
         arguments = list(inputs)
         targets: dict[Expr, Expr] = {}
         boxes: list[tuple[Expr, type]] = []
-        for node, kind, target in outputs:
+        for node, (_, kind, target) in zip(nodes, outputs):
             if kind is not np.ndarray:
                 node = graph.cast(node, cell_dtype(node.dtype))
             if target is None:
@@ -69,7 +71,6 @@ class Program:
         cells = [node for node, kind in inputs if kind is not np.ndarray]
         cells = list(dict.fromkeys([*cells, *(node for node, _ in boxes)]))
 
-        graph.check(checks)
         thread_count = threads.thread_count() if threaded else 1
         self.layout = schedule(graph, targets, cells, thread_count)
         self.calls = written(self.layout.kernels, machine.host())

@@ -1,6 +1,7 @@
 """Which entries the output used, so that a branch not taken cannot leak a NaN."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,23 @@ import numpy as np
 from ..core.arrays import numpy_float, shape_of
 from ..core.op import Kind
 from ..core.standin import Array
-from .accumulate import Deferred, accumulate
+from .accumulate import OUTPUT, Deferred, accumulate
 from .graph import Leaf, Node
 
 # A zero in the other argument makes the result independent of the one at this position.
 _ANNULLED = {("multiply", 0), ("multiply", 1), ("divide", 1), ("power", 1)}
+
+
+@dataclass
+class Masked:
+    """A gradient with its mask, or None if all is used. A compiled loop takes and gives these."""
+
+    grad: Array
+    used: Array | None = None
+
+    def __add__(self, other: "Masked") -> "Masked":
+        is_whole = self.used is None or other.used is None
+        return Masked(self.grad + other.grad, None if is_whole else self.used | other.used)  # type: ignore[operator]
 
 
 class Masks:
@@ -22,12 +35,14 @@ class Masks:
     An op that only moves or selects entries passes a mask back by its own derivative rule.
     """
 
-    def __init__(self, order: list[Node], used: Array | None, is_recorded: bool) -> None:
+    def __init__(
+        self, order: list[Node], used: Array | None, is_recorded: bool, asked: Iterable[Node] = ()
+    ) -> None:
         self.near_steep, self.is_recorded = near_steep(order), is_recorded
         self.masks: dict[Any, Array] = {}  # from users that work entry by entry
         self.counts: dict[Any, Any] = {} if used is None else {order[0]: used}  # from the rest
         self.all_used: set[Any] = {order[0]} if used is None else set()
-        self.cares = _caring(reversed(order))
+        self.cares = _caring(reversed(order), set(asked))
 
     def around(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         """The same chain rule, which passes nothing back from an entry that was not used."""
@@ -35,7 +50,8 @@ class Masks:
         def masked_rule(node: Node, g: Array, wanted: Any) -> list[Array | None]:
             if node.op.name == "matmul" and node in self.near_steep and not all(node.parents):
                 g = np.where(_has_a_nonzero_line(node), g, 0)
-            mask, parts = self._mask(node), rule(node, g, wanted)
+            mask = self.of(node)
+            parts = rule(node, Masked(g, mask) if _is_of_a_loop(node) else g, wanted)
             moved: dict[Any, Any] = {}  # the mask, as a joint rule moves it back
             return [
                 part if part is None else self._follow(node, position, part, mask, moved)
@@ -44,7 +60,8 @@ class Masks:
 
         return masked_rule
 
-    def _mask(self, node: Node) -> Array | None:
+    def of(self, node: Node) -> Array | None:
+        """A node's mask, once all that use it have had their turn. It can be asked for once."""
         if node in self.all_used or node not in self.cares:
             return None
         mask = self.masks.pop(node, None)
@@ -56,6 +73,13 @@ class Masks:
     def _follow(self, node: Node, position: int, part: Array, mask: Array, moved: Any) -> Array:
         """Note which of the parent's entries this node used, and zero the others in `part`."""
         op, parent, like = node.op, node.parents[position], node.args[position]
+        if type(part) is Masked:
+            if part.used is None:
+                self.all_used.add(parent)
+            elif parent in self.cares:
+                count = part.used.astype(np.float32)
+                self.counts[parent] = accumulate(self.counts.get(parent), count, like)
+            return part.grad
         if node in self.near_steep:
             if (depends := depends_on(node, position, self.is_recorded)) is not None:
                 mask = depends if mask is None else mask & depends
@@ -105,13 +129,18 @@ def _has_a_nonzero_line(node: Node) -> Array:
     return np.any(data != 0, axis=axis, keepdims=x.ndim > 1 and y.ndim > 1)
 
 
-def _caring(leaves_first: Iterable[Node]) -> set[Node]:
-    """The nodes from which a mask could reach an op with slopes to hide."""
-    cares: set[Node] = set()
+def _is_of_a_loop(node: Any) -> bool:
+    return node.op is OUTPUT and node.parents[0] is not None and bool(node.parents[0].op.after_pass)
+
+
+def _caring(leaves_first: Iterable[Node], cares: set[Node]) -> set[Node]:
+    """These nodes, and those from which a mask could reach one, or an op with slopes to hide."""
     for node in leaves_first:
         kind = node.op.kind if node.op else Kind.MIXES
-        if kind is Kind.ELEMENTWISE or (
-            kind is not Kind.MIXES and cares.intersection(node.parents)
+        if (
+            kind is Kind.ELEMENTWISE
+            or _is_of_a_loop(node)
+            or (kind is not Kind.MIXES and cares.intersection(node.parents))
         ):
             cares.add(node)
     return cares

@@ -1,7 +1,7 @@
 """What is wrapped round a backward pass so that it gives no false NaN, and no false number."""
 
 import functools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,9 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
             ends = grads.values() if keep else [grads[n] for n in order if not n.op and n in grads]
             if not any(map(may_hold_nan, ends)):
                 return grads
-        return backpropagate(order, seed, Masks(order, used, recorded).around(rule), keep)
+        grads = backpropagate(order, seed, Masks(order, used, recorded).around(rule), keep)
+        after_pass(order, (grads[n] for n in order if n in grads and (keep or not n.op)))
+        return grads
 
     return safely
 
@@ -57,13 +59,19 @@ def _survey(order: list[Node]) -> tuple[bool, bool]:
     can_hide_nan = may_cross_rows = False
     for node in order:
         if op := node.op:
-            if op.kind is _SELECTS or (op.steep and not is_whole_power(node)):
+            if op.kind is _SELECTS or op.after_pass or (op.steep and not is_whole_power(node)):
                 can_hide_nan = True
             if op.pointwise and len(node.args) == 2 and getattr(node.out, "ndim", 0) > 1:
                 x, y = node.args
                 if getattr(x, "size", 1) < node.out.size > getattr(y, "size", 1):
                     may_cross_rows = True
     return can_hide_nan, may_cross_rows
+
+
+def after_pass(order: list[Node], results: Iterable[Array]) -> None:
+    """Show the results of a pass to any op in it that asks for them."""
+    for test in {node.op.after_pass for node in order if node.op} - {None}:
+        test(list(results))
 
 
 def may_hold_nan(grad: Array) -> bool:

@@ -114,6 +114,9 @@ class Recording:
             trace.close()
             if not trace.has_loops or run.is_refused:
                 return self._instead_of(run)
+            if type(run.error) is FloatingPointError and not self.readings.masks_loops:
+                self.readings.masks_loops = True
+                return self._traced(reuses_values)
             plain = self.plain()
             if plain.error or (
                 type(run.error) is FloatingPointError and agreement.holds_nan(plain)

@@ -51,6 +51,7 @@ class Run:
     def __init__(self, readings: Readings, trace: Trace | None) -> None:
         self.box = Sandbox(copies.take, readings, trace)
         if trace:
+            trace.masks_loops = readings.masks_loops
             trace.keep = functools.partial(callbacks.for_compiled_code, self.box)
         self.error: Exception | None = None
         self.changes = changes.Changes([], [], [])

@@ -62,6 +62,7 @@ class Readings:
         self.varying = varying  # places that changed under earlier traces, which become inputs
         self.numbers_vary = True  # or else each is a constant, where a tracer will not do
         self.is_first_call = False
+        self.masks_loops = False  # see `Trace`
         self.unrolls = ""  # why `scan` must be traced as the Python loop that it stands for
         self.seen: dict[Any, Any] = {}
         self.answers: list[Any] = []  # what the user's primitives gave,

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.checks import whole
 from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
-from ..transforms.loops import scan
+from ..transforms.looping import scan
 from .activations import dropout
 from .common import draw_evenly, fraction, parameter, read
 from .dense import linear

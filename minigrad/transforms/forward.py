@@ -19,6 +19,7 @@ from ..engine.backward import backpropagate, chain_rule
 from ..engine.graph import Leaf, Node, outputs_first
 from ..engine.masks import depends_on, near_steep
 from ..engine.nested import is_at, value_at
+from ..engine.safeguards import after_pass
 from ..ops.registry import OPS
 from .batching import below
 
@@ -49,7 +50,9 @@ def push_forward(
         for parent in node.parents:
             if last_user[parent] is node:
                 tangents.pop(parent, None)  # type: ignore[arg-type]
-    return tangents.get(order[0])
+    if (found := tangents.get(order[0])) is not None and type(found) is not list:
+        after_pass(order, [found])
+    return found
 
 
 def _tangent(node: Node, given: list[Array | None], masks: list[Array | None]) -> Any:

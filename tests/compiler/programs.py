@@ -193,7 +193,10 @@ class Looped:
         self.rng = rng = random.Random(seed)
         lengths = rng.choice([[1, 2, 3], [1, 2, 3, 4, 5, 7], [2, 3, 8, 17]])
         self.body = Program(seed, dtype, awkward=False, length=6, lengths=lengths)
-        self.roles = ["carry", *(rng.choice(["carry", "x", "shared"]) for _ in self.body.inputs[1:])]
+        self.roles = [
+            "carry",
+            *(rng.choice(["carry", "x", "shared"]) for _ in self.body.inputs[1:]),
+        ]
         self.steps, self.reverse = rng.choice([3, 5, 6]), rng.random() < 0.3
         self.form = rng.choice(["scan", "scan", "while", "nested"])
         has_batch = rng.random() < 0.4
@@ -207,7 +210,9 @@ class Looped:
         return (mg.vmap(self._loop, tuple(self.axes)) if 0 in self.axes else self._loop)(*inputs)
 
     def _loop(self, *inputs):
-        first, xs = ([x for x, r in zip(inputs, self.roles) if r == role] for role in ("carry", "x"))
+        first, xs = (
+            [x for x, r in zip(inputs, self.roles) if r == role] for role in ("carry", "x")
+        )
 
         def step(carries, rows):
             given = {"carry": iter(carries), "x": iter(rows)}

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from ..ir import Expr, Shape, Window
+from ..passes.scans import SLOW
 from . import factor, maths
 from .code import POINTER, Code
 from .functions import multiply_add
 from .registers import Val, lanes_for
 
 Entries = np.ndarray
-_SLOW = {"exp", "expm1", "log", "log1p", "logaddexp", "tanh", "sin", "cos", "erf"}
 
 
 class Entry:
@@ -116,7 +116,7 @@ class SmallArrays:
         elif node.op in _METHODS:
             found = _METHODS[node.op](self, node)
         else:
-            arrays, is_slow = map(self.read, node.args), node.op in _SLOW
+            arrays, is_slow = map(self.read, node.args), node.op in SLOW
             found = self.map(
                 lambda *args: maths.evaluate(node, list(args)), *arrays, is_slow=is_slow
             )

@@ -1,5 +1,6 @@
 """Drops what a loop computes for nothing, and tells which loops are small."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ..body import Body, may_fail
@@ -8,6 +9,7 @@ from .dead_code import needed_for
 
 # A small loop's arrays stay in registers, and each op on them is written out entry by entry.
 MOST_ENTRIES, MOST_OPERATIONS = 64, 6000
+SLOW = ("exp", "expm1", "log", "log1p", "logaddexp", "tanh", "sin", "cos", "erf", "divide", "sqrt")
 
 
 def trimmed(nodes: list[Expr], outputs: list[Expr]) -> list[Expr]:
@@ -58,6 +60,22 @@ def _trim(scan: Expr, results: list[Expr], live: set[Expr]) -> list[Expr]:
     for position, result in enumerate(results):
         result.detail = position
     return results
+
+
+def spare_entries(body: Body) -> int:
+    """How many more entries a step may keep, with memory still in proportion to what it must."""
+    return 6 * sum(x.size for x in body.inputs[: body.carries + body.sliced])
+
+
+def cut(body: Body, is_wanted: Callable[[Expr], bool]) -> list[Expr]:
+    """The wanted nodes that are met first, on the way back from a body's outputs."""
+    live, found = set(body.outputs), []
+    for node in reversed(body.nodes):
+        if node in live and is_wanted(node):
+            found.append(node)
+        elif node in live or may_fail(node):
+            live.update(node.args)
+    return found
 
 
 def carries_in(nodes: list[Expr]) -> list[Expr]:

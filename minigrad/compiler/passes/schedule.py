@@ -3,7 +3,29 @@
 from dataclasses import replace
 
 from ..ir import Expr, Graph, dense_strides
-from . import dead_code, fusion, memory, ownership, scans, splitting
+from . import all_steps, dead_code, fusion, memory, ownership, remembering, scans, splitting
+
+
+def with_lean_loops(graph: Graph, outputs: list[Expr]) -> tuple[Graph, list[Expr]]:
+    """A graph for the same outputs, whose loops do only what must be done step by step."""
+    if not any(node.op == "scan" for node in graph.nodes):
+        return graph, outputs
+    nodes = scans.trimmed(remembering.remembered(scans.trimmed(graph.nodes, outputs)), outputs)
+    lean, twins, results = Graph(), {}, {}
+
+    def twin(node: Expr) -> Expr:
+        return twins.get(node, node)  # an input stays itself
+
+    for node in nodes:
+        if node.op == "scan":
+            results[node] = all_steps.spread(lean, node.detail, tuple(map(twin, node.args)))
+        elif node.op == "result":
+            twins[node] = results[node.args[0]][node.detail]
+        elif node.op != "input":
+            twins[node] = lean.repeat(node, twin)
+    outputs = list(map(twin, outputs))
+    lean.nodes = scans.trimmed(lean.nodes, outputs)
+    return lean, outputs
 
 
 def schedule(
@@ -11,10 +33,7 @@ def schedule(
 ) -> memory.Layout:
     """`targets` says which input each output ends up in. `cells` are inputs kept in the arena."""
     state = {node for node, target in targets.items() if target.op == "input"}
-    nodes = graph.nodes
-    if any(node.op == "scan" for node in nodes):
-        nodes = scans.trimmed(nodes, list(targets))
-    nodes = dead_code.live_nodes(nodes, [*targets, *scans.carries_in(nodes)], state)
+    nodes = dead_code.live_nodes(graph.nodes, [*targets, *scans.carries_in(graph.nodes)], state)
     for node in nodes:
         if node.op == "scan" and not scans.fits_in_registers(node.detail):
             _schedule_body(node, threads)
@@ -26,10 +45,11 @@ def schedule(
 def _schedule_body(scan: Expr, threads: int) -> None:
     """The body's outputs become the places that its kernels write, and the scan their arena."""
     body, graph = scan.detail.copy()
+    graph, outputs = with_lean_loops(graph, body.outputs)
     rows = [Expr("empty", (), x.shape, x.dtype) for x in body.outputs[body.carries :]]
     places = body.inputs[: body.carries] + rows
     targets: dict[Expr, Expr] = {}
-    for output, place in zip(body.outputs, places):
+    for output, place in zip(outputs, places):
         if output is not place:
             targets[own_node(graph, output, targets)] = place
     layout = schedule(graph, targets, [], threads)

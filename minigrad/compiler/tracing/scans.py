@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...core.arrays import copied
 from ...core.loops import Loop, loop_trace
 from ...core.modes import switched
-from ..body import Body, enclosed, parameter
-from ..ir import BYTE, Expr, Graph, canonical_dtype
+from ..body import Body, add_scan, enclosed, parameter
+from ..ir import Expr, Graph, canonical_dtype
 from ..program import Input, Output, Program
 from .tracer import Recorder, Tracer, actual_of
 
 MOST_IN_PYTHON = 4  # steps; with so few, the trace's own numbers are not worth native code
-_is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
+is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
 
 
 def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = True) -> list[Tracer]:
@@ -28,7 +28,7 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     start, first_check = len(graph.nodes), len(trace.checks)
     given = [Tracer(trace, copied(x), node) for x, node in zip(numbers, inputs + args[stepped:])]
     # Only the step's first numbers are at hand, so an inner loop need not run through them.
-    with switched(_is_inside, True), np.errstate(all="ignore"):
+    with switched(is_inside, True), np.errstate(all="ignore"):
         results = loop.step(given)
     outputs = [trace.node(x, node.dtype) for x, node in zip(results, inputs[:count])]
     outputs += map(trace.node, results[count:])
@@ -43,11 +43,11 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     body = Body(nodes, [*inputs, *shared.values()], outputs, *form)
     found = add_scan(graph, body, [*outer, *shared])
 
-    if _is_inside.get() or not runs:
+    if is_inside.get() or not runs:
         stacked = [np.broadcast_to(x, n.shape) for x, n in zip(actual_of(results), found)]
         actual = [*numbers[:count], *stacked[count:]]
     elif loop.length is not None and loop.length <= MOST_IN_PYTHON:
-        with switched(loop_trace, _InPython), np.errstate(all="ignore"):
+        with switched(loop_trace, _InPython(trace.masks_loops)), np.errstate(all="ignore"):
             actual = loop.in_python(actual_of(list(operands)))
     else:
         actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
@@ -55,15 +55,6 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     for i, first in enumerate(numbers[:count]):
         actual[i] = actual[i].item() if type(first) in (bool, int, float) else actual[i]
     return [Tracer(trace, x, node) for x, node in zip(actual, found)]
-
-
-def add_scan(graph: Graph, body: Body, args: Sequence[Expr]) -> list[Expr]:
-    """Add a loop to a graph. Gives its results."""
-    scan = graph.add("scan", tuple(args), (0,), BYTE, body)
-    return [
-        graph.add("result", (scan,), (body.length,) * (i >= body.carries) + x.shape, x.dtype, i)  # type: ignore[arg-type]
-        for i, x in enumerate(body.outputs)
-    ]
 
 
 def _sealed(graph: Graph, node: Expr) -> Expr:
@@ -82,8 +73,7 @@ def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:
 
     def twin(node: Expr) -> Expr:
         if node not in twins:
-            args = tuple(map(twin, node.args))
-            twins[node] = graph.add(node.op, args, node.shape, node.dtype, node.detail)
+            twins[node] = graph.repeat(node, twin)
         return twins[node]
 
     inputs = [Input(node, np.ndarray) for node in arrays]
@@ -94,5 +84,10 @@ def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:
     return found
 
 
-class _InPython:
-    loop = staticmethod(Loop.in_python)
+class _InPython(NamedTuple):
+    """Takes the inner loops of one that runs in Python."""
+
+    masks_loops: bool
+
+    def loop(self, loop: Loop, operands: Sequence[Any]) -> list[Any]:
+        return loop.in_python(operands)

@@ -52,6 +52,7 @@ class Trace:
         self._is_inside_a_call = False  # where a user's function may find tracers for itself
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
         self.has_loops = False  # one was taken whole, or that was tried
+        self.masks_loops = False  # their gradients pass on which entries were used
         # What failed it, where another trace might not fail.
         self.unwritable: Tracer | None = None
         self.wrote_into_plain = False
@@ -157,7 +158,7 @@ class Trace:
         if in_c_order := layouts.in_c_order(self, function, args, kwargs):
             return self._shared_alike(self.call(*in_c_order), actual, tracers_in(args))
         if function is arrays.holds:
-            if actual:
+            if actual := actual or scans.is_inside.get():  # where the numbers are only examples
                 self._expect(args[0], True)
             else:
                 self.close()  # an error follows, and its message may need the numbers

@@ -26,6 +26,7 @@ class Recorder(Protocol):
     checks: list[Expr]
     keep: Callable[[Any], Any]
     reads_layout: bool
+    masks_loops: bool
     unwritable: "Tracer | None"
 
     @property

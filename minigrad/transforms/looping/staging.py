@@ -12,18 +12,18 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .. import random
-from ..core import arrays
-from ..core.arrays import copied, numpy_float, shape_of
-from ..core.loops import loop_trace
-from ..core.modes import grad_level, recording, switched
-from ..core.op import Op, Settings, bind_with
-from ..core.standin import Array, StandIn, new_level
-from ..core.trees import leaves, mapped
-from ..engine.value import Value
-from ..ops.dispatch import OpTaker
-from ..ops.registry import OPS
-from .batching import OF_THE_SHAPE, Batched
+from ... import random
+from ...core import arrays
+from ...core.arrays import copied, numpy_float, shape_of
+from ...core.loops import Loop, loop_trace
+from ...core.modes import grad_level, recording, switched
+from ...core.op import Op, Settings, bind_with
+from ...core.standin import Array, StandIn, new_level
+from ...core.trees import leaves, mapped
+from ...engine.value import Value
+from ...ops.dispatch import OpTaker
+from ...ops.registry import OPS
+from ..batching import OF_THE_SHAPE, Batched
 
 
 class Variable:
@@ -35,6 +35,17 @@ class _Call(NamedTuple):
     arguments: Any  # (args, kwargs), with a Variable for each stand-in
     results: list[Variable]
     is_recorded: bool  # or else it was made under `no_grad`
+
+
+class ShapesOnly:
+    """Takes the loops in a step that runs on examples, and gives numbers of the right form."""
+
+    masks_loops = False
+
+    @staticmethod
+    def loop(loop: Loop, operands: Sequence[Array]) -> list[Array]:
+        found, count, length = loop.step(loop.arguments(operands)), loop.carries, loop.length or 0
+        return found[:count] + [np.broadcast_to(y, (length, *shape_of(y))) for y in found[count:]]
 
 
 class Stage:
@@ -65,7 +76,7 @@ class Stage:
         if not self.is_open:
             raise TypeError("an array has left its loop by a side door: return it from the body")
         given = mapped(example, (args, kwargs))
-        with switched(loop_trace, None):  # an inner loop need only give the right shapes
+        with switched(loop_trace, ShapesOnly), np.errstate(all="ignore"):
             results = mapped(lambda x: Staged(self, x), function(*given[0], **given[1]))
         variables = [x.variable for x in leaves(results)]
         arguments = mapped(self.variable, (args, kwargs))
@@ -121,7 +132,7 @@ def example(x: Any) -> Any:
 
 def require(condition: Array, error: type[Exception], problem: str) -> tuple[()]:
     """Raise unless the condition holds, now and whenever compiled code comes here."""
-    if not arrays.holds(condition):
+    if loop_trace.get() is not ShapesOnly and not arrays.holds(condition):
         raise error(problem)
     return ()
 
@@ -157,9 +168,8 @@ class Staged(OpTaker):
             return function(*map(example, args), **kwargs)
         if function is not arrays.holds:
             return self.stage.record(function, *args, **kwargs)
-        if truth := arrays.holds(self.example):
-            self.stage.record(require, self, ValueError, "a check in the loop's body failed")
-        return truth
+        self.stage.record(require, self, FloatingPointError, "a check in the loop's body failed")
+        return True  # if not, the plain loop will run, and raise the error that this guards
 
     def __getitem__(self, index: Any) -> Any:
         return arrays.gather(self, index)

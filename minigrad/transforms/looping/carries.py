@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, copied, shape_of
-from ..core.standin import Array
-from ..core.trees import located, mapped, matched, rebuilt
+from ...core.arrays import as_array, copied, shape_of
+from ...core.standin import Array
+from ...core.trees import located, mapped, matched, rebuilt
 from .staging import example
 
 Form = tuple[tuple[int, ...], np.dtype | None] | None  # a Python number has no dtype yet

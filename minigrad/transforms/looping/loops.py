@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import random
-from ..core.arrays import as_array, copied, holds, shape_of
-from ..core.checks import whole
-from ..core.loops import Loop, loop_trace, most_steps
-from ..core.standin import Array
-from ..core.trees import leaves, located, mapped, rebuilt
+from ... import random
+from ...core.arrays import as_array, copied, holds, shape_of
+from ...core.checks import whole
+from ...core.loops import Loop, loop_trace, most_steps
+from ...core.standin import Array
+from ...core.trees import leaves, located, mapped, rebuilt
 from .carries import Carry, first_carry, is_python_number
-from .loop_rules import run_loop
+from .running import run_loop
 from .staging import Stage, Staged, converted, example, require
 
 Body = Callable[[Any, Any], Any]

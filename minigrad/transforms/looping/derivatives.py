@@ -1,0 +1,194 @@
+"""A loop as one node of a graph, and its derivatives, which are loops too.
+
+The node keeps the carries of each step. A derivative's step runs the first one's again on Values
+of a new level, and so has derivatives of its own.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.arrays import copied, numpy_float, shape_of, unboxed
+from ...core.loops import Loop, loop_trace
+from ...core.modes import recording, switched
+from ...core.op import Op
+from ...core.standin import Array, new_level
+from ...engine.accumulate import fitted
+from ...engine.backward import backpropagate, chain_rule
+from ...engine.graph import Leaf, Result
+from ...engine.masks import Masked, Masks
+from ...engine.nested import is_at, value_at
+from ...engine.squares import smoothed
+from ...engine.value import Value
+from ..forward import TANGENTS
+from ..tape import Tape
+from .running import TAKERS, Marks, reached, run_loop
+from .staging import converted, example, require
+
+
+class _Run(NamedTuple):
+    """A loop that has been recorded. Its node's results are the loop's, and then `history`."""
+
+    loop: Loop
+    active: Marks  # which of the step's arguments have a gradient,
+    varying: Marks  # and which of its results
+    history: list[Array]  # each carry, as every step found it
+
+
+def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array]:
+    level, count, trial = taker.level, loop.carries, new_level()
+    parents = [x.node if is_at(level, x) and recording.get() else None for x in operands]
+    args = [numpy_float(x.snapshot()) if is_at(level, x) else copied(x) for x in operands]
+
+    def spread(marks: Marks, is_marked: Callable[[Any], bool]) -> tuple[Marks, Marks]:
+        return reached(loop, args, marks, lambda x: value_at(trial, x, Leaf()), is_marked)
+
+    _, are_values = spread([is_at(level, x) for x in operands], functools.partial(is_at, trial))
+    if not any(parents):
+        pairs = zip(run_loop(loop, args), are_values)
+        return [taker.wrap(unboxed(x), None) if mark else x for x, mark in pairs]
+    active, varying = spread(list(map(bool, parents)), lambda x: is_at(trial, x) and bool(x.node))
+    keeping = replace(loop, step=lambda arguments: loop.step(arguments) + arguments[:count])
+    found = run_loop(loop if loop.length is None else keeping, args)
+    out = tuple(x if shape_of(x) else converted(x, np.result_type(example(x))) for x in found)
+    run = _Run(loop, active, varying, found[len(varying) :])
+    nodes = Result(_LOOP, parents, args, {"run": run}, out).outputs()
+    return [
+        taker.wrap(unboxed(x), node if varies else None) if is_value else x
+        for x, node, is_value, varies in zip(found, nodes, are_values, varying)
+    ]
+
+
+def _chosen(items: Sequence[Any], marks: Marks) -> list[Any]:
+    return [item for item, mark in zip(items, marks) if mark]
+
+
+def _or_zeros(x: Array | None, like: Array) -> Array:
+    return np.zeros(like.shape, like.dtype)[()] if x is None else numpy_float(x)
+
+
+def _on_values(run: _Run, arguments: list[Array]) -> tuple[list[Any], list[Any]]:
+    """A step's arguments and results, where the active ones are Values of a new level."""
+    level = new_level()
+    given = [value_at(level, x, Leaf()) if mark else x for x, mark in zip(arguments, run.active)]
+    found = zip(run.loop.step(given), run.varying)
+    return given, [
+        value_at(level, x, None) if mark and not is_at(level, x) else x for x, mark in found
+    ]
+
+
+def _tape(outputs: list[Value], inputs: list[Value]) -> Tape:
+    """A tape whose seed, and whose tangent, is a list with an item for each output."""
+    node = Result(_TOGETHER, [x.node for x in outputs], [x.raw for x in outputs], {}, ())
+    return Tape(inputs[0].wrap(0.0, node), inputs)
+
+
+def _pulled(outputs: list[Value], inputs: list[Value], seeds: list[Masked]) -> list[Masked]:
+    tape = _tape(outputs, inputs)
+    order = smoothed(tape.order, tape.ends)
+    masks = Masks(order, None, True, tape.ends)
+    pull: Any = backpropagate.__wrapped__  # type: ignore[attr-defined]
+    grads = pull(order, seeds, masks.around(chain_rule), tape.ends) if order else {}
+    found = [Masked(grads[x.node], masks.of(x.node)) if x.node in grads else None for x in inputs]
+    return list(map(_filled, found, inputs))
+
+
+def _filled(g: Masked | None, like: Array) -> Masked:
+    """A gradient and a mask that are both arrays."""
+    if g is None or g.used is None:
+        return Masked(_or_zeros(g and g.grad, like), np.full(like.shape, g is not None)[()])
+    return Masked(numpy_float(g.grad), g.used)
+
+
+def _backward(
+    g: Sequence[Masked | None], out: Sequence[Array], *operands: Array, run: _Run
+) -> list[Any]:
+    """A loop the other way. It carries the carries' gradients, and totals for the shared.
+
+    Masks that go from step to step would slow every loop. So they come along only once a
+    derivative has been NaN without them.
+    """
+    loop, trace = run.loop, loop_trace.get()
+    if loop.length is None:
+        trace.fail(
+            "a gradient through while_loop keeps every step, so it must know how many there may "
+            "be. Give it max_steps."
+        )
+    (carried, sliced, shared), (_, xs, others) = loop.parts(run.active), loop.parts(operands)
+    # At a higher order every result comes as a Value, even one that has no gradient.
+    kept = zip(out[len(run.varying) :], run.history, carried)
+    steps = [*(x if mark else plain for x, plain, mark in kept), *xs]
+    # A step is seeded at its carries, at its rows of the results, and at its row of the history.
+    count, moving, stacked = loop.carries, sum(carried), sum(sliced)
+    arriving = [m and x is not None for x, m in zip(g[count:], run.varying[count:] + carried)]
+    first = _chosen(list(map(_filled, g, out[:count])), carried)
+    first += [_filled(None, x) for x in _chosen(others, shared)]
+    rows = [_filled(*pair) for pair in _chosen(list(zip(g, out))[count:], arriving)]
+    width = 2 if trace.masks_loops else 1
+
+    def packed(grads: list[Masked]) -> list[Array]:
+        return [x for each in grads for x in (each.grad, each.used)[:width]]
+
+    def unpacked(arrays: list[Array]) -> list[Masked]:
+        return [Masked(*arrays[i : i + width]) for i in range(0, len(arrays), width)]
+
+    def step(arguments: list[Array]) -> list[Array]:
+        state, row, same = back.parts(arguments)
+        before, seeds = unpacked(state), unpacked(row[len(steps) :])
+        with switched(recording, True):
+            given, results = _on_values(run, row[: len(steps)] + same)
+            outputs = _chosen(results + given[:count], carried + arriving)
+            grads = _pulled(outputs, _chosen(given, run.active), before[:moving] + seeds)
+        totals = [old + new for old, new in zip(before[moving:], grads[moving + stacked :])]
+        return packed(grads[:moving] + totals + grads[moving : moving + stacked])
+
+    size = width * len(first)
+    gate = None if loop.gate is None else size + loop.gate
+    back = Loop(step, size, len(steps) + width * len(rows), loop.length, not loop.reverse, gate)
+    found = unpacked(run_loop(back, [*packed(first), *steps, *packed(rows), *others]))
+    grads = iter(found[:moving] + found[len(first) :] + found[moving : len(first)])
+    return [next(grads) if mark else None for mark in run.active]
+
+
+def _forward(given: list[Array | None], *operands: Array, run: _Run) -> tuple[Array | None, ...]:
+    """The loop again, with a tangent after the operands of each part."""
+    loop, count = run.loop, run.loop.carries
+    carried, sliced, _ = loop.parts(run.active)
+    moving, parts = sum(carried), loop.parts(operands)
+    tangents = [_or_zeros(*pair) if m else None for *pair, m in zip(given, operands, run.active)]
+
+    def step(arguments: list[Array]) -> list[Array]:
+        pairs = list(zip(both.parts(arguments), map(len, parts)))
+        numbers = [x for part, size in pairs for x in part[:size]]
+        changes = [x for part, size in pairs for x in part[size:]]
+        with switched(recording, True):
+            inputs, results = _on_values(run, numbers)
+            outputs = _chosen(results, run.varying)
+            found = _tape(outputs, _chosen(inputs, run.active)).push(changes, record=False)
+        found = found if type(found) is list else [None] * len(outputs)
+        found = [fitted(_or_zeros(x, y), y) for x, y in zip(found, outputs)]
+        return loop.step(numbers)[:count] + found + (changes[:moving] if run.history else [])
+
+    gate = loop.gate if loop.gate is None or loop.gate < count else loop.gate + moving
+    both = replace(
+        loop, step=step, gate=gate, carries=count + moving, sliced=loop.sliced + sum(sliced)
+    )
+    pairs = zip(parts, loop.parts(tangents))
+    found = run_loop(both, [x for own, more in pairs for x in own + more if x is not None])
+    changes, marks = iter(found[count:]), run.varying + (carried if run.history else [])
+    return tuple(next(changes) if mark else None for mark in marks)
+
+
+def _without_nan(derivatives: list[Array]) -> None:
+    """If a loop's derivative is NaN, `jit` traces again with more care, to see if it must be."""
+    for x in derivatives:
+        require(x == x, FloatingPointError, "a derivative through the loop is NaN")
+
+
+_LOOP = Op("loop", run_loop, [_backward], joint=True, after_pass=_without_nan)
+_TOGETHER = Op("together", list, [lambda g, out, *args: g], joint=True)
+TANGENTS.update({_LOOP: _forward, _TOGETHER: lambda given, *args: given})
+TAKERS[Value] = _recorded
