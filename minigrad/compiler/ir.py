@@ -107,6 +107,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: list[Expr] = []
+        self.fixed: set[Expr] = set()  # nodes that all the steps of some loop share
         self._known: dict[tuple[Any, ...], Expr] = {}
 
     def add(

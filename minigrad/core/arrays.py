@@ -242,5 +242,8 @@ def holds(condition: Array) -> bool:
 
 @overridable
 def opaque(function: Callable[..., Array], *arrays: Array, **settings: Any) -> Array:
-    """`function(*arrays, **settings)`, always run on real arrays, even from compiled code."""
+    """`function(*arrays, **settings)`, always run on real arrays, even from compiled code.
+
+    For small matrices that are not singular, compiled code takes `function.when_small` if it can.
+    """
     return function(*arrays, **settings)

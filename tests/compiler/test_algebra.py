@@ -80,3 +80,13 @@ def test_cumsum_agrees_with_numpy(dtype):
     x = np.random.default_rng(0).integers(-90, 90, (3, 5, 30)).astype(dtype)
     for ours, numpys in zip(natively(sums, x), sums(x)):
         np.testing.assert_array_equal(ours, numpys, strict=True)
+
+
+def test_gradients_need_no_numpy_unless_a_matrix_is_singular():
+    slope = mg.grad(lambda a: sum(x.sum() for x in everything(a, np.ones((2, 3)))))
+    a = np.array([[1.0, 2.0], [3.0, -1.0]])
+    assert_close(natively(slope, a), slope(a))
+    cofactors = mg.jit(mg.grad(np.linalg.det))
+    for last in (1.0, 1.0, 1.0, 4.0, 4.0, 1.0):
+        found = cofactors(np.array([[1, 2], [2, last]]))
+        np.testing.assert_allclose(found, [[last, -2], [-2, 1]])

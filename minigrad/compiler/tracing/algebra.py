@@ -12,7 +12,7 @@ from ...core.loops import Loop
 from ...core.trees import leaves, rebuilt
 from ..ir import BOOL, FLOAT64
 from . import scans
-from .tracer import Recorder, Tracer
+from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
 
@@ -21,6 +21,8 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
     """The result of a call that is written here, or None if it is not."""
     if function is arrays.opaque and any(args[0] is known for known in _FUNCTIONS):
         function, *args = args
+    elif function is arrays.opaque and hasattr(args[0], "when_small"):
+        return _simpler(args[0].when_small, args[1:], kwargs)
     if function not in _FUNCTIONS or not all(np.size(x) for x in leaves(actual)):
         return None
     with np.errstate(all="ignore"):
@@ -29,6 +31,17 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
         return None
     pairs = zip(leaves(found), leaves(actual))
     return rebuilt(actual, [Tracer(trace, x, trace.node(ours, x.dtype)) for ours, x in pairs])
+
+
+def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
+    """What an opaque function comes to for small matrices, unless one of these is singular."""
+    if not 0 < args[0].shape[-1] <= MOST_ROWS or not all(x.size for x in args):
+        return None
+    try:
+        function(*actual_of(args), **kwargs)
+    except np.linalg.LinAlgError:
+        return None
+    return function(*args, **kwargs)
 
 
 def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:

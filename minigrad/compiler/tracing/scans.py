@@ -24,6 +24,7 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     args = [_sealed(graph, trace.node(x)) for x in operands]
     outer = args[:stepped]
     inputs = [parameter(x, x.shape if i < count else x.shape[1:]) for i, x in enumerate(outer)]
+    graph.fixed.update(args[stepped:])
     numbers = loop.arguments(actual_of(list(operands)))
     start, first_check = len(graph.nodes), len(trace.checks)
     given = [Tracer(trace, copied(x), node) for x, node in zip(numbers, inputs + args[stepped:])]

@@ -220,6 +220,8 @@ def _product(graph: Graph, a: Expr, b: Expr) -> Expr:
         return graph.reduce("add", graph.map("multiply", a, graph.flipped(b)), [len(batch) + 1])
     if a.dtype.kind != "f":
         raise NoKernel
+    if b.base in graph.fixed:  # it is turned just once, before the loop
+        b = graph.in_rows(b)
     if _cost(graph.flipped(b), graph.flipped(a)) + 4 * rows * columns < 0.8 * _cost(a, b):
         operands = graph.flipped(b), graph.flipped(a)
         product = graph.add("matmul", operands, (*batch, columns, rows), a.dtype)

@@ -1,30 +1,17 @@
 """What a loop passes from step to step, which must keep its structure, shapes and dtypes."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import as_array, copied, shape_of
-from ...core.standin import Array
-from ...core.trees import located, mapped, matched, rebuilt
+from ...core.trees import leaves, located, mapped, matched, rebuilt
 from .staging import example
-
-Form = tuple[tuple[int, ...], np.dtype | None] | None  # a Python number has no dtype yet
 
 
 def is_python_number(x: Any) -> bool:
     return type(x) in (bool, int, float)
-
-
-def form_of(x: Array) -> Form:
-    if x is None:
-        return None
-    return shape_of(x), None if not shape_of(x) and is_python_number(example(x)) else x.dtype
-
-
-def _as_carried(x: Any) -> Any:
-    x = x if x is None or type(x) is np.float64 else as_array(x)
-    return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
 
 
 def first_carry(init: Any) -> Any:
@@ -32,42 +19,60 @@ def first_carry(init: Any) -> Any:
     return mapped(lambda x: copied(_as_carried(x)), init)
 
 
+def _as_carried(x: Any) -> Any:
+    x = x if x is None or type(x) is np.float64 else as_array(x)
+    return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
+
+
+def _outline(x: Any) -> tuple[Any, ...]:
+    return type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
+
+
+def _dtypes(tree: Any) -> dict[str, Any]:
+    """A Python number has none yet: it takes the first that it meets."""
+    found = ((name, x) for name, x in located(tree, "carry") if x is not None)
+    return {name: x.dtype for name, x in found if shape_of(x) or not is_python_number(example(x))}
+
+
+def _shapes(tree: Any) -> dict[str, Any]:
+    return {name: x if x is None else shape_of(x) for name, x in located(tree, "carry")}
+
+
 class Carry:
     def __init__(self, tree: Any, loop: str) -> None:
         self.tree, self.loop = tree, loop
-        self.forms = {name: form_of(x) for name, x in located(tree, "carry")}
+        self.shapes, self.dtypes = _shapes(tree), _dtypes(tree)
+        self.approved: Any = object()  # the outline of a carry that was right as it came
 
     def update(self, tree: Any) -> Any:
-        """Take the next step's carry, and give it back as arrays."""
-        tree = mapped(_as_carried, tree)
-        forms = {name: form_of(x) for name, x in located(tree, "carry")}
-        if list(forms) != list(self.forms) and forms.keys() == self.forms.keys():
-            tree = rebuilt(self.tree, matched(self.tree, tree, "the carry"))  # keys in a new order
-        if forms != self.forms:
-            self._check(forms)
+        """Take the next step's carry, and give it back as arrays, in the order of the first."""
+        outline = mapped(_outline, tree)
+        if outline != self.approved:
+            given, tree = leaves(tree), mapped(_as_carried, tree)
+            self._check(tree)
+            if list(_shapes(tree)) != list(self.shapes):
+                tree = rebuilt(self.tree, matched(self.tree, tree, "the carry"))
+            elif all(map(operator.is_, given, leaves(tree))):
+                self.approved = outline
         self.tree = tree
         return tree
 
-    def _check(self, forms: dict[str, Form]) -> None:
-        ours, theirs = (
-            {name: form[0] for name, form in each.items() if form} for each in (self.forms, forms)
-        )
-        if ours.keys() != theirs.keys() or forms.keys() != self.forms.keys():
+    def _check(self, tree: Any) -> None:
+        shapes = _shapes(tree)
+        if shapes.keys() != self.shapes.keys():
             raise TypeError(
-                f"{self.loop}'s carry must keep its structure, but it comes in with the shapes "
-                f"{ours} and goes out with {theirs}: return what `init` holds, nested alike"
+                f"{self.loop}'s carry must keep its structure, but it comes in as {self.shapes} "
+                f"and goes out as {shapes}: return what `init` holds, nested alike"
             )
-        for name, shape in ours.items():
-            before, after = self.forms[name][1], forms[name][1]  # type: ignore[index]
-            if theirs[name] != shape:
+        for name, shape in shapes.items():
+            if shape != self.shapes[name]:
                 raise ValueError(
-                    f"{self.loop}'s {name} comes in with shape {shape} and goes out with shape "
-                    f"{theirs[name]}: give `init` the shape that the body returns"
+                    f"{self.loop}'s {name} comes in with shape {self.shapes[name]} and goes out "
+                    f"with shape {shape}: give `init` the shape that the body returns"
                 )
-            if before is None:
-                self.forms[name] = forms[name]
-            elif after is not None and after != before:
+        for name, dtype in _dtypes(tree).items():
+            if (before := self.dtypes.setdefault(name, dtype)) != dtype:
                 raise TypeError(
-                    f"{self.loop}'s {name} of shape {shape} comes in as {before} and goes out as "
-                    f"{after}: make `init` {after}, or end the body with .astype(np.{before})"
+                    f"{self.loop}'s {name} of shape {shapes[name]} comes in as {before} and goes "
+                    f"out as {dtype}: make `init` {dtype}, or end the body with .astype(np.{before})"
                 )

@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...core.arrays import as_array, copied, holds, shape_of
 from ...core.checks import whole
 from ...core.loops import Loop, loop_trace, most_steps
 from ...core.standin import Array
-from ...core.trees import leaves, located, mapped, rebuilt
+from ...core.trees import children, leaves, located, mapped, rebuilt
 from .carries import Carry, first_carry, is_python_number
 from .running import run_loop
 from .staging import Stage, Staged, converted, example, require
@@ -54,11 +55,12 @@ def scan(
     if loop_trace.get() and length > MOST_UNROLLED:
         return _staged(step, [f], init, xs, length, bool(reverse))
     carry, rows = Carry(init, "scan"), []
+    is_array = xs is not None and children(xs) is None
     for row in range(length)[:: -1 if reverse else 1]:
-        new, y = step(carry.tree, _each(lambda x, row=row: x[row], xs))
+        new, y = step(carry.tree, xs[row] if is_array else _each(itemgetter(row), xs))
         carry.update(new)
-        rows.append(mapped(copied, y))
-    return carry.tree, _stacked(rows[::-1] if reverse else rows)
+        rows.append([copied(x) for x in leaves(y)])  # the next step may write into one
+    return carry.tree, rebuilt(y, _stacked(rows[::-1] if reverse else rows))
 
 
 def while_loop(
@@ -149,16 +151,21 @@ def _length(xs: Any, length: int | None) -> int:
     return next(iter(lengths.values()))
 
 
-def _stacked(rows: list[Any]) -> Any:
-    columns = list(map(leaves, rows))
-    shapes = [x if x is None else shape_of(x) for x in columns[0]]
-    for column in columns:
-        if (others := [x if x is None else shape_of(x) for x in column]) != shapes:
-            raise ValueError(
-                f"scan stacks each step's y, but one has shapes {shapes} and another {others}: "
-                "give it the same shapes at every step"
-            )
-    return rebuilt(rows[0], (None if x[0] is None else np.stack(x) for x in zip(*columns)))
+def _stacked(rows: list[list[Array]]) -> list[Array]:
+    shapes = {tuple([x if x is None else shape_of(x) for x in row]) for row in rows}
+    if len(shapes) > 1:
+        raise ValueError(
+            f"scan stacks each step's y, but one has the shapes {list(shapes.pop())} and another "
+            f"{list(shapes.pop())}: give it the same shapes at every step"
+        )
+    return [None if column[0] is None else _joined(column) for column in zip(*rows)]
+
+
+def _joined(rows: tuple[Array, ...]) -> Array:
+    """`np.stack`, without a node for each row to give it an axis."""
+    if not (shape := shape_of(rows[0])):
+        return np.stack(rows)
+    return np.copy(np.reshape(np.concatenate(rows), (len(rows), *shape)))
 
 
 def _staged(
