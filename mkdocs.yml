@@ -25,6 +25,7 @@ nav:
       - nets.md
       - checkpoints.md
       - compiling.md
+      - loops.md
   - Fitting in:
       - other-tools.md
       - migrating.md

@@ -98,7 +98,8 @@ def _write_scan(kernel: Kernel, target: Target) -> Call:
 
 def _outside(scan: Expr, outside: dict[Expr, Expr], node: Expr, offset: int) -> tuple[Any, Any]:
     """For an address in a loop's body: its home there, and the slot for it in the outer graph."""
-    homes, home, size = scan.detail.layout.homes, node, node.dtype.itemsize
+    homes, size = scan.detail.layout.homes, node.dtype.itemsize
+    home: Any = node
     if node.op == "constant":
         return None, node.contents.reshape(-1)[offset:]
     while type(home) is Expr and home in homes:

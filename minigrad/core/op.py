@@ -48,7 +48,7 @@ class Op:
     view: bool = False  # NumPy's result would share memory with the argument
     steep: bool = False  # its slope may be infinite where its result is finite, as at sqrt(0)
     square: "Op | None" = None  # for an op with a kink: its square, as one op that has none
-    # For a compiled loop, whose rule takes and gives `Masked` gradients: a test of a pass's results.
+    # For a compiled loop, whose rule takes and gives `Masked` gradients: vets a pass's results.
     after_pass: Callable[[list[Array]], None] | None = None
 
     def __post_init__(self) -> None:

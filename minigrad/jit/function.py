@@ -101,6 +101,7 @@ class Compiled:
         self.traces = self.compiles = 0
         self.refusal: TraceError | None = None  # unless strict, kept here in place of being raised
         self._strict, self._is_new = strict, True
+        self.expects_loops = False  # if so, even one plain call may take longer than a trace
         # Amid eager code a graph still holds each Value's array, so none may be overwritten. And
         # threads would only move the data away from the core that NumPy goes on with.
         self._amid_eager = amid_eager
@@ -210,7 +211,7 @@ class Compiled:
         from .recording import Recording
 
         is_first_call, self._is_new = self._is_new, False
-        if not self._strict and (is_first_call or not traced):
+        if not self._strict and ((is_first_call and not self.expects_loops) or not traced):
             return MISS  # `fit` and eager code see to that themselves, and want no early error
         if not traced and self._entries and not any(e.changes_state for e in self._entries):
             return MISS

@@ -65,9 +65,6 @@ def _cofactors_of_arrays(a: np.ndarray) -> np.ndarray:
     return result
 
 
-_cofactors_of_arrays.when_small = lambda a: det(a)[..., None, None] * inv(a).mT  # type: ignore[attr-defined]
-
-
 def _cofactors_back(g: Array, out: Array, a: Array) -> Array:
     # sum(g * cofactors) adds up the determinants of `a` with each row in turn taken from g.
     swapped = np.eye(a.shape[-1], dtype=bool)[..., None]
@@ -89,6 +86,9 @@ def det(a: Array) -> Array:
     1.0
     """
     return np.linalg.det(a)
+
+
+vars(_cofactors_of_arrays)["when_small"] = lambda a: det(a)[..., None, None] * inv(a).mT
 
 
 @defop(lambda g, out, a: None if g[1] is None else g[1][..., None, None] * inv(a).mT)

@@ -80,7 +80,7 @@ def fit(
     columns = () if data is None else read_columns(data)
     _check_arguments(loss_fn, len(columns))
     steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
-    steps.models.look_in(loss_fn, optimizer.params)
+    steps.look_in_loss(optimizer.params)
     if model is not None:
         steps.models.note(model)
     run = Epochs(steps, optimizer, data, columns, batch_size, seed, jit)
@@ -89,7 +89,8 @@ def fit(
     if validation is not None:
         check_same_names(data, validation)
         sign = sign_of(optimizer)
-        held_out = Validation(validation, loss_fn, steps.models, optimizer.params, patience, sign)
+        measure = run.runner.aside(loss_fn, steps.models.has_loops)
+        held_out = Validation(validation, measure, steps.models, optimizer.params, patience, sign)
     acts_between_epochs = any(part is not None for part in (callback, schedule, held_out))
     say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER
 

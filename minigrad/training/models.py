@@ -21,6 +21,7 @@ class Models:
         self.modules: dict[int, Module] = {}
         self.frozen: list[Value] = []  # their constant Values, which a forward pass may set
         self.loose: list[Value] = []  # constant Values that the loss names, outside any module
+        self.has_loops = False  # a guess, from the names in the loss's code
         self.rollback: Snapshot | None = None  # which must learn of a module before it runs
         self.modes: dict[int, bool] | None = None  # during validation, those to go back to
 
@@ -28,6 +29,7 @@ class Models:
         """A model that is used as `model.loss(x)` is never called itself."""
         named, trained = list(_named_by(loss_fn)), set(params)
         self.loose = [x for x in named if isinstance(x, Value) and not x.requires_grad]
+        self.has_loops = any(map(_names_a_loop, named))
         for module in named:
             if isinstance(module, Module):
                 if any(m.role == "parameter" and m.item in trained for m in module._members()):
@@ -89,6 +91,15 @@ class Models:
                 outermost = [*(x for x in outermost if id(x) not in inside), module]
                 below |= inside
         return outermost
+
+
+def _names_a_loop(item: Any) -> bool:
+    if inspect.iscode(code := item.__code__ if inspect.isfunction(item) else item):
+        has_name = not {"scan", "while_loop"}.isdisjoint(code.co_names)
+        return has_name or any(map(_names_a_loop, filter(inspect.iscode, code.co_consts)))
+    kinds = set(map(type, item.modules())) if isinstance(item, Module) else {type(item)}
+    own = (vars(kind).values() for kind in kinds if kind.__module__ != "builtins")
+    return any(_names_a_loop(x) for members in own for x in members if inspect.isfunction(x))
 
 
 def _named_by(root: Any) -> Iterator[Any]:

@@ -45,6 +45,12 @@ class Objective:
         self.batches: list[tuple[float, Columns]] = []  # each with its share of the rows
         self.state = run.steps.models.guard(Snapshot(optimizer.params))
         self.draws = random.stream.get().words, np.random.get_state(), pythons_random.getstate()
+        loss_fn, params = run.steps.loss_fn, self.params
+
+        def with_gradient(*batch: np.ndarray) -> tuple[Any, Any]:
+            return scalar_of(loss := loss_fn(*batch)), gradients(loss, params)
+
+        self.with_gradient = run.runner.aside(with_gradient, run.steps.models.has_loops)
 
     def place_in(self, snapshot: Snapshot) -> np.ndarray:
         return _vector([snapshot.data.get(param, self.state.data[param]) for param in self.params])
@@ -91,9 +97,9 @@ class Objective:
         level, gradient = self.decay @ place**2 / 2, self.decay * place
         try:
             for share, batch in self.batches:
-                loss = self.run.steps.loss_fn(*batch)
-                level += self.sign * share * scalar_of(loss)
-                gradient += self.sign * share * _vector(gradients(loss, self.params))
+                loss, grads = self.with_gradient(*batch)
+                level += self.sign * share * loss
+                gradient += self.sign * share * _vector(grads)
         except Exception:  # such as a matrix that is no longer positive definite
             level = math.inf
         is_finite = math.isfinite(level) and np.isfinite(gradient).all()

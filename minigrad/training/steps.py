@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import FLOAT64, gather, holds, numpy_float
+from ..core.modes import plain_only, switched
 from ..core.standin import Array
 from ..engine.value import Value
 from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
@@ -110,6 +111,12 @@ class Steps:
         steps = self.on_all_rows, self.on_next_batch, self.on_short_batch
         return [value for step in steps for value in step._changed_values()]
 
+    def look_in_loss(self, params: list[Value]) -> None:
+        self.models.look_in(self.loss_fn, params)
+        for step in vars(self).values():
+            if type(step) is Compiled:
+                step.expects_loops = self.models.has_loops
+
     def forget_refusals(self) -> None:
         """What stopped the last fit from compiling may have been put right."""
         self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None
@@ -134,6 +141,19 @@ class Runner:
             if jit:
                 raise TraceError(f"{reason}. Leave out jit=True, and fit runs eagerly.")
             self.why_eager = reason
+
+    def aside(self, function: Callable[..., Any], has_loops: bool) -> Callable[..., Any]:
+        """A function that runs between steps. It is worth compiling only if it has loops."""
+        if self.why_eager or not has_loops:
+            return function
+        compiled = Compiled(function, strict=False)
+        compiled.expects_loops = True
+
+        def call(*args: Any) -> Any:
+            with switched(plain_only, False):
+                return compiled(*args)
+
+        return call
 
     def run(self, step: Compiled, log: np.ndarray, *args: Any) -> tuple[int, bool]:
         """Make at least one step, and at most as many as `log` has room for losses."""

@@ -52,7 +52,9 @@ def test_factorizations_in_a_small_loop(target):
     assert_close(in_loops(run, matrices), everything(matrices, b))
 
 
-@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)])  # fmt: skip
+@pytest.mark.parametrize(
+    "function", [np.linalg.inv, np.linalg.cholesky, lambda a: np.linalg.solve(a, a)]
+)
 @pytest.mark.parametrize("bad", [[[1.0, 2.0], [2.0, 4.0]], [[0.0, 0.0], [0.0, 1.0]]])
 def test_a_bad_matrix_raises_numpys_error(function, bad):
     compiled, good = mg.jit(function), np.stack([np.eye(2)] * 3)

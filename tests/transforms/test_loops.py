@@ -272,19 +272,35 @@ def test_a_body_that_one_run_cannot_stand_for_is_unrolled(function):
 @pytest.mark.parametrize(
     "call, error, words",
     [
-        (lambda x: mg.scan(lambda c, x: (c + x * np.ones(2), 0), x[0], x), ValueError, r"carry.*\(\).*\(2,\).*init"),
-        (lambda x: mg.scan(lambda c, x: ([c[0] + x], 0), [np.float32(0)], x), TypeError, r"carry\[0\].*float32.*float64.*astype"),
+        (
+            lambda x: mg.scan(lambda c, x: (c + x * np.ones(2), 0), x[0], x),
+            ValueError,
+            r"carry.*\(\).*\(2,\).*init",
+        ),
+        (
+            lambda x: mg.scan(lambda c, x: ([c[0] + x], 0), [np.float32(0)], x),
+            TypeError,
+            r"carry\[0\].*float32.*float64.*astype",
+        ),
         (lambda x: mg.scan(lambda c, x: ((c, x), 0), 0.0, x), TypeError, r"structure.*carry\[1\]"),
         (lambda x: mg.scan(lambda c, x: c + x, 0.0, x), TypeError, "a pair"),
-        (lambda x: mg.scan(lambda c, x: (c, 0), 0.0, (x, x[1:])), ValueError, r"xs\[0\].*\(9,\).*xs\[1\].*\(8,\)"),
+        (
+            lambda x: mg.scan(lambda c, x: (c, 0), 0.0, (x, x[1:])),
+            ValueError,
+            r"xs\[0\].*\(9,\).*xs\[1\].*\(8,\)",
+        ),
         (lambda x: mg.scan(lambda c, x: (c, 0), 0.0, x, length=3), ValueError, "length gives 3"),
         (lambda x: mg.scan(lambda c, x: (c, 0), 0.0), ValueError, "`xs` or `length`"),
         (lambda x: mg.scan(lambda c, x: (c, 0), 0.0, [1.0, 2.0]), ValueError, "not a list"),
         (lambda x: mg.while_loop(lambda c: c < 9, np.exp, x), ValueError, r"one truth.*\(9,\)"),
-        (lambda x: mg.while_loop(lambda c: c[0] < 9, lambda c: c[1:], x), ValueError, r"while_loop's carry.*\(9,\).*\(8,\)"),
+        (
+            lambda x: mg.while_loop(lambda c: c[0] < 9, lambda c: c[1:], x),
+            ValueError,
+            r"while_loop's carry.*\(9,\).*\(8,\)",
+        ),
         (lambda x: mg.while_loop(lambda c: c < 9, np.sin, x[0], 20), RuntimeError, "max_steps=20"),
     ],
-)  # fmt: skip
+)
 def test_bad_input(compiled, call, error, words):
     with pytest.raises(error, match=words):
         compiled(call)(XS)
@@ -345,7 +361,9 @@ def test_work_in_python_and_code_do_not_grow_with_the_steps():
     def costs(steps):
         slope, xs, events = mg.jit(mg.grad(by_scan)), np.resize(XS, steps), []
         tracemalloc.start()
-        sys.setprofile(lambda frame, *_: events.append(0) if frame.f_code.co_filename == __file__ else None)  # fmt: skip
+        sys.setprofile(
+            lambda frame, *_: events.append(0) if frame.f_code.co_filename == __file__ else None
+        )
         try:
             for _ in range(3):
                 slope(0.7, xs)
@@ -375,3 +393,23 @@ def test_recurrent_layers_compile_to_loops(layer):
     net = layer(3, 10, num_layers=2, bidirectional=True, dropout=0.2, dtype=np.float64)
     x = np.random.default_rng(0).normal(size=(7, 8, 3))
     assert_compiles(lambda x: mg.gradients((net(x)[0] ** 2).sum(), list(net.parameters())), x)
+
+
+def test_fit_never_takes_a_long_loop_in_python():
+    rate, calls = Value(0.3), []
+
+    def step(level, x):
+        return level + rate * (x - level), level
+
+    def loss(xs, ys):
+        return ((mg.scan(step, 0.0, xs)[1] - ys) ** 2).mean()
+
+    xs = np.resize(XS, 2000)
+    data = xs, mg.scan(lambda level, x: ((level + x) / 2, level), 0.0, xs)[1]
+    sys.setprofile(lambda frame, *_: frame.f_code is step.__code__ and calls.append(0))
+    try:
+        result = mg.fit(loss, mg.optim.GD([rate], lr=0.3), data, tol=1e-14, validation=data)
+    finally:
+        sys.setprofile(None)
+    assert result.converged and rate.data == pytest.approx(0.5, abs=1e-5)
+    assert 0 < len(calls) < len(xs)

@@ -27,6 +27,10 @@ def multiply_add(x: Val, y: Any, z: Any) -> Val:
 
 
 def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+    if x.dtype == FLOAT64 and len(coefficients) >= 10:  # two halves need not wait for each other
+        square = x * x
+        odd, even = (_polynomial(square, coefficients[first::2]) for first in (1, 2))
+        return multiply_add(multiply_add(even, x, odd), x, coefficients[0])
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = multiply_add(total, x, coefficient)

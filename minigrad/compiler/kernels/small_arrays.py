@@ -62,7 +62,7 @@ class SmallArrays:
             for start in range(first, first + row, width)
         ]
 
-    def vector(self, entries: Sequence[Entry]) -> Val:
+    def vector(self, entries: Sequence[Entry] | Entries) -> Val:
         """These entries in one register. Spare lanes repeat the last."""
         key = tuple((x.source.name, x.place, x.dtype) for x in entries)
         if key not in self._vectors:

@@ -69,7 +69,8 @@ def _between(ends: list[Expr], starts: set[Expr]) -> set[Expr]:
 
 
 def _hoisted(graph: Graph, body: Body, args: tuple[Expr, ...]) -> tuple[Body, tuple[Expr, ...]]:
-    free, gaining = set(body.inputs[body.carries :]), set()
+    free = set(body.inputs[body.carries :])
+    gaining: set[Expr] = set()
     for node in body.nodes:
         if _moves(node, body) and node.size <= spare_entries(body) and free.issuperset(node.args):
             free.add(node)

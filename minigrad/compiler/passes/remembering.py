@@ -56,5 +56,5 @@ def _same_nodes(earlier: Expr, scan: Expr) -> dict[Expr, Expr]:
     for node in ours.nodes:
         form = node.op, tuple(map(same.get, node.args)), node.shape, node.dtype, node.detail
         if form in by_form:
-            same[node] = by_form[form]  # type: ignore[index]
+            same[node] = by_form[form]
     return same

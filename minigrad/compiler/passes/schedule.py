@@ -11,7 +11,8 @@ def with_lean_loops(graph: Graph, outputs: list[Expr]) -> tuple[Graph, list[Expr
     if not any(node.op == "scan" for node in graph.nodes):
         return graph, outputs
     nodes = scans.trimmed(remembering.remembered(scans.trimmed(graph.nodes, outputs)), outputs)
-    lean, twins, results = Graph(), {}, {}
+    lean, results = Graph(), {}
+    twins: dict[Expr, Expr] = {}
 
     def twin(node: Expr) -> Expr:
         return twins.get(node, node)  # an input stays itself

@@ -74,5 +74,5 @@ class Carry:
             if (before := self.dtypes.setdefault(name, dtype)) != dtype:
                 raise TypeError(
                     f"{self.loop}'s {name} of shape {shapes[name]} comes in as {before} and goes "
-                    f"out as {dtype}: make `init` {dtype}, or end the body with .astype(np.{before})"
+                    f"out as {dtype}: make `init` {dtype}, or return it .astype(np.{before})"
                 )

@@ -86,7 +86,7 @@ def _tape(outputs: list[Value], inputs: list[Value]) -> Tape:
     return Tape(inputs[0].wrap(0.0, node), inputs)
 
 
-def _pulled(outputs: list[Value], inputs: list[Value], seeds: list[Masked]) -> list[Masked]:
+def _pulled(outputs: list[Value], inputs: list[Any], seeds: list[Masked]) -> list[Masked]:
     tape = _tape(outputs, inputs)
     order = smoothed(tape.order, tape.ends)
     masks = Masks(order, None, True, tape.ends)

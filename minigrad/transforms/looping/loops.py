@@ -192,7 +192,7 @@ def _staged(
     firsts, nexts = _arrays(init), _arrays(new)
     pairs = list(zip(firsts, map(example, nexts)))
     if any(_adapts(*pair) for pair in pairs):  # a Python number takes the type that it comes to
-        adapted = (converted(x, np.result_type(y)) if _adapts(x, y) else x for x, y in pairs)
+        adapted = (_adapted(x, y) if _adapts(x, y) else x for x, y in pairs)
         return _staged(step, users, _with_arrays(init, adapted), xs, length, reverse, gate)
     for i, (first, following) in enumerate(pairs):
         if is_python_number(following) and not is_python_number(example(first)):
@@ -214,6 +214,13 @@ def _staged(
 
 def _adapts(first: Array, following: Array) -> bool:
     return is_python_number(example(first)) and type(following) is not type(example(first))
+
+
+def _adapted(first: Array, following: Array) -> Array:
+    dtype = np.result_type(following)
+    if np.result_type(example(first), dtype) != dtype:
+        raise TypeError(f"a carry starts as a {type(example(first)).__name__}, and becomes {dtype}")
+    return first * type(following)(1) if is_python_number(following) else converted(first, dtype)
 
 
 def _closed_over(functions: list[Any]) -> list[tuple[int, int]]:
