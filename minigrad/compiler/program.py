@@ -2,6 +2,7 @@
 
 import math
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,6 @@ import numpy as np
 
 from .body import entries, holds_any
 from .ir import INT64, Expr, Graph, Shape, canonical_dtype, cell_dtype
-from .kernels.call import Call
 from .kernels.code import Function
 from .native import machine, runner, threads
 from .native.runner import Passing, Plan
@@ -168,21 +168,22 @@ class Program:
 
     def describe(self) -> str:
         """One line for each kernel, in the order they run."""
-        return "\n".join(map(_described, self.layout.kernels, self.calls))
+        return "\n".join(map(_described, self.layout.kernels))
 
     def llvm_ir(self) -> str:
         return machine.module_text(self.functions)
 
 
-def _described(kernel: fusion.Kernel, call: Call) -> str:
+def _described(kernel: fusion.Kernel) -> str:
     if kernel.kind == "scan":
         body = kernel.nodes[0].detail
-        where = f"{len(body.layout.kernels)} kernels" if body.layout else "registers"
-        return f"scan of {body.length or 'any number of'} steps, in {where}"
+        head = f"scan of {body.length or 'any number of'} steps"
+        inner = "\n".join(map(_described, body.layout.kernels)) if body.layout else ""
+        return f"{head}:\n{textwrap.indent(inner, '  ')}" if inner else f"{head}, in registers"
     shape = kernel.domain if kernel.kind == "loops" else kernel.nodes[-1].shape
     ops = [f"{node.detail[0]}.reduce" if node.op == "reduce" else node.op for node in kernel.nodes]
     more = f" and {len(ops) - 24} more" if len(ops) > 24 else ""
-    parts = f" [{call.parts} parts]" if call.parts > 1 else ""
+    parts = f" [{kernel.parts} parts]" if kernel.parts > 1 else ""
     return f"{shape}: {' '.join(ops[:24])}{more}{parts}"
 
 

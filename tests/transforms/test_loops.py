@@ -125,6 +125,36 @@ def test_python_numbers_in_a_carry_widen_nothing():
     assert_compiles(run, XS.astype("f4"), tolerance=1e-5)
 
 
+def test_a_python_number_takes_the_dtype_of_its_place():
+    def run(xs):
+        return mg.scan(lambda c, x: (0.0, c + x), xs[0], xs)
+
+    assert type(run(XS.astype("f4"))[0]) is np.float32
+    assert_compiles(run, XS.astype("f4"), tolerance=1e-6)
+    with pytest.raises(TypeError, match="int64.*float64"):
+        run(np.arange(3))
+
+
+def test_a_step_that_indexes_a_large_array_does_not_go_through_all_of_it():
+    def filled(xs):
+        def step(state):
+            i, found = state
+            found[i] = found[i - 1] / 2 + xs[i]
+            return i + 1, found
+
+        return mg.while_loop(lambda state: state[0] < 99, step, (1, np.zeros(100)))[1]
+
+    def loss(xs):
+        return mg.scan(lambda c, i: (np.sin(c + xs[i] * xs[i + 1]), c), 1.0, np.arange(99))[1].sum()
+
+    for function in (filled, mg.grad(loss)):
+        assert_compiles(function, xs := np.resize(XS, 100))
+        compiled = mg.jit(function)
+        compiled(xs), compiled(xs)
+        steps = [line for line in compiled.kernels().splitlines() if line.startswith(" ")]
+        assert steps and not any("(100,)" in line for line in steps)
+
+
 def test_no_steps():
     carry, ys = mg.scan(lambda c, x: (c + x, c * np.ones(2)), 1.0, np.zeros(0))
     assert (carry, ys.shape) == (1.0, (0, 2))
@@ -145,6 +175,21 @@ def test_a_body_may_write_into_its_carry():
     assert not start.any() and history[0].tolist() == [XS[0], 0, 0]
     np.testing.assert_allclose(counts, XS.reshape(3, 3).sum(axis=0))
     assert_compiles(run, start, XS)
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [lambda a, b, kept: (a, b), lambda a, b, kept: (b, a), lambda a, b, kept: (a, kept)],
+)
+def test_large_carries_that_are_written_into_may_change_places(arrange):
+    def step(carry, i):
+        a, b = carry
+        a[i] = a[i - 1] + b[i]
+        kept = a.copy()
+        a[i + 1] = 0.5
+        return arrange(a, b, kept), None
+
+    assert_compiles(lambda x: mg.scan(step, (x, 2 * x), np.arange(9)), np.resize(XS, 100))
 
 
 def test_what_has_no_gradient_in_a_body_has_none_compiled():

@@ -45,7 +45,7 @@ class _Product:
         most = min(BAND_ROWS, math.ceil(self.rows / self._fewest_bands(kernel.parts, panels)))
         self.band = _even_share(self.rows, most, self.height)
         self.jobs = [*self.batch, math.ceil(self.rows / self.band), panels]
-        self.parts = min(kernel.parts, math.prod(self.jobs))
+        self.parts = kernel.parts = min(kernel.parts, math.prod(self.jobs))
 
     def _fewest_bands(self, parts: int, panels: int) -> int:
         """Threads split C by rows, as other kernels do, unless it is better to split a large B."""

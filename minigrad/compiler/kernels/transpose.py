@@ -23,7 +23,7 @@ def write_transposed(kernel: Kernel, vectors: Vectors) -> Call:
     axis = reading.index(1) if 1 in reading else len(node.shape) - 2
     others = [i for i in range(len(node.shape) - 1) if i != axis]
     planes = math.prod(node.shape[i] for i in others)
-    parts = min(kernel.parts, planes)
+    parts = kernel.parts = min(kernel.parts, planes)
     for plane in code.range(*code.share(planes, part, parts)):
         for i, index in zip(others, unravel(plane, [node.shape[i] for i in others])):
             source = code.at(source, node.dtype, index, reading[i])

@@ -18,6 +18,7 @@ Terms = list[tuple[str, Expr]]  # each to "add" or to "subtract"
 
 def spread(graph: Graph, body: Body, args: tuple[Expr, ...]) -> list[Expr]:
     """Add a loop to a graph, with such work outside it. Gives its results."""
+    body = _scattering(body)
     if body.gate is not None:
         return add_scan(graph, body, args)
     body, args = _hoisted(graph, body, args)
@@ -102,6 +103,26 @@ def _sums(body: Body) -> dict[int, Terms]:
     # In `a + b`, where both are carries, neither is a term like any other.
     inputs = {body.inputs[i] for i in found}
     return {i: t for i, t in found.items() if inputs.isdisjoint(needed_for(x for _, x in t))}
+
+
+def _scattering(body: Body) -> Body:
+    """Add the gradient of `table[i]` straight to its total, and not first to a table of zeros."""
+    body, graph = body.copy()
+
+    def onto(total: Expr, term: Expr) -> Expr | None:
+        if term.op != "place" or term.detail[1] != "add":
+            return total if term.number == 0 else None
+        base = onto(total, term.args[0])
+        return base and graph.add(
+            "place", (base, *term.args[1:]), term.shape, term.dtype, term.detail
+        )
+
+    for i, terms in _sums(body).items():
+        total = body.inputs[i]
+        for op, term in terms:
+            total = (onto(total, term) if op == "add" else None) or graph.map(op, total, term)
+        body.outputs[i] = total
+    return body
 
 
 class _AllSteps:

@@ -43,6 +43,8 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
     overwrites = [_safe_to_overwrite(kernel) for kernel in kernels]
     for output, target in targets.items():
         buffer = root.get(output, output)
+        if buffer is target:  # a carry that is changed where it is
+            continue
         turn, read = first_write[buffer], last_use.get(target, -1)
         in_place = read == turn and target in overwrites[turn] and buffer.op != "reduce"
         unread = read < turn or in_place
@@ -58,7 +60,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
         homes[node] = arena.take(node)
     starts, ends = defaultdict(list), defaultdict(list)
     for node, turn in first_write.items():
-        if node not in homes:
+        if node not in homes and node.op != "input":
             starts[turn].append(node)
             ends[last_use[node]].append(node)
     for turn in range(len(kernels)):
@@ -78,7 +80,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
                 ends[turn].remove(heir)
         for node in ends[turn]:
             arena.give_back(homes[node])
-    homes.update({node: homes[buffer] for node, buffer in root.items()})
+    homes.update({node: homes.get(buffer, buffer) for node, buffer in root.items()})
     return Layout(kernels + late, homes, arena.size)
 
 

@@ -30,7 +30,7 @@ def with_lean_loops(graph: Graph, outputs: list[Expr]) -> tuple[Graph, list[Expr
 
 
 def schedule(
-    graph: Graph, targets: dict[Expr, Expr], cells: list[Expr], threads: int
+    graph: Graph, targets: dict[Expr, Expr], cells: list[Expr], threads: int, is_body: bool = False
 ) -> memory.Layout:
     """`targets` says which input each output ends up in. `cells` are inputs kept in the arena."""
     state = {node for node, target in targets.items() if target.op == "input"}
@@ -38,7 +38,7 @@ def schedule(
     for node in nodes:
         if node.op == "scan" and not scans.fits_in_registers(node.detail):
             _schedule_body(node, threads)
-    nodes = ownership.own_bases(nodes, list(targets))
+    nodes = ownership.own_bases(nodes, list(targets), targets if is_body else {})
     kernels = splitting.split(fusion.fuse(nodes, list(targets)), threads)
     return memory.plan(kernels, targets, cells)
 
@@ -53,7 +53,7 @@ def _schedule_body(scan: Expr, threads: int) -> None:
     for output, place in zip(outputs, places):
         if output is not place:
             targets[own_node(graph, output, targets)] = place
-    layout = schedule(graph, targets, [], threads)
+    layout = schedule(graph, targets, [], threads, is_body=True)
     scan.detail, scan.shape = replace(body, outputs=places, layout=layout), (layout.arena_size,)
 
 

@@ -1,13 +1,13 @@
 """What a loop passes from step to step, which must keep its structure, shapes and dtypes."""
 
 import operator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ...core.arrays import as_array, copied, shape_of
 from ...core.trees import leaves, located, mapped, matched, rebuilt
-from .staging import example
+from .staging import converted, example
 
 
 def is_python_number(x: Any) -> bool:
@@ -50,12 +50,22 @@ class Carry:
         if outline != self.approved:
             given, tree = leaves(tree), mapped(_as_carried, tree)
             self._check(tree)
+            tree = rebuilt(tree, (self._typed(*pair) for pair in located(tree, "carry")))
             if list(_shapes(tree)) != list(self.shapes):
                 tree = rebuilt(self.tree, matched(self.tree, tree, "the carry"))
             elif all(map(operator.is_, given, leaves(tree))):
                 self.approved = outline
         self.tree = tree
         return tree
+
+    def _typed(self, name: str, x: Any) -> Any:
+        """A Python number takes its place's dtype, if it fits."""
+        dtype = self.dtypes.get(name)
+        if dtype is None or shape_of(x) or not is_python_number(example(x)):
+            return x
+        if (wider := np.result_type(example(x), dtype)) != dtype:
+            self._refuse_dtype(name, wider)
+        return converted(x, dtype)
 
     def _check(self, tree: Any) -> None:
         shapes = _shapes(tree)
@@ -71,8 +81,12 @@ class Carry:
                     f"with shape {shape}: give `init` the shape that the body returns"
                 )
         for name, dtype in _dtypes(tree).items():
-            if (before := self.dtypes.setdefault(name, dtype)) != dtype:
-                raise TypeError(
-                    f"{self.loop}'s {name} of shape {shapes[name]} comes in as {before} and goes "
-                    f"out as {dtype}: make `init` {dtype}, or return it .astype(np.{before})"
-                )
+            if self.dtypes.setdefault(name, dtype) != dtype:
+                self._refuse_dtype(name, dtype)
+
+    def _refuse_dtype(self, name: str, dtype: np.dtype) -> NoReturn:
+        before = self.dtypes[name]
+        raise TypeError(
+            f"{self.loop}'s {name} of shape {self.shapes[name]} comes in as {before} and goes "
+            f"out as {dtype}: make `init` {dtype}, or return it .astype(np.{before})"
+        )

@@ -194,9 +194,6 @@ def _staged(
     if any(_adapts(*pair) for pair in pairs):  # a Python number takes the type that it comes to
         adapted = (_adapted(x, y) if _adapts(x, y) else x for x, y in pairs)
         return _staged(step, users, _with_arrays(init, adapted), xs, length, reverse, gate)
-    for i, (first, following) in enumerate(pairs):
-        if is_python_number(following) and not is_python_number(example(first)):
-            nexts[i] = converted(nexts[i], first.dtype)
 
     stream, words = random.stream.get(), None
     if stage.stream.first:
