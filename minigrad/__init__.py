@@ -4,6 +4,7 @@
 import typing as _typing
 
 from . import nn, optim, random
+from .core import advice as _advice
 from .core.modes import no_grad
 from .engine.anomaly import AnomalyError, detect_anomaly
 from .engine.value import Value
@@ -28,4 +29,4 @@ from .transforms.vmap import vmap
 from .viz import draw, formula, plot_descent, plot_losses
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
-    from .core.advice import missing_name as __getattr__
+    __getattr__ = _advice.missing_names(globals())

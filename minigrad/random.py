@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from .core.arrays import as_array, as_floats, gather, holds, shape_of
+from .core.checks import whole
 from .core.standin import Array
+
+Shape = int | tuple[int, ...]
 
 
 class Stream:
@@ -66,15 +70,97 @@ def split(count: int) -> Array:
     return keys * _ONE_DRAW[::-1]
 
 
-def uniform(shape: tuple[int, ...], dtype: Any = np.float32) -> Array:
+def _bits(shape: Shape) -> Array:
+    """A word of 64 random bits for each entry, from one draw."""
+    lengths = [whole("a length", n, 0) for n in (shape if np.iterable(shape) else [shape])]  # type: ignore
+    counts = np.arange(math.prod(lengths), dtype=np.uint64)
+    return _mixed(_next_key() + counts * _STRIDE).reshape(lengths)
+
+
+def _exponential(shape: Shape) -> Array:
+    """Never 0 or infinite. In float64, where a compiled `log` differs too little to show."""
+    return -np.log(((_bits(shape) >> 12).astype(np.float64) + 0.5) * 2.0**-52)
+
+
+def uniform(shape: Shape = (), dtype: Any = np.float32) -> Array:
     """Numbers from 0 up to but not including 1. Unlike `np.random`, this works under `jit`.
 
     >>> mg.random.uniform((2, 3)).shape
     (2, 3)
     """
     digits = np.finfo(dtype).nmant + 1
-    bits = _mixed(_next_key() + np.arange(math.prod(shape), dtype=np.uint64) * _STRIDE)
-    return ((bits >> (64 - digits)).astype(dtype) * 2.0**-digits).reshape(shape)
+    return (_bits(shape) >> (64 - digits)).astype(dtype) * 2.0**-digits
+
+
+def normal(shape: Shape = (), dtype: Any = np.float32) -> Array:
+    """Numbers with mean 0 and variance 1 from a bell curve (Box and Muller, 1958).
+
+    >>> round(float(mg.random.normal((100, 100)).std()), 1)
+    1.0
+    """
+    radius = np.sqrt(2 * _exponential(shape))
+    return as_floats(radius * np.cos(2 * math.pi * uniform(shape, np.float64)), dtype)
+
+
+def integers(low: int, high: int | None = None, shape: Shape = ()) -> Array:
+    """Whole numbers from `low` up to but not including `high`, or from 0 up to `low`.
+
+    >>> sorted(set(mg.random.integers(1, 4, (100,)).tolist()))
+    [1, 2, 3]
+    """
+    low, high = (0, low) if high is None else (low, high)
+    if not all(isinstance(end, (int, np.integer)) for end in (low, high)):
+        raise TypeError(
+            f"low and high must be integers, not {low!r} and {high!r}: write integers(n, shape=...)"
+        )
+    if not holds(low < high):
+        raise ValueError(f"there is no integer from {low} up to {high}: high must be above low")
+    return (_bits(shape) >> 1).astype(np.int64) % (high - low) + low
+
+
+def bernoulli(p: Array = 0.5, shape: Shape | None = None) -> Array:
+    """Booleans, each True with probability `p`. They have the shape of `p` unless told.
+
+    >>> mg.random.bernoulli([0.0, 1.0])
+    array([False,  True])
+    """
+    p = as_floats(p)
+    if not holds((p >= 0) & (p <= 1)):
+        raise ValueError("p must be from 0 to 1: for logits, pass mg.sigmoid(logits)")
+    draws = uniform(p.shape if shape is None else shape, np.float64)
+    if np.broadcast_shapes(p.shape, draws.shape) != draws.shape:  # or entries would share a draw
+        raise ValueError(f"p has shape {p.shape}, which does not broadcast to {draws.shape}")
+    return draws < p
+
+
+def categorical(logits: Array, axis: int = -1, shape: Shape | None = None) -> Array:
+    """Class numbers, with the probabilities `softmax(logits, axis)`. It takes logits, as JAX does.
+
+    The result has the logits' other axes, or a `shape` to which those broadcast.
+
+    >>> mg.random.categorical([[0.0, -np.inf], [-np.inf, 0.0]])
+    array([0, 1])
+    """
+    logits = np.moveaxis(as_floats(logits), axis, -1)
+    top = logits.max(axis=-1, keepdims=True)
+    if not holds(np.isfinite(top)):
+        raise ValueError("each set of logits needs a finite one, and none that is NaN or +inf")
+    rows = logits.shape[:-1] if shape is None else np.broadcast_shapes(shape)
+    if np.broadcast_shapes(logits.shape[:-1], rows) != rows:
+        raise ValueError(f"logits for shape {logits.shape[:-1]} do not broadcast to {rows}")
+    # Each class waits for a random time, at its own rate. The first to be done is the draw.
+    return np.argmax(logits - top - np.log(_exponential((*rows, logits.shape[-1]))), axis=-1)
+
+
+def permutation(x: Array) -> Array:
+    """The numbers below an integer in a random order, or the rows of an array.
+
+    >>> sorted(mg.random.permutation(3).tolist())
+    [0, 1, 2]
+    """
+    if not shape_of(rows := as_array(x)):
+        return np.argsort(_bits(whole("the number to shuffle", x, 0)))
+    return gather(rows, permutation(len(rows)))
 
 
 def generator() -> "np.random.Generator":

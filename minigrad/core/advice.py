@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
+import numpy as np
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _ONE_DEVICE = "there is only the CPU, so leave it out"
@@ -44,21 +46,69 @@ OF_A_VALUE = {
     "normal_ uniform_": "use the function of that name in nn.init",
 }
 OF_A_MODULE = {
-    "float double": "give each layer `dtype=` as you make it",
-    "to": f"for a dtype give each layer `dtype=`, and for a device, {_ONE_DEVICE}",
+    "half bfloat16": "there are only float32 and float64, so write .float()",
+    "to": f"for a dtype write .float() or .double(), and for a device, {_ONE_DEVICE}",
     "cpu cuda": _ONE_DEVICE,
     "add_module register_parameter": "set an attribute, or .append to a Sequential",
 }
 _OF_THE_PACKAGE = {
     "tensor Tensor from_numpy": "write Value(x) for what needs a gradient, and else use the array",
     "zeros ones full eye arange linspace": "use NumPy's, in Value(...) if it needs a gradient",
-    "rand randn randint": "draw from mg.random.generator()",
+    "rand rand_like": "write mg.random.uniform(shape)",
+    "randn randn_like normal": "write mg.random.normal(shape)",
+    "randint": "write mg.random.integers(low, high, shape)",
+    "randperm": "write mg.random.permutation(n)",
+    "bernoulli": "write mg.random.bernoulli(p)",
+    "multinomial distributions": "draw with mg.random.categorical(logits) and its kin",
+    "utils": "for a DataLoader write mg.batches(data, batch_size), or pass the data to mg.fit",
+    "autograd": "use mg.gradients, mg.grad, mg.gradcheck or mg.primitive",
+    "inference_mode": "write mg.no_grad",
+    "cuda device": _ONE_DEVICE,
+    "mm bmm": "write x @ y",
+    "permute": "write np.transpose",
+    "chunk": "write np.split",
+    "gather": "write np.take_along_axis",
+    "topk": "use np.argsort",
     "cat": "write np.concatenate",
     "clamp": "write np.clip",
     "unsqueeze": "write np.expand_dims",
     "manual_seed": "write mg.seed",
     "compile": "write mg.jit",
 }
+# For layers, each remedy serves the function too: `PReLU` and `prelu` are looked up alike.
+_OF_LAYERS = {
+    "Conv3d ConvTranspose3d": "convolution is over one axis or two, so add up conv2d over slices",
+    "InstanceNorm InstanceNorm1d InstanceNorm2d": "use nn.GroupNorm, with a group for each channel",
+    "ZeroPad1d ZeroPad2d ConstantPad1d ConstantPad2d": "use F.pad",
+    "ReflectionPad1d ReflectionPad2d ReplicationPad1d ReplicationPad2d": "use F.pad with a `mode`",
+    "UpsamplingNearest2d UpsamplingBilinear2d upsample": "use nn.Upsample or F.interpolate",
+    "PReLU": "write np.where(x > 0, x, slope * x), with a Value for the slope",
+    "ReLU6 Hardtanh": "write np.clip(x, low, high)",
+    "LogSigmoid": "write -mg.softplus(-x)",
+    "Mish": "write x * mg.tanh(mg.softplus(x))",
+    "SELU": "write 1.0507 * F.elu(x, 1.6733)",
+    "GLU": "write a * mg.sigmoid(b), for the halves from np.split",
+    "CosineSimilarity": "use F.cosine_similarity",
+    "EmbeddingBag": "use nn.Embedding, and .mean(axis=1)",
+    "LazyLinear LazyConv1d LazyConv2d": "use the layer without `Lazy`, and give its input's size",
+    "ParameterList ParameterDict": "keep the Values in a plain list or dict",
+    "Transformer TransformerDecoder TransformerDecoderLayer": (
+        "for a GPT use nn.TransformerEncoder with is_causal=True, and for attention to another "
+        "sequence, nn.MultiheadAttention"
+    ),
+    "gumbel_softmax": "write mg.softmax((x - np.log(-np.log(mg.random.uniform(x.shape)))) / tau)",
+    "DataParallel": _ONE_DEVICE,
+}
+_OF_OPTIMIZERS = {
+    "Adamax NAdam RAdam SparseAdam Adafactor Muon": "use Adam, or override Optimizer.update",
+    "ASGD Rprop": "use SGD or RMSprop, or override Optimizer.update",
+    "LinearLR ConstantLR SequentialLR": "for a warm-up, give any schedule `warmup=`",
+    "LambdaLR MultiplicativeLR PolynomialLR LRScheduler": "subclass Schedule and override `rate`",
+    "MultiStepLR": "use StepLR, or subclass Schedule and override `rate`",
+    "CyclicLR CosineAnnealingWarmRestarts": "use OneCycleLR or CosineAnnealingLR",
+    "ChainedScheduler": "step each schedule in turn",
+}
+_OF_MODULES = {"minigrad.nn": _OF_LAYERS, "minigrad.optim": _OF_OPTIMIZERS}
 
 
 def explaining_keywords(function: Function) -> Function:
@@ -104,7 +154,36 @@ def explain_missing(cls: type, remedies: dict[str, str]) -> None:
         setattr(cls, name, _Missing(f"a {cls.__name__} has no `.{name}`: {remedy}"))
 
 
-def missing_name(name: str) -> NoReturn:
-    """The package's `__getattr__`."""
-    remedy = _by_name(_OF_THE_PACKAGE).get(name)
-    raise AttributeError(f"minigrad has no `{name}`" + (f": {remedy}" if remedy else ""))
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def missing_names(members: dict[str, Any]) -> Callable[[str], NoReturn]:
+    """A `__getattr__` for the module with these globals, which names the nearest that we have."""
+    module = members["__name__"]
+    table = _by_name(_OF_MODULES.get(".".join(module.split(".")[:2]), _OF_THE_PACKAGE))
+    remedies = {_plain(name): remedy for name, remedy in table.items()}
+
+    def missing(name: str) -> NoReturn:
+        remedy = (
+            "" if name.startswith("_") else remedies.get(_plain(name)) or _nearest(name, members)
+        )
+        raise AttributeError(f"{module} has no `{name}`" + (f": {remedy}" if remedy else ""))
+
+    return missing
+
+
+def _nearest(name: str, members: dict[str, Any]) -> str:
+    import difflib
+
+    if members["__name__"] == "minigrad" and hasattr(np, name):
+        return f"write np.{name}"
+    ours = {
+        _plain(key): key
+        for key, item in members.items()
+        if getattr(item, "__module__", "").startswith("minigrad.") and not key.startswith("_")
+    }
+    near = [ours[key] for key in difflib.get_close_matches(_plain(name), ours)]
+    if near:
+        return f"the nearest in name {'are' if near[1:] else 'is'} {', '.join(near)}"
+    return "write it with NumPy's functions, which take Values"

@@ -26,7 +26,7 @@ _is_recording, _stream = recording.get, random.stream.get
 INNER_GRADS = "the gradients of inner nodes"  # among the places that vary, if they are read
 _READS_A_DRAW = (
     "Python reads a random draw, as it does to make a layer, a shuffle or mg.random.generator(). "
-    "Do that outside the function, or use mg.random.uniform and mg.where."
+    "Do that outside the function, or use mg.random.normal and its kin, and mg.where."
 )
 
 

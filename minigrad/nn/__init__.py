@@ -1,11 +1,15 @@
 """Layers and losses, with PyTorch's names, arguments, weight layouts and state-dict keys."""
 # ruff: noqa: F401
 
+import typing as _typing
+
+from ..core import advice as _advice
 from . import functional, init, utils
 from .activations import (
     ELU,
     GELU,
     Dropout,
+    Dropout2d,
     Flatten,
     Identity,
     LeakyReLU,
@@ -16,13 +20,33 @@ from .activations import (
     Softmax,
     Softplus,
     Tanh,
+    Unflatten,
 )
+from .adaptive import AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d
 from .attention import MultiheadAttention
+from .cells import GRUCell, LSTMCell, RNNCell
 from .containers import ModuleDict, ModuleList, Sequential
 from .convolution import Conv1d, Conv2d
 from .dense import MLP, Embedding, Linear
-from .loss_modules import BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, L1Loss, MSELoss, NLLLoss
+from .loss_modules import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    KLDivLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
 from .module import Module, Parameter, stack
 from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm
 from .pooling import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from .recurrent import GRU, LSTM, RNN
+from .rescaling import GroupNorm, RMSNorm
+from .resizing import Upsample
+from .transformer import TransformerEncoder, TransformerEncoderLayer
+from .transposed import ConvTranspose1d, ConvTranspose2d
+
+if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = _advice.missing_names(globals())

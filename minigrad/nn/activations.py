@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -76,11 +77,29 @@ def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
     >>> sorted(set(mg.nn.functional.dropout(Value(np.ones(100)), 0.5).tolist()))
     [0.0, 2.0]
     """
-    x, p = read(input), fraction("the dropout probability", p)
+    x = read(input)
+    return _dropped(x, x.shape, p, training)
+
+
+def dropout2d(input: Array, p: float = 0.5, training: bool = True) -> Array:
+    """`dropout` of whole channels, for shape (rows, channels, height, width).
+
+    >>> images = mg.nn.functional.dropout2d(np.ones((1, 50, 2, 2)))
+    >>> sorted(set(images.sum(axis=(0, 2, 3)).tolist()))
+    [0.0, 8.0]
+    """
+    x = read(input)
+    if x.ndim != 4:
+        raise ValueError(f"dropout2d takes shape (rows, channels, height, width), not {x.shape}")
+    return _dropped(x, (*x.shape[:2], 1, 1), p, training)
+
+
+def _dropped(x: Array, draws: tuple[int, ...], p: float, training: bool) -> Array:
+    p = fraction("the dropout probability", p)
     if not training or (type(p) in (int, float) and p == 0):
         return x
     scale = 1 / (1 - p + (p == 1))
-    return np.where(random.uniform(x.shape) >= p, x * scale, 0)
+    return np.where(random.uniform(draws) >= p, x * scale, 0)
 
 
 def _never_in_place(init: Function) -> Function:
@@ -248,6 +267,17 @@ class Dropout(Module):
         return dropout(input, self.p, self.training)
 
 
+class Dropout2d(Dropout):
+    """`dropout2d` while training, and nothing after `eval()`.
+
+    >>> mg.nn.Dropout2d(1.0)(np.ones((1, 1, 1, 2)))
+    array([[[[0., 0.]]]])
+    """
+
+    def forward(self, input: Array) -> Array:
+        return dropout2d(input, self.p, self.training)
+
+
 class Flatten(Module):
     """Joins the axes from `start_dim` to `end_dim` into one. The batch axis is kept unless told.
 
@@ -264,3 +294,19 @@ class Flatten(Module):
         if start > end:
             raise ValueError(f"start_dim is axis {start}, which comes after end_dim, axis {end}")
         return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
+
+
+class Unflatten(Module):
+    """Splits axis `dim` into axes of these lengths, of which one may be -1.
+
+    >>> mg.nn.Unflatten(1, (2, -1))(np.ones((5, 6))).shape
+    (5, 2, 3)
+    """
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        self.dim, self.unflattened_size = dim, tuple(unflattened_size)
+
+    def forward(self, input: Array) -> Array:
+        x = read(input)
+        axis = normalize_axis_index(self.dim, x.ndim)
+        return x.reshape(*x.shape[:axis], *self.unflattened_size, *x.shape[axis + 1 :])

@@ -10,7 +10,7 @@ from ..core.checks import whole
 from ..core.standin import Array
 from ..ops import softmax
 from .activations import dropout
-from .common import draw_evenly, fraction, parameter, read
+from .common import draw_evenly, fill, fraction, parameter, read
 from .dense import Linear, linear
 from .module import Module
 
@@ -105,11 +105,19 @@ class MultiheadAttention(Module):
             raise ValueError(f"num_heads={num_heads} must divide embed_dim={embed_dim}")
         self.dropout, self.batch_first = fraction("dropout", dropout), batch_first
         self.in_proj_weight = parameter(np.zeros((3 * embed_dim, embed_dim)), dtype)
-        draw_evenly(math.sqrt(1.5 / embed_dim), self.in_proj_weight)
+        self._draw_projections()
         self.in_proj_bias = parameter(np.zeros(3 * embed_dim), dtype) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
-        if self.out_proj.bias is not None:
-            self.out_proj.bias.data = 0.0
+        fill((self.out_proj.bias, 0.0))
+
+    def _draw_projections(self) -> None:
+        draw_evenly(math.sqrt(1.5 / self.embed_dim), self.in_proj_weight)
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        self._draw_projections()
+        self.out_proj.reset_parameters()
+        fill((self.in_proj_bias, 0.0), (self.out_proj.bias, 0.0))
 
     def forward(
         self,

@@ -1,23 +1,40 @@
 """What the layers share: reading their inputs and settings, and drawing their starting weights."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from .. import random
-from ..core.arrays import FLOAT32, as_array, as_floats, dtype_of, holds
+from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats, dtype_of, holds
+from ..core.frames import users_site
 from ..core.standin import Array
 from ..engine.value import Value
+
+_WIDENED = (
+    "a float64 Value goes into a float32 layer, so the net runs in float64, which is slower. It "
+    "may have been widened on its way, by a float64 array or by a scalar such as Value(2.0). Give "
+    "that dtype=np.float32, pass data as a plain array, or call model.double()"
+)
+_warned_under: Any = None
 
 
 def read(x: Any, like: Array | None = None) -> Array:
     """An input as floats. A plain one takes the dtype of `like`, and a Value keeps its own."""
-    if type(x) is Value:
-        return x
-    if type(x) is not ndarray and isinstance(x := as_array(x), Value):
+    if type(x) is Value or (type(x) is not ndarray and isinstance(x := as_array(x), Value)):
+        if like is not None and x.dtype is FLOAT64 and dtype_of(like) is FLOAT32:
+            _warn_of_widening(like)
         return x
     return as_floats(x, None if like is None else dtype_of(like))
+
+
+def _warn_of_widening(like: Array) -> None:
+    """Only once, as every later layer is widened too. `catch_warnings` starts afresh."""
+    global _warned_under
+    if _warned_under is not warnings.filters and hasattr(like, "in_a_layer"):
+        warnings.warn_explicit(_WIDENED, UserWarning, *users_site())
+        _warned_under = warnings.filters
 
 
 def fraction(name: str, number: Any) -> Any:
@@ -39,6 +56,13 @@ def draw_evenly(bound: float, *params: Value | None) -> None:
     for param in params:
         if param is not None:
             param.data = random.generator().uniform(-bound, bound, param.shape)
+
+
+def fill(*pairs: tuple[Value | None, float]) -> None:
+    """Set each of these Values that exists to its number."""
+    for value, number in pairs:
+        if value is not None:
+            value.data = number
 
 
 def first_bad(entries: Array, valid: Array) -> str:

@@ -113,6 +113,12 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+def check_groups(groups: int, inputs: int, outputs: int) -> None:
+    whole("groups", groups)
+    if whole("in_channels", inputs) % groups or whole("out_channels", outputs) % groups:
+        raise ValueError(f"groups={groups} must divide {inputs} and {outputs} channels")
+
+
 class _Conv(Module):
     _axes: int
 
@@ -129,14 +135,8 @@ class _Conv(Module):
         *,
         dtype: Any = None,
     ) -> None:
-        axes, self.groups = self._axes, whole("groups", groups)
-        if (
-            whole("in_channels", in_channels) % groups
-            or whole("out_channels", out_channels) % groups
-        ):
-            raise ValueError(
-                f"groups={groups} must divide {in_channels} and {out_channels} channels"
-            )
+        axes, self.groups = self._axes, groups
+        check_groups(groups, in_channels, out_channels)
         kernel = sizes("kernel_size", kernel_size, axes)
         self.stride = sizes("stride", stride, axes)
         self.dilation = sizes("dilation", dilation, axes)

@@ -64,23 +64,42 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     return _linear(x, weight) if bias is None else _linear(x, weight, read(bias, weight))
 
 
+def _integers(input: Array, purpose: str) -> Array:
+    indices = np.int64(input) if type(input) is int else as_array(input)
+    if not hasattr(indices, "dtype") or indices.dtype.kind not in "iu":
+        raise TypeError(f"{purpose} integers: convert them with .astype(int)")
+    return indices
+
+
+def _check_range(indices: Array, count: int, things: str) -> None:
+    valid = (indices >= 0) & (indices < count)
+    if not holds(valid):
+        raise IndexError(
+            f"index {first_bad(indices, valid)} is out of range for {count} {things}, which are "
+            f"numbered from 0 to {count - 1}"
+        )
+
+
+def one_hot(tensor: Array, num_classes: int = -1) -> Array:
+    """Integers with a new last axis, which is 1 at each class. To compile it, give `num_classes`.
+
+    >>> mg.nn.functional.one_hot([2, 0])
+    array([[0, 0, 1], [1, 0, 0]])
+    """
+    indices = _integers(tensor, "one_hot takes")
+    count = int(indices.max()) + 1 if num_classes == -1 else whole("num_classes", num_classes)
+    _check_range(indices, count, "classes")
+    return (indices[..., None] == np.arange(count)).astype(np.int64)
+
+
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
     """The rows of `weight` that the integers name. The row `padding_idx` gets no gradient.
 
     >>> mg.nn.functional.embedding([1, 1], Value([[1.0], [2.0]])).data
     array([[2.], [2.]])
     """
-    indices, weight = as_array(input), read(weight)
-    indices = np.int64(indices) if type(indices) is int else indices
-    if not hasattr(indices, "dtype") or indices.dtype.kind not in "iu":
-        raise TypeError("an embedding is looked up by integers: convert them with .astype(int)")
-    count = len(weight)
-    valid = (indices >= 0) & (indices < count)
-    if not holds(valid):
-        raise IndexError(
-            f"index {first_bad(indices, valid)} is out of range for {count} embeddings, which are "
-            f"numbered from 0 to {count - 1}"
-        )
+    indices, weight = _integers(input, "an embedding is looked up by"), read(weight)
+    _check_range(indices, count := len(weight), "embeddings")
     rows = gather(weight, indices)
     if padding_idx is None or not isinstance(rows, Value):
         return rows

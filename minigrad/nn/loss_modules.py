@@ -6,6 +6,7 @@ from ..core.arrays import as_floats
 from ..core.standin import Array
 from ..engine.value import Value
 from .common import fraction
+from .divergences import binary_cross_entropy, kl_div
 from .losses import (
     binary_cross_entropy_with_logits,
     checked_reduction,
@@ -14,6 +15,7 @@ from .losses import (
     l1_loss,
     mse_loss,
     nll_loss,
+    smooth_l1_loss,
 )
 from .module import Module
 
@@ -67,6 +69,51 @@ class HuberLoss(_Loss):
 
     def forward(self, input: Array, target: Array) -> Array:
         return huber_loss(input, target, self.reduction, self.delta)
+
+
+class SmoothL1Loss(_Loss):
+    """`smooth_l1_loss` as a module.
+
+    >>> mg.nn.SmoothL1Loss(beta=2.0)(Value([3.0]), [0]).data
+    2.0
+    """
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(reduction=reduction)
+        self.beta = beta
+
+    def forward(self, input: Array, target: Array) -> Array:
+        return smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
+
+
+class KLDivLoss(_Loss):
+    """`kl_div` as a module.
+
+    >>> mg.nn.KLDivLoss(reduction="batchmean")(Value([[-2.0, -1.0]]), [[1, 0]]).data
+    2.0
+    """
+
+    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
+        self.reduction = reduction if reduction == "batchmean" else checked_reduction(reduction)
+        self.log_target = log_target
+
+    def forward(self, input: Array, target: Array) -> Array:
+        return kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
+
+
+class BCELoss(_Loss):
+    """`binary_cross_entropy` as a module.
+
+    >>> round(mg.nn.BCELoss()(Value([0.5]), [1]).data, 4)
+    0.6931
+    """
+
+    def __init__(self, weight: Array | None = None, *, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+        self.weight = _kept(weight)
+
+    def forward(self, input: Array, target: Array) -> Array:
+        return binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
 
 
 class BCEWithLogitsLoss(_Loss):

@@ -17,7 +17,7 @@ _SUM, _EXP = OPS["sum"], OPS["exp"]
 _ROUNDING = 0.02  # probabilities may be typed to two places
 
 
-def _reduced(losses: Array, reduction: str) -> Array:
+def reduced(losses: Array, reduction: str) -> Array:
     if checked_reduction(reduction) == "none":
         return losses
     if reduction == "mean" and not losses.size:
@@ -31,7 +31,7 @@ def checked_reduction(reduction: str) -> str:
     return reduction
 
 
-def _paired(input: Array, target: Array) -> tuple[Array, Array]:
+def paired(input: Array, target: Array) -> tuple[Array, Array]:
     """A prediction and its target, of one shape unless either is a single number."""
     input = read(input, target if isinstance(target, Value) else None)
     target = read(target, input)
@@ -44,7 +44,7 @@ def _paired(input: Array, target: Array) -> tuple[Array, Array]:
     return input, target
 
 
-def _maker(x: Array, class_axis: int = -1) -> str:
+def maker(x: Array, class_axis: int = -1) -> str:
     """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
     node, length = x.node if isinstance(x, Value) else None, x.shape[class_axis] if x.shape else 1
     while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
@@ -78,8 +78,8 @@ def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     >>> mg.nn.functional.mse_loss(Value([1.0, 2.0]), [0, 0]).data
     2.5
     """
-    input, target = _paired(input, target)
-    return _reduced((input - target) ** 2, reduction)
+    input, target = paired(input, target)
+    return reduced((input - target) ** 2, reduction)
 
 
 def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
@@ -88,8 +88,8 @@ def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     >>> mg.nn.functional.l1_loss(Value([1.0, -2.0]), [0, 0]).data
     1.5
     """
-    input, target = _paired(input, target)
-    return _reduced(abs(input - target), reduction)
+    input, target = paired(input, target)
+    return reduced(abs(input - target), reduction)
 
 
 def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Array:
@@ -100,10 +100,31 @@ def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: floa
     """
     if not holds(delta > 0):
         raise ValueError(f"delta must be above 0, not {delta}")
-    input, target = _paired(input, target)
+    input, target = paired(input, target)
     error = input - target
     near = np.clip(error, -delta, delta)
-    return _reduced(near * (error - near / 2), reduction)
+    return reduced(near * (error - near / 2), reduction)
+
+
+def smooth_l1_loss(
+    input: Array, target: Array, *, reduction: str = "mean", beta: float = 1.0
+) -> Array:
+    """`huber_loss` divided by `beta`, so that its straight part has slope 1.
+
+    >>> mg.nn.functional.smooth_l1_loss(Value([1.0, 3.0]), [0, 0], reduction="none", beta=2).data
+    array([0.25, 2.  ])
+    """
+    if not holds(beta >= 0):
+        raise ValueError(f"beta must be 0 or more, not {beta}")
+    if beta == 0:
+        return l1_loss(input, target, reduction=reduction)
+    return huber_loss(input, target, reduction, beta) / beta
+
+
+def check_fractions(name: str, x: Array, remedy: str = "") -> None:
+    valid = (x >= 0) & (x <= 1)
+    if not holds(valid):
+        raise ValueError(f"{name} must be from 0 to 1, but one is {first_bad(x, valid)}{remedy}")
 
 
 def binary_cross_entropy_with_logits(
@@ -122,14 +143,12 @@ def binary_cross_entropy_with_logits(
     >>> loss.data
     1000.0
     """
-    input, target = _paired(input, target)
-    if _maker(input) == "sigmoid":
+    input, target = paired(input, target)
+    if maker(input) == "sigmoid":
         raise ValueError("this loss applies the sigmoid itself: leave it out, and pass the logits")
-    valid = (target >= 0) & (target <= 1)
-    if not holds(valid):
-        raise ValueError(f"targets must be from 0 to 1, but one is {first_bad(target, valid)}")
-    positive = _weighted(target, pos_weight, input)
-    return _reduced(_weighted(_logistic_op(input, positive, 1 - target), weight, input), reduction)
+    check_fractions("targets", target)
+    positive = weighted(target, pos_weight, input)
+    return reduced(weighted(_logistic_op(input, positive, 1 - target), weight, input), reduction)
 
 
 def _logistic_loss(x: Array, positive: Array, negative: Array) -> Array:
@@ -148,7 +167,7 @@ _logistic_op = bare(
 )
 
 
-def _weighted(x: Array, weight: Array | None, input: Array) -> Array:
+def weighted(x: Array, weight: Array | None, input: Array) -> Array:
     if weight is None:
         return x
     weight = read(weight, input)
@@ -159,7 +178,7 @@ def _weighted(x: Array, weight: Array | None, input: Array) -> Array:
     return x * weight
 
 
-def _product(share: Array, log: Array) -> Array:
+def share_of(share: Array, log: Array) -> Array:
     """`share * log`, where no share of an infinite logarithm is nothing."""
     return share * np.where((share == 0) & np.isinf(log), 0, log)
 
@@ -225,11 +244,11 @@ def _class_loss(
     shares = chosen.astype(log_p.dtype)
     if smoothing:
         even = shares.sum(axis=axis, keepdims=True) / log_p.shape[axis]
-        terms = _product(weight * ((1 - smoothing) * shares + smoothing * even), log_p)
+        terms = share_of(weight * ((1 - smoothing) * shares + smoothing * even), log_p)
     else:
-        terms = _product(weight, np.where(chosen, log_p, 0))
+        terms = share_of(weight, np.where(chosen, log_p, 0))
     if reduction != "mean":
-        return _reduced(-terms.sum(axis=axis), reduction)
+        return reduced(-terms.sum(axis=axis), reduction)
     total = (weight * shares).sum()
     return -terms.sum() / np.where(total == 0, 1, total)
 
@@ -263,7 +282,7 @@ def nll_loss(
     1.0
     """
     log_p = read(input)
-    if _maker(log_p, _class_axis(log_p)) == "softmax":
+    if maker(log_p, _class_axis(log_p)) == "softmax":
         raise ValueError("nll_loss takes the logarithms of probabilities: use log_softmax")
     chosen, *_ = _one_hot(log_p, as_array(target), ignore_index)
     return _class_loss(log_p, chosen, weight, reduction)
@@ -288,7 +307,7 @@ def cross_entropy(
     """
     logits, target = read(input), as_array(target)
     axis = _class_axis(logits)
-    if _maker(logits, axis) == "softmax":
+    if maker(logits, axis) == "softmax":
         raise ValueError("cross_entropy applies softmax itself: leave it out, and pass the logits")
     smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
     if shape_of(target) != logits.shape:
@@ -317,4 +336,4 @@ def cross_entropy(
     if weight is not None:
         shares = shares * _along(axis, read(weight, logits), logits)
     log_p = ops.log_softmax(logits, axis=axis)
-    return _reduced(-_product(shares, log_p).sum(axis=axis), reduction)
+    return reduced(-share_of(shares, log_p).sum(axis=axis), reduction)

@@ -176,6 +176,22 @@ class Module:
             if param.node is not None and param.node.grad is not None:
                 param.grad = None if set_to_none else 0.0
 
+    def double(self) -> Self:
+        """Turn the parameters, their gradients and the buffers of floats into float64."""
+        return self._converted(np.float64)
+
+    def float(self) -> Self:
+        """Turn the parameters, their gradients and the buffers of floats into float32."""
+        return self._converted(np.float32)
+
+    def _converted(self, dtype: Any) -> Self:
+        for name, item in self.named_parameters() + self.named_buffers():
+            if isinstance(item, Value) and not name.endswith("num_batches_tracked"):  # a count
+                item.assign(unboxed(as_floats(item.snapshot(), dtype)))
+                if item.node and item.node.grad is not None:
+                    item.node.grad = unboxed(as_floats(item.node.grad, dtype))
+        return self
+
     def _saved(self) -> dict[str, Any]:
         saved: dict[str, Any] = {}
         for name, item, role in self._members():

@@ -14,7 +14,7 @@ from ..ops.registry import bare
 from ..ops.shortcuts import sum_along
 from ..transforms.batching import Batched
 from ..transforms.batching_rules import rule_for
-from .common import fraction, parameter, read
+from .common import fill, fraction, parameter, read
 from .module import Module
 
 Axes = tuple[int, ...]
@@ -42,7 +42,7 @@ def _standardize_back(g: Array, out: Array, x: Array, axes: Axes, eps: float) ->
     return (g - _mean(g, axes) - out * _mean(g * out, axes)) * (1 / np.sqrt(variance + eps))
 
 
-_standardized = bare("standardize", _standardize, _standardize_back)
+standardized = bare("standardize", _standardize, _standardize_back)
 
 
 @rule_for("standardize")
@@ -50,7 +50,7 @@ def _standardize_rows(batch: Batched, op: Op, x: Batched, axes: Axes, eps: float
     return op(x.rows, axes=tuple(axis + 1 for axis in axes), eps=eps)
 
 
-def _affine(x: Array, weight: Array | None, bias: Array | None, shape: Axes) -> Array:
+def scaled_and_shifted(x: Array, weight: Array | None, bias: Array | None, shape: Axes) -> Array:
     if weight is not None:
         x = x * _shaped(weight, x, shape)
     return x if bias is None else x + _shaped(bias, x, shape)
@@ -66,9 +66,15 @@ def _shaped(numbers: Array, x: Array, shape: Axes) -> Array:
     return numbers if numbers.shape == shape else numbers.reshape(shape)
 
 
-def _as_shape(shape: int | Sequence[int]) -> Axes:
+def as_shape(shape: int | Sequence[int]) -> Axes:
     sizes = shape if isinstance(shape, Sequence) else [shape]
     return tuple(whole("normalized_shape", size) for size in sizes)
+
+
+def last_axes(x: Array, shape: Axes) -> Axes:
+    if x.shape[-len(shape) :] != shape:
+        raise ValueError(f"the input's shape must end in {shape}, but it is {x.shape}")
+    return tuple(range(x.ndim - len(shape), x.ndim))
 
 
 def layer_norm(
@@ -83,11 +89,10 @@ def layer_norm(
     >>> mg.nn.functional.layer_norm(Value([1.0, 3.0]), 2, eps=0).data
     array([-1.,  1.])
     """
-    x, shape = read(input, weight), _as_shape(normalized_shape)
-    if x.shape[-len(shape) :] != shape:
-        raise ValueError(f"the input's shape must end in {shape}, but it is {x.shape}")
-    axes = tuple(range(x.ndim - len(shape), x.ndim))
-    return _affine(_standardized(x, axes=axes, eps=eps), weight, bias, shape)
+    x, shape = read(input, weight), as_shape(normalized_shape)
+    return scaled_and_shifted(
+        standardized(x, axes=last_axes(x, shape), eps=eps), weight, bias, shape
+    )
 
 
 def batch_norm(
@@ -116,7 +121,9 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm needs running_mean and running_var, or training=True")
         scale = 1 / np.sqrt(_shaped(running_var, x, shape) + eps)
-        return _affine((x - _shaped(running_mean, x, shape)) * scale, weight, bias, shape)
+        return scaled_and_shifted(
+            (x - _shaped(running_mean, x, shape)) * scale, weight, bias, shape
+        )
 
     count = math.prod(x.shape[axis] for axis in axes)
     if count < 2:
@@ -124,7 +131,7 @@ def batch_norm(
             f"batch statistics need two or more numbers a channel, but the input has shape "
             f"{x.shape}: call eval() to predict, or pick a batch size that leaves no lone row"
         )
-    result = _affine(_standardized(x, axes=axes, eps=eps), weight, bias, shape)
+    result = scaled_and_shifted(standardized(x, axes=axes, eps=eps), weight, bias, shape)
     if running_mean is not None or running_var is not None:
         if not (isinstance(running_mean, Value) and isinstance(running_var, Value)):
             raise TypeError("to be updated, running statistics must be constant Values")
@@ -134,12 +141,6 @@ def batch_norm(
         for running, before, now in zip((running_mean, running_var), old, (mean, unbiased)):
             running.data = ((1 - momentum) * before + momentum * now).reshape(running.shape)
     return result
-
-
-def _fill(*pairs: tuple[Value | None, float]) -> None:
-    for value, number in pairs:
-        if value is not None:
-            value.data = number
 
 
 class LayerNorm(Module):
@@ -158,7 +159,7 @@ class LayerNorm(Module):
         *,
         dtype: Any = None,
     ) -> None:
-        shape = self.normalized_shape = _as_shape(normalized_shape)
+        shape = self.normalized_shape = as_shape(normalized_shape)
         self.eps = eps
         self.weight = parameter(np.ones(shape), dtype) if elementwise_affine else None
         self.bias = parameter(np.zeros(shape), dtype) if elementwise_affine and bias else None
@@ -166,7 +167,7 @@ class LayerNorm(Module):
 
     def reset_parameters(self) -> None:
         """Go back to a scale of 1 and a shift of 0."""
-        _fill((self.weight, 1.0), (self.bias, 0.0))
+        fill((self.weight, 1.0), (self.bias, 0.0))
 
     def forward(self, input: Array) -> Array:
         return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -205,14 +206,12 @@ class _BatchNorm(Module):
     def reset_running_stats(self) -> None:
         """Forget the batches seen so far."""
         if self.track_running_stats:
-            _fill(
-                (self.running_mean, 0.0), (self.running_var, 1.0), (self.num_batches_tracked, 0.0)
-            )
+            fill((self.running_mean, 0.0), (self.running_var, 1.0), (self.num_batches_tracked, 0.0))
 
     def reset_parameters(self) -> None:
         """Go back to a scale of 1 and a shift of 0, and forget the batches seen so far."""
         self.reset_running_stats()
-        _fill((self.weight, 1.0), (self.bias, 0.0))
+        fill((self.weight, 1.0), (self.bias, 0.0))
 
     def forward(self, input: Array) -> Array:
         x = read(input, self.running_mean if self.weight is None else self.weight)

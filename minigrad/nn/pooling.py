@@ -56,7 +56,14 @@ rule_for("max_pool", "avg_pool")(over_rows)
 
 
 def _pooled(
-    op: Op, axes: int, input: Array, kernel_size: Size, stride: Size | None, padding: Size
+    op: Op,
+    axes: int,
+    input: Array,
+    kernel_size: Size,
+    stride: Size | None,
+    padding: Size,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
 ) -> Array:
     x, kernel = read(input), sizes("kernel_size", kernel_size, axes)
     check_axes(x, axes)
@@ -64,11 +71,26 @@ def _pooled(
     if any(2 * margin > size for margin, size in zip(margins, kernel)):
         raise ValueError(f"padding {padding} is more than half of kernel_size {kernel_size}")
     steps = kernel if stride is None else sizes("stride", stride, axes)
-    return op(x, windows=Windows(x.shape, kernel, steps, (1,) * axes, tuple(zip(margins, margins))))
+    gaps, after = sizes("dilation", dilation, axes), margins
+    if ceil_mode:
+        after = tuple(map(_rounded_up, x.shape[-axes:], kernel, steps, gaps, margins))
+    return op(x, windows=Windows(x.shape, kernel, steps, gaps, tuple(zip(margins, after))))
+
+
+def _rounded_up(length: int, size: int, step: int, gap: int, margin: int) -> int:
+    """The padding at the end that lets in a last, partial window, if that starts in the input."""
+    room = length + 2 * margin - gap * (size - 1) - 1
+    extra = -room % step
+    return margin + extra if room + extra < length + margin else margin
 
 
 def max_pool1d(
-    input: Array, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+    input: Array,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
 ) -> Array:
     """The largest entry of each window along the last axis. Of ties, the first gets the gradient.
 
@@ -77,18 +99,23 @@ def max_pool1d(
     >>> mg.nn.functional.max_pool1d(Value([[1.0, 2.0, 4.0, 3.0]]), 2).data
     array([[2., 4.]])
     """
-    return _pooled(_largest, 1, input, kernel_size, stride, padding)
+    return _pooled(_largest, 1, input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def max_pool2d(
-    input: Array, kernel_size: Size, stride: Size | None = None, padding: Size = 0
+    input: Array,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size = 0,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
 ) -> Array:
     """The largest entry of each window over the last two axes.
 
     >>> mg.nn.functional.max_pool2d(Value([[[1.0, 2.0], [4.0, 3.0]]]), 2).data
     array([[[4.]]])
     """
-    return _pooled(_largest, 2, input, kernel_size, stride, padding)
+    return _pooled(_largest, 2, input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
 def avg_pool1d(
@@ -123,7 +150,25 @@ class _Pool(Module):
         return type(self)._pool(input, self.kernel_size, self.stride, self.padding)
 
 
-class MaxPool1d(_Pool):
+class _MaxPool(_Pool):
+    def __init__(
+        self,
+        kernel_size: Size,
+        stride: Size | None = None,
+        padding: Size = 0,
+        dilation: Size = 1,
+        *,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding)
+        self.dilation, self.ceil_mode = dilation, ceil_mode
+
+    def forward(self, input: Array) -> Array:
+        settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        return type(self)._pool(input, *settings)
+
+
+class MaxPool1d(_MaxPool):
     """`max_pool1d` as a module.
 
     >>> mg.nn.MaxPool1d(2)(np.ones((5, 3, 8))).shape
@@ -133,7 +178,7 @@ class MaxPool1d(_Pool):
     _pool = max_pool1d
 
 
-class MaxPool2d(_Pool):
+class MaxPool2d(_MaxPool):
     """`max_pool2d` as a module.
 
     >>> mg.nn.MaxPool2d(2)(np.ones((5, 3, 8, 8))).shape

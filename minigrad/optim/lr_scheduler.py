@@ -1,13 +1,20 @@
 """Schedules: the learning rate as a formula of how many times `step` has been called."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.advice import missing_names
+from ..core.arrays import FLOAT64, as_floats, holds, python_float
+from ..core.checks import whole
 from ..core.interrupts import completely
 from ..core.standin import Array
+from ..engine.value import Value
 from .optimizer import Optimizer, check_kind, checked_rate
+
+PerGroup = float | Sequence[float]  # one number for all the groups, or one for each
 
 
 class Schedule:
@@ -26,8 +33,7 @@ class Schedule:
     """
 
     def __init__(self, optimizer: Optimizer, *, warmup: int = 0) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
+        _groups_of(optimizer)
         self.optimizer = optimizer
         self.warmup = _at_least(0, warmup=warmup)
         self.state = {"count": 0.0}  # and "initial_lr.0", "last_lr.0" and so on for each group
@@ -135,8 +141,176 @@ class CosineAnnealingLR(Schedule):
         return self.eta_min + (initial - self.eta_min) * height
 
 
+class OneCycleLR(Schedule):
+    """Raises the rate to `max_lr` and then lowers it far, in `total_steps` (Smith and Topin, 2017).
+
+    The momentum, or Adam's first beta, moves the other way. Under `fit`, a step is an epoch.
+
+    >>> optimizer = mg.optim.Adam([Value(1.0)])
+    >>> schedule = mg.optim.OneCycleLR(optimizer, max_lr=1.0, total_steps=10)
+    >>> optimizer.lr
+    0.04
+    >>> schedule.step(), schedule.step(), optimizer.lr
+    (None, None, 1.0)
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: PerGroup,
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: PerGroup = 0.85,
+        max_momentum: PerGroup = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+        three_phase: bool = False,
+    ) -> None:
+        groups = _groups_of(optimizer)
+        if total_steps is None:
+            if epochs is None or steps_per_epoch is None:
+                raise ValueError("give total_steps, or both epochs and steps_per_epoch")
+            total_steps = whole("epochs", epochs) * whole("steps_per_epoch", steps_per_epoch)
+        self.total_steps, self.steps_per_epoch = whole("total_steps", total_steps), steps_per_epoch
+        self.anneal_strategy = _one_of(("cos", "linear"), anneal_strategy=anneal_strategy)
+        if not (0 <= pct_start <= 1 and div_factor > 0 and final_div_factor > 0):
+            raise ValueError("pct_start must be from 0 to 1, and each div_factor above 0")
+        if cycle_momentum and not groups[0].keys() & {"momentum", "betas"}:
+            name = type(optimizer).__name__
+            raise ValueError(f"{name} has no momentum to cycle: pass cycle_momentum=False")
+        # Where each phase ends: the count, the rate as a multiple of the first, and how much of
+        # the way the momentum is from its base to its most.
+        peak = pct_start * total_steps - 1
+        back = ((2 * peak, 1.0, 1.0),) if three_phase else ()
+        self._ends = (peak, div_factor, 0.0), *back, (total_steps - 1, 1 / final_div_factor, 1.0)
+        lows = _for_each(groups, base_momentum=base_momentum)
+        highs = _for_each(groups, max_momentum=max_momentum)
+        self._momenta = tuple(zip(lows, highs)) if cycle_momentum else ()
+        for group, top in zip(groups, _for_each(groups, max_lr=max_lr)):
+            group["lr"] = top / div_factor
+        super().__init__(optimizer)
+
+    def _levels(self, count: float) -> list[Array]:
+        start, *before = 0.0, 1.0, 1.0
+        levels: list[Array] = before
+        for end, *after in self._ends:
+            share = np.minimum((count - start) / max(end - start, 1e-9), 1.0)
+            share = (1 - np.cos(math.pi * share)) / 2 if self.anneal_strategy == "cos" else share
+            now = [a * (1 - share) + b * share for a, b in zip(before, after)]
+            levels = [np.where(count > start, new, old) for new, old in zip(now, levels)]
+            start, before = end, after
+        return levels
+
+    def rate(self, initial: float, count: float) -> Array:
+        if not holds(count <= self.total_steps):
+            raise ValueError(f"this cycle is over after {self.total_steps} steps: make a new one")
+        return initial * self._levels(count)[0]
+
+    def _become(self, state: dict[str, float]) -> None:
+        super()._become(state)
+        share = self._levels(state["count"])[1]
+        for group, (low, high) in zip(self.optimizer.param_groups, self._momenta):
+            momentum = python_float(low + (high - low) * share)
+            if "betas" in group:
+                group["betas"] = momentum, group["betas"][1]
+            else:
+                group["momentum"] = momentum
+
+
+class ReduceLROnPlateau(Schedule):
+    """Multiplies the rate by `factor` once a figure has not improved for over `patience` steps.
+
+    `fit` gives it the validation loss, or if there is none, the training loss.
+
+    >>> optimizer = mg.optim.GD([Value(1.0)], lr=1.0)
+    >>> schedule = mg.optim.ReduceLROnPlateau(optimizer, patience=1)
+    >>> for loss in [3.0, 2.0, 2.0, 2.0]:
+    ...     schedule.step(loss)
+    >>> optimizer.lr
+    0.1
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: PerGroup = 0.0,
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(optimizer)
+        if not 0 <= factor < 1:
+            raise ValueError(f"factor must be from 0 to below 1, not {factor!r}")
+        self.mode = _one_of(("min", "max"), mode=mode)
+        self.threshold_mode = _one_of(("rel", "abs"), threshold_mode=threshold_mode)
+        self.patience, self.cooldown = (
+            whole("patience", patience, 0),
+            whole("cooldown", cooldown, 0),
+        )
+        self.factor, self.threshold, self.min_lr, self.eps = factor, threshold, min_lr, eps
+        _for_each(optimizer.param_groups, min_lr=min_lr)
+        self.state.update(best=math.inf if mode == "min" else -math.inf, bad=0.0, resting=0.0)
+
+    def step(self, metrics: Array) -> None:  # type: ignore[override]
+        """Take the latest figure, such as a validation loss."""
+        now = as_floats(metrics.snapshot() if isinstance(metrics, Value) else metrics, FLOAT64)
+        best, bad, resting = (self.state[name] for name in ("best", "bad", "resting"))
+        sign = 1 if self.mode == "min" else -1
+        gain = sign * self.threshold
+        bar = best * (1 - gain) if self.threshold_mode == "rel" else best - gain
+        is_better = sign * now.reshape(()) < sign * bar
+        bad = np.where(is_better | (resting > 0), 0.0, bad + 1)
+        is_due = bad > self.patience
+        state = {
+            "count": self.state["count"] + 1,
+            "best": np.where(is_better, now.reshape(()), best),
+            "bad": np.where(is_due, 0.0, bad),
+            "resting": np.where(is_due, self.cooldown, np.maximum(resting - 1, 0.0)),
+        }
+        groups = self.optimizer.param_groups
+        for position, least in enumerate(_for_each(groups, min_lr=self.min_lr)):
+            rate = groups[position]["lr"]
+            lower = np.maximum(rate * self.factor, least)
+            state[f"last_lr.{position}"] = np.where(is_due & (rate - lower > self.eps), lower, rate)
+            state[f"initial_lr.{position}"] = self.state.get(f"initial_lr.{position}", rate)
+        self._become({name: python_float(number) for name, number in state.items()})
+
+
+def _groups_of(optimizer: Optimizer) -> list[dict[str, Any]]:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
+    return optimizer.param_groups
+
+
+def _for_each(groups: list[Any], **setting: Any) -> list[float]:
+    ((name, given),) = setting.items()
+    numbers = given if isinstance(given, (list, tuple)) else [given] * len(groups)
+    if len(numbers) != len(groups):
+        raise ValueError(f"{name} must be a number, or one for each of {len(groups)} groups")
+    return [float(_at_least(0, **{name: number})) for number in numbers]
+
+
+def _one_of(choices: tuple[str, ...], **setting: str) -> str:
+    ((name, choice),) = setting.items()
+    if choice not in choices:
+        raise ValueError(f"{name} must be one of {choices}, not {choice!r}")
+    return choice
+
+
 def _at_least(least: int, **setting: Any) -> Any:
     ((name, number),) = setting.items()
     if not (isinstance(number, (int, float, np.number)) and least <= number < math.inf):
         raise ValueError(f"{name} must be a number from {least} up, not {number!r}")
     return number
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = missing_names(globals())

@@ -14,8 +14,9 @@ from .optimizer import Optimizer, Params, State
 
 # The largest that each numeric option may be. None may be negative.
 _BELOW_ONE = math.nextafter(1, 0)
-_LIMITS = {"alpha": 1, "betas": _BELOW_ONE, "dampening": 1}
+_LIMITS = {"alpha": 1, "betas": _BELOW_ONE, "dampening": 1, "rho": 1}
 _LIMITS |= dict.fromkeys(["eps", "momentum", "weight_decay"], math.inf)
+_LIMITS |= dict.fromkeys(["initial_accumulator_value", "lr_decay"], math.inf)
 
 
 class _BuiltIn(Optimizer):

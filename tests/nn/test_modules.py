@@ -278,7 +278,7 @@ def held_in_a_set():
         (lambda: nn.Conv2d(1, 1, 5)(ones(1, 1, 4, 4)), "does not fit"),
         (lambda: nn.Conv2d(1, 1, 3, padding_mode="reflect"), "padding_mode"),
         (lambda: nn.Conv1d(1, 1, 3, stride=2, padding="same"), "stride 1"),
-        (lambda: nn.MaxPool2d(2, ceil_mode=True), "ceil_mode"),
+        (lambda: nn.MaxPool2d(2, return_indices=True), "return_indices"),
         (lambda: nn.MaxPool1d(2, padding=2)(ones(1, 4)), "half"),
         (lambda: nn.GRU(2, 3)(ones(4, 1, 5)), r"\(steps, rows, 2\)"),
         (lambda: nn.GRU(2, 3)(ones(0, 1, 2)), "at least one step"),

@@ -344,3 +344,11 @@ add(
     domain=(0.0, 1.0),
     reference=lambda x, t: np.logaddexp(0, 4 * x - 2) - t * (4 * x - 2),
 )
+add(
+    "binary_cross_entropy",
+    lambda p, t: F.binary_cross_entropy(p, t, reduction="none"),
+    M,
+    M,
+    domain=(0.1, 0.9),
+    reference=lambda p, t: -t * np.log(p) - (1 - t) * np.log(1 - p),
+)

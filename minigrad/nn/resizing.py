@@ -1,0 +1,122 @@
+"""Making signals and images larger or smaller: padding and interpolation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import as_array
+from ..core.standin import Array
+from .common import read
+from .module import Module
+from .windows import Size, sizes
+
+_BORDERS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_AXES = {"nearest": (3, 4, 5), "linear": (3,), "bilinear": (4,)}  # of the inputs that each takes
+
+Scale = float | Sequence[float]
+
+
+def pad(
+    input: Array, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> Array:
+    """A border, as (left, right, top, bottom, ...): the last axis comes first, unlike in `np.pad`.
+
+    `mode` is "constant", "reflect", "replicate" or "circular". A negative constant border crops.
+
+    >>> mg.nn.functional.pad(Value([[1.0, 2.0]]), (1, 0), value=9).data
+    array([[9., 1., 2.]])
+    """
+    x = as_array(input)
+    if mode not in _BORDERS:
+        raise ValueError(f"mode must be one of {list(_BORDERS)}, not {mode!r}")
+    if np.ndim(pad) != 1 or len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise ValueError(
+            f"pad needs two numbers for each of the last axes of shape {x.shape}, such as "
+            f"(left, right), not {pad!r}"
+        )
+    edges = [(0, 0)] * (x.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2]))[::-1]
+    crops = min(pad, default=0) < 0
+    if mode != "constant" and (value or crops):
+        raise ValueError(f'only mode="constant" takes a value or a negative border, not {mode!r}')
+    if any(length + sum(edge) < 0 for length, edge in zip(x.shape, edges)):
+        raise ValueError(f"pad={pad!r} crops more than there is of shape {x.shape}")
+    options: Any = {"constant_values": value} if value else {}
+    x = np.pad(x, np.maximum(edges, 0), _BORDERS[mode], **options)  # type: ignore[call-overload]
+    if crops:
+        x = x[tuple(slice(max(-a, 0), n - max(-b, 0)) for n, (a, b) in zip(x.shape, edges))]
+    return x
+
+
+def interpolate(
+    input: Array,
+    size: Size | None = None,
+    scale_factor: Scale | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Array:
+    """Resize the axes after (rows, channels), to a size or by a factor.
+
+    `mode` is "nearest", "linear" for signals, or "bilinear" for images.
+
+    >>> mg.nn.functional.interpolate(Value([[[0.0, 4.0]]]), scale_factor=2, mode="linear").data
+    array([[[0., 1., 3., 4.]]])
+    """
+    x = read(input)
+    if x.ndim not in _AXES.get(mode, ()):
+        raise ValueError(
+            f'mode must be "nearest", "linear" for shape (rows, channels, length), or "bilinear" '
+            f"for (rows, channels, height, width), not {mode!r} for {x.shape}"
+        )
+    if (size is None) == (scale_factor is None):
+        raise ValueError("give either size or scale_factor")
+    if mode == "nearest" and align_corners is not None:
+        raise ValueError('align_corners means nothing to mode="nearest": leave it out')
+    old = x.shape[2:]
+    if scale_factor is None:
+        new = sizes("size", size, len(old))  # type: ignore[arg-type]
+        steps = [n / m for n, m in zip(old, new)]
+    else:
+        factors = np.broadcast_to(scale_factor, len(old)).tolist()
+        new = sizes("the scaled size", [math.floor(n * k) for n, k in zip(old, factors)], len(old))
+        steps = [1 / factor for factor in factors]
+    for axis, (length, step) in enumerate(zip(new, steps), 2):
+        x = _resized(x, axis, length, step, mode, align_corners)
+    return x
+
+
+def _resized(
+    x: Array, axis: int, length: int, step: float, mode: str, corners: bool | None
+) -> Array:
+    last, counts = x.shape[axis] - 1, np.arange(length)
+    if mode == "nearest":  # by way of float32, so that 3 * (1 / 3) is a whole step
+        return np.take(x, np.minimum((counts * step).astype("f4").astype(int), last), axis)
+    if length == last + 1:
+        return x
+    places = np.linspace(0, last, length) if corners else (counts + 0.5) * step - 0.5
+    share, below = np.modf(np.clip(places, 0, last))
+    share = share.astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
+    low, high = (np.take(x, np.minimum(below.astype(int) + k, last), axis) for k in (0, 1))
+    return (1 - share) * low + share * high
+
+
+class Upsample(Module):
+    """`interpolate` as a module.
+
+    >>> mg.nn.Upsample(scale_factor=2)(np.ones((5, 3, 4, 4))).shape
+    (5, 3, 8, 8)
+    """
+
+    def __init__(
+        self,
+        size: Size | None = None,
+        scale_factor: Scale | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+    ) -> None:
+        self.size, self.scale_factor = size, scale_factor
+        self.mode, self.align_corners = mode, align_corners
+
+    def forward(self, input: Array) -> Array:
+        return interpolate(input, self.size, self.scale_factor, self.mode, self.align_corners)
