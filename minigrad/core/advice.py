@@ -62,6 +62,7 @@ _OF_THE_PACKAGE = {
     "multinomial distributions": "draw with mg.random.categorical(logits) and its kin",
     "utils": "for a DataLoader write mg.batches(data, batch_size), or pass the data to mg.fit",
     "autograd": "use mg.gradients, mg.grad, mg.gradcheck or mg.primitive",
+    "estimators": "it loads scikit-learn, so write `import minigrad.estimators` first",
     "inference_mode": "write mg.no_grad",
     "cuda device": _ONE_DEVICE,
     "mm bmm": "write x @ y",

@@ -6,6 +6,7 @@ run.py         one call in a sandbox, with `arguments.py`, `changes.py` and `res
 sandbox.py     the private copy of all that a call reads, with `guards.py` for each thing in it
 trust.py       what needs no copy, by the lists in `allowed.py`
 copying/       how each other kind of object is copied
+linking.py     joins a call's results to the eager graph, with a compiled backward pass
 entry.py       the Python function that tests the guards and makes the native call
 eager.py       the pieces of eager code that turn native once they have run for long
 """

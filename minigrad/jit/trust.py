@@ -28,6 +28,7 @@ _NATIVE_METHODS = (
 )
 _DESCRIBE_CODE = ("typing", "dataclasses", "inspect", "numpy._globals")
 _OURS_WITH_EFFECTS = (
+    "minigrad.estimators",
     "minigrad.training.checkpoint",
     "minigrad.training.loop",
     "minigrad.training.plots",

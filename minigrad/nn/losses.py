@@ -180,7 +180,10 @@ def weighted(x: Array, weight: Array | None, input: Array) -> Array:
 
 def share_of(share: Array, log: Array) -> Array:
     """`share * log`, where no share of an infinite logarithm is nothing."""
-    return share * np.where((share == 0) & np.isinf(log), 0, log)
+    is_nothing = (share == 0) & np.isinf(log)
+    if type(is_nothing) is np.ndarray and not is_nothing.any():  # which `mg.formula` can write
+        return share * log
+    return share * np.where(is_nothing, 0, log)
 
 
 def _class_axis(scores: Array) -> int:

@@ -100,9 +100,14 @@ class Shuffles:
 
 
 def batches(
-    data: Any, batch_size: int = 32, *, shuffle: bool = True, seed: int | None = None
+    data: Any,
+    batch_size: int = 32,
+    *,
+    shuffle: bool = True,
+    seed: int | None = None,
+    drop_last: bool = False,
 ) -> Iterator[Columns]:
-    """One epoch's batches, each a tuple of NumPy arrays. The short last one is kept.
+    """One epoch's batches, each a tuple of NumPy arrays. The short last one is kept unless told.
 
     >>> for x, y in mg.batches(([1, 2, 3], [4, 5, 6]), 2, shuffle=False):
     ...     print(x, y)
@@ -113,5 +118,6 @@ def batches(
     whole("batch_size", batch_size)
     rows = len(columns[0])
     order = next(Shuffles(rows, seed)) if shuffle and batch_size < rows else np.arange(rows)
-    chosen = (order[start : start + batch_size] for start in range(0, rows, batch_size))
+    end = rows - rows % min(batch_size, rows) if drop_last else rows
+    chosen = (order[start : start + batch_size] for start in range(0, end, batch_size))
     return (tuple(column[indices] for column in columns) for indices in chosen)

@@ -27,12 +27,14 @@ class Epochs:
         batch_size: int | None,
         seed: int | None,
         jit: bool | None,
+        drop_last: bool = False,
     ) -> None:
         self.steps, self.optimizer, self.data, self.columns = steps, optimizer, data, columns
         self.rows = len(columns[0]) if columns else 1
         if batch_size is not None:
             whole("batch_size", batch_size)
         self.batch_size = min(batch_size or optimizer.batch_size or self.rows, self.rows)
+        self.rows_used = self.rows - (self.rows % self.batch_size if drop_last else 0)
         self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
         self.runner = Runner(jit)
         self.losses: list[float] = []
@@ -121,7 +123,7 @@ class Epochs:
         assert self.orders is not None
         order, total, steps = next(self.orders), 0.0, self.steps
         cut = self.rows - self.rows % self.batch_size
-        full, short = order[:cut].reshape(-1, self.batch_size), order[None, cut:]
+        full, short = order[:cut].reshape(-1, self.batch_size), order[None, cut : self.rows_used]
         for step, rows in ((steps.on_next_batch, full), (steps.on_short_batch, short)):
             if rows.size:
                 log, done = np.empty(len(rows)), 0
@@ -131,7 +133,7 @@ class Epochs:
                     self.made_a_batch = True
                 if math.isnan(self.first_batch_loss):
                     self.first_batch_loss = float(log[0])
-                total += float(np.add.reduce(log)) * (rows.shape[1] / self.rows)
+                total += float(np.add.reduce(log)) * (rows.shape[1] / self.rows_used)
         return total
 
     def _error(self, what: str) -> Exception:

@@ -18,6 +18,7 @@ from ..nn.module import on_call
 from ..optim import Optimizer, Schedule
 from .data import check_same_names, read_columns
 from .epochs import Epochs
+from .metrics import Functions, Metrics, check_cycle, step_schedule
 from .objective import sign_of
 from .result import FitResult
 from .steps import Steps, rules_met
@@ -45,6 +46,8 @@ def fit(
     validation: Any = None,
     patience: int | None = None,
     model: Module | None = None,
+    metrics: Functions | None = None,
+    drop_last: bool = False,
 ) -> FitResult:
     """Minimise `loss_fn(*batch)`, or `loss_fn()` if there is no data.
 
@@ -67,6 +70,9 @@ def fit(
         patience: Stop after this many epochs with no better validation loss. However the run
             ends, the best weights are then restored.
         model: A module to treat as one that the loss uses. Those that it does use are found.
+        metrics: Functions by name, which take the same columns as the loss and give a number.
+            Each is taken after each epoch, on the validation data or else the training data.
+        drop_last: Leave out each epoch's short last batch.
 
     >>> slope = Value(0.0)
     >>> def ssr(x, y):
@@ -83,14 +89,16 @@ def fit(
     steps.models.look_in(loss_fn, optimizer.params)
     if model is not None:
         steps.models.note(model)
-    run = Epochs(steps, optimizer, data, columns, batch_size, seed, jit)
+    run = Epochs(steps, optimizer, data, columns, batch_size, seed, jit, drop_last)
+    check_cycle(schedule, epochs, run.rows / run.batch_size)
     limits = float(tol or 0), float(step_tol or 0)
     held_out = None
     if validation is not None:
         check_same_names(data, validation)
         sign = sign_of(optimizer)
         held_out = Validation(validation, loss_fn, steps.models, optimizer.params, patience, sign)
-    acts_between_epochs = any(part is not None for part in (callback, schedule, held_out))
+    scores = Metrics(metrics, held_out.columns if held_out else columns, steps.models)
+    acts_between_epochs = any(part is not None for part in (callback, schedule, held_out, metrics))
     say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER
 
     reason, converged = "", False
@@ -103,14 +111,16 @@ def fit(
                     converged, reason = _judged(run, tol, step_tol)
                     if held_out:
                         held_out.measure()
+                    scores.measure()
                 if held_out and held_out.out_of_patience and not reason:
                     reason = f"stopped early: no better validation loss for {patience} epochs"
-                if schedule is not None:
-                    schedule.step()
+                step_schedule(schedule, (held_out or run).losses[-1])
                 if callback is not None and _is_true(callback(done, run.losses[-1])):
                     reason = reason or "stopped by the callback"
                 if bar is not None:
-                    bar.set_postfix_str(f"loss {run.losses[-1]:.6g}", refresh=False)
+                    bar.set_postfix_str(
+                        f"loss {run.losses[-1]:.6g}{scores.latest()}", refresh=False
+                    )
                     bar.update(len(run.losses) - done)
                 if run.runner.fell_back and time.perf_counter() > say_eager_at:
                     say_eager_at, why = np.inf, run.runner.why_eager
@@ -136,7 +146,9 @@ def fit(
         warnings.warn(reason, ConvergenceWarning, stacklevel=2)
     losses, why_eager = run.losses, run.runner.why_eager
     checked = held_out.losses if held_out else []
-    return FitResult(losses, len(losses), converged, reason, not why_eager, why_eager, checked)
+    return FitResult(
+        losses, len(losses), converged, reason, not why_eager, why_eager, checked, scores.history
+    )
 
 
 def _judged(run: Epochs, tol: float | None, step_tol: float | None) -> tuple[bool, str]:

@@ -30,7 +30,9 @@ class FitResult:
     """If they did not, what stood in the way."""
     validation_losses: list[float] = field(repr=False)
     """The loss on the validation data after each epoch."""
+    metrics: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    """Each metric's figure after each epoch, by name."""
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the loss curves on Matplotlib axes, and return the axes."""
+        """Draw the loss curves and any metrics on Matplotlib axes, and return the axes."""
         return plot_losses(self, ax)

@@ -9,7 +9,7 @@ from ..core.extras import require
 from ..core.standin import Array
 from ..engine.graph import Node
 from ..engine.value import Value
-from .walk import inputs_of, label_of, maker_of, node_of
+from .walk import Labels, inputs_of, maker_of, node_of
 
 _LONGEST_LABEL = 120
 _FEW_ENTRIES = 4  # a larger array is shown by its shape
@@ -60,7 +60,7 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
     """The graph behind a Value, with its labels, ops, data or shapes, and gradients so far.
 
     Parameters are blue and constants grey. A larger graph than `max_nodes` is cut to the nodes
-    nearest the output, and the picture says so.
+    nearest the output, and the picture says so. A module's parameters go by their keys.
 
     >>> x = Value(3.0, label="x")
     >>> y = x * x
@@ -73,9 +73,9 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
     root = node_of(value)
     boxes = [(root, value.raw, not value.requires_grad)]
     numbers = {root: 0}
-    lines, cut = [], False
+    lines, cut, label_of = [], False, Labels()
     for number, (node, data, constant) in enumerate(boxes):  # it grows, breadth first
-        lines.append(f"value{number} [{_box(node, data, constant)}]")
+        lines.append(f"value{number} [{_box(node, label_of(node, data), data, constant)}]")
         if node is None or node.op is None:
             continue
         op = maker_of(node).op
@@ -105,8 +105,8 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
     return Drawing("\n".join(["digraph minigrad {", _STYLE, *lines, "}\n"]))
 
 
-def _box(node: Node | None, data: Array, constant: bool) -> str:
-    rows = [f"<b>{_text(label_of(node))}</b>"] if label_of(node).strip() else []
+def _box(node: Node | None, label: str, data: Array, constant: bool) -> str:
+    rows = [f"<b>{_text(label)}</b>"] if label.strip() else []
     rows.append(_numbers(data) if np.size(data) <= _FEW_ENTRIES else f"shape {data.shape}")
     grad = None if node is None else node.grad
     if grad is not None and np.size(grad) <= _FEW_ENTRIES:

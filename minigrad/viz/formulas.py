@@ -1,5 +1,6 @@
 """`formula`: a derivative as a SymPy expression, from the ops' own rules run on symbols."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..core.standin import Array
 from ..engine.accumulate import unbroadcast
 from ..engine.graph import Node
 from ..engine.value import Value
-from .walk import inputs_of, label_of, maker_of, node_of
+from .walk import Labels, inputs_of, maker_of, node_of
 
 MOST_NODES = 2000
 
@@ -18,8 +19,9 @@ MOST_NODES = 2000
 def formula(output: Value, wrt: Value) -> Any:
     """The derivative of a scalar `output` by `wrt`, as a SymPy expression in the Values' labels.
 
-    It covers scalars, and elementwise ops with sums and means over vectors. Entry i of a vector
-    labelled x is `x[i]`, and a scalar with no label appears as its number.
+    It covers elementwise ops, sums, means, `@`, softmax and cross-entropy. Entry i of a vector
+    labelled x is `x[i]`, and a scalar with no label appears as its number. A module's parameters
+    go by their keys.
 
     >>> slope, intercept = Value(0.0, label="slope"), Value(0.0, label="intercept")
     >>> x = Value([0.5, 2.0, 1.0], label="x", requires_grad=False)
@@ -37,19 +39,22 @@ def formula(output: Value, wrt: Value) -> Any:
             f"{'wrt' if output.requires_grad else 'the output'} is a constant, with no gradient: "
             "it was made with requires_grad=False, from constants, or under no_grad"
         )
+    label_of = Labels()
     if not label_of(target):
         raise ValueError('wrt has no label to go by: set one, as in `w.label = "w"`')
     sympy = require("sympy")
     from . import symbolic
 
-    order, ends = _inputs_first(root, output.raw, target)
+    order, ends = _inputs_first(root, output.raw, target, label_of)
     with sympy.core.parameters.distribute(False):  # keeps 2*(a + b) as it was written
         symbols = {node: symbolic.named(label_of(node), data) for node, data in ends.items()}
-        derivative = _derivative(order, symbols, target)
-        return symbolic.finished(derivative, {label_of(node) for node in ends})
+        labels = {label_of(node) for node in ends}
+        return symbolic.finished(_derivative(order, symbols, target, labels), labels)
 
 
-def _inputs_first(root: Node, data: Array, target: Node) -> tuple[list[Node], dict[Node, Array]]:
+def _inputs_first(
+    root: Node, data: Array, target: Node, label_of: Labels
+) -> tuple[list[Node], dict[Node, Array]]:
     """The ops behind `root`, each after its inputs, and the numbers at the graph's ends."""
     order: list[Node] = []
     ends: dict[Node, Array] = {}
@@ -80,28 +85,44 @@ def _inputs_first(root: Node, data: Array, target: Node) -> tuple[list[Node], di
     return order, ends
 
 
-def _derivative(order: list[Node], symbols: dict[Node, Array], target: Node) -> Array:
+def _derivative(
+    order: list[Node], symbols: dict[Node, Array], target: Node, labels: set[str]
+) -> Array:
     """A forward and a backward pass, on symbols."""
-    from .symbolic import lifted, refusing
+    from .symbolic import lifted, one_hot, put_back, refusing
 
-    arguments, moving = {}, {target}
+    calls, moving = {}, {target}
+    classes: dict[bytes, str] = {}
     for node in order:
-        with refusing(maker_of(node).op.name):
+        maker = maker_of(node)
+        with refusing(maker.op.name):
             args = [
                 symbols[source] if source in symbols else lifted(arg)
                 for source, arg, _ in inputs_of(node)
             ]
-            arguments[node], symbols[node] = args, node.op(*args, **node.settings)
-        if moving.intersection(node.parents):
+            settings = dict(maker.settings)
+            if maker.op.name == "cross_entropy":  # whose class numbers are not on the graph
+                names = ("target" + "_" * n for n in itertools.count())
+                unused = next(x for x in names if x not in labels and x not in classes.values())
+                name = classes.setdefault(settings["chosen"].tobytes(), unused)
+                settings["chosen"] = one_hot(settings["chosen"], name)
+            out = maker.op(*args, **settings)
+        calls[node] = (out, *args), settings
+        symbols[node] = out if maker is node else out[node.settings["position"]]
+        if moving.intersection(maker.parents):
             moving.add(node)
 
     grads = {order[-1]: lifted(1)} if order else {node: lifted(1) for node in symbols}
     for node in reversed(order):
-        for position, parent in enumerate(node.parents):
+        maker, (given, settings) = maker_of(node), calls[node]
+        for position, parent in enumerate(maker.parents):
             if parent in moving and node in grads:
-                with refusing(node.op.name):
-                    rule = node.op.rules[position]
-                    part = rule(grads[node], symbols[node], *arguments[node], **node.settings)
-                    part = unbroadcast(lifted(part), shape_of(node.args[position]))
+                with refusing(maker.op.name):
+                    rule = put_back if maker.op.name == "getitem" else maker.op.rules[position]
+                    g = grads[node]
+                    if maker is not node:
+                        g = node.op.rules[0](g, None, None, **node.settings).whole()
+                    part = lifted(rule(g, *given, **settings))
+                    part = unbroadcast(part, shape_of(maker.args[position]))
                     grads[parent] = grads[parent] + part if parent in grads else part
     return grads.get(target, lifted(0))

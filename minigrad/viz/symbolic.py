@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import sympy
+from numpy.lib.array_utils import normalize_axis_tuple
 from sympy.core.function import AppliedUndef
 
 from ..core import arrays
@@ -16,9 +17,9 @@ from ..core.arrays import FLOAT64, shape_of
 from ..core.op import Op
 from ..core.standin import Array, StandIn
 from ..ops.registry import COMPOSITES
+from .indices import entry, index_of, indices, summed
 
 MOST_TERMS, MOST_DEPTH = 20_000, 80  # a shared node is written out at each use, which can explode
-ENTRY = sympy.Dummy("i", integer=True)  # stands for the index of any one entry of a vector
 
 
 class Unwritable(Exception):
@@ -32,13 +33,13 @@ def refusing(name: str) -> Iterator[None]:
         yield
     except (Unwritable, TypeError, AttributeError) as error:
         raise ValueError(
-            f"formula cannot write `{name}`: {error}. It covers scalars, and elementwise ops with "
-            "sums and means over labelled vectors."
+            f"formula cannot write `{name}`: {error}. It covers elementwise ops, sums, means, `@` "
+            "and softmax, over scalars and labelled arrays."
         ) from error
 
 
 class Symbolic(StandIn):
-    """A scalar, or a vector given by the formula for its entry number `ENTRY`."""
+    """A scalar, or an array given by the formula for any one entry."""
 
     level = 1
     dtype = FLOAT64
@@ -53,13 +54,17 @@ class Symbolic(StandIn):
     def process(self, op: Op, operands: Any, settings: dict[str, Any]) -> Array:
         if op.name == "where":
             raise Unwritable("its condition is plain booleans, true only of the present numbers")
-        if op.joint or op.name in ("getitem", "setitem"):
+        if op.joint or op.name == "setitem":
             raise Unwritable("it moves entries")
-        if any(operand.ndim > 1 for operand in operands if isinstance(operand, Symbolic)):
-            raise Unwritable("it is given a matrix")
-        if op.name in _TEXTBOOK:
-            return _entrywise(_TEXTBOOK[op.name], *operands)
-        return op.forward(*operands, **settings)
+        return _TEXTBOOK.get(op.name, op.forward)(*operands, **settings)
+
+    def __getitem__(self, index: Any) -> "Symbolic":
+        items = _spelt_out(index, self.shape)
+        shape = np.broadcast_to(0, self.shape)[index].shape
+        new = iter(indices(shape))
+        chosen = [item if type(item) is int else next(new) for item in items]
+        chosen = [sympy.sympify(at) for at, item in zip(chosen, items) if item is not None]
+        return Symbolic(entry(self.expr, self.shape, chosen), shape)
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if function in _SHAPING:
@@ -83,7 +88,7 @@ def named(label: str, data: Array) -> Symbolic:
     """The symbol for a labelled Value. The label is only ever a name, and is never parsed."""
     symbol, shape = sympy.Symbol(label), shape_of(data)
     if shape:
-        symbol = sympy.IndexedBase(symbol)[0 if shape == (1,) else ENTRY]
+        symbol = sympy.IndexedBase(symbol)[tuple(indices(shape))]
     return Symbolic(symbol, shape)
 
 
@@ -105,22 +110,23 @@ def finished(result: Symbolic, labels: set[str]) -> Any:
     """The expression, with SymPy's real functions and an index for each level of nested sums."""
     names = itertools.chain("ijk", (f"i{n}" for n in itertools.count(1)))
     free_names = (name for name in names if name not in labels)
-    indices = sympy.symbols(list(itertools.islice(free_names, MOST_DEPTH)))
+    letters = sympy.symbols(list(itertools.islice(free_names, 2 * MOST_DEPTH)))
 
     @functools.cache
-    def rebuilt(expr: Any, level: int) -> Any:
-        if expr == ENTRY:
-            return indices[level]
+    def rebuilt(expr: Any, in_scope: tuple[Any, ...]) -> Any:
+        if expr in in_scope:
+            return letters[in_scope.index(expr)]
         if not expr.args:
             return expr
-        level += isinstance(expr, sympy.Sum)
+        if isinstance(expr, sympy.Sum):
+            in_scope += tuple(reversed(expr.variables))
         make = getattr(sympy, expr.name) if isinstance(expr, AppliedUndef) else expr.func
-        return make(*(rebuilt(arg, level) for arg in expr.args))
+        return make(*(rebuilt(arg, in_scope) for arg in expr.args))
 
     # SymPy's functions can loop on an undistributed -(a + b), so only bare arithmetic keeps it.
     nesting = _extent(result.expr)[2]
     with sympy.evaluate(nesting <= 2), sympy.core.parameters.distribute(nesting > 0):
-        return rebuilt(result.expr, 0 if result.size > 1 else -1)
+        return rebuilt(result.expr, tuple(index for index in indices(result.shape) if index != 0))
 
 
 @functools.lru_cache(MOST_TERMS)
@@ -193,28 +199,95 @@ def _where(condition: Any, x: Any, y: Any) -> Any:
 
 
 def _sum(x: Symbolic, axis: Any = None, keepdims: bool = False) -> Symbolic:
-    if not x.shape or axis == ():
-        return x
-    factor, term = x.expr.as_independent(ENTRY, as_Add=False)
-    total = x.size if term == 1 else sympy.Sum(term, (ENTRY, 0, x.size - 1))
-    return Symbolic(factor * total, (1,) if keepdims else ())
+    axes, expr = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim), x.expr
+    for each in reversed(axes):
+        expr = summed(expr, index_of(each - x.ndim), x.shape[each])
+    total = Symbolic(expr, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+    return (
+        total if keepdims else _reshape(total, [n for i, n in enumerate(x.shape) if i not in axes])
+    )
 
 
 def _reshape(x: Symbolic, shape: Any) -> Symbolic:
-    return _broadcast_to(x, np.broadcast_to(0, x.shape).reshape(shape).shape)
+    shape = np.broadcast_to(0, x.shape).reshape(shape).shape
+    if [n for n in shape if n != 1] != [n for n in x.shape if n != 1]:
+        raise Unwritable("it splits or joins axes")
+    new = (index for index in indices(shape) if index != 0)
+    return Symbolic(entry(x.expr, x.shape, [next(new) if n != 1 else 0 for n in x.shape]), shape)
 
 
-def _broadcast_to(x: Symbolic, shape: Any) -> Symbolic:
-    if np.size(shape) > 1:
-        raise Unwritable("it makes a matrix")
-    return Symbolic(x.expr, np.broadcast_shapes(shape))
+def _transpose(x: Symbolic, axes: Any = None) -> Symbolic:
+    axes = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
+    shape = tuple(x.shape[axis] for axis in axes)
+    return Symbolic(entry(x.expr, x.shape, [indices(shape)[i] for i in np.argsort(axes)]), shape)
+
+
+def _matmul(x: Array, y: Array) -> Symbolic:
+    x, y = lifted(x), lifted(y)
+    if y.ndim == 1:
+        return _sum(x * y, -1)
+    return _sum(x[..., None] * (y if x.ndim == 1 else y[..., None, :, :]), -2)
+
+
+def _spelt_out(index: Any, shape: tuple[int, ...]) -> list[Any]:
+    """An index with a number from 0 or a whole slice for each axis, and None for each new one."""
+    items = list(index if type(index) is tuple else [index])
+    if not all(x is None or x is ... or _is_whole(x) or type(x) is slice for x in items):
+        raise Unwritable("it picks entries by an array")
+    items += [] if ... in items else [...]
+    gap = items.index(...)
+    items[gap : gap + 1] = [slice(None)] * (len(shape) - len(items) + 1 + items.count(None))
+    lengths = iter(shape)
+    for position, item in enumerate(items):
+        length = 1 if item is None else next(lengths)
+        if _is_whole(item):
+            items[position] = int(item) % length
+        elif item not in (None, slice(None)):
+            raise Unwritable("it takes a part of an axis")
+    return items
+
+
+def _is_whole(item: Any) -> bool:
+    return type(item) is int or isinstance(item, np.integer)
+
+
+def put_back(g: Symbolic, out: Symbolic, x: Symbolic, index: Any) -> Symbolic:
+    """The rule for `x[index]`, whose own deals in real arrays."""
+    items = [item for item in _spelt_out(index, x.shape) if item is not None]
+    pairs = list(zip(items, indices(x.shape)))
+    picked = sympy.Mul(*(sympy.KroneckerDelta(at, i) for i, at in pairs if type(i) is int))
+    shape = [1 if type(item) is int else n for item, n in zip(items, x.shape)]
+    return _reshape(g, shape) * Symbolic(picked, x.shape)
+
+
+def one_hot(chosen: np.ndarray, name: str) -> Symbolic:
+    """The classes of `cross_entropy`: a number for one row, and otherwise `name[i]`."""
+    axis = min(1, chosen.ndim - 1)
+    if not chosen.any(axis).all():
+        raise Unwritable("some rows are ignored")
+    rows = indices(chosen.shape)
+    along = rows.pop(axis)
+    is_one = chosen.size == chosen.shape[axis]
+    target = int(chosen.argmax()) if is_one else sympy.IndexedBase(sympy.Symbol(name))[tuple(rows)]
+    return Symbolic(sympy.KroneckerDelta(along, target), chosen.shape)
+
+
+def _softmax(x: Symbolic, axis: Any = -1) -> Symbolic:
+    return np.exp(x) / _sum(np.exp(x), axis, keepdims=True)
+
+
+def _cross_entropy(x: Symbolic, chosen: Symbolic, count: Array) -> tuple[Symbolic, Symbolic]:
+    log_p = np.log(_softmax(x, min(1, x.ndim - 1)))
+    return -_sum(chosen * log_p) / count, log_p
 
 
 _SHAPING: dict[Any, Callable[..., Any]] = {
     np.sum: _sum,
     np.add.reduce: _sum,
     np.reshape: _reshape,
-    np.broadcast_to: _broadcast_to,
+    np.transpose: _transpose,
+    np.matmul: _matmul,
+    np.broadcast_to: lambda x, shape: Symbolic(x.expr, np.broadcast_shapes(shape)),
     np.copy: lambda x: x,
     np.astype: lambda x, dtype: x,
 }
@@ -225,6 +298,7 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
     np.divide: operator.truediv,
     np.negative: operator.neg,
     np.power: lambda x, y: x**y if y.is_Integer else _pow(x, y),
+    np.exp: lambda x: x.args[0] if x.func == sympy.Function("log") else _exp(x),
     np.square: lambda x: x**2,
     np.expm1: lambda x: _exp(x) - 1,
     np.log1p: lambda x: _log(1 + x),
@@ -246,7 +320,7 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
     **{  # NumPy's arcsin is SymPy's asin, and so on
         getattr(np, name): _inert(name.replace("arc", "a"))
         for name in (
-            *("exp", "log", "sqrt", "sign", "floor", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
+            *("log", "sqrt", "sign", "floor", "sin", "cos", "tan", "sinh", "cosh", "tanh"),
             *("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"),
         )
     },
@@ -263,6 +337,11 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
 }
 # Ops whose forward function is arranged against overflow, which would only clutter a formula.
 _TEXTBOOK: dict[str, Callable[..., Any]] = {
-    "sigmoid": lambda x: 1 / (1 + _exp(-x)),
-    "softplus": lambda x: _log(1 + _exp(x)),
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "softplus": lambda x: np.log(1 + np.exp(x)),
+    "softmax": _softmax,
+    "log_softmax": lambda x, axis=-1: np.log(_softmax(x, axis)),
+    "logsumexp": lambda x, axis=None, keepdims=False: np.log(_sum(np.exp(x), axis, keepdims)),
+    "cross_entropy": _cross_entropy,
+    "getitem": lambda x, index: x[index],
 }

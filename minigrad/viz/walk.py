@@ -1,11 +1,15 @@
 """The graph as a reader wants it: with the labelled constants that backward passes by."""
 
+import functools
 from typing import Any
+
+import numpy as np
 
 from ..core.standin import Array
 from ..engine.accumulate import OUTPUT
 from ..engine.graph import Node
 from ..engine.value import Value
+from .names import parameter_names
 
 
 def node_of(value: Any) -> Node | None:
@@ -15,8 +19,19 @@ def node_of(value: Any) -> Node | None:
     return value.node or getattr(value, "pictured", None)
 
 
-def label_of(node: Node | None) -> str:
-    return str(getattr(node, "label", ""))
+class Labels:
+    """Gives a node's label, or for a module's parameter that has none, its key."""
+
+    @functools.cached_property
+    def keys(self) -> dict[Any, str]:
+        """By node, or for a frozen parameter, which has none, by the id of its numbers."""
+        return {value.node or id(value.raw): key for value, key in parameter_names().items()}
+
+    def __call__(self, node: Node | None, numbers: Array = None) -> str:
+        label = str(getattr(node, "label", ""))
+        if label or (node.op if node else type(numbers) is not np.ndarray):
+            return label
+        return self.keys.get(node or id(numbers), "")
 
 
 def maker_of(node: Node) -> Node:

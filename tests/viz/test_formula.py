@@ -161,14 +161,13 @@ def test_a_label_is_only_a_name(label):
 @pytest.mark.parametrize(
     "name, function",
     [
-        ("matmul", lambda w: w @ w),
-        ("getitem", lambda w: w[0]),
+        ("getitem", lambda w: w[1:].sum()),
+        ("getitem", lambda w: w[[0, 0]].sum()),
         ("max", lambda w: w.max()),
-        ("softmax", lambda w: mg.softmax(w).sum()),
-        ("reshape", lambda w: w.reshape(3, 1).sum()),
+        ("reshape", lambda w: (w[:, None] * w[None]).reshape(9).sum()),
         ("concatenate", lambda w: np.concatenate([w, w]).sum()),
         ("where", lambda w: mg.where(w > 1, w, 0).sum()),
-        ("multiply", lambda w: (w * constant(np.ones((3, 3)), "m")).sum()),
+        ("multiply", lambda w: (w * np.ones((3, 3))).sum()),
     ],
 )
 def test_other_ops_are_refused_by_name(name, function):

@@ -119,3 +119,41 @@ def test_a_compiled_fit_afterwards_follows_the_path_that_was_drawn(ax):
     mg.plot_descent(loss, optimizer, epochs=10, ax=ax)
     mg.fit(loss, optimizer, epochs=10, jit=True)
     assert_allclose([a.data, b.data], ax.lines[0].get_xydata()[-1], rtol=1e-12)
+
+
+def test_one_parameter_gives_the_loss_curve_with_the_steps_on_it(ax):
+    w = Value(3.0, label="$w$")
+    mg.plot_descent(lambda: (w - 1) ** 2, optim.GD([w], lr=0.25), epochs=3, ax=ax)
+    curve, steps, start = (line.get_xydata() for line in ax.lines)
+    np.testing.assert_allclose(curve[:, 1], (curve[:, 0] - 1) ** 2)
+    assert steps.tolist() == [[3, 4], [2, 1], [1.5, 0.25], [1.25, 0.0625]]
+    assert (start.tolist(), ax.get_xlabel(), ax.get_ylabel(), w.data) == (
+        [[3, 4]],
+        "$w$",
+        "loss",
+        3,
+    )
+
+
+@pytest.mark.parametrize(
+    "inputs, bias, names",
+    [(1, True, ("0.weight", "0.bias")), (2, False, ("0.weight[0, 0]", "0.weight[0, 1]"))],
+)
+def test_axes_name_a_modules_parameters(ax, inputs, bias, names):
+    net = mg.nn.Sequential(mg.nn.Linear(inputs, 1, bias))
+    optimizer = optim.GD(net.parameters(), lr=0.1)
+    mg.plot_descent(lambda: (net(np.ones(inputs)) ** 2).sum(), optimizer, epochs=3, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == names
+
+
+def test_metrics_have_a_scale_of_their_own_which_runs_share(ax):
+    w = Value(0.0)
+    for label in "ab":
+        optimizer, metrics = optim.GD([w], lr=0.25), {r"$\w$": lambda: w}
+        result = mg.fit(lambda: (w - 1) ** 2, optimizer, epochs=2, metrics=metrics)
+        mg.plot_losses(result, ax, label=label)
+    ax.figure.canvas.draw()  # which would fail if the name were read as maths
+    _, twin = ax.figure.axes
+    assert [list(line.get_ydata()) for line in twin.lines] == [[0.5, 0.75], [0.875, 0.9375]]
+    texts = [text.get_text() for text in ax.get_legend().get_texts()]
+    assert texts == ["a", "b", r"a, $\w$", r"b, $\w$"]

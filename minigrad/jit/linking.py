@@ -1,0 +1,219 @@
+"""Joins a compiled call's results to the eager graph, so that `backward` can go through them.
+
+The graph that the call recorded in its sandbox is kept as a `Plan`, and stands in the real graph
+as one node. That node holds the numbers that the call's ops took from outside: weights, data and
+dropout masks. Its rule runs the ops again on those and goes back through them, and is compiled in
+its turn. It reads nothing of the user's program, so it does not matter what has changed since.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiler.tracing.errors import TraceError
+from ..compiler.tracing.tracer import Tracer
+from ..core.arrays import numpy_float, unboxed
+from ..core.frames import users_line
+from ..core.op import Kind, Op
+from ..core.standin import Array
+from ..core.trees import leaves, mapped
+from ..engine.accumulate import OUTPUT
+from ..engine.backward import backpropagate, chain_rule
+from ..engine.graph import Leaf, Node, Result, birth
+from ..engine.pairing import check_pairing
+from ..engine.value import Value
+from ..ops.registry import OPS
+from . import results, trust
+from .changes import Changes
+from .sandbox import Sandbox
+
+_REMEDY = "Call backward() inside the function, use mg.grad, or call it under mg.disable_jit()."
+
+
+class Step(NamedTuple):
+    """One op. Numbers and nodes alike are named by their slots."""
+
+    slot: int
+    op: str
+    parents: tuple[int | None, ...]
+    args: tuple[int, ...]
+    names: tuple[str, ...]  # of its settings,
+    settings: tuple[Any, ...]  # which have a slot for each leaf
+
+
+class Plan(NamedTuple):
+    inputs: tuple[int, ...]  # the slots that need a gradient
+    saved: tuple[int, ...]  # the others that each call fills
+    constants: tuple[tuple[int, Any], ...]
+    steps: tuple[Step, ...]
+    ends: tuple[int, ...]
+
+
+class _Unplannable(Exception):
+    """The results stay sealed, so that a backward pass through them raises."""
+
+
+def linked(source: str, result: Any, box: Sandbox, changes: Changes, outputs: list[Array]) -> str:
+    """An expression for the result that `source` builds, with its Values on the real graph."""
+    values = {i: x for i, x in enumerate(leaves(result)) if issubclass(type(x), Value)}
+    ends = {i: x for i, x in values.items() if isinstance(x.node, Result)}
+    # A training step has had its backward pass, and should not pay for another.
+    if not ends or any(type(slot.owner) is Leaf for slot, _ in changes.assigned):
+        return source
+    planner = _Planner(box, changes, {x.node for x in values.values()})
+    try:
+        plan = planner.plan([x.node for x in ends.values()])  # type: ignore[misc]
+    except _Unplannable:
+        return source
+    saved = [results.source_of(numbers, box, outputs) for numbers in planner.saved.values()]
+    parents, args = [], []
+    for value, numbers in planner.inputs.values():
+        parents.append(f"{value}.node")
+        is_kept = numbers is None
+        args.append(f"{value}.snapshot()" if is_kept else results.source_of(numbers, box, outputs))
+    link = _Link(plan, {i: x.node for i, x in ends.items()})
+    lists = (f"[{', '.join(items)}]" for items in (parents, args, saved))
+    return box.guards.call(link.attach, source, *lists)
+
+
+class _Planner:
+    def __init__(self, box: Sandbox, changes: Changes, returned: set[Any]) -> None:
+        changed = {id(slot.owner) for slot, _ in changes.assigned}
+        # For each node from outside: how to read its Value, and its numbers if they have stayed.
+        self.outside: dict[Any, tuple[str, Array]] = {}
+        for real, place in box.values.items():
+            copy = box.copies[id(real)].copy
+            self.outside[copy.node] = place.source, None if id(real) in changed else copy.raw
+        self.returned = returned
+        self.slots: dict[Any, int] = {}
+        self.inputs: dict[int, tuple[str, Array]] = {}
+        self.saved: dict[int, Array] = {}
+        self.constants: dict[int, Any] = {}
+
+    def plan(self, ends: list[Result]) -> Plan:
+        order, seen = list(dict.fromkeys(ends)), set(ends)
+        for node in order:  # it grows as we go
+            inner = {parent for parent in node.parents if isinstance(parent, Result)}
+            order += inner - seen
+            seen |= inner
+        order.sort(key=birth)
+        steps = tuple(map(self._step, order))
+        if not self.inputs or _may_be_crossed(ends, order):
+            raise _Unplannable
+        last = tuple(self.slots[end] for end in ends)
+        return Plan(tuple(self.inputs), tuple(self.saved), (*self.constants.items(),), steps, last)
+
+    def _slot(self, key: Any) -> int:
+        return self.slots.setdefault(key, len(self.slots))
+
+    def _step(self, node: Result) -> Step:
+        if node.op is not OUTPUT and OPS.get(node.op.name) is not node.op:
+            raise _Unplannable  # a user's primitive, which may not give the same numbers again
+        parents = tuple(map(self._parent, node.parents, node.args))
+        args = tuple(map(self._arg, node.parents, parents, node.args))
+        if node.op is OUTPUT:  # whose forward would take the whole tuple
+            args = (self.slots[node.parents[0]],)
+        settings = mapped(self._number, tuple(node.settings.values()))
+        return Step(self._slot(node), node.op.name, parents, args, (*node.settings,), settings)
+
+    def _parent(self, parent: Node | None, numbers: Array) -> int | None:
+        if parent is None or isinstance(parent, Result):
+            return self.slots.get(parent)
+        if parent not in self.outside:  # a Value made inside, whose gradient nobody can read
+            if parent in self.returned:
+                raise _Unplannable
+            return None
+        (source, kept), slot = self.outside[parent], self._slot((parent, id(numbers)))
+        self.inputs[slot] = source, None if numbers is kept else numbers
+        return slot
+
+    def _arg(self, parent: Any, slot: int | None, numbers: Array) -> int:
+        is_as_made = slot in self.inputs or (isinstance(parent, Result) and parent.out is numbers)
+        return slot if slot is not None and is_as_made else self._number(numbers)
+
+    def _number(self, thing: Any) -> int:
+        is_traced = type(thing) is Tracer
+        if not (is_traced or type(thing) is np.ndarray or trust.is_shared(thing)):
+            raise _Unplannable
+        (self.saved if is_traced else self.constants)[slot := self._slot(id(thing))] = thing
+        return slot
+
+
+def _may_be_crossed(ends: list[Result], order: list[Result]) -> bool:
+    """Whether the caller, by summing a result, would make a loss that `backward` refuses."""
+    totals = [Result(OPS["sum"], [end], [end.out], {}, 0.0) for end in ends]
+    try:
+        check_pairing([*totals, *reversed(order)])
+    except (ValueError, TraceError):  # the second, if it has had to look into an argument's graph
+        return True
+    return False
+
+
+def _pull(plan: Plan, seeds: tuple[Array, ...], *given: Array, kind: Kind = Kind.MIXES) -> Any:
+    """The inputs' gradients, from the seeds at the ends, and whether any holds a NaN."""
+    numbers = dict([*zip(plan.inputs + plan.saved, given), *plan.constants])
+    nodes: dict[Any, Any] = {slot: Leaf() for slot in plan.inputs}
+    inputs = list(nodes.values())
+    for slot, name, parents, arg_slots, names, layout in plan.steps:
+        op, args = OPS.get(name, OUTPUT), [numbers[arg] for arg in arg_slots]
+        settings = dict(zip(names, mapped(numbers.__getitem__, layout)))
+        if op is OUTPUT:
+            args = [args[0][settings["position"]]]
+        out = op.forward(*args, **settings)
+        numbers[slot] = out if type(out) is tuple else unboxed(out)
+        nodes[slot] = Result(op, [nodes.get(p) for p in parents], args, settings, numbers[slot])
+    ends = [nodes[slot] for slot in plan.ends]
+    sowing = Op("seeds", tuple, [lambda *_: seeds], kind, joint=True)
+    root = Result(sowing, ends, [end.out for end in ends], {}, ends[0].out)
+    grads = backpropagate([root, *reversed(nodes.values())], 1.0, chain_rule, set(inputs))
+    parts = [grads.get(leaf) for leaf in inputs]
+    return parts, np.isnan(sum(np.sum(part) for part in parts if part is not None))
+
+
+class _Link:
+    """Makes the node for each call that follows one plan."""
+
+    def __init__(self, plan: Plan, ends: dict[int, Any]) -> None:
+        from .function import Compiled
+
+        self.plan, self.op = plan, Op("compiled", tuple, [self._back], joint=True)
+        self.pull = Compiled(functools.partial(_pull, plan), strict=False, amid_eager=True)
+        self.ends = {position: _mark_of(node) for position, node in ends.items()}
+
+    def attach(self, result: Any, parents: list[Node], args: list[Array], saved: Any) -> Any:
+        found = leaves(result)
+        values = [found[position] for position in self.ends]
+        node = Result(self.op, parents, args, {"saved": saved}, tuple([x.raw for x in values]))
+        for value, end, mark in zip(values, node.outputs(), self.ends.values()):
+            label = value.label
+            value.node = Result(mark[0], [end], [end.out], mark[1], end.out) if mark else end
+            if label:
+                value.label = label
+        return result
+
+    def _back(self, seeds: Any, out: Any, *args: Array, saved: list[Array]) -> list[Array]:
+        if any([isinstance(x, Value) for x in (*seeds, *args)]):
+            problem = "a second derivative cannot cross into a compiled function."
+            raise TraceError(f"{problem} {_REMEDY}{users_line()}")
+        seeds = tuple(map(numpy_float, seeds))
+        if any([seed is not None and not isinstance(seed, _PLAIN) for seed in seeds]):
+            return _pull(self.plan, seeds, *args, *saved)[0]  # a batch of them
+        parts, has_nan = self.pull(seeds, *args, *saved)
+        # As a selection, the seeds leave out their zeros, as a `where` around the call may have.
+        if has_nan and not _pull(self.plan, seeds, *args, *saved, kind=Kind.SELECTS)[1]:
+            problem = (
+                "a NaN in a compiled function may be in a branch that its caller did not take."
+            )
+            raise TraceError(f"{problem} {_REMEDY}{users_line()}")
+        return parts
+
+
+_PLAIN = np.ndarray, np.generic
+
+
+def _mark_of(node: Result) -> tuple[Op, dict[str, Any]] | None:
+    """A node that does nothing but keep the last op's name, for a loss that refuses a softmax."""
+    if node.op.name in ("softmax", "sigmoid"):
+        return Op(node.op.name, np.positive, [lambda g, out, x, **_: g]), node.settings
+    return None
