@@ -8,7 +8,6 @@ The digits are scikit-learn's (Alpaydin and Kaynak, 1998).
 import argparse
 
 import numpy as np
-from safetensors.numpy import load_file
 from sklearn.datasets import load_digits
 
 import minigrad as mg
@@ -59,7 +58,7 @@ def main(weights, rows, size):
     mg.seed(0)
     model = ResNet18(classes=10)
     if weights:
-        print(model.load_state_dict(load_file(weights), strict=False))
+        print(mg.load(weights, model, strict=False))
     model.requires_grad_(False).eval()  # in eval mode, batch norm keeps ImageNet's statistics
     model.head.requires_grad_(True)
 

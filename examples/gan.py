@@ -57,12 +57,11 @@ def main(epochs):
 
     drawn = generator.eval()(mg.random.normal((1000, NOISE))).data
     read_as = KNeighborsClassifier().fit(pixels, labels).predict(16 * drawn.reshape(-1, 64))
+    counts = np.bincount(read_as, minlength=10)
     print(f"{epochs} epochs, with {step.compiles} compilation")
-    print(
-        f"of 1,000 drawn digits, so many look like each of 0 to 9: {np.bincount(read_as, minlength=10)}"
-    )
+    print(f"of 1,000 drawn digits, so many look like each of 0 to 9: {counts}")
 
-    _, axes = plt.subplots(1, 2, figsize=(8, 4.2), layout="constrained")
+    _, axes = plt.subplots(1, 2, figsize=(8, 4.5), layout="constrained")
     for ax, title, shown in zip(axes, ["Real", "Drawn by the generator"], [images, drawn]):
         rows = F.pad(shown[:64], (1, 1, 1, 1)).reshape(8, 8, 10, 10)
         ax.imshow(rows.swapaxes(1, 2).reshape(80, 80), cmap="gray_r")

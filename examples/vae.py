@@ -45,7 +45,7 @@ def main(epochs):
     _, (left, right) = plt.subplots(1, 2, figsize=(9, 4.2), layout="constrained")
     codes = model.encoder(images).data
     dots = left.scatter(codes[:, 0], codes[:, 1], c=labels, cmap="tab10", s=6)
-    left.legend(*dots.legend_elements(), fontsize=8)
+    left.legend(*dots.legend_elements(), fontsize=8, loc="upper right")
     left.set_title("Each digit's code")
     steps = np.linspace(-2, 2, 12)
     drawn = mg.sigmoid(model.decoder([[(x, y) for x in steps] for y in steps[::-1]])).data

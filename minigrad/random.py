@@ -72,7 +72,7 @@ def split(count: int) -> Array:
 
 def _bits(shape: Shape) -> Array:
     """A word of 64 random bits for each entry, from one draw."""
-    lengths = [whole("a length", n, 0) for n in (shape if np.iterable(shape) else [shape])]  # type: ignore
+    lengths = [whole("a length", n, 0) for n in (shape if np.iterable(shape) else [shape])]
     counts = np.arange(math.prod(lengths), dtype=np.uint64)
     return _mixed(_next_key() + counts * _STRIDE).reshape(lengths)
 

@@ -2,6 +2,7 @@
 
 import functools
 import opcode
+import re
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -77,12 +78,31 @@ _OF_THE_PACKAGE = {
     "compile": "write mg.jit",
 }
 # For layers, each remedy serves the function too: `PReLU` and `prelu` are looked up alike.
+# A name with no 1d, 2d or 3d stands for all three.
 _OF_LAYERS = {
     "Conv3d ConvTranspose3d": "convolution is over one axis or two, so add up conv2d over slices",
-    "InstanceNorm InstanceNorm1d InstanceNorm2d": "use nn.GroupNorm, with a group for each channel",
-    "ZeroPad1d ZeroPad2d ConstantPad1d ConstantPad2d": "use F.pad",
-    "ReflectionPad1d ReflectionPad2d ReplicationPad1d ReplicationPad2d": "use F.pad with a `mode`",
-    "UpsamplingNearest2d UpsamplingBilinear2d upsample": "use nn.Upsample or F.interpolate",
+    "InstanceNorm LazyInstanceNorm": "use nn.GroupNorm, with a group for each channel",
+    "ZeroPad ConstantPad ReflectionPad ReplicationPad CircularPad": "use F.pad, with its `mode`",
+    "UpsamplingNearest UpsamplingBilinear upsample upsample_nearest upsample_bilinear MaxUnpool": (
+        "use nn.Upsample or F.interpolate"
+    ),
+    "PixelShuffle PixelUnshuffle ChannelShuffle": "use .reshape and .transpose",
+    "Bilinear": 'write np.einsum("ni,oij,nj->no", x1, weight, x2)',
+    "PairwiseDistance pdist": "write np.linalg.norm(x1 - x2, axis=-1)",
+    "CosineEmbeddingLoss": "write it with F.cosine_similarity",
+    "HingeEmbeddingLoss MarginRankingLoss MultiMarginLoss TripletMarginLoss": (
+        "write a hinge, such as mg.relu(margin - gap).mean()"
+    ),
+    "SoftMarginLoss MultiLabelSoftMarginLoss": "use nn.BCEWithLogitsLoss, with targets of 0 and 1",
+    "PoissonNLLLoss": "write (mg.exp(x) - target * x).mean()",
+    "GaussianNLLLoss": "write (mg.log(var) + (x - target) ** 2 / var).mean() / 2",
+    "CTCLoss": "write its recursion with np.logaddexp",
+    "Softmin": "write mg.softmax(-x)",
+    "Softsign": "write x / (1 + abs(x))",
+    "Hardsigmoid": "write np.clip(x / 6 + 0.5, 0, 1)",
+    "Hardswish": "write x * np.clip(x / 6 + 0.5, 0, 1)",
+    "Threshold Hardshrink Softshrink": "write it with np.where",
+    "Buffer": "use the module's register_buffer",
     "PReLU": "write np.where(x > 0, x, slope * x), with a Value for the slope",
     "ReLU6 Hardtanh": "write np.clip(x, low, high)",
     "LogSigmoid": "write -mg.softplus(-x)",
@@ -91,7 +111,7 @@ _OF_LAYERS = {
     "GLU": "write a * mg.sigmoid(b), for the halves from np.split",
     "CosineSimilarity": "use F.cosine_similarity",
     "EmbeddingBag": "use nn.Embedding, and .mean(axis=1)",
-    "LazyLinear LazyConv1d LazyConv2d": "use the layer without `Lazy`, and give its input's size",
+    "LazyLinear LazyConv LazyBatchNorm": "leave out `Lazy`, and give the input's size",
     "ParameterList ParameterDict": "keep the Values in a plain list or dict",
     "Transformer TransformerDecoder TransformerDecoderLayer": (
         "for a GPT use nn.TransformerEncoder with is_causal=True, and for attention to another "
@@ -107,6 +127,7 @@ _OF_OPTIMIZERS = {
     "LambdaLR MultiplicativeLR PolynomialLR LRScheduler": "subclass Schedule and override `rate`",
     "MultiStepLR": "use StepLR, or subclass Schedule and override `rate`",
     "CyclicLR CosineAnnealingWarmRestarts": "use OneCycleLR or CosineAnnealingLR",
+    "swa_utils": "average the arrays of several state_dict()s",
     "ChainedScheduler": "step each schedule in turn",
 }
 _OF_MODULES = {"minigrad.nn": _OF_LAYERS, "minigrad.optim": _OF_OPTIMIZERS}
@@ -166,9 +187,8 @@ def missing_names(members: dict[str, Any]) -> Callable[[str], NoReturn]:
     remedies = {_plain(name): remedy for name, remedy in table.items()}
 
     def missing(name: str) -> NoReturn:
-        remedy = (
-            "" if name.startswith("_") else remedies.get(_plain(name)) or _nearest(name, members)
-        )
+        remedy = remedies.get(_plain(name)) or remedies.get(re.sub(r"\dd$", "", _plain(name)))
+        remedy = "" if name.startswith("_") else remedy or _nearest(name, members)
         raise AttributeError(f"{module} has no `{name}`" + (f": {remedy}" if remedy else ""))
 
     return missing

@@ -11,6 +11,7 @@ from typing import Any
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` stands aside
 keeps_inner_grads: ContextVar[bool] = ContextVar("keeps_inner_grads", default=True)
+widens: ContextVar[bool] = ContextVar("widens", default=False)  # to float64, on purpose
 grad_level: ContextVar[float] = ContextVar("grad_level", default=1)  # raised inside `vmap`
 watcher: ContextVar[Any] = ContextVar("watcher", default=None)  # set by `detect_anomaly`
 

@@ -214,7 +214,10 @@ class Compiled:
             return MISS  # `fit` and eager code see to that themselves, and want no early error
         if not traced and self._entries and not any(e.changes_state for e in self._entries):
             return MISS
-        with closing(Recording(self.__wrapped__, args, kwargs, self._varying)) as recording:
+        backward = functools.partial(Compiled, strict=False, amid_eager=True)
+        with closing(
+            Recording(self.__wrapped__, args, kwargs, self._varying, backward)
+        ) as recording:
             try:
                 run = recording.traced(is_first_call, not self._amid_eager) if traced else None
                 if run:

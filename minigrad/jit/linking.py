@@ -26,8 +26,10 @@ from ..engine.value import Value
 from ..ops.registry import OPS
 from . import results, trust
 from .changes import Changes
+from .run import Run
 from .sandbox import Sandbox
 
+_PLAIN = np.ndarray, np.generic
 _REMEDY = "Call backward() inside the function, use mg.grad, or call it under mg.disable_jit()."
 
 
@@ -54,16 +56,17 @@ class _Unplannable(Exception):
     """The results stay sealed, so that a backward pass through them raises."""
 
 
-def linked(source: str, result: Any, box: Sandbox, changes: Changes, outputs: list[Array]) -> str:
-    """An expression for the result that `source` builds, with its Values on the real graph."""
-    values = {i: x for i, x in enumerate(leaves(result)) if issubclass(type(x), Value)}
+def linked(run: Run, jit: Any) -> str:
+    """Like `run.result`, an expression for a call's result, but with its Values on the graph."""
+    source, box, changes, outputs = run.result, run.box, run.changes, run.numbers
+    values = {i: x for i, x in enumerate(leaves(run.value)) if issubclass(type(x), Value)}
     ends = {i: x for i, x in values.items() if isinstance(x.node, Result)}
     # A training step has had its backward pass, and should not pay for another.
     if not ends or any(type(slot.owner) is Leaf for slot, _ in changes.assigned):
         return source
     planner = _Planner(box, changes, {x.node for x in values.values()})
     try:
-        plan = planner.plan([x.node for x in ends.values()])  # type: ignore[misc]
+        plan = planner.plan([x.node for x in ends.values()])
     except _Unplannable:
         return source
     saved = [results.source_of(numbers, box, outputs) for numbers in planner.saved.values()]
@@ -72,7 +75,7 @@ def linked(source: str, result: Any, box: Sandbox, changes: Changes, outputs: li
         parents.append(f"{value}.node")
         is_kept = numbers is None
         args.append(f"{value}.snapshot()" if is_kept else results.source_of(numbers, box, outputs))
-    link = _Link(plan, {i: x.node for i, x in ends.items()})
+    link = _Link(plan, {i: x.node for i, x in ends.items()}, jit)
     lists = (f"[{', '.join(items)}]" for items in (parents, args, saved))
     return box.guards.call(link.attach, source, *lists)
 
@@ -108,14 +111,15 @@ class _Planner:
         return self.slots.setdefault(key, len(self.slots))
 
     def _step(self, node: Result) -> Step:
-        if node.op is not OUTPUT and OPS.get(node.op.name) is not node.op:
+        op: Any = node.op
+        if op is not OUTPUT and OPS.get(op.name) is not op:
             raise _Unplannable  # a user's primitive, which may not give the same numbers again
         parents = tuple(map(self._parent, node.parents, node.args))
         args = tuple(map(self._arg, node.parents, parents, node.args))
-        if node.op is OUTPUT:  # whose forward would take the whole tuple
+        if op is OUTPUT:  # whose number is picked from its op's results
             args = (self.slots[node.parents[0]],)
         settings = mapped(self._number, tuple(node.settings.values()))
-        return Step(self._slot(node), node.op.name, parents, args, (*node.settings,), settings)
+        return Step(self._slot(node), op.name, parents, args, (*node.settings,), settings)
 
     def _parent(self, parent: Node | None, numbers: Array) -> int | None:
         if parent is None or isinstance(parent, Result):
@@ -174,11 +178,9 @@ def _pull(plan: Plan, seeds: tuple[Array, ...], *given: Array, kind: Kind = Kind
 class _Link:
     """Makes the node for each call that follows one plan."""
 
-    def __init__(self, plan: Plan, ends: dict[int, Any]) -> None:
-        from .function import Compiled
-
+    def __init__(self, plan: Plan, ends: dict[int, Any], jit: Any) -> None:
         self.plan, self.op = plan, Op("compiled", tuple, [self._back], joint=True)
-        self.pull = Compiled(functools.partial(_pull, plan), strict=False, amid_eager=True)
+        self.pull = jit(functools.partial(_pull, plan))
         self.ends = {position: _mark_of(node) for position, node in ends.items()}
 
     def attach(self, result: Any, parents: list[Node], args: list[Array], saved: Any) -> Any:
@@ -207,9 +209,6 @@ class _Link:
             )
             raise TraceError(f"{problem} {_REMEDY}{users_line()}")
         return parts
-
-
-_PLAIN = np.ndarray, np.generic
 
 
 def _mark_of(node: Result) -> tuple[Op, dict[str, Any]] | None:

@@ -18,7 +18,7 @@ from ..core.frames import quoted, users_line, users_site
 from ..core.modes import plain_only, switched
 from ..engine.value import Value
 from ..ops.registry import COMPOSITES
-from . import agreement, changes, results, trust
+from . import agreement, changes, linking, results, trust
 from .copying.introspection import may_read
 from .copying.numerics import ManyFirstGradients, written
 from .entry import Entry
@@ -41,9 +41,10 @@ class Recording:
     """Nothing real is changed until `commit`. Any other method may raise `TraceError`."""
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str]
+        self, function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str], jit: Any
     ) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
+        self.jit = jit  # which compiles the backward pass of a result
         inner = inspect.unwrap(function) if inspect.isroutine(function) else None
         code = None if trust.is_pure(inner) else getattr(inner, "__code__", None)
         site = (code.co_filename, code.co_firstlineno) if code else users_site()
@@ -63,7 +64,9 @@ class Recording:
         return self.runs[-1]
 
     def _call(self, run: Run) -> Run:
-        return run.call(self.function, self.args, self.kwargs)
+        if not run.call(self.function, self.args, self.kwargs).error:
+            run.result = linking.linked(run, self.jit)
+        return run
 
     def plain(self, keeps_inner_grads: bool = True) -> Run:
         """The call with no tracers in it."""

@@ -14,7 +14,7 @@ from ..core.arrays import copied
 from ..core.interrupts import completely
 from ..core.modes import keeps_inner_grads, plain_only, recording, switched
 from ..nn.module import on_call
-from . import arguments, changes, linking, results
+from . import arguments, changes, results
 from .copying import callbacks, copies, exits, numerics
 from .copying.introspection import may_read
 from .entry import owned
@@ -64,7 +64,6 @@ class Run:
             self.value = self._call(function, args, kwargs)
             self.changes = changes.find(box)
             self.result = results.source_of(self.value, box, self.numbers)
-            self.result = linking.linked(self.result, self.value, box, self.changes, self.numbers)
             self.grown = [
                 (real, results.source_of(dict(copy), box, self.numbers))
                 for real, copy in self.changes.grown

@@ -9,6 +9,7 @@ from numpy import ndarray
 from .. import random
 from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats, dtype_of, holds
 from ..core.frames import users_site
+from ..core.modes import widens
 from ..core.standin import Array
 from ..engine.value import Value
 
@@ -32,7 +33,7 @@ def read(x: Any, like: Array | None = None) -> Array:
 def _warn_of_widening(like: Array) -> None:
     """Only once, as every later layer is widened too. `catch_warnings` starts afresh."""
     global _warned_under
-    if _warned_under is not warnings.filters and hasattr(like, "in_a_layer"):
+    if _warned_under is not warnings.filters and hasattr(like, "in_a_layer") and not widens.get():
         warnings.warn_explicit(_WIDENED, UserWarning, *users_site())
         _warned_under = warnings.filters
 

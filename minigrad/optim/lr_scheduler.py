@@ -262,6 +262,7 @@ class ReduceLROnPlateau(Schedule):
     def step(self, metrics: Array) -> None:  # type: ignore[override]
         """Take the latest figure, such as a validation loss."""
         now = as_floats(metrics.snapshot() if isinstance(metrics, Value) else metrics, FLOAT64)
+        bad: Array
         best, bad, resting = (self.state[name] for name in ("best", "bad", "resting"))
         sign = 1 if self.mode == "min" else -1
         gain = sign * self.threshold

@@ -272,11 +272,11 @@ def one_hot(chosen: np.ndarray, name: str) -> Symbolic:
     return Symbolic(sympy.KroneckerDelta(along, target), chosen.shape)
 
 
-def _softmax(x: Symbolic, axis: Any = -1) -> Symbolic:
+def _softmax(x: Array, axis: Any = -1) -> Array:
     return np.exp(x) / _sum(np.exp(x), axis, keepdims=True)
 
 
-def _cross_entropy(x: Symbolic, chosen: Symbolic, count: Array) -> tuple[Symbolic, Symbolic]:
+def _cross_entropy(x: Symbolic, chosen: Symbolic, count: Array) -> tuple[Array, Array]:
     log_p = np.log(_softmax(x, min(1, x.ndim - 1)))
     return -_sum(chosen * log_p) / count, log_p
 

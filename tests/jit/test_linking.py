@@ -8,7 +8,9 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, nn
+from minigrad.core.trees import leaves
 from minigrad.nn import functional as F
+from tests.ops.samples import SAMPLES
 
 X = np.random.default_rng(0).normal(size=(6, 5, 3))
 close = np.testing.assert_allclose
@@ -33,6 +35,17 @@ def same_as_plain(make, use, rounds=3):
 
 def with_parameters(net):
     return net.double(), net.parameters()
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=repr)
+def test_every_op_is_replayed(sample):
+    found = []
+    for function in (sample.call, mg.jit(sample.call)):
+        args = [Value(x) for x in sample.arguments()]
+        total = sum(mg.sin(y / 4).sum() for y in leaves(function(*args)))
+        (total + sum(arg.sum() for arg in args)).backward()
+        found.append(np.hstack([np.ravel(arg.grad) for arg in args]))
+    close(*found, rtol=1e-12)
 
 
 def test_a_policy_called_many_times_has_a_compiled_backward_pass():

@@ -215,7 +215,8 @@ def test_arguments_cannot_be_changed():
 
 def test_gradients_do_not_cross_a_compiled_call_silently():
     w = Value(X)
-    f = mg.jit(lambda x: (w * x * x).sum())
+    same = mg.primitive(lambda g, out, x: g)(lambda x: x + 0)  # which is never replayed
+    f = mg.jit(lambda x: (same(w) * x * x).sum())
     for _ in range(3):
         with pytest.raises(mg.TraceError, match="backward"):
             (f(X) + w.sum()).backward()

@@ -42,8 +42,9 @@ class Sealed(Node):
     @property
     def parents(self) -> Any:  # type: ignore[override]
         raise TraceError(
-            "a gradient cannot cross into or out of a compiled function. Call backward() inside "
-            "it, compile the whole computation, or cut the graph with .detach()." + users_line()
+            "a gradient cannot cross into or out of this compiled function, as when it has a "
+            "backward pass of its own or calls a mg.primitive. Call backward() inside it, "
+            "compile the whole computation, or cut the graph with .detach()." + users_line()
         )
 
 

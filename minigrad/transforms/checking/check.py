@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.checks import whole
-from ...core.modes import plain_only, switched
+from ...core.modes import plain_only, switched, widens
 from ..tape import Tape
 from .differences import judged
 from .subject import Subject, Variable, numbers_of
@@ -69,7 +69,12 @@ def gradcheck(
     whole("order", order)
     subject = Subject(f, args, analytic)
     kinks = []
-    with switched(plain_only, True), np.errstate(all="ignore"), subject.borrowed():
+    with (
+        switched(plain_only, True),
+        switched(widens, True),
+        np.errstate(all="ignore"),
+        subject.borrowed(),
+    ):
         for level in range(1, order + 1):
             tape = subject.tape(level)
             if level == 1:
