@@ -26,6 +26,7 @@ nav:
       - checkpoints.md
       - compiling.md
   - Fitting in:
+      - estimators.md
       - other-tools.md
       - migrating.md
   - Looking up:

@@ -33,7 +33,7 @@ __all__ = ["MLPClassifier", "MLPRegressor"]
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid, "identity": nn.Identity}
 _FLOATS = np.float64, np.float32
-_STEPS_WORTH_COMPILING = 1000
+_STEPS_WORTH_COMPILING = 300  # about where an eager fit takes as long as compiling
 
 
 class _MLP(BaseEstimator):

@@ -4,6 +4,7 @@ Run `python -m docs.images.make` at the top of the repository, with the `test` e
 """
 
 import contextlib
+import runpy
 from pathlib import Path
 
 import matplotlib
@@ -18,3 +19,6 @@ if __name__ == "__main__":
     for page in ("gradient-descent.md", "seeing.md"):
         with contextlib.chdir(HERE):
             exec(script_of((HERE.parent / page).read_text("utf-8")), {})
+    for example in ("vae.py", "gan.py"):
+        with contextlib.chdir(HERE):
+            runpy.run_path(str(HERE.parents[1] / "examples" / example), run_name="__main__")
