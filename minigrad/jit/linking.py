@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..compiler.ir import Expr
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.tracer import Tracer
 from ..core.arrays import numpy_float, unboxed
@@ -22,10 +23,12 @@ from ..engine.accumulate import OUTPUT
 from ..engine.backward import backpropagate, chain_rule
 from ..engine.graph import Leaf, Node, Result, birth
 from ..engine.pairing import check_pairing
+from ..engine.storage import frozen
 from ..engine.value import Value
 from ..ops.registry import OPS
 from . import results, trust
 from .changes import Changes
+from .copying.numerics import LARGE_ARRAY
 from .run import Run
 from .sandbox import Sandbox
 
@@ -69,7 +72,11 @@ def linked(run: Run, jit: Any) -> str:
         plan = planner.plan([x.node for x in ends.values()])
     except _Unplannable:
         return source
-    saved = [results.source_of(numbers, box, outputs) for numbers in planner.saved.values()]
+    large = _large_inputs(box, changes)
+    saved = [
+        (box.trace and large.get(box.trace.node(x))) or results.source_of(x, box, outputs)
+        for x in planner.saved.values()
+    ]
     parents, args = [], []
     for value, numbers in planner.inputs.values():
         parents.append(f"{value}.node")
@@ -78,6 +85,18 @@ def linked(run: Run, jit: Any) -> str:
     link = _Link(plan, {i: x.node for i, x in ends.items()}, jit)
     lists = (f"[{', '.join(items)}]" for items in (parents, args, saved))
     return box.guards.call(link.attach, source, *lists)
+
+
+def _large_inputs(box: Sandbox, changes: Changes) -> dict[Expr, str]:
+    """How to keep each large array that the call only reads, with one copy for all calls."""
+    if changes.written or changes.grown or any(x.owner is None for x, _ in changes.assigned):
+        return {}  # it is read after the call, by when its name may lead to other numbers
+    changed = {id(slot.given) for slot, _ in changes.assigned}
+    return {
+        given.first: box.guards.call(frozen, given.place.source)
+        for key, given in box.inputs.items()
+        if key not in changed and np.size(given.real) > LARGE_ARRAY
+    }
 
 
 class _Planner:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..engine.value import Value
+from ..jit.function import Compiled
 from ..nn import Module
 from .snapshot import Snapshot
 
@@ -105,6 +106,8 @@ def _named_by(root: Any) -> Iterator[Any]:
 def _parts(item: Any) -> Any:
     if inspect.ismethod(item):
         return item.__self__, item.__func__
+    if isinstance(item, Compiled):
+        return (item.__wrapped__,)
     if isinstance(item, functools.partial):
         return item.func, item.args, item.keywords
     if inspect.isfunction(item):

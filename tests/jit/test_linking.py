@@ -115,6 +115,20 @@ def test_numbers_that_the_function_itself_overwrites():
     same_as_plain(make, lambda forward: sum(forward(x).sum() for x in X))
 
 
+def test_a_large_array_of_state_that_the_function_replaces():
+    def make():
+        w, state = Value(np.ones(5000)), {"pair": (np.ones(5000), np.zeros(5000))}
+
+        def forward():
+            first, second = state["pair"]
+            state["pair"] = first + 1, second + 1
+            return (w * first).mean()
+
+        return forward, [w]
+
+    same_as_plain(make, lambda forward: forward() + forward() + forward())
+
+
 def test_nothing_that_changes_after_forward_reaches_backward():
     w, settings, x = Value([1.0, 2.0]), {"power": 2}, np.ones(2)
     forward = mg.jit(lambda x: (w * x) ** settings["power"])
@@ -124,6 +138,29 @@ def test_nothing_that_changes_after_forward_reaches_backward():
         w.grad = None
         loss.backward()
         assert w.grad.tolist() == [2, 4]
+
+
+def test_calls_share_one_copy_of_a_large_array_until_it_is_refilled():
+    data, w = np.ones((100, 100)), Value(np.ones(100))
+    forward = mg.jit(lambda: (data @ w).sum())
+    losses = [forward() for _ in range(4)]
+    data[:] = 2
+    losses.append(forward())
+    data[:] = 3
+    *_, first, second, third = (x.node.parents[0].settings["saved"] for x in losses)
+    assert first[0] is second[0] is not third[0]
+    assert [mg.gradients(loss, [w])[0][0] for loss in losses] == [100] * 4 + [200]
+
+
+@pytest.mark.parametrize("jit", [False, True])
+def test_fit_takes_a_loss_that_calls_a_compiled_net(jit):
+    net = nn.Sequential(nn.Linear(3, 2), nn.Dropout())
+    forward, optimizer = mg.jit(net), mg.optim.GD(net.parameters(), lr=0.1)
+    for x in X:
+        forward(x)
+    modes = {"training": lambda x: net.training}
+    result = mg.fit(lambda x: (forward(x) ** 2).mean(), optimizer, X[0], metrics=modes, jit=jit)
+    assert result.losses[-1] < result.losses[0] / 10 and not any(result.metrics["training"])
 
 
 def test_the_graph_is_freed_and_none_is_made_under_no_grad():
