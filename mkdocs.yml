@@ -27,6 +27,7 @@ nav:
       - compiling.md
       - loops.md
   - Fitting in:
+      - estimators.md
       - other-tools.md
       - migrating.md
   - Looking up:
