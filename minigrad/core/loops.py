@@ -46,17 +46,17 @@ class Loop:
         return [*carries, *(gather(x, row) for x in sliced), *shared]
 
     def in_python(self, operands: Sequence[Array]) -> list[Array]:
-        """The last carries and the stacked results, for plain arrays."""
+        """The last carries and the stacked results, step by step."""
         operands, count, length = list(operands), self.carries, self.length
-        rows = [] if length is None else self.step(self.arguments(operands))[count:]
-        stacked = [np.zeros((length or 0, *np.shape(x)), np.asarray(x).dtype) for x in rows]
+        rows: dict[int, list[Array]] = {}
         for row in itertools.count() if length is None else range(length)[:: 1 - 2 * self.reverse]:
             arguments = self.arguments(operands, row)
             if self.gate is None or arguments[self.gate]:
                 results = self.step(arguments)
-                operands[:count] = results[:count]
-                for whole, part in zip(stacked, results[count:]):
-                    whole[row] = part
+                operands[:count], rows[row if length else 0] = results[:count], results[count:]
             elif self.gate < count:
                 break
-        return operands[:count] + stacked
+        some = next(iter(rows.values())) if rows else self.step(self.arguments(operands))[count:]
+        zeros = list(map(np.zeros_like, some))
+        columns = zip(*(rows.get(row, zeros) for row in range(length or 0)))
+        return operands[:count] + list(map(np.stack, columns))

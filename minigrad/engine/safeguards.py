@@ -32,40 +32,43 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
         recorded: bool = False,
     ) -> Grads:
         _keep_freed_memory()
-        can_hide_nan, may_cross_rows = _survey(order)
+        can_hide_nan, may_cross_rows, has_loops = _survey(order)
         if may_cross_rows:
             check_pairing(order)
         if watch := watcher.get():
             with watch.backward_pass():
                 masked = Masks(order, used, recorded).around(rule)
                 return backpropagate(order, seed, watch.around(masked), keep)
-        if used is None and not can_hide_nan:
+        if used is None and not (can_hide_nan or has_loops):
             return backpropagate(order, seed, rule, keep)
-        if not recorded and not isinstance(getattr(order[0], "out", None), StandIn):
+        if not (recorded or has_loops or isinstance(getattr(order[0], "out", None), StandIn)):
             # Masks cost time and matter only once a NaN appears, so try without.
             grads = backpropagate(order, seed, rule, keep)
             ends = grads.values() if keep else [grads[n] for n in order if not n.op and n in grads]
             if not any(map(may_hold_nan, ends)):
                 return grads
         grads = backpropagate(order, seed, Masks(order, used, recorded).around(rule), keep)
-        after_pass(order, (grads[n] for n in order if n in grads and (keep or not n.op)))
+        if has_loops:
+            after_pass(order, (grads[n] for n in order if n in grads and (keep or not n.op)))
         return grads
 
     return safely
 
 
-def _survey(order: list[Node]) -> tuple[bool, bool]:
-    """Whether masks could matter, and whether any op broadcasts both its arguments."""
-    can_hide_nan = may_cross_rows = False
+def _survey(order: list[Node]) -> tuple[bool, bool, bool]:
+    """Whether masks could matter, any op broadcasts both its arguments, and any is a loop."""
+    can_hide_nan = may_cross_rows = has_loops = False
     for node in order:
         if op := node.op:
-            if op.kind is _SELECTS or op.after_pass or (op.steep and not is_whole_power(node)):
+            if op.kind is _SELECTS or (op.steep and not is_whole_power(node)):
                 can_hide_nan = True
+            elif op.after_pass:
+                has_loops = True
             if op.pointwise and len(node.args) == 2 and getattr(node.out, "ndim", 0) > 1:
                 x, y = node.args
                 if getattr(x, "size", 1) < node.out.size > getattr(y, "size", 1):
                     may_cross_rows = True
-    return can_hide_nan, may_cross_rows
+    return can_hide_nan, may_cross_rows, has_loops
 
 
 def after_pass(order: list[Node], results: Iterable[Array]) -> None:

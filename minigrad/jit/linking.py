@@ -26,12 +26,14 @@ from ..engine.pairing import check_pairing
 from ..engine.storage import frozen
 from ..engine.value import Value
 from ..ops.registry import OPS
+from ..transforms.looping.derivatives import LOOP
 from . import results, trust
 from .changes import Changes
 from .copying.numerics import LARGE_ARRAY
 from .run import Run
 from .sandbox import Sandbox
 
+_UNLISTED = {op.name: op for op in (OUTPUT, LOOP)}
 _PLAIN = np.ndarray, np.generic
 _REMEDY = "Call backward() inside the function, use mg.grad, or call it under mg.disable_jit()."
 
@@ -131,7 +133,7 @@ class _Planner:
 
     def _step(self, node: Result) -> Step:
         op: Any = node.op
-        if op is not OUTPUT and OPS.get(op.name) is not op:
+        if OPS.get(op.name, _UNLISTED.get(op.name)) is not op:
             raise _Unplannable  # a user's primitive, which may not give the same numbers again
         parents = tuple(map(self._parent, node.parents, node.args))
         args = tuple(map(self._arg, node.parents, parents, node.args))
@@ -179,7 +181,7 @@ def _pull(plan: Plan, seeds: tuple[Array, ...], *given: Array, kind: Kind = Kind
     nodes: dict[Any, Any] = {slot: Leaf() for slot in plan.inputs}
     inputs = list(nodes.values())
     for slot, name, parents, arg_slots, names, layout in plan.steps:
-        op, args = OPS.get(name, OUTPUT), [numbers[arg] for arg in arg_slots]
+        op, args = OPS.get(name) or _UNLISTED[name], [numbers[arg] for arg in arg_slots]
         settings = dict(zip(names, mapped(numbers.__getitem__, layout)))
         if op is OUTPUT:
             args = [args[0][settings["position"]]]
@@ -200,6 +202,7 @@ class _Link:
     def __init__(self, plan: Plan, ends: dict[int, Any], jit: Any) -> None:
         self.plan, self.op = plan, Op("compiled", tuple, [self._back], joint=True)
         self.pull = jit(functools.partial(_pull, plan))
+        self.pull.expects_loops = any(step.op == LOOP.name for step in plan.steps)
         self.ends = {position: _mark_of(node) for position, node in ends.items()}
 
     def attach(self, result: Any, parents: list[Node], args: list[Array], saved: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..transforms.looping.derivatives import RecordedLoop
 from . import allowed
 
 NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
@@ -20,6 +21,7 @@ _EXACT_NUMBERS = {("fractions", "Fraction"), ("decimal", "Decimal")}  # by name,
 _UNCHANGING = {
     *(object, type(...), type(NotImplemented), types.CodeType, types.GenericAlias, types.UnionType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType, np.finfo, np.iinfo, np.errstate),
+    RecordedLoop,
 }
 _NATIVE_METHODS = (
     types.WrapperDescriptorType,

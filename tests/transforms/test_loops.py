@@ -440,6 +440,16 @@ def test_recurrent_layers_compile_to_loops(layer):
     assert_compiles(lambda x: mg.gradients((net(x)[0] ** 2).sum(), list(net.parameters())), x)
 
 
+@pytest.mark.parametrize("f", [by_scan, by_while, lambda w, xs: UNUSED["stacked"](w).sum()])
+def test_an_eager_backward_goes_through_a_compiled_loop(f):
+    w = Value(0.7)
+    compiled = mg.jit(lambda xs: f(w, xs))
+    for xs in (XS, XS, XS, 2 * XS):
+        found, expected = (mg.gradients(np.sin(g(xs)), w) for g in (compiled, compiled.__wrapped__))
+        assert found == pytest.approx(expected, rel=1e-10)
+    assert "scan of" in compiled.kernels()
+
+
 def test_fit_never_takes_a_long_loop_in_python():
     rate, calls = Value(0.3), []
 

@@ -176,6 +176,7 @@ class Trace:
 
     def loop(self, loop: Loop, operands: list[Any]) -> list[Any]:
         """Record a loop."""
+        self.has_loops = True
         if self.live:
             return scans.record(self, loop, operands)
         return loop.in_python(actual_of(list(operands)))

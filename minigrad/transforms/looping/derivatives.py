@@ -7,7 +7,7 @@ of a new level, and so has derivatives of its own.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,18 +28,28 @@ from ..tape import Tape
 from .running import TAKERS, Marks, reached, run_loop
 from .staging import converted, example, require
 
+_NEEDS_A_LIMIT = (
+    "a gradient through a compiled while_loop keeps every step, so it must know how many there "
+    "may be. Give it max_steps."
+)
 
-class _Run(NamedTuple):
-    """A loop that has been recorded. Its node's results are the loop's, and then `history`."""
 
-    loop: Loop
-    active: Marks  # which of the step's arguments have a gradient,
-    varying: Marks  # and which of its results
-    history: list[Array]  # each carry, as every step found it
+class RecordedLoop:
+    """A loop node's one setting. After the loop's results come its carries, as steps found them."""
+
+    def __init__(self, loop: Loop, level: float, active: Marks, varying: Marks) -> None:
+        self.loop, self.level = loop, level
+        self.active, self.varying = active, varying  # a step's arguments and results with gradients
+
+
+def _with_history(*args: Array, run: RecordedLoop) -> tuple[Array, ...]:
+    loop = run.loop
+    keeping = replace(loop, step=lambda given: loop.step(given) + given[: loop.carries])
+    return tuple(run_loop(loop if loop.length is None else keeping, args))
 
 
 def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array]:
-    level, count, trial = taker.level, loop.carries, new_level()
+    level, trial = taker.level, new_level()
     parents = [x.node if is_at(level, x) and recording.get() else None for x in operands]
     args = [numpy_float(x.snapshot()) if is_at(level, x) else copied(x) for x in operands]
 
@@ -51,11 +61,10 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
         pairs = zip(run_loop(loop, args), are_values)
         return [taker.wrap(unboxed(x), None) if mark else x for x, mark in pairs]
     active, varying = spread(list(map(bool, parents)), lambda x: is_at(trial, x) and bool(x.node))
-    keeping = replace(loop, step=lambda arguments: loop.step(arguments) + arguments[:count])
-    found = run_loop(loop if loop.length is None else keeping, args)
+    run = RecordedLoop(loop, level, active, varying)
+    found = _with_history(*args, run=run)
     out = tuple(x if shape_of(x) else converted(x, np.result_type(example(x))) for x in found)
-    run = _Run(loop, active, varying, found[len(varying) :])
-    nodes = Result(_LOOP, parents, args, {"run": run}, out).outputs()
+    nodes = Result(LOOP, parents, args, {"run": run}, out).outputs()
     return [
         taker.wrap(unboxed(x), node if varies else None) if is_value else x
         for x, node, is_value, varies in zip(found, nodes, are_values, varying)
@@ -70,7 +79,7 @@ def _or_zeros(x: Array | None, like: Array) -> Array:
     return np.zeros(like.shape, like.dtype)[()] if x is None else numpy_float(x)
 
 
-def _on_values(run: _Run, arguments: list[Array]) -> tuple[list[Any], list[Any]]:
+def _on_values(run: RecordedLoop, arguments: list[Array]) -> tuple[list[Any], list[Any]]:
     """A step's arguments and results, where the active ones are Values of a new level."""
     level = new_level()
     given = [value_at(level, x, Leaf()) if mark else x for x, mark in zip(arguments, run.active)]
@@ -104,7 +113,7 @@ def _filled(g: Masked | None, like: Array) -> Masked:
 
 
 def _backward(
-    g: Sequence[Masked | None], out: Sequence[Array], *operands: Array, run: _Run
+    g: Sequence[Masked | None], out: Sequence[Array], *operands: Array, run: RecordedLoop
 ) -> list[Any]:
     """A loop the other way. It carries the carries' gradients, and totals for the shared.
 
@@ -113,21 +122,20 @@ def _backward(
     """
     loop, trace = run.loop, loop_trace.get()
     if loop.length is None:
-        trace.fail(
-            "a gradient through while_loop keeps every step, so it must know how many there may "
-            "be. Give it max_steps."
-        )
+        if trace:
+            trace.fail(_NEEDS_A_LIMIT)
+        raise RuntimeError(_NEEDS_A_LIMIT)
     (carried, sliced, shared), (_, xs, others) = loop.parts(run.active), loop.parts(operands)
     # At a higher order every result comes as a Value, even one that has no gradient.
-    kept = zip(out[len(run.varying) :], run.history, carried)
-    steps = [*(x if mark else plain for x, plain, mark in kept), *xs]
+    history = zip(out[len(run.varying) :], carried)
+    steps = [*(x.raw if not mark and is_at(run.level, x) else x for x, mark in history), *xs]
     # A step is seeded at its carries, at its rows of the results, and at its row of the history.
     count, moving, stacked = loop.carries, sum(carried), sum(sliced)
     arriving = [m and x is not None for x, m in zip(g[count:], run.varying[count:] + carried)]
     first = _chosen(list(map(_filled, g, out[:count])), carried)
     first += [_filled(None, x) for x in _chosen(others, shared)]
     rows = [_filled(*pair) for pair in _chosen(list(zip(g, out))[count:], arriving)]
-    width = 2 if trace.masks_loops else 1
+    width = 2 if trace is None or trace.masks_loops else 1
 
     def packed(grads: list[Masked]) -> list[Array]:
         return [x for each in grads for x in (each.grad, each.used)[:width]]
@@ -153,7 +161,9 @@ def _backward(
     return [next(grads) if mark else None for mark in run.active]
 
 
-def _forward(given: list[Array | None], *operands: Array, run: _Run) -> tuple[Array | None, ...]:
+def _forward(
+    given: list[Array | None], *operands: Array, run: RecordedLoop
+) -> tuple[Array | None, ...]:
     """The loop again, with a tangent after the operands of each part."""
     loop, count = run.loop, run.loop.carries
     carried, sliced, _ = loop.parts(run.active)
@@ -170,7 +180,7 @@ def _forward(given: list[Array | None], *operands: Array, run: _Run) -> tuple[Ar
             found = _tape(outputs, _chosen(inputs, run.active)).push(changes, record=False)
         found = found if type(found) is list else [None] * len(outputs)
         found = [fitted(_or_zeros(x, y), y) for x, y in zip(found, outputs)]
-        return loop.step(numbers)[:count] + found + (changes[:moving] if run.history else [])
+        return loop.step(numbers)[:count] + found + (changes[:moving] if loop.length else [])
 
     gate = loop.gate if loop.gate is None or loop.gate < count else loop.gate + moving
     both = replace(
@@ -178,17 +188,17 @@ def _forward(given: list[Array | None], *operands: Array, run: _Run) -> tuple[Ar
     )
     pairs = zip(parts, loop.parts(tangents))
     found = run_loop(both, [x for own, more in pairs for x in own + more if x is not None])
-    changes, marks = iter(found[count:]), run.varying + (carried if run.history else [])
+    changes, marks = iter(found[count:]), run.varying + (carried if loop.length else [])
     return tuple(next(changes) if mark else None for mark in marks)
 
 
 def _without_nan(derivatives: list[Array]) -> None:
     """If a loop's derivative is NaN, `jit` traces again with more care, to see if it must be."""
-    for x in derivatives:
+    for x in derivatives if loop_trace.get() else ():
         require(x == x, FloatingPointError, "a derivative through the loop is NaN")
 
 
-_LOOP = Op("loop", run_loop, [_backward], joint=True, after_pass=_without_nan)
+LOOP = Op("loop", _with_history, [_backward], joint=True, after_pass=_without_nan)
 _TOGETHER = Op("together", list, [lambda g, out, *args: g], joint=True)
-TANGENTS.update({_LOOP: _forward, _TOGETHER: lambda given, *args: given})
+TANGENTS.update({LOOP: _forward, _TOGETHER: lambda given, *args: given})
 TAKERS[Value] = _recorded

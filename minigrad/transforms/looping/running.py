@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.loops import Loop, loop_trace
+from ...core.loops import Loop, loop_trace, most_steps
 from ...core.modes import switched
 from ...core.standin import Array, outermost
 from .staging import ShapesOnly, Staged, example
@@ -23,7 +23,11 @@ def run_loop(loop: Loop, operands: Sequence[Array]) -> list[Array]:
     for kind, take in TAKERS.items():
         if isinstance(taker, kind):
             return take(loop, operands, taker)
-    return loop_trace.get().loop(loop, operands)
+    # Without a trace, or at full length in a check, it is being run again for an eager backward.
+    if (most := most_steps.get()) and (loop.length or 0) > most:
+        return ShapesOnly.loop(loop, operands)
+    trace = loop_trace.get()
+    return trace.loop(loop, operands) if trace else loop.in_python(operands)
 
 
 def reached(
