@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from minigrad.compiler.native import machine, runner, threads
-from minigrad.compiler.program import write
+from minigrad.compiler.writing import write
 from minigrad.core import arrays
 from tests.compiler import accuracy
 from tests.compiler.native import build, run
@@ -138,7 +138,7 @@ def test_the_ir_compiles_for_other_machines(triple):
     for seed in range(8):
         program = Program(seed, np.float32, awkward=seed % 2)
         kernels = build(program, *program.inputs)[0].layout.kernels
-        functions += [write(kernel, other.vectors).function for kernel in kernels]
+        functions += [write(kernel, other).function for kernel in kernels]
     assembly = compiler.emit_assembly(llvm.parse_assembly(machine.module_text(functions)))
     assert ("mulps" if triple.startswith("x86") else "fmla") in assembly
 
