@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import minigrad as mg
+from minigrad.training.payoff import Costs
 
 settings.register_profile(
     "quick",
@@ -23,3 +24,9 @@ settings.load_profile("quick")
 def _seeded_with_usual_names(doctest_namespace):
     mg.seed(0)
     doctest_namespace.update(np=np, mg=mg, Value=mg.Value)
+
+
+@pytest.fixture
+def short_fits_compile(monkeypatch):
+    """For tests of what a default `fit` does once it has chosen to compile."""
+    monkeypatch.setattr(Costs, "steps_to_wait", lambda *args: 0)

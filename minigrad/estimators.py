@@ -33,7 +33,6 @@ __all__ = ["MLPClassifier", "MLPRegressor"]
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid, "identity": nn.Identity}
 _FLOATS = np.float64, np.float32
-_STEPS_WORTH_COMPILING = 300  # about where an eager fit takes as long as compiling
 
 
 class _MLP(BaseEstimator):
@@ -182,7 +181,6 @@ class _MLP(BaseEstimator):
             validation=held_out,
             patience=self.n_iter_no_change + 1 if held_out else None,
             progress=bool(self.verbose),
-            jit=None if self.max_iter * math.ceil(rows / size) > _STEPS_WORTH_COMPILING else False,
         )
 
     def _outputs(self, X: Any) -> np.ndarray:

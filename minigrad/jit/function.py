@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ..engine.value import Value
     from .entry import Entry
     from .guards import Guard
+    from .recording import Recording
 
 MAX_ENTRIES = 16
 # Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
@@ -124,6 +125,17 @@ class Compiled:
         result = self._repeat(args, {}, log)
         return self._look_further(args, {}, log) if type(result) is Miss else result
 
+    def obstacle(self, *args: Any) -> str:
+        """Why a call could not be compiled, or "" if it could. It changes nothing."""
+        if reason := why_not_native():
+            return reason
+        with _collector_paused(), closing(self._recording(args, {})) as recording:
+            try:
+                run = recording.traced(False, True)
+            except TraceError as error:
+                return str(error)
+        return f"on a copy of its state it raised {run.error!r}" if run and run.error else ""
+
     def _changed_values(self) -> "list[Value]":
         """The Values to which the calls traced so far give new numbers."""
         return [value for entry in self._entries for value in entry.changed_values]
@@ -207,17 +219,12 @@ class Compiled:
         self, args: Any, kwargs: Any, traced: bool, failing: "list[Guard] | None" = None
     ) -> Any:
         """Make the call in a sandbox, so that it changes nothing unless it ends well."""
-        from .recording import Recording
-
         is_first_call, self._is_new = self._is_new, False
         if not self._strict and (is_first_call or not traced):
             return MISS  # `fit` and eager code see to that themselves, and want no early error
         if not traced and self._entries and not any(e.changes_state for e in self._entries):
             return MISS
-        backward = functools.partial(Compiled, strict=False, amid_eager=True)
-        with closing(
-            Recording(self.__wrapped__, args, kwargs, self._varying, backward)
-        ) as recording:
+        with closing(self._recording(args, kwargs)) as recording:
             try:
                 run = recording.traced(is_first_call, not self._amid_eager) if traced else None
                 if run:
@@ -235,6 +242,12 @@ class Compiled:
             recording.entry.seal()
             self._entries = [recording.entry, *self._entries[: MAX_ENTRIES - 1]]
         return result
+
+    def _recording(self, args: Any, kwargs: Any) -> "Recording":
+        from .recording import Recording
+
+        backward = functools.partial(Compiled, strict=False, amid_eager=True)
+        return Recording(self.__wrapped__, args, kwargs, self._varying, backward)
 
     def _refuse(self, error: TraceError) -> None:
         if self._strict:

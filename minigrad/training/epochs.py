@@ -11,8 +11,9 @@ from .. import random
 from ..core.checks import whole
 from ..optim import Optimizer
 from .data import Columns, Shuffles, first_non_finite
+from .runner import Runner
 from .snapshot import Snapshot, all_finite, is_finite
-from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move, rules_met
+from .steps import BURST_SECONDS, DivergenceError, NonFinite, Steps, largest_move, rules_met
 
 
 class Epochs:
@@ -36,13 +37,19 @@ class Epochs:
         self.batch_size = min(batch_size or optimizer.batch_size or self.rows, self.rows)
         self.rows_used = self.rows - (self.rows % self.batch_size if drop_last else 0)
         self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
-        self.runner = Runner(jit)
+        shapes = self.batch_size, *(column.shape for column in columns)
+        self.runner = Runner(jit, steps, optimizer.params, shapes)
         self.losses: list[float] = []
         self.first_batch_loss, self.origin = math.nan, Snapshot(optimizer.params)
         self.moved, self.is_resumed = math.inf, steps.first_loss > -math.inf
         self.one_at_a_time = self.made_a_batch = False
         steps.forget_refusals()
         steps.previous.raw, steps.moved.raw = np.float64(math.nan), np.float64(math.inf)
+
+    def plan(self, sure: int, most: int) -> None:
+        """Say how many epochs the run is likely to make at least, and may make at most."""
+        each = math.ceil(self.rows_used / self.batch_size)
+        self.runner.planned = sure * each, most * each
 
     @property
     def previous(self) -> float:
@@ -115,7 +122,7 @@ class Epochs:
             flat, _ = rules_met(loss, previous, math.inf, tol, step_tol)
             if flat or step_tol or len(losses) == most:
                 return
-            if self.runner.why_eager or time.perf_counter() > end:
+            if self.runner.is_eager or time.perf_counter() > end:
                 return
             previous = loss
 

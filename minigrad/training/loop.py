@@ -13,6 +13,7 @@ import numpy as np
 from ..core.checks import whole
 from ..core.modes import recording, switched
 from ..engine.value import Value
+from ..jit.function import is_disabled
 from ..nn import Module
 from ..nn.module import on_call
 from ..optim import Optimizer, Schedule
@@ -25,7 +26,7 @@ from .steps import Steps, rules_met
 from .validation import Validation
 from .verdict import ConvergenceWarning, is_near_a_minimum, no_progress
 
-SECONDS_BEFORE_SAYING_EAGER = 5
+SECONDS_BEFORE_SAYING_EAGER = 3
 SECONDS_BEFORE_A_BAR = 2
 
 
@@ -64,7 +65,7 @@ def fit(
         seed: Fixes the shuffles, which otherwise follow `mg.seed`.
         callback: Called as `callback(epoch, loss)` after each epoch. It stops the run with True.
         progress: Whether to show a bar. By default, only on long interactive runs.
-        jit: True compiles or raises, and False never compiles. The default compiles if it can.
+        jit: True compiles or raises, and False never compiles. The default compiles where it pays.
         schedule: Stepped after each epoch.
         validation: Held-out data, whose loss is taken after each epoch.
         patience: Stop after this many epochs with no better validation loss. However the run
@@ -92,6 +93,7 @@ def fit(
     run = Epochs(steps, optimizer, data, columns, batch_size, seed, jit, drop_last)
     check_cycle(schedule, epochs, run.rows / run.batch_size)
     limits = float(tol or 0), float(step_tol or 0)
+    run.plan(2 if any(limits) else min(epochs, 5 * (patience or epochs)), epochs)
     held_out = None
     if validation is not None:
         check_same_names(data, validation)
@@ -122,12 +124,9 @@ def fit(
                         f"loss {run.losses[-1]:.6g}{scores.latest()}", refresh=False
                     )
                     bar.update(len(run.losses) - done)
-                if run.runner.fell_back and time.perf_counter() > say_eager_at:
-                    say_eager_at, why = np.inf, run.runner.why_eager
-                    message = (
-                        f"fit is running eagerly, which is slower (jit=False hides this): {why}"
-                    )
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+                if jit is None and time.perf_counter() > say_eager_at and not is_disabled():
+                    say_eager_at = np.inf
+                    _say_why_eager(run.runner.obstacle())
             faults = [held_out.fault() if held_out else "", "" if converged else no_progress(run)]
         if held_out:
             held_out.restore_best()
@@ -144,11 +143,9 @@ def fit(
     reason = "; ".join(filter(None, [reason, *faults]))
     if any(faults) or reason.startswith("stalled"):
         warnings.warn(reason, ConvergenceWarning, stacklevel=2)
-    losses, why_eager = run.losses, run.runner.why_eager
+    losses, obstacle = run.losses, run.runner.obstacle()
     checked = held_out.losses if held_out else []
-    return FitResult(
-        losses, len(losses), converged, reason, not why_eager, why_eager, checked, scores.history
-    )
+    return FitResult(losses, len(losses), converged, reason, obstacle, checked, scores.history)
 
 
 def _judged(run: Epochs, tol: float | None, step_tol: float | None) -> tuple[bool, str]:
@@ -164,6 +161,12 @@ def _judged(run: Epochs, tol: float | None, step_tol: float | None) -> tuple[boo
     if run.orders:
         remedy += f", or a larger batch_size than {run.batch_size}"
     return False, f"stalled: {rule}, but it can still fall. {remedy}"
+
+
+def _say_why_eager(obstacle: str | Callable[[], str]) -> None:
+    if why := obstacle() if callable(obstacle) else obstacle:
+        message = f"fit is running eagerly, which is slower (jit=False hides this): {why}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _is_true(answer: Any) -> bool:

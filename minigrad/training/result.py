@@ -1,12 +1,13 @@
 """What `fit` gives back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from .plots import plot_losses
 
 
-@dataclass
+@dataclass(repr=False)
 class FitResult:
     """How a run of `fit` went.
 
@@ -16,7 +17,7 @@ class FitResult:
     ([1.0, 0.25, 0.0625], 3, False)
     """
 
-    losses: list[float] = field(repr=False)
+    losses: list[float]
     """Each epoch's loss, taken before each update and averaged over its batches by rows."""
     epochs: int
     """How many epochs ran."""
@@ -24,14 +25,30 @@ class FitResult:
     """Whether `tol` or `step_tol` stopped the run, and it is near a minimum."""
     reason: str
     """Why it stopped, in words."""
-    compiled: bool
-    """Whether the steps went through the compiler."""
-    why_eager: str = field(repr=False)
-    """If they did not, what stood in the way."""
-    validation_losses: list[float] = field(repr=False)
+    _obstacle: str | Callable[[], str] = field(compare=False)
+    validation_losses: list[float]
     """The loss on the validation data after each epoch."""
-    metrics: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
     """Each metric's figure after each epoch, by name."""
+
+    @property
+    def why_eager(self) -> str:
+        """What stood in the way of compiling, if anything did."""
+        if callable(self._obstacle):  # the run was too short to try, and trying takes time
+            self._obstacle = self._obstacle()
+        return self._obstacle
+
+    @property
+    def compiled(self) -> bool:
+        """Whether nothing did. A run too short to gain from compiling still ran eagerly."""
+        return not self.why_eager
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_obstacle": self.why_eager}
+
+    def __repr__(self) -> str:
+        names = "epochs", "converged", "reason", "compiled"
+        return f"FitResult({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the loss curves and any metrics on Matplotlib axes, and return the axes."""

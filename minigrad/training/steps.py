@@ -1,17 +1,17 @@
-"""The training step, written once, and running it many times over, compiled or eagerly."""
+"""The training step, written once for eager and compiled runs."""
 
 import functools
 import math
-import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import FLOAT64, gather, holds, numpy_float
+from ..core.modes import loss_observer
 from ..core.standin import Array
 from ..engine.value import Value
-from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
+from ..jit.function import Compiled
 from ..optim import Optimizer
 from .models import Models
 
@@ -70,6 +70,8 @@ class Steps:
     ) -> None:
         self.loss_fn, self.settings = loss_fn, settings
         self.models, self.first_loss = Models(), -math.inf
+        self.made: dict[Any, int] = {}  # eager steps so far, by the shapes of the data
+        self.compiled_for: set[Any] = set()
         strict, measures_moves = settings
         # These are Values so that compiled code carries them from one step to the next.
         self.turn, self.previous, self.moved = turn, previous, moved = [
@@ -80,6 +82,8 @@ class Steps:
             optimizer.zero_grad()
             loss = loss_fn(*batch)
             number = scalar_of(loss)
+            if observe := loss_observer.get():
+                observe(loss)
             if not holds(abs(number) < math.inf):
                 raise NonFinite
             loss.backward()
@@ -121,44 +125,3 @@ class Steps:
         if steps is None or (steps.loss_fn, steps.settings) != (loss_fn, settings):
             steps = optimizer._compiled.fit_steps = cls(loss_fn, optimizer, settings)
         return steps
-
-
-class Runner:
-    """Runs steps in bursts that grow for as long as they stay short."""
-
-    def __init__(self, jit: bool | None) -> None:
-        self.burst, self.why_eager, self.fell_back = 1, "", False
-        if jit is False or is_disabled():
-            self.why_eager = "jit=False" if jit is False else "compiling is switched off"
-        elif reason := why_not_native():
-            if jit:
-                raise TraceError(f"{reason}. Leave out jit=True, and fit runs eagerly.")
-            self.why_eager = reason
-
-    def run(self, step: Compiled, log: np.ndarray, *args: Any) -> tuple[int, bool]:
-        """Make at least one step, and at most as many as `log` has room for losses."""
-        log, started = log[: self.burst], time.perf_counter()
-        if self.why_eager:
-            count, stop = _eagerly(step.__wrapped__, log, args)
-        else:
-            count, stop = step.repeat(log, *args)
-            if step.refusal:
-                self.why_eager, self.fell_back = str(step.refusal), True
-        each = (time.perf_counter() - started) / count + 1e-9
-        if count == self.burst or each * self.burst > BURST_SECONDS:
-            self.burst = max(1, min(16 * self.burst, int(BURST_SECONDS / each)))
-        return count, stop
-
-
-def _eagerly(step: Callable[..., Any], log: np.ndarray, args: tuple[Any, ...]) -> tuple[int, bool]:
-    stop = False
-    with disable_jit():
-        for count in range(len(log)):
-            try:
-                log[count], stop = step(*args)
-            except NonFinite as error:
-                error.good_steps = count
-                raise
-            if stop:
-                break
-    return count + 1, stop

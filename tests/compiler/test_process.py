@@ -176,7 +176,9 @@ def test_a_field_in_another_place_is_noticed(monkeypatch, field):
     assert not runner.layouts_hold()
 
 
-def test_a_failure_to_compile_is_raised_only_where_compiling_was_asked_for(monkeypatch):
+def test_a_failure_to_compile_is_raised_only_where_compiling_was_asked_for(
+    monkeypatch, short_fits_compile
+):
     def fail(*args):
         raise MemoryError
 

@@ -1,3 +1,4 @@
+import pickle
 import signal
 import threading
 import time
@@ -155,7 +156,7 @@ def test_an_earlier_backward_pass_does_not_count():
     assert line.fit(epochs=3).losses == Line().fit(epochs=3).losses
 
 
-def test_a_second_fit_neither_traces_nor_compiles():
+def test_a_second_fit_neither_traces_nor_compiles(short_fits_compile):
     line = Line()
     optimizer = optim.Adam(line.params)
     mg.fit(line.loss, optimizer, (X, Y), epochs=5)
@@ -285,3 +286,40 @@ def test_the_bar_shows_only_when_asked_or_on_long_interactive_runs(capsys, monke
     monkeypatch.setattr(mg.training.loop, "SECONDS_BEFORE_A_BAR", 0.05)
     Line().fit(epochs=3, callback=lambda *_: time.sleep(0.11))
     assert "3/3" in capsys.readouterr().err
+
+
+def traces_of(optimizer):
+    return optimizer._compiled.fit_steps.on_all_rows.traces
+
+
+@pytest.mark.parametrize(
+    "options, traces",
+    [({"epochs": 40}, 0), ({"epochs": 5000}, 1), ({"epochs": 10**6, "tol": 1e-9}, 0)],
+)
+def test_a_default_fit_compiles_only_where_that_pays(options, traces):
+    w = Value(0.0)
+    optimizer = optim.GD([w], lr=0.1)
+    result = mg.fit(lambda: (w - 1) ** 2, optimizer, **options)
+    assert traces_of(optimizer) == traces and w.data == pytest.approx(1, abs=1e-3)
+    before = w.data
+    assert result.compiled and w.data == before
+
+
+def test_short_runs_add_up_to_one_worth_compiling():
+    w = Value(0.0)
+    optimizer, counts = optim.GD([w], lr=1e-5), []
+
+    def loss():
+        return (w - 1) ** 2
+
+    for _ in range(40):
+        mg.fit(loss, optimizer, epochs=500)
+        counts.append(traces_of(optimizer))
+    assert counts[0] == 0 and counts[-1] == 1
+    assert 1 - w.data == pytest.approx((1 - 2e-5) ** 20_000)
+
+
+def test_a_short_run_still_says_what_would_stand_in_the_way():
+    w = Value(1.0)
+    result = mg.fit(lambda x: w * w if x.sum() > 0 else -w, optim.SGD([w]), ([1, 2],), epochs=2)
+    assert "x.sum() > 0" in pickle.loads(pickle.dumps(result)).why_eager and not result.compiled
