@@ -50,7 +50,7 @@ class Objective:
         def with_gradient(*batch: np.ndarray) -> tuple[Any, Any]:
             return scalar_of(loss := loss_fn(*batch)), gradients(loss, params)
 
-        self.with_gradient = run.runner.aside(with_gradient, run.steps.models.has_loops)
+        self.with_gradient = run.runner.aside(with_gradient)
 
     def place_in(self, snapshot: Snapshot) -> np.ndarray:
         return _vector([snapshot.data.get(param, self.state.data[param]) for param in self.params])
