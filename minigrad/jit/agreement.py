@@ -58,8 +58,11 @@ def _outcome(run: Run) -> dict[str, list[Any]]:
     return outcome
 
 
-def agree(first: Run, second: Run, ulps: int) -> bool:
-    """Whether the second call's outcome is the first's, to this many ulps of the largest entry."""
+def agree(first: Run, second: Run, ulps: int | None) -> bool:
+    """Whether the second call's outcome is the first's, to this many ulps of the largest entry.
+
+    With None, half the digits must agree.
+    """
     if second.error:
         return False
     ours, theirs = _outcome(first), _outcome(second)
@@ -78,7 +81,7 @@ def holds_nan(run: Run) -> bool:
     return any(np.isnan(x).any() for x in numbers)
 
 
-def _is_close(a: Any, b: Any, others: list[Any], ulps: int) -> bool:
+def _is_close(a: Any, b: Any, others: list[Any], ulps: int | None) -> bool:
     if not (is_numeric(a) and is_numeric(b)):
         return same(a, b)
     a, b = np.asarray(a), np.asarray(b)
@@ -87,7 +90,8 @@ def _is_close(a: Any, b: Any, others: list[Any], ulps: int) -> bool:
     if a.dtype.kind not in "fc" or a.tobytes() == b.tobytes():
         return np.array_equal(a, b, equal_nan=a.dtype.kind in "fc")
     with np.errstate(all="ignore"):
-        error = np.nan_to_num(abs(a - b), nan=0.0).max() / (ulps * np.finfo(a.dtype).eps)
+        eps = np.finfo(a.dtype).eps
+        error = np.nan_to_num(abs(a - b), nan=0.0).max() / (ulps * eps if ulps else eps**0.5)
         if not np.array_equal(np.isfinite(a), np.isfinite(b)):
             return False
         sizes = (np.nanmax(np.abs(x), initial=0) for x in (b, *others) if is_numeric(x))

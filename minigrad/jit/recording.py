@@ -28,7 +28,7 @@ from .run import INNER_GRADS, Run
 from .sandbox import Readings, Slot
 
 MAX_RUNS = 20  # for one call
-STEPS_TO_CHECK = 3  # of each loop
+STEPS_TO_CHECK = 3, 30, None  # of each loop: the first of these for which the call ends well
 _TOLD_APART = (
     "this goes another way when it is traced, since it tells a tracer from the number or array "
     "that it stands for. Test with isinstance() or np.ndim(), or decide outside the function."
@@ -115,17 +115,9 @@ class Recording:
             return self._traced(reuses_values)
         if run.error:
             trace.close()
-            if not trace.has_loops or run.is_refused:
-                return self._instead_of(run)
-            if type(run.error) is FloatingPointError and not self.readings.masks_loops:
-                self.readings.masks_loops = True
-                return self._traced(reuses_values)
-            plain = self.plain()
-            if plain.error or (
-                type(run.error) is FloatingPointError and agreement.holds_nan(plain)
-            ):
-                return plain
-            return self._unrolled(f"{run.error}{users_line(run.error)}", reuses_values)
+            if trace.has_loops and not run.is_refused:
+                return self._after_loops_failed(run, reuses_values)
+            return self._instead_of(run)
         entry = self._entry(run, reuses_values) if trace.live else None
         trace.close()
         if not trace.has_loops:
@@ -139,13 +131,26 @@ class Recording:
 
     def _loops_agree(self) -> bool:
         """Hold the first few steps of each loop against Python's, which is too slow for all."""
-        with switched(most_steps, STEPS_TO_CHECK), np.errstate(all="ignore"):
-            traced, plain = [self._call(self._new(traced)) for traced in (True, False)]
-        assert traced.box.trace
-        traced.box.trace.close()
-        if traced.error:  # loops cut short may give what the code after them cannot take
-            return type(traced.error) in (type(plain.error), FloatingPointError)
-        return agreement.agree(traced, plain, ulps=10_000)
+        for steps in STEPS_TO_CHECK:
+            with switched(most_steps, steps), np.errstate(all="ignore"):
+                traced, plain = [self._call(self._new(traced)) for traced in (True, False)]
+            assert traced.box.trace
+            traced.box.trace.close()
+            # Loops cut short may give what the code after them cannot take: a singular matrix, say.
+            if not (traced.error or plain.error):
+                return agreement.agree(traced, plain, ulps=None)
+        return False
+
+    def _after_loops_failed(self, run: Run, reuses_values: bool) -> Run | None:
+        """Try with masks, for a NaN. Then see if the plain call fails too, or else unroll."""
+        is_of_numbers = type(run.error) is FloatingPointError
+        if is_of_numbers and not self.readings.masks_loops:
+            self.readings.masks_loops = True
+            return self._traced(reuses_values)
+        plain = self.plain()
+        if plain.error or (is_of_numbers and agreement.holds_nan(plain)):
+            return plain
+        return self._unrolled(f"{run.error}{users_line(run.error)}", reuses_values)
 
     def _unrolled(self, reason: str, reuses_values: bool) -> Run | None:
         """Trace again, with each step of each loop written out."""

@@ -260,6 +260,14 @@ def test_a_result_not_used_leaks_no_nan(name):
     assert_compiles(slope, 0.5)
 
 
+def test_code_after_a_loop_may_need_more_steps_than_jit_checks_at_first():
+    def run(xs):
+        rows = mg.scan(lambda i, x: (i + 1, x * (np.arange(9) == i)), 0, xs)[1]
+        return np.linalg.inv(rows)
+
+    assert_compiles(run, XS)
+
+
 def test_a_real_nan_stays():
     slope = mg.jit(mg.grad(lambda w: mg.scan(lambda c, x: (np.sqrt(c + x), None), w, XS**2)[0]))
     assert [np.isnan(slope(w)) for w in (1.0, 1.0, -5.0, -5.0, 1.0)] == [0, 0, 1, 1, 0]
@@ -272,6 +280,16 @@ def _counts(xs):
         nonlocal count
         count += 1
         return c + x * (count > 5), None
+
+    return mg.scan(step, 0.0, xs)[0]
+
+
+def _counts_in_a_dict(xs):
+    state = {"time": 0.0}
+
+    def step(c, x):
+        state["time"] += 1
+        return c + x * (state["time"] > 5), None
 
     return mg.scan(step, 0.0, xs)[0]
 
@@ -299,6 +317,8 @@ _cube = mg.primitive(lambda g, out, x: 3 * x * x * g)(lambda x: float(x) ** 3)
     "function",
     [
         _counts,
+        _counts_in_a_dict,
+        lambda xs: _cube(mg.scan(lambda c, x: (c + x * _cube(xs[0]), None), 0.0, xs)[0]),
         _changes_a_value,
         _collects,
         lambda xs: mg.scan(lambda c, i: (c + xs[i] if i % 2 else c, None), 0.0, np.arange(9))[0],

@@ -8,6 +8,7 @@ from typing import Any
 from ...compiler.tracing.tracer import Tracer
 from ...core.arrays import copied, opaque
 from ...core.frames import users_site
+from ...core.loops import in_a_body
 from ...core.op import Op
 from ...core.standin import outermost
 from ...core.trees import mapped
@@ -35,6 +36,8 @@ class Forward:
         self.reads: set[str] | None = None
 
     def __call__(self, *arrays: Any, **settings: Any) -> Any:
+        if in_a_body.get():  # it may give other numbers each time, and backward repeats each step
+            raise TypeError("the body calls a primitive, which must run just once for each step")
         box, taker = self.box, outermost(arrays)
         if taker is not None and type(taker) is not Tracer:
             return self.forward(*arrays, **settings)

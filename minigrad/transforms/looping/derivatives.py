@@ -48,6 +48,11 @@ def _with_history(*args: Array, run: RecordedLoop) -> tuple[Array, ...]:
     return tuple(run_loop(loop if loop.length is None else keeping, args))
 
 
+def _as_numpy(results: Sequence[Array]) -> tuple[Array, ...]:
+    """A node's results, with none of Python's numbers among them."""
+    return tuple(x if shape_of(x) else converted(x, np.result_type(example(x))) for x in results)
+
+
 def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array]:
     level, trial = taker.level, new_level()
     parents = [x.node if is_at(level, x) and recording.get() else None for x in operands]
@@ -63,7 +68,7 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
     active, varying = spread(list(map(bool, parents)), lambda x: is_at(trial, x) and bool(x.node))
     run = RecordedLoop(loop, level, active, varying)
     found = _with_history(*args, run=run)
-    out = tuple(x if shape_of(x) else converted(x, np.result_type(example(x))) for x in found)
+    out = _as_numpy(found)
     nodes = Result(LOOP, parents, args, {"run": run}, out).outputs()
     return [
         taker.wrap(unboxed(x), node if varies else None) if is_value else x
@@ -198,7 +203,13 @@ def _without_nan(derivatives: list[Array]) -> None:
         require(x == x, FloatingPointError, "a derivative through the loop is NaN")
 
 
-LOOP = Op("loop", _with_history, [_backward], joint=True, after_pass=_without_nan)
+LOOP = Op(
+    "loop",
+    lambda *args, run: _as_numpy(_with_history(*args, run=run)),
+    [_backward],
+    joint=True,
+    after_pass=_without_nan,
+)
 _TOGETHER = Op("together", list, [lambda g, out, *args: g], joint=True)
 TANGENTS.update({LOOP: _forward, _TOGETHER: lambda given, *args: given})
 TAKERS[Value] = _recorded

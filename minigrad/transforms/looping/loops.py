@@ -1,5 +1,6 @@
 """`scan` and `while_loop`: Python loops, whose body is staged once when `jit` is tracing."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable
@@ -186,7 +187,7 @@ def _staged(
     checked = Carry(carry, "scan")
     new, y = stage.run(step, carry, x)
     new, y = checked.update(new), _each(as_array, y)
-    if _closed_over(users) != before:
+    if list(map(id, _closed_over(users))) != list(map(id, before)):
         raise TypeError("the body changes a variable outside it: keep that in the carry")
 
     firsts, nexts = _arrays(init), _arrays(new)
@@ -220,15 +221,14 @@ def _adapted(first: Array, following: Array) -> Array:
     return first * type(following)(1) if is_python_number(following) else converted(first, dtype)
 
 
-def _closed_over(functions: list[Any]) -> list[tuple[int, int]]:
-    """Enough to tell whether a function has rebound a variable or grown a list of its closure."""
-    found = []
+def _closed_over(functions: list[Any]) -> list[Any]:
+    """What the variables in some functions' closures hold, and what is in those that are plain."""
+    found: list[Any] = []
     for function in functions:
         function = function.func if isinstance(function, functools.partial) else function
         for cell in getattr(function, "__closure__", None) or ():
-            try:
-                item = cell.cell_contents
-            except ValueError:  # it is not set yet
-                continue
-            found.append((id(item), len(item) if type(item) in (list, dict, set) else 0))
+            with contextlib.suppress(ValueError):  # it is not set yet
+                found.append(item := cell.cell_contents)
+                if type(item) in (list, dict, set):
+                    found += item.values() if type(item) is dict else item
     return found

@@ -15,14 +15,13 @@ import numpy as np
 from ... import random
 from ...core import arrays
 from ...core.arrays import copied, numpy_float, shape_of
-from ...core.loops import Loop, loop_trace
+from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.modes import grad_level, recording, switched
 from ...core.op import Op, Settings, bind_with
 from ...core.standin import Array, StandIn, new_level
 from ...core.trees import leaves, mapped
 from ...engine.value import Value
 from ...ops.dispatch import OpTaker
-from ...ops.registry import OPS
 from ..batching import OF_THE_SHAPE, Batched
 
 
@@ -58,7 +57,11 @@ class Stage:
         self.stream = _StepStream(self, random.stream.get())
 
     def run(self, body: Callable[..., Any], *args: Any) -> Any:
-        with switched(grad_level, new_level()), switched(random.stream, self.stream):
+        with (
+            switched(in_a_body, True),
+            switched(grad_level, new_level()),
+            switched(random.stream, self.stream),
+        ):
             return body(*args)
 
     def variable(self, x: Any) -> Any:
@@ -157,8 +160,6 @@ class Staged(OpTaker):
         return shape_of(self.example)
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
-        if OPS.get(op.name) is not op:  # backward runs each step again, which it might notice
-            raise TypeError(f"`{op.name}` is a primitive, which must run just once for each step")
         return self.stage.record(functools.partial(_bound, op), operands, settings)
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
