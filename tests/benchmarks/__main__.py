@@ -19,7 +19,7 @@ from pathlib import Path
 
 import minigrad
 
-from . import derivatives, loops, machine, others, report, steps
+from . import derivatives, layers, loops, machine, others, report, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
@@ -30,6 +30,7 @@ SECTIONS = {
     "memory": others.memory,
     "scaling": others.scaling,
     "derivatives": derivatives.measure,
+    "layers": layers.measure,
     "loops": loops.measure,
     "long-loop": loops.long_loop,
 }
@@ -45,6 +46,7 @@ def parse():
     for flag, names in [("--only", rows), ("--runners", list(RUNNERS))]:
         add(flag, nargs="+", choices=names, default=names, metavar="NAME", help=" ".join(names))
     add("--loops", nargs="+", choices=list(loops.WORKLOADS), metavar="NAME", help="only these")
+    add("--layers", nargs="+", choices=list(layers.ROWS), metavar="NAME", help="only these")
     add("--seed", type=int, help="draw new shapes of each kind")
     add("--turns", type=int, default=5, help="turns for each runner (default 5)")
     add("--seconds", type=float, default=0.1, help="length of a turn (default 0.1)")

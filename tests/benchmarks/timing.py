@@ -33,7 +33,7 @@ def repeating(function):
     return run
 
 
-def in_turns(runs, turns, seconds):
+def in_turns(runs, turns, seconds, warm_up_turns=WARM_UP_TURNS):
     """The median seconds a step for each run. `run(n)` takes n steps or more, and says how many."""
     gc.collect()
     gc.freeze()  # no runner's collections should have to walk the other libraries' objects
@@ -43,7 +43,7 @@ def in_turns(runs, turns, seconds):
         spent, steps = timed(run, 1)
         while spent < seconds / 4:
             spent, steps = timed(run, steps * 4)
-        warm = time.perf_counter() + WARM_UP_TURNS * seconds
+        warm = time.perf_counter() + warm_up_turns * seconds
         while time.perf_counter() < warm:
             spent, steps = timed(run, max(1, round(steps * seconds / spent)))
         counts[name] = max(1, round(steps * seconds / spent))
