@@ -17,7 +17,9 @@ def cycles(kernel: Kernel) -> float:
         return node.size * node.shape[-2] / 4
     vectors = node.dtype.itemsize / 64
     if kernel.kind == "matmul":
-        return node.size * node.args[0].shape[-1] * vectors / 2
+        a, b = node.args[:2]
+        products = a.shape[0] * b.size if node.op == "scatter_matmul" else node.size * b.shape[-2]
+        return products * vectors / 2
     if kernel.kind == "transposed":
         return node.size * vectors * 6
     each = sum(_CYCLES.get(node.op, 0.5) for node in kernel.nodes)

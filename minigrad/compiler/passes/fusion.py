@@ -10,7 +10,8 @@ from ..ir import Expr, Shape, dense_strides, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
 NO_WORK = {"input", "constant", "empty", "view"}
-ALONE = {"matmul", "transposed", "check", "call", "factor", "scan", "result"}
+PRODUCTS = {"matmul", "gather_matmul", "scatter_matmul"}
+ALONE = {*PRODUCTS, "transposed", "check", "call", "factor", "scan", "result"}
 
 
 @dataclass(eq=False)
@@ -71,7 +72,7 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
 
 def _loops_of(node: Expr) -> tuple[str, Shape, Shape | None]:
     if node.op in ALONE:
-        return node.op, (), None
+        return "matmul" if node.op in PRODUCTS else node.op, (), None
     if node.op == "reduce":
         shape = node.args[0].shape
         long_axes = [axis for axis, length in enumerate(shape) if length != 1]

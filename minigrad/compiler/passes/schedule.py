@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from ..ir import Expr, Graph, dense_strides
-from . import all_steps, dead_code, fusion, memory, ownership, remembering, scans, splitting
+from . import (
+    all_steps,
+    dead_code,
+    fusion,
+    memory,
+    ownership,
+    remembering,
+    scans,
+    splitting,
+    windows,
+)
 
 
 def with_lean_loops(graph: Graph, outputs: list[Expr]) -> tuple[Graph, list[Expr]]:
@@ -34,7 +44,10 @@ def schedule(
 ) -> memory.Layout:
     """`targets` says which input each output ends up in. `cells` are inputs kept in the arena."""
     state = {node for node, target in targets.items() if target.op == "input"}
-    nodes = dead_code.live_nodes(graph.nodes, [*targets, *scans.carries_in(graph.nodes)], state)
+    roots = [*targets, *scans.carries_in(graph.nodes)]
+    nodes = dead_code.live_nodes(graph.nodes, roots, state)
+    if any(node.op == "matmul" and len(node.shape) == 3 for node in nodes):
+        nodes = dead_code.live_nodes(windows.without_stacks(nodes), roots, state)
     for node in nodes:
         if node.op == "scan" and not scans.fits_in_registers(node.detail):
             _schedule_body(node, threads)
