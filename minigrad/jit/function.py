@@ -3,6 +3,7 @@
 import collections
 import functools
 import gc
+import itertools
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from ..compiler import why_not_native
 from ..compiler.tracing.errors import TraceError
 from ..core.frames import users_line
 from ..core.modes import plain_only, switched
+from .budget import FREE_SHAPES, Budget, shapes_in
 from .miss import MISS, Miss
 
 if TYPE_CHECKING:
@@ -25,10 +27,9 @@ if TYPE_CHECKING:
     from .guards import Guard
     from .recording import Recording
 
-MAX_ENTRIES = 16
-# Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
-CALLS_THAT_PAY = 100
-MAX_UNPAID_TRACES = 24
+MAX_ENTRIES = 64
+# Past this many entries, older ones are kept only while their programs need little memory.
+FEW_ENTRIES, MAX_BYTES = 16, 2**28
 
 # One compilation at a time. Traces need no lock, since each has a sandbox of its own.
 _lock = threading.RLock()
@@ -111,7 +112,7 @@ class Compiled:
         self._repeat: Callable[..., Any] = _always_misses
         self._varying: set[str] = set()
         self._reasons: collections.deque[str] = collections.deque(maxlen=50)
-        self._unpaid_traces, self._plain_calls_left = 0.0, 0
+        self._budget = Budget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enter = self._enter
@@ -151,7 +152,7 @@ class Compiled:
 
     def _look_further(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
         if not (self.refusal or is_disabled()):
-            for entry in tuple(self._entries):
+            for entry in self._likely(args, kwargs):
                 result = entry.enter(args, kwargs, entry.room(log))
                 if type(result) is not Miss:
                     self._used(entry)
@@ -161,6 +162,14 @@ class Compiled:
             if type(result) is not Miss:
                 return result
         return _logged(self._plain(args, kwargs), log)
+
+    def _likely(self, args: Any, kwargs: Any) -> "list[Entry]":
+        """The entries worth trying. One for other shapes may do, if it never read those arrays."""
+        entries = self._entries
+        if len(entries) <= FREE_SHAPES:
+            return entries
+        shapes = shapes_in(args, kwargs)
+        return [entry for entry in entries if entry.shapes == shapes] or entries[:FREE_SHAPES]
 
     def _used(self, entry: "Entry") -> None:
         self._entries = [entry, *(other for other in self._entries if other is not entry)]
@@ -174,7 +183,7 @@ class Compiled:
             return MISS
         from ..compiler.native.runner import BUSY
 
-        for entry in tuple(self._entries):
+        for entry in self._likely(args, kwargs):
             if any(entry.guards.failing(args, kwargs)):
                 continue
             with _lock:
@@ -188,14 +197,23 @@ class Compiled:
                 return result
             if result.status == BUSY:  # another thread is in it
                 return _logged(self._record(args, kwargs, traced=False), log)
-        if self._plain_calls_left:
-            self._plain_calls_left -= 1
-            return _logged(self._record(args, kwargs, traced=False), log)
+        self._budget.earn(sum(e.program.take_passes() for e in self._entries if e.program))
+        # `fit` and eager code have decided for themselves which shapes are worth compiling.
+        if not self._budget.allows_trace(shapes_in(args, kwargs) if self._strict else None):
+            return _logged(self._untraced(args, kwargs), log)
 
         failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
         return _logged(self._record(args, kwargs, traced=True, failing=failing), log)
+
+    def _untraced(self, args: Any, kwargs: Any) -> Any:
+        """A plain call. It needs no sandbox if an entry for other shapes says what to put back."""
+        for entry in self._entries[:FREE_SHAPES] if self._strict else ():
+            if entry.changes_state and entry.holds_but_for_shapes(args, kwargs):
+                with entry.undone_on_error(args, kwargs):
+                    return self._plain(args, kwargs)
+        return self._record(args, kwargs, traced=False)
 
     def _compile(self, entry: "Entry") -> None:
         self._return_free_memory()  # the traced calls'
@@ -225,6 +243,7 @@ class Compiled:
             return MISS  # `fit` and eager code see to that themselves, and want no early error
         if not traced and self._entries and not any(e.changes_state for e in self._entries):
             return MISS
+        shapes = shapes_in(args, kwargs)
         with closing(self._recording(args, kwargs)) as recording:
             try:
                 run = recording.traced(is_first_call, not self._amid_eager) if traced else None
@@ -241,8 +260,8 @@ class Compiled:
             if not self._strict:
                 self._refuse(TraceError(self._reasons[-1] + users_line(run.error)))
         if recording.entry:
-            recording.entry.seal()
-            self._entries = [recording.entry, *self._entries[: MAX_ENTRIES - 1]]
+            recording.entry.seal(shapes)
+            self._entries = _worth_keeping([recording.entry, *self._entries])
         return result
 
     def _recording(self, args: Any, kwargs: Any) -> "Recording":
@@ -253,17 +272,14 @@ class Compiled:
 
     def _refuse(self, error: TraceError) -> None:
         if self._strict:
-            self._unpaid_traces = self._plain_calls_left = 0
+            self._budget = Budget()
             raise error
         self.refusal = error.with_traceback(None)
 
     def _count_trace(self, failing: "list[Guard] | None") -> None:
         self.traces += 1
         self._reasons.append(f"trace {self.traces}: {_reason(failing)}")
-        calls = sum(entry.program.take_passes() for entry in self._entries if entry.program)
-        unpaid = max(0, self._unpaid_traces - calls / CALLS_THAT_PAY) + 1
-        self._unpaid_traces = min(unpaid, MAX_UNPAID_TRACES + 10)
-        self._plain_calls_left = int(2 ** (self._unpaid_traces - MAX_UNPAID_TRACES - 1))
+        self._budget.count_trace()
 
     def explain(self) -> str:
         """Why the function was traced, for each of its latest traces."""
@@ -287,6 +303,11 @@ class Compiled:
         if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
             function.__qualname__ += ".__wrapped__"  # as a decorator we took its name
         return jit, (function,)
+
+
+def _worth_keeping(entries: "list[Entry]") -> "list[Entry]":
+    sizes = itertools.accumulate(x.program.arena.size if x.program else 0 for x in entries)
+    return entries[: min(MAX_ENTRIES, max(FEW_ENTRIES, sum(size <= MAX_BYTES for size in sizes)))]
 
 
 def _reason(failing: "list[Guard] | None") -> str:

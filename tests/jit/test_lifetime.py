@@ -20,7 +20,8 @@ import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.compiler.native import machine
 from minigrad.compiler.passes import memory
-from minigrad.jit.function import CALLS_THAT_PAY, MAX_ENTRIES
+from minigrad.jit.budget import CALLS_THAT_PAY
+from minigrad.jit.function import MAX_ENTRIES
 from minigrad.jit.recording import Recording
 
 X = np.linspace(-1, 1, 200 * 200).reshape(200, 200)

@@ -1,0 +1,71 @@
+"""Whether another trace is likely to pay. It counts calls and reads no clock, because compiled code
+rounds differently, and a seeded run must give the same digits however busy the machine is.
+"""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from ..engine.value import Value
+
+# Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
+CALLS_THAT_PAY = 100
+MAX_UNPAID_TRACES = 24
+
+FREE_SHAPES = 4  # a full batch and a last one, for training and for validation
+CALLS_A_PROGRAM = 20  # tracing and compiling take as long as this many plain calls, at the least
+SHARE_TO_RISK = 0.1  # of the plain calls' time, on programs that may never be used again
+MAX_SHAPES = 1024  # that are counted
+
+
+class Budget:
+    def __init__(self) -> None:
+        self._unpaid_traces, self._plain_calls_left = 0.0, 0
+        self._free: set[Any] = set()
+        self._calls: Counter[Any] = Counter()  # plain ones, for each set of shapes that waits
+        self._credit = 0.0  # in plain calls
+
+    def earn(self, native_calls: int) -> None:
+        self._unpaid_traces = max(0, self._unpaid_traces - native_calls / CALLS_THAT_PAY)
+        self._credit += native_calls / 2
+
+    def allows_trace(self, shapes: Any) -> bool:
+        """Asked for each call that no program can make."""
+        if self._plain_calls_left:
+            self._plain_calls_left -= 1
+            return False
+        if len(self._free) < FREE_SHAPES:
+            self._free.add(shapes)
+        return shapes in self._free or self._has_waited(shapes)
+
+    def _has_waited(self, shapes: Any) -> bool:
+        """Shapes that have come often will probably come as often again."""
+        if len(self._calls) > MAX_SHAPES:
+            self._calls = Counter(dict(self._calls.most_common(MAX_SHAPES // 2)))
+        self._calls[shapes] += 1
+        self._credit += SHARE_TO_RISK
+        if min(self._calls[shapes], self._credit) < CALLS_A_PROGRAM:
+            return False
+        self._credit -= CALLS_A_PROGRAM
+        del self._calls[shapes]
+        return True
+
+    def count_trace(self) -> None:
+        self._unpaid_traces = min(self._unpaid_traces + 1, MAX_UNPAID_TRACES + 10)
+        self._plain_calls_left = int(2 ** (self._unpaid_traces - MAX_UNPAID_TRACES - 1))
+
+
+def shapes_in(args: Any, kwargs: Any) -> Any:
+    """Those of the arrays among some arguments. A long list has only its length."""
+    return _shapes(args, 3), _shapes(kwargs, 3)
+
+
+def _shapes(x: Any, depth: int) -> Any:
+    if isinstance(x, (np.ndarray, Value)):
+        return x.shape
+    if type(x) not in (tuple, list, dict):
+        return None
+    if not depth or len(x) > 32:
+        return len(x)
+    return tuple(_shapes(item, depth - 1) for item in (x.values() if type(x) is dict else x))

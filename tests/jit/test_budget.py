@@ -1,0 +1,76 @@
+"""When `jit` finds another program worth making, and what its plain calls do meanwhile."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+from minigrad.jit import function
+from minigrad.jit.budget import CALLS_A_PROGRAM, FREE_SHAPES
+
+
+def total():
+    return mg.jit(lambda x: x.sum())
+
+
+def test_the_first_shapes_compile_at_once_and_rare_ones_never():
+    f = total()
+    for length in range(1, 41):
+        assert [f(np.ones(length)) for _ in range(10)] == [length] * 10
+        assert f.traces == f.compiles == min(length, FREE_SHAPES)
+
+
+def test_a_shape_compiles_once_it_has_come_often_and_is_paid_for():
+    f = total()
+    for length in range(1, FREE_SHAPES + 1):
+        for _ in range(100):
+            f(np.ones(length))
+    for _ in range(CALLS_A_PROGRAM - 1):
+        f(np.ones(99))
+    assert f.traces == FREE_SHAPES
+    assert [f(np.ones(99)), f(np.ones(99))] == [99, 99]
+    assert f.compiles == FREE_SHAPES + 1
+
+
+def test_a_long_run_compiles_each_of_many_lengths_once():
+    f, lengths = total(), np.random.default_rng(0).integers(1, 41, 6000).tolist()
+    assert [f(np.ones(n)) for n in lengths] == lengths
+    assert f.traces == f.compiles == 40
+
+
+def test_few_programs_are_kept_if_they_are_large(monkeypatch):
+    monkeypatch.setattr(function, "MAX_BYTES", 0)
+    f = total()
+    for length in range(1, 2 * function.FEW_ENTRIES):
+        for _ in range(200):
+            f(np.ones(length))
+    assert len(f._entries) == function.FEW_ENTRIES
+
+
+def trained(wrap, fails):
+    mg.seed(0)
+    model = nn.Sequential(nn.Linear(3, 4, bias=False), nn.BatchNorm1d(4), nn.Dropout(0.5))
+    optimizer, rng = optim.Adam(model.parameters()), np.random.default_rng(0)
+
+    @wrap
+    def step(x):
+        (model(x) ** 2).mean().backward()
+        optimizer.step()
+        if len(x) == 99:
+            raise KeyError
+        optimizer.zero_grad()
+
+    for rows in range(5, 20):
+        for _ in range(3):
+            step(rng.normal(size=(rows, 3)))
+        if fails:
+            with pytest.raises(KeyError):
+                step(np.ones((99, 3)))
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_plain_calls_train_as_eager_code_does_and_one_that_raises_leaves_nothing(fails):
+    expected = trained(lambda step: step, fails=False)
+    for name, result in trained(mg.jit, fails).items():
+        np.testing.assert_allclose(result, expected[name], rtol=1e-5, atol=1e-7)
