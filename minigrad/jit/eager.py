@@ -104,14 +104,16 @@ _step = Optimizer.step
 
 
 @functools.wraps(_step)
-def step(self: Optimizer) -> None:
+def step(self: Optimizer, closure: Callable[[], Any] | None = None) -> Any:
+    if closure is not None:
+        return _step(self, closure)
     cache = self._compiled
     if cache.step is None:
         if not self._is_ours():
             return _step(self)
         shapes = [param.shape for param in self.params]  # a rule has up to 15 operations or so
         cache.step = Promoted(_plain_step, 15 * len(shapes), len(set(shapes)))
-    cache.step.call(self)
+    return cache.step.call(self)
 
 
 def _plain_step(optimizer: Optimizer) -> None:

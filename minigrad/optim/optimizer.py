@@ -3,13 +3,14 @@
 import copy
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..core.arrays import FLOAT64, as_floats, copied, holds, numpy_float, unboxed
 from ..core.interrupts import completely
+from ..core.modes import recording, switched
 from ..core.standin import Array
 from ..engine.graph import Leaf
 from ..engine.value import Value
@@ -48,6 +49,7 @@ class Optimizer:
     """
 
     batch_size: ClassVar[int | None] = 32  # what `fit` uses unless told; None is all rows
+    epochs: ClassVar[int] = 100  # likewise
 
     def __init__(self, params: Params, lr: float, **options: Any) -> None:
         self.defaults = {"lr": lr, **options}
@@ -134,11 +136,17 @@ class Optimizer:
                     else:
                         param.grad = 0.0
 
-    def step(self) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that was given a gradient since the last step, or none at all.
 
-        The gradients stay readable, but the next backward pass starts them from zero.
+        The gradients stay readable, but the next backward pass starts them from zero. A `closure`
+        is called first, to compute the loss and its gradients, and its result is returned.
         """
+        if closure is not None:
+            with switched(recording, True):
+                loss = closure()
+            Optimizer.step(self)
+            return loss
         stepped, inputs = [], []
         states = iter(self.state)
         for group in self.param_groups:
@@ -162,6 +170,7 @@ class Optimizer:
                 "first, on a loss computed from this optimizer's parameters, or set `p.grad = ...`"
             )
         completely(_assign, stepped, self._updates(inputs))
+        return None
 
     def _is_ours(self) -> bool:
         return self.update.__module__.startswith("minigrad.optim")

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import random
 from ..core.checks import whole
-from ..optim import Optimizer
+from ..optim import LBFGS, Optimizer
 from .data import Columns, Shuffles, first_non_finite
 from .snapshot import Snapshot, all_finite, is_finite
 from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move, rules_met
@@ -138,12 +138,11 @@ class Epochs:
         epoch = len(self.losses)
         if not epoch and self.columns and (where := first_non_finite(self.data)):
             return ValueError(f"the data holds {where}: drop the row, or fill it in")
-        remedy = "Lower the rate, or scale the data."
+        remedy = "Lower the rate, or scale the data. optim.LBFGS needs neither."
         if not epoch and not self.made_a_batch:
             remedy = (
                 "That is before any update: check the starting values, and look in the loss for a "
                 "log or a root at zero or below, or a division by zero."
             )
-        return DivergenceError(
-            f"{what} not finite at epoch {epoch}, with lr={self.optimizer.lr}. {remedy}"
-        )
+        rate = "" if isinstance(self.optimizer, LBFGS) else f", with lr={self.optimizer.lr}"
+        return DivergenceError(f"{what} not finite at epoch {epoch}{rate}. {remedy}")

@@ -15,9 +15,10 @@ from ..core.modes import recording, switched
 from ..engine.value import Value
 from ..nn import Module
 from ..nn.module import on_call
-from ..optim import Optimizer, Schedule
+from ..optim import LBFGS, Optimizer, Schedule
 from .data import check_same_names, read_columns
 from .epochs import Epochs
+from .iterations import Iterations
 from .objective import sign_of
 from .result import FitResult
 from .steps import Steps, rules_met
@@ -33,7 +34,7 @@ def fit(
     optimizer: Optimizer,
     data: Any = None,
     *,
-    epochs: int = 100,
+    epochs: int | None = None,
     batch_size: int | None = None,
     tol: float | None = None,
     step_tol: float | None = None,
@@ -54,7 +55,7 @@ def fit(
         loss_fn: Gives a scalar Value for a batch of NumPy arrays.
         optimizer: Holds the parameters.
         data: A tuple of columns with equally many rows: arrays, lists, or pandas or Polars data.
-        epochs: The most passes to make over the data.
+        epochs: The most passes to make over the data: by default 100, or 1,000 for `LBFGS`.
         batch_size: Rows for each step. The default is the optimizer's.
         tol: Stop once an epoch's loss differs from the one before by less than this.
         step_tol: Stop once no parameter moves by as much in an epoch.
@@ -76,6 +77,8 @@ def fit(
     (3.0, True)
     """
     _check_parts(loss_fn, optimizer, callback, schedule)
+    must_converge = epochs is None and isinstance(optimizer, LBFGS)
+    epochs = optimizer.epochs if epochs is None else epochs
     _check_limits(epochs, tol, step_tol, patience, validation)
     columns = () if data is None else read_columns(data)
     _check_arguments(loss_fn, len(columns))
@@ -83,7 +86,8 @@ def fit(
     steps.models.look_in(loss_fn, optimizer.params)
     if model is not None:
         steps.models.note(model)
-    run = Epochs(steps, optimizer, data, columns, batch_size, seed, jit)
+    kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
+    run = kind(steps, optimizer, data, columns, batch_size, seed, jit)
     limits = float(tol or 0), float(step_tol or 0)
     held_out = None
     if validation is not None:
@@ -128,6 +132,8 @@ def fit(
     finally:
         steps.models.rollback = None
 
+    if must_converge and not reason:
+        faults.append("the loss is still falling: give more epochs, or check that it has a minimum")
     reason = reason or f"ran out of epochs after {epochs}"
     if held_out and held_out.best:
         reason += f"; the weights are those of epoch {held_out.best_epoch}"
@@ -142,16 +148,18 @@ def fit(
 def _judged(run: Epochs, tol: float | None, step_tol: float | None) -> tuple[bool, str]:
     """Whether the run has converged, and if a tolerance stops it, the reason."""
     flat, still = rules_met(run.losses[-1], run.previous, run.moved, tol or 0, step_tol or 0)
+    rule = f"the loss changed by less than {tol=}" if flat else f"no parameter moved by {step_tol=}"
+    if isinstance(run, Iterations):
+        return run.judged(rule if flat or still else "", tol if flat else None)
     if not (flat or still):
         return False, ""
-    rule = f"the loss changed by less than {tol=}" if flat else f"no parameter moved by {step_tol=}"
     if is_near_a_minimum(run, tol if flat else None):
         return True, f"converged: {rule}"
     rate = run.optimizer.lr
     remedy = f"Standardise the data, or try a smaller tolerance or another rate than lr={rate:.3g}"
     if run.orders:
         remedy += f", or a larger batch_size than {run.batch_size}"
-    return False, f"stalled: {rule}, but it can still fall. {remedy}"
+    return False, f"stalled: {rule}, but it can still fall. {remedy}. optim.LBFGS needs no rate"
 
 
 def _is_true(answer: Any) -> bool:

@@ -4,19 +4,20 @@ import contextlib
 import math
 import random as pythons_random
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from .. import random
-from ..core.arrays import FLOAT64, unboxed
+from ..core.arrays import unboxed
 from ..core.interrupts import completely
 from ..jit import disable_jit
-from ..optim import AdamW, Optimizer
+from ..optim import LBFGS, AdamW, Optimizer
+from ..optim.curvature import Point
+from ..optim.lbfgs import as_vector
+from ..optim.quasi_newton import held
 from ..transforms.derivatives import gradients
 from .data import Columns
 from .epochs import Epochs
-from .search import Point
 from .snapshot import Snapshot
 from .steps import scalar_of
 
@@ -42,12 +43,13 @@ class Objective:
         }
         self.params, sizes = list(decays), [param.size for param in decays]
         self.decay, self.ends = np.repeat(list(decays.values()), sizes), np.cumsum(sizes)[:-1]
+        self.box = optimizer._problem(self, self.params) if isinstance(optimizer, LBFGS) else None
         self.batches: list[tuple[float, Columns]] = []  # each with its share of the rows
         self.state = run.steps.models.guard(Snapshot(optimizer.params))
         self.draws = random.stream.get().words, np.random.get_state(), pythons_random.getstate()
 
     def place_in(self, snapshot: Snapshot) -> np.ndarray:
-        return _vector([snapshot.data.get(param, self.state.data[param]) for param in self.params])
+        return as_vector(snapshot.data.get(param, self.state.data[param]) for param in self.params)
 
     @contextlib.contextmanager
     def tried(self) -> Iterator[Point]:
@@ -86,6 +88,8 @@ class Objective:
 
     def __call__(self, place: np.ndarray) -> Point:
         self._restore()
+        if self.box:
+            place = np.clip(place, self.box.low, self.box.high)
         for param, part in zip(self.params, np.split(place, self.ends)):
             param.assign(unboxed(part.reshape(param.shape).copy()))
         level, gradient = self.decay @ place**2 / 2, self.decay * place
@@ -93,12 +97,10 @@ class Objective:
             for share, batch in self.batches:
                 loss = self.run.steps.loss_fn(*batch)
                 level += self.sign * share * scalar_of(loss)
-                gradient += self.sign * share * _vector(gradients(loss, self.params))
+                gradient += self.sign * share * as_vector(gradients(loss, self.params))
         except Exception:  # such as a matrix that is no longer positive definite
             level = math.inf
+        if self.box:
+            gradient[held(self.box, place, -gradient)] = 0
         is_finite = math.isfinite(level) and np.isfinite(gradient).all()
         return Point(place, float(level) if is_finite else math.inf, gradient)
-
-
-def _vector(parts: list[Any]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *map(np.ravel, parts)], dtype=FLOAT64)

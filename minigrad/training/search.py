@@ -7,19 +7,14 @@ quadratic in n numbers, n of them reach the minimum however long and narrow its 
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
+
+from ..optim.curvature import Point
 
 MOST_GRADIENTS = 80
 _MOST_REMEMBERED = 2**23  # entries of earlier directions
 _TRIALS = 5  # along one line
-
-
-class Point(NamedTuple):
-    place: np.ndarray
-    level: float  # infinite where the function or its gradient is not finite
-    gradient: np.ndarray
 
 
 def can_fall(measure: Callable[[np.ndarray], Point], start: Point, amount: float) -> bool:

@@ -13,6 +13,7 @@ from ..core.standin import Array
 from ..engine.value import Value
 from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
 from ..optim import Optimizer
+from ..transforms.derivatives import gradients
 from .models import Models
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
@@ -71,6 +72,7 @@ class Steps:
         self.loss_fn, self.settings = loss_fn, settings
         self.models, self.first_loss = Models(), -math.inf
         strict, measures_moves = settings
+        self.is_strict = strict
         # These are Values so that compiled code carries them from one step to the next.
         self.turn, self.previous, self.moved = turn, previous, moved = [
             Value(0.0, requires_grad=False) for _ in range(3)
@@ -101,6 +103,14 @@ class Steps:
             turn.raw += 1
             return loss, False
 
+        def with_gradient(*columns: Array, look: Any = None) -> tuple[Array, list[Array]]:
+            number = scalar_of(loss := loss_fn(*columns))
+            grads = gradients(loss, [param for param in optimizer.params if param.requires_grad])
+            if look:
+                look(loss)
+            return number, grads
+
+        self.with_gradient = Compiled(with_gradient, strict)  # for LBFGS, which steps in Python
         self.on_all_rows = Compiled(on_all_rows, strict)
         self.on_next_batch = Compiled(on_next_batch, strict)
         self.on_short_batch = Compiled(on_next_batch, strict)  # so that each keeps to one program
@@ -113,6 +123,7 @@ class Steps:
     def forget_refusals(self) -> None:
         """What stopped the last fit from compiling may have been put right."""
         self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None
+        self.with_gradient.refusal = None
 
     @classmethod
     def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":

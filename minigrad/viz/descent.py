@@ -9,7 +9,7 @@ import numpy as np
 from ..core.modes import no_grad
 from ..engine.snapshot import borrowed
 from ..engine.value import Value
-from ..optim import Optimizer
+from ..optim import LBFGS, Optimizer
 from ..training import ConvergenceWarning, DivergenceError, fit
 from ..training.data import read_columns
 from ..training.plots import axes_or_new, plain_legend
@@ -89,8 +89,13 @@ def _named(optimizers: Any) -> list[tuple[str, Optimizer]]:
         raise ValueError(f"a contour is over two numbers, but the optimizer holds {count}")
     if any(set(item.params) != set(items[0].params) for item in items):
         raise ValueError("the optimizers hold different parameters: give each the same two")
-    names = optimizers if is_named else (f"{type(o).__name__}, rate {o.lr:g}" for o in items)
+    names = optimizers if is_named else map(_name, items)
     return list(zip(map(str, names), items))
+
+
+def _name(optimizer: Optimizer) -> str:
+    rate = "" if isinstance(optimizer, LBFGS) else f", rate {optimizer.lr:g}"
+    return type(optimizer).__name__ + rate
 
 
 def _path(
@@ -103,6 +108,8 @@ def _path(
         path.append(np.hstack([np.ravel(param.data) for param in params]))
 
     state = optimizer.state_dict()
+    if isinstance(optimizer, LBFGS):
+        options = options | {"batch_size": None}
     try:
         with borrowed(params), warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the picture shows it

@@ -1,0 +1,99 @@
+"""How sharply a loss bends, measured from its gradients. It takes the place of scaling the data."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+MOST_MEASURED = 100  # numbers, for each of which a whole Hessian costs a gradient or two
+_TRIES, _ROUNDS, _PROBES = 6, 3, 6
+
+
+class Point(NamedTuple):
+    place: np.ndarray
+    level: float  # infinite where the function or its gradient is not finite
+    gradient: np.ndarray
+
+
+class Problem(NamedTuple):
+    """A function of one float64 vector, to minimise between bounds."""
+
+    measure: Callable[[np.ndarray], Point]
+    low: np.ndarray
+    high: np.ndarray
+    epsilon: float  # of the floats that it is computed in
+
+
+def curvature(
+    problem: Problem, here: Point, units: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Units in which the Hessian's diagonal is 1, and the Hessian in them unless it is too large.
+
+    The units of an earlier call, if there was one, are the first guess.
+    """
+    x, size = here.place, abs(here.level)
+    if units is not None:  # a loss of about 0 is still rounded as its terms are
+        size += problem.epsilon * float(np.sum((x / units) ** 2))
+    size = size or 1.0
+    # A nudge should bend the loss by about this much: more is not local, and less is rounding.
+    bend = problem.epsilon ** (2 / 3) * size
+    guess = np.where(x == 0, 1, abs(x)) / math.sqrt(size) if units is None else units
+    hessian, nudges = None, guess * math.sqrt(bend)
+    if len(x) <= MOST_MEASURED:
+        hessian = np.array([_row(problem, here, i, h, bend) for i, h in enumerate(nudges)])
+        diagonal = abs(hessian.diagonal())
+    else:
+        diagonal = _row_sizes(problem, here, bend)
+    # Where the loss is almost straight, a step should not promise more than the whole of it.
+    diagonal = np.maximum(diagonal, (here.gradient / math.sqrt(4 * size)) ** 2)
+    units = np.where((diagonal > 0) & (diagonal < math.inf), diagonal**-0.5, guess)
+    return units, None if hessian is None else _convex(hessian * units * units[:, None])
+
+
+def _row(problem: Problem, here: Point, i: int, nudge: float, bend: float) -> np.ndarray:
+    """One row of the Hessian, by a difference of gradients over a nudge that suits it."""
+    x, row = here.place, np.zeros(len(here.place))
+    least = math.sqrt(problem.epsilon) * abs(x[i])
+    above, below = problem.high[i] - x[i], x[i] - problem.low[i]
+    for _ in range(_TRIES):
+        place, nudge = x.copy(), max(nudge, least)
+        place[i] += min(nudge, above) if above >= min(nudge, below) else -min(nudge, below)
+        there = problem.measure(place)
+        if not (step := there.place[i] - x[i]):
+            break
+        excess = math.inf
+        if there.level < math.inf:
+            row = (there.gradient - here.gradient) / step
+            excess = abs(row[i]) * step * step / bend
+        if 1e-3 < excess < 1e3 or (excess > 1 and nudge == least):
+            break
+        nudge /= math.sqrt(min(max(excess, 1e-8), 1e8))
+    return row
+
+
+def _row_sizes(problem: Problem, here: Point, bend: float) -> np.ndarray:
+    """About the Hessian's diagonal, from a few random nudges of all the numbers at once."""
+    x, random = here.place, np.random.default_rng(0)
+    nudges = np.full(len(x), problem.epsilon ** (1 / 2))
+    sizes = np.zeros(len(x))
+    for _ in range(_ROUNDS):
+        turns = []
+        for signs in random.choice([-1.0, 1.0], (_PROBES, len(x))):
+            there = problem.measure(np.clip(x + signs * nudges, problem.low, problem.high))
+            turns += [there.gradient - here.gradient] * (there.level < math.inf)
+        if not np.any(turns):
+            break
+        sizes = np.sqrt(np.mean(np.square(turns), axis=0)) / nudges
+        # A net's idle weights hardly bend the loss, until a long step wakes them.
+        sizes = np.maximum(sizes, np.quantile(sizes[sizes > 0], 0.1))
+        nudges = np.sqrt(bend / sizes)
+    return sizes
+
+
+def _convex(hessian: np.ndarray) -> np.ndarray:
+    """A positive definite matrix near it, which is the more cautious the less convex it was."""
+    hessian = np.nan_to_num((hessian + hessian.T) / 2, posinf=0, neginf=0)
+    np.fill_diagonal(hessian, np.where(hessian.diagonal() < 0, -1, 1))
+    values, vectors = np.linalg.eigh(hessian)
+    return vectors * (abs(values) + max(-values[0], 1e-13)) @ vectors.T
