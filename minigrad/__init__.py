@@ -3,7 +3,7 @@
 
 import typing as _typing
 
-from . import nn, optim, random
+from . import nn, optim, random, scipy
 from .core.modes import no_grad
 from .engine.anomaly import AnomalyError, detect_anomaly
 from .engine.value import Value

@@ -30,8 +30,10 @@ def as_array(data: Any) -> Array:
         return data._as_traced()
     elif _is_masked(data):
         raise TypeError("a masked array would lose its mask: fill it first, with .filled(value)")
-    elif hasattr(type(data), "toarray"):
-        raise TypeError("a sparse matrix is not supported: make it dense with .toarray()")
+    elif is_sparse(data):
+        raise TypeError(
+            "a sparse matrix can only be multiplied: write `matrix @ v` or `v @ matrix`"
+        )
     else:
         array = np.asarray(data)
     dtype = array.dtype
@@ -56,6 +58,11 @@ def is_table(x: Any) -> bool:
         else hasattr(x.__class__, "to_csv")
         or (x.__class__.__module__.startswith("polars.") and hasattr(x, "shape"))
     )
+
+
+def is_sparse(x: Any) -> bool:
+    """Whether `x` is one of SciPy's sparse matrices."""
+    return hasattr(type(x), "tocoo")
 
 
 def place_in(data: Any, index: tuple[int, ...]) -> str:
@@ -227,8 +234,9 @@ def erf(x: Array) -> Array:
     x = as_floats(x)
     if x.dtype == FLOAT32:
         return np.tanh(artanh_of_erf(x))
-    entries = np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size)
-    return entries.reshape(x.shape)[()]
+    from scipy import special
+
+    return special.erf(x)
 
 
 @overridable

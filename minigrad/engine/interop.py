@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.advice import is_about_to_be_called
+from ..core.advice import instead_of_scipy, is_about_to_be_called
 from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, unboxed
 from ..core.modes import recording
+from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array
 from ..core.trees import leaves, mapped
 from ..ops.dispatch import lacking
@@ -34,10 +35,10 @@ _CONSTANT_LIKE = {np.zeros_like, np.ones_like, np.empty_like, np.full_like}
 _CONVERTERS = {
     "pandas": "Make the table an array first: `frame.to_numpy() @ v`.",
     "polars": "Make the table an array first: `frame.to_numpy() @ v`.",
-    "scipy.sparse": "Make the sparse matrix dense first: `matrix.toarray() @ v`.",
-    "scipy": "Write this with NumPy's functions, or give it a rule with mg.primitive.",
+    "scipy.sparse": "A sparse matrix can only be multiplied: write `matrix @ v` or `v @ matrix`.",
     "": "Join Values with np.stack, and write `X @ v` for `X.dot(v)`. To plot it, use .data.",
 }
+_GIVE_A_RULE = "Give it one with mg.primitive."
 
 
 class Interop(Storage):
@@ -53,7 +54,7 @@ class Interop(Storage):
             if numbers(x) is x:
                 return x
             how = f"{_name(function)} has no derivative rule, and"
-            x.leave_graph(how, "Give it one with mg.primitive.")
+            x.leave_graph(how, instead_of_scipy(sys._getframe()) or _GIVE_A_RULE)
             return x.data if self.level == 1 else x.raw
 
         if function is detached:
@@ -122,8 +123,14 @@ class Interop(Storage):
         return np.False_
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if asked_by_a_sparse_product():
+            return np.array(None)
+        if self.node is None or not recording.get():
+            return np.array(self.raw, dtype)
         caller = sys._getframe(1).f_globals.get("__name__", "")
         remedy = next(text for start, text in _CONVERTERS.items() if caller.startswith(start))
+        if not caller.startswith("scipy.sparse"):
+            remedy = instead_of_scipy(sys._getframe(1)) or remedy
         return np.array(self.leave_graph("Conversion to a NumPy array", remedy), dtype)
 
     @property

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.advice import explain_missing
-from ..core.arrays import as_array, holds, is_table, shape_of
+from ..core.arrays import as_array, holds, is_sparse, is_table, shape_of
 from ..core.standin import Array, outermost
 from ..ops.dispatch import OpTaker
 from ..ops.reductions import axes_of
@@ -126,7 +126,7 @@ explain_missing(
 
 def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
     """An operator or a ufunc, some of whose operands are tables or come from them."""
-    if outermost(operands).level > 1:
+    if outermost(operands).level > 1 or any(map(is_sparse, operands)):
         return OpTaker.beside_tables(self, ufunc, operands)
     for operand in operands:
         _refuse_a_matrix(operand)

@@ -9,8 +9,10 @@ from .arithmetic import *
 from .choice import *
 from .contraction import *
 from .elementwise import *
+from .factors import *
 from .indexing import *
 from .joining import *
+from .least_squares import *
 from .linalg import *
 from .matrices import *
 from .products import *
@@ -18,6 +20,8 @@ from .reductions import *
 from .rounding import *
 from .scans import *
 from .shapes import *
+from .signals import *
+from .statistics import *
 from .trigonometry import *
 
 if not TYPE_CHECKING:  # a type checker follows the imports above

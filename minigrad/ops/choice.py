@@ -7,11 +7,11 @@ import numpy as np
 from ..core.arrays import as_array
 from ..core.op import Kind, bind_with
 from ..core.standin import Array
-from .registry import bare, composite, defop
+from .registry import bare, composite, defop, for_values
 from .shapes import copy
 from .shortcuts import masked
 
-__all__ = ["clip", "maximum", "minimum", "relu", "where"]
+__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
 
 
 CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True}
@@ -121,3 +121,28 @@ def clip(
     if low is None:
         return copy(x) if high is None else _at_most(x, high)
     return _at_least(x, low) if high is None else _at_most(_at_least(x, low), high)
+
+
+def _without_nan(x: Array, y: Array) -> tuple[Array, Array]:
+    x, y = as_array(x), as_array(y)
+    return where(x != x, y, x), where(y != y, x, y)
+
+
+@for_values(np.fmax)
+def fmax(x: Array, y: Array) -> Array:
+    """`maximum`, which passes over a NaN on one side.
+
+    >>> mg.fmax(Value([1.0, np.nan]), 0).data
+    array([1., 0.])
+    """
+    return maximum(*_without_nan(x, y))
+
+
+@for_values(np.fmin)
+def fmin(x: Array, y: Array) -> Array:
+    """`minimum`, which passes over a NaN on one side.
+
+    >>> mg.fmin(Value([1.0, np.nan]), 2).data
+    array([1., 2.])
+    """
+    return minimum(*_without_nan(x, y))

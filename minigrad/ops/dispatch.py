@@ -1,16 +1,18 @@
 """How a call of a NumPy function becomes a call of our op for it."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT32, FLOAT64, as_array, gather, is_table, shape_of
+from ..core.arrays import FLOAT32, FLOAT64, as_array, gather, is_sparse, is_table, shape_of
+from ..core.sparse import sparse_matmul
 from ..core.standin import Array, StandIn
 from ..core.trees import mapped
 from . import shapes
-from .registry import FROM_NUMPY, METHODS
+from .registry import FROM_NUMPY, FROM_SCIPY, METHODS
 
 PLAIN = {np.ndarray, float, int, np.float32, np.float64}
 _BY_UFUNC = {
@@ -42,10 +44,10 @@ class OpTaker(StandIn):
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc:
-            if not kwargs and function in FROM_NUMPY:
+            if not kwargs and (ours := FROM_NUMPY.get(function) or for_scipys(function)):
                 if any(map(has_own_rules, args)):
                     return self.beside_tables(function, args)
-                return FROM_NUMPY[function](*args)
+                return ours(*args)
         elif function is np.clip and has_own_rules(args[0]) and not kwargs:
             return self.beside_tables(function, args)  # which, like a ufunc, gives a table
         elif function in _BY_UFUNC:
@@ -66,7 +68,9 @@ class OpTaker(StandIn):
         return self.without_op(function, args, kwargs)
 
     def beside_tables(self, ufunc: np.ufunc, operands: Any) -> Any:
-        """Answer an operator whose other operand is a table or an `np.matrix`."""
+        """Answer an operator whose other operand is a table, a sparse matrix or `np.matrix`."""
+        if sparse := list(filter(is_sparse, operands)):
+            return sparse_matmul(*operands) if ufunc is np.matmul else as_array(sparse[0])  # raises
         raise TypeError("inside vmap, a table would lose its labels: use .to_numpy() on the data")
 
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -98,11 +102,17 @@ for _name, _function in METHODS.items():
     setattr(OpTaker, _name, _function)
 
 
+def for_scipys(ufunc: np.ufunc) -> Callable[..., Any] | None:
+    """Our function for one of the ufuncs in `scipy.special`."""
+    is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
+    return FROM_SCIPY.get(ufunc.__name__) if is_scipys else None
+
+
 def has_own_rules(x: Any) -> bool:
     """Whether operators mean other things for `x` than for an array, as they do for a table."""
     if isinstance(x, StandIn):
         return x.is_table
-    return type(x) not in PLAIN and (is_table(x) or isinstance(x, np.matrix))
+    return type(x) not in PLAIN and (is_table(x) or is_sparse(x) or isinstance(x, np.matrix))
 
 
 def _crossed(x: Array, y: Array) -> tuple[Array, Array]:

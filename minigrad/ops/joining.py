@@ -10,18 +10,24 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..core.arrays import as_array, dtype_of, shape_of
 from ..core.standin import Array
 from .indexing import along, take, with_axis
-from .registry import composite
-from .shapes import astype, broadcast_to, concatenate, copy, ravel, reshape, with_rank
+from .registry import composite, for_values
+from .shapes import astype, broadcast_to, concatenate, copy, moveaxis, ravel, reshape, with_rank
 
 __all__ = [
     "array_split",
+    "block",
     "column_stack",
+    "dsplit",
+    "dstack",
+    "hsplit",
     "hstack",
     "pad",
     "repeat",
     "roll",
     "split",
     "tile",
+    "unstack",
+    "vsplit",
     "vstack",
 ]
 
@@ -170,3 +176,86 @@ def pad(x: Array, pad_width: Any, mode: str = "constant", *, constant_values: Ar
             positions: Any = np.arange(x.shape[axis])
             x = take(x, np.pad(positions, (before, after), mode), axis)  # type: ignore[call-overload]
     return copy(x) if x is original else x
+
+
+@composite(np.atleast_3d)
+def _atleast_3d(x: Array) -> Array:
+    x = with_rank(x, 2)
+    return x if x.ndim > 2 else x[..., None]
+
+
+@composite(np.dstack)
+def dstack(arrays: Sequence[Array]) -> Array:
+    """Join arrays along their third axis, which vectors and matrices are given.
+
+    >>> mg.dstack([Value([1.0, 2.0, 3.0]), np.ones(3)]).shape
+    (1, 3, 2)
+    """
+    return concatenate([_atleast_3d(array) for array in arrays], 2)
+
+
+@for_values(np.block)
+def block(arrays: Any) -> Array:
+    """Join nested lists of blocks: the innermost along the last axis, and so on outwards.
+
+    >>> mg.block([[Value(np.eye(2)), np.ones((2, 1))], [np.ones(3)]]).shape
+    (3, 3)
+    """
+    result, depth = _joined(arrays)
+    return result if depth else copy(result)
+
+
+def _joined(blocks: Any) -> tuple[Array, int]:
+    """The array, and how deep the lists went."""
+    if type(blocks) is tuple:
+        raise TypeError("block arranges by lists alone: write [a, b] and not (a, b)")
+    if type(blocks) is not list:
+        return as_array(blocks), 0
+    joined = [_joined(item) for item in blocks]
+    if len({depth for _, depth in joined}) != 1:
+        raise ValueError("block needs lists that are not empty, and all nested equally deep")
+    depth = joined[0][1] + 1
+    rank = max(depth, *(len(shape_of(part)) for part, _ in joined))
+    return concatenate([with_rank(part, rank) for part, _ in joined], -depth), depth
+
+
+@composite(np.hsplit)
+def hsplit(x: Array, indices_or_sections: Any) -> list[Array]:
+    """`split` between columns, or along a vector.
+
+    >>> mg.hsplit(Value(np.ones((2, 4))), 2)[0].shape
+    (2, 2)
+    """
+    return split(x, indices_or_sections, 1 if np.ndim(x) > 1 else 0)
+
+
+@composite(np.vsplit)
+def vsplit(x: Array, indices_or_sections: Any) -> list[Array]:
+    """`split` between rows.
+
+    >>> mg.vsplit(Value(np.ones((2, 4))), 2)[0].shape
+    (1, 4)
+    """
+    if np.ndim(x) < 2:
+        raise ValueError("vsplit needs two axes or more: for a vector, use split")
+    return split(x, indices_or_sections, 0)
+
+
+@composite(np.dsplit)
+def dsplit(x: Array, indices_or_sections: Any) -> list[Array]:
+    """`split` along the third axis.
+
+    >>> mg.dsplit(Value(np.ones((1, 2, 4))), 2)[0].shape
+    (1, 2, 2)
+    """
+    return split(x, indices_or_sections, 2)
+
+
+@composite(np.unstack)
+def unstack(x: Array, *, axis: int = 0) -> tuple[Array, ...]:
+    """The slices along an axis, which `stack` would join again.
+
+    >>> mg.unstack(Value([[1.0, 2.0]]), axis=1)
+    (Value([1.]), Value([2.]))
+    """
+    return tuple(moveaxis(x, axis, 0))

@@ -1,5 +1,6 @@
 """Linear algebra, as in `np.linalg`. All but `norm` take batches of matrices."""
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,22 @@ from ..core.arrays import as_array, as_floats, opaque, shape_of
 from ..core.standin import Array
 from . import arithmetic, reductions
 from .choice import where
+from .factors import eigh as eigh
+from .factors import eigvalsh as eigvalsh
+from .factors import halved_lower
+from .factors import qr as qr
+from .factors import svd as svd
+from .factors import svdvals as svdvals
+from .least_squares import lstsq as lstsq
+from .least_squares import pinv as pinv
+from .products import multi_dot as multi_dot
 from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
-from .registry import COMPOSITES, composite, defop
+from .registry import COMPOSITES, composite, defop, for_values
 from .scans import product_of_others
 from .shapes import copy, moveaxis
+from .triangular import solve_triangle
 
-__all__ = ["cholesky", "det", "inv", "norm", "slogdet", "solve"]
+__all__ = ["cholesky", "det", "inv", "matrix_power", "norm", "slogdet", "solve"]
 
 
 def _solve_by_matrix(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -111,11 +122,9 @@ def slogdet(a: Array) -> SlogdetResult:
 def _cholesky_back(g: Array, out: Array, a: Array, upper: bool = False) -> Array:
     if upper:
         return _cholesky_back(g.mT, out.mT, a).mT
-    side = out.shape[-1]
-    lower = np.tri(side, dtype=out.dtype) - np.eye(side, dtype=out.dtype) / 2
-    inverse = inv(out)
-    whole = inverse.mT @ (out.mT @ np.tril(g) * lower) @ inverse
-    return (whole + whole.mT) * lower
+    half = solve_triangle(out.mT, halved_lower(out.mT @ np.tril(g)), lower=False)
+    whole = solve_triangle(out.mT, half.mT, lower=False)
+    return halved_lower(whole + whole.mT)
 
 
 @defop(_cholesky_back, numpy=[np.linalg.cholesky])
@@ -128,25 +137,22 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
     return np.linalg.cholesky(a, upper=upper)
 
 
-def _svd_back(g: tuple[Array, ...], out: tuple[Array, ...], a: Array) -> Array:
-    (u, s, vt), (by_u, by_s, by_vt) = out, g
-    total = 0 if by_s is None else u * np.where(s == 0, 0, by_s)[..., None, :] @ vt
-    s = s[..., None, :]
-    gaps = s * s - (s * s).mT + np.eye(s.shape[-1], dtype=s.dtype)  # the diagonal is not used
-    if by_u is not None:
-        left = u.mT @ by_u
-        total = total + u @ ((left - left.mT) * s / gaps) @ vt
-        total = total + (by_u - u @ left) / s @ vt if a.shape[-2] > a.shape[-1] else total
-    if by_vt is not None:
-        right = vt @ by_vt.mT
-        total = total + u @ (s.mT * (right - right.mT) / gaps) @ vt
-        total = total + u / s @ (by_vt - right.mT @ vt) if a.shape[-2] < a.shape[-1] else total
-    return total
+@for_values(np.linalg.matrix_power)
+def matrix_power(a: Array, n: int) -> Array:
+    """`a @ a @ ...`, with `n` factors, or with as many of its inverse if `n` is negative.
 
-
-@defop(_svd_back)
-def _svd(a: Array) -> tuple[Array, ...]:
-    return tuple(np.linalg.svd(a, full_matrices=False))
+    >>> mg.linalg.matrix_power(Value([[2.0]]), -2).data
+    array([[0.25]])
+    """
+    a, n = as_array(a), operator.index(n)
+    if len(shape_of(a)) < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"a power needs a square matrix, not shape {shape_of(a)}")
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n < 2:
+        return where(n == 1, a, np.eye(a.shape[-1], dtype=a.dtype))
+    half = matrix_power(a, n // 2)
+    return half @ half @ a if n % 2 else half @ half
 
 
 @composite(np.linalg.norm)
@@ -203,11 +209,11 @@ def _vector_norm(x: Array, order: Any, axis: int) -> Array:
 
 def _matrix_norm(x: Array, order: Any) -> Array:
     if order == "nuc":
-        return reductions.sum(_svd(x)[1], -1)
+        return reductions.sum(svdvals(x), -1)
     if order not in (1, -1, 2, -2, np.inf, -np.inf):
         raise ValueError(f"{order!r} is not a norm of matrices")
     if abs(order) == 2:
-        sizes = _svd(x)[1]
+        sizes = svdvals(x)
     else:
         sizes = reductions.sum(arithmetic.abs(x), -2 if abs(order) == 1 else -1)
     return (reductions.max if order > 0 else reductions.min)(sizes, -1)

@@ -1,19 +1,22 @@
 """Products of vectors, matrices and tensors, all by way of `matmul`."""
 
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.arrays import as_array, shape_of
+from ..core.arrays import as_array, scatter_add, shape_of
+from ..core.sparse import Entries, sparse_product
 from ..core.standin import Array
 from .arithmetic import multiply
-from .registry import composite, defop
-from .shapes import copy, ravel, reshape, transpose, with_rank
+from .registry import composite, defop, for_values
+from .shapes import copy, moveaxis, ravel, reshape, stack, transpose, with_rank
 from .shortcuts import product
 
-__all__ = ["dot", "inner", "kron", "matmul", "outer", "polyval", "tensordot"]
+__all__ = ["cross", "dot", "inner", "kron", "matmul", "multi_dot", "outer", "polyval", "tensordot"]
 
 
 def _matmul_by_left(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -137,3 +140,64 @@ def polyval(p: Array, x: Array) -> Array:
     for coefficient in as_array(p):
         total = total * x + coefficient
     return total
+
+
+@for_values(np.cross)
+def cross(
+    a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    """The cross product of vectors of three.
+
+    >>> mg.cross(Value([1.0, 0.0, 0.0]), [0.0, 1.0, 0.0]).data
+    array([0., 0., 1.])
+    """
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
+    if not a.shape[-1] == b.shape[-1] == 3:
+        raise ValueError("cross needs vectors of 3: in a plane, write a[0] * b[1] - a[1] * b[0]")
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return stack(parts, axisc)
+
+
+@for_values(np.linalg.multi_dot)
+def multi_dot(arrays: Sequence[Array]) -> Array:
+    """The product of several matrices, in the cheapest order. The two at the ends may be vectors.
+
+    >>> mg.linalg.multi_dot([Value([1.0, 2.0]), np.eye(2), [3.0, 4.0]]).data
+    11.0
+    """
+    parts = [as_array(array) for array in arrays]
+    if len(parts) == 2:
+        return dot(*parts)
+    ranks = [len(shape_of(part)) for part in parts]
+    if len(parts) < 2 or {*ranks[1:-1]} != {2} or {*ranks} - {1, 2}:
+        raise ValueError("multi_dot needs two matrices or more, with vectors only at the ends")
+    sides = [math.prod(parts[0].shape[:-1]), *map(len, parts[1:]), math.prod(parts[-1].shape[1:])]
+
+    @functools.cache
+    def cheapest(i: int, j: int) -> tuple[int, int]:
+        """For parts i to j - 1, the number of multiplications and where to cut."""
+        options = (
+            (cheapest(i, k)[0] + cheapest(k, j)[0] + sides[i] * sides[k] * sides[j], k)
+            for k in range(i + 1, j)
+        )
+        return min(options, default=(0, i))
+
+    def multiplied(i: int, j: int) -> Array:
+        cut = cheapest(i, j)[1]
+        return parts[i] if cut == i else matmul(multiplied(i, cut), multiplied(cut, j))
+
+    return multiplied(0, len(parts))
+
+
+@defop(lambda g, out, x, matrix: _sparse_product(g, matrix=matrix.T), linear=True)
+def _sparse_product(x: Array, matrix: Entries) -> Array:
+    if type(x) is np.ndarray:
+        return sparse_product(x, matrix)
+    numbers = matrix.numbers.reshape(-1, *[1] * (x.ndim - 1))  # for a batch, or compiled code
+    shape = (matrix.shape[0], *x.shape[1:])
+    return scatter_add([numbers * x[matrix.columns]], [matrix.rows], shape)
+
+
+composite(sparse_product)(_sparse_product)

@@ -13,6 +13,7 @@ FUNCTIONS: dict[str, Callable[..., Array]] = {}  # every public op, by name
 OPS: dict[str, Op] = {}
 FROM_NUMPY: dict[Any, Callable[..., Array]] = {}  # NumPy's function -> ours
 COMPOSITES: dict[Any, Callable[..., Array]] = {}  # the part of FROM_NUMPY written over other ops
+FROM_SCIPY: dict[str, Callable[..., Array]] = {}  # by name, since SciPy may not be loaded
 METHODS: dict[str, Callable[..., Array]] = {}
 
 
@@ -88,3 +89,8 @@ def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Functio
         return _register(function, numpy, method)
 
     return define
+
+
+def for_values(*numpy: Any) -> Callable[[Function], Function]:
+    """A `composite` whose edges may differ from NumPy's, so compiled plain arrays do not use it."""
+    return lambda function: _register(function, numpy, method=False)

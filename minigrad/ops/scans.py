@@ -67,7 +67,7 @@ def product_of_others(x: Array) -> Array:
     return _delayed(cumprod(x, -1)) * _delayed(cumprod(x[..., ::-1], -1))[..., ::-1]
 
 
-def _as_last_axis(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
+def as_last_axis(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
     """`x` with these axes moved to the end and merged, and its shape just before the merge."""
     moved = moveaxis(x, axes, range(-len(axes), 0))
     shape = shape_of(moved)
@@ -77,7 +77,7 @@ def _as_last_axis(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ..
 
 def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
     axes = axes_of(x, axis)
-    rows, shape = _as_last_axis(x, axes)
+    rows, shape = as_last_axis(x, axes)
     others = moveaxis(product_of_others(rows).reshape(shape), range(-len(axes), 0), axes)
     return with_axes(g, x, axis) * others
 
@@ -134,7 +134,7 @@ def median(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     2.0
     """
     x = as_array(x)
-    rows = sort(_as_last_axis(x, axes_of(x, axis))[0])
+    rows = sort(as_last_axis(x, axes_of(x, axis))[0])
     count = rows.shape[-1]
     middle = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
     if count:  # a NaN sorts last, and must not go unseen

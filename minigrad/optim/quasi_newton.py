@@ -14,7 +14,7 @@ from .curvature import Point, Problem, curvature
 History = dict[str, Any]
 _TRIALS = 40  # along one line
 # Iterations in a row that gain no more than rounding. With no Hessian they gain by fits and starts.
-_IDLE_BEFORE_MEASURING, _MOST_IDLE, _MOST_IDLE_UNMEASURED = 2, 5, 30
+_IDLE_BEFORE_MEASURING, _MOST_IDLE, _MOST_IDLE_UNMEASURED = 2, 5, 100
 RESUMED: History = {"idle": 0, "promise": None, "end": ""}  # what holds for one loss alone
 
 

@@ -89,7 +89,7 @@ class Iterations(Epochs):
         if end == "edge":
             return False, (
                 "stalled: the loss or its gradient is not finite just beyond these parameters. "
-                "Give bounds that keep them strictly inside its range, and check that it has a minimum"
+                "Give bounds strictly inside its range, and check that it has a minimum"
             )
         if not (end or rule):
             return False, ""

@@ -9,6 +9,7 @@ from .. import ops
 from ..core import arrays
 from ..core.arrays import as_array, shape_of
 from ..core.op import Op, Settings, bind_with
+from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array
 from ..core.trees import leaves, mapped, rebuilt
 from ..ops.dispatch import OpTaker, has_own_rules
@@ -144,7 +145,10 @@ class Batched(OpTaker):
             "with mg.take(array, i, axis=0), join with np.stack, and write np.exp for math.exp"
         )
 
-    __array__ = __index__ = __float__ = __int__ = item = tolist = _refuse_to_be_one
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
+
+    __index__ = __float__ = __int__ = item = tolist = _refuse_to_be_one
 
     def __repr__(self) -> str:
         return f"Batched({self.rows!r})"

@@ -24,8 +24,8 @@ def rule_for(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-@rule_for("inv", "det", "slogdet", "cofactors", "cholesky", "svd")
-def _on_the_last_axes(batch: Batched, op: Op, x: Batched, **settings: Any) -> Any:
+@rule_for("inv", "det", "slogdet", "cofactors", "cholesky", "svd", "eigh", "qr", "pinv")
+def on_the_last_axes(batch: Batched, op: Op, x: Batched, **settings: Any) -> Any:
     if x.ndim < 2:
         raise np.linalg.LinAlgError(f"{op.name} needs a matrix, but a row has shape {x.shape}")
     return op(x.rows, **settings)
@@ -89,12 +89,14 @@ def _matmul(batch: Batched, op: Op, x: Array, y: Array) -> Array:
     return batch.entrywise(op, x, y)
 
 
-@rule_for("solve_columns")
-def _solve_columns(batch: Batched, op: Op, a: Array, b: Array) -> Array:
+@rule_for("solve_columns", "solve_triangle")
+def _solve_columns(batch: Batched, op: Op, a: Array, b: Array, **settings: Any) -> Array:
     if batch.has(a):
-        return batch.entrywise(op, a, b)
+        return batch.entrywise(op, a, b, **settings)
     width = b.shape[-1]  # as more columns, the rows share one factorization
-    solved = op(a, ops.moveaxis(b.rows, 0, -1).reshape((*b.shape[:-1], width * batch.count)))
+    solved = op(
+        a, ops.moveaxis(b.rows, 0, -1).reshape((*b.shape[:-1], width * batch.count)), **settings
+    )
     return ops.moveaxis(solved.reshape((*solved.shape[:-1], width, batch.count)), -1, 0)
 
 

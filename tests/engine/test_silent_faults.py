@@ -235,9 +235,9 @@ def test_backward_sees_the_settings_that_forward_saw():
 @pytest.mark.parametrize(
     "mistake, advice",
     [
-        (lambda v: sparse.csr_array(X) @ v, r"toarray\(\) @ v"),
-        (lambda v: sparse.csr_matrix(X) @ v, r"toarray\(\) @ v"),
-        (lambda v: v @ sparse.csr_array(X.T), r"toarray\(\)"),
+        (lambda v: sparse.csr_array(X) * v, "matrix @ v"),
+        (lambda v: sparse.csr_matrix(X) * v, "matrix @ v"),
+        (lambda v: v + sparse.csr_array(X), "matrix @ v"),
         (lambda v: X.dot(v), "X @ v"),
         (lambda v: v.size(0), r"v\.shape"),
         (special.j0, "mg.primitive"),

@@ -271,7 +271,7 @@ def set_slice(v):
 @pytest.mark.parametrize(
     "leave",
     [
-        *(np.asarray, np.array, np.fft.fft, np.nansum, np.logaddexp.reduce, Value),
+        *(np.asarray, np.array, np.fft.fft, np.nanmedian, np.logaddexp.accumulate, Value),
         *(add_into, set_entry, set_slice, np.eye(2).dot),
         lambda v: float(v[0]),
         lambda v: math.sqrt(v[0]),
@@ -279,7 +279,7 @@ def set_slice(v):
         lambda v: np.sum([v[0], v[1]]),
         lambda v: np.full(2, v[0]),
         lambda v: np.full_like(v, v[0]),
-        lambda v: np.interp(1.0, [0, 1], fp=v),
+        lambda v: np.polyfit([0, 1], y=v, deg=1),
         lambda v: np.add.at(np.zeros(2), [0, 1], v),
         lambda v: np.sum(v, out=np.zeros(())),
         lambda v: np.vectorize(math.exp)(v),

@@ -4,14 +4,21 @@ Each sample is a function of float arrays, written with NumPy's names where NumP
 that the same function runs on arrays, Values and tracers.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.linalg
+import scipy.sparse
+import scipy.special
+import scipy.stats
 
 import minigrad as mg
 from minigrad.nn import functional as F
+from minigrad.scipy import linalg, special, stats
 
 
 class Sample(NamedTuple):
@@ -289,6 +296,130 @@ each(
 each("norm", *[(M, order, -1) for order in (0, 1, 2, 3, 0.5, -1, np.inf, -np.inf)])
 each("norm", *[(T, order, (1, 0), True) for order in (1, -1, np.inf, -np.inf)])
 each("norm", (M, 2), (M, -2), (M, "nuc"), ((3, 2), "nuc"), (SQUARE, 2), (T, 2, (0, 2)))
+
+for shape in (SQUARE, (2, 2, 2)):
+    each("eigh", (shape,), (shape, "U"))
+    each("matrix_power", (shape, 0), (shape, 5))
+each("eigvalsh", (SQUARE,))
+add("matrix_power", lambda a: np.linalg.matrix_power(_sound(a), -2), SQUARE)
+each("svd", (M, False), (T, False), (SQUARE,), (M, True, False))
+add("svd", lambda a: np.linalg.svd(a)[:2], M)
+each("svdvals", (T,))
+each("qr", (M,), (T,), (SQUARE, "complete"), ((3, 2), "r"))
+add("qr", lambda a: np.linalg.qr(a, "complete").R, (3, 2))
+each("pinv", (M,), (T,))
+add("pinv", lambda x, y: np.linalg.pinv(np.outer(x, y), 1e-5), (3,), (2,))
+add("lstsq", lambda a, b: np.linalg.lstsq(a, b)[:2], (3, 2), (3,))
+add("lstsq", lambda a, b: np.linalg.lstsq(a, b)[::3], M, (2, 2))
+add("multi_dot", lambda *parts: np.linalg.multi_dot(parts), (2,), M, (3, 1), (1, 2))
+add("multi_dot", lambda *parts: np.linalg.multi_dot(parts), M, (3,))
+
+SPARSE = scipy.sparse.csr_array(np.array([[0, 2, 0], [-1, 0, 3]], np.float32))
+add("sparse", lambda x: x @ SPARSE.T, (3,))
+add("sparse", lambda x: x @ SPARSE, (2, 2))
+
+for name in ("fmax", "fmin"):
+    add(name, _binary(getattr(np, name)), (2, 1), (3,), broadcasts=True)
+each("sinc", (M,), broadcasts=True)
+for name in ("nansum", "nanmean"):
+    each(name, (M,), (T, {"axis": (0, 2), "keepdims": True}))
+each("nan_to_num", (M,))
+add("logaddexp", _unary(np.logaddexp.reduce), M)
+add("average", lambda x, w: np.average(x, 0, w, True), M, (2,), domain=POSITIVE)
+each("average", (M,))
+each(
+    "cov",
+    (M,),
+    (V,),
+    ((3, 2), None, False, True),
+    (M, {"fweights": [1, 2, 3], "aweights": [3, 1, 2]}),
+)
+add("corrcoef", _binary(np.corrcoef), V, V)
+each("quantile", (V, 0.4), (T, [0, 0.3, 1], 1), (M, 0.7, {"method": "hazen", "keepdims": True}))
+add("quantile", lambda x, q: np.quantile(x, q), V, (2,), domain=(0.0, 1.0))
+each("percentile", (M, 30, -1))
+add("bincount", lambda w: np.bincount([2, 0, 2, 1], w, 4), V)
+add("interp", lambda x, xp, fp: np.interp(x, np.sort(xp), fp), M, (5,), (5,))
+add("interp", lambda x, fp: np.interp(x, [0.9, 0.1, 1.4], fp, period=1), V, (3,))
+add("trapezoid", lambda y, x: np.trapezoid(y, x, axis=0), (3, 2), (3,))
+each("trapezoid", (M, {"dx": 0.5}))
+each("gradient", (M,), (V, 0.5, {"edge_order": 2}))
+add(
+    "gradient",
+    lambda f, x: np.gradient(f, np.cumsum(x), axis=1, edge_order=2),
+    M,
+    (3,),
+    domain=POSITIVE,
+)
+add("linspace", lambda a, b: np.linspace(a, b, 3, axis=-1), (2,), ())
+add("linspace", lambda a, b: np.linspace(a, b, 3, False, True), (), ())
+add("meshgrid", _binary(np.meshgrid), (2,), (3,))
+for name, mode, *shapes in [
+    ("convolve", "full", V, (2,)),
+    ("convolve", "same", (2,), V),
+    ("correlate", "valid", V, (2,)),
+    ("correlate", "same", (2,), V),
+]:
+    add(name, _binary(functools.partial(getattr(np, name), mode=mode)), *shapes)
+add("cross", _binary(np.cross), M, (3,))
+add("block", lambda x, y: np.block([[x, x], [y, y]]), M, (3,))
+add("dstack", lambda x, y: np.dstack([x, y]), M, M)
+each("hsplit", (M, [1]))
+each("vsplit", (M, 2))
+each("dsplit", (T, 2))
+each("unstack", (M, {"axis": 1}))
+
+
+def _scipys(name, use, *shapes, module=special, **options):
+    """`use(f, *arrays)` with our function as `f`, beside the same with SciPy's."""
+    ours = operator.attrgetter(name)(module)
+    theirs = operator.attrgetter(name)(getattr(scipy, module.__name__.rpartition(".")[2]))
+
+    def reference(*args):
+        return np.asarray(use(theirs, *args), args[0].dtype)
+
+    call = theirs if isinstance(theirs, np.ufunc) else ours  # which must take Values as it is
+    add(name, lambda *args: use(call, *args), *shapes, reference=reference, **options)
+
+
+for domain, names in {
+    (-2.0, 2.0): "erf erfc ndtr log_ndtr expit log_expit i0e i1e",
+    POSITIVE: "gammaln gamma digamma",
+    (0.1, 0.9): "erfinv ndtri logit",
+}.items():
+    for name in names.split():
+        _scipys(name, operator.call, M, domain=domain, broadcasts=True)
+for name in ("betaln", "xlogy", "xlog1py"):
+    _scipys(name, operator.call, (2, 1), (3,), domain=POSITIVE, broadcasts=True)
+_scipys("polygamma", lambda f, x: f([0, 1, 2], x), M, domain=(1.0, 3.0))
+_scipys("logsumexp", lambda f, a, b: f(a, 1, b), M, (3,), domain=POSITIVE)
+
+for use, *shapes in [
+    (lambda f, a, b: f(_sound(a), b), SQUARE, (3,)),
+    (lambda f, a, b: f(a, b, "T", lower=True, unit_diagonal=True), (2, 2), M),
+]:
+    _scipys("solve_triangular", use, *shapes, module=linalg)
+_scipys("cho_solve", lambda f, c, b: f((_sound(c), True), b), SQUARE, (3,), module=linalg)
+_scipys("cho_solve", lambda f, c, b: f((_sound(c), False), b), (2, 2), M, module=linalg)
+_scipys("cholesky", lambda f, a: f(_sound(a)), SQUARE, module=linalg)
+_scipys("expm", operator.call, SQUARE, module=linalg, domain=UNIT)
+_scipys("expm", operator.call, (2, 2, 2), module=linalg, domain=UNIT)
+
+for name, use, count in [
+    ("norm.logpdf", operator.call, 3),
+    ("norm.logsf", operator.call, 3),
+    ("t.logpdf", operator.call, 4),
+    ("gamma.logpdf", lambda f, x, a, scale: f(x, a, scale=scale), 3),
+    ("beta.logpdf", lambda f, x, a, b: f(x / 4, a, b), 3),
+    ("lognorm.logpdf", operator.call, 2),
+    ("weibull_min.logpdf", operator.call, 2),
+    ("binom.logpmf", lambda f, p: f(2, 5, p / 4), 1),
+    ("poisson.logpmf", lambda f, mu: f(3, mu), 1),
+    ("nbinom.logpmf", lambda f, n, p: f(3, n, p / 4), 2),
+    ("dirichlet.logpdf", lambda f, x, alpha: f(x[:1] / 4, alpha), 2),
+    ("multivariate_normal.logpdf", lambda f, x, m, a: f(x, m, _sound(np.outer(a, a))), 3),
+]:
+    _scipys(name, use, *[(2,)] * count, module=stats, domain=(0.5, 3.0))
 
 
 # The layers' own ops.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, FLOAT64, Expr
-from . import functions
+from . import functions, gamma
 from .registers import Val
 
 Table = dict[str, Callable[..., Val]]
@@ -89,13 +89,15 @@ _FLOATS: Table = {
     "log10": _from_c("log10"),
     "power": _from_c("pow"),
     "half_power": _half_power,
+    "gammaln": gamma.gammaln,  # SciPy's ufuncs go by their names too
+    "psi": gamma.digamma,
     "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else _from_c("erf")(x),
     **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **{
         name: operator.methodcaller("intrinsic", name)
         for name in ("sqrt", "floor", "ceil", "trunc", "rint")
     },
-    **{name: _from_c(name) for name in ("tan", "sinh", "cosh", "hypot", "cbrt")},
+    **{name: _from_c(name) for name in ("tan", "sinh", "cosh", "hypot", "cbrt", "erfc")},
     **{
         f"arc{name}": _from_c(f"a{name}")
         for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")

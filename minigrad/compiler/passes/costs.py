@@ -5,6 +5,7 @@ import math
 from .fusion import Kernel
 
 _CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 300}
+_CYCLES |= {"gammaln": 40, "psi": 30}
 
 
 def cycles(kernel: Kernel) -> float:

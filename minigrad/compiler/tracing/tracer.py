@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ...core import arrays
+from ...core.sparse import sparse_matmul
 from ...core.standin import StandIn
 from ...core.trees import leaves, mapped
 from ..ir import BOOL, FLOAT64, INT64, Expr, Graph
@@ -67,6 +68,8 @@ class Tracer(StandIn):
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc and not kwargs:
+            if function is np.matmul and any(map(arrays.is_sparse, args)):
+                return sparse_matmul(*args)
             return self.recorder.ufunc(function, function, args)
         if function is arrays.python_float and self.node.dtype is FLOAT64:  # after each scalar op
             return self.recorder.wrap(float(self.actual), self)

@@ -1,0 +1,53 @@
+"""A constant SciPy sparse matrix on either side of `@`."""
+
+import sys
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arrays import as_array, is_sparse, shape_of
+from .standin import Array, overridable
+
+
+class Entries(NamedTuple):
+    """A private copy of a sparse matrix."""
+
+    numbers: np.ndarray
+    rows: np.ndarray
+    columns: np.ndarray
+    shape: tuple[int, int]
+
+    @property
+    def T(self) -> "Entries":
+        return Entries(self.numbers, self.columns, self.rows, (self.shape[1], self.shape[0]))
+
+
+@overridable
+def sparse_product(x: Array, matrix: Entries) -> Array:
+    """`matrix @ x`, for a vector or a matrix `x`."""
+    from scipy.sparse import coo_array
+
+    product = coo_array((matrix.numbers, (matrix.rows, matrix.columns)), matrix.shape) @ x
+    return np.reshape(product, (matrix.shape[0], *x.shape[1:]))
+
+
+def sparse_matmul(x: Any, y: Any) -> Array:
+    """`x @ y`, where one is sparse and the other a stand-in."""
+    on_the_left = is_sparse(x)
+    matrix, dense = (x.tocoo(), as_array(y)) if on_the_left else (y.tocoo(), as_array(x))
+    if matrix.ndim != 2 or len(shape_of(dense)) not in (1, 2):
+        raise ValueError(f"a sparse @ takes a matrix and one or two axes, not {x.shape}, {y.shape}")
+    if x.shape[-1] != y.shape[0]:
+        raise ValueError(f"shapes {x.shape} and {y.shape} do not fit for @")
+    entries = Entries(*(np.array(a) for a in (matrix.data, matrix.row, matrix.col)), matrix.shape)
+    as_array(entries.numbers)  # which refuses complex numbers
+    if on_the_left:
+        return sparse_product(dense, matrix=entries)
+    return sparse_product(dense.T, matrix=entries.T).T.copy()
+
+
+def asked_by_a_sparse_product() -> bool:
+    """For `__array__`: SciPy's `@` hands over only to what NumPy reads as `np.array(None)`."""
+    frame = sys._getframe(2)
+    is_scipys = frame.f_globals.get("__name__", "").startswith("scipy.sparse")
+    return is_scipys and frame.f_code.co_name == "_matmul_dispatch"

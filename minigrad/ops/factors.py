@@ -1,0 +1,188 @@
+"""Eigenvalues, singular values and QR, for batches of matrices.
+
+Where values repeat or vanish, vectors are a matter of rounding. What flows back through them is
+then NaN, and a loss of the values alone still gets its gradient.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.arrays import detached, opaque
+from ..core.standin import Array
+from .kinks import kinked
+from .registry import composite, defop
+from .shapes import concatenate
+from .triangular import solve_triangle
+
+__all__ = ["eigh", "eigvalsh", "qr", "svd", "svdvals"]
+
+
+def rounding_in(values: Array) -> Array:
+    """How far rounding may move each of a matrix's eigenvalues or singular values."""
+    count = values.shape[-1]
+    largest = np.max(abs(detached(values)), axis=-1, keepdims=True) if count else values
+    return largest * (16 * count**0.5 * float(np.finfo(values.dtype).eps))
+
+
+def _gaps(values: Array) -> Array:
+    """`values[j] - values[i]`, with NaN where that is only rounding and 1 on the diagonal."""
+    gaps = values[..., None, :] - values[..., None]
+    gaps = np.where(abs(gaps) > rounding_in(values)[..., None], gaps, np.nan)
+    return np.where(np.eye(values.shape[-1], dtype=bool), 1, gaps)
+
+
+def _leading(g: Array, count: int) -> Array:
+    """The gradient of the first columns, or NaN if it uses those that only complete a basis."""
+    if g.shape[-1] == count:
+        return g
+    rest = g[..., count:]
+    return g[..., :count] + np.where(rest == 0, 0, rest * np.nan).sum((-2, -1), keepdims=True)
+
+
+def halved_lower(x: Array) -> Array:
+    """The lower triangle, with the diagonal halved."""
+    side = x.shape[-1]
+    return x * (np.tri(side, dtype=x.dtype) - np.eye(side, dtype=x.dtype) / 2)
+
+
+def _eigh_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, UPLO: str) -> Array:
+    (values, vectors), (by_values, by_vectors) = out, g
+    total = 0 if by_values is None else vectors * by_values[..., None, :]
+    if by_vectors is not None:
+        turns, gaps = vectors.mT @ by_vectors, _gaps(values)
+        if by_values is None:  # then no value can have cancelled a vector's gradient
+            unused = np.all(by_vectors == 0, axis=-2, keepdims=True)
+            gaps = np.where(unused & unused.mT & np.isnan(gaps), 1, gaps)
+        total = total + vectors @ ((turns - turns.mT) / (2 * gaps))
+    whole = total @ vectors.mT
+    lower = halved_lower(whole + whole.mT)
+    return lower if UPLO == "L" else lower.mT
+
+
+@defop(_eigh_back)
+def _eigh(a: Array, UPLO: str) -> tuple[Array, Array]:
+    return tuple(opaque(np.linalg.eigh, a, UPLO))
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+@composite(np.linalg.eigh)
+def eigh(a: Array, UPLO: str = "L") -> EighResult:
+    """A symmetric matrix's eigenvalues, rising, and vectors. The triangle read gets the gradient.
+
+    >>> mg.linalg.eigh(Value([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.data
+    array([1., 3.])
+    """
+    if UPLO.upper() not in ("L", "U"):
+        raise ValueError(f'UPLO must be "L" or "U", not {UPLO!r}')
+    return EighResult(*_eigh(a, UPLO=UPLO.upper()))
+
+
+@composite(np.linalg.eigvalsh)
+def eigvalsh(a: Array, UPLO: str = "L") -> Array:
+    """The eigenvalues of a symmetric matrix, rising.
+
+    >>> mg.linalg.eigvalsh(Value([[2.0, 1.0], [1.0, 2.0]])).data
+    array([1., 3.])
+    """
+    return eigh(a, UPLO).eigenvalues
+
+
+def _svd_back(g: tuple[Array, ...], out: tuple[Array, ...], a: Array, full: bool) -> Array:
+    (u, s, vt), (by_u, by_s, by_vt), count = out, g, min(a.shape[-2:])
+    u, vt, total = u[..., :count], vt[..., :count, :], 0
+    if by_s is not None:  # at 0 a singular value has a kink, as `abs` has
+        total = u * kinked(np.where(s == 0, 0, by_s), s, s)[..., None, :] @ vt
+    if by_u is not None:
+        total = total + _by_vectors(_leading(by_u, count), u, s, vt)
+    if by_vt is not None:
+        total = total + _by_vectors(_leading(by_vt.mT, count), vt.mT, s, u.mT).mT
+    return total
+
+
+def _by_vectors(g: Array, u: Array, s: Array, vt: Array) -> Array:
+    """The gradient of `u * s @ vt`, from that of `u`."""
+    turns, row = u.mT @ g, s[..., None, :]
+    sums = np.where(np.eye(s.shape[-1], dtype=bool), 1, row + row.mT)
+    total = u @ ((turns - turns.mT) * (row / sums) / _gaps(s))
+    if u.shape[-2] > u.shape[-1]:
+        total = total + (g - u @ turns) / np.where(s > rounding_in(s), s, np.nan)[..., None, :]
+    return total @ vt
+
+
+@defop(_svd_back)
+def _svd(a: Array, full: bool) -> tuple[Array, ...]:
+    return tuple(opaque(np.linalg.svd, a, full_matrices=full))
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+@composite(np.linalg.svd)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    """`U`, `S` and `Vh`, for which `U * S @ Vh` is `a`.
+
+    The vectors that `full_matrices` adds are arbitrary, so a loss that uses them gets NaN.
+
+    >>> mg.linalg.svd(Value([[3.0, 4.0]]), full_matrices=False).S.data
+    array([5.])
+    """
+    return SVDResult(*_svd(a, full=bool(full_matrices))) if compute_uv else svdvals(a)
+
+
+@composite(np.linalg.svdvals)
+def svdvals(a: Array) -> Array:
+    """The singular values, falling.
+
+    >>> mg.linalg.svdvals(Value([[3.0, 4.0]])).data
+    array([5.])
+    """
+    return _svd(a, full=False)[1]
+
+
+def _qr_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, mode: str) -> Array:
+    count = min(a.shape[-2:])
+    by_q, by_r = (np.zeros(x.shape, x.dtype) if by is None else by for by, x in zip(g, out))
+    q, r = out[0][..., :count], out[1][..., :count, :count]
+    by_q, by_r, by_rest = (
+        _leading(by_q, count),
+        by_r[..., :count, :count],
+        by_r[..., :count, count:],
+    )
+    by_q = by_q + a[..., count:] @ by_rest.mT  # a wide matrix's last columns are `q.T @ a`
+    middle = r @ by_r.mT - by_q.mT @ q
+    # A column that depends on those before it leaves only rounding on the diagonal.
+    r = np.where(np.eye(count, dtype=bool) & (abs(r) <= rounding_in(r.mT).mT), np.nan, r)
+    part = by_q + q @ (np.tril(middle) + np.tril(middle, -1).mT)
+    return concatenate([solve_triangle(r, part.mT, lower=False).mT, q @ by_rest], -1)
+
+
+@defop(_qr_back)
+def _qr(a: Array, mode: str) -> tuple[Array, Array]:
+    return tuple(opaque(np.linalg.qr, a, mode=mode))
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+@composite(np.linalg.qr)
+def qr(a: Array, mode: str = "reduced") -> Any:
+    """Orthonormal `Q` and triangular `R`, for which `Q @ R` is `a`. `mode="r"` gives `R` alone.
+
+    The columns that `mode="complete"` adds are arbitrary, so a loss that uses them gets NaN.
+
+    >>> mg.linalg.qr(Value([[3.0], [4.0]])).R.data
+    array([[-5.]])
+    """
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f'mode must be "reduced", "complete" or "r", not {mode!r}')
+    return _qr(a, mode="reduced")[1] if mode == "r" else QRResult(*_qr(a, mode=mode))

@@ -1,0 +1,190 @@
+"""Functions that are known at points: grids, interpolation, slopes, areas and convolution."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import FLOAT64, as_array, as_floats, detached, gather, opaque, shape_of
+from ..core.standin import Array
+from . import reductions
+from .choice import where
+from .joining import pad
+from .reductions import Axis, axes_of
+from .registry import defop, for_values
+from .scans import diff
+from .shapes import broadcast_to, concatenate, copy, moveaxis, reshape, with_rank
+
+__all__ = ["convolve", "correlate", "interp", "meshgrid", "sinc", "trapezoid"]
+
+
+@for_values(np.linspace)
+def _linspace(
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    *,
+    axis: int = 0,
+) -> Any:
+    if operator.index(num) < 0:
+        raise ValueError(f"linspace needs 0 points or more, not {num}")
+    start, stop, steps = as_array(start), as_array(stop), num - bool(endpoint)
+    step = (stop - start) / max(steps, 1)
+    counts = np.arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim)
+    points = where(counts == max(steps, 1), stop, start + counts * step)
+    points = copy(moveaxis(points, 0, axis))
+    return (points, step if steps > 0 else math.nan) if retstep else points
+
+
+@for_values(np.meshgrid)
+def meshgrid(*xi: Array, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    """Each coordinate at every point of a grid. With "xy" the first two axes are swapped.
+
+    >>> mg.meshgrid(Value([1.0, 2.0, 3.0]), [0.0, 1.0])[0].shape
+    (2, 3)
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f'indexing must be "xy" or "ij", not {indexing!r}')
+    axes = list(range(len(xi)))
+    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
+    lines = [
+        reshape(x, [-1 if i == axis else 1 for i in range(len(xi))]) for x, axis in zip(xi, axes)
+    ]
+    shape = np.broadcast_shapes(*(line.shape for line in lines))
+    return tuple(copy(line if sparse else broadcast_to(line, shape)) for line in lines)
+
+
+def _interval(points: Array, x: Array) -> Array:
+    """Which pair of neighbours each `x` is between: a bisection, which batches and compiles."""
+    found, last = np.zeros(x.shape, np.intp), max(len(points) - 2, 0)
+    for power in reversed(range(last.bit_length())):
+        further = np.minimum(found + 2**power, last)
+        found = np.where(gather(points, further) <= x, further, found)
+    return found
+
+
+@for_values(np.interp)
+def interp(
+    x: Array, xp: Array, fp: Array, left: Array = None, right: Array = None, period: Any = None
+) -> Array:
+    """The broken line through rising `xp` and `fp`, at `x`. At a corner it has the next slope.
+
+    >>> mg.interp(Value(0.25), [0.0, 1.0], [0.0, 8.0]).data
+    2.0
+    """
+    x, xp, fp = (as_floats(each, FLOAT64) for each in (x, xp, fp))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
+        raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}")
+    if period is not None:
+        period, left, right = abs(period), None, None
+        order = np.argsort(xp % period)
+        x, xp, fp = x % period, gather(xp, order) % period, gather(fp, order)
+        xp = concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        fp = concatenate([fp[-1:], fp, fp[:1]])
+    i = _interval(detached(xp), detached(x))
+    j = np.minimum(i + 1, len(xp) - 1)
+    start, height, width = gather(xp, i), gather(fp, i), gather(xp, j) - gather(xp, i)
+    with np.errstate(all="ignore"):
+        inside = (gather(fp, j) - height) / width * (x - start) + height
+    inside = where(x >= xp[-1], fp[-1], inside)
+    inside = where(x > xp[-1], fp[-1] if right is None else right, inside)
+    return where(x < xp[0], fp[0] if left is None else left, inside)
+
+
+@for_values(np.trapezoid)
+def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
+    """The area under the broken line through `y`, at the points `x` or `dx` apart.
+
+    >>> mg.trapezoid(Value([0.0, 2.0, 2.0])).data
+    3.0
+    """
+    y = as_floats(y)
+    widths = as_array(dx if x is None else x)
+    if len(shape_of(widths)) > 1:
+        widths = moveaxis(with_rank(widths, y.ndim), axis, -1)
+    y, widths = moveaxis(y, axis, -1), widths if x is None else diff(widths)
+    return reductions.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, -1)
+
+
+@for_values(np.gradient)
+def _gradient(f: Array, *varargs: Array, axis: Axis = None, edge_order: int = 1) -> Any:
+    f = as_floats(f)
+    axes, spacings = axes_of(f, axis), [as_floats(each, f.dtype) for each in varargs or [1.0]]
+    if len(spacings) == 1 and not shape_of(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes) or edge_order not in (1, 2):
+        raise ValueError("gradient takes one spacing or one for each axis, and edge_order 1 or 2")
+    slopes = [
+        copy(moveaxis(_slopes(moveaxis(f, i, -1), spacing, edge_order), -1, i))
+        for i, spacing in zip(axes, spacings)
+    ]
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
+    """Along the last axis, those of the parabola through each point and its neighbours."""
+    count = f.shape[-1]
+    if count <= edge_order or shape_of(spacing) not in ((), (count,)):
+        raise ValueError(f"gradient needs over {edge_order} points, and a coordinate for each")
+    widths = diff(spacing) if shape_of(spacing) else broadcast_to(spacing, count - 1)
+    chords = diff(f) / widths
+    bends = diff(chords) / (widths[1:] + widths[:-1])
+    first, last = chords[..., :1], chords[..., -1:]
+    if edge_order == 2:
+        first, last = first - bends[..., :1] * widths[0], last + bends[..., -1:] * widths[-1]
+    return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
+
+
+@defop(lambda g, out, a, v: _slide(pad(g, len(v) - 1), v[::-1]), lambda g, out, a, v: _slide(a, g))
+def _slide(a: Array, v: Array) -> Array:
+    """The product of `v` with each stretch of `a` that is as long."""
+    if getattr(a, "level", 0) or getattr(v, "level", 0):  # a batch
+        return gather(a, np.arange(len(a) - len(v) + 1)[:, None] + np.arange(len(v))) @ v
+    return opaque(np.correlate, a, v)
+
+
+@for_values(np.correlate)
+def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
+    """The products of `v` with `a`, as it slides along. `mode` may also be "same" or "full".
+
+    >>> mg.correlate(Value([1.0, 2.0, 4.0]), [-1.0, 1.0]).data
+    array([1., 2.])
+    """
+    a, v = with_rank(a, 1), with_rank(v, 1)
+    if a.ndim != 1 or v.ndim != 1 or not a.size or not v.size:
+        raise ValueError(f"expected two vectors with entries, not shapes {a.shape} and {v.shape}")
+    if len(v) > len(a):
+        return copy(correlate(v, a, mode)[::-1])
+    margins = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}
+    if mode not in margins:
+        raise ValueError(f'mode must be "valid", "same" or "full", not {mode!r}')
+    return _slide(pad(a, margins[mode]), v)
+
+
+@for_values(np.convolve)
+def convolve(a: Array, v: Array, mode: str = "full") -> Array:
+    """`correlate` with the shorter vector reversed: the product of two polynomials.
+
+    >>> mg.convolve(Value([1.0, 1.0]), [1.0, -1.0]).data
+    array([ 1.,  0., -1.])
+    """
+    longer, shorter = sorted((with_rank(a, 1), with_rank(v, 1)), key=len, reverse=True)
+    return correlate(longer, shorter[::-1], mode)
+
+
+@for_values(np.sinc)
+def sinc(x: Array) -> Array:
+    """`sin(pi * x) / (pi * x)`, smooth through 0.
+
+    >>> mg.sinc(Value(0.0)).data
+    1.0
+    """
+    y = as_floats(x) * math.pi
+    is_near = abs(y) < 1  # where the quotient's derivatives cancel
+    square, far, series = np.square(where(is_near, y, 0)), where(is_near, 1, y), 1
+    for k in range(20, 0, -2):
+        series = 1 - series * square / (k * (k + 1))
+    return where(is_near, series, np.sin(far) / far)

@@ -1,0 +1,200 @@
+"""Averages, covariances, quantiles and counts, and sums that skip NaN."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import FLOAT64, as_array, as_floats, dtype_of, holds, scatter_add, shape_of
+from ..core.standin import Array
+from . import reductions
+from .choice import clip, where
+from .indexing import take
+from .matrices import diagonal
+from .reductions import Axis, Flag, axes_of
+from .registry import for_values
+from .scans import as_last_axis, sort
+from .shapes import astype, broadcast_to, concatenate, copy, moveaxis, reshape, squeeze, with_rank
+
+__all__ = [
+    "average",
+    "bincount",
+    "corrcoef",
+    "cov",
+    "nan_to_num",
+    "nanmean",
+    "nansum",
+    "percentile",
+    "quantile",
+]
+
+
+@for_values(np.average)
+def average(
+    a: Array,
+    axis: Axis = None,
+    weights: Array = None,
+    returned: bool = False,
+    *,
+    keepdims: Flag = False,
+) -> Any:
+    """The mean by some weights, and if `returned`, their sum.
+
+    >>> mg.average(Value([1.0, 5.0]), weights=[3, 1]).data
+    2.0
+    """
+    a = as_floats(a)
+    weights, axes = (
+        np.ones(a.shape, a.dtype) if weights is None else as_array(weights),
+        axes_of(a, axis),
+    )
+    if shape_of(weights) != a.shape:
+        if axis is None or shape_of(weights) != tuple(a.shape[i] for i in axes):
+            raise ValueError(
+                f"weights of shape {shape_of(weights)} fit neither {a.shape} nor its axis {axis}"
+            )
+        weights = moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
+    total = reductions.sum(broadcast_to(weights, a.shape), axis, keepdims=keepdims)
+    if not holds(total != 0):
+        raise ZeroDivisionError("the weights add up to 0, so there is no average")
+    result = reductions.sum(a * weights, axis, keepdims=keepdims) / total
+    return (result, total) if returned else result
+
+
+@for_values(np.cov)
+def cov(
+    m: Array,
+    y: Array = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Array = None,
+    aweights: Array = None,
+) -> Array:
+    """The covariances of the rows of `m` and `y`, or without `rowvar`, of their columns.
+
+    >>> mg.cov(Value([1.0, 3.0])).data
+    2.0
+    """
+    parts = [as_floats(part, FLOAT64) for part in (m, y) if part is not None]
+    if any(part.ndim > 2 for part in parts):
+        raise ValueError(f"cov takes vectors or matrices, not shapes {[x.shape for x in parts]}")
+    x = concatenate([with_rank(part if rowvar else part.T, 2) for part in parts])
+    counts, trust = (
+        np.ones(x.shape[1]) if w is None else as_floats(w) for w in (fweights, aweights)
+    )
+    if not counts.shape == trust.shape == x.shape[1:] or not holds((counts >= 0) & (trust >= 0)):
+        raise ValueError(f"weights must be {x.shape[1]} numbers, none of them negative")
+    weights = counts * trust
+    total, x = weights.sum(), x - average(x, 1, weights, keepdims=True)
+    freedom = total - (int(not bias) if ddof is None else ddof) * (weights * trust).sum() / total
+    return copy(squeeze(x * weights @ x.T / clip(freedom, 0)))
+
+
+@for_values(np.corrcoef)
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True) -> Array:
+    """The correlations of the rows of `x` and `y`, or without `rowvar`, of their columns.
+
+    >>> mg.corrcoef(Value([1.0, 2.0, 3.0]), [1.0, 3.0, 2.0]).data[0]
+    array([1. , 0.5])
+    """
+    covariances = with_rank(cov(x, y, rowvar), 2)
+    deviations = np.sqrt(diagonal(covariances))
+    return clip(squeeze(covariances / deviations[:, None] / deviations[None, :]), -1, 1)
+
+
+@for_values(np.quantile)
+def quantile(
+    a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: Flag = False
+) -> Array:
+    """The number below which a share `q` of the entries lie, by any of NumPy's methods.
+
+    >>> mg.quantile(Value([4.0, 0.0, 2.0]), 0.25).data
+    1.0
+    """
+    a, is_number = as_floats(a), q.__class__ in (int, float)
+    q, axes = as_floats(q), axes_of(a, axis)
+    if not holds((q >= 0) & (q <= 1)):
+        raise ValueError("quantiles must lie between 0 and 1, and percentiles between 0 and 100")
+    rows = moveaxis(sort(as_last_axis(a, axes)[0]), -1, 0)
+    last, rule = len(rows) - 1, {"method": method}
+    place = q * last if method == "linear" else np.quantile(np.arange(last + 1.0), q, **rule)  # type: ignore[call-overload]
+    below = np.minimum(astype(place, np.intp), max(last - 1, 0))
+    low, high = take(rows, below, 0), take(rows, np.minimum(below + 1, last), 0)
+    share = reshape(place - below, q.shape + (1,) * (rows.ndim - 1))
+    share = share.astype(a.dtype if is_number else np.result_type(a.dtype, q.dtype))
+    result = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    result = where(np.isnan(rows[-1:]).reshape(rows.shape[1:]), np.nan, result)  # NaN sorts last
+    kept = tuple(1 if i in axes else n for i, n in enumerate(a.shape))
+    return copy(reshape(result, q.shape + kept)) if keepdims else result
+
+
+@for_values(np.percentile)
+def percentile(
+    a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: Flag = False
+) -> Array:
+    """`quantile` at `q / 100`.
+
+    >>> mg.percentile(Value([4.0, 0.0, 2.0]), 25).data
+    1.0
+    """
+    return quantile(a, as_array(q) / 100, axis, method=method, keepdims=keepdims)
+
+
+@for_values(np.bincount)
+def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
+    """The sum of the weights at each whole number. Under `jit`, give `minlength` for all of them.
+
+    >>> mg.bincount([0, 2, 0], Value([1.0, 2.0, 3.0])).data
+    array([4., 0., 2.])
+    """
+    x = as_array(x)
+    if weights is None:
+        return np.bincount(x, minlength=minlength)
+    weights = as_floats(weights, FLOAT64)
+    if dtype_of(x).kind not in "biu" or weights.ndim != 1 or x.shape != weights.shape:
+        raise ValueError("bincount needs a vector of integers, and a weight for each")
+    if not holds((x := x.astype(np.intp)) >= 0):
+        raise ValueError("bincount cannot count negative numbers")
+    length = minlength if not x.size or (minlength and holds(x < minlength)) else int(x.max()) + 1
+    return scatter_add([weights], [x], (length,))
+
+
+@for_values(np.nansum)
+def nansum(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
+    """The sum of the entries that are not NaN.
+
+    >>> mg.nansum(Value([1.0, np.nan])).data
+    1.0
+    """
+    a = as_array(a)
+    return reductions.sum(where(np.isnan(a), 0, a), axis, keepdims=keepdims)
+
+
+@for_values(np.nanmean)
+def nanmean(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
+    """The mean of the entries that are not NaN.
+
+    >>> mg.nanmean(Value([1.0, np.nan, 3.0])).data
+    2.0
+    """
+    a = as_floats(a)
+    count = reductions.sum(~np.isnan(a), axis, keepdims=keepdims)
+    return nansum(a, axis, keepdims=keepdims) / count.astype(a.dtype)
+
+
+@for_values(np.nan_to_num)
+def nan_to_num(x: Array, *, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
+    """A copy with numbers in place of NaN and the infinities: by default 0 and the largest.
+
+    >>> mg.nan_to_num(Value([1.0, np.nan])).data
+    array([1., 0.])
+    """
+    x = as_floats(x)
+    largest = float(np.finfo(x.dtype).max)
+    result = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
+    return where(x == -np.inf, -largest if neginf is None else neginf, result).astype(x.dtype)
+
+
+@for_values(np.logaddexp.reduce)
+def _logaddexp_reduce(x: Array, axis: Axis = 0, *, keepdims: Flag = False) -> Array:
+    return reductions.logsumexp(x, axis, keepdims=keepdims)

@@ -1,0 +1,313 @@
+"""Special functions, as in `scipy.special`. SciPy gives the values, and the rules are here."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from .. import ops
+from ..core.advice import Function
+from ..core.arrays import as_array, as_floats, detached, opaque
+from ..core.checks import whole
+from ..core.op import Kind, Rule
+from ..core.standin import Array
+from ..ops.kinks import kinked
+from ..ops.reductions import Axis
+from ..ops.registry import FROM_SCIPY, OPS, bare
+from .dtypes import in_one_dtype
+
+_ROOT_PI, _ROOT_2PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
+FROM_SCIPY.update({name: getattr(ops, name) for name in ("cbrt", "exp2", "expm1", "log1p")})
+
+
+def _scipys(name: str, *arrays: Array) -> Array:
+    import scipy.special
+
+    return getattr(scipy.special, name)(*arrays)
+
+
+def _ufunc(*rules: Rule, **traits: Any) -> Callable[[Function], Function]:
+    """Define an op by its forward function, to answer for SciPy's ufunc of the same name."""
+
+    def define(forward: Function) -> Function:
+        op = bare(forward.__name__.lstrip("_"), forward, *rules, kind=Kind.ELEMENTWISE, **traits)
+        function = FROM_SCIPY[op.name] = functools.wraps(forward)(lambda *arrays: op(*arrays))
+        return cast(Function, function)
+
+    return define
+
+
+@_ufunc(lambda g, out, x: g * digamma(x))
+def gammaln(x: Array) -> Array:
+    """The logarithm of the size of `gamma(x)`.
+
+    >>> mg.scipy.special.gammaln(Value(3.0)).data
+    0.693147...
+    """
+    return _scipys("gammaln", x)
+
+
+@_ufunc(lambda g, out, x: g * (out * digamma(x)))
+def gamma(x: Array) -> Array:
+    """The gamma function, which is `(x - 1)!` at whole numbers.
+
+    >>> mg.scipy.special.gamma(Value(5.0)).data
+    24.0
+    """
+    return _scipys("gamma", x)
+
+
+@_ufunc(lambda g, out, x: g * _POLYGAMMA(x, n=1))
+def digamma(x: Array) -> Array:
+    """The derivative of `gammaln`. Its other name is `psi`.
+
+    >>> mg.scipy.special.digamma(Value(1.0)).data
+    -0.577215...
+    """
+    return _scipys("psi", x)
+
+
+psi = FROM_SCIPY["psi"] = digamma
+
+
+def _polygamma_of_arrays(x: np.ndarray, n: Any) -> np.ndarray:
+    return _scipys("polygamma", n, x).astype(x.dtype)[()]
+
+
+_POLYGAMMA = bare(
+    "polygamma",
+    lambda x, n: opaque(_polygamma_of_arrays, as_floats(x), n),
+    lambda g, out, x, n: g * polygamma(n + 1, x),
+    kind=Kind.ELEMENTWISE,
+)
+
+
+def polygamma(n: Any, x: Array) -> Array:
+    """Derivative number `n` of `digamma`.
+
+    >>> mg.scipy.special.polygamma(1, Value(1.0)).data
+    1.644934...
+    """
+    for order in np.ravel(n).tolist():
+        whole("polygamma's order n", order, 0)
+    return _POLYGAMMA(x, n=np.array(n) if np.ndim(n) else int(n))
+
+
+def _digamma_less_later(a: Array, b: Array) -> Array:
+    """`digamma(a) - digamma(a + b)`, by their series where the two would cancel."""
+    is_far = (a > 1e3) & (b > 0)
+    far = np.where(is_far, a, 1e3)
+    gap = b / (far + b) / far
+    series = np.log1p(b / far) + gap / 2 + gap * (2 / far - gap) / 12
+    return np.where(is_far, -series, digamma(a) - digamma(a + b))
+
+
+@_ufunc(
+    lambda g, out, a, b: g * _digamma_less_later(a, b),
+    lambda g, out, a, b: g * _digamma_less_later(b, a),
+)
+def betaln(a: Array, b: Array) -> Array:
+    """The logarithm of the size of `gamma(a) * gamma(b) / gamma(a + b)`.
+
+    >>> mg.scipy.special.betaln(Value(1.0), 2.0).data
+    -0.693147...
+    """
+    return _scipys("betaln", *in_one_dtype(a, b))
+
+
+def erf(x: Array) -> Array:
+    """The error function, which is also `mg.erf`.
+
+    >>> mg.scipy.special.erf(Value(1.0)).data
+    0.842700...
+    """
+    return ops.erf(x)
+
+
+@_ufunc(lambda g, out, x: g * (np.exp(-x * x) * (-2 / _ROOT_PI)))
+def erfc(x: Array) -> Array:
+    """`1 - erf(x)`, accurate for large `x`.
+
+    >>> mg.scipy.special.erfc(Value(10.0)).data
+    2.088487...e-45
+    """
+    return _scipys("erfc", x)
+
+
+@_ufunc(lambda g, out, x: g * (np.exp(out * out) * (_ROOT_PI / 2)))
+def erfinv(x: Array) -> Array:
+    """The inverse of `erf`.
+
+    >>> mg.scipy.special.erfinv(Value(0.5)).data
+    0.476936...
+    """
+    return _scipys("erfinv", x)
+
+
+@_ufunc(lambda g, out, x: g * (np.exp(x * x / -2) / _ROOT_2PI))
+def ndtr(x: Array) -> Array:
+    """The standard normal distribution function.
+
+    >>> mg.scipy.special.ndtr(Value(0.0)).data
+    0.5
+    """
+    return _scipys("ndtr", x)
+
+
+def _log_ndtr_slope_back(g: Array, out: Array, x: Array) -> Array:
+    # Far to the left `x + out` cancels, and Laplace's continued fraction gives it instead.
+    far = rest = np.where(x < -10, -x, 10)
+    for depth in range(16, 1, -1):
+        rest = far + depth / rest
+    return g * (-out * np.where(x < -10, 1 / rest, x + out))
+
+
+_LOG_NDTR_SLOPE = bare(
+    "log_ndtr_slope",
+    lambda x: (2 / _ROOT_2PI) / _scipys("erfcx", x * -math.sqrt(0.5)),
+    _log_ndtr_slope_back,
+    kind=Kind.ELEMENTWISE,
+)
+
+
+@_ufunc(lambda g, out, x: g * _LOG_NDTR_SLOPE(x))
+def log_ndtr(x: Array) -> Array:
+    """`log(ndtr(x))`, accurate in both tails.
+
+    >>> mg.scipy.special.log_ndtr(Value(-100.0)).data
+    -5005.524...
+    """
+    return _scipys("log_ndtr", x)
+
+
+@_ufunc(lambda g, out, x: g * (np.exp(out * out / 2) * _ROOT_2PI))
+def ndtri(x: Array) -> Array:
+    """The inverse of `ndtr`.
+
+    >>> mg.scipy.special.ndtri(Value(0.975)).data
+    1.959963...
+    """
+    return _scipys("ndtri", x)
+
+
+@_ufunc(lambda g, out, x: g * (out * expit(-x)))
+def expit(x: Array) -> Array:
+    """`mg.sigmoid`, with a slope that keeps its digits where the result rounds to 1.
+
+    >>> mg.grad(mg.scipy.special.expit)(50.0)
+    1.928749...e-22
+    """
+    return OPS["sigmoid"].forward(x)
+
+
+@_ufunc(lambda g, out, x: g * expit(-x))
+def log_expit(x: Array) -> Array:
+    """`log(expit(x))`, accurate in both tails.
+
+    >>> mg.scipy.special.log_expit(Value(-1000.0)).data
+    -1000.0
+    """
+    return -OPS["softplus"].forward(-as_floats(x))
+
+
+@_ufunc(lambda g, out, x: g / (x * (1 - x)))
+def logit(x: Array) -> Array:
+    """`log(x / (1 - x))`, the inverse of `expit`.
+
+    >>> mg.scipy.special.logit(Value(0.5)).data
+    0.0
+    """
+    return _scipys("logit", x)
+
+
+@np.errstate(all="ignore")
+def _times(x: Array, log: np.ufunc, y: Array) -> Array:
+    x, y = in_one_dtype(x, y)
+    return np.where((x == 0) & (y == y), 0, x * log(y))
+
+
+def _over(x: Array, y: Array) -> Array:
+    return x / np.where((x == 0) & (y == 0), 1, y)
+
+
+@_ufunc(lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _over(x, y))
+def xlogy(x: Array, y: Array) -> Array:
+    """`x * log(y)`, which is 0 where `x` is, with slope 0 by `y`.
+
+    >>> mg.scipy.special.xlogy(0.0, Value(0.0)).data
+    0.0
+    """
+    return _times(x, np.log, y)[()]
+
+
+@_ufunc(lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _over(x, 1 + y))
+def xlog1py(x: Array, y: Array) -> Array:
+    """`x * log1p(y)`, which is 0 where `x` is, with slope 0 by `y`.
+
+    >>> mg.scipy.special.xlog1py(0.0, Value(-1.0)).data
+    0.0
+    """
+    return _times(x, np.log1p, y)[()]
+
+
+def logsumexp(
+    a: Array, axis: Axis = None, b: Array = None, keepdims: Any = False, return_sign: bool = False
+) -> Any:
+    """`log(sum(b * exp(a)))`, with no overflow. `return_sign` gives that of its size, and the sign.
+
+    >>> mg.scipy.special.logsumexp(Value([1000.0, 1000.0]), b=[0.5, 0.5]).data
+    1000.0
+    """
+    a = as_floats(a)
+    if b is None and not return_sign:
+        return ops.logsumexp(a, axis, keepdims=keepdims)
+    b = as_array(1.0 if b is None else b)
+    with np.errstate(all="ignore"):
+        peak = detached(ops.logsumexp(ops.where(b == 0, -np.inf, a), axis, keepdims=True))
+        peak = ops.where(np.isfinite(peak), peak, 0)
+        is_left_out = (b == 0) & ~np.isfinite(np.exp(a - peak))
+        total = ops.sum(b * np.exp(ops.where(is_left_out, 0, a - peak)), axis, keepdims=keepdims)
+        logarithm = np.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
+    return (logarithm, np.sign(total)) if return_sign else logarithm
+
+
+def _bessel(x: Array, n: int) -> Array:
+    return _scipys(f"i{n}e", x) if n < 2 else _scipys("ive", n, x)
+
+
+def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
+    sign = np.sign(x)
+    near = (_BESSEL(x, n=abs(n - 1)) + _BESSEL(x, n=n + 1)) / 2 - kinked(sign, x, x) * out
+    # Far out those terms cancel, so Hankel's series is differentiated instead.
+    far = np.where(abs(x) > 300, sign * x, 300)
+    term, series = (2 * math.pi * far) ** -0.5 / far, 0
+    for k in range(7):
+        series = series - (k + 0.5) * term
+        term = term * (((2 * k + 1) ** 2 - 4 * n * n) / (8 * k + 8)) / far
+    return g * np.where(abs(x) > 300, series if n % 2 else sign * series, near)
+
+
+_BESSEL = bare("bessel", _bessel, _bessel_back, kind=Kind.ELEMENTWISE)
+
+
+def i0e(x: Array) -> Array:
+    """The modified Bessel function of order 0, times `exp(-abs(x))`.
+
+    >>> mg.scipy.special.i0e(Value(0.0)).data
+    1.0
+    """
+    return _BESSEL(x, n=0)
+
+
+def i1e(x: Array) -> Array:
+    """The modified Bessel function of order 1, times `exp(-abs(x))`.
+
+    >>> mg.grad(mg.scipy.special.i1e)(0.0)
+    0.5
+    """
+    return _BESSEL(x, n=1)
+
+
+FROM_SCIPY.update(erf=erf, i0e=i0e, i1e=i1e)
