@@ -1,9 +1,7 @@
 """PyTorch's spellings that minigrad lacks, each with what to write instead."""
 
-import contextlib
 import functools
 import opcode
-import operator
 import sys
 from collections.abc import Callable
 from types import FrameType
@@ -61,12 +59,6 @@ _OF_THE_PACKAGE = {
     "manual_seed": "write mg.seed",
     "compile": "write mg.jit",
 }
-_ON_THE_WAY = ("scipy.", "numpy.", "minigrad.core", "minigrad.ops", "minigrad.engine")
-_WRAPPED = ("f", "func", "fun")
-_LIKE_SCIPYS = [
-    *(f"minigrad.scipy.{x}" for x in ("special", "stats", "linalg")),
-    "minigrad.ops.linalg",
-]
 
 
 def explaining_keywords(function: Function) -> Function:
@@ -90,27 +82,6 @@ def is_about_to_be_called(frame: FrameType) -> bool:
     if sys.version_info < (3, 12):
         return operation == opcode.opmap["LOAD_METHOD"]
     return operation == opcode.opmap["LOAD_ATTR"] and argument % 2 == 1
-
-
-def instead_of_scipy(frame: FrameType | None) -> str:
-    """What to call instead, if this frame is at work for a function of SciPy's."""
-    entry = None
-    while frame and (home := frame.f_globals.get("__name__", "")).startswith(_ON_THE_WAY):
-        entry, frame = frame if home.startswith("scipy.") else entry, frame.f_back
-    if entry is None:
-        return ""
-    wrapped = [x for x in map(entry.f_locals.get, _WRAPPED) if callable(x)]  # by a decorator
-    name = getattr(wrapped[0], "__name__", "") if wrapped else entry.f_code.co_name
-    if owner := entry.f_locals.get("self"):
-        name = f"{type(getattr(owner, 'dist', owner)).__name__.rpartition('_')[0]}.{name}"
-    for home in _LIKE_SCIPYS:
-        with contextlib.suppress(AttributeError):
-            operator.attrgetter(name)(sys.modules[home])
-            return f"Call {home.replace('.ops', '')}.{name} in place of SciPy's."
-    return (
-        "minigrad.scipy has the SciPy functions that take a Value. Write any other with NumPy's "
-        "functions, or give it a rule with mg.primitive."
-    )
 
 
 class _Missing:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.advice import instead_of_scipy, is_about_to_be_called
+from ..core.advice import is_about_to_be_called
 from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, unboxed
 from ..core.modes import recording
+from ..core.scipy_advice import instead_of_scipy
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array
 from ..core.trees import leaves, mapped

@@ -96,7 +96,7 @@ def _svd_back(g: tuple[Array, ...], out: tuple[Array, ...], a: Array, full: bool
     (u, s, vt), (by_u, by_s, by_vt), count = out, g, min(a.shape[-2:])
     u, vt, total = u[..., :count], vt[..., :count, :], 0
     if by_s is not None:  # at 0 a singular value has a kink, as `abs` has
-        total = u * kinked(np.where(s == 0, 0, by_s), s, s)[..., None, :] @ vt
+        total = u * kinked(by_s * (s != 0), s, s)[..., None, :] @ vt
     if by_u is not None:
         total = total + _by_vectors(_leading(by_u, count), u, s, vt)
     if by_vt is not None:

@@ -48,8 +48,8 @@ def test_parameters_may_be_given_first():
 def test_points_outside_the_support_leak_no_nan_and_no_warning():
     def kept(p, x):
         densities = (stats.gamma, stats.lognorm, stats.weibull_min)
-        total = sum(each.logpdf(x, p[0], scale=p[1]) for each in densities)
-        return np.where(x > 0, total, 0).sum() + stats.weibull_min.logsf(x, p[0], 0, p[1]).sum()
+        parts = (np.where(x > 0, each.logpdf(x, p[0], scale=p[1]), 0) for each in densities)
+        return sum(parts, stats.weibull_min.logsf(x, p[0], 0, p[1])).sum()
 
     p, x = np.array([0.7, 2.0]), np.array([-1.0, 0.0, 3.0])
     compiled = mg.jit(mg.grad(kept))
