@@ -67,7 +67,7 @@ class OpTaker(StandIn):
                 return call()
         return self.without_op(function, args, kwargs)
 
-    def beside_tables(self, ufunc: np.ufunc, operands: Any) -> Any:
+    def beside_tables(self, ufunc: Any, operands: Any) -> Any:
         """Answer an operator whose other operand is a table, a sparse matrix or `np.matrix`."""
         if sparse := list(filter(is_sparse, operands)):
             return sparse_matmul(*operands) if ufunc is np.matmul else as_array(sparse[0])  # raises
@@ -110,9 +110,11 @@ def for_scipys(ufunc: np.ufunc) -> Callable[..., Any] | None:
 
 def has_own_rules(x: Any) -> bool:
     """Whether operators mean other things for `x` than for an array, as they do for a table."""
+    if type(x) in PLAIN:
+        return False
     if isinstance(x, StandIn):
         return x.is_table
-    return type(x) not in PLAIN and (is_table(x) or is_sparse(x) or isinstance(x, np.matrix))
+    return is_table(x) or is_sparse(x) or isinstance(x, np.matrix)
 
 
 def _crossed(x: Array, y: Array) -> tuple[Array, Array]:
