@@ -11,6 +11,9 @@
 | transposed | a view to copy, whose rows are columns in memory | |
 | gather | a source, and for each entry an offset | the Window that the offsets shift |
 | place | a base, a piece to write into it, and offsets if it scatters | a Window and a mode |
+| factor | matrices, each with any columns to solve for on its right | "eliminate" or "cholesky" |
+| scan | first carries, arrays with a row a step, and shared arrays | its Body |
+| result | a scan | which of its results |
 | check | a boolean that must be true for the program to go on | |
 | call | the arrays to pass | a Python function |
 
@@ -19,14 +22,14 @@ Every node but a view is laid out in C order.
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Shape = tuple[int, ...]
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
-FLOAT64 = np.dtype(np.float64)
+FLOAT64, BYTE = np.dtype(np.float64), np.dtype(np.uint8)
 NATIVE_DTYPES = {np.dtype(code) for code in "?bBhHiIqQfd"}
 
 
@@ -104,6 +107,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: list[Expr] = []
+        self.fixed: set[Expr] = set()  # nodes that all the steps of some loop share
         self._known: dict[tuple[Any, ...], Expr] = {}
 
     def add(
@@ -120,6 +124,10 @@ class Graph:
             node = self._known[key] = Expr(op, args, shape, dtype, detail)
             self.nodes.append(node)
         return node
+
+    def repeat(self, node: Expr, twin: Callable[[Expr], Expr]) -> Expr:
+        """The same op as a node of another graph, on the twins of its arguments."""
+        return self.add(node.op, tuple(map(twin, node.args)), node.shape, node.dtype, node.detail)
 
     def input(self, shape: Shape, dtype: np.dtype) -> Expr:
         return self.add("input", (), shape, dtype, len(self.nodes))
@@ -218,6 +226,15 @@ class Graph:
         """`base` with a window changed. The mode is "add", "set", or "fill" if it held nothing."""
         args = (base, self.in_rows(piece), *([offsets] if offsets else []))
         return self.add("place", args, base.shape, base.dtype, (window, mode))
+
+    def check(self, conditions: Iterable[Expr]) -> None:
+        """Add one node that stops the program unless all these booleans are true."""
+        verdict = None
+        for each in dict.fromkeys(conditions):
+            holds = self.reshape(self.reduce("logical_and", each, range(len(each.shape))), ())
+            verdict = holds if verdict is None else self.map("bitwise_and", verdict, holds)
+        if verdict:
+            self.add("check", (verdict,), (), BOOL)
 
 
 def reshaped_strides(node: Expr, shape: Shape) -> Shape | None:

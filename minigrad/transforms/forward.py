@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import dtype_of, numpy_float, shape_of
-from ..core.op import Kind
+from ..core.op import Kind, Op
 from ..core.standin import Array, new_level
 from ..core.trees import leaves, mapped
 from ..engine.accumulate import OUTPUT, Deferred, fitted
@@ -19,8 +19,11 @@ from ..engine.backward import backpropagate, chain_rule
 from ..engine.graph import Leaf, Node, outputs_first
 from ..engine.masks import depends_on, near_steep
 from ..engine.nested import is_at, value_at
+from ..engine.safeguards import after_pass
 from ..ops.registry import OPS
 from .batching import below
+
+TANGENTS: dict[Op, Callable[..., Any]] = {}  # for an op that has a better way, as a loop does
 
 
 @np.errstate(all="ignore")
@@ -47,13 +50,17 @@ def push_forward(
         for parent in node.parents:
             if last_user[parent] is node:
                 tangents.pop(parent, None)  # type: ignore[arg-type]
-    return tangents.get(order[0])
+    if (found := tangents.get(order[0])) is not None and type(found) is not list:
+        after_pass(order, [found])
+    return found
 
 
 def _tangent(node: Node, given: list[Array | None], masks: list[Array | None]) -> Any:
     op, settings = node.op, node.settings
     if op is OUTPUT:
         return given[0][settings["position"]]  # type: ignore[index]
+    if op in TANGENTS:
+        return TANGENTS[op](given, *node.args, **settings)
     if op.pointwise and not op.joint and type(node.out) is not tuple:
         numbers, parts = list(map(numpy_float, (node.out, *node.args))), []
         for rule, tangent, mask in zip(op.rules, given, masks):
