@@ -19,7 +19,7 @@ from pathlib import Path
 
 import minigrad
 
-from . import derivatives, loops, machine, others, report, steps
+from . import derivatives, loops, machine, models, others, report, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
@@ -30,6 +30,7 @@ SECTIONS = {
     "memory": others.memory,
     "scaling": others.scaling,
     "derivatives": derivatives.measure,
+    "models": models.measure,
     "loops": loops.measure,
     "long-loop": loops.long_loop,
 }

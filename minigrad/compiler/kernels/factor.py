@@ -109,9 +109,21 @@ class _Matrix:
                 with code.when(pivot != 0):
                     for row in self.between(k + 1, size):
                         self.subtract(row, self.get(row, k) / pivot, k, spans)
-        for turn in code.range(0, size if right else 0):
-            row = size - 1 - turn
-            totals = self.less(row, (row + 1, size), functools.partial(self.get, row), right)
+        self.substitute_up()
+
+    def substitute_up(self) -> None:
+        """Turns [U, B] into [U, inv(U) @ B]. Only the upper triangle is read."""
+        self._substitute(lambda turn: (self.rows - 1 - turn, self.rows - turn, self.rows))
+
+    def substitute_down(self) -> None:
+        """The same for a lower triangle."""
+        self._substitute(lambda turn: (turn, 0, turn))
+
+    def _substitute(self, row_and_known: Any) -> None:
+        right = self.spans(self.rows, self.columns)
+        for turn in self.code.range(0, self.rows if right else 0):
+            row, *known = row_and_known(turn)
+            totals = self.less(row, tuple(known), functools.partial(self.get, row), right)
             self.divide(row, totals, self.get(row, row), right)
 
     def _bring_up_pivot(self, k: Any, spans: Spans) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...core import arrays
 from ...core.loops import Loop
+from ...core.substitution import substituted
 from ...core.trees import leaves, rebuilt
 from ..ir import BOOL, FLOAT64
 from . import scans
@@ -64,13 +65,17 @@ def _pivots(trace: Recorder, factored: Tracer) -> Tracer:
     return Tracer(trace, np.ones(node.shape), node)
 
 
-def _solve(trace: Recorder, a: Any, b: Any) -> Any:
+def _solve(trace: Recorder, a: Any, b: Any, method: str = "eliminate") -> Any:
     a, b = arrays.as_array(a), arrays.as_array(b)
-    factored = _factored(trace, "eliminate", a, b[:, None] if b.ndim == 1 else b)
+    factored = _factored(trace, method, a, b[:, None] if b.ndim == 1 else b)
     if factored is None:
         return None
     trace.checks.append(trace.node(_pivots(trace, factored), BOOL))  # or the matrix is singular
     return factored[..., -1] if b.ndim == 1 else factored[..., a.shape[-1] :]
+
+
+def _substituted(trace: Recorder, a: Any, b: Any, lower: bool) -> Any:
+    return _solve(trace, a, b, "substitute_down" if lower else "substitute_up")
 
 
 def _inv(trace: Recorder, a: Any) -> Any:
@@ -108,6 +113,7 @@ def _cumsum(trace: Recorder, x: Any, axis: int | None = None) -> Any:
 
 _FUNCTIONS: dict[Any, Any] = {
     np.linalg.solve: _solve,
+    substituted: _substituted,
     np.linalg.inv: _inv,
     np.linalg.det: _det,
     np.linalg.slogdet: _slogdet,
