@@ -15,6 +15,7 @@ from .factors import halved_lower
 from .factors import qr as qr
 from .factors import svd as svd
 from .factors import svdvals as svdvals
+from .joining import block
 from .least_squares import lstsq as lstsq
 from .least_squares import pinv as pinv
 from .products import multi_dot as multi_dot
@@ -125,9 +126,21 @@ def slogdet(a: Array) -> SlogdetResult:
 def _cholesky_back(g: Array, out: Array, a: Array, upper: bool = False) -> Array:
     if upper:
         return _cholesky_back(g.mT, out.mT, a).mT
-    half = solve_triangle(out.mT, halved_lower(out.mT @ np.tril(g)), lower=False)
-    whole = solve_triangle(out.mT, half.mT, lower=False)
-    return halved_lower(whole + whole.mT)
+    return _by_blocks(g, out, max(96, out.shape[-1] // 4 + 1))
+
+
+def _by_blocks(g: Array, root: Array, most_rows: int) -> Array:
+    """Cholesky's rule. Taken in blocks it skips the zeros, and does a quarter of the work."""
+    if root.shape[-1] <= most_rows:
+        half = solve_triangle(root.mT, halved_lower(root.mT @ np.tril(g)), lower=False)
+        whole = solve_triangle(root.mT, half.mT, lower=False)
+        return halved_lower(whole + whole.mT)
+    k = root.shape[-1] // 2
+    top, side = root[..., :k, :k], root[..., k:, :k]
+    last = _by_blocks(g[..., k:, k:], root[..., k:, k:], most_rows)
+    across = solve_triangle(top.mT, (g[..., k:, :k] - (last + last.mT) @ side).mT, lower=False)
+    first = _by_blocks(g[..., :k, :k] - across @ side, top, most_rows)
+    return block([[first, np.zeros(across.shape, across.dtype)], [across.mT, last]])
 
 
 @defop(_cholesky_back, numpy=[np.linalg.cholesky])

@@ -159,3 +159,25 @@ def test_bincount_compiles_when_its_length_is_given():
         assert_array_equal(compiled(np.ones(3), np.array(groups)), expected)
     assert compiled.compiles == 1
     assert np.bincount([4], Value([1.0]), 3).shape == (5,)
+
+
+def test_cholesky_in_blocks():
+    x, weights = RANDOM.normal(size=(2, 2, 201, 201))
+    a, direction = x @ x.mT + 50 * np.eye(201), RANDOM.normal(size=x.shape)
+
+    def loss(a):
+        return (np.linalg.cholesky(a) * weights).sum()
+
+    expected = (loss(a + 1e-4 * direction) - loss(a - 1e-4 * direction)) / 2e-4
+    assert_allclose((mg.grad(loss)(a) * direction).sum(), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("lower", [False, True])
+def test_small_triangular_solves_are_native(lower):
+    a, b = RANDOM.normal(size=(2, 7, 7)) + 5 * np.eye(7), RANDOM.normal(size=(7, 5))
+    compiled = mg.jit(lambda a, b: linalg.solve_triangular(a, b, lower=lower))
+    for _ in range(3):
+        assert_allclose((np.tril if lower else np.triu)(a) @ compiled(a, b), [b, b])
+    assert "call" not in compiled.kernels()
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(a * (1 - np.eye(7)), b)

@@ -16,6 +16,7 @@ from . import scans
 from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
+MOST_SUBSTITUTED = 640  # rows and right-hand columns together, which is far less work
 
 
 def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
@@ -48,7 +49,10 @@ def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
 def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:
     """Matrices side by side, factored in float64 as NumPy does. Its numbers are placeholders."""
     rows, columns = blocks[0].shape[-1], sum(block.shape[-1] for block in blocks)
-    if rows > MOST_ROWS or columns > MOST_COLUMNS:
+    if method.startswith("substitute"):
+        if columns > MOST_SUBSTITUTED or columns - rows > 2 * MOST_COLUMNS:
+            return None
+    elif rows > MOST_ROWS or columns > MOST_COLUMNS:
         return None
     batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     parts = [np.broadcast_to(x.astype(FLOAT64), batch + x.shape[-2:]) for x in blocks]
