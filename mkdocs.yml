@@ -22,6 +22,7 @@ nav:
   - Training:
       - optimizers.md
       - training.md
+      - fitting.md
       - nets.md
       - checkpoints.md
       - compiling.md

@@ -14,6 +14,7 @@ def on_page_markdown(markdown, **_):
 
 def _entries(module):
     package = ".".join(module.split(".")[:2])  # what it imports from elsewhere is left out
+    package = module if package == "minigrad.scipy" else package
     groups = {}
     for name, item in sorted(vars(importlib.import_module(module)).items()):
         home = item.__module__ if inspect.isclass(item) or inspect.isfunction(item) else ""

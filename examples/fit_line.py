@@ -1,4 +1,4 @@
-"""Fit a line to twenty homes by gradient descent, then compare the six optimizers.
+"""Fit a line to twenty homes by gradient descent, with six optimizers, and with no learning rate.
 
 The data is from the Boston housing study (Harrison and Rubinfeld, 1978): x is `lstat`, the
 percentage of a district's people of lower status, and y is `medv`, its median home value in
@@ -38,9 +38,16 @@ def fit_both():
         return ((y - (slope * x + intercept)) ** 2).sum()
 
     optimizer = optim.GD([slope, intercept], lr=0.0001)
-    result = mg.fit(ssr, optimizer, data=(X, Y), epochs=2000, tol=1e-6)
-    print("Slope and intercept")
-    print(f"  slope {slope:.4f}, intercept {intercept:.4f}, SSR {ssr(X, Y):.2f}: {result.reason}\n")
+    print("Slope and intercept, which on raw data take many small steps")
+    mg.fit(ssr, optimizer, data=(X, Y), epochs=2000)
+    print(f"  after  2,000 epochs: {line(slope, intercept)}")
+    result = mg.fit(ssr, optimizer, data=(X, Y), epochs=100_000, step_tol=1e-10)
+    print(f"  after {2000 + result.epochs:6,} epochs: {line(slope, intercept)}\n")
+
+
+def line(slope, intercept):
+    ssr = ((Y - (slope * X + intercept)) ** 2).sum()
+    return f"slope {slope:.4f}, intercept {intercept:.4f}, SSR {ssr:.2f}"
 
 
 def fit_standardised(kind, lr, batch_size, epochs):
@@ -75,7 +82,18 @@ def compare_optimizers(epochs):
     ]:
         slope, intercept = fit_standardised(kind, lr, batch_size, epochs)
         show(kind.__name__, lr, batch_size, slope, intercept)
-    show("least squares", "", "", *np.polyfit(X, Y, 1))
+
+
+def fit_with_no_rate():
+    slope, intercept = Value(3.3), Value(13.0)
+
+    def ssr(x, y):
+        return ((y - (slope * x + intercept)) ** 2).sum()
+
+    result = mg.fit(ssr, optim.LBFGS([slope, intercept]), data=(X, Y))
+    print(f"\nLBFGS on the raw data, with no rate, in {result.epochs} epochs: {result.reason}")
+    print(f"  LBFGS:         {line(slope, intercept)}")
+    print(f"  least squares: {line(*np.polyfit(X, Y, 1))}")
 
 
 if __name__ == "__main__":
@@ -85,3 +103,4 @@ if __name__ == "__main__":
     fit_intercept()
     fit_both()
     compare_optimizers(epochs=50 if quick else 500)
+    fit_with_no_rate()

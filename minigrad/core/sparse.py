@@ -39,8 +39,8 @@ def sparse_matmul(x: Any, y: Any) -> Array:
         raise ValueError(f"a sparse @ takes a matrix and one or two axes, not {x.shape}, {y.shape}")
     if x.shape[-1] != y.shape[0]:
         raise ValueError(f"shapes {x.shape} and {y.shape} do not fit for @")
-    entries = Entries(*(np.array(a) for a in (matrix.data, matrix.row, matrix.col)), matrix.shape)
-    as_array(entries.numbers)  # which refuses complex numbers
+    numbers, rows, columns = map(np.array, (matrix.data, matrix.row, matrix.col))
+    entries = Entries(as_array(numbers), rows, columns, matrix.shape)
     if on_the_left:
         return sparse_product(dense, matrix=entries)
     return sparse_product(dense.T, matrix=entries.T).T.copy()

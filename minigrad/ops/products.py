@@ -191,7 +191,7 @@ def multi_dot(arrays: Sequence[Array]) -> Array:
     return multiplied(0, len(parts))
 
 
-@defop(lambda g, out, x, matrix: _sparse_product(g, matrix=matrix.T), linear=True)
+@defop(lambda g, out, x, matrix: sparse_product(g, matrix=matrix.T), linear=True)
 def _sparse_product(x: Array, matrix: Entries) -> Array:
     if type(x) is np.ndarray:
         return sparse_product(x, matrix)

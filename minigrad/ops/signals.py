@@ -138,7 +138,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
 
 
-@defop(lambda g, out, a, v: _slide(pad(g, len(v) - 1), v[::-1]), lambda g, out, a, v: _slide(a, g))
+@defop(lambda g, out, a, v: convolve(g, v), lambda g, out, a, v: correlate(a, g))
 def _slide(a: Array, v: Array) -> Array:
     """The product of `v` with each stretch of `a` that is as long."""
     if getattr(a, "level", 0) or getattr(v, "level", 0):  # a batch

@@ -28,15 +28,28 @@ def _scipys(name: str, *arrays: Array) -> Array:
     return getattr(scipy.special, name)(*arrays)
 
 
-def _ufunc(*rules: Rule, **traits: Any) -> Callable[[Function], Function]:
+def _ufunc(*rules: Rule) -> Callable[[Function], Function]:
     """Define an op by its forward function, to answer for SciPy's ufunc of the same name."""
 
     def define(forward: Function) -> Function:
-        op = bare(forward.__name__.lstrip("_"), forward, *rules, kind=Kind.ELEMENTWISE, **traits)
+        op = bare(forward.__name__, forward, *rules, kind=Kind.ELEMENTWISE)
         function = FROM_SCIPY[op.name] = functools.wraps(forward)(lambda *arrays: op(*arrays))
         return cast(Function, function)
 
     return define
+
+
+@_ufunc(lambda g, out, x: g * polygamma(1, x))
+def digamma(x: Array) -> Array:
+    """The derivative of `gammaln`. Its other name is `psi`.
+
+    >>> mg.scipy.special.digamma(Value(1.0)).data
+    -0.577215...
+    """
+    return _scipys("psi", x)
+
+
+psi = FROM_SCIPY["psi"] = digamma
 
 
 @_ufunc(lambda g, out, x: g * digamma(x))
@@ -57,19 +70,6 @@ def gamma(x: Array) -> Array:
     24.0
     """
     return _scipys("gamma", x)
-
-
-@_ufunc(lambda g, out, x: g * _POLYGAMMA(x, n=1))
-def digamma(x: Array) -> Array:
-    """The derivative of `gammaln`. Its other name is `psi`.
-
-    >>> mg.scipy.special.digamma(Value(1.0)).data
-    -0.577215...
-    """
-    return _scipys("psi", x)
-
-
-psi = FROM_SCIPY["psi"] = digamma
 
 
 def _polygamma_of_arrays(x: np.ndarray, n: Any) -> np.ndarray:
@@ -192,7 +192,11 @@ def ndtri(x: Array) -> Array:
     return _scipys("ndtri", x)
 
 
-@_ufunc(lambda g, out, x: g * (out * expit(-x)))
+def _expit_back(g: Array, out: Array, x: Array) -> Array:
+    return g * (out * expit(-x))
+
+
+@_ufunc(_expit_back)
 def expit(x: Array) -> Array:
     """`mg.sigmoid`, with a slope that keeps its digits where the result rounds to 1.
 
@@ -282,7 +286,7 @@ def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
     near = (_BESSEL(x, n=abs(n - 1)) + _BESSEL(x, n=n + 1)) / 2 - kinked(sign, x, x) * out
     # Far out those terms cancel, so Hankel's series is differentiated instead.
     far = np.where(abs(x) > 300, sign * x, 300)
-    term, series = (2 * math.pi * far) ** -0.5 / far, 0
+    term, series = (2 * math.pi * far) ** -0.5 / far, 0 * far
     for k in range(7):
         series = series - (k + 0.5) * term
         term = term * (((2 * k + 1) ** 2 - 4 * n * n) / (8 * k + 8)) / far

@@ -21,7 +21,7 @@ class FitResult:
     epochs: int
     """How many epochs ran."""
     converged: bool
-    """Whether `tol` or `step_tol` stopped the run, and it is near a minimum."""
+    """Whether `tol`, `step_tol` or `LBFGS` itself stopped the run, and it is near a minimum."""
     reason: str
     """Why it stopped, in words."""
     compiled: bool
