@@ -8,7 +8,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/minigrad
-packages=(numpy llvmlite safetensors tqdm pytest pytest-xdist hypothesis pandas polars scipy scikit-learn)
+packages=(numpy llvmlite safetensors tqdm pytest pytest-xdist hypothesis pandas polars scipy scikit-learn statsmodels mpmath)
 
 need() { # a command, then the Debian packages that give it
     command -v "$1" >/dev/null && return

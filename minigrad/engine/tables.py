@@ -13,9 +13,8 @@ import numpy as np
 from ..core.advice import explain_missing
 from ..core.arrays import as_array, holds, is_sparse, is_table, shape_of
 from ..core.standin import Array, outermost
-from ..ops.dispatch import OpTaker
+from ..ops.dispatch import OpTaker, op_for
 from ..ops.reductions import axes_of
-from ..ops.registry import FROM_NUMPY
 from .value import Value
 
 Labels = tuple[tuple[Any, int] | None, ...]  # for each axis, the table and the axis that name it
@@ -137,7 +136,7 @@ def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
     else:
         labels = _merged(operands)
     return with_labels(
-        FROM_NUMPY[ufunc](*(x if x is None else as_array(x) for x in operands)), labels
+        op_for(ufunc)(*(x if x is None else as_array(x) for x in operands)), labels
     )
 
 

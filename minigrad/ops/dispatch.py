@@ -44,7 +44,7 @@ class OpTaker(StandIn):
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc:
-            if not kwargs and (ours := FROM_NUMPY.get(function) or for_scipys(function)):
+            if not kwargs and (ours := op_for(function)):
                 if any(map(has_own_rules, args)):
                     return self.beside_tables(function, args)
                 return ours(*args)
@@ -102,8 +102,10 @@ for _name, _function in METHODS.items():
     setattr(OpTaker, _name, _function)
 
 
-def for_scipys(ufunc: np.ufunc) -> Callable[..., Any] | None:
-    """Our function for one of the ufuncs in `scipy.special`."""
+def op_for(ufunc: Any) -> Any:
+    """Our function for one of NumPy's ufuncs or `scipy.special`'s, or None."""
+    if ours := FROM_NUMPY.get(ufunc):
+        return ours
     is_scipys = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
     return FROM_SCIPY.get(ufunc.__name__) if is_scipys else None
 

@@ -7,7 +7,7 @@ import numpy as np
 from ..core.arrays import as_floats, detached, holds, opaque
 from ..core.standin import Array
 from .factors import rounding_in, svdvals
-from .registry import composite, defop, for_values
+from .registry import defop, for_values
 
 __all__ = ["lstsq", "pinv"]
 
@@ -35,7 +35,7 @@ def _usual_cutoff(a: Array) -> float:
     return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
 
 
-@composite(np.linalg.pinv)
+@for_values(np.linalg.pinv)
 def pinv(a: Array, rcond: float | None = None, *, rtol: float | None = 1e-15) -> Array:
     """The pseudo-inverse. Its gradient is NaN if `rcond` drops more of `a` than rounding.
 

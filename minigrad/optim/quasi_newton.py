@@ -13,8 +13,10 @@ from .curvature import Point, Problem, curvature
 
 History = dict[str, Any]
 _TRIALS = 40  # along one line
-# Iterations in a row that gain no more than rounding. With no Hessian they gain by fits and starts.
-_IDLE_BEFORE_MEASURING, _MOST_IDLE, _MOST_IDLE_UNMEASURED = 2, 5, 100
+_IDLE_BEFORE_MEASURING = 2  # iterations in a row that gain no more than rounding
+# It ends when a step promises less than this power of epsilon, or after this many idle iterations.
+# With no Hessian, digits come slowly and by fits and starts.
+_MEASURED, _UNMEASURED = (1.75, 5), (1.35, 100)
 RESUMED: History = {"idle": 0, "promise": None, "end": ""}  # what holds for one loss alone
 
 
@@ -36,12 +38,12 @@ def iterate(problem: Problem, here: Point, history: History, memory: int) -> tup
     direction = _direction(problem, here, history)
     promise = -float(here.gradient @ direction)
     there, met_an_edge = None, not promise < math.inf
-    if problem.epsilon**1.75 * abs(here.level) < promise < math.inf:
+    least, patience = _MEASURED if history["hessian"] is not None else _UNMEASURED
+    if problem.epsilon**least * abs(here.level) < promise < math.inf:
         there, met_an_edge = _search(problem, here, direction, noise, 0.25 if is_fresh else 0.9)
     if there is None and (history["pairs"] or not is_fresh):  # the history may be at fault
         again = history | {"pairs": [], "idle": _IDLE_BEFORE_MEASURING}
         return iterate(problem, here, again, memory)
-    patience = _MOST_IDLE_UNMEASURED if history["hessian"] is None else _MOST_IDLE
     if there is None or history["idle"] >= patience:
         return here, history | {"end": "edge" if met_an_edge else "flat"}
     step, turn = there.place - here.place, there.gradient - here.gradient

@@ -2,6 +2,7 @@
 
 import mpmath
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.linalg
 import scipy.special
@@ -99,3 +100,10 @@ def test_logsumexp_with_weights_and_signs():
 def test_a_function_of_scipys_names_ours(call, advice):
     with pytest.raises(TypeError, match=advice):
         call(Value(np.eye(2) + 1))
+
+
+def test_scipys_ufuncs_keep_a_tables_meaning():
+    def spread(a):
+        return scipy.special.gammaln(scipy.special.xlogy(pd.Series([1.0, 2.0, 5.0]), a)).std()
+
+    assert_allclose(mg.value_and_grad(spread)(3.0)[0], spread(3.0))

@@ -219,22 +219,7 @@ def _define_operator(name: str) -> None:
         setattr(Staged, f"__r{name}__", lambda self, x: self.stage.record(function, x, self))
 
 
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "neg",
-    "abs",
-    "lshift",
-    "rshift",
-]:
+for _name in "add sub mul truediv floordiv mod pow and or xor neg abs lshift rshift".split():
     _define_operator(_name)
 
 
