@@ -26,6 +26,7 @@ nav:
       - nets.md
       - checkpoints.md
       - compiling.md
+      - loops.md
   - Fitting in:
       - estimators.md
       - other-tools.md

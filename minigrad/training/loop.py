@@ -90,7 +90,7 @@ def fit(
     columns = () if data is None else read_columns(data)
     _check_arguments(loss_fn, len(columns))
     steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
-    steps.models.look_in(loss_fn, optimizer.params)
+    steps.look_in_loss(optimizer.params)
     if model is not None:
         steps.models.note(model)
     kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
@@ -102,7 +102,8 @@ def fit(
     if validation is not None:
         check_same_names(data, validation)
         sign = sign_of(optimizer)
-        held_out = Validation(validation, loss_fn, steps.models, optimizer.params, patience, sign)
+        measure = run.runner.aside(loss_fn)
+        held_out = Validation(validation, measure, steps.models, optimizer.params, patience, sign)
     scores = Metrics(metrics, held_out.columns if held_out else columns, steps.models)
     acts_between_epochs = any(part is not None for part in (callback, schedule, held_out, metrics))
     say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER

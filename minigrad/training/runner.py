@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import loss_observer, recording, switched
+from ..core.modes import loss_observer, plain_only, recording, switched
 from ..engine.value import Value
 from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
 from .payoff import costs_of
@@ -22,7 +22,8 @@ class Runner:
         self.burst, self.why_eager = 1, ""
         self.planned = 0, 0  # the steps that the run is sure to make, and the most that it may
         # How many eager steps are still to come before compiling, once the first has shown it.
-        self.wait: float | None = 0 if jit or shapes in steps.compiled_for else None
+        at_once = jit or shapes in steps.compiled_for or steps.models.has_loops
+        self.wait: float | None = 0 if at_once else None
         self.last_call: tuple[Compiled, tuple[Any, ...]] | None = None  # unless it has compiled
         if jit is False or is_disabled():
             self.why_eager = "jit=False" if jit is False else "compiling is switched off"
@@ -49,6 +50,19 @@ class Runner:
         if count == self.burst or each * self.burst > BURST_SECONDS:
             self.burst = max(1, min(16 * self.burst, int(BURST_SECONDS / each)))
         return count, stop
+
+    def aside(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function that runs between steps. It is worth compiling only if it has loops."""
+        if self.why_eager or not self.steps.models.has_loops:
+            return function
+        compiled = Compiled(function, strict=False)
+        compiled.expects_loops = True
+
+        def call(*args: Any) -> Any:
+            with switched(plain_only, False):
+                return compiled(*args)
+
+        return call
 
     def waiting(self, step: Compiled, args: tuple[Any, ...], call: Callable[[], Any]) -> Any:
         """Make a call eagerly, since compiling would not pay yet. The first tells when it will."""

@@ -124,6 +124,12 @@ class Steps:
         steps = self.on_all_rows, self.on_next_batch, self.on_short_batch
         return [value for step in steps for value in step._changed_values()]
 
+    def look_in_loss(self, params: list[Value]) -> None:
+        self.models.look_in(self.loss_fn, params)
+        for step in vars(self).values():
+            if type(step) is Compiled:
+                step.expects_loops = self.models.has_loops
+
     def forget_refusals(self) -> None:
         """What stopped the last fit from compiling may have been put right."""
         self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None

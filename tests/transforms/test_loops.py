@@ -125,6 +125,36 @@ def test_python_numbers_in_a_carry_widen_nothing():
     assert_compiles(run, XS.astype("f4"), tolerance=1e-5)
 
 
+def test_a_python_number_takes_the_dtype_of_its_place():
+    def run(xs):
+        return mg.scan(lambda c, x: (0.0, c + x), xs[0], xs)
+
+    assert type(run(XS.astype("f4"))[0]) is np.float32
+    assert_compiles(run, XS.astype("f4"), tolerance=1e-6)
+    with pytest.raises(TypeError, match="int64.*float64"):
+        run(np.arange(3))
+
+
+def test_a_step_that_indexes_a_large_array_does_not_go_through_all_of_it():
+    def filled(xs):
+        def step(state):
+            i, found = state
+            found[i] = found[i - 1] / 2 + xs[i]
+            return i + 1, found
+
+        return mg.while_loop(lambda state: state[0] < 99, step, (1, np.zeros(100)))[1]
+
+    def loss(xs):
+        return mg.scan(lambda c, i: (np.sin(c + xs[i] * xs[i + 1]), c), 1.0, np.arange(99))[1].sum()
+
+    for function in (filled, mg.grad(loss)):
+        assert_compiles(function, xs := np.resize(XS, 100))
+        compiled = mg.jit(function)
+        compiled(xs), compiled(xs)
+        steps = [line for line in compiled.kernels().splitlines() if line.startswith(" ")]
+        assert steps and not any("(100,)" in line for line in steps)
+
+
 def test_no_steps():
     carry, ys = mg.scan(lambda c, x: (c + x, c * np.ones(2)), 1.0, np.zeros(0))
     assert (carry, ys.shape) == (1.0, (0, 2))
@@ -145,6 +175,21 @@ def test_a_body_may_write_into_its_carry():
     assert not start.any() and history[0].tolist() == [XS[0], 0, 0]
     np.testing.assert_allclose(counts, XS.reshape(3, 3).sum(axis=0))
     assert_compiles(run, start, XS)
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [lambda a, b, kept: (a, b), lambda a, b, kept: (b, a), lambda a, b, kept: (a, kept)],
+)
+def test_large_carries_that_are_written_into_may_change_places(arrange):
+    def step(carry, i):
+        a, b = carry
+        a[i] = a[i - 1] + b[i]
+        kept = a.copy()
+        a[i + 1] = 0.5
+        return arrange(a, b, kept), None
+
+    assert_compiles(lambda x: mg.scan(step, (x, 2 * x), np.arange(9)), np.resize(XS, 100))
 
 
 def test_what_has_no_gradient_in_a_body_has_none_compiled():
@@ -272,19 +317,35 @@ def test_a_body_that_one_run_cannot_stand_for_is_unrolled(function):
 @pytest.mark.parametrize(
     "call, error, words",
     [
-        (lambda x: mg.scan(lambda c, x: (c + x * np.ones(2), 0), x[0], x), ValueError, r"carry.*\(\).*\(2,\).*init"),
-        (lambda x: mg.scan(lambda c, x: ([c[0] + x], 0), [np.float32(0)], x), TypeError, r"carry\[0\].*float32.*float64.*astype"),
+        (
+            lambda x: mg.scan(lambda c, x: (c + x * np.ones(2), 0), x[0], x),
+            ValueError,
+            r"carry.*\(\).*\(2,\).*init",
+        ),
+        (
+            lambda x: mg.scan(lambda c, x: ([c[0] + x], 0), [np.float32(0)], x),
+            TypeError,
+            r"carry\[0\].*float32.*float64.*astype",
+        ),
         (lambda x: mg.scan(lambda c, x: ((c, x), 0), 0.0, x), TypeError, r"structure.*carry\[1\]"),
         (lambda x: mg.scan(lambda c, x: c + x, 0.0, x), TypeError, "a pair"),
-        (lambda x: mg.scan(lambda c, x: (c, 0), 0.0, (x, x[1:])), ValueError, r"xs\[0\].*\(9,\).*xs\[1\].*\(8,\)"),
+        (
+            lambda x: mg.scan(lambda c, x: (c, 0), 0.0, (x, x[1:])),
+            ValueError,
+            r"xs\[0\].*\(9,\).*xs\[1\].*\(8,\)",
+        ),
         (lambda x: mg.scan(lambda c, x: (c, 0), 0.0, x, length=3), ValueError, "length gives 3"),
         (lambda x: mg.scan(lambda c, x: (c, 0), 0.0), ValueError, "`xs` or `length`"),
         (lambda x: mg.scan(lambda c, x: (c, 0), 0.0, [1.0, 2.0]), ValueError, "not a list"),
         (lambda x: mg.while_loop(lambda c: c < 9, np.exp, x), ValueError, r"one truth.*\(9,\)"),
-        (lambda x: mg.while_loop(lambda c: c[0] < 9, lambda c: c[1:], x), ValueError, r"while_loop's carry.*\(9,\).*\(8,\)"),
+        (
+            lambda x: mg.while_loop(lambda c: c[0] < 9, lambda c: c[1:], x),
+            ValueError,
+            r"while_loop's carry.*\(9,\).*\(8,\)",
+        ),
         (lambda x: mg.while_loop(lambda c: c < 9, np.sin, x[0], 20), RuntimeError, "max_steps=20"),
     ],
-)  # fmt: skip
+)
 def test_bad_input(compiled, call, error, words):
     with pytest.raises(error, match=words):
         compiled(call)(XS)
@@ -345,7 +406,9 @@ def test_work_in_python_and_code_do_not_grow_with_the_steps():
     def costs(steps):
         slope, xs, events = mg.jit(mg.grad(by_scan)), np.resize(XS, steps), []
         tracemalloc.start()
-        sys.setprofile(lambda frame, *_: events.append(0) if frame.f_code.co_filename == __file__ else None)  # fmt: skip
+        sys.setprofile(
+            lambda frame, *_: events.append(0) if frame.f_code.co_filename == __file__ else None
+        )
         try:
             for _ in range(3):
                 slope(0.7, xs)
@@ -375,3 +438,33 @@ def test_recurrent_layers_compile_to_loops(layer):
     net = layer(3, 10, num_layers=2, bidirectional=True, dropout=0.2, dtype=np.float64)
     x = np.random.default_rng(0).normal(size=(7, 8, 3))
     assert_compiles(lambda x: mg.gradients((net(x)[0] ** 2).sum(), list(net.parameters())), x)
+
+
+@pytest.mark.parametrize("f", [by_scan, by_while, lambda w, xs: UNUSED["stacked"](w).sum()])
+def test_an_eager_backward_goes_through_a_compiled_loop(f):
+    w = Value(0.7)
+    compiled = mg.jit(lambda xs: f(w, xs))
+    for xs in (XS, XS, XS, 2 * XS):
+        found, expected = (mg.gradients(np.sin(g(xs)), w) for g in (compiled, compiled.__wrapped__))
+        assert found == pytest.approx(expected, rel=1e-10)
+    assert "scan of" in compiled.kernels()
+
+
+def test_fit_never_takes_a_long_loop_in_python():
+    rate, calls = Value(0.3), []
+
+    def step(level, x):
+        return level + rate * (x - level), level
+
+    def loss(xs, ys):
+        return ((mg.scan(step, 0.0, xs)[1] - ys) ** 2).mean()
+
+    xs = np.resize(XS, 2000)
+    data = xs, mg.scan(lambda level, x: ((level + x) / 2, level), 0.0, xs)[1]
+    sys.setprofile(lambda frame, *_: frame.f_code is step.__code__ and calls.append(0))
+    try:
+        result = mg.fit(loss, mg.optim.GD([rate], lr=0.3), data, tol=1e-14, validation=data)
+    finally:
+        sys.setprofile(None)
+    assert result.converged and rate.data == pytest.approx(0.5, abs=1e-5)
+    assert 0 < len(calls) < len(xs)
