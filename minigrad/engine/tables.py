@@ -135,9 +135,7 @@ def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
         labels = left[:-1] + right[1:]
     else:
         labels = _merged(operands)
-    return with_labels(
-        op_for(ufunc)(*(x if x is None else as_array(x) for x in operands)), labels
-    )
+    return with_labels(op_for(ufunc)(*(x if x is None else as_array(x) for x in operands)), labels)
 
 
 Value.beside_tables = beside_tables  # type: ignore[method-assign, assignment]

@@ -138,7 +138,15 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
 
 
-@defop(lambda g, out, a, v: convolve(g, v), lambda g, out, a, v: correlate(a, g))
+def _slide_by_signal(g: Array, out: Array, a: Array, v: Array) -> Array:
+    return convolve(g, v)
+
+
+def _slide_by_kernel(g: Array, out: Array, a: Array, v: Array) -> Array:
+    return correlate(a, g)
+
+
+@defop(_slide_by_signal, _slide_by_kernel)
 def _slide(a: Array, v: Array) -> Array:
     """The product of `v` with each stretch of `a` that is as long."""
     if getattr(a, "level", 0) or getattr(v, "level", 0):  # a batch

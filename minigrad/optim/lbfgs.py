@@ -1,5 +1,6 @@
 """`LBFGS`: the optimizer that needs no learning rate."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -52,6 +53,7 @@ class LBFGS(Optimizer):
         if "lr" in others:
             raise TypeError(_NO_RATE)
         super().__init__(params, 1.0, max_iter=max_iter, history_size=history_size, **others)
+        self._history: State = {}  # apart from `state`, so that a compiled closure outlives a step
         if not isinstance(bounds, Mapping | None):
             raise TypeError(f"bounds must be a dict such as {{param: (0, None)}}, not {bounds!r}")
         if not set(self.params).issuperset(bounds or ()):
@@ -70,6 +72,16 @@ class LBFGS(Optimizer):
 
     def _fitted(self, state: State, param: Value) -> State:
         return state  # it is float64, whatever the parameters are
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the options and the history, which is the first parameter's state."""
+        saved = super().state_dict()
+        saved["state"][0] = copy.deepcopy(self._history)
+        return saved
+
+    def _become(self, options: list[dict[str, Any]], states: list[State]) -> None:
+        super()._become(options, [])
+        self._history = states[0]
 
     @property
     def trained(self) -> list[Value]:
@@ -104,7 +116,7 @@ class LBFGS(Optimizer):
 
     def _iterations(self, evaluate: Evaluate) -> Iterator[tuple[Point, Point]]:
         """Gives where each iteration began and ended, and leaves the parameters at the latter."""
-        params, state, options = self.trained, self.state[0], self._shared_options()
+        params, state, options = self.trained, self._history, self._shared_options()
         if not any(param.size for param in params):
             raise RuntimeError("every parameter is frozen: set `requires_grad = True` on one")
         ends = np.cumsum([param.size for param in params]).tolist()

@@ -1,14 +1,11 @@
 """The epochs of a fit by `LBFGS`, each of which is one iteration over all the rows."""
 
-import math
 import time
 from typing import Any
 
 import numpy as np
 
 from .. import random
-from ..engine.graph import outputs_first
-from ..jit import disable_jit
 from ..optim import LBFGS
 from ..optim.lbfgs import NotFiniteAtTheStart
 from .epochs import Epochs
@@ -16,14 +13,11 @@ from .snapshot import Snapshot
 from .steps import BURST_SECONDS, rules_met
 from .verdict import is_near_a_minimum
 
-# Compiling costs about as much as this many gradients of small arrays, and an op on this many
-# entries twice as much as one on a few. No clock decides, so a run always gives the same digits.
-GRADIENTS_BEFORE_COMPILING, ENTRIES_AN_OP = 1000, 4000
-_TOO_SHORT = "the fit ended before compiling would have paid"
+_LEAST_GRADIENTS, _MOST_AN_EPOCH = 20, 3  # roughly, to judge whether compiling will pay
 
 
 class Iterations(Epochs):
-    """Most such fits need a few dozen gradients, so they start eagerly."""
+    """The optimizer takes the steps, and asks for the loss and its gradient wherever it likes."""
 
     optimizer: LBFGS
 
@@ -31,9 +25,9 @@ class Iterations(Epochs):
         super().__init__(*args, **kwargs)
         if self.orders:
             raise ValueError("LBFGS needs all the rows at each step: leave out batch_size")
-        if not (self.runner.why_eager or self.steps.is_strict):
-            self.runner.why_eager = _TOO_SHORT
-        self.gradients_left = math.inf
+
+    def plan(self, sure: int, most: int) -> None:
+        self.runner.planned = _LEAST_GRADIENTS, _LEAST_GRADIENTS + _MOST_AN_EPOCH * most
 
     def advance(self, most: int, limits: tuple[float, float]) -> None:
         buffers = self.steps.models.guard(Snapshot([]))
@@ -60,16 +54,8 @@ class Iterations(Epochs):
             raise
 
     def _evaluate(self) -> tuple[float, list[Any]]:
-        runner, step, draws = self.runner, self.steps.with_gradient, random.stream.get().words
-        if runner.why_eager == _TOO_SHORT and self.gradients_left <= 0:
-            runner.why_eager = ""
-        if runner.why_eager:
-            with disable_jit():
-                level, grads = step.__wrapped__(*self.columns, look=self._count)
-        else:
-            level, grads = step(*self.columns)
-            if step.refusal:
-                runner.why_eager, runner.fell_back = str(step.refusal), True
+        draws = random.stream.get().words
+        level, grads = self.runner.call(self.steps.with_gradient, *self.columns)
         if not np.array_equal(draws, random.stream.get().words):
             raise RuntimeError(
                 "LBFGS needs the same loss at the same parameters, but this one draws random "
@@ -77,15 +63,9 @@ class Iterations(Epochs):
             )
         return float(level), grads
 
-    def _count(self, loss: Any) -> None:
-        if self.gradients_left == math.inf:
-            sizes = [getattr(n.out, "size", 1) for n in outputs_first(loss.node) if n.op] or [1]
-            self.gradients_left = GRADIENTS_BEFORE_COMPILING / (1 + np.mean(sizes) / ENTRIES_AN_OP)
-        self.gradients_left -= 1
-
     def judged(self, rule: str, tol: float | None) -> tuple[bool, str]:
         """The verdict, where `rule` names a tolerance of the user's that has been met."""
-        end = self.optimizer.state[0]["end"]
+        end = self.optimizer._history["end"]
         if end == "edge":
             return False, (
                 "stalled: the loss or its gradient is not finite just beyond these parameters. "

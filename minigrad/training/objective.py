@@ -4,6 +4,7 @@ import contextlib
 import math
 import random as pythons_random
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 

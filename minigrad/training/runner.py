@@ -51,6 +51,19 @@ class Runner:
             self.burst = max(1, min(16 * self.burst, int(BURST_SECONDS / each)))
         return count, stop
 
+    def call(self, step: Compiled, *args: Any) -> Any:
+        """Make one step, of a kind that gives a result of its own."""
+        if not self.is_eager:
+            result = step(*args)
+            self.note_outcome(step)
+            return result
+        with disable_jit():
+            if self.why_eager:
+                return step.__wrapped__(*args)
+            result = self.waiting(step, args, lambda: step.__wrapped__(*args))
+        self.count_eager_steps(1)
+        return result
+
     def aside(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that runs between steps. It is worth compiling only if it has loops."""
         if self.why_eager or not self.steps.models.has_loops:

@@ -74,18 +74,21 @@ class Steps:
         self.made: dict[Any, int] = {}  # eager steps so far, by the shapes of the data
         self.compiled_for: set[Any] = set()
         strict, measures_moves = settings
-        self.is_strict = strict
         # These are Values so that compiled code carries them from one step to the next.
         self.turn, self.previous, self.moved = turn, previous, moved = [
             Value(0.0, requires_grad=False) for _ in range(3)
         ]
 
-        def descend(*batch: Array) -> Array:
-            optimizer.zero_grad()
+        def measure(*batch: Array) -> tuple[Value, Array]:
             loss = loss_fn(*batch)
             number = scalar_of(loss)
             if observe := loss_observer.get():
                 observe(loss)
+            return loss, number
+
+        def descend(*batch: Array) -> Array:
+            optimizer.zero_grad()
+            loss, number = measure(*batch)
             if not holds(abs(number) < math.inf):
                 raise NonFinite
             loss.backward()
@@ -107,12 +110,9 @@ class Steps:
             turn.raw += 1
             return loss, False
 
-        def with_gradient(*columns: Array, look: Any = None) -> tuple[Array, list[Array]]:
-            number = scalar_of(loss := loss_fn(*columns))
-            grads = gradients(loss, [param for param in optimizer.params if param.requires_grad])
-            if look:
-                look(loss)
-            return number, grads
+        def with_gradient(*columns: Array) -> tuple[Array, list[Array]]:
+            loss, number = measure(*columns)
+            return number, gradients(loss, [p for p in optimizer.params if p.requires_grad])
 
         self.with_gradient = Compiled(with_gradient, strict)  # for LBFGS, which steps in Python
         self.on_all_rows = Compiled(on_all_rows, strict)

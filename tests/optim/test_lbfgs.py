@@ -10,7 +10,6 @@ from scipy.optimize import minimize
 
 import minigrad as mg
 from minigrad import Value, nn, optim
-from minigrad.training import iterations
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.ConvergenceWarning")
 
@@ -25,11 +24,11 @@ def solved(f, start, bounds=None, dtype=None, **options):
     return x.data, result
 
 
-def test_an_epoch_is_an_iteration_and_a_short_fit_compiles_nothing():
+def test_an_epoch_is_an_iteration():
     seen = []
     x, result = solved(rosenbrock, [-1.2, 1.0], callback=lambda epoch, loss: seen.append(loss))
     assert_allclose(x, 1, rtol=1e-12)
-    assert result.converged and not result.compiled and "before compiling" in result.why_eager
+    assert result.converged
     assert seen == result.losses == sorted(seen, reverse=True)
     assert seen[0] == pytest.approx(24.2)
     assert solved(rosenbrock, [-1.2, 1.0])[1].losses == seen
@@ -37,12 +36,14 @@ def test_an_epoch_is_an_iteration_and_a_short_fit_compiles_nothing():
     assert solved(lambda x: rosenbrock(x) + 1, [-1.2, 1.0], tol=1e-4)[1].epochs < result.epochs
 
 
-@pytest.mark.parametrize("jit", [None, True])
-def test_a_long_fit_compiles(jit, monkeypatch):
-    monkeypatch.setattr(iterations, "GRADIENTS_BEFORE_COMPILING", 20)
-    x, result = solved(rosenbrock, np.zeros(5), jit=jit)
-    assert result.compiled and result.converged
-    assert_allclose(x, 1, rtol=1e-12)
+@pytest.mark.parametrize("jit, size, compiles", [(None, 1, 0), (True, 1, 1), (None, 10**6, 1)])
+def test_it_compiles_only_where_that_pays(jit, size, compiles):
+    x, t = Value([0.0, 0.0]), np.linspace(0, 1, size + 2)
+    optimizer = optim.LBFGS([x])
+    result = mg.fit(lambda t: ((x[0] * t + x[1] - 2 * t) ** 2).mean() + 1, optimizer, t, jit=jit)
+    assert optimizer._compiled.fit_steps.with_gradient.compiles == compiles
+    assert result.converged and result.compiled
+    assert_allclose(x.data, [2, 0], atol=1e-10)
 
 
 def test_many_parameters_of_many_scales():
@@ -149,6 +150,7 @@ def test_step_takes_a_closure():
     x = Value([-1.2, 1.0])
 
     def closure():
+        optimizer.zero_grad()
         (loss := rosenbrock(x)).backward()
         return loss
 
@@ -160,8 +162,8 @@ def test_step_takes_a_closure():
     x.data = [0.0, 0.0]
     assert optim.GD([x], lr=0.25).step(closure).item() == 1
     assert_array_equal(x.data, [0.5, 0])
-    optimizer.step(mg.jit(closure))  # it had finished, and starts again
-    assert rosenbrock(x.data) < 0.1
+    optimizer.step(compiled := mg.jit(closure))  # it had finished, and starts again
+    assert rosenbrock(x.data) < 0.1 and compiled.compiles == 1
 
 
 def test_ctrl_c_leaves_the_last_point_that_was_kept():

@@ -17,7 +17,7 @@ from ...core.frames import users_site
 from ...core.op import Op
 from ...engine.value import Value
 from ...ops.registry import OPS
-from ...optim import Optimizer, Schedule
+from ...optim import LBFGS, Optimizer, Schedule
 from .. import trust
 from ..guards import Place
 from ..sandbox import Sandbox
@@ -249,6 +249,8 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         box.states.update({id(state): (real, True) for state in real.state})
         box.states.update({id(group): (real, False) for group in real.param_groups})
         own.share("_compiled")
+        if issubclass(kind, LBFGS):
+            own.share("_history")  # only its step reads it, and that cannot be compiled
         if type(copy) is kind:
             own.share("defaults")  # no built-in step reads them
     elif issubclass(kind, Schedule):
