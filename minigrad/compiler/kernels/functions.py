@@ -26,10 +26,10 @@ def multiply_add(x: Val, y: Any, z: Any) -> Val:
     return x.intrinsic("fmuladd", y, z)
 
 
-def _polynomial(x: Val, coefficients: Sequence[float]) -> Val:
+def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     if x.dtype == FLOAT64 and len(coefficients) >= 10:  # two halves need not wait for each other
         square = x * x
-        odd, even = (_polynomial(square, coefficients[first::2]) for first in (1, 2))
+        odd, even = (polynomial(square, coefficients[first::2]) for first in (1, 2))
         return multiply_add(multiply_add(even, x, odd), x, coefficients[0])
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
@@ -65,7 +65,7 @@ def _exp_parts(x: Val) -> tuple[Val, Val]:
     whole, n = _nearest(x, 1 / math.log(2))
     r = multiply_add(whole, -_LN2_TAIL, multiply_add(whole, -_LN2_HEAD, x))
     series = [1 / math.factorial(k) for k in range(2, _by_width(x, 8, 14))]
-    return multiply_add(r * r, _polynomial(r, series), r), n
+    return multiply_add(r * r, polynomial(r, series), r), n
 
 
 def exp(x: Val) -> Val:
@@ -102,7 +102,7 @@ def _log_of_normal(x: Val, doublings: Any = 0) -> Val:
     whole = (n - doublings).convert("sitofp", x.dtype)
     s = f / (f + 2)  # log(1 + f) = 2 artanh(s)
     square = s * s
-    rest = square * _polynomial(square, [2 / (2 * k + 3) for k in range(_by_width(x, 4, 10))])
+    rest = square * polynomial(square, [2 / (2 * k + 3) for k in range(_by_width(x, 4, 10))])
     small = multiply_add(s, rest - f, multiply_add(whole, _LN2_TAIL, f))
     return multiply_add(whole, _LN2_HEAD, small)
 
@@ -130,12 +130,12 @@ def log1p(x: Val) -> Val:
 
 def from_c(name: str, *args: Val) -> Val:
     """The C library's function of doubles, called on each lane in turn."""
-    x, wide = args[0], [_as_float(arg, FLOAT64) for arg in args]
+    x, wide = args[0], [as_float(arg, FLOAT64) for arg in args]
     lanes = [x.code.call(name, [w.lane(i) for w in wide], FLOAT64) for i in range(x.lanes)]
-    return _as_float(x.code.vector(lanes, x.lanes), x.dtype)
+    return as_float(x.code.vector(lanes, x.lanes), x.dtype)
 
 
-def _as_float(x: Val, dtype: np.dtype) -> Val:
+def as_float(x: Val, dtype: np.dtype) -> Val:
     return x if x.dtype == dtype else x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
 
 
@@ -148,14 +148,14 @@ _HALF_PI = [
 
 def sine(x: Val, quarter_turns: int) -> Val:
     """sin(x + quarter_turns * pi / 2)."""
-    r = _as_float(x, FLOAT64)
+    r = as_float(x, FLOAT64)
     whole, n = _nearest(r, 2 / math.pi)
     for piece in _HALF_PI[: _by_width(x, 3, 4)]:
         r = multiply_add(whole, -piece, r)
-    r, n, terms = _as_float(r, x.dtype), n + quarter_turns, range(1, _by_width(x, 6, 9))
+    r, n, terms = as_float(r, x.dtype), n + quarter_turns, range(1, _by_width(x, 6, 9))
     square = r * r
-    odd = _polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
-    even = _polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    odd = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
+    even = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
     odd = multiply_add(r * square, odd, r).intrinsic("copysign", r)
     near = ((n & 1) == 0).choose(odd, multiply_add(square, even, 1))
     result = [((n & 2) == 0).choose(near, -near)]
@@ -179,6 +179,6 @@ def _erf_series() -> tuple[list[float], list[float]]:
 def erf_single(x: Val) -> Val:
     near, far = _erf_series()
     size = _clamped(x.intrinsic("fabs"), 0, 4)
-    q, n = _exp_parts(_polynomial(size - 2, far))
+    q, n = _exp_parts(polynomial(size - 2, far))
     outer = 1 - (q + 1) * _two_to(n, x.dtype)
-    return (size < 1).choose(size * _polynomial(size * size, near), outer).intrinsic("copysign", x)
+    return (size < 1).choose(size * polynomial(size * size, near), outer).intrinsic("copysign", x)

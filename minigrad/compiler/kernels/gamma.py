@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import FLOAT64
-from .functions import _as_float as as_float
-from .functions import _polynomial as polynomial
-from .functions import from_c, log, multiply_add
+from .functions import as_float, from_c, log, multiply_add, polynomial
 from .registers import Val
 
 _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798]
