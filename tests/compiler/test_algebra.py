@@ -92,3 +92,27 @@ def test_gradients_need_no_numpy_unless_a_matrix_is_singular():
     for last in (1.0, 1.0, 1.0, 4.0, 4.0, 1.0):
         found = cofactors(np.array([[1, 2], [2, last]]))
         np.testing.assert_allclose(found, [[last, -2], [-2, 1]])
+
+
+def test_a_large_matrix_is_factored_once_whatever_it_turns_out_to_be():
+    def uses(a, b):
+        turned = np.linalg.solve(a.T, b), np.linalg.inv(a.T)
+        return [np.linalg.solve(a, b[:, 0]), np.linalg.inv(a), *np.linalg.slogdet(a), *turned]
+
+    rng, compiled = np.random.default_rng(0), mg.jit(uses)
+    a, b = rng.normal(size=(60, 60)), rng.normal(size=(60, 2))
+    for each in (a, a, a[::-1].copy(), a[[1, 0, *range(2, 60)]], a + a.T, a @ a.T + np.eye(60)):
+        assert_close(compiled(each, b), uses(each, b))
+    assert compiled.compiles == 1 and compiled.kernels().count("(60, 60): call") == 3
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(a * (np.arange(60) > 0), b)
+
+    def changed(a):
+        a = a + 0
+        before = np.linalg.slogdet(a)[1]
+        a[0] *= 2
+        return np.linalg.slogdet(a)[1] - before, np.linalg.slogdet(0 * a)
+
+    compiled = mg.jit(changed)
+    for _ in range(3):
+        assert compiled(a) == (pytest.approx(np.log(2)), (0, -np.inf))

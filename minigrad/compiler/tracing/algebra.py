@@ -12,7 +12,7 @@ from ...core.loops import Loop
 from ...core.substitution import substituted
 from ...core.trees import leaves, rebuilt
 from ..ir import BOOL, FLOAT64
-from . import scans
+from . import lapack, scans
 from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
@@ -29,6 +29,8 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
         return None
     with np.errstate(all="ignore"):
         found = _FUNCTIONS[function](trace, *args, **kwargs)
+    if found is None and not kwargs:
+        found = lapack.shared(trace, function, *args)
     if found is None:
         return None
     pairs = zip(leaves(found), leaves(actual))

@@ -25,6 +25,7 @@ class Recorder(Protocol):
 
     graph: Graph
     checks: list[Expr]
+    factors: dict[Any, Any]
     keep: Callable[[Any], Any]
     reads_layout: bool
     masks_loops: bool

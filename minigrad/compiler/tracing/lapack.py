@@ -1,0 +1,83 @@
+"""One factorization for all the uses of a large matrix.
+
+`solve`, `slogdet` and their rules would have NumPy factor the same matrix four times. Compiled code
+asks SciPy's LAPACK once, and takes Cholesky's method where the matrix turns out to allow it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...core import arrays
+from ..ir import FLOAT64
+from . import scans
+from .tracer import Recorder, Tracer
+
+# The factors of the transpose, which is how LAPACK reads our rows, and the swaps: -1 for Cholesky.
+_Factors = tuple[np.ndarray, np.ndarray]
+
+
+def shared(trace: Recorder, function: Any, a: Any, *rest: Any) -> Any:
+    """The result of a call of `np.linalg`, or None if it is left to NumPy."""
+    if function not in _FROM_FACTORS or type(a) is not Tracer or scans.is_inside.get():
+        return None
+    operands = [a, *map(arrays.as_array, rest)]
+    if a.ndim != 2 or any(x.ndim > 2 or x.dtype != FLOAT64 for x in operands):
+        return None
+    node = trace.node(a)
+    rows, columns = node.window.strides
+    is_turned = rows < columns  # so that `a` and `a.T` find the same factors
+    key = node.base, node.window.offset, len(a), min(rows, columns), max(rows, columns)
+    if key not in trace.factors:
+        trace.factors[key] = arrays.opaque(_factored, a.T if is_turned else a)
+    return arrays.opaque(_FROM_FACTORS[function], trace.factors[key], is_turned, *operands[1:])
+
+
+def _factored(a: np.ndarray) -> _Factors:
+    from scipy.linalg import lapack
+
+    if np.array_equal(a, a.T):
+        packed, failure = lapack.dpotrf(a.T, lower=True)
+        if not failure:
+            return packed.T, np.full(len(a), -1, np.int32)
+    packed, swaps, _ = lapack.dgetrf(a.T)
+    return packed.T, swaps
+
+
+def _solve(factors: _Factors, is_turned: bool, b: np.ndarray) -> np.ndarray:
+    from scipy.linalg import lapack
+
+    packed, swaps = factors
+    if not packed.diagonal().all():
+        raise np.linalg.LinAlgError("Singular matrix")
+    if swaps[0] < 0:
+        return lapack.dpotrs(packed.T, b, lower=True)[0]
+    return lapack.dgetrs(packed.T, swaps, b, trans=not is_turned)[0]
+
+
+def _inv(factors: _Factors, is_turned: bool) -> np.ndarray:
+    from scipy.linalg import lapack
+
+    packed, swaps = factors
+    if swaps[0] >= 0:
+        return _solve(factors, is_turned, np.eye(len(packed)))
+    half = lapack.dpotri(packed.T, lower=True)[0].T  # with zeros in its other triangle
+    whole = half + half.T
+    np.fill_diagonal(whole, half.diagonal())
+    return whole
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _slogdet(factors: _Factors, is_turned: bool) -> tuple[Any, Any]:
+    pivots, swaps = factors[0].diagonal(), factors[1]
+    size = np.log(abs(pivots)).sum()
+    if swaps[0] < 0:
+        return np.float64(1), 2 * size
+    return np.where(swaps == np.arange(len(swaps)), np.sign(pivots), -np.sign(pivots)).prod(), size
+
+
+_FROM_FACTORS: dict[Any, Any] = {
+    np.linalg.solve: _solve,
+    np.linalg.inv: _inv,
+    np.linalg.slogdet: _slogdet,
+}
