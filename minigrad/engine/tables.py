@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..core.advice import explain_missing
-from ..core.arrays import as_array, holds, is_table, shape_of
+from ..core.arrays import as_array, holds, is_sparse, is_table, shape_of
 from ..core.standin import Array, outermost
-from ..ops.dispatch import OpTaker
+from ..ops.dispatch import OpTaker, op_for
 from ..ops.reductions import axes_of
-from ..ops.registry import FROM_NUMPY
 from .value import Value
 
 Labels = tuple[tuple[Any, int] | None, ...]  # for each axis, the table and the axis that name it
@@ -126,7 +125,7 @@ explain_missing(
 
 def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
     """An operator or a ufunc, some of whose operands are tables or come from them."""
-    if outermost(operands).level > 1:
+    if outermost(operands).level > 1 or any(map(is_sparse, operands)):
         return OpTaker.beside_tables(self, ufunc, operands)
     for operand in operands:
         _refuse_a_matrix(operand)
@@ -136,9 +135,7 @@ def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
         labels = left[:-1] + right[1:]
     else:
         labels = _merged(operands)
-    return with_labels(
-        FROM_NUMPY[ufunc](*(x if x is None else as_array(x) for x in operands)), labels
-    )
+    return with_labels(op_for(ufunc)(*(x if x is None else as_array(x) for x in operands)), labels)
 
 
 Value.beside_tables = beside_tables  # type: ignore[method-assign, assignment]

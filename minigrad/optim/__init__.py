@@ -6,6 +6,7 @@ import typing as _typing
 from ..core import advice as _advice
 from . import lr_scheduler
 from .adagrad import Adadelta, Adagrad
+from .lbfgs import LBFGS
 from .lr_scheduler import (
     CosineAnnealingLR,
     ExponentialLR,

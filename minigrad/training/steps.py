@@ -13,6 +13,7 @@ from ..core.standin import Array
 from ..engine.value import Value
 from ..jit.function import Compiled
 from ..optim import Optimizer
+from ..transforms.derivatives import gradients
 from .models import Models
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
@@ -78,12 +79,16 @@ class Steps:
             Value(0.0, requires_grad=False) for _ in range(3)
         ]
 
-        def descend(*batch: Array) -> Array:
-            optimizer.zero_grad()
+        def measure(*batch: Array) -> tuple[Value, Array]:
             loss = loss_fn(*batch)
             number = scalar_of(loss)
             if observe := loss_observer.get():
                 observe(loss)
+            return loss, number
+
+        def descend(*batch: Array) -> Array:
+            optimizer.zero_grad()
+            loss, number = measure(*batch)
             if not holds(abs(number) < math.inf):
                 raise NonFinite
             loss.backward()
@@ -105,6 +110,11 @@ class Steps:
             turn.raw += 1
             return loss, False
 
+        def with_gradient(*columns: Array) -> tuple[Array, list[Array]]:
+            loss, number = measure(*columns)
+            return number, gradients(loss, [p for p in optimizer.params if p.requires_grad])
+
+        self.with_gradient = Compiled(with_gradient, strict)  # for LBFGS, which steps in Python
         self.on_all_rows = Compiled(on_all_rows, strict)
         self.on_next_batch = Compiled(on_next_batch, strict)
         self.on_short_batch = Compiled(on_next_batch, strict)  # so that each keeps to one program
@@ -123,6 +133,7 @@ class Steps:
     def forget_refusals(self) -> None:
         """What stopped the last fit from compiling may have been put right."""
         self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None
+        self.with_gradient.refusal = None
 
     @classmethod
     def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":

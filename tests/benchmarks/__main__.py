@@ -19,7 +19,7 @@ from pathlib import Path
 
 import minigrad
 
-from . import derivatives, layers, loops, machine, others, report, steps
+from . import derivatives, layers, loops, machine, models, others, report, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
@@ -31,6 +31,7 @@ SECTIONS = {
     "scaling": others.scaling,
     "derivatives": derivatives.measure,
     "layers": layers.measure,
+    "models": models.measure,
     "loops": loops.measure,
     "long-loop": loops.long_loop,
 }

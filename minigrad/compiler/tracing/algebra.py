@@ -9,12 +9,14 @@ import numpy as np
 
 from ...core import arrays
 from ...core.loops import Loop
+from ...core.substitution import substituted
 from ...core.trees import leaves, rebuilt
 from ..ir import BOOL, FLOAT64
-from . import scans
+from . import lapack, scans
 from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
+MOST_SUBSTITUTED = 640  # rows and right-hand columns together, which is far less work
 
 
 def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
@@ -27,6 +29,8 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
         return None
     with np.errstate(all="ignore"):
         found = _FUNCTIONS[function](trace, *args, **kwargs)
+    if found is None and not kwargs:
+        found = lapack.shared(trace, function, *args)
     if found is None:
         return None
     pairs = zip(leaves(found), leaves(actual))
@@ -47,7 +51,10 @@ def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
 def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:
     """Matrices side by side, factored in float64 as NumPy does. Its numbers are placeholders."""
     rows, columns = blocks[0].shape[-1], sum(block.shape[-1] for block in blocks)
-    if rows > MOST_ROWS or columns > MOST_COLUMNS:
+    if method.startswith("substitute"):
+        if columns > MOST_SUBSTITUTED or columns - rows > 2 * MOST_COLUMNS:
+            return None
+    elif rows > MOST_ROWS or columns > MOST_COLUMNS:
         return None
     batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     parts = [np.broadcast_to(x.astype(FLOAT64), batch + x.shape[-2:]) for x in blocks]
@@ -64,13 +71,17 @@ def _pivots(trace: Recorder, factored: Tracer) -> Tracer:
     return Tracer(trace, np.ones(node.shape), node)
 
 
-def _solve(trace: Recorder, a: Any, b: Any) -> Any:
+def _solve(trace: Recorder, a: Any, b: Any, method: str = "eliminate") -> Any:
     a, b = arrays.as_array(a), arrays.as_array(b)
-    factored = _factored(trace, "eliminate", a, b[:, None] if b.ndim == 1 else b)
+    factored = _factored(trace, method, a, b[:, None] if b.ndim == 1 else b)
     if factored is None:
         return None
     trace.checks.append(trace.node(_pivots(trace, factored), BOOL))  # or the matrix is singular
     return factored[..., -1] if b.ndim == 1 else factored[..., a.shape[-1] :]
+
+
+def _substituted(trace: Recorder, a: Any, b: Any, lower: bool) -> Any:
+    return _solve(trace, a, b, "substitute_down" if lower else "substitute_up")
 
 
 def _inv(trace: Recorder, a: Any) -> Any:
@@ -108,6 +119,7 @@ def _cumsum(trace: Recorder, x: Any, axis: int | None = None) -> Any:
 
 _FUNCTIONS: dict[Any, Any] = {
     np.linalg.solve: _solve,
+    substituted: _substituted,
     np.linalg.inv: _inv,
     np.linalg.det: _det,
     np.linalg.slogdet: _slogdet,

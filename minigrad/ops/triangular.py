@@ -1,0 +1,21 @@
+"""Solving by a triangular matrix, on which the rules of the factorizations rest."""
+
+import numpy as np
+
+from ..core.arrays import as_floats, opaque
+from ..core.standin import Array
+from ..core.substitution import substituted
+from .registry import bare
+
+
+def _back(g: Array, out: Array, a: Array, b: Array, lower: bool) -> list[Array]:
+    by_b = solve_triangle(a.mT, g, lower=not lower)
+    return [(np.tril if lower else np.triu)(by_b @ -out.mT), by_b]
+
+
+solve_triangle = bare(
+    "solve_triangle",
+    lambda a, b, lower: opaque(substituted, as_floats(a), as_floats(b), lower=lower),
+    _back,
+    joint=True,
+)
