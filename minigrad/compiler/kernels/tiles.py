@@ -64,6 +64,8 @@ def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ..
     count, a, b, c, a_down, a_across, b_down, c_down, depth, adds = code.parameters
     (rows, columns, is_deep), width = tile, vectors.size // dtype.itemsize
     spans = [(start, min(width, columns - start)) for start in range(0, columns, width)]
+    if len(spans) > 1 and not vectors.masks:  # a short vector is slow, so it steps back to be whole
+        spans[-1] = columns - width, width
     # Each addition to a sum waits for the last, so a small tile has several sets take turns.
     size = rows * len(spans)
     sets = max(1, BUSY_SUMS // size) if is_deep else 1
@@ -80,6 +82,7 @@ def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ..
                 sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
 
     for index in code.range(0, count):
+        code.masks = vectors.size >= 32  # AVX2 can mask a load cheaply, though not a store
         a_rows = [code.at(a, dtype, offset(a_down, index * rows + row)) for row in range(rows)]
         sums = [code.constant(0, dtype, lanes_for(n)) for _ in range(rows) for _, n in spans]
         rest: Any = 0
@@ -93,6 +96,7 @@ def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ..
         for k in code.range(rest, depth, sums):
             add_products(a_rows, k, sums, 0)
 
+        code.masks = vectors.masks
         c_rows = [code.at(c, dtype, offset(c_down, index * rows + row)) for row in range(rows)]
         places = [(code.at(c_row, dtype, start), n) for c_row in c_rows for start, n in spans]
         with code.when(adds != 0, sums):

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..ir import INT64, Expr, Graph, Window
 
-MIN_ROW_BYTES = 48  # fewer channels would leave most of a tile's lanes idle
+MIN_ROW_BYTES = 40  # fewer channels would leave most of a tile's lanes idle
 MIN_GROWTH = 2  # the stack must be this many times larger than what is turned in its place
 
 
