@@ -120,6 +120,7 @@ class Recording:
             return self._instead_of(run)
         entry = self._entry(run, reuses_values) if trace.live else None
         trace.close()
+        run.drop_old_copies()
         if not trace.has_loops:
             self._check(run)
         elif not self._loops_agree():

@@ -9,7 +9,7 @@ from numpy import ndarray
 from .. import random
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
-from ..compiler.tracing.tracer import actual_of
+from ..compiler.tracing.tracer import Tracer, actual_of
 from ..core.arrays import copied
 from ..core.interrupts import completely
 from ..core.loops import loop_trace
@@ -108,6 +108,13 @@ class Run:
     @property
     def is_refused(self) -> bool:
         return isinstance(self.error, TraceError)
+
+    def drop_old_copies(self) -> None:
+        """Once a trace has ended, state that it never wrote into needs no copy of its own."""
+        for slot in self.box.slots:
+            if slot.owner is not None and type(slot.real) is ndarray:
+                if type(slot.given) is Tracer and not slot.given.version:
+                    slot.given.actual = slot.real
 
     def commit(self, args: Any, kwargs: Any) -> Any:
         """Make the call's changes in the real program, all or none, and give its result."""
