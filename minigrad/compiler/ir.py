@@ -8,8 +8,8 @@
 | a name in `maths`, cast, copy | all of the node's own shape | |
 | reduce | the operand; the node keeps its axes, with length 1 | how to combine, and the axes |
 | matmul | two operands with the same batch axes | |
-| gather_matmul | a source, a matrix, and the offsets in the source of the left operand's rows and columns | |
-| scatter_matmul | a matrix, several more, and offsets in the result for its rows and for each of those | |
+| gather_matmul | A's source, B, and where in the source A's rows and its columns lie | |
+| scatter_matmul | A, a stack of Bs, where each row is added, and each B's shift of that | |
 | transposed | a view to copy, whose rows are columns in memory | |
 | gather | a source, and for each entry an offset | the Window that the offsets shift |
 | place | a base, a piece to write into it, and offsets if it scatters | a Window and a mode |

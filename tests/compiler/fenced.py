@@ -13,6 +13,7 @@ import numpy as np
 
 from minigrad.compiler import program as programs
 from minigrad.compiler.native import machine
+from tests.compiler.convolutions import random_case
 from tests.compiler.native import run, runnable_targets
 from tests.compiler.programs import Looped, Program
 
@@ -44,6 +45,9 @@ def main(count):
                 if seed % 2 == 0:
                     looped = Looped(seed, [np.float32, np.float64][seed // 2 % 2])
                     run(looped, *looped.inputs, allocate=allocate)
+                if seed % 5 == 0:
+                    convolution, arrays = random_case(seed // 5)
+                    run(convolution, *arrays, allocate=allocate)
     print("no stray access")
 
 

@@ -1,8 +1,7 @@
 """Matrix products, C = A @ B, for any strides.
 
-The heart is a tile of C, a few rows by a few vectors, that stays in registers while it adds up
-its products. Around it, B is cut into panels small enough for the first-level cache, and each
-panel is used for many rows of A before the next is fetched.
+C is made of tiles, a few rows by a few vectors. Around them, B is cut into panels small enough for
+the first-level cache, and each panel is used for many rows of A before the next is fetched.
 """
 
 import math
@@ -131,6 +130,10 @@ class _Gathering(_Product):
 
     def _matrices(self) -> tuple[Shape, int]:
         return (), self.node.args[2].size
+
+    def _fewest_bands(self, parts: int, panels: int) -> int:
+        """A filter's gradient is small and deep, and must still give every thread a job."""
+        return math.ceil(parts / panels)
 
     def _write_jobs(self, *starts: Val) -> None:
         source, right, rows, depth, result = starts

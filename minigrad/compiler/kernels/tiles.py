@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -28,9 +28,13 @@ class Matrix(NamedTuple):
     down: Any
     across: Any
 
+    @property
+    def code(self) -> Code:
+        return cast(Code, self.start.code)
+
     def moved(self, row: Any, column: Any) -> "Matrix":
         """The part from this row and column on."""
-        code, start, axes = self.start.code, self.start, []
+        code, start, axes = self.code, self.start, []
         for index, axis in (row, self.down), (column, self.across):
             if _is_listed(axis):
                 axis = code.at(axis, INT64, index)
@@ -51,7 +55,7 @@ def multiply(
 
     If `adds` is not 0, they add to C. The rows of B and C must be dense.
     """
-    code, axes = a.start.code, (a.down, a.across, b.down, c.down)
+    code, axes = a.code, (a.down, a.across, b.down, c.down)
     function = _tiles(code.vectors, a.dtype, tile, tuple(map(_is_listed, axes)))
     code.call(function, [count, a.start, b.start, c.start, *axes, depth, adds])
 
