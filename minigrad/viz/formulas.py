@@ -89,7 +89,7 @@ def _derivative(
     order: list[Node], symbols: dict[Node, Array], target: Node, labels: set[str]
 ) -> Array:
     """A forward and a backward pass, on symbols."""
-    from .symbolic import lifted, one_hot, put_back, refusing
+    from .symbolic import RULES, lifted, one_hot, refusing
 
     calls, moving = {}, {target}
     classes: dict[bytes, str] = {}
@@ -118,7 +118,7 @@ def _derivative(
         for position, parent in enumerate(maker.parents):
             if parent in moving and node in grads:
                 with refusing(maker.op.name):
-                    rule = put_back if maker.op.name == "getitem" else maker.op.rules[position]
+                    rule = RULES.get(maker.op.name, maker.op.rules)[position]
                     g = grads[node]
                     if maker is not node:
                         g = node.op.rules[0](g, None, None, **node.settings).whole()

@@ -56,6 +56,8 @@ class Symbolic(StandIn):
             raise Unwritable("its condition is plain booleans, true only of the present numbers")
         if op.joint or op.name == "setitem":
             raise Unwritable("it moves entries")
+        if op.name in _SPECIAL:
+            return _entrywise(_SPECIAL[op.name], *operands, *settings.values())
         return _TEXTBOOK.get(op.name, op.forward)(*operands, **settings)
 
     def __getitem__(self, index: Any) -> "Symbolic":
@@ -251,7 +253,7 @@ def _is_whole(item: Any) -> bool:
     return type(item) is int or isinstance(item, np.integer)
 
 
-def put_back(g: Symbolic, out: Symbolic, x: Symbolic, index: Any) -> Symbolic:
+def _put_back(g: Symbolic, out: Symbolic, x: Symbolic, index: Any) -> Symbolic:
     """The rule for `x[index]`, whose own deals in real arrays."""
     items = [item for item in _spelt_out(index, x.shape) if item is not None]
     pairs = list(zip(items, indices(x.shape)))
@@ -335,6 +337,23 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
     np.invert: _not,
     np.where: _where,
 }
+_gamma, _polygamma, _besseli = map(_inert, ["gamma", "polygamma", "besseli"])
+_erfc, _erfinv, _ROOT_2 = _inert("erfc"), _inert("erfinv"), sympy.sqrt(2)
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "gamma": _gamma,
+    "gammaln": lambda x: _log(_abs(_gamma(x))),
+    "betaln": lambda a, b: _log(_abs(_gamma(a) * _gamma(b) / _gamma(a + b))),
+    "digamma": lambda x: _polygamma(0, x),
+    "polygamma": lambda x, n: _polygamma(n, x),
+    "bessel": lambda x, n: _besseli(n, x) * _exp(-_abs(x)),
+    "erfc": _erfc,
+    "erfinv": _erfinv,
+    "ndtr": lambda x: _erfc(-x / _ROOT_2) / 2,
+    "log_ndtr": lambda x: _log(_erfc(-x / _ROOT_2) / 2),
+    "log_ndtr_slope": lambda x: _sqrt(2 / sympy.pi) * _exp(-(x**2) / 2) / _erfc(-x / _ROOT_2),
+    "ndtri": lambda x: _ROOT_2 * _erfinv(2 * x - 1),
+    "logit": lambda x: _log(x / (1 - x)),
+}
 # Ops whose forward function is arranged against overflow, which would only clutter a formula.
 _TEXTBOOK: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -344,4 +363,21 @@ _TEXTBOOK: dict[str, Callable[..., Any]] = {
     "logsumexp": lambda x, axis=None, keepdims=False: np.log(_sum(np.exp(x), axis, keepdims)),
     "cross_entropy": _cross_entropy,
     "getitem": lambda x, index: x[index],
+}
+
+
+def _betaln_back(g: Symbolic, out: Symbolic, a: Symbolic, b: Symbolic) -> Symbolic:
+    return g * _entrywise(lambda a, b: _polygamma(0, a) - _polygamma(0, a + b), a, b)
+
+
+def _bessel_back(g: Symbolic, out: Symbolic, x: Symbolic, n: int) -> Symbolic:
+    below, above = (_entrywise(_SPECIAL["bessel"], x, order) for order in (abs(n - 1), n + 1))
+    return g * ((below + above) / 2 - np.sign(x) * out)
+
+
+# In place of rules that need real arrays, or that turn to a series where digits would be lost.
+RULES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "getitem": (_put_back,),
+    "betaln": (_betaln_back, lambda g, out, a, b: _betaln_back(g, out, b, a)),
+    "bessel": (_bessel_back,),
 }

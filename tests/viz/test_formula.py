@@ -7,6 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
+import minigrad.scipy  # which adds its ops to OPS
 from minigrad import Value
 from minigrad.core.op import Kind
 from minigrad.ops.registry import OPS
@@ -126,8 +127,9 @@ def test_every_elementwise_primitive_has_a_formula(name):
     op = OPS[name]
     numbers = [1.7 if name == "arccosh" else 0.3, 0.6, 0.2][: len(op.rules)]
     values = [Value(number, label=label) for number, label in zip(numbers, "abc")]
+    order = {"n": 1} if name in ("polygamma", "bessel") else {}
     for wrt in values:
-        assert_matches_backward(op(*values) ** 2, wrt, *values)
+        assert_matches_backward(op(*values, **order) ** 2, wrt, *values)
 
 
 def test_nested_sums_get_their_own_indices_and_avoid_labels():
