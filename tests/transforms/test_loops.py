@@ -333,6 +333,62 @@ def test_a_body_that_one_run_cannot_stand_for_is_unrolled(function):
     assert "unrolled" in compiled.explain()
 
 
+def _in_a_nested_list():
+    box = {"n": [0]}
+    return lambda: box["n"].append(1) or len(box["n"])
+
+
+def _in_an_object():
+    class Counter:
+        n = 0
+
+        def __call__(self):
+            self.n += 1
+            return self.n
+
+    counters = [Counter()]
+    return lambda: counters[0]()
+
+
+def _in_a_class():
+    class Counter:
+        n = 0
+
+    return lambda: setattr(Counter, "n", Counter.n + 1) or Counter.n
+
+
+def _in_an_array(make=np.zeros):
+    def count(held=make(1)):  # noqa: B008
+        held[0] += 1
+        return held[0]
+
+    return count
+
+
+@pytest.mark.parametrize(
+    "counter",
+    [
+        _in_a_nested_list,
+        _in_an_object,
+        _in_a_class,
+        _in_an_array,
+        lambda: _in_an_array(bytearray),
+        lambda: _in_an_array(lambda n: Value(np.zeros(n), requires_grad=False).data),
+        lambda: iter(range(99)).__next__,
+        lambda: (n for n in range(99)).__next__,
+    ],
+)
+def test_state_that_shows_only_at_a_late_step_is_noticed(counter):
+    def function(xs):
+        count = counter()
+        return mg.scan(lambda c, x: (c + x * (count() > 6), None), 0.0, xs)[0]
+
+    compiled = mg.jit(function)
+    for xs in (XS, XS, 2 * XS):
+        assert_same(compiled(xs), function(xs))
+    assert "unrolled" in compiled.explain()
+
+
 @pytest.mark.parametrize("compiled", [lambda f: f, mg.jit])
 @pytest.mark.parametrize(
     "call, error, words",

@@ -1,7 +1,5 @@
 """`scan` and `while_loop`: Python loops, whose body is staged once when `jit` is tracing."""
 
-import contextlib
-import functools
 import itertools
 from collections.abc import Callable
 from operator import itemgetter
@@ -16,6 +14,7 @@ from ...core.loops import Loop, loop_trace, most_steps
 from ...core.standin import Array
 from ...core.trees import children, leaves, located, mapped, rebuilt
 from .carries import Carry, first_carry, is_python_number
+from .effects import Reach
 from .running import run_loop
 from .staging import Stage, Staged, converted, example, require
 
@@ -177,18 +176,24 @@ def _staged(
     length: int | None,
     reverse: bool = False,
     gate: int | None = None,
+    is_again: bool = False,
 ) -> tuple[Any, Any]:
     """The loop, from one run of its step. `users` are the user's functions in that."""
     loop_trace.get().has_loops = True
-    stage, before = Stage(), _closed_over(users)
+    stage, before = Stage(), Reach(users)
     carry = _each(lambda x: Staged(stage, example(x)), init)
     x = _each(lambda x: Staged(stage, example(x)[-reverse]), xs)
     carries, rows = ([each.variable for each in _arrays(tree)] for tree in (carry, x))
     checked = Carry(carry, "scan")
     new, y = stage.run(step, carry, x)
     new, y = checked.update(new), _each(as_array, y)
-    if list(map(id, _closed_over(users))) != list(map(id, before)):
-        raise TypeError("the body changes a variable outside it: keep that in the carry")
+    after = Reach(users)
+    if not after.has_variables_of(before) or (is_again and not after.is_as(before)):
+        raise TypeError(
+            "the body changes something outside it, or holds an iterator: use the carry or `xs`"
+        )
+    if not after.is_as(before):  # a first run also fills caches, and fetches what `jit` guards
+        return _staged(step, users, init, xs, length, reverse, gate, is_again=True)
 
     firsts, nexts = _arrays(init), _arrays(new)
     pairs = list(zip(firsts, map(example, nexts)))
@@ -219,16 +224,3 @@ def _adapted(first: Array, following: Array) -> Array:
     if np.result_type(example(first), dtype) != dtype:
         raise TypeError(f"a carry starts as a {type(example(first)).__name__}, and becomes {dtype}")
     return first * type(following)(1) if is_python_number(following) else converted(first, dtype)
-
-
-def _closed_over(functions: list[Any]) -> list[Any]:
-    """What the variables in some functions' closures hold, and what is in those that are plain."""
-    found: list[Any] = []
-    for function in functions:
-        function = function.func if isinstance(function, functools.partial) else function
-        for cell in getattr(function, "__closure__", None) or ():
-            with contextlib.suppress(ValueError):  # it is not set yet
-                found.append(item := cell.cell_contents)
-                if type(item) in (list, dict, set):
-                    found += item.values() if type(item) is dict else item
-    return found
