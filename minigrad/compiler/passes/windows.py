@@ -13,7 +13,7 @@ import numpy as np
 from ..ir import INT64, Expr, Graph, Window
 
 MIN_ROW_BYTES = 40  # fewer channels would leave most of a tile's lanes idle
-MIN_GROWTH = 2  # the stack must be this many times larger than what is turned in its place
+MIN_GROWTH = 1.5  # the stack must be this many times larger than what is turned in its place
 
 
 class _Piece(NamedTuple):
