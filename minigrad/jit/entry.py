@@ -1,8 +1,6 @@
 """A cache entry: a recorded graph, and the function that guards and calls its native code."""
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,6 @@ import numpy as np
 from ..compiler.ir import Expr, Graph, canonical_dtype
 from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
-from ..core.interrupts import completely
 from ..core.modes import plain_only
 from ..engine.value import Value
 from .guards import Guard, Guards, Place, form_of, native_ready
@@ -53,7 +50,6 @@ class Entry:
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
         self.assignments: list[tuple[str, str]] = []  # a target and a source, for all else it sets
         self.changed_values: list[Value] = []
-        self.state: dict[str, bool] = {}  # each target that a call may set, and whether this did
         self.program: Program | None = None
         self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
 
@@ -72,30 +68,6 @@ class Entry:
         state = [output for target, output in self.outputs if not target.isidentifier()]
         self.changes_state = bool(state or self.assignments)
         self.repeats = not self.assignments and all(output.replaces for output in state)
-
-    def holds_but_for_shapes(self, args: Any, kwargs: Any) -> bool:
-        return all(guard in self.forms for guard in self.guards.failing(args, kwargs))
-
-    @contextmanager
-    def undone_on_error(self, args: Any, kwargs: Any) -> Iterator[None]:
-        """Around a plain call: if that raises, the state that this entry knows is put back."""
-        (read, write), namespace = self._state_code, self.guards.namespace
-        names = {"args": args, "kwargs": kwargs}
-        names["values"] = [
-            owned(x) if type(x) is np.ndarray and changes else x
-            for x, changes in zip(eval(read, namespace, names), self.state.values())
-        ]
-        try:
-            yield
-        except BaseException:
-            completely(exec, write, namespace, names)
-            raise
-
-    @functools.cached_property
-    def _state_code(self) -> tuple[Any, Any]:
-        places = f"[{', '.join(self.state)}]"
-        name = "<minigrad.jit>"
-        return compile(places, name, "eval"), compile(f"{places} = values", name, "exec")
 
     def compile(self, threaded: bool) -> None:
         inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]

@@ -200,20 +200,12 @@ class Compiled:
         self._budget.earn(sum(e.program.take_passes() for e in self._entries if e.program))
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
         if not self._budget.allows_trace(shapes_in(args, kwargs) if self._strict else None):
-            return _logged(self._untraced(args, kwargs), log)
+            return _logged(self._record(args, kwargs, traced=False), log)
 
         failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
         return _logged(self._record(args, kwargs, traced=True, failing=failing), log)
-
-    def _untraced(self, args: Any, kwargs: Any) -> Any:
-        """A plain call. It needs no sandbox if an entry for other shapes says what to put back."""
-        for entry in self._entries[:FREE_SHAPES] if self._strict else ():
-            if entry.changes_state and entry.holds_but_for_shapes(args, kwargs):
-                with entry.undone_on_error(args, kwargs):
-                    return self._plain(args, kwargs)
-        return self._record(args, kwargs, traced=False)
 
     def _compile(self, entry: "Entry") -> None:
         self._return_free_memory()  # the traced calls'

@@ -264,18 +264,12 @@ class Recording:
                     guards.gives(slot.place, axis_order, axis_order(slot.real))
         changes.guard_sharing(box, run.changes.written)
 
-        # A gradient that ends as it began may still have changed by the time of an error.
-        entry.state = {
-            slot.target: False for slot in box.slots if slot.owner is not None and slot.target
-        }
-        entry.state |= {slot.target: True for slot, _ in run.changes.assigned}
         numbers = list(run.numbers)
         try:
             for slot, new in run.changes.assigned:
                 self._add_change(entry, run, slot, new, numbers, reuses_values)
             for slot in run.changes.written:
                 target = f"{guards.name_of(slot.real)}[...]"
-                entry.state[target] = True
                 entry.assignments.append((target, results.source_of(slot.given, box, numbers)))
             # The result's numbers come last, where a log looks for them.
             for i in [*range(len(run.numbers), len(numbers)), *range(len(run.numbers))]:

@@ -74,3 +74,20 @@ def test_plain_calls_train_as_eager_code_does_and_one_that_raises_leaves_nothing
     expected = trained(lambda step: step, fails=False)
     for name, result in trained(mg.jit, fails).items():
         np.testing.assert_allclose(result, expected[name], rtol=1e-5, atol=1e-7)
+
+
+def test_a_plain_call_that_raises_leaves_state_that_no_trace_has_seen():
+    seen, unseen = mg.Value(1.0), mg.Value(1.0)
+
+    @mg.jit
+    def step(x):
+        seen.data += x.sum()
+        if len(x) == 99:
+            unseen.data += 1
+            raise KeyError
+
+    for length in range(1, FREE_SHAPES + 1):
+        step(np.zeros(length))
+    with pytest.raises(KeyError):
+        step(np.ones(99))
+    assert (seen.data, unseen.data) == (1, 1)
