@@ -33,7 +33,7 @@ def sign_of(optimizer: Optimizer) -> int:
 class Objective:
     """What a run's optimizer descends, as a function of one float64 vector."""
 
-    def __init__(self, run: Epochs) -> None:
+    def __init__(self, run: Epochs, with_slopes: bool = True) -> None:
         self.run, self.sign, optimizer = run, sign_of(run.optimizer), run.optimizer
         groups = [g for g in optimizer.param_groups if g["lr"]] or optimizer.param_groups
         decays = {
@@ -51,7 +51,8 @@ class Objective:
         loss_fn, params = run.steps.loss_fn, self.params
 
         def with_gradient(*batch: np.ndarray) -> tuple[Any, Any]:
-            return scalar_of(loss := loss_fn(*batch)), gradients(loss, params)
+            loss = loss_fn(*batch)
+            return scalar_of(loss), gradients(loss, params) if with_slopes else [0.0]
 
         self.with_gradient = run.runner.aside(with_gradient)
 

@@ -70,7 +70,7 @@ class Steps:
         self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool]
     ) -> None:
         self.loss_fn, self.settings = loss_fn, settings
-        self.models, self.first_loss = Models(), -math.inf
+        self.models, self.first_loss, self.last_loss = Models(), -math.inf, math.nan
         self.made: dict[Any, int] = {}  # eager steps so far, by the shapes of the data
         self.compiled_for: set[Any] = set()
         strict, measures_moves = settings

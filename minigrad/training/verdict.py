@@ -55,8 +55,11 @@ def no_progress(run: Epochs) -> str:
     sign = sign_of(run.optimizer)
     began, ended, first = (sign * x for x in (run.losses[0], run.losses[-1], run.first_batch_loss))
     origin = run.steps.first_loss = max(run.steps.first_loss, began, first)
+    left_off, run.steps.last_loss = run.steps.last_loss, ended
     if ended < began or len(run.losses) == 1:
         if run.rows < _MANY_STEPS * run.batch_size or ended < first - abs(first) / 2:
+            return ""
+        if run.is_resumed and ended < left_off + abs(left_off) / 2:  # measuring costs two epochs
             return ""
         began, ended = _measured_ends(run)
     # A run that carries on from an earlier one may do no more than hold its ground.
@@ -74,7 +77,7 @@ def no_progress(run: Epochs) -> str:
 
 def _measured_ends(run: Epochs) -> tuple[float, float]:
     """The loss on all the rows before the run and after it, in the units of the run's own."""
-    objective = Objective(run)
+    objective = Objective(run, with_slopes=False)
     with objective.tried() as here:
         units = abs(np.divide(run.losses[-1], here.level)) if here.level else 1.0
         return units * objective(objective.place_in(run.origin)).level, units * here.level

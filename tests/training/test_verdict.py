@@ -206,3 +206,23 @@ def test_carrying_on_at_the_minimum_is_no_bad_run():
         return squared(x @ w, y)
 
     assert all("grew" not in mg.fit(loss, optimizer, (z, y), epochs=5).reason for _ in range(8))
+
+
+def test_epochs_fitted_one_at_a_time_are_not_measured_again_unless_they_blow_up():
+    rng = np.random.default_rng(0)
+    x, y, w, calls = rng.normal(size=640), rng.normal(size=640), Value(1.0), []
+    optimizer = optim.SGD([w], lr=0.01)
+
+    def loss(x, y):
+        calls.append(len(x))
+        return ((w * x - y) ** 2).mean()
+
+    options = {"epochs": 1, "batch_size": 32, "jit": False, "seed": 0}
+    mg.fit(loss, optimizer, (x, y), **options)
+    calls.clear()
+    for _ in range(5):
+        mg.fit(loss, optimizer, (x, y), **options)
+    assert sum(calls) == 5 * 640
+    optimizer.lr = 1.5
+    with pytest.warns(mg.ConvergenceWarning, match="grew"):
+        mg.fit(loss, optimizer, (x, y), **options)
