@@ -101,7 +101,7 @@ def failures(results):
 
 
 def chart(results, path):
-    """Bars for the speed-ups, from 1× so that a loss points the other way, with the targets."""
+    """Bars for the speed-ups, from 1× so that a loss points the other way."""
     from matplotlib.figure import Figure
 
     rows = results["steps"]
@@ -114,9 +114,8 @@ def chart(results, path):
     for ax, ours in zip(picture.subplots(1, 3, sharex=True, sharey=True), OURS):
         for place, row in enumerate(rows):
             if found := speed_up(row, ours):
-                ratio, target = found[0], row["targets"][ours]
+                ratio = found[0]
                 ax.barh(place, ratio - 1, left=1, color="#3b7dc4" if ratio >= 1 else "#c9483b")
-                ax.plot(target, place, "k|", markersize=14)
                 edge = ax.get_yaxis_transform()
                 ax.text(1.02, place, f"{ratio:.2f}×", transform=edge, va="center")
         ax.axvline(1, color="grey", linewidth=0.8)
@@ -129,8 +128,7 @@ def chart(results, path):
     ax.invert_yaxis()
     machine = results["machine"]
     picture.supxlabel(
-        f"The peer's time divided by minigrad's; a black mark is the target. "
-        f"{machine['processor']}, {machine['cores']} cores.",
+        f"The peer's time divided by minigrad's. {machine['processor']}, {machine['cores']} cores.",
         fontsize=10,
     )
     picture.savefig(path)
