@@ -95,7 +95,9 @@ unset PYTHONPATH PYTHONDONTWRITEBYTECODE # compiling to bytecode is slow under e
 case ${1-} in
 aarch64 | windows)
     platform=$1 && shift
-    [ $# -gt 0 ] || set -- -n auto tests/compiler tests/jit tests/training
+    # The Dask example needs packages that are not installed here.
+    [ $# -gt 0 ] || set -- -n auto tests/compiler tests/jit tests/training \
+        --ignore tests/training/test_dask.py
     echo "== $platform"
     "$platform" -q -p no:cacheprovider "$@"
     ;;
