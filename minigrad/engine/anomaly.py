@@ -68,8 +68,8 @@ class Watcher:
 
         def watched(node: Node, g: Array, wanted: Any) -> list[Any]:
             parts = rule(node, g, wanted)
-            for part in parts:
-                if part is not None and not isinstance(part, Deferred) and (fault := _fault(part)):
+            for _, part in parts:
+                if not isinstance(part, Deferred) and (fault := _fault(part)):
                     line = getattr(node, "line", None)
                     where = (
                         _at(line)

@@ -50,24 +50,26 @@ def backpropagate(
             g = grads[node] = g.whole()
         if g is None or node.op is None:
             continue
-        for i, part in enumerate(rule(node, g, wanted)):
-            if part is not None:  # add it to what the parent has so far, undoing any broadcasting
-                parent: Any = node.parents[i]
-                grads[parent] = accumulate(grads.get(parent), part, node.args[i])
+        for i, part in rule(node, g, wanted):
+            parent: Any = node.parents[i]  # add to what it has so far, undoing any broadcasting
+            grads[parent] = accumulate(grads.get(parent), part, node.args[i])
         if keep is not None and node not in keep:
             del grads[node]  # which frees its memory
     return grads
 
 
-def chain_rule(node: Node, g: Array, wanted: Container[Node | None]) -> list[Array | None]:
-    """What each parent that is wanted gets of the node's gradient `g`, by the op's own rules."""
-    op, given, settings = node.op, (g, node.out, *node.args), node.settings
+def chain_rule(node: Node, g: Array, wanted: Container[Node | None]) -> list[tuple[int, Array]]:
+    """Each wanted parent's position, and its part of the node's gradient `g` by the op's rule."""
+    op, given, settings = node.op, [g, node.out, *node.args], node.settings
     if type(node.out) is not ndarray and isinstance(node.out, float) and op.kind is not _MOVES:
-        given = tuple(map(numpy_float, given))  # Python's 1 / 0 raises, where NumPy's is inf
-    if op.joint:  # one rule for all its arguments, as `concatenate` has
-        parts = op.rules[0](*given, **settings)
-        return [part if parent in wanted else None for parent, part in zip(node.parents, parts)]
+        given = list(map(numpy_float, given))  # Python's 1 / 0 raises, where NumPy's is inf
     parts = []
-    for parent, rule in zip(node.parents, op.rules):
-        parts.append(rule(*given, **settings) if parent in wanted else None)
+    if op.joint:  # one rule for all its arguments, as `concatenate` has
+        for i, part in enumerate(op.rules[0](*given, **settings)):
+            if part is not None and node.parents[i] in wanted:
+                parts.append((i, part))
+    else:
+        for i, parent in enumerate(node.parents):
+            if parent in wanted:
+                parts.append((i, op.rules[i](*given, **settings)))
     return parts

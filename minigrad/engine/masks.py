@@ -47,16 +47,13 @@ class Masks:
     def around(self, rule: Callable[..., Any]) -> Callable[..., Any]:
         """The same chain rule, which passes nothing back from an entry that was not used."""
 
-        def masked_rule(node: Node, g: Array, wanted: Any) -> list[Array | None]:
+        def masked_rule(node: Node, g: Array, wanted: Any) -> list[tuple[int, Array]]:
             if node.op.name == "matmul" and node in self.near_steep and not all(node.parents):
                 g = np.where(_has_a_nonzero_line(node), g, 0)
             mask = self.of(node)
             parts = rule(node, Masked(g, mask) if _is_of_a_loop(node) else g, wanted)
             moved: dict[Any, Any] = {}  # the mask, as a joint rule moves it back
-            return [
-                part if part is None else self._follow(node, position, part, mask, moved)
-                for position, part in enumerate(parts)
-            ]
+            return [(i, self._follow(node, i, part, mask, moved)) for i, part in parts]
 
         return masked_rule
 

@@ -11,7 +11,6 @@ from ..core.arrays import FLOAT64, as_array, dtype_of, numpy_float
 from ..core.modes import recording, watcher
 from ..core.op import Kind, Op
 from ..core.standin import Array
-from ..ops.dispatch import PLAIN
 from .graph import Result
 from .storage import Storage, frozen
 
@@ -76,9 +75,9 @@ def annotate(result: Storage, node: Result, operands: Sequence[Any]) -> None:
     """Note whose view the result is, and which constants had labels. Look for anomalies."""
     if node.op.view:
         result.view_of = operands[0].view_of or weakref.ref(operands[0])
-    for operand in operands:
-        if type(operand) not in PLAIN and isinstance(operand, Storage) and operand.node is None:
-            if hasattr(operand, "pictured"):
+    if not all(node.parents):
+        for operand in operands:
+            if isinstance(operand, Storage) and not operand.node and hasattr(operand, "pictured"):
                 _name_constants(result, node, operands)
     if watch := watcher.get():
         watch.forward(node)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.modes import recording, watcher
-from ..core.op import NO_SETTINGS, Op, Settings, bind
+from ..core.op import NO_SETTINGS, Op, Settings
 from ..ops.dispatch import PLAIN
 from ..ops.registry import OPS
 from .graph import Leaf, Node, birth, tick
@@ -76,8 +76,10 @@ def _operator(op: Op, reflected: bool, general: Callable[..., Any]) -> Callable[
                 )
                 if result is not None:
                     return result
-        elif type(other) is Value or type(other) in PLAIN:  # which spares tensors a call
-            return bind(op, (other, self) if reflected else (self, other), NO_SETTINGS)
+        if (
+            type(other) is Value or type(other) in PLAIN
+        ):  # so that tensors pay nothing for this file
+            return _process(self, op, (other, self) if reflected else (self, other), NO_SETTINGS)
         return general(self, other)
 
     return method

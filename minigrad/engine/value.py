@@ -91,13 +91,14 @@ class Value(Indexing, Interop):
 
     def record(self, node: Result, operands: Sequence[Any]) -> Any:
         """The Value for a new node, or a tuple of them if the op has several results."""
-        if type(node.out) is not ndarray or not node.out.ndim:
-            if type(node.out) is tuple:
+        out = node.out
+        if type(out) is not ndarray or not out.ndim:
+            if type(out) is tuple:
                 return tuple([self.record(each, ()) for each in node.outputs()])
-            node.out = unboxed(node.out)  # a scalar is kept as a number, not as an array
+            out = node.out = unboxed(out)  # a scalar is kept as a number, not as an array
         # A result of constants alone, or one made under `no_grad`, is a constant.
-        result = self.wrap(node.out, node if any(node.parents) and recording.get() else None)
-        if node.op.view or None in node.parents or watcher.get():
+        result = self.wrap(out, node if any(node.parents) and recording.get() else None)
+        if node.op.view or not all(node.parents) or watcher.get():
             annotate(result, node, operands)  # for pictures and errors
         return result
 

@@ -113,15 +113,45 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
-def check_groups(groups: int, inputs: int, outputs: int) -> None:
-    whole("groups", groups)
-    if whole("in_channels", inputs) % groups or whole("out_channels", outputs) % groups:
-        raise ValueError(f"groups={groups} must divide {inputs} and {outputs} channels")
+class Filters(Module):
+    """The layer for a convolution or its transpose, whose weight has the channels swapped."""
 
-
-class _Conv(Module):
     _axes: int
+    _is_transposed = False
 
+    def __init__(
+        self, inputs: int, outputs: int, kernel_size: Size, groups: int, bias: bool, dtype: Any
+    ) -> None:
+        self.groups = whole("groups", groups)
+        if whole("in_channels", inputs) % groups or whole("out_channels", outputs) % groups:
+            raise ValueError(f"groups={groups} must divide {inputs} and {outputs} channels")
+        first, second = (inputs, outputs) if self._is_transposed else (outputs, inputs)
+        kernel = sizes("kernel_size", kernel_size, self._axes)
+        self.weight = parameter(np.zeros((first, second // groups, *kernel)), dtype)
+        self.bias = parameter(np.zeros(outputs), dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        draw_evenly(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
+
+    @property
+    def in_channels(self) -> int:
+        """The number of channels that it takes."""
+        return len(self.weight) if self._is_transposed else self.weight.shape[1] * self.groups
+
+    @property
+    def out_channels(self) -> int:
+        """The number of channels that it gives."""
+        return self.weight.shape[1] * self.groups if self._is_transposed else len(self.weight)
+
+    @property
+    def kernel_size(self) -> Sizes:
+        """The size of a filter along each axis."""
+        return self.weight.shape[2:]
+
+
+class _Conv(Filters):
     def __init__(
         self,
         in_channels: int,
@@ -135,35 +165,11 @@ class _Conv(Module):
         *,
         dtype: Any = None,
     ) -> None:
-        axes, self.groups = self._axes, groups
-        check_groups(groups, in_channels, out_channels)
-        kernel = sizes("kernel_size", kernel_size, axes)
-        self.stride = sizes("stride", stride, axes)
-        self.dilation = sizes("dilation", dilation, axes)
-        _margins(padding, kernel, self.stride, self.dilation)
+        super().__init__(in_channels, out_channels, kernel_size, groups, bias, dtype)
+        self.stride = sizes("stride", stride, self._axes)
+        self.dilation = sizes("dilation", dilation, self._axes)
+        _margins(padding, self.kernel_size, self.stride, self.dilation)
         self.padding = padding
-        self.weight = parameter(np.zeros((out_channels, in_channels // groups, *kernel)), dtype)
-        self.bias = parameter(np.zeros(out_channels), dtype) if bias else None
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Draw new starting weights."""
-        draw_evenly(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
-
-    @property
-    def in_channels(self) -> int:
-        """The number of channels that it takes."""
-        return self.weight.shape[1] * self.groups
-
-    @property
-    def out_channels(self) -> int:
-        """The number of channels that it gives."""
-        return self.weight.shape[0]
-
-    @property
-    def kernel_size(self) -> Sizes:
-        """The size of a filter along each axis."""
-        return self.weight.shape[2:]
 
     def forward(self, input: Array) -> Array:
         settings = self.stride, self.padding, self.dilation, self.groups

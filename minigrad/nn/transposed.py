@@ -3,13 +3,10 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from ..core.checks import whole
 from ..core.standin import Array
 from . import convolution
-from .common import draw_evenly, parameter, read
-from .module import Module
+from .common import read
 from .resizing import pad
 from .windows import Size, Windows, check_axes, sizes
 
@@ -92,8 +89,8 @@ def conv_transpose2d(
     return _spread(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
-class _ConvTranspose(Module):
-    _axes: int
+class _ConvTranspose(convolution.Filters):
+    _is_transposed = True
 
     def __init__(
         self,
@@ -109,20 +106,11 @@ class _ConvTranspose(Module):
         *,
         dtype: Any = None,
     ) -> None:
-        convolution.check_groups(groups, in_channels, out_channels)
-        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        kernel = self.kernel_size = sizes("kernel_size", kernel_size, self._axes)
+        super().__init__(in_channels, out_channels, kernel_size, groups, bias, dtype)
         self.stride = sizes("stride", stride, self._axes)
         self.padding = sizes("padding", padding, self._axes, least=0)
         self.output_padding = sizes("output_padding", output_padding, self._axes, least=0)
         self.dilation = sizes("dilation", dilation, self._axes)
-        self.weight = parameter(np.zeros((in_channels, out_channels // groups, *kernel)), dtype)
-        self.bias = parameter(np.zeros(out_channels), dtype) if bias else None
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        """Draw new starting weights."""
-        draw_evenly(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
 
     def forward(self, input: Array) -> Array:
         settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation

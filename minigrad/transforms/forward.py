@@ -96,11 +96,11 @@ def _turned_round(node: Node, given: list[Array | None]) -> Any:
     g = mapped(lambda out: value_at(level, _zeros(out) + 1, Leaf()), node.out)
     wanted = {parent for parent, tangent in zip(node.parents, given) if tangent is not None}
     totals: dict[Node, Array] = {x.node: None for x in leaves(g)}
-    for part, tangent, arg in zip(chain_rule(node, g, wanted), given, node.args):
+    for i, part in chain_rule(node, g, wanted):
         part = part.whole() if isinstance(part, Deferred) else part
-        if part is not None and is_at(level, part) and part.node:
-            order = outputs_first(fitted(part, arg).node)
-            found = backpropagate(order, tangent, chain_rule, totals, recorded=True)
+        if is_at(level, part) and part.node:
+            order = outputs_first(fitted(part, node.args[i]).node)
+            found = backpropagate(order, given[i], chain_rule, totals, recorded=True)
             for end, grad in found.items():
                 totals[end] = grad if totals[end] is None else totals[end] + grad
     return mapped(lambda x: _zeros(x) if totals[x.node] is None else totals[x.node], g)
