@@ -142,6 +142,22 @@ def copied(x: Any) -> Any:
     return x.copy() if isinstance(x, ndarray) else x
 
 
+def read_only(array: ndarray) -> ndarray:
+    """A view that raises where it would be written to."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def same_bits(a: ndarray, b: ndarray) -> bool:
+    """Whether two arrays cannot be told apart, down to their NaNs and signs of zero."""
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if a.dtype.kind not in "biuf" or a.itemsize > 8:
+        return a.tobytes() == b.tobytes()
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+
+
 def is_basic(index: Any) -> bool:
     """Whether an index holds only integers, slices, None and `...`, so that no entry repeats."""
     for item in index if type(index) is tuple else (index,):

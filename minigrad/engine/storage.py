@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import FLOAT64, as_array, as_floats, shape_of, unboxed
+from ..core.arrays import FLOAT64, as_array, as_floats, same_bits, shape_of, unboxed
 from ..core.modes import recording
 from ..core.standin import Array, StandIn
 from ..ops.dispatch import OpTaker
@@ -162,9 +162,9 @@ def frozen(array: Array) -> Array:
         return array if isinstance(array, float) else array.copy()
     if array.size < _WORTH_SHARING:
         return array.copy()
-    key, bits = (array.ctypes.data, array.shape, array.dtype), f"u{array.itemsize}"
+    key = array.ctypes.data, array.shape, array.dtype
     copy = _copies.get(key)
-    if copy is None or not np.array_equal(copy.view(bits), array.view(bits)):
+    if copy is None or not same_bits(copy, array):
         copy = _copies[key] = array.copy()
         copy.flags.writeable = False
     return copy

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.tracing.tracer import actual_of, is_numeric
+from ..core.arrays import same_bits
 from ..core.trees import leaves
 from ..engine.graph import Leaf
 from ..engine.value import Value
@@ -19,6 +20,7 @@ from .run import Run
 from .sandbox import Sandbox
 from .trust import is_plain_value
 
+Outcome = dict[str, list[Any]]
 Path = list[tuple[Site, int]]  # each instruction that ran
 
 
@@ -38,7 +40,7 @@ def _flattened(thing: Any) -> list[Any]:
     return found
 
 
-def _outcome(run: Run) -> dict[str, list[Any]]:
+def outcome_of(run: Run) -> Outcome:
     """What a call gave and left behind, by place. The gradients are taken as one.
 
     An optimizer's work is left out: it may turn a gradient that is all rounding into a full step.
@@ -58,15 +60,14 @@ def _outcome(run: Run) -> dict[str, list[Any]]:
     return outcome
 
 
-def agree(first: Run, second: Run, ulps: int | None) -> bool:
-    """Whether the second call's outcome is the first's, to this many ulps of the largest entry.
+def agree(ours: Outcome, other: Run, ulps: int | None) -> bool:
+    """Whether another call has this outcome, to this many ulps of the largest entry.
 
     With None, half the digits must agree.
     """
-    if second.error:
+    if other.error:
         return False
-    ours, theirs = _outcome(first), _outcome(second)
-    for key, expected in theirs.items():
+    for key, expected in outcome_of(other).items():
         if key not in ours or len(ours[key]) != len(expected):
             return False
         others = expected if key == "gradients" else []
@@ -77,7 +78,7 @@ def agree(first: Run, second: Run, ulps: int | None) -> bool:
 
 def holds_nan(run: Run) -> bool:
     """Whether there is a NaN in what a call gave or left behind."""
-    numbers = (x for found in _outcome(run).values() for x in found if is_numeric(x))
+    numbers = (x for found in outcome_of(run).values() for x in found if is_numeric(x))
     return any(np.isnan(x).any() for x in numbers)
 
 
@@ -87,8 +88,8 @@ def _is_close(a: Any, b: Any, others: list[Any], ulps: int | None) -> bool:
     a, b = np.asarray(a), np.asarray(b)
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
-    if a.dtype.kind not in "fc" or a.tobytes() == b.tobytes():
-        return np.array_equal(a, b, equal_nan=a.dtype.kind in "fc")
+    if a.dtype.kind not in "fc" or same_bits(a, b):
+        return a.dtype.kind in "fc" or np.array_equal(a, b)
     with np.errstate(all="ignore"):
         eps = np.finfo(a.dtype).eps
         error = np.nan_to_num(abs(a - b), nan=0.0).max() / (ulps * eps if ulps else eps**0.5)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.arrays import read_only
 from ..engine.value import Value
 from .copying import classes, copies
 from .copying.containers import label, taken_items
-from .copying.numerics import read_only
 from .guards import Place, native_ready, same_items, same_keys
 from .records import is_record, record
 from .sandbox import Sandbox, Slot

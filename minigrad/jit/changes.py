@@ -6,6 +6,7 @@ import numpy as np
 
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
+from ..core.arrays import same_bits
 from ..core.trees import leaves
 from ..engine.graph import Leaf
 from ..engine.value import Value
@@ -39,7 +40,7 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
     if slot.start is not None:  # an array of the user's
         if type(given) is Tracer:
             return owner_of(given).version > 0
-        return given is not slot.start and given.tobytes() != slot.start.tobytes()
+        return given is not slot.start and not same_bits(given, slot.start)
     if slot.owner is None or not (is_array(slot.real) or type(slot.real) in NUMBERS):
         return now is not given and not (is_constant(now) and same(now, given))
     if type(given) is not Tracer:
@@ -52,7 +53,7 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
 def _same_numbers(a: Any, b: Any) -> bool:
     if type(a) is not np.ndarray or type(b) is not np.ndarray:
         return a is b
-    return (a.shape, a.dtype) == (b.shape, b.dtype) and a.tobytes() == b.tobytes()
+    return same_bits(a, b)
 
 
 def find(box: Sandbox) -> Changes:

@@ -23,6 +23,7 @@ from ..engine.accumulate import OUTPUT
 from ..engine.backward import backpropagate, chain_rule
 from ..engine.graph import Leaf, Node, Result, birth
 from ..engine.pairing import check_pairing
+from ..engine.scalars import ScalarResult
 from ..engine.storage import frozen
 from ..engine.value import Value
 from ..ops.registry import OPS
@@ -34,6 +35,7 @@ from .run import Run
 from .sandbox import Sandbox
 
 _UNLISTED = {op.name: op for op in (OUTPUT, LOOP)}
+_MADE_BY_OP = Result, ScalarResult
 _PLAIN = np.ndarray, np.generic
 _REMEDY = "Call backward() inside the function, use mg.grad, or call it under mg.disable_jit()."
 
@@ -65,7 +67,7 @@ def linked(run: Run, jit: Any) -> str:
     """Like `run.result`, an expression for a call's result, but with its Values on the graph."""
     source, box, changes, outputs = run.result, run.box, run.changes, run.numbers
     values = {i: x for i, x in enumerate(leaves(run.value)) if issubclass(type(x), Value)}
-    ends = {i: x for i, x in values.items() if isinstance(x.node, Result)}
+    ends = {i: x for i, x in values.items() if isinstance(x.node, _MADE_BY_OP)}
     # A training step has had its backward pass, and should not pay for another.
     if not ends or any(type(slot.owner) is Leaf for slot, _ in changes.assigned):
         return source
@@ -110,6 +112,7 @@ class _Planner:
             copy = box.copies[id(real)].copy
             self.outside[copy.node] = place.source, None if id(real) in changed else copy.raw
         self.returned = returned
+        self.varying = Tracer if box.trace else np.ndarray  # what a call must keep its own copy of
         self.slots: dict[Any, int] = {}
         self.inputs: dict[int, tuple[str, Array]] = {}
         self.saved: dict[int, Array] = {}
@@ -118,7 +121,7 @@ class _Planner:
     def plan(self, ends: list[Result]) -> Plan:
         order, seen = list(dict.fromkeys(ends)), set(ends)
         for node in order:  # it grows as we go
-            inner = {parent for parent in node.parents if isinstance(parent, Result)}
+            inner = {parent for parent in node.parents if isinstance(parent, _MADE_BY_OP)}
             order += inner - seen
             seen |= inner
         order.sort(key=birth)
@@ -143,7 +146,7 @@ class _Planner:
         return Step(self._slot(node), op.name, parents, args, (*node.settings,), settings)
 
     def _parent(self, parent: Node | None, numbers: Array) -> int | None:
-        if parent is None or isinstance(parent, Result):
+        if parent is None or isinstance(parent, _MADE_BY_OP):
             return self.slots.get(parent)
         if parent not in self.outside:  # a Value made inside, whose gradient nobody can read
             if parent in self.returned:
@@ -154,14 +157,16 @@ class _Planner:
         return slot
 
     def _arg(self, parent: Any, slot: int | None, numbers: Array) -> int:
-        is_as_made = slot in self.inputs or (isinstance(parent, Result) and parent.out is numbers)
+        is_as_made = slot in self.inputs or (
+            isinstance(parent, _MADE_BY_OP) and parent.out is numbers
+        )
         return slot if slot is not None and is_as_made else self._number(numbers)
 
     def _number(self, thing: Any) -> int:
-        is_traced = type(thing) is Tracer
-        if not (is_traced or type(thing) is np.ndarray or trust.is_shared(thing)):
+        varies = type(thing) is self.varying
+        if not (varies or type(thing) is np.ndarray or trust.is_shared(thing)):
             raise _Unplannable
-        (self.saved if is_traced else self.constants)[slot := self._slot(id(thing))] = thing
+        (self.saved if varies else self.constants)[slot := self._slot(id(thing))] = thing
         return slot
 
 

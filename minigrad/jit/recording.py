@@ -21,11 +21,11 @@ from ..engine.value import Value
 from ..ops.registry import COMPOSITES
 from . import agreement, changes, hints, linking, results, trust
 from .copying.introspection import may_read
-from .copying.numerics import ManyFirstGradients, written
+from .copying.numerics import ManyFirstGradients
 from .entry import Entry
 from .guards import Place, axis_order, fingerprint, form_of
 from .run import INNER_GRADS, Run
-from .sandbox import Readings, Slot
+from .sandbox import Readings, Slot, written
 
 MAX_RUNS = 20  # for one call
 STEPS_TO_CHECK = 3, 30, None  # of each loop: the first of these for which the call ends well
@@ -62,7 +62,7 @@ class Recording:
 
     def close(self) -> None:
         for run in self.runs:
-            run.box.close()
+            run.close()
         self.runs.clear()
         self.readings.seen.clear()
 
@@ -84,7 +84,7 @@ class Recording:
         return run
 
     def traced(self, is_first_call: bool, reuses_values: bool) -> Run | None:
-        """The traced call, or None if it is not worth tracing. It sets `entry` if it can.
+        """The call, or None if it is not worth tracing. It sets `entry` if it can.
 
         `reuses_values` lets native code overwrite Values' arrays.
         """
@@ -111,7 +111,7 @@ class Recording:
         trace = run.box.trace
         assert trace
         if self._widen(run):
-            run.box.close()
+            run.close()
             return self._traced(reuses_values)
         if run.error:
             trace.close()
@@ -120,14 +120,14 @@ class Recording:
             return self._instead_of(run)
         entry = self._entry(run, reuses_values) if trace.live else None
         trace.close()
-        run.drop_old_copies()
+        # An optimizer's first step makes its state, so no later step will be like this one.
+        is_one_off = bool(run.changes.grown)
         if not trace.has_loops:
-            self._check(run)
+            run = self._checked(run)
         elif not self._loops_agree():
             return self._unrolled(_NOT_ALIKE, reuses_values)
         hints.suggest_scan(trace, self.readings)
-        # An optimizer's first step makes its state, so no later step will be like this one.
-        self.entry = None if trace.disturbed or run.changes.grown else entry
+        self.entry = None if trace.disturbed or is_one_off else entry
         return run
 
     def _loops_agree(self) -> bool:
@@ -139,7 +139,7 @@ class Recording:
             traced.box.trace.close()
             # Loops cut short may give what the code after them cannot take: a singular matrix, say.
             if not (traced.error or plain.error):
-                return agreement.agree(traced, plain, ulps=None)
+                return agreement.agree(agreement.outcome_of(traced), plain, ulps=None)
         return False
 
     def _after_loops_failed(self, run: Run, reuses_values: bool) -> Run | None:
@@ -182,7 +182,8 @@ class Recording:
         for slot in captured:
             if type(slot.given) is not Tracer and (has_failed or trace.pinned):
                 varying.add(slot.place.source)
-            elif type(slot.given) is Tracer and owner_of(slot.given) is trace.unwritable:
+        for slot in [*captured, *(slot for slot in box.slots if slot.owner is not None)]:
+            if type(slot.given) is Tracer and owner_of(slot.given) is trace.unwritable:
                 varying.add(written(slot.place))
         is_wider = len(varying) > count
         varying.update(slot.place.source for slot, _ in run.changes.assigned if slot.owner is None)
@@ -207,13 +208,15 @@ class Recording:
         trace = traced.box.trace
         return trace is not None and trace.wrote_into_plain
 
-    def _check(self, traced: Run) -> None:
-        plain = self.plain(keeps_inner_grads=False)
+    def _checked(self, traced: Run) -> Run:
+        """The plain call, once it is known to do as the traced one did."""
         # Such code may have asked a tracer for what its number does not have.
         is_probing = traced.box.may_catch("AttributeError", "TypeError")
-        if not is_probing and agreement.agree(traced, plain, ulps=1000):
-            self.runs.pop().box.close()  # which holds a copy of all the state
-            return
+        expected = agreement.outcome_of(traced)
+        traced.close()
+        plain = self.plain(keeps_inner_grads=False)
+        if not is_probing and agreement.agree(expected, plain, ulps=1000):
+            return plain
         paths = []  # rounding may have grown, so see whether they really went different ways
         for run in (self._new(traced=True), self._new(traced=False)):
             with agreement.path_in(run.box) as path:
@@ -223,8 +226,9 @@ class Recording:
             raise TraceError(_TOLD_APART + quoted(*site))
         if plain.error:
             raise TraceError(_TOLD_APART + users_line(plain.error))
-        if not agreement.agree(plain, run, ulps=4):
+        if not agreement.agree(agreement.outcome_of(plain), run, ulps=4):
             run.box.refuse(self.readings.root, _NEVER_THE_SAME)
+        return plain
 
     def commit(self, run: Run) -> Any:
         """Make a run's changes, and give its result.

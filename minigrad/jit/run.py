@@ -9,7 +9,7 @@ from numpy import ndarray
 from .. import random
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
-from ..compiler.tracing.tracer import Tracer, actual_of
+from ..compiler.tracing.tracer import actual_of
 from ..core.arrays import copied
 from ..core.interrupts import completely
 from ..core.loops import loop_trace
@@ -109,12 +109,10 @@ class Run:
     def is_refused(self) -> bool:
         return isinstance(self.error, TraceError)
 
-    def drop_old_copies(self) -> None:
-        """Once a trace has ended, state that it never wrote into needs no copy of its own."""
-        for slot in self.box.slots:
-            if slot.owner is not None and type(slot.real) is ndarray:
-                if type(slot.given) is Tracer and not slot.given.version:
-                    slot.given.actual = slot.real
+    def close(self) -> None:
+        """Let go of its numbers, which may be as large as all the program's state."""
+        self.box.close()
+        self.changes, self.numbers, self.value = changes.Changes([], [], []), [], None
 
     def commit(self, args: Any, kwargs: Any) -> Any:
         """Make the call's changes in the real program, all or none, and give its result."""
@@ -123,14 +121,15 @@ class Run:
         names.update(args=args, kwargs=kwargs)
         result = eval(self.result, guards.namespace, names)
         grown = [(real, eval(source, guards.namespace, names)) for real, source in self.grown]
-        targets, values = [], []
-        for slot, new in self.changes.assigned:
-            actual = actual_of(new)
-            targets.append(slot.target)
-            values.append(owned(actual) if type(actual) is ndarray else actual)
+        targets = [slot.target for slot, _ in self.changes.assigned]
+        values = [actual_of(new) for _, new in self.changes.assigned]
+        count = len(values)
         for slot in self.changes.written:
             targets.append(f"{guards.name_of(slot.real)}[...]")
             values.append(actual_of(slot.given))
+        self.close()  # so that each array is freed as soon as it has been copied
+        for i in range(count):
+            values[i] = owned(values[i]) if type(values[i]) is ndarray else values[i]
         code = compile(f"[{', '.join(targets)}] = values", "<minigrad.jit>", "exec")
         completely(_assign, code, guards.namespace, {**names, "values": values}, grown)
         return result

@@ -16,17 +16,23 @@ from ..compiler.ir import Expr
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer
-from ..core.arrays import copied
+from ..core.arrays import copied, read_only
 from ..core.frames import quoted
 from ..engine.value import Value
 from .guards import Guards, Place, Site
 from .trust import NUMBERS, is_array
 
 MAX_GUARDS = 200_000
+HUGE_ARRAY = 2**20  # entries; one is not copied until a call has tried to write to it
 CHANGED_INSIDE = (
     "is changed inside the function, and compiled code would not change it again. Change it "
     "outside, or keep it as a float or an array that exists before the call."
 )
+
+
+def written(place: Place) -> str:
+    """The mark, among the places that vary, of an array that the function writes into."""
+    return f"{place.source}[...]"
 
 
 class Slot(NamedTuple):
@@ -122,11 +128,17 @@ class Sandbox:
         """`hold`, for the library's own state, whose numbers are always inputs."""
         thing = self.once(place.source, thing)
         if is_array(thing) or type(thing) in NUMBERS:
-            given = self.input(copied(thing), place, setting, thing)
+            own = read_only(thing) if self.only_lends(thing, place) else copied(thing)
+            given = self.input(own, place, setting, thing)
         else:
             given = self.take(thing, place)
         self.slots.append(Slot(place, place.source, thing, given, now, owner))
         return given
+
+    def only_lends(self, numbers: Any, place: Place) -> bool:
+        """Whether the call gets a view of these numbers, and not a copy that it may write to."""
+        is_huge = getattr(numbers, "size", 1) > HUGE_ARRAY
+        return is_huge and written(place) not in self.readings.varying
 
     def input(self, actual: Any, place: Place, setting: bool, real: Any = None) -> Any:
         """Make numbers an input of the compiled code. Python may look at a setting's."""

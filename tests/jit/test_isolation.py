@@ -186,3 +186,48 @@ def test_a_call_does_not_go_through_data_that_it_does_not_read(name):
     result, peak = f(X), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (result == X).all() and (f.traces, f.compiles) == (1, 1) and peak < 50_000
+
+
+def adam_on_a_huge_parameter():
+    w = Value(np.linspace(1, 2, 2**20 + 1))
+    optimizer = mg.optim.Adam([w], lr=0.1)
+
+    def step():
+        w[:9].sum().backward()
+        optimizer.step()
+
+    return w, optimizer, step
+
+
+def test_tracing_a_step_takes_at_most_twice_the_memory_of_making_it():
+    peaks = []
+    for wrap in (lambda step: mg.disable_jit()(step), mg.jit):
+        w, _, step = adam_on_a_huge_parameter()
+        step = wrap(step)
+        step()
+        tracemalloc.start()
+        step()
+        peaks.append(tracemalloc.get_traced_memory()[1] / w.data.nbytes)
+        tracemalloc.stop()
+    assert peaks[1] < 2 * peaks[0]
+
+
+def test_huge_state_can_be_written_in_place():
+    found = []
+    for wrap in (lambda step: step, mg.jit):
+        w, optimizer, step = adam_on_a_huge_parameter()
+
+        def damped(w=w, optimizer=optimizer, step=step):
+            step()
+            w.data[:3] *= 0.5
+
+        def forget(optimizer=optimizer):
+            optimizer.state[0]["exp_avg"][:5] = 0
+
+        damped, forget = wrap(damped), wrap(forget)
+        for _ in range(4):
+            damped()
+            forget()
+        found.append(np.hstack([w.data[:12], optimizer.state[0]["exp_avg"][:12]]))
+    np.testing.assert_allclose(*found, rtol=1e-12)
+    assert forget.compiles == damped.compiles == 1

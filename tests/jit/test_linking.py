@@ -188,3 +188,20 @@ def test_what_cannot_be_right_is_refused():
             crossed(np.ones(2)).mean().backward()
         with pytest.raises(ValueError, match="applies softmax itself"):
             F.cross_entropy(guess(), 0)
+
+
+def test_calls_that_are_not_worth_tracing_keep_their_gradients():
+    w, state = Value(2.0), {"total": 0.0}
+
+    @mg.jit
+    def forward(x):
+        state["total"] += x.sum()
+        return ((x + w * w) ** 2).sum()
+
+    for rows in range(1, 12):
+        x, w.grad = np.ones(rows), None
+        loss = forward(x)
+        x[:] = 7
+        loss.backward()
+        assert w.grad == rows * 2 * 5 * 4
+    assert forward.traces < 11

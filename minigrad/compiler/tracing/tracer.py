@@ -166,10 +166,7 @@ def is_numeric(actual: Any) -> bool:
 
 def unwritable(actual: Any) -> Any:
     """An array for code that we cannot see into, so that it raises where it would write."""
-    if type(actual) is np.ndarray:
-        actual = actual.view()
-        actual.flags.writeable = False
-    return actual
+    return arrays.read_only(actual) if type(actual) is np.ndarray else actual
 
 
 def _define_operator(name: str, ufunc: np.ufunc) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.tracing.errors import TraceError
-from ...core.arrays import copied
+from ...core.arrays import copied, read_only
 from ...core.frames import users_line
 from ...engine.graph import Leaf, Node
 from ...engine.value import Value
@@ -17,7 +17,6 @@ from ..trust import is_array
 from .containers import taken_items
 
 LARGE_ARRAY = 4096  # entries; comparing more at each call would cost more than passing them in
-HUGE_ARRAY = 2**20  # entries; one is not copied until a call has tried to write to it
 # No later call is like the one that gives parameters their first gradients. Tracing it only brings
 # errors sooner, which is not worth the wait for a model of more parameters than this.
 MAX_FIRST_GRADIENTS = 100
@@ -48,17 +47,6 @@ class Sealed(Node):
         )
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
-def written(place: Place) -> str:
-    """The mark, among the places that vary, of an array that the function writes into."""
-    return f"{place.source}[...]"
-
-
 def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
     """A small array is a constant until it changes. Any other is an input."""
     guards = box.guards
@@ -66,7 +54,7 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
         guards.identical(place, real)
         place = place.part(guards.call(np.asarray, guards.name_of(real)))
     array = np.asarray(real) if type(real) is np.memmap else real
-    is_huge = array.size > HUGE_ARRAY and written(place) not in box.readings.varying
+    is_huge = box.only_lends(array, place)
     start = read_only(array) if is_huge else box.once((id(real), "numbers"), copy.copy(array))
     given = start if is_huge else copy.copy(start)
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ...compiler.tracing.tracer import Tracer, actual_of
+from ...core.arrays import read_only
 from ...core.trees import leaves
 from ..guards import Place, fingerprint, native_ready
 from ..sandbox import Sandbox
 from ..trust import NUMBERS, is_array, is_plain_value, is_table
 from .foreign import Foreign
-from .numerics import read_only
 
 MAX_SOURCE = 1000  # characters; an expression repeats its parts, so it may grow very fast
 _SIMPLE_METHODS = {"to_numpy", "astype", "abs", "sum", "mean", "std", "var", "min", "max"}
