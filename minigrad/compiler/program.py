@@ -52,6 +52,7 @@ class Program:
         outputs: Sequence[Output],
         checks: list[Expr],
         threaded: bool = True,
+        watches: Sequence[tuple[int, ...]] = (),  # rows of `runner.Watch`
     ) -> None:
         graph.check(checks)
         graph, nodes = with_lean_loops(graph, [output.node for output in outputs])
@@ -86,6 +87,7 @@ class Program:
                 self.arena[home : home + len(node.detail)] = memoryview(node.detail)  # type: ignore
         self._tables: list[Any] = []  # the runner has their addresses
         self._fields = self._plan(arguments, set(targets.values()), boxes)
+        self._fields[Plan.WATCHES] = self._table(watches)
         self.run: Callable[..., int] = runner.bind(self._fields)
 
     def take_passes(self) -> int:

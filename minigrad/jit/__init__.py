@@ -8,6 +8,7 @@ trust.py       what needs no copy, by the lists in `allowed.py`
 copying/       how each other kind of object is copied
 linking.py     joins a call's results to the eager graph, with a compiled backward pass
 entry.py       the Python function that tests the guards and makes the native call
+watches.py     the guards that native code tests for itself
 eager.py       the pieces of eager code that turn native once they have run for long
 """
 

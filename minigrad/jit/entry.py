@@ -12,6 +12,7 @@ from ..core.modes import plain_only
 from ..engine.value import Value
 from .guards import Guard, Guards, Place, form_of, native_ready
 from .miss import MISS, Miss
+from .watches import watch_for
 
 # Nothing is called between the native code and the assignments after it, and Python looks for
 # Ctrl-C only at calls and loops. So state is updated whole or not at all.
@@ -71,7 +72,10 @@ class Entry:
 
     def compile(self, threaded: bool) -> None:
         inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
-        self.program = Program(self.graph, inputs, outputs, self.checks, threaded)
+        rows = {source: watch_for(source, self.guards.namespace) for source in self.quick}
+        watches = list(filter(None, rows.values()))
+        self.program = Program(self.graph, inputs, outputs, self.checks, threaded, watches)
+        self.quick = [source for source, row in rows.items() if row is None]
         del self.graph, self.checks
         self._write_functions(set())
 

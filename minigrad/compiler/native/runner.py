@@ -25,8 +25,12 @@ from .machine import Target, host
 CHECK_FAILED, MISMATCH, BUSY = FAILED, 2, 3
 
 Plan = enum.IntEnum(
-    "Plan", "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED STOP ARGUMENTS PATCHES CALLS BOXES", start=0
+    "Plan",
+    "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED STOP WATCHES ARGUMENTS PATCHES CALLS BOXES",
+    start=0,
 )
+# What `GETTER(HOLDER, KEY)` must give. With no getter, KEY counts the holder's words.
+Watch = enum.IntEnum("Watch", "GETTER HOLDER KEY EXPECTED", start=0)
 Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
 Passing = enum.IntEnum("Passing", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED SINGLE", start=0)
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
@@ -116,6 +120,22 @@ def _take_argument(target: Target) -> Function:
     return code.finish(kind="take").unoptimized()
 
 
+def _has_changed(target: Target) -> Function:
+    """Whether any of the Python objects that the program relies on is no longer as it was."""
+    code = Code(target.vectors, POINTER)
+    for _, row in _rows(code, code.parameters[0], Plan.WATCHES, Watch):
+        getter, holder = code.field(row, Watch.GETTER), code.field(row, Watch.HOLDER)
+        key, found = code.field(row, Watch.KEY, INT64), [code.integer(0)]
+        with code.when(getter == 0, found):
+            found[0] = code.field(holder, key, INT64)
+        with code.when(getter != 0, found):
+            found[0] = code.call(getter, [holder, key])
+        with code.when(found[0] != code.field(row, Watch.EXPECTED, INT64)):
+            code.call("PyErr_Clear", [], None)
+            code.leave(1)
+    return code.finish(kind="watch")
+
+
 def _run_passes(target: Target) -> Function:
     """Run the kernels `times` times, or until one fails or the stop flag is set."""
     code = Code(target.vectors, POINTER, POINTER, INT64, POINTER)
@@ -155,6 +175,8 @@ def write_runner(target: Target) -> Function:
 
     with code.when(code.load(in_use, INT64) != 0):
         answer(BUSY)
+    with code.when(code.call(_has_changed(target), [plan]) != 0):
+        answer(CHECK_FAILED)
     for index, row in _rows(code, plan, Plan.ARGUMENTS, Argument):
         with code.when(code.call(_take_argument(target), [row, code.field(args, index + 2)]) != 0):
             answer(MISMATCH)
