@@ -239,6 +239,18 @@ class Graph:
             self.add("check", (verdict,), (), BOOL)
 
 
+def rewritten(nodes: list[Expr], rule: Callable[[Graph, Expr], Expr | None]) -> list[Expr]:
+    """Each node becomes what the rule gives for it, if anything. Unused ones are not dropped."""
+    graph, result = Graph(), list[Expr]()
+    for node in nodes:
+        if new := rule(graph, node):
+            node.op, node.args, node.detail = new.op, new.args, new.detail
+            result += graph.nodes
+            graph.nodes = []
+        result.append(node)
+    return result
+
+
 def reshaped_strides(node: Expr, shape: Shape) -> Shape | None:
     """The strides that give a node's memory a new shape, or None if that takes a copy."""
     old = [(n, step) for n, step in zip(node.shape, node.window.strides) if n != 1]

@@ -118,7 +118,7 @@ class _Planner:
         self.saved: dict[int, Array] = {}
         self.constants: dict[int, Any] = {}
 
-    def plan(self, ends: list[Result]) -> Plan:
+    def plan(self, ends: list[Any]) -> Plan:
         order, seen = list(dict.fromkeys(ends)), set(ends)
         for node in order:  # it grows as we go
             inner = {parent for parent in node.parents if isinstance(parent, _MADE_BY_OP)}

@@ -43,8 +43,9 @@ def watch_for(guard: str, namespace: dict[str, Any]) -> Row | None:
         namespace[name],
         id(_CONSTANTS[held] if held in _CONSTANTS else namespace[held]),
     )
-    if (type(holder), attribute) in _FIELDS:
-        return 0, id(holder), _word_of(type(holder), attribute), expected
+    field: Any = type(holder), attribute
+    if field in _FIELDS:
+        return 0, id(holder), _word_of(field), expected
     if position and type(holder) is list:
         return _api("PyList_GetItem"), id(holder), int(position), expected
     if key and type(holder) is dict:
@@ -59,9 +60,9 @@ def _api(name: str) -> Any:
 
 
 @functools.cache
-def _word_of(kind: type, attribute: str) -> int:
+def _word_of(field: Any) -> int:
     """Found by setting it on a sample, so that nothing is assumed of the layout."""
-    sample, mark = _FIELDS[kind, attribute](), compile("", "", "exec")
+    (kind, attribute), sample, mark = field, _FIELDS[field](), compile("", "", "exec")
     setattr(sample, attribute, mark)
     words = (ctypes.c_size_t * (kind.__basicsize__ // 8)).from_address(id(sample))
     return list(words).index(id(mark))

@@ -101,11 +101,14 @@ def test_a_large_matrix_is_factored_once_whatever_it_turns_out_to_be():
 
     rng, compiled = np.random.default_rng(0), mg.jit(uses)
     a, b = rng.normal(size=(60, 60)), rng.normal(size=(60, 2))
-    for each in (a, a, a[::-1].copy(), a[[1, 0, *range(2, 60)]], a + a.T, a @ a.T + np.eye(60)):
+    shuffled, heavy = (a[::-1].copy(), a[[1, 0, *range(2, 60)]]), a + np.diag(9 * np.sign(a[0]))
+    triangles = np.tril(heavy), np.triu(heavy), np.diag(a[0])
+    for each in (a, a, *shuffled, a + a.T, a @ a.T + np.eye(60), *triangles):
         assert_close(compiled(each, b), uses(each, b))
     assert compiled.compiles == 1 and compiled.kernels().count("(60, 60): call") == 3
-    with pytest.raises(np.linalg.LinAlgError):
-        compiled(a * (np.arange(60) > 0), b)
+    for each in (a, *triangles):
+        with pytest.raises(np.linalg.LinAlgError):
+            compiled(each * (np.arange(60) > 0), b)
 
     def changed(a):
         a = a + 0

@@ -166,19 +166,20 @@ def sine(x: Val, quarter_turns: int) -> Val:
 
 @functools.cache
 def _erf_series() -> tuple[list[float], list[float]]:
-    """Polynomials for erf(x) / x in x**2 below 1, and for log(erfc(x)) in x - 2 from there to 4."""
+    """Polynomials for erf(x) / x in x**2 below 1, and for erfc(x)**0.25 in x - 2 from 1 to 4."""
 
     def fitted(function: Any, degree: int, domain: list[float]) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain)
         return list(series.convert(kind=np.polynomial.Polynomial).coef)
 
     near = fitted(lambda t: math.erf(t**0.5) / t**0.5, 6, [0, 1])
-    return near, fitted(lambda t: math.log(math.erfc(t + 2)), 8, [-1, 2])
+    return near, fitted(lambda t: math.erfc(t + 2) ** 0.25, 10, [-1, 2])
 
 
 def erf_single(x: Val) -> Val:
     near, far = _erf_series()
     size = _clamped(x.intrinsic("fabs"), 0, 4)
-    q, n = _exp_parts(polynomial(size - 2, far))
-    outer = 1 - (q + 1) * _two_to(n, x.dtype)
+    root = polynomial(size - 2, far)
+    square = root * root
+    outer = multiply_add(-square, square, 1)
     return (size < 1).choose(size * polynomial(size * size, near), outer).intrinsic("copysign", x)

@@ -11,11 +11,15 @@ from ..ir import INT64, Expr, Shape, Window, dense_strides
 from ..passes.fusion import Kernel
 from . import maths
 from .call import Address, Call, start_kernel
-from .code import Vectors
+from .code import Function, Vectors
 from .registers import Val, lanes_for
 
 CACHED_BYTES = 2**21  # a larger array comes from beyond the core's own caches
 RUN = 32  # a sum adds this many vectors plainly, then banks them with their rounding error
+MAX_WRITTEN = 512
+
+# An unrolled loop repeats its kernels, and so does a model that is fitted again.
+_written: dict[Any, Function] = {}
 
 
 @dataclass(eq=False)
@@ -31,13 +35,22 @@ Pointers = dict[_Stream, Val]
 
 
 def write_loops(kernel: Kernel, vectors: Vectors) -> Call:
-    return _Loops(kernel, vectors).write()
+    loops = _Loops(kernel, vectors)
+    if (function := _written.get(key := loops.signature())) is None:
+        function = _written[key] = loops.write()
+        if len(_written) > MAX_WRITTEN:
+            _written.clear()
+    return Call(function, loops.slots, kernel.parts)
 
 
 def literal(node: Expr) -> Any:
     """A constant worth writing into the code. Others are loaded, so that more kernels are equal."""
     number = node.number
     return number if type(number) is not float or number in (0, 1, -1, 2, -math.inf) else None
+
+
+def _is_far(node: Expr) -> bool:
+    return node.base.size * node.dtype.itemsize > CACHED_BYTES
 
 
 class _Loops:
@@ -114,15 +127,32 @@ class _Loops:
             self.width *= 4  # take several cache lines from each row
         elif any(node.op in ("exp", "tanh", "erf") for node in self.kernel.nodes):
             # Each step of a series waits for the last, so interleave a few vectors.
-            fits = (
-                self.lengths[self.along] // self.width if self.code.vectors.registers >= 32 else 0
-            )
-            if fits >= 4 and len(self.kernel.nodes) <= 8 and not any(self.reduced):
+            fits = self.lengths[self.along] >= 4 * self.width and len(self.kernel.nodes) <= 20
+            if fits and not any(self.reduced):
                 self.width *= 4
         self.outer = [axis for axis in axes if not self.reduced[axis]]
         self.inner = [axis for axis in axes if self.reduced[axis]]
 
-    def write(self) -> Call:
+    def signature(self) -> Any:
+        """All that `write` depends on."""
+        places = {node: i for i, node in enumerate(self.kernel.nodes)}
+
+        def source(arg: Expr) -> Any:
+            if arg.base in places:
+                return places[arg.base]
+            slot = self.loads[arg].slot if arg in self.loads else None
+            return slot, arg.dtype, repr(literal(arg)), _is_far(arg)
+
+        def work(node: Expr) -> Any:
+            how = node.op == "reduce" and (node.detail[0], node.size)
+            how = node.detail[1] if node.op == "place" else how
+            return node.op, node.dtype, how, node in self.stores, *map(source, node.args)
+
+        walks = [(stream.dtype, *stream.strides) for stream in self.streams]
+        nest = *self.lengths, *self.reduced, self.along, self.width, self.kernel.parts
+        return self.code.vectors, nest, tuple(walks), *map(work, self.kernel.nodes)
+
+    def write(self) -> Function:
         code, (table, self.part) = self.code, self.code.parameters
         pointers = {stream: code.field(table, stream.slot) for stream in self.streams}
         for arg, stream in self.loads.items():
@@ -130,7 +160,7 @@ class _Loops:
                 self.uniform[arg] = code.load(pointers[stream], arg.dtype)
         self.parts = self.kernel.parts
         self._nest(self.outer, pointers, 1, [], self._reduce if self.inner else self._body)
-        return Call(code.finish(kind="loops"), self.slots, self.parts)
+        return code.finish(kind="loops")
 
     def _nest(
         self, axes: list[int], pointers: Pointers, count: int, carried: list[Val], core: Any
@@ -229,7 +259,7 @@ class _Loops:
                     stream = self.loads[arg]
                     stride = stream.strides[self.along]
                     values[arg] = code.load(pointers[stream], arg.dtype, count, stride)
-                    if stride == 1 and arg.base.size * arg.dtype.itemsize > CACHED_BYTES:
+                    if stride == 1 and _is_far(arg):
                         code.prefetch(pointers[stream], count * arg.dtype.itemsize)
             return values[arg]
 

@@ -9,6 +9,7 @@ from . import (
     fusion,
     memory,
     ownership,
+    products,
     remembering,
     scans,
     splitting,
@@ -48,6 +49,8 @@ def schedule(
     nodes = dead_code.live_nodes(graph.nodes, roots, state)
     if any(node.op == "matmul" and len(node.shape) == 3 for node in nodes):
         nodes = dead_code.live_nodes(windows.without_stacks(nodes), roots, state)
+    if threads > 1 and any(node.op == "matmul" for node in nodes):
+        nodes = dead_code.live_nodes(products.by_thread(nodes, threads), roots, state)
     for node in nodes:
         if node.op == "scan" and not scans.fits_in_registers(node.detail):
             _schedule_body(node, threads)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import INT64, Expr, Graph, Window
+from ..ir import INT64, Expr, Graph, Window, rewritten
 
 MIN_ROW_BYTES = 40  # fewer channels would leave most of a tile's lanes idle
 MIN_GROWTH = 1.5  # the stack must be this many times larger than what is turned in its place
@@ -26,19 +26,13 @@ class _Piece(NamedTuple):
 
 def without_stacks(nodes: list[Expr]) -> list[Expr]:
     """The same nodes and some new ones. Those that made the stacks are left, to be dropped."""
-    graph, result = Graph(), list[Expr]()
     unfinished = {node.args[0] for node in nodes if node.op == "place"}
-    for node in nodes:
-        if (
-            node.op in _REWRITES
-            and node not in unfinished
-            and (new := _REWRITES[node.op](graph, node))
-        ):
-            node.op, node.args, node.detail = new.op, new.args, new.detail
-            result += graph.nodes
-            graph.nodes = []
-        result.append(node)
-    return result
+
+    def rule(graph: Graph, node: Expr) -> Expr | None:
+        is_ready = node.op in _REWRITES and node not in unfinished
+        return _REWRITES[node.op](graph, node) if is_ready else None
+
+    return rewritten(nodes, rule)
 
 
 def _each_product(graph: Graph, node: Expr) -> Expr | None:

@@ -1,7 +1,8 @@
 """One factorization for all the uses of a large matrix.
 
 `solve`, `slogdet` and their rules would have NumPy factor the same matrix four times. Compiled code
-asks SciPy's LAPACK once, and takes Cholesky's method where the matrix turns out to allow it.
+asks SciPy's LAPACK once, and takes Cholesky's method where the matrix turns out to allow it. One
+that turns out to be triangular needs no factors.
 """
 
 from typing import Any
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from ...core import arrays
+from ...core.substitution import substituted
 from ..ir import FLOAT64
 from . import scans
 from .tracer import Recorder, Tracer
 
-# The factors of the transpose, which is how LAPACK reads our rows, and the swaps: -1 for Cholesky.
+# The factors of the transpose, which is how LAPACK reads our rows, and the swaps or one of these.
 _Factors = tuple[np.ndarray, np.ndarray]
+_CHOLESKY, _LOWER, _UPPER = -1, -2, -3
 
 
 def shared(trace: Recorder, function: Any, a: Any, *rest: Any) -> Any:
@@ -36,10 +39,13 @@ def shared(trace: Recorder, function: Any, a: Any, *rest: Any) -> Any:
 def _factored(a: np.ndarray) -> _Factors:
     from scipy.linalg import lapack
 
+    for kind, turned in (_LOWER, a), (_UPPER, a.T):
+        if not (turned[0, -1] or np.triu(turned, 1).any()):
+            return a, np.full(len(a), kind, np.int32)
     if np.array_equal(a, a.T):
         packed, failure = lapack.dpotrf(a.T, lower=True)
         if not failure:
-            return packed.T, np.full(len(a), -1, np.int32)
+            return packed.T, np.full(len(a), _CHOLESKY, np.int32)
     packed, swaps, _ = lapack.dgetrf(a.T)
     return packed.T, swaps
 
@@ -50,7 +56,10 @@ def _solve(factors: _Factors, is_turned: bool, b: np.ndarray) -> np.ndarray:
     packed, swaps = factors
     if not packed.diagonal().all():
         raise np.linalg.LinAlgError("Singular matrix")
-    if swaps[0] < 0:
+    if swaps[0] in (_LOWER, _UPPER):
+        a, is_lower = packed.T if is_turned else packed, (swaps[0] == _LOWER) != is_turned
+        return substituted(a, b.reshape(len(b), -1), is_lower).reshape(b.shape)
+    if swaps[0] == _CHOLESKY:
         return lapack.dpotrs(packed.T, b, lower=True)[0]
     return lapack.dgetrs(packed.T, swaps, b, trans=not is_turned)[0]
 
@@ -59,7 +68,7 @@ def _inv(factors: _Factors, is_turned: bool) -> np.ndarray:
     from scipy.linalg import lapack
 
     packed, swaps = factors
-    if swaps[0] >= 0:
+    if swaps[0] != _CHOLESKY:
         return _solve(factors, is_turned, np.eye(len(packed)))
     half = lapack.dpotri(packed.T, lower=True)[0].T  # with zeros in its other triangle
     whole = half + half.T
@@ -71,9 +80,10 @@ def _inv(factors: _Factors, is_turned: bool) -> np.ndarray:
 def _slogdet(factors: _Factors, is_turned: bool) -> tuple[Any, Any]:
     pivots, swaps = factors[0].diagonal(), factors[1]
     size = np.log(abs(pivots)).sum()
-    if swaps[0] < 0:
+    if swaps[0] == _CHOLESKY:
         return np.float64(1), 2 * size
-    return np.where(swaps == np.arange(len(swaps)), np.sign(pivots), -np.sign(pivots)).prod(), size
+    is_swapped = (swaps >= 0) & (swaps != np.arange(len(swaps)))
+    return np.where(is_swapped, -np.sign(pivots), np.sign(pivots)).prod(), size
 
 
 _FROM_FACTORS: dict[Any, Any] = {
