@@ -80,6 +80,7 @@ class Expr:
         return np.frombuffer(self.detail, self.dtype).reshape(self.shape)
 
 
+@functools.lru_cache(1024)
 def dense_strides(shape: Shape) -> Shape:
     """The strides of C order. Here, as in every Window, an axis of length 1 has stride 0."""
     strides, step = [], 1
@@ -148,7 +149,7 @@ class Graph:
     def view(self, node: Expr, shape: Shape, strides: Iterable[int], offset: int) -> Expr:
         """A window on the memory of `node.base`."""
         base = node.base
-        window = Window(tuple(0 if n == 1 else step for n, step in zip(shape, strides)), offset)
+        window = Window(tuple([0 if n == 1 else step for n, step in zip(shape, strides)]), offset)
         if shape == base.shape and window == base.window:
             return base
         return self.add("view", (base,), shape, base.dtype, window)
@@ -156,6 +157,8 @@ class Graph:
     def broadcast(self, node: Expr, shape: Shape) -> Expr:
         if node.shape == shape:
             return node
+        if not node.shape and node.op != "view":
+            return self.add("view", (node,), shape, node.dtype, Window((0,) * len(shape)))
         strides, offset = node.window
         padded = (0,) * len(shape) + strides
         return self.view(node, shape, padded[len(padded) - len(shape) :], offset)
@@ -206,10 +209,10 @@ class Graph:
         """An elementwise op, with broadcasting. Its dtype is the last argument's unless given."""
         shape = args[0].shape
         for arg in args:
-            if arg.shape != shape:
-                shape = np.broadcast_shapes(shape, arg.shape)
+            if arg.shape != shape and arg.shape:
+                shape = np.broadcast_shapes(shape, arg.shape) if shape else arg.shape
         if shape:
-            args = tuple(self.broadcast(self.in_rows(arg), shape) for arg in args)
+            args = tuple([self.broadcast(self.in_rows(arg), shape) for arg in args])
         return self.add(op, args, shape, dtype or args[-1].dtype)
 
     def reduce(self, op: str, node: Expr, axes: Iterable[int]) -> Expr:

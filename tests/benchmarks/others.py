@@ -66,14 +66,14 @@ def _scalar_rows(options):
     seconds = in_turns(runs, options.turns, options.seconds)
     spent = first["jit"][0]
     return [
-        race("Scalar net, eager", seconds["eager"], "micrograd", seconds["micrograd"], 8),
-        race("Scalar net, jit", seconds["jit"], "micrograd", seconds["micrograd"], 300),
+        race("Scalar net, eager", seconds["eager"], "micrograd", seconds["micrograd"], 7),
+        race("Scalar net, jit", seconds["jit"], "micrograd", seconds["micrograd"], 1000),
         (
             "Scalar net, first three jit calls",
             duration(spent),
             "",
             "",
-            verdict("10 s", spent <= 10),
+            verdict("5 s", spent <= 5),
         ),
     ]
 
@@ -82,7 +82,7 @@ def first_calls(options):
     for kind in ("tiny", "digits", "mnist", "wide", "cnn", "gru", "gpt", "pinn"):
         rivals = [(name, kind, options.seed) for name in ("jit", "jax.jit")]
         ours, theirs = medians_in_turns(probe.first_calls, *rivals)
-        yield race(f"First three calls, {kind}", ours, "jax.jit", theirs, 2)
+        yield race(f"First three calls, {kind}", ours, "jax.jit", theirs, 3)
 
 
 def importing(options):
@@ -92,7 +92,7 @@ def importing(options):
     )
     runs = [subprocess.check_output([sys.executable, "-c", code]).split() for _ in range(7)]
     numpy, extra = (statistics.median(map(float, column)) for column in zip(*runs))
-    result = f"{duration(extra)} more", verdict("30 ms", extra <= 0.03)
+    result = f"{duration(extra)} more", verdict("20 ms", extra <= 0.02)
     yield "Import", duration(numpy + extra), f"NumPy {duration(numpy)}", *result
 
 

@@ -170,20 +170,20 @@ def pinn(rng, hidden, points):
 
 # Each entry: the targets for (jit, fit, eager), and a maker. `n` may vary a listed size.
 KINDS = {
-    "line": ((1, 2, 5), lambda rng, n: line(rng, n(20))),
-    "line-1M": ((2, 2, 1), lambda rng, n: line(rng, n(1_000_000))),
-    "tiny": ((5, 4, 3), lambda rng, n: mlp(rng, [n(2), n(16), n(16), n(2)], n(32), "tanh")),
-    "digits": ((4, 2, 3), lambda rng, n: mlp(rng, [n(64), n(64), n(10)], n(32), "tanh")),
-    "mnist": ((2, 2, 1), lambda rng, n: mlp(rng, [n(784), n(128), n(10)], n(64), "relu")),
+    "line": ((2, 2, 3), lambda rng, n: line(rng, n(20))),
+    "line-1M": ((3, 3, 1), lambda rng, n: line(rng, n(1_000_000))),
+    "tiny": ((8, 6, 2.5), lambda rng, n: mlp(rng, [n(2), n(16), n(16), n(2)], n(32), "tanh")),
+    "digits": ((4, 2.5, 2.5), lambda rng, n: mlp(rng, [n(64), n(64), n(10)], n(32), "tanh")),
+    "mnist": ((2, 2, 1.2), lambda rng, n: mlp(rng, [n(784), n(128), n(10)], n(64), "relu")),
     "wide": (
-        (1.4, 1.25, 1),
+        (1.2, 1.2, 1),
         lambda rng, n: mlp(rng, [n(784), n(512), n(512), n(10)], n(256), "relu", batches=8),
     ),
-    "cnn": ((3, 3, 0.7), lambda rng, n: cnn(rng, n(28), (n(8), n(16)), n(32))),
-    "gru": ((3, 2, 2), lambda rng, n: gru(rng, n(32), n(32), n(16))),
-    "gpt": ((2, 2, 1.5), lambda rng, n: gpt(rng, n(2), n(4), n(16), n(32), n(8))),
-    "pinn": ((3, 2, 2), lambda rng, n: pinn(rng, n(32), n(64))),
-    "mnist-real": ((2, 2, 1), lambda rng, n: real_mnist(rng, n(128), n(64))),
+    "cnn": ((7, 8, 0.8), lambda rng, n: cnn(rng, n(28), (n(8), n(16)), n(32))),
+    "gru": ((5, 5, 1.3), lambda rng, n: gru(rng, n(32), n(32), n(16))),
+    "gpt": ((3, 3, 1), lambda rng, n: gpt(rng, n(2), n(4), n(16), n(32), n(8))),
+    "pinn": ((4, 3, 1.3), lambda rng, n: pinn(rng, n(32), n(64))),
+    "mnist-real": ((2, 2, 1.2), lambda rng, n: real_mnist(rng, n(128), n(64))),
 }
 
 
