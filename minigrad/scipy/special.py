@@ -277,6 +277,24 @@ def logsumexp(
     return (logarithm, np.sign(total)) if return_sign else logarithm
 
 
+def softmax(x: Array, axis: Axis = None) -> Array:
+    """`exp(x)`, scaled to sum to 1 over some axes. Unlike `mg.softmax`, by default over all.
+
+    >>> mg.scipy.special.softmax(Value([[0.0], [0.0]])).data
+    array([[0.5], [0.5]])
+    """
+    return ops.softmax(x, axis)
+
+
+def log_softmax(x: Array, axis: Axis = None) -> Array:
+    """The logarithm of `softmax`, with no overflow.
+
+    >>> mg.scipy.special.log_softmax(Value([1000.0, 0.0])).data
+    array([    0., -1000.])
+    """
+    return ops.log_softmax(x, axis)
+
+
 def _bessel(x: Array, n: int) -> Array:
     return _scipys(f"i{n}e", x) if n < 2 else _scipys("ive", n, x)
 

@@ -12,6 +12,14 @@ def _exact(function):
     return lambda x: function(x.astype(np.longdouble))
 
 
+def _hypot(x):
+    return np.hypot(x, x[::-1])
+
+
+def _power(x):
+    return abs(x) ** x[::-1]
+
+
 FUNCTIONS = {
     "exp": (np.exp, _exact(np.exp)),
     "expm1": (np.expm1, _exact(np.expm1)),
@@ -20,6 +28,11 @@ FUNCTIONS = {
     "tanh": (np.tanh, _exact(np.tanh)),
     "sin": (np.sin, _exact(np.sin)),
     "cos": (np.cos, _exact(np.cos)),
+    "sinh": (np.sinh, _exact(np.sinh)),
+    "cosh": (np.cosh, _exact(np.cosh)),
+    "arcsinh": (np.arcsinh, _exact(np.arcsinh)),
+    "hypot": (_hypot, _exact(_hypot)),
+    "power": (_power, _exact(_power)),
     "erf": (arrays.erf, np.vectorize(math.erf, otypes=[float])),
 }
 
@@ -32,6 +45,7 @@ def worst_ulp(name, dtype, count):
     function, reference = FUNCTIONS[name]
     with np.errstate(all="ignore"):
         x = np.concatenate([patterns, *ordinary], dtype=dtype)
+        rng.shuffle(x)  # so that a function of two meets every mix of sizes
         (result,) = run(lambda x: [function(x)], x)
         exact = reference(x)
         rounded = exact.astype(dtype)

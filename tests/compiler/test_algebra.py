@@ -119,3 +119,16 @@ def test_a_large_matrix_is_factored_once_whatever_it_turns_out_to_be():
     compiled = mg.jit(changed)
     for _ in range(3):
         assert compiled(a) == (pytest.approx(np.log(2)), (0, -np.inf))
+
+
+@pytest.mark.parametrize("lengths", [(1, 1), (9, 9), (30, 4), (30, 25)])
+def test_running_products_and_correlation_need_no_numpy(lengths):
+    def function(a, v):
+        slid = np.correlate(a[::-1], v), np.correlate(a, v[::2])
+        return [*slid, np.cumprod(a), np.cumprod(np.outer(a, v), axis=1), np.cumprod(a > 0)]
+
+    compiled = mg.jit(function)
+    for seed in range(3):
+        a, v = (np.random.default_rng(seed).normal(size=n) for n in lengths)
+        assert_close(compiled(a, v), function(a, v))
+    assert compiled.compiles == 1 and "call" not in compiled.kernels()

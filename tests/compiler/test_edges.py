@@ -228,3 +228,21 @@ def test_casts_that_stay_out_of_range_are_not_traced_for_ever():
         x[0] = np.nan if turn > 2 else 3
         np.testing.assert_array_equal(whole(x), x.astype(np.int32))
     assert whole.traces == 2
+
+
+@pytest.mark.parametrize("function", [operator.mod, operator.floordiv])
+@pytest.mark.parametrize("kind", [int, float])
+def test_pythons_own_remainders_and_quotients(function, kind):
+    compiled = mg.jit(function)
+    for x, y in itertools.product([-7, 0, 6, 7, 2**40], [-3, -1, 1, 2, 9]):
+        assert repr(compiled(kind(x), kind(y))) == repr(function(kind(x), kind(y)))
+    assert compiled.compiles and "call" not in compiled.kernels()
+    assert compiled(kind(-(2**63)), kind(-1)) == function(kind(-(2**63)), kind(-1))
+    with pytest.raises(ZeroDivisionError):
+        compiled(kind(1), kind(0))
+
+
+def test_whole_powers_are_exact_beside_others(target):
+    x, y = np.tile([10.0, 3.0, 2.5, -2.0], 16), np.arange(64) // 4 + np.tile([0, 0, 0.3, 0], 16)
+    (found,) = run(lambda x, y: [x**y], x, y)
+    assert found[y % 1 == 0].tolist() == [int(a) ** int(b) for a, b in zip(x, y) if not b % 1]

@@ -66,6 +66,15 @@ def test_a_zero_factor_hides_the_logarithm():
     assert special.xlogy(Value(np.ones(2, "f")), 2.0).dtype == np.float32
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("axes", [(), (0,), (-1,), ((0, 2),)])
+def test_softmax_is_over_all_axes_unless_told(name, axes):
+    x = np.random.default_rng(0).normal(0, 30, (2, 3, 4))
+    ours, theirs = getattr(special, name), getattr(scipy.special, name)
+    np.testing.assert_allclose(ours(Value(x), *axes).data, theirs(x, *axes), atol=1e-13)
+    mg.gradcheck(lambda x: ours(x, *axes), x / 30)
+
+
 def test_logsumexp_with_weights_and_signs():
     a, b = np.array([[1e3, 2.0, 3.0], [1.0, 2.0, -np.inf]]), np.array([0.0, -3.0, 1.0])
     size, sign = special.logsumexp(Value(a), 1, b, True, return_sign=True)
@@ -92,7 +101,7 @@ def test_logsumexp_with_weights_and_signs():
         (lambda v: scipy.linalg.cho_solve((v, True), v), "minigrad.scipy.linalg.cho_solve"),
         (scipy.linalg.eigh, "minigrad.linalg.eigh"),
         (scipy.linalg.det, "minigrad.linalg.det"),
-        (scipy.special.softmax, "minigrad.softmax"),
+        (scipy.special.softmax, "minigrad.scipy.special.softmax"),
         (scipy.stats.cauchy.logpdf, "mg.primitive"),
         (scipy.linalg.logm, "mg.primitive"),
     ],

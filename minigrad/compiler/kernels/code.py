@@ -49,6 +49,7 @@ class Code:
 
     def __init__(self, vectors: Vectors, *parameters: np.dtype) -> None:
         self.vectors, self.masks = vectors, vectors.masks
+        self.has_fma = vectors.size * vectors.registers > 256  # as all have, bar SSE2
         self.parameters = [Val(self, f"%a{i}", dtype) for i, dtype in enumerate(parameters)]
         self.lines = ["entry:"]
         self.block = "entry"

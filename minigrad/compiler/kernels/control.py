@@ -1,6 +1,7 @@
 """Kernels that may stop the program: a check, and a call back into Python."""
 
 import ctypes
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -41,7 +42,7 @@ def _through_pointers(node: Expr) -> Callable[[int], int]:
     viewers = [_viewer(each) for each in (node, *node.args)]
 
     def callback(pointers: int) -> int:
-        out, *args = (view(start) for view, start in zip(viewers, table.from_address(pointers)))
+        out, *args = map(operator.call, viewers, table.from_address(pointers)[:])
         try:
             result = np.asarray(function(*args))
         except Exception:  # the plain function will run next, and raise it from the user's line

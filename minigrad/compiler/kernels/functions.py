@@ -50,20 +50,20 @@ def _nearest(x: Val, scale: float) -> tuple[Val, Val]:
     return shifted - huge, _bits(shifted) - _bits(huge)
 
 
-def _two_to(n: Val, dtype: np.dtype) -> Val:
+def two_to(n: Val, dtype: np.dtype) -> Val:
     limits = np.finfo(dtype)
     return ((n + (limits.maxexp - 1)) << limits.nmant).convert("bitcast", dtype)
 
 
 # log 2 in two parts. The first has so few bits that its product with an exponent is exact.
-_LN2_HEAD = 2839 / 4096
-_LN2_TAIL = 3.1946184945309417232121458e-05
+LN2_HEAD = 2839 / 4096
+LN2_TAIL = 3.1946184945309417232121458e-05
 
 
-def _exp_parts(x: Val) -> tuple[Val, Val]:
+def exp_parts(x: Val) -> tuple[Val, Val]:
     """q and the integer n for which exp(x) = (1 + q) * 2**n."""
     whole, n = _nearest(x, 1 / math.log(2))
-    r = multiply_add(whole, -_LN2_TAIL, multiply_add(whole, -_LN2_HEAD, x))
+    r = multiply_add(whole, -LN2_TAIL, multiply_add(whole, -LN2_HEAD, x))
     series = [1 / math.factorial(k) for k in range(2, _by_width(x, 8, 14))]
     return multiply_add(r * r, polynomial(r, series), r), n
 
@@ -71,40 +71,44 @@ def _exp_parts(x: Val) -> tuple[Val, Val]:
 def exp(x: Val) -> Val:
     lowest, highest = _by_width(x, (-104, 89), (-746, 710))
     vanishes = x < lowest  # computed as exp(0), since an underflow is slow on many processors
-    q, n = _exp_parts(vanishes.choose(0, (x > highest).choose(highest, x)))
+    q, n = exp_parts(vanishes.choose(0, (x > highest).choose(highest, x)))
     half = n >> 1  # 2**n itself may be out of range when the result is not
-    return vanishes.choose(0, (q + 1) * _two_to(half, x.dtype) * _two_to(n - half, x.dtype))
+    return vanishes.choose(0, (q + 1) * two_to(half, x.dtype) * two_to(n - half, x.dtype))
 
 
-def _moderate_expm1(x: Val) -> Val:
-    q, n = _exp_parts(x)
-    scale = _two_to(n, x.dtype)
+def moderate_expm1(x: Val) -> Val:
+    q, n = exp_parts(x)
+    scale = two_to(n, x.dtype)
     return multiply_add(q, scale, scale - 1)
 
 
 def expm1(x: Val) -> Val:
-    moderate = _moderate_expm1(_clamped(x, -40, 40)).intrinsic("copysign", x)
+    moderate = moderate_expm1(_clamped(x, -40, 40)).intrinsic("copysign", x)
     return (x > 40).choose(exp(x), moderate)
 
 
 def tanh(x: Val) -> Val:
     size = x.intrinsic("fabs")
-    grown = _moderate_expm1((size > 20).choose(40, size + size))
+    grown = moderate_expm1((size > 20).choose(40, size + size))
     return (grown / (grown + 2)).intrinsic("copysign", x)
+
+
+def log_parts(x: Val, doublings: Any = 0) -> tuple[Val, Val]:
+    """f and n for which x = (1 + f) * 2**n, with 1 + f between the roots of a half and of two."""
+    places = np.finfo(x.dtype).nmant
+    n = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> places
+    f = (_bits(x) - (n << places)).convert("bitcast", x.dtype) - 1
+    return f, (n - doublings).convert("sitofp", x.dtype)
 
 
 def _log_of_normal(x: Val, doublings: Any = 0) -> Val:
     """The logarithm of what `x` was before it was doubled so many times."""
-    places = np.finfo(x.dtype).nmant
-    # x = (1 + f) * 2**n, with 1 + f between the square roots of a half and of two.
-    n = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> places
-    f = (_bits(x) - (n << places)).convert("bitcast", x.dtype) - 1
-    whole = (n - doublings).convert("sitofp", x.dtype)
+    f, whole = log_parts(x, doublings)
     s = f / (f + 2)  # log(1 + f) = 2 artanh(s)
     square = s * s
     rest = square * polynomial(square, [2 / (2 * k + 3) for k in range(_by_width(x, 4, 10))])
-    small = multiply_add(s, rest - f, multiply_add(whole, _LN2_TAIL, f))
-    return multiply_add(whole, _LN2_HEAD, small)
+    small = multiply_add(s, rest - f, multiply_add(whole, LN2_TAIL, f))
+    return multiply_add(whole, LN2_HEAD, small)
 
 
 def _with_limits(x: Val, pole: int, result: Val) -> Val:
@@ -135,6 +139,14 @@ def from_c(name: str, *args: Val) -> Val:
     return as_float(x.code.vector(lanes, x.lanes), x.dtype)
 
 
+def unless_rare(is_usual: Val, result: Val, name: str, *args: Val) -> Val:
+    """`result`, but the C library's answer in any lane that is not usual."""
+    chosen = [result]
+    with result.code.when((~is_usual).any(), chosen):
+        chosen[0] = is_usual.choose(result, from_c(name, *args))
+    return chosen[0]
+
+
 def as_float(x: Val, dtype: np.dtype) -> Val:
     return x if x.dtype == dtype else x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
 
@@ -158,10 +170,8 @@ def sine(x: Val, quarter_turns: int) -> Val:
     even = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
     odd = multiply_add(r * square, odd, r).intrinsic("copysign", r)
     near = ((n & 1) == 0).choose(odd, multiply_add(square, even, 1))
-    result = [((n & 2) == 0).choose(near, -near)]
-    with x.code.when((x.intrinsic("fabs") > 1e6).any(), result):
-        result[0] = from_c(("sin", "cos")[quarter_turns], x)
-    return result[0]
+    result = ((n & 2) == 0).choose(near, -near)
+    return unless_rare(~(x.intrinsic("fabs") > 1e6), result, ("sin", "cos")[quarter_turns], x)
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, FLOAT64, Expr
-from . import functions, gamma
+from . import division, functions, gamma, powers
 from .registers import Val
 
 Table = dict[str, Callable[..., Val]]
@@ -70,6 +70,8 @@ _NUMBERS: Table = {
     "sign": _sign,
 }
 _INTEGERS: Table = {
+    "floor_divide": lambda x, y: division.of_integers(x, y)[0],
+    "remainder": lambda x, y: division.of_integers(x, y)[1],
     "absolute": lambda x: (x < 0).choose(-x, x),
     "left_shift": lambda x, by: _shift(x, by, x << by, 0),
     "right_shift": lambda x, by: _shift(x, by, x >> by, (x < 0).choose(x.like(-1), 0)),
@@ -87,7 +89,9 @@ _FLOATS: Table = {
     "cos": lambda x: functions.sine(x, 1),
     "log2": _from_c("log2"),
     "log10": _from_c("log10"),
-    "power": _from_c("pow"),
+    "power": powers.power,
+    "floor_divide": lambda x, y: division.of_floats(x, y)[0],
+    "remainder": lambda x, y: division.of_floats(x, y)[1],
     "half_power": _half_power,
     "gammaln": gamma.gammaln,  # SciPy's ufuncs go by their names too
     "psi": gamma.digamma,
@@ -97,11 +101,9 @@ _FLOATS: Table = {
         name: operator.methodcaller("intrinsic", name)
         for name in ("sqrt", "floor", "ceil", "trunc", "rint")
     },
-    **{name: _from_c(name) for name in ("tan", "sinh", "cosh", "hypot", "cbrt", "erfc")},
-    **{
-        f"arc{name}": _from_c(f"a{name}")
-        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-    },
+    **{name: getattr(powers, name) for name in ("sinh", "cosh", "arcsinh", "hypot")},
+    **{name: _from_c(name) for name in ("tan", "cbrt", "erfc")},
+    **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "cosh", "tanh")},
 }
 if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0
     _FLOATS["maximum"] = lambda x, y: x.intrinsic("maximum", y)

@@ -5,8 +5,8 @@ import math
 from ..body import entries
 from .fusion import Kernel
 
-_CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 300}
-_CYCLES |= {"gammaln": 40, "psi": 30}
+_CYCLES = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 50}
+_CYCLES |= {"gammaln": 40, "psi": 30, "remainder": 100, "floor_divide": 100}
 
 
 def cycles(kernel: Kernel) -> float:

@@ -18,7 +18,7 @@ def by_thread(nodes: list[Expr], threads: int) -> list[Expr]:
         if (
             rest
             or node.size * depth < MIN_PRODUCTS_A_THREAD
-            or node.size > depth * (rows + columns)
+            or 2 * node.size > depth * (rows + columns)
         ):
             return None
         a = graph.flipped(graph.reshape(graph.flipped(a), (threads, depth, rows)))

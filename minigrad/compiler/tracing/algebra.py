@@ -1,8 +1,9 @@
-"""Small linear algebra and running sums, written over a few nodes so that NumPy is not called.
+"""Small linear algebra, running totals and correlation, in nodes that do not call NumPy.
 
 Each function takes tracers and gives tracers. NumPy has already run the call, and vetted it.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
 MOST_SUBSTITUTED = 640  # rows and right-hand columns together, which is far less work
+MOST_PRODUCTS = 2**22  # of a correlation, all of which its trace must hold
 
 
 def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
@@ -108,13 +110,25 @@ def _cholesky(trace: Recorder, a: Any, *, upper: bool = False) -> Any:
     return triangle if upper else triangle.mT
 
 
-def _cumsum(trace: Recorder, x: Any, axis: int | None = None) -> Any:
-    dtype = np.cumsum(np.zeros(1, x.dtype)).dtype
+def _running(ufunc: np.ufunc, trace: Recorder, x: Any, axis: int | None = None) -> Any:
+    dtype = ufunc.accumulate(np.zeros(1, x.dtype)).dtype
     terms = np.reshape(x, -1) if axis is None or not x.ndim else np.swapaxes(x, 0, axis)
-    start = np.full(terms.shape[1:], -0.0 if dtype.kind == "f" else 0, dtype)[()]
-    loop = Loop(lambda given: [given[0] + given[1]] * 2, 1, 1, len(terms))
+    start = np.full(terms.shape[1:], ufunc.identity or -0.0, dtype)[()]
+    loop = Loop(lambda given: [ufunc(given[0], given[1])] * 2, 1, 1, len(terms))
     sums = scans.record(trace, loop, [start, terms.astype(dtype)], runs=False)[1]
     return np.swapaxes(sums, 0, axis) if axis and x.ndim else sums
+
+
+def _correlate(trace: Recorder, a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = arrays.as_array(a), arrays.as_array(v)
+    if mode != "valid" or not a.ndim == v.ndim == 1 or len(v) > len(a) or a.dtype.kind != "f":
+        return None
+    node, shape = trace.node(a), (len(a) - len(v) + 1, len(v))
+    windows = trace.graph.view(node, shape, node.window.strides * 2, node.window.offset)
+    rows = Tracer(trace, np.lib.stride_tricks.sliding_window_view(actual_of(a), len(v)), windows)
+    if rows.size > MOST_PRODUCTS:
+        return None
+    return np.sum(rows.T * v[:, None], axis=0) if shape[0] > shape[1] else np.sum(rows * v, axis=1)
 
 
 _FUNCTIONS: dict[Any, Any] = {
@@ -124,5 +138,7 @@ _FUNCTIONS: dict[Any, Any] = {
     np.linalg.det: _det,
     np.linalg.slogdet: _slogdet,
     np.linalg.cholesky: _cholesky,
-    np.cumsum: _cumsum,
+    np.cumsum: functools.partial(_running, np.add),
+    np.cumprod: functools.partial(_running, np.multiply),
+    np.correlate: _correlate,
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.trees import leaves, mapped, rebuilt
+from ...core.trees import children, leaves, mapped, rebuilt
 from . import views
 from .tracer import Recorder, Tracer, actual_of, dtype_of, is_numeric, tracers_in
 
@@ -49,7 +49,8 @@ class _Callback:
     """A call, as a function of its traced arguments. It gives its first result."""
 
     def __init__(self, function: Any, template: Any, count: int) -> None:
-        self.function, self.template, self.count = function, template, count
+        self.function, (self.args, self.kwargs), self.count = function, template, count
+        self.is_flat = all(children(arg) is None for arg in self.args)
 
     def __call__(self, *arrays: np.ndarray) -> Any:
         given = iter(arrays)
@@ -59,8 +60,9 @@ class _Callback:
                 return x
             return next(given).copy() if x.kind is np.ndarray else x.kind(next(given))
 
-        args, kwargs = mapped(filled, self.template)
-        self.results = leaves(self.function(*args, **kwargs))
+        args = list(map(filled, self.args)) if self.is_flat else mapped(filled, self.args)
+        found = self.function(*args, **(self.kwargs and mapped(filled, self.kwargs)))
+        self.results = [found] if type(found) is np.ndarray else leaves(found)
         if len(self.results) != self.count:
             raise ValueError("the number of results has changed since the trace")
         return self.results[0]

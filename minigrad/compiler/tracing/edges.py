@@ -22,7 +22,13 @@ def check_arithmetic(
 ) -> None:
     """Add the checks for an operator that gave a Python number."""
     graph = trace.graph
-    if type(actual) is bool:
+    if ufunc in (np.divide, np.floor_divide, np.remainder):
+        divisor = trace.node(operands[1], FLOAT64)
+        if divisor.number is None:
+            trace.checks.append(graph.cast(divisor, BOOL))
+        if ufunc is np.floor_divide and type(actual) is int:
+            _require(trace, operands[0], -LARGEST_INTEGER, LARGEST_INTEGER)
+    elif type(actual) is bool:
         if float in (type(actual_of(x)) for x in operands):  # Python compares with no rounding
             for x in operands:
                 if type(actual_of(x)) is int:
@@ -35,10 +41,6 @@ def check_arithmetic(
         if ufunc in (np.add, np.subtract, np.multiply, np.negative, np.absolute):
             rough = graph.map(ufunc.__name__, *(trace.node(x, FLOAT64) for x in operands))
             _check_range(trace, rough, -LARGEST_INTEGER, LARGEST_INTEGER)
-    elif ufunc is np.divide:
-        divisor = trace.node(operands[1], FLOAT64)
-        if divisor.number is None:
-            trace.checks.append(graph.cast(divisor, BOOL))
     elif ufunc is np.power:
         if not math.isfinite(actual):
             raise NoKernel
