@@ -215,16 +215,26 @@ def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[in
         return scatter_add(wide, indices, shape).astype(FLOAT32)
     total = np.zeros(shape, dtype)
     for piece, index in zip(pieces, indices):
-        if type(index) is ndarray and index.dtype.kind in "iu" and len(shape) > 1 and total.size:
-            width = total.size // len(total)  # `at` is several times faster along one axis
-            places = index.astype(np.intp)[..., None] * width + np.arange(width)
-            entries = np.broadcast_to(piece, index.shape + shape[1:])
-            np.add.at(total.reshape(-1), places.reshape(-1), entries.reshape(-1))
-        elif (view := total[index]).base is total:
+        if is_basic(index) and (view := total[index]).base is total:
             view += piece
+        elif (places := _flat_places(total, index, np.size(piece))) is not None:
+            entries = np.broadcast_to(piece, places.shape)
+            order = np.argsort(places.strides)[::-1]  # as they lie, which spares a copy
+            np.add.at(total.reshape(-1), *(x.transpose(order).ravel() for x in (places, entries)))
         else:
             np.add.at(total, index, piece)
     return total
+
+
+def _flat_places(x: ndarray, index: Any, count: int) -> ndarray | None:
+    """Where the entries of `x[index]` are, if that is cheap. `at` is far faster along one axis."""
+    if x.ndim < 2 or count < 256:
+        return None
+    if type(index) is ndarray and index.dtype.kind in "iu":
+        width = x.size // len(x)
+        rows = index.astype(np.intp)[..., None] * width + np.arange(width)
+        return rows.reshape(index.shape + x.shape[1:])
+    return np.arange(x.size).reshape(x.shape)[index] if x.size < 8 * count else None
 
 
 # artanh(erf(x)) / x as a polynomial in x**2, highest power first: a minimax fit for |x| up to 4.
