@@ -25,6 +25,8 @@ FUNCTIONS = {
     "expm1": (np.expm1, _exact(np.expm1)),
     "log": (np.log, _exact(np.log)),
     "log1p": (np.log1p, _exact(np.log1p)),
+    "log2": (np.log2, _exact(np.log2)),
+    "log10": (np.log10, _exact(np.log10)),
     "tanh": (np.tanh, _exact(np.tanh)),
     "sin": (np.sin, _exact(np.sin)),
     "cos": (np.cos, _exact(np.cos)),

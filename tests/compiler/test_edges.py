@@ -246,3 +246,10 @@ def test_whole_powers_are_exact_beside_others(target):
     x, y = np.tile([10.0, 3.0, 2.5, -2.0], 16), np.arange(64) // 4 + np.tile([0, 0, 0.3, 0], 16)
     (found,) = run(lambda x, y: [x**y], x, y)
     assert found[y % 1 == 0].tolist() == [int(a) ** int(b) for a, b in zip(x, y) if not b % 1]
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_logarithms_of_whole_powers_are_exact(target, dtype):
+    n = np.arange(11, dtype=dtype)
+    for found in run(lambda x, y: [np.log2(x), np.log10(y)], 2**n, 10**n):
+        assert found.tolist() == n.tolist()

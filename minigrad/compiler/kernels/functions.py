@@ -132,6 +132,13 @@ def log1p(x: Val) -> Val:
     return _with_limits(x, -1, _log_of_normal(rounded) + lost)
 
 
+def log_to(base: int, x: Val) -> Val:
+    """A result that is nearly whole comes from the C library, which makes it exact."""
+    result = log(x) * getattr(math, f"log{base}")(math.e)
+    is_usual = (result - result.intrinsic("rint")).intrinsic("fabs") > 1e-4
+    return unless_rare(is_usual, result, f"log{base}", x)
+
+
 def from_c(name: str, *args: Val) -> Val:
     """The C library's function of doubles, called on each lane in turn."""
     x, wide = args[0], [as_float(arg, FLOAT64) for arg in args]
