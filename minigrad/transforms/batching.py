@@ -73,8 +73,15 @@ class Batched(OpTaker):
                 if not isinstance(x, type)
             ]
         )
-        settings = {name: self.padded(x, rank) for name, x in settings.items()}
-        return function(*[self.padded(x, rank) for x in operands], **settings)
+        settings = {name: self._lined_up(x, rank) for name, x in settings.items()}
+        return function(*[self._lined_up(x, rank) for x in operands], **settings)
+
+    def _lined_up(self, x: Array, rank: int) -> Array:
+        """`padded`, but never so that (n, 1) meets (n,), which `backward` takes for a mistake."""
+        x = as_array(x) if type(x) is list else x
+        if self.has(x) or isinstance(x, type) or self.count not in shape_of(x):
+            return self.padded(x, rank)
+        return x.reshape((1,) * (rank + 1 - x.ndim) + x.shape)
 
     def row_by_row(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a function once for each row, where there is no better way."""

@@ -243,6 +243,9 @@ def assert_step_agrees(step, operands, result):
         limits, result = np.finfo(expected.dtype), np.asarray(result)
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         close = np.abs(result - expected) <= 8 * limits.eps * scale + limits.tiny
+        if step.adds_up:  # NumPy adds some axes term by term, and may be the one that is out
+            exact = step.function(*(np.asarray(x, np.float64) for x in operands))
+            close |= np.abs(result - exact) <= 8 * limits.eps * scale
         same = (result == expected) | (np.isnan(result) & np.isnan(expected))
         # Whether a sum overflows on its way, and to what, depends on the order of its terms.
         overflows = step.adds_up & np.isinf(scale)

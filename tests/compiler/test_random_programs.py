@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
 import minigrad as mg
@@ -44,8 +44,11 @@ def check_loop(seed):
         return sum(np.sin(result).sum() for result in results), results
 
     function = mg.value_and_grad(loss, tuple(range(len(looped.inputs))), has_aux=True)
+    plain = function(*looped.inputs)
+    if max(np.max(np.abs(gradient)) for gradient in plain[1]) > 1e5:
+        reject()  # the loop is chaotic, and blows up any difference in rounding
     results = in_loops(function, *looped.inputs)
-    for result, expected in zip(leaves(results), leaves(function(*looped.inputs)), strict=True):
+    for result, expected in zip(leaves(results), leaves(plain), strict=True):
         assert type(result) is type(expected)
         np.testing.assert_allclose(result, expected, rtol=1e-8, atol=1e-8)
 

@@ -177,3 +177,11 @@ def test_a_users_primitive_runs_row_by_row():
 def test_bad_input_is_named(f, args, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mg.vmap(f)(*args)
+
+
+@pytest.mark.parametrize("form", [np.array, list, Value])
+@pytest.mark.parametrize("function", [np.subtract, mg.subtract])
+def test_a_vector_as_long_as_the_batch_is_no_mistake(form, function):
+    data, centres = [1.0, 2.0, 6.0], Value([0.0, 1.0, 3.0])
+    mg.vmap(lambda c: (function(form(data), c) ** 2).sum())(centres).sum().backward()
+    assert centres.grad.tolist() == [-18, -12, 0]
