@@ -34,7 +34,7 @@ def _linspace(
     start, stop, steps = as_array(start), as_array(stop), num - bool(endpoint)
     step = (stop - start) / max(steps, 1)
     counts = np.arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim)
-    points = where(counts == max(steps, 1), stop, start + counts * step)
+    points = where(counts == max(steps, 1), stop, start + counts * step[None])
     points = copy(moveaxis(points, 0, axis))
     return (points, step if steps > 0 else math.nan) if retstep else points
 

@@ -375,3 +375,9 @@ def test_choices_over_many_entries(dtype):
 
     expected = np.where(x > 0, 0.5 / np.sqrt(x), -1) + (abs(x) < 1) + (x > 0) + (x < 0.5)
     assert_allclose(mg.grad(f)(x), expected, rtol=1e-6, strict=True)
+
+
+def test_linspace_between_vectors_as_long_as_itself():
+    stop = Value([1.0, 2.0, 3.0])
+    np.linspace(0, stop, 3).sum().backward()
+    assert stop.grad.tolist() == [1.5] * 3
