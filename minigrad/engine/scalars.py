@@ -76,9 +76,7 @@ def _operator(op: Op, reflected: bool, general: Callable[..., Any]) -> Callable[
                 )
                 if result is not None:
                     return result
-        if (
-            type(other) is Value or type(other) in PLAIN
-        ):  # so that tensors pay nothing for this file
+        if type(other) is Value or type(other) in PLAIN:  # which spares tensors two calls
             return _process(self, op, (other, self) if reflected else (self, other), NO_SETTINGS)
         return general(self, other)
 

@@ -88,8 +88,10 @@ def _is_close(a: Any, b: Any, others: list[Any], ulps: int | None) -> bool:
     a, b = np.asarray(a), np.asarray(b)
     if (a.shape, a.dtype) != (b.shape, b.dtype):
         return False
-    if a.dtype.kind not in "fc" or same_bits(a, b):
-        return a.dtype.kind in "fc" or np.array_equal(a, b)
+    if a.dtype.kind not in "fc":
+        return np.array_equal(a, b)
+    if same_bits(a, b):
+        return True
     with np.errstate(all="ignore"):
         eps = np.finfo(a.dtype).eps
         error = np.nan_to_num(abs(a - b), nan=0.0).max() / (ulps * eps if ulps else eps**0.5)

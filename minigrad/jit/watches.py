@@ -39,10 +39,8 @@ def watch_for(guard: str, namespace: dict[str, Any]) -> Row | None:
     if not (match := _HOLDS.fullmatch(guard)):
         return None
     name, attribute, position, key, held = match.groups()
-    holder, expected = (
-        namespace[name],
-        id(_CONSTANTS[held] if held in _CONSTANTS else namespace[held]),
-    )
+    holder = namespace[name]
+    expected = id(_CONSTANTS[held] if held in _CONSTANTS else namespace[held])
     field: Any = type(holder), attribute
     if field in _FIELDS:
         return 0, id(holder), _word_of(field), expected
@@ -62,7 +60,8 @@ def _api(name: str) -> Any:
 @functools.cache
 def _word_of(field: Any) -> int:
     """Found by setting it on a sample, so that nothing is assumed of the layout."""
-    (kind, attribute), sample, mark = field, _FIELDS[field](), compile("", "", "exec")
+    kind, attribute = field
+    sample, mark = _FIELDS[field](), compile("", "", "exec")
     setattr(sample, attribute, mark)
     words = (ctypes.c_size_t * (kind.__basicsize__ // 8)).from_address(id(sample))
     return list(words).index(id(mark))
