@@ -14,6 +14,7 @@ from .standin import Array
 Item = TypeVar("Item")
 
 loop_trace: ContextVar[Any] = ContextVar("loop_trace", default=None)  # it takes loops whole
+unrolling: ContextVar[Any] = ContextVar("unrolling", default=None)  # a trace that takes each step
 in_a_body: ContextVar[bool] = ContextVar("in_a_body", default=False)  # that runs once for all
 most_steps: ContextVar[int | None] = ContextVar("most_steps", default=None)  # while `jit` checks
 

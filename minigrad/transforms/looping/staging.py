@@ -184,6 +184,10 @@ class Staged(OpTaker):
     def astype(self, dtype: Any, **options: Any) -> Any:
         return self.stage.record(converted, self, np.dtype(dtype))
 
+    def for_a_type_test(self) -> Any:
+        """Numbers of the type that the plain loop has here."""
+        return self.example
+
     def detach(self) -> Any:
         return arrays.detached(self)
 
