@@ -138,8 +138,10 @@ def numpy_float(x: Array) -> Array:
 
 
 def copied(x: Any) -> Any:
-    """A copy of an array. Anything else, such as a number, is given back as it is."""
-    return x.copy() if isinstance(x, ndarray) else x
+    """An array or a stand-in that no write to `x` reaches. Anything else is given back as it is."""
+    if isinstance(x, ndarray):
+        return x.copy()
+    return x.twin() if isinstance(x, StandIn) and x.shape else x
 
 
 def read_only(array: ndarray) -> ndarray:

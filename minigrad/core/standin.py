@@ -20,6 +20,14 @@ Array = Any  # a number, an ndarray or a stand-in
 new_level = itertools.count(2).__next__  # higher than any so far
 
 
+class CannotHold(TypeError):
+    """A stand-in was written into an array of a lower level, or converted to a plain one."""
+
+    def __init__(self, problem: str, stand_in: Any = None) -> None:
+        super().__init__(problem)
+        self.stand_in = stand_in
+
+
 class StandIn(NDArrayOperatorsMixin):
     """Gives a class an array's operators and methods, each as a call of the NumPy function."""
 
@@ -48,7 +56,11 @@ class StandIn(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
-        return self.__array_function__(function, (), args, kwargs)
+        return StandIn.__array_function__(self, function, (), args, kwargs)
+
+    def twin(self) -> Any:
+        """Another object for the same numbers, which a write to this one does not reach."""
+        return self  # right for a stand-in that takes no writes
 
     @property
     def ndim(self) -> int:

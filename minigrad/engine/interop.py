@@ -3,7 +3,7 @@
 import inspect
 import math
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,12 +12,13 @@ from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, unboxe
 from ..core.modes import recording
 from ..core.scipy_advice import instead_of_scipy
 from ..core.sparse import asked_by_a_sparse_product
-from ..core.standin import Array
+from ..core.standin import Array, CannotHold
 from ..core.trees import leaves, mapped
 from ..ops.dispatch import lacking
 from ..ops.registry import FROM_NUMPY
 from .graph import Leaf
 from .storage import Storage
+from .writes import outdate_views
 
 _NO_GRADIENT = {
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
@@ -61,9 +62,10 @@ class Interop(Storage):
         if function is detached:
             return self.detach()
         if type(kwargs.get("out")) is tuple and _at_stake(args, kwargs["out"]):
-            raise TypeError(
+            raise CannotHold(
                 f"{_name(function)} cannot write a Value into an array: write `a = a + v` and not "
-                "`a += v`, and leave out `out=`"
+                "`a += v`, and leave out `out=`",
+                self,
             )
         if function in _NO_GRADIENT:
             return function(*mapped(numbers, args), **mapped(numbers, kwargs))
@@ -77,7 +79,12 @@ class Interop(Storage):
                 f"for a Value, {_name(function)} takes ({known}) and a floating-point `dtype=`"
                 + (f", but not {others}" if others else ": give any others by keyword")
             )
-        return function(*mapped(plain, args), **mapped(plain, kwargs))
+        result = function(*mapped(plain, args), **mapped(plain, kwargs))
+        if result is None or kwargs.get("out") is not None:  # it has written, as np.copyto does
+            for x in leaves(kwargs.get("out", args[:1])):
+                if isinstance(x, Storage):
+                    outdate_views(x)
+        return result
 
     @property
     def size(self) -> int:
@@ -100,6 +107,11 @@ class Interop(Storage):
 
     def __ne__(self, other: Any) -> Any:
         return NotImplemented if isinstance(other, str) else np.not_equal(self, other)
+
+    def __xor__(self, other: Any) -> NoReturn:
+        raise TypeError("`^` is Python's exclusive or. For a power, write `x ** 2` and not `x ^ 2`")
+
+    __rxor__ = __xor__
 
     def __float__(self) -> float:
         remedy = (
@@ -183,28 +195,6 @@ class Interop(Storage):
         if type(self.node) is Leaf:
             self.node.set_grad(None if grad is None else self.conformed(grad, "grad"))
             self.node.unspent = unspent
-
-
-def _define_augmented(name: str, symbol: str) -> None:
-    def augmented(self: Interop, other: Any) -> Any:
-        node = self.node
-        trained = type(node) is Leaf and (node.grad is not None or hasattr(self, "in_a_layer"))
-        if trained and not (isinstance(other, Storage) and other.node):
-            raise TypeError(
-                f"`p {symbol}= ...` makes a new Value and would leave the parameter as it was: "
-                f"write `p.data {symbol}= ...`"
-            )
-        return getattr(self, method)(other)
-
-    method = f"__{name}__"
-    setattr(Interop, f"__i{name}__", augmented)
-
-
-for _pair in zip(
-    ("add", "sub", "mul", "truediv", "pow", "matmul", "mod", "floordiv"),
-    ("+", "-", "*", "/", "**", "@", "%", "//"),
-):
-    _define_augmented(*_pair)
 
 
 def _at_stake(arguments: Any, targets: Any = ()) -> bool:

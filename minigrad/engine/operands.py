@@ -1,6 +1,5 @@
 """Reading an op's operands, and noting what pictures and errors need to know of its result."""
 
-import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,7 +73,7 @@ def _all_floats(args: list[Array]) -> list[Array]:
 def annotate(result: Storage, node: Result, operands: Sequence[Any]) -> None:
     """Note whose view the result is, and which constants had labels. Look for anomalies."""
     if node.op.view:
-        result.view_of = operands[0].view_of or weakref.ref(operands[0])
+        result.note_view(operands[0], node.op, node.settings)
     if not all(node.parents):
         for operand in operands:
             if isinstance(operand, Storage) and not operand.node and hasattr(operand, "pictured"):

@@ -2,7 +2,6 @@
 
 import sys
 import weakref
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,26 +9,24 @@ from numpy import ndarray
 
 from ..core.arrays import FLOAT64, as_array, as_floats, same_bits, shape_of, unboxed
 from ..core.modes import recording
-from ..core.standin import Array, StandIn
-from ..ops.dispatch import OpTaker
+from ..core.standin import Array, CannotHold, StandIn
 from .graph import Leaf, Node
+from .writes import Writable
 
 _ONE = np.float64(1)
 _WORTH_SHARING = 4096  # entries
 _copies: "weakref.WeakValueDictionary[Any, ndarray]" = weakref.WeakValueDictionary()
-IS_A_VIEW = "this Value is a view of another, which the assignment would not change"
 
 
-class Storage(OpTaker):
+class Storage(Writable):
     """The part of a Value that holds things."""
 
-    __slots__ = ("__weakref__", "exposed", "in_a_layer", "node", "pictured", "raw", "view_of")
+    __slots__ = ("__weakref__", "exposed", "in_a_layer", "node", "pictured", "raw")
     level: float = 1
 
     raw: Array  # for library code to read. Write it with `assign`
     exposed: bool  # the user may hold that very array, so a graph must take a copy
     node: Node | None
-    view_of: Callable[[], "Storage | None"] | None  # NumPy would have given a view of that one
     # These are set only where they apply.
     pictured: Node  # for pictures: a constant that has a label, or comes from one
     in_a_layer: bool  # a layer's parameter, which a new node would take out of training
@@ -47,7 +44,7 @@ class Storage(OpTaker):
         """
         if type(self.raw) is float:
             return self.raw
-        if type(self.raw) is ndarray and self._views_another():
+        if self.view_of is not None and type(self.raw) is ndarray and self.is_view():
             numbers = self.snapshot().copy()
             numbers.flags.writeable = False  # a write would not reach the Value that it views
             return numbers
@@ -59,8 +56,12 @@ class Storage(OpTaker):
 
     @data.setter
     def data(self, data: Any) -> None:
-        if self._views_another():
-            raise ValueError(f"{IS_A_VIEW}: write `v.data[i] = w` and not `v[i].data = w`")
+        if self.view_of is not None and self.is_view():
+            raise ValueError(
+                "this Value is a view of another, which the assignment would not change: write "
+                "`v.data[i] = w` and not `v[i].data = w`"
+            )
+        self.view_of = None
         if data is not self.raw:
             self.assign(self.conformed(data, "data"))
 
@@ -88,9 +89,6 @@ class Storage(OpTaker):
         owner = type(base) is ndarray and base.base is None and sys.getrefcount(base) <= held_once
         return owner and array.flags.carray and base.flags.writeable
 
-    def _views_another(self) -> bool:
-        return self.view_of is not None and self.view_of() is not None
-
     def conformed(self, numbers: Any, name: str) -> Array:
         """A copy of a user's numbers, in this Value's shape and dtype."""
         if type(numbers) is float and type(self.raw) is float:
@@ -115,7 +113,7 @@ class Storage(OpTaker):
     def leave_graph(self, how: str, remedy: str) -> Array:
         """The numbers, unless taking them would drop a gradient."""
         if self.node is not None and recording.get():
-            raise TypeError(f"{how} would drop this Value's gradient. {remedy}")
+            raise CannotHold(f"{how} would drop this Value's gradient. {remedy}", self)
         return self.raw
 
     @property

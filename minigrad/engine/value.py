@@ -63,11 +63,22 @@ class Value(Indexing, Interop):
 
     raw: Array  # the numbers. Users reach them as `.data`, which keeps the graph safe from writes
     node: Node | None  # its place in the graph, or None for a constant
-    # `exposed` and `view_of` are how storage.py knows when `.data` must be a copy.
+    # `exposed` tells storage.py when `.data` must be a copy, and `view_of` is for writes.py.
 
     def __init__(
-        self, data: Any, *, label: str = "", requires_grad: bool = True, dtype: Any = None
+        self,
+        data: Any,
+        *misplaced: Any,
+        label: str = "",
+        requires_grad: bool = True,
+        dtype: Any = None,
     ) -> None:
+        if misplaced:
+            name = next((x for x in misplaced if isinstance(x, str)), "a")
+            raise TypeError(
+                f'Value takes only its data by position: write label="{name}" for a name, and '
+                "Value([1.0, 2.0]) for several numbers"
+            )
         self.raw, self.exposed, self.view_of = private(data, dtype), False, None
         self.node = Leaf() if requires_grad else None
         if label:
@@ -151,8 +162,7 @@ class Value(Indexing, Interop):
     def requires_grad(self, wanted: bool) -> None:
         if wanted != self.requires_grad:
             label, self.node = self.label, Leaf() if wanted else None
-            if wanted:
-                self.view_of = None  # it is a parameter of its own now
+            self.view_of = None  # it has numbers of its own now
             if label:
                 self.label = label
 

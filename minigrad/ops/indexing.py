@@ -111,7 +111,7 @@ GETITEM = bare(
 
 @composite(arrays.gather)
 def _gather(x: Array, index: Any) -> Array:
-    if hasattr(type(x), "leave_graph"):  # a Value, which knows when the result is a view
+    if hasattr(type(x), "note_view"):  # it takes writes, and knows when the result is a view
         return x[index]
     index = private_index(index)
     return bind_with(index, GETITEM, (x,), {"index": index})
@@ -199,7 +199,8 @@ def take(x: Array, indices: Array, axis: int | None = None, *, mode: str = "rais
         indices = np.clip(indices, 0, x.shape[axis] - 1)
     elif mode != "raise":
         raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
-    return arrays.gather(x, along(axis, indices))
+    picked = arrays.gather(x, along(axis, indices))
+    return picked if indices.shape else arrays.copied(picked)  # never a view
 
 
 @composite(np.take_along_axis)

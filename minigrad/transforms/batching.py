@@ -7,12 +7,13 @@ import numpy as np
 
 from .. import ops
 from ..core import arrays
-from ..core.arrays import as_array, shape_of
+from ..core.arrays import as_array, copied, shape_of
 from ..core.op import Op, Settings, bind_with
 from ..core.sparse import asked_by_a_sparse_product
-from ..core.standin import Array
+from ..core.standin import Array, CannotHold
 from ..core.trees import leaves, mapped, rebuilt
-from ..ops.dispatch import OpTaker, has_own_rules
+from ..engine.writes import Writable, seen_through
+from ..ops.dispatch import has_own_rules
 from ..ops.reductions import axes_of
 from ..ops.registry import OPS
 
@@ -27,10 +28,11 @@ _ALONG_AN_AXIS = {np.argmax: None, np.argmin: None, np.argsort: -1}  # each with
 OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
-class Batched(OpTaker):
+class Batched(Writable):
     """Stands for any one of `rows`: an array, or a stand-in of a lower level, with an axis more."""
 
     shape: tuple[int, ...]
+    view_of = None
 
     def __init__(self, rows: Array, level: int) -> None:
         self.rows, self.count, self.shape = rows, rows.shape[0], rows.shape[1:]
@@ -56,7 +58,10 @@ class Batched(OpTaker):
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         if op in RULES:
-            return self.like(RULES[op](self, op, *map(as_array, operands), **settings))
+            result = self.like(RULES[op](self, op, *map(as_array, operands), **settings))
+            if op.view:
+                result.note_view(operands[0], op, settings)
+            return result
         if op.pointwise:
             return self.like(self.entrywise(below(op), *operands, **settings))
         if OPS.get(op.name) is op:
@@ -85,14 +90,29 @@ class Batched(OpTaker):
 
     def row_by_row(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a function once for each row, where there is no better way."""
-        results = []
-        for row in range(self.count):
-            given = mapped(lambda x, row=row: x.rows[row] if self.has(x) else x, (args, kwargs))  # type: ignore[misc]
-            results.append(function(*given[0], **given[1]))
-        parts = zip(*map(leaves, results))
-        return rebuilt(
-            results[0], (None if x[0] is None else self.like(ops.stack(x)) for x in parts)
-        )
+
+        def given(row: int) -> Any:
+            def picked(x: Any) -> Any:
+                if not self.has(x):
+                    return x
+                return copied(x.rows[row]) if self.count else np.zeros(x.shape, x.dtype)
+
+            return mapped(picked, (args, kwargs))
+
+        # With no rows, one of zeros tells the shapes of the results.
+        calls = [given(row) for row in range(self.count or 1)]
+        results = [function(*its_args, **its_kwargs) for its_args, its_kwargs in calls]
+        if results[0] is None:
+            raise TypeError(
+                f"{function.__name__} cannot write into a batch: write `x[index] = entries`"
+            )
+        found = []
+        for parts in zip(*map(leaves, results)):
+            rows = None if parts[0] is None else ops.stack(parts)
+            found.append(rows if rows is None else self.like(rows if self.count else rows[:0]))
+        if len(found) == 1 and args and self.has(args[0]) and _shares(results[0], calls[0][0][0]):
+            return seen_through(args[0], found[0], function, args, kwargs)
+        return rebuilt(results[0], found)
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc and not (kwargs or function.signature):
@@ -102,7 +122,7 @@ class Batched(OpTaker):
 
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("out") is not None:
-            raise TypeError("a batch cannot be written into an array: write `a = a + x`")
+            raise CannotHold("a batch cannot be written into an array: write `a = a + x`", self)
         if function is arrays.holds:
             return arrays.holds(self.rows)
         if function in OF_THE_SHAPE:
@@ -125,15 +145,18 @@ class Batched(OpTaker):
         found = function(x.ravel().rows, axis=1, **options)
         return found.reshape(self.count, *(1,) * x.ndim) if options.get("keepdims") else found
 
-    def __setitem__(self, index: Any, entries: Any) -> None:
+    def twin(self) -> Any:
+        return self.like(self.rows)
+
+    def become(self, other: Any) -> None:
+        self.rows = other.rows
+
+    def put_entries(self, index: Any, entries: Any) -> None:
         if isinstance(index, Batched) and index.dtype == bool and not np.ndim(entries):
             mask = index.reshape(index.shape + (1,) * (self.ndim - index.ndim))
-            result: Any = np.where(mask, entries, self).astype(self.dtype)
+            self.become(self.held(np.where(mask, entries, self).astype(self.dtype)))
         else:
-            result = arrays.put(self, index, entries)
-        if not self.has(result):
-            raise TypeError("this array is from outside the vmap or grad: start from np.zeros_like")
-        self.rows = result.rows
+            super().put_entries(index, entries)
 
     def detach(self) -> Any:
         return arrays.detached(self)
@@ -147,9 +170,10 @@ class Batched(OpTaker):
         )
 
     def _refuse_to_be_one(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
+        raise CannotHold(
             f"a batch of shape {self.rows.shape} is not one number or array. Index a plain array "
-            "with mg.take(array, i, axis=0), join with np.stack, and write np.exp for math.exp"
+            "with mg.take(array, i, axis=0), join with np.stack, and write np.exp for math.exp",
+            self,
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -161,8 +185,8 @@ class Batched(OpTaker):
         return f"Batched({self.rows!r})"
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or"):
-    setattr(Batched, f"__i{_name}__", getattr(Batched, f"__{_name}__"))
+def _shares(x: Any, y: Any) -> bool:
+    return type(x) is type(y) is np.ndarray and np.may_share_memory(x, y)
 
 
 def below(op: Op) -> Callable[..., Any]:

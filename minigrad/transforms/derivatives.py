@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, as_floats, detached, numpy_float, shape_of, unboxed
+from ..core.arrays import as_array, as_floats, copied, detached, numpy_float, shape_of, unboxed
 from ..core.modes import grad_level, plain_only, recording, switched
 from ..core.standin import Array
 from ..core.trees import leaves, mapped, matched, rebuilt
@@ -151,7 +151,7 @@ def _returned(x: Array, as_a_value: bool, level: float) -> Any:
         return x.wrap(x.snapshot(), x.node if recording.get() else None)
     x = x.raw if is_at(level, x) else x
     if getattr(x, "level", 0):  # a batch, or a Value of another level
-        return x if recording.get() else detached(x)
+        return copied(x) if recording.get() else detached(x)
     x = unboxed(x.copy() if shape_of(x) else x)
     return value_at(level, x, None) if as_a_value else x
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core.arrays import as_floats, shape_of, unboxed
+from ..core.arrays import as_floats, copied, shape_of, unboxed
 from ..core.modes import recording, switched
 from ..core.standin import Array, new_level
 from ..engine.accumulate import fitted
@@ -151,7 +151,9 @@ def as_value(x: Array, level: float = 1) -> Value:
     """`x` itself if it is a Value of this level, and otherwise a constant."""
     if is_at(level, x):
         return x
-    return Value(x, requires_grad=False) if level == 1 else value_at(level, as_floats(x), None)
+    return (
+        Value(x, requires_grad=False) if level == 1 else value_at(level, copied(as_floats(x)), None)
+    )
 
 
 def flattened(parts: Sequence[Array]) -> Array:

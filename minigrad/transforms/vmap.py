@@ -8,7 +8,7 @@ from typing import Any
 from .. import ops, random
 from ..core.arrays import as_array, copied, shape_of
 from ..core.modes import grad_level, plain_only, switched
-from ..core.standin import Array, new_level
+from ..core.standin import Array, StandIn, new_level
 from ..core.trees import leaves, located, matched, rebuilt
 from .batching import Batched
 
@@ -72,6 +72,7 @@ def _batched(name: str, x: Any, axis: Any, level: int, sizes: dict[str, int]) ->
             "and not a list, or give in_axes=None for it"
         )
     sizes[f"{name} of shape {shape}"] = shape[axis]
+    x = x.twin() if isinstance(x, StandIn) else x
     return Batched(ops.moveaxis(x, axis, 0) if axis else x, level)
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import operator
 import pickle
 import threading
 
@@ -138,7 +139,7 @@ def test_a_hand_written_update(start, cleared):
     assert np.shape(p.grad) == p.shape
 
 
-def test_augmented_assignment_makes_a_new_value():
+def test_augmented_assignment_makes_a_new_scalar():
     total = first = Value(1.0)
     total += Value(2.0)
     total *= 3
@@ -219,22 +220,6 @@ def test_zeros_like_can_be_filled():
     y[0], y[1] = x[1] ** 2, 3 * x[0]
     y.sum().backward()
     assert x.grad.tolist() == [3, 4]
-
-
-@pytest.mark.parametrize(
-    "view",
-    [
-        lambda v: v[0],
-        lambda v: v[np.int64(0)],
-        lambda v: v.T,
-        np.ravel,
-        np.flip,
-        lambda v: np.split(v, 2)[0],
-    ],
-)
-def test_assignment_through_a_view_raises(view):
-    with pytest.raises(ValueError, match="view"):
-        view(Value(np.ones((2, 2))))[0] = 2
 
 
 @pytest.mark.parametrize(
@@ -509,3 +494,15 @@ def test_an_array_of_values_is_an_operand():
     both[:1].fill(a), both[1:].fill(a)
     (w * both).sum().backward()
     assert (a.grad, w.grad.tolist()) == (11, [2, 2])
+
+
+@pytest.mark.parametrize("x", [Value(3.0), Value([3.0])])
+@pytest.mark.parametrize("power", [operator.xor, operator.ixor, lambda x, n: n ^ x])
+def test_a_caret_is_no_power(x, power):
+    with pytest.raises(TypeError, match=r"write `x \*\* 2`"):
+        power(x, 2)
+
+
+def test_a_label_by_position_is_answered():
+    with pytest.raises(TypeError, match='write label="a"'):
+        Value(2.0, "a")

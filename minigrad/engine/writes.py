@@ -1,0 +1,346 @@
+"""One rule for writes, shared by Values, batches and the arrays in a loop's body.
+
+A write gives NumPy's result, or an error. No numbers are overwritten for it: `x[i] = w` and
+`x += w` compute a new array, which the object `x` stands for from then on. A view knows its source.
+A write to the view is passed on to the source, and a write to the source makes the view outdated,
+so that it is taken again when it is next used.
+
+Whether a reshape that merges axes is a view depends on how the plain array lies in memory, which a
+stand-in cannot know. So a write to one side of it makes the other *stale*, and using that raises.
+"""
+
+import functools
+import itertools
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..core import arrays
+from ..core.arrays import is_basic, shape_of
+from ..core.modes import recording, switched
+from ..core.op import Op, Settings, bind_with
+from ..core.standin import CannotHold, StandIn
+from ..ops.dispatch import OpTaker
+from ..ops.indexing import GETITEM, private_index
+from ..ops.registry import OPS
+
+_RESHAPE, _TRANSPOSE = OPS["reshape"], OPS["transpose"]
+_SOURCE = object()  # marks the place of a view's source among a call's arguments
+
+# NumPy's functions that give their argument or a view of it, and whose composites do just the same.
+GIVE_VIEWS = {
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, arrays.gather),
+    *(np.transpose, np.swapaxes, np.moveaxis, np.flip, np.flipud, np.fliplr),
+    *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power),
+}
+# These give a view for some arguments only, and then it is one that ours can only read through.
+_MAY_GIVE_VIEWS = {np.diagonal, np.diag, np.einsum}
+
+
+class _Watch(weakref.ref):
+    """Lets a source find a view. Python lists the weak references to an object while they live."""
+
+    __slots__ = ("view",)
+    view: Callable[[], Any]
+
+
+class View:
+    """How an array follows from another: it is `make(source, **settings)`."""
+
+    __slots__ = ("is_recorded", "make", "settings", "source", "watch")
+
+    def __init__(self, source: Any, make: Any, settings: Settings) -> None:
+        self.source, self.make, self.settings = source, make, settings
+        self.is_recorded = recording.get()
+        self.watch: _Watch | None = None  # None until the source's next write would matter
+
+    def attach(self, view: "Writable") -> None:
+        view.view_of = self
+        if view.shape:  # a scalar that was picked from an array keeps its number
+            self.watch = _Watch(self.source)
+            self.watch.view = weakref.ref(view)
+
+    def taken_again(self) -> Any:
+        with switched(recording, self.is_recorded):
+            if self.make is GETITEM:
+                return self.source[self.settings["index"]]
+            return self.make(self.source, **self.settings)
+
+    def is_certain(self, shape: tuple[int, ...]) -> bool:
+        """Whether NumPy gives a view however the source lies, as it does if no axes are merged."""
+        if self.make is not _RESHAPE:
+            return True
+        old, new = ({1, *itertools.accumulate(x, operator.mul)} for x in (self.source.shape, shape))
+        return old <= new and not np.array_equal(self.settings["shape"], -1)  # `ravel` may copy
+
+    def holders(self) -> int:
+        return sys.getrefcount(self.source)
+
+
+_HELD_ONCE = View(object(), None, {}).holders()
+
+
+def _augmented(function: Callable[[Any, Any], Any], symbol: str) -> Callable[..., Any]:
+    """The method for `self += other` and the like."""
+
+    def method(self: "Writable", other: Any) -> Any:
+        return self.update(function(self, other), other, symbol)
+
+    return method
+
+
+class Writable(OpTaker):
+    """A stand-in that can be written to. A subclass gives it `twin` and `become`.
+
+    Its `process` must call `note_view` on the result of each op that is declared to give a view.
+    """
+
+    __slots__ = ("view_of",)
+
+    view_of: View | None  # a subclass sets it to None at first
+    is_outdated = False
+
+    def become(self, other: Any) -> None:
+        """Stand for what `other` does, which has the same level, shape and dtype."""
+        raise NotImplementedError
+
+    def check_writable(self, how: str, is_certain: bool = True) -> None:
+        """Raise if these numbers must not be written to, or unless certain, be made stale."""
+
+    def put_entries(self, index: Any, entries: Any) -> None:
+        """`self[index] = entries`, with no thought for views."""
+        self.become(self.held(arrays.put(self, index, entries)))
+
+    def held(self, result: Any) -> Any:
+        """`result`, if this array can stand for it."""
+        if int(result.level) != int(self.level):
+            raise CannotHold(
+                "this array is from outside the vmap, grad or loop, and cannot hold numbers from "
+                "inside: write `a = a + x` for `a += x`, or start from np.zeros_like(x)",
+                result,
+            )
+        return result
+
+    def note_view(self, source: Any, make: Any, settings: Settings) -> None:
+        """Note that this is `make(source, **settings)`, for which NumPy would give a view."""
+        if isinstance(source, Writable) and source.shape:
+            if make is not GETITEM or _picks_a_view(settings["index"]):
+                View(source, make, settings).attach(self)
+
+    def is_view(self) -> bool:
+        """Whether this is a view of an array that something else can still reach."""
+        view = self.view_of
+        while view is not None and view.holders() <= _HELD_ONCE:
+            view = _link_of(view.source)
+        return view is not None
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = StandIn.__array_function__(self, function, types, args, kwargs)
+        if function in GIVE_VIEWS and not kwargs.get("copy"):
+            return result
+        if function is np.astype and kwargs.get("copy") is False and result.dtype == self.dtype:
+            return self
+        if function in _MAY_GIVE_VIEWS and _gives_a_view(self, function, args, kwargs):
+            return result if result is self else seen_through(self, result, function, args, kwargs)
+        if type(result) in (tuple, list):
+            return type(result)([_own(x, args) for x in result])
+        return _own(result, args)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = private_index(index)
+        return bind_with(index, GETITEM, (self,), {"index": index})
+
+    def __setitem__(self, index: Any, entries: Any) -> None:
+        if _is_already_there(entries, self, index):
+            return
+        if self.view_of is None or not self._stays_a_view():
+            self.check_writable("[index] =")
+            self.put_entries(index, entries)
+            outdate_views(self)
+        else:
+            self._pass_on(self.held(arrays.put(self, index, entries)), "[index] =")
+
+    def update(self, result: Any, other: Any, symbol: str) -> Any:
+        """What `self += other` and the like give, where `result` is `self + other`."""
+        if not self.shape:
+            return result  # a scalar never changes
+        if result.shape != self.shape:
+            raise ValueError(
+                f"`a {symbol}= b` cannot give an array of shape {self.shape} the shape "
+                f"{result.shape}: write `a = a {symbol} b`"
+            )
+        if result.dtype != self.dtype:
+            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+                raise TypeError(
+                    f"`a {symbol}= b` cannot put {result.dtype} into an array of {self.dtype}: "
+                    f"write `a = a {symbol} b`"
+                )
+            result = result.astype(self.dtype)
+        self.replace(self.held(result), f" {symbol}=")
+        return self
+
+    def replace(self, contents: Any, how: str) -> None:
+        """Write all the entries at once."""
+        if self.view_of is None or not self._stays_a_view():
+            self.check_writable(how)
+            self.become(contents)
+            outdate_views(self)
+        else:
+            self._pass_on(contents, how)
+
+    def _stays_a_view(self) -> bool:
+        """Let go of a source that nothing else can reach, since no write need go there."""
+        if not self.is_view():
+            self.view_of = None
+        return self.view_of is not None
+
+    def _pass_on(self, contents: Any, how: str) -> None:
+        """Write this view's new contents into its source."""
+        view: Any = self.view_of
+        source, make = view.source, view.make
+        if not self.shape or make not in (GETITEM, _RESHAPE, _TRANSPOSE):
+            raise ValueError(
+                "this is a read-only view of another array, as a broadcast or a diagonal is: "
+                "write to that array by index, or to a .copy()"
+            )
+        if recording.get() and not view.is_recorded:
+            raise ValueError(
+                "this view was taken under no_grad: write to it there, or to a .copy()"
+            )
+        if not view.is_certain(self.shape):
+            *_, owner = _sources(self)
+            owner.check_writable(how, is_certain=False)
+            self.view_of = view.watch = None
+            self.replace(contents, how)
+            outdate_views(owner)
+            _outdate(owner)
+        elif make is GETITEM:
+            source[view.settings["index"]] = contents
+        else:  # the rule of an op that only moves entries moves them back
+            source.replace(make.rules[0](contents, self, source, **view.settings), how)
+
+    __iadd__, __isub__ = _augmented(operator.add, "+"), _augmented(operator.sub, "-")
+    __imul__, __itruediv__ = _augmented(operator.mul, "*"), _augmented(operator.truediv, "/")
+    __imod__, __ifloordiv__ = _augmented(operator.mod, "%"), _augmented(operator.floordiv, "//")
+    __ipow__, __imatmul__ = _augmented(operator.pow, "**"), _augmented(operator.matmul, "@")
+    __iand__, __ior__ = _augmented(operator.and_, "&"), _augmented(operator.or_, "|")
+    __ilshift__, __irshift__ = _augmented(operator.lshift, "<<"), _augmented(operator.rshift, ">>")
+    __ixor__ = _augmented(operator.xor, "^")
+
+
+def _picks_a_view(index: Any) -> bool:
+    """Whether an index holds no array, list or boolean, for which NumPy would copy."""
+    if is_basic(index):
+        return True
+    return all(
+        is_basic(item) or type(item) is slice or _is_one_integer(item)
+        for item in (index if type(index) is tuple else (index,))
+    )
+
+
+def _is_one_integer(x: Any) -> bool:
+    return not shape_of(x) and type(x) is not np.ndarray and arrays.dtype_of(x).kind in "iu"
+
+
+def _is_already_there(entries: Any, target: Writable, index: Any) -> bool:
+    """Whether this is the last step of `x[i] += w`, which puts back the view that it wrote to."""
+    if not getattr(type(entries), "is_outdated", False) or not (view := _link_of(entries)):
+        return False
+    if view.source is not target or view.make is not GETITEM or not view.is_recorded:
+        return False
+    taken, index = view.settings["index"], private_index(index)
+    return is_basic(taken) and is_basic(index) and taken == index
+
+
+def _link_of(x: Writable) -> View | None:
+    """`x.view_of`, read without making `x` catch up."""
+    return object.__getattribute__(x, "view_of")
+
+
+def _own(result: Any, args: Any) -> Any:
+    """A result that shares nothing, though its composite may end on a view or an argument."""
+    if isinstance(result, Writable) and result.shape:
+        view = result.view_of
+        if (view is not None and type(view.make) is Op) or any([result is x for x in args]):
+            return result.twin()
+    return result
+
+
+def _gives_a_view(x: Writable, function: Any, args: Any, kwargs: Any) -> bool:
+    """Ask NumPy, with an array of one entry in place of `x`."""
+    if sum(bool(shape_of(arg)) for arg in args) > 1 or not x.shape:
+        return False
+    probe = np.ones((1,) * x.ndim)
+    if any([isinstance(arg, StandIn) and arg is not x for arg in (*args, *kwargs.values())]):
+        return False
+    answer = function(*[probe if arg is x else arg for arg in args], **kwargs)
+    return answer is probe or answer.base is probe
+
+
+def seen_through(source: Writable, result: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """A call's result, as a view that follows one of its arguments and takes no writes."""
+    others = [_SOURCE if x is source else arrays.copied(x) for x in args]
+
+    def again(changed: Any) -> Any:
+        return function(*[changed if x is _SOURCE else x for x in others], **kwargs)
+
+    view = result.twin()
+    View(source, again, {}).attach(view)
+    return view
+
+
+def _sources(x: Writable) -> Iterator[Writable]:
+    while x.view_of is not None:
+        x = x.view_of.source
+        yield x
+
+
+def outdate_views(source: Writable) -> None:
+    """Make every view of an array catch up before its next use."""
+    sources = [source]
+    for each in sources:  # it grows as we go
+        for watch in weakref.getweakrefs(each):
+            if type(watch) is _Watch and (view := watch.view()) is not None:
+                view.view_of.watch = None
+                _outdate(view)
+                sources.append(view)
+
+
+def _outdate(x: Writable) -> None:
+    """Give `x` a class that notices its next use. No other array then pays for a check."""
+    x.__class__ = _outdated_class(type(x))
+
+
+@functools.cache
+def _outdated_class(kind: type) -> type:
+    def catch_up(self: Writable, name: str) -> Any:
+        if name == "__class__":
+            return kind
+        self.__class__ = kind
+        try:
+            _take_again(self)
+        except BaseException:
+            _outdate(self)
+            raise
+        return getattr(self, name)
+
+    members = {"__slots__": (), "__getattribute__": catch_up, "is_outdated": True}
+    return type(kind.__name__, (kind,), members)
+
+
+def _take_again(x: Writable) -> None:
+    view = x.view_of
+    if view is None or not view.is_certain(x.shape):
+        raise ValueError(
+            "this array is stale: it may or may not share its numbers, through a reshape or a "
+            "ravel, with one that has since been written to. Reshape again after the write, or "
+            "write to a .copy()"
+        )
+    with switched(recording, True):
+        x.become(view.taken_again())
+    view.attach(x)
