@@ -12,7 +12,7 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import actual_of
 from ..core.arrays import copied
 from ..core.interrupts import completely
-from ..core.loops import loop_trace
+from ..core.loops import loop_trace, unrolling
 from ..core.modes import keeps_inner_grads, plain_only, recording, switched
 from ..nn.module import on_call
 from . import arguments, changes, results
@@ -76,7 +76,9 @@ class Run:
         except Exception as error:
             self.error = exits.explained(error)
         # The function may have caught a refusal, or NumPy raised an error of its own over it.
-        self.error = box.error or (box.trace and box.trace.error) or self.error
+        self.error = (
+            box.error or (box.trace and (box.trace.error or box.trace.loop_error)) or self.error
+        )
         return self
 
     def _call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -94,6 +96,7 @@ class Run:
         with (
             switched(plain_only, True),
             switched(loop_trace, None if box.readings.unrolls else box.trace),
+            switched(unrolling, box.trace if box.readings.unrolls else None),
             switched(keeps_inner_grads, self.inner_grads),
             switched(random.stream, stream),
             switched(on_call, on_call.get() and functools.partial(self._tell, on_call.get())),

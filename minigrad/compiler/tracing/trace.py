@@ -54,6 +54,8 @@ class Trace:
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
         self.has_loops = False  # one was taken whole, or that was tried
         self.masks_loops = False  # their gradients pass on which entries were used
+        self.loop_error: Exception | None = None  # why a loop could not be taken whole
+        self.namespaces: list[dict[str, Any]] = []  # the globals that the traced code can reach
         # What failed it, where another trace might not fail.
         self.unwritable: Tracer | None = None
         self.wrote_into_plain = False
@@ -67,6 +69,10 @@ class Trace:
         if setting:
             self.settings.add(node)
         return tracer, node
+
+    def writable(self, array: np.ndarray) -> Any:
+        """A tracer for a constant array, into which traced numbers can be written."""
+        return Tracer(self, array, self.node(array)) if self.live else array
 
     def close(self) -> None:
         self.thread = None

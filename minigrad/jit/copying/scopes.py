@@ -24,6 +24,8 @@ class Scope(dict[str, Any]):
         self.globals = {"__name__": real.get("__name__", ""), "__builtins__": self}
         self.fetched: dict[str, Any] = {}
         self["__import__"] = self._import
+        if box.trace:
+            box.trace.namespaces += [self.globals, self.fetched]
         box.at_end.append(self._fetch_assigned)
         box.at_close += [self.fetched.clear, self.globals.clear, self.clear]
 
