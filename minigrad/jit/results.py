@@ -54,7 +54,7 @@ def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
             source = guards.call(_leaf, inner(result.raw), inner(node.grad), repr(node.unspent))
         else:
             source = guards.call(wrap, inner(result.raw), guards.call(Sealed) if node else "None")
-        if kind is tables.Labelled:
+        if result.is_table:
             source = guards.call(tables.with_labels, source, inner(result.labels))
         return guards.call(_labelled, source, inner(result.label)) if result.label else source
     if kind in (dict, OrderedDict):

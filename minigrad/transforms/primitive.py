@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_floats, dtype_of, holds, numpy_float, opaque, shape_of
+from ..core.arrays import as_floats, copied, dtype_of, holds, numpy_float, opaque, shape_of
 from ..core.checks import whole
 from ..core.op import Kind, Op, Rule
 from ..core.standin import Array, outermost
@@ -103,15 +103,10 @@ def _sorted_arguments(
     return call.args[:count], dict(zip(names[count:], call.args[count:])) | call.kwargs
 
 
-def _own(x: Any) -> Any:
-    """A copy of an array, which the user's code is free to change."""
-    return x.copy() if isinstance(x, np.ndarray) else x
-
-
 def _setting(x: Any) -> Any:
     if isinstance(x, Value):
         x = x.leave_graph("An argument with no rule", "Put it first, and give it a rule.")
-    return _own(x)
+    return copied(x)
 
 
 def _as_it_is_now(setting: Any) -> Any:
@@ -123,13 +118,13 @@ def _as_it_is_now(setting: Any) -> Any:
     except TypeError:  # such as an open file, which holds no numbers
         return setting
     if twin is not setting and hasattr(twin, "__dict__"):
-        vars(twin).update(mapped(_own, vars(twin)))
+        vars(twin).update(mapped(copied, vars(twin)))
     return twin
 
 
 def _on_real_arrays(forward: Rule, name: str) -> Rule:
     def run(arrays: tuple[Array, ...], pairs: list[tuple[str, Any]]) -> Array:
-        result = forward(*(_own(numpy_float(x)) for x in arrays), **dict(mapped(_own, pairs)))
+        result = forward(*(copied(numpy_float(x)) for x in arrays), **dict(mapped(copied, pairs)))
         if any(isinstance(x, Value) for x in leaves(result)):
             raise TypeError(f"{name} uses a Value from outside: pass it in, and give it a rule")
         if result is None:
@@ -146,9 +141,9 @@ def _checked(rule: Rule, position: int | None, name: str, saved: int) -> Rule:
 
     def checked(g: Any, out: Any, *arrays: Array, **settings: Any) -> Any:
         given = _for_the_user(g, out, name, saved), out, *arrays
-        given = mapped(lambda x: _own(x if isinstance(x, Value) else numpy_float(x)), given)
+        given = mapped(lambda x: copied(x if isinstance(x, Value) else numpy_float(x)), given)
         try:
-            parts = rule(*given, **mapped(_own, settings))
+            parts = rule(*given, **mapped(copied, settings))
         except (TypeError, ValueError, AttributeError):
             if not isinstance(batch := outermost(given), Batched):
                 raise

@@ -315,6 +315,14 @@ class Trace:
             self._expect(condition, truth)
         return truth
 
+    def presume(self, condition: Tracer) -> bool:
+        """Like `holds`, but the trace goes on if it is false."""
+        if scans.is_inside.get() or not np.all(condition.actual):  # a loop has only examples
+            return False
+        if self.live:
+            self._expect(condition, True)
+        return True
+
     def _expect(self, condition: Any, truth: bool) -> None:
         node = self.node(condition, BOOL)
         if node.size:
