@@ -98,6 +98,11 @@ class StandIn(NDArrayOperatorsMixin):
             raise TypeError("flatten takes no arguments: to keep the rows, .reshape(len(v), -1)")
         return np.copy(np.reshape(self, -1))
 
+    @explaining_keywords
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Array:
+        """The entries, limited to a range. Either bound may be left out."""
+        return np.clip(self, min, max, **options)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a scalar has no len() and cannot be iterated over")
@@ -108,7 +113,7 @@ class StandIn(NDArrayOperatorsMixin):
 
 
 for _function in (
-    *(np.all, np.any, np.argmax, np.argmin, np.argsort, np.astype, np.clip, np.copy, np.cumprod),
+    *(np.all, np.any, np.argmax, np.argmin, np.argsort, np.astype, np.copy, np.cumprod),
     *(np.cumsum, np.diagonal, np.dot, np.max, np.mean, np.min, np.nonzero, np.prod, np.ravel),
     *(np.repeat, np.round, np.squeeze, np.std, np.sum, np.swapaxes, np.take, np.trace, np.var),
 ):

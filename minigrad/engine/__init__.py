@@ -4,12 +4,10 @@ Read `value.py`, `graph.py` and `backward.py`, in that order. Each other file ad
 
 storage.py, operands.py   a graph keeps the numbers that it saw, whatever changes later
 accumulate.py             adding up gradients, and undoing broadcasting
-indexing.py               `v[i]` and `v[i] = w`
+writes.py, indexing.py    `v[i]`, `v[i] = w` and `v += w`, and the views that follow them
 interop.py, tables.py     how a Value meets Python, NumPy and pandas
 safeguards.py             runs the pass with `masks.py`, `anomaly.py` and `pairing.py`
 squares.py, nested.py     for higher derivatives, and for derivatives inside `vmap`
 snapshot.py               saving and restoring Values
 scalars.py                a faster way for Python floats, which changes no result
 """
-
-from . import scalars, tables  # noqa: F401  (each adds to Value)

@@ -13,7 +13,6 @@ from ..core.op import Op, Settings, bind_with
 from ..core.standin import Array
 from ..ops.dispatch import OpTaker
 from .graph import Node, Result
-from .scalars import GENERAL
 from .value import Value
 
 
@@ -41,10 +40,6 @@ class InnerValue(Value):
         raise TypeError("inside vmap each row has its own gradient: take it with mg.grad")
 
     beside_tables = OpTaker.beside_tables
-
-
-for _name, _method in GENERAL.items():
-    setattr(InnerValue, _name, _method)
 
 
 def _constant(x: Any, beside: Value) -> Array:

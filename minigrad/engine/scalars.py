@@ -4,21 +4,15 @@ A net of scalars has a node for every weight, so here a node has no lists, and n
 Whatever is unusual, such as a division by zero or a NaN, takes the general way.
 """
 
-import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.modes import recording, watcher
-from ..core.op import NO_SETTINGS, Op, Settings
-from ..ops.dispatch import PLAIN
-from ..ops.registry import OPS
+from ..core.op import NO_SETTINGS
 from .graph import Leaf, Node, birth, tick
-from .value import Value
 
 _new, _is_recording, _watcher = object.__new__, recording.get, watcher.get
-_process, _backward = Value.process, Value.backward
 
 
 class ScalarResult(Node):
@@ -42,10 +36,12 @@ class ScalarResult(Node):
         return (self.x,) if self.y is None else (self.x, self.y)
 
 
-def _result(op: Any, left: Any, right: Any, x: float, y: float | None) -> Value | None:
-    if _watcher() or not _is_recording():
+def scalar_result(kind: type, op: Any, left: Any, right: Any, x: float, y: float | None) -> Any:
+    """A Value of this class for `op(x, y)`, whose nodes are `left` and `right`. None declines."""
+    if op.scalar is None or _watcher() or not _is_recording():
         return None
-    node, result = ScalarResult(), _new(Value)
+    result: Any
+    node, result = ScalarResult(), _new(kind)
     try:
         result.raw = node.out = op.scalar(x) if y is None else op.scalar(x, y)
     except (ArithmeticError, ValueError):
@@ -63,41 +59,10 @@ def _result(op: Any, left: Any, right: Any, x: float, y: float | None) -> Value 
     return result
 
 
-def _operator(op: Op, reflected: bool, general: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Value, other: Any) -> Any:
-        x, left = self.raw, self.node
-        if type(x) is float and left is not None:
-            y, right = other, None
-            if type(other) is Value and other.node is not None:
-                y, right = other.raw, other.node
-            if type(y) is float or type(y) is int:
-                result = (
-                    _result(op, right, left, y, x) if reflected else _result(op, left, right, x, y)
-                )
-                if result is not None:
-                    return result
-        if type(other) is Value or type(other) in PLAIN:  # which spares tensors two calls
-            return _process(self, op, (other, self) if reflected else (self, other), NO_SETTINGS)
-        return general(self, other)
-
-    return method
-
-
-def process(self: Value, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
-    if type(self.raw) is float and op.scalar and len(operands) == 1 and self.node and not settings:
-        if (result := _result(op, self.node, None, self.raw, None)) is not None:
-            return result
-    return _process(self, op, operands, settings)
-
-
-@functools.wraps(_backward)
-def backward(self: Value, *args: Any, **kwargs: Any) -> None:
-    if args or kwargs or type(self.node) is not ScalarResult or _watcher() or not _pass(self.node):
-        _backward(self, *args, **kwargs)
-
-
-def _pass(root: ScalarResult) -> bool:
+def scalar_pass(root: ScalarResult) -> bool:
     """The backward pass on Python floats. It declines if it meets a tensor or a NaN."""
+    if _watcher():
+        return False
     visit = object()
     inner: list[Any] = []
     totals: dict[Any, float] = {}
@@ -143,13 +108,3 @@ def _spread(order: list[Any], totals: dict[Any, float]) -> None:
                 totals[parent] += part
             else:
                 parent.grad += part
-
-
-GENERAL = {}  # the operators as they were
-for _short, _name in zip(
-    ("add", "sub", "mul", "truediv", "pow"), ("add", "subtract", "multiply", "divide", "power")
-):
-    for _method in (f"__{_short}__", f"__r{_short}__"):
-        GENERAL[_method] = getattr(Value, _method)
-        setattr(Value, _method, _operator(OPS[_name], _method != f"__{_short}__", GENERAL[_method]))
-Value.process, Value.backward = process, backward  # type: ignore[method-assign]

@@ -1,211 +1,192 @@
-"""Values that come from pandas or Polars data, so that a function means what it does plainly.
+"""What comes from pandas or Polars data keeps its meaning for a closed list of uses.
 
-Arithmetic on a table gives a table, whose `.std()` divides by n - 1, whose `.mean()` goes down
-each column, and whose rows pair up by label. A `Labelled` Value gives that number, or raises.
+Arithmetic on a column gives a column, whose `.std()` divides by n - 1 and whose rows pair up by
+label. So its result is `Labelled`. That takes elementwise ops, a few reductions, and whatever would
+read a table as a plain array anyway. Any other use raises.
 """
 
+import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from ..core.advice import explain_missing
-from ..core.arrays import as_array, holds, is_sparse, is_table, shape_of
-from ..core.standin import Array, outermost
-from ..ops.dispatch import OpTaker, op_for
-from ..ops.reductions import axes_of
-from .value import Value
+from ..core.arrays import as_array, holds, is_table
+from ..core.op import Op, Settings, bind
+from ..core.standin import Array, StandIn
+from ..core.trees import mapped
+from ..ops.registry import METHODS, OPS
 
-Labels = tuple[tuple[Any, int] | None, ...]  # for each axis, the table and the axis that name it
+Labels = tuple[Any, int]  # a table, and its axis that names the rows
 
-_REDUCTIONS = ("sum", "mean", "prod", "min", "max", "std", "var", "argmin", "argmax", "median")
-_SCANS = ("cumsum", "cumprod")
-_ENTRYWISE = ("clip", "round", "abs", "copy", "astype", "detach")
-_MOVES = ("__getitem__", "squeeze", "take", "repeat", "transpose")
+_REDUCTIONS = {"sum", "mean", "std", "var", "min", "max", "any", "all"}
+_ENTRYWISE = {"round", "astype", "copy", "detach", "abs"}
+_ENTRYWISE |= {name for name in METHODS.keys() & OPS if OPS[name].pointwise}
+# NumPy's functions that read a table as an array. Others may call the table's own methods.
+_READ_AS_ARRAYS = {
+    *(np.where, np.stack, np.concatenate, np.column_stack, np.dot, np.outer, np.linalg.norm),
+    *(np.polyval, np.interp, np.diff, np.sort, np.median, np.quantile, np.average, np.allclose),
+    *(np.shape, np.ndim, np.size, np.result_type, np.ravel, np.zeros_like, np.ones_like),
+}
+_REMEDY = "call .to_numpy() on the data, before the arithmetic"
 
 
-class Labelled(Value):
-    """A Value that knows which table names the entries along each of its axes."""
+def _refuse(use: str) -> NoReturn:
+    raise TypeError(f"these numbers come from a table, for which {use} may differ: {_REMEDY}")
 
-    __slots__ = ("labels",)
+
+class Labelled(StandIn):
+    """Numbers that know which table names their rows."""
+
+    __slots__ = ()
     is_table = True
     labels: Labels
 
-    def _as_traced(self) -> Value:
-        """The same Value without its labels, as `np.asarray` of a table is."""
-        return _same_as(self, Value)
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method != "__call__" or kwargs:
+            _refuse(f"this call of np.{ufunc.__name__}")
+        return combined(ufunc, args)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.call_numpy(function, args, kwargs)  # before any Value that has no labels
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
-        name = function.__name__.replace("amax", "max").replace("amin", "min")
-        if args and args[0] is self and name in (*_REDUCTIONS, *_SCANS):
-            return self._along(name, *args[1:], **kwargs)
-        if args and args[0] is self and name in ("clip", "round"):
-            return self._entrywise(name, *args[1:], **kwargs)
-        if args and args[0] is self and name in _MOVES:
-            return self._moved(name, *args[1:], **kwargs)
-        return super().call_numpy(function, args, kwargs)
+        name = function.__name__
+        if (type(function) is np.ufunc or function is np.clip) and not kwargs:
+            return combined(function, args)
+        if function in _READ_AS_ARRAYS or getattr(function, "__module__", "").startswith(
+            "minigrad"
+        ):
+            return function(*mapped(_unlabelled, args), **mapped(_unlabelled, kwargs))
+        if function is np.round and is_pandas(self.labels):
+            return self.round(*args[1:], **kwargs)
+        if name not in _REDUCTIONS or self.ndim > 1 or kwargs.keys() - {"axis", "ddof"}:
+            _refuse(f"this {name}")
+        _refuse_nan(as_array(self), name)
+        return function(*map(_unlabelled, args), **kwargs)
 
-    def _along(self, name: str, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
-        plain = self._as_traced()
-        if name != "median" and not holds(plain == plain):
-            raise ValueError(
-                f"{name} meets NaN, which pandas would skip and NumPy would not: drop those rows "
-                "first with .dropna(), or use .to_numpy() on the data"
-            )
-        result = getattr(np, name)(plain, axis, *args, **kwargs)
-        gone = () if name in _SCANS else axes_of(plain, axis)
-        return with_labels(result, tuple(x for i, x in enumerate(self.labels) if i not in gone))
-
-    def _entrywise(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        labels = _merged([self, *args, *kwargs.values()])
-        return with_labels(getattr(self._as_traced(), name)(*args, **kwargs), labels)
-
-    def __neg__(self) -> Any:
-        return np.negative(self)
-
-    def dot(self, other: Any) -> Any:
-        return self @ other
-
-    def _moved(self, name: str, *args: Any, **kwargs: Any) -> Any:
-        plain = self._as_traced()
-        places = _places(self.labels, plain.shape, name, args, kwargs)
-        if places is None:
-            picked = getattr(plain, name)(*args, **kwargs)
-            return with_labels(picked, tuple(x and (_NO_NAMES, 0) for x in self.labels))
-        return with_labels(plain.ravel()[as_array(places)], labels_of(places))
-
-    def __setitem__(self, index: Any, entries: Any) -> None:
-        places = _places(self.labels, self.shape, "__getitem__", (index,), {})
-        if places is not None:
-            _merged([places, entries])
-            index = np.unravel_index(as_array(places), self.shape)
-        super().__setitem__(index, as_array(entries))
+    def clip(self, lower: Any = None, upper: Any = None) -> Any:  # type: ignore[override]
+        return combined(np.clip, (self, lower, upper))
 
     def __iter__(self) -> Iterator[Array]:
-        if self.ndim > 1:
-            raise TypeError("a loop over a frame gives its columns: use .to_numpy() on the data")
-        return iter(self._as_traced())
+        return iter(as_array(self)) if self.ndim == 1 else _refuse("a loop")
 
 
-_NO_NAMES = object()  # stands for a table that pairs rows by position, as those of Polars do
+def _method(name: str) -> Callable[..., Any]:
+    def method(self: Labelled, *args: Any, **options: Any) -> Any:
+        if name in _ENTRYWISE:
+            return with_labels(getattr(as_array(self), name)(*args, **options), self.labels)
+        if name not in _REDUCTIONS or args:  # by position, pandas takes an axis and Polars ddof
+            _refuse("an index" if "item" in name else f"this {name}")
+        return getattr(np, name)(self, **({"ddof": 1} if name in ("std", "var") else {}) | options)
+
+    return method
 
 
-def _define(name: str, method: Callable[..., Any]) -> None:
-    setattr(Labelled, name, lambda self, *args, **kwargs: method(self, name, *args, **kwargs))
+# An array's other methods call NumPy's functions, and so do these operators.
+for _name in (*METHODS, *_ENTRYWISE, *_REDUCTIONS, "dot", "__getitem__", "__setitem__"):
+    setattr(Labelled, _name, _method(_name))
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "neg"):
+    for _operator in {f"__{_name}__", f"__r{_name}__"} - {"__rneg__"}:
+        setattr(Labelled, _operator, getattr(StandIn, _operator))
+explain_missing(Labelled, {"values to_numpy iloc loc median quantile shift diff": _REMEDY})
 
 
-def _as_a_table_would(self: Labelled, name: str, axis: Any = 0, **kwargs: Any) -> Any:
-    if name in ("std", "var"):
-        kwargs.setdefault("ddof", 1)
-    return self._along(name, {"index": 0, "columns": 1}.get(axis, axis), **kwargs)
+class LabelledArray(Labelled):
+    """The result of a comparison, where no pandas column can hold it, as under `jit`."""
+
+    level = 0.5  # above that of a tracer, which it may hold
+    shape: tuple[int, ...]
+
+    def __init__(self, numbers: Array, labels: Labels) -> None:
+        self.numbers, self.labels = numbers, labels
+        self.shape, self.dtype = numbers.shape, numbers.dtype
+
+    def _as_traced(self) -> Array:
+        return self.numbers
+
+    def process(self, op: Op, operands: Any, settings: Settings) -> Any:
+        return bind(op, list(map(as_array, operands)), settings)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.numbers, dtype)
 
 
-def _define_operator(name: str, ufunc: np.ufunc) -> None:
-    setattr(Labelled, f"__{name}__", lambda self, other: self.beside_tables(ufunc, (self, other)))
-    setattr(Labelled, f"__r{name}__", lambda self, other: self.beside_tables(ufunc, (other, self)))
-    setattr(Labelled, f"__i{name}__", getattr(Labelled, f"__{name}__"))
-
-
-for _name in (*_REDUCTIONS, *_SCANS):
-    _define(_name, _as_a_table_would)
-for _name in _MOVES:
-    _define(_name, Labelled._moved)
-for _name in _ENTRYWISE:
-    _define(_name, Labelled._entrywise)
-for _name, _ufunc in zip(
-    ("add", "sub", "mul", "truediv", "pow", "matmul"),
-    (np.add, np.subtract, np.multiply, np.divide, np.power, np.matmul),
-):
-    _define_operator(_name, _ufunc)
-explain_missing(
-    Labelled, {"values to_numpy iloc loc": "use .to_numpy() on the data, before the arithmetic"}
-)
-
-
-def beside_tables(self: Value, ufunc: np.ufunc, operands: Any) -> Any:
+def combined(function: Any, operands: Any) -> Any:
     """An operator or a ufunc, some of whose operands are tables or come from them."""
-    if outermost(operands).level > 1 or any(map(is_sparse, operands)):
-        return OpTaker.beside_tables(self, ufunc, operands)
-    for operand in operands:
-        _refuse_a_matrix(operand)
-    if ufunc is np.matmul:
-        left, right = map(labels_of, operands)
-        _paired(left[-1] if left else None, right[0] if right else None)
-        labels = left[:-1] + right[1:]
-    else:
-        labels = _merged(operands)
-    return with_labels(op_for(ufunc)(*(x if x is None else as_array(x) for x in operands)), labels)
+    tables, plain = list(filter(is_table, operands)), list(map(_unlabelled, operands))
+    labels, name = labels_of(tables[0]), function.__name__
+    has_frame = any(len(x.shape) > 1 for x in tables)
+    has_polars = not all(is_pandas(labels_of(x)) for x in tables)
+    for other in tables[1:]:
+        _check_alike(labels, labels_of(other))
+    result = function(*plain)
+    if function is np.matmul:
+        if result.ndim > 1 or (np.ndim(plain[0]) > 1 and (has_frame or has_polars)):
+            _refuse("this product")
+        # A vector times a pandas frame is a column, with a row for each of the frame's columns.
+        is_column = has_frame and not has_polars
+        return with_labels(result, (labels_of(tables[-1])[0], 1)) if is_column else result
+    if (has_frame and (has_polars or tables[1:])) or np.shape(result) != tables[0].shape:
+        _refuse(f"this {name}")
+    if function is np.clip and (bounds := [x for x in plain[1:] if x is not None]):
+        if has_polars or not holds(np.less_equal(bounds[0], bounds[-1])):
+            _refuse("this clip")  # pandas ignores a bound that is NaN, and sorts the two
+    for x in plain if has_polars and result.dtype == bool else ():
+        _refuse_nan(x, name)  # Polars puts NaN above all numbers
+    return with_labels(result, labels)
 
 
-Value.beside_tables = beside_tables  # type: ignore[method-assign, assignment]
+def with_labels(result: Any, labels: Labels) -> Any:
+    if getattr(result, "level", 0) > 1:
+        _refuse("a step inside vmap or a loop")
+    if getattr(result, "level", 0):
+        return result.labelled(labels)
+    if type(result) is np.ndarray and result.ndim == 1 and (index := _index(*labels)) is not None:
+        return sys.modules["pandas"].Series(result, index)
+    return LabelledArray(result, labels)
 
 
-def like(given: Any, value: Value) -> Value:
+def like(given: Any, value: Any) -> Any:
     """A Value that was made from an argument, with that argument's labels."""
-    _refuse_a_matrix(given)
-    return with_labels(value, labels_of(given)) if is_table(given) else value
+    return value if _unlabelled(given) is given else with_labels(value, labels_of(given))
 
 
-def _refuse_a_matrix(operand: Any) -> None:
-    if isinstance(operand, np.matrix):
+def labels_of(table: Any) -> Labels:
+    return table.labels if isinstance(table, Labelled) else (table, 0)
+
+
+def is_pandas(labels: Labels) -> bool:
+    return hasattr(labels[0].__class__, "axes")
+
+
+def _unlabelled(x: Any) -> Any:
+    if isinstance(x, np.matrix):
         raise TypeError(
             "for an np.matrix, * and ** are matrix products and every result is a matrix, which "
             "is not so for a Value: write np.asarray(matrix), and @ for a product"
         )
+    return as_array(x) if is_table(x) else x
 
 
-def labels_of(x: Any) -> Labels:
-    if isinstance(x, Labelled):
-        return x.labels
-    if is_table(x):
-        return tuple((x, axis) for axis in range(len(x.shape)))
-    return (None,) * np.ndim(x)
+def _refuse_nan(x: Array, use: str) -> None:
+    if not holds(x == x):
+        raise ValueError(
+            f"{use} meets NaN, which a table treats as missing and NumPy does not: drop those "
+            f"rows first with .dropna(), or {_REMEDY}"
+        )
 
 
-def _same_as(value: Value, kind: type[Value]) -> Any:
-    twin = object.__new__(kind)
-    twin.raw, twin.node, twin.exposed = value.snapshot(), value.node, False
-    twin.view_of = None
-    if hasattr(value, "pictured"):
-        twin.pictured = value.pictured
-    return twin
-
-
-def with_labels(result: Any, labels: Labels) -> Any:
-    if not (type(result) is Value and any(labels) and len(labels) == len(shape_of(result))):
-        return result
-    twin = _same_as(result, Labelled)
-    twin.labels = labels
-    return twin
-
-
-def _merged(operands: Any) -> Labels:
-    """The labels of operands that broadcast together, which must agree."""
-    each = [labels_of(x) for x in operands if isinstance(x, Value) or is_table(x)]
-    merged: list[Any] = [None] * max(map(len, each))
-    for labels in each:
-        for axis in range(-len(labels), 0):
-            merged[axis] = _paired(merged[axis], labels[axis])
-    return tuple(merged)
-
-
-def _paired(one: Any, other: Any) -> Any:
-    if one and other and (one[0] is not other[0] or one[1] != other[1]):
-        if not _asked(_are_alike, *one, *other):
-            raise ValueError(
-                "these tables' labels differ, so pandas would pair their entries by label and "
-                "NumPy by position. For labels, use a.align(b) first; for positions, .to_numpy()"
-            )
-    return one or other
-
-
-def _asked(function: Callable[..., Any], *args: Any) -> Any:
-    """`function(*args)`, which a table passed to a compiled function asks again at each call."""
-    for arg in args:
-        if hasattr(type(arg), "_derived"):
-            return arg._derived(function, *args)
-    return function(*args)
+def _check_alike(one: Labels, other: Labels) -> None:
+    # A table that was passed to a compiled function asks the question again at each call.
+    askers = [x._derived for x in (one[0], other[0]) if hasattr(type(x), "_derived")]
+    if not (*askers, operator.call)[0](_are_alike, *one, *other):
+        raise ValueError(
+            "these tables' labels differ, so pandas would pair their entries by label and "
+            "NumPy by position. For labels, use a.align(b) first; for positions, .to_numpy()"
+        )
 
 
 def _index(table: Any, axis: int) -> Any:
@@ -215,20 +196,3 @@ def _index(table: Any, axis: int) -> Any:
 def _are_alike(one: Any, its_axis: int, other: Any, others_axis: int) -> bool:
     first, second = _index(one, its_axis), _index(other, others_axis)
     return first is None or second is None or bool(first.equals(second))
-
-
-def _places(labels: Labels, shape: tuple[int, ...], *call: Any) -> Any:
-    """What this call of a method picks from a table of positions, or None if pandas refuses it."""
-    if len(labels) > 2 or not any(x and hasattr(x[0].__class__, "axes") for x in labels):
-        return None
-    return _asked(_picked, *call, shape, *(part for x in labels for part in x or (None, 0)))
-
-
-def _picked(name: str, args: Any, kwargs: Any, shape: tuple[int, ...], *pairs: Any) -> Any:
-    pandas = sys.modules["pandas"]
-    kind = pandas.Series if len(shape) == 1 else pandas.DataFrame
-    table = kind(np.arange(np.prod(shape)).reshape(shape), *map(_index, pairs[::2], pairs[1::2]))
-    try:
-        return getattr(table, name)(*args, **kwargs)
-    except (AttributeError, LookupError, ValueError, TypeError, pandas.errors.InvalidIndexError):
-        return None

@@ -2,7 +2,7 @@
 
 Take `(x * x + x).backward()`.
 
-1. `x * x` calls `bind` with the op `multiply`, and `bind` hands that to `Value.process`.
+1. `x * x` hands the op `multiply` to `Value.process`, as `np.multiply(x, x)` does through `bind`.
 2. `process` multiplies the numbers, and makes a node that keeps the op, the numbers and the nodes
    they came from. The new Value holds that node. `+ x` does the same, and so a graph grows.
 3. `backward` goes through the graph from its end, and asks each op for its derivative.
@@ -19,7 +19,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..core.advice import OF_A_VALUE, explain_missing, explaining_keywords
-from ..core.arrays import unboxed
+from ..core.arrays import is_sparse, unboxed
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS, Op, Settings, bind
 from ..core.standin import Array
@@ -30,7 +30,9 @@ from .graph import Leaf, Node, Result
 from .indexing import Indexing
 from .interop import Interop
 from .operands import annotate, numbers_and_nodes
+from .scalars import ScalarResult, scalar_pass, scalar_result
 from .storage import private
+from .tables import Labelled, Labels, combined, is_pandas
 
 _new = object.__new__
 
@@ -40,8 +42,20 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
     op = OPS[name]
 
     def method(self: "Value", other: Any) -> Any:
+        x, left = self.raw, self.node
+        if type(x) is float and left is not None:  # Python floats have a faster way
+            y, right = other, None
+            if type(other) is Value and other.node is not None:
+                y, right = other.raw, other.node
+            if type(y) is float or type(y) is int:
+                if reflected:
+                    x, left, y, right = y, right, x, left
+                if (result := scalar_result(Value, op, left, right, x, y)) is not None:
+                    return result
         operands = (other, self) if reflected else (self, other)
-        if type(other) is not Value and type(other) not in PLAIN and has_own_rules(other):
+        if type(other) is Value or type(other) in PLAIN:
+            return self.process(op, operands, NO_SETTINGS)  # as `bind` would, but sooner
+        if has_own_rules(other):
             return self.beside_tables(getattr(np, name), operands)  # a pandas column, say
         return bind(op, operands, NO_SETTINGS)
 
@@ -95,7 +109,10 @@ class Value(Indexing, Interop):
         return bind(OPS["negative"], (self,), NO_SETTINGS)
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
-        """Run an op on the numbers of its operands, and record it. Every op comes through here."""
+        """Run an op on the numbers of its operands, and record it."""
+        if type(self.raw) is float and len(operands) == 1 and self.node and not settings:
+            if (result := scalar_result(Value, op, self.node, None, self.raw, None)) is not None:
+                return result
         args, parents = numbers_and_nodes(op, operands)
         out = op.forward(*args, **settings) if settings else op.forward(*args)
         return self.record(Result(op, parents, args, settings, out), operands)
@@ -127,6 +144,8 @@ class Value(Indexing, Interop):
 
         A tensor needs `grad`, the weight of each of its entries.
         """
+        if grad is None and type(self.node) is ScalarResult and scalar_pass(self.node):
+            return
         if self.node is None:
             raise RuntimeError(
                 "this Value depends on nothing that needs a gradient: it was computed from "
@@ -169,6 +188,36 @@ class Value(Indexing, Interop):
     def detach(self) -> "Value":
         """The same numbers as a constant, through which no gradient flows."""
         return self.wrap(self.snapshot(), None)
+
+    def beside_tables(self, ufunc: Any, operands: Any) -> Any:
+        if any(map(is_sparse, operands)):
+            return super().beside_tables(ufunc, operands)
+        return combined(ufunc, operands)
+
+    def labelled(self, labels: Labels) -> "Value":
+        """The same Value, with a table's labels."""
+        twin = self.twin()
+        twin.__class__, twin.labels = LabelledValue, labels
+        return twin
+
+
+class LabelledValue(Labelled, Value):
+    """A Value that comes from a table. See `tables.py`."""
+
+    __slots__ = ()
+
+    def _as_traced(self) -> Value:
+        """The same Value without its labels, as `np.asarray` of a table is."""
+        return super().twin()
+
+    def twin(self) -> Value:
+        return self._as_traced().labelled(self.labels)
+
+    def update(self, result: Any, other: Any, symbol: str) -> Any:
+        if not is_pandas(self.labels) or result.shape != self.shape:
+            return result  # Polars makes a new column
+        self.become(result)
+        return self
 
 
 explain_missing(Value, OF_A_VALUE)

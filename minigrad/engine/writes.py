@@ -182,7 +182,7 @@ class Writable(OpTaker):
                 )
             result = result.astype(self.dtype)
         self.replace(self.held(result), f" {symbol}=")
-        return self
+        return result if result.is_table else self  # as `array += column` gives a column
 
     def replace(self, contents: Any, how: str) -> None:
         """Write all the entries at once."""

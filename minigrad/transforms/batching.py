@@ -116,8 +116,9 @@ class Batched(Writable):
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc and not (kwargs or function.signature):
-            if not any(map(has_own_rules, args)):
-                return self.like(self.entrywise(function, *args))
+            if any(map(has_own_rules, args)):
+                return self.beside_tables(function, args)
+            return self.like(self.entrywise(function, *args))
         return super().call_numpy(function, args, kwargs)
 
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:

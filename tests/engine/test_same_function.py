@@ -1,5 +1,7 @@
 """A function of pandas or Polars data is the same function when it is differentiated."""
 
+import operator
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,25 +16,38 @@ FRAME = pd.DataFrame(
     index=[3, 1, 0, 2],
 )
 
+
+def accumulated(a, t):
+    total = other_name = a * t["x"]
+    total += t["y"]
+    return other_name.std()
+
+
+def huber(a, t):
+    error = t["y"] - a * t["x"]
+    return np.where(abs(error) < 3, error**2, 3 * abs(error)).std()
+
+
+EVERY_LIBRARYS = [
+    lambda a, t: ((a * t["x"] - t["y"]) ** 2).mean(),
+    lambda a, t: (a * t["x"] - t["y"]).std(),
+    lambda a, t: (-np.exp(a * t["x"] / 9)).abs().var(ddof=0) + (a / t["y"]).max(),
+    lambda a, t: (np.ones(4) * a + a * t["x"]).var(),
+    lambda a, t: mg.tanh(a * t["x"] / 9).std() + np.linalg.norm(a * t["x"]) + sum(a * t["y"]),
+    lambda a, t: ((a * np.ones(4)) @ t).std(),
+    lambda a, t: a * (a * t["x"] > 2).mean(),
+    accumulated,
+]
 SAME = [
-    lambda a, t: ((t["y"] - a * t["x"]) ** 2).mean(),
-    lambda a, t: (t["y"] - a * t["x"]).std(),
+    *EVERY_LIBRARYS,
+    huber,
     lambda a, t: (t["y"] - t["x"] * a).var(ddof=0) + np.std(t["y"] - a * t["x"]),
-    lambda a, t: (-np.exp(a * t["x"] / 9)).abs().clip(1.3, 9).var(),
-    lambda a, t: np.maximum(t["y"], a * t["x"]).cumsum().std(),
-    lambda a, t: (np.ones(4) * a + a * t["x"]).std(),
+    lambda a, t: (a * t["x"]).clip(2, 9).var() + (a * t["x"]).clip(upper=5).std(),
+    lambda a, t: np.maximum(t["y"], a * t["x"]).std() + np.clip(t["x"], None, 2 * a).std(),
     lambda a, t: np.where(t["x"] > 2, a * t["x"], a * t["y"].sort_values()).std(),
-    lambda a, t: mg.tanh(a * t["x"] / 9).std(),
-    lambda a, t: (t * a).mean().max(),
-    lambda a, t: (t * a).sum(axis=1).std() + (t * a).T.sum().var() + np.mean(t * a),
-    lambda a, t: (t * a).std()["y"] + (t * a)["x"].std() + (t * a)[["y", "x"]].min().prod(),
-    lambda a, t: (t * a).cumsum().max().sum(),
-    lambda a, t: (a * t["x"])[0] + (a * t["x"])[1:].std() + (a * t["x"])[t["y"] > 2].std(),
-    lambda a, t: ((a * np.ones(4)) @ t).std() + (a * t["x"]) @ t["y"],
-    lambda a, t: (t * a - t.mean()).max().sum(),
-    lambda a, t: (a * t[["x"]]).squeeze().take([0, 2, 3]).repeat(2).std(),
-    lambda a, t: (t * a).transpose().sum().std() + np.clip(t["x"], None, 2 * a).std(),
-    lambda a, t: mg.nn.functional.mse_loss(t * a, np.ones((4, 3))),
+    lambda a, t: (a * t["x"]) @ t["y"] + (np.eye(4) @ (a * t["x"])).std(),
+    lambda a, t: ((a * t["x"] > 2) * a).std() + (~(a * t["x"] > 2) & (t["y"] > 0)).sum(),
+    lambda a, t: mg.nn.functional.mse_loss(np.sin(t * a), np.ones((4, 3))),
 ]
 
 
@@ -43,29 +58,31 @@ def test_it_gives_the_plain_number(f):
     assert_allclose(slope, (f(1.5 + 1e-6, FRAME) - f(1.5 - 1e-6, FRAME)) / 2e-6, 1e-6)
 
 
-@pytest.mark.parametrize("f", SAME[:2] + SAME[8:11])
+@pytest.mark.parametrize("f", SAME)
 def test_and_so_it_does_compiled(f):
     function = mg.jit(mg.value_and_grad(f))
     for turn in range(5):
         assert_allclose(function(1.5, FRAME + turn)[0], f(1.5, FRAME + turn))
 
 
-def test_polars_divides_by_n_less_one_too():
+@pytest.mark.parametrize("f", EVERY_LIBRARYS)
+def test_so_it_does_for_polars(f):
     table = pl.DataFrame(FRAME.to_dict("list"))
+    assert_allclose(mg.value_and_grad(f)(1.5, table)[0], f(1.5, table))
 
-    def f(a):
-        return (a * table["x"] - table["y"]).std() + (a * table["x"])[1:].var()
 
-    assert_allclose(mg.value_and_grad(f)(1.5)[0], f(1.5))
+def test_a_comparison_gives_pandas_own_column():
+    pd.testing.assert_series_equal(Value(2.0) * x > 3, 2.0 * x > 3, check_names=False)
 
 
 def test_an_argument_that_is_a_table_stays_one():
-    for table, f in [(FRAME["x"], lambda s: s.std() + s[0]), (FRAME, lambda t: t.var()["y"])]:
+    for table, f in [(x, lambda s: s.std()), (FRAME, lambda t: mg.std(t))]:
         assert_allclose(mg.value_and_grad(f)(table)[0], f(table))
         assert mg.gradcheck(f, table)
 
 
 x, y = FRAME["x"], FRAME["y"]
+POLARS = pl.Series([1.0, 2.0])
 MASKED = np.ma.masked_array([1.0, 2.0], [False, True])
 
 
@@ -74,9 +91,23 @@ MASKED = np.ma.masked_array([1.0, 2.0], [False, True])
     [
         (lambda a: (y.sort_values() - a * x).sum(), "align"),
         (lambda a: np.hypot(a * x, y.reset_index(drop=True)).sum(), "align"),
-        (lambda a: ((a * x)[1:] - (a * x)[:-1]).sum(), "align"),
+        (lambda a: ((a * x > 2) * (a * y.sort_values())).sum(), "align"),
+        (lambda a: ((a * x)[1:] - (a * x)[:-1]).sum(), "to_numpy"),
+        (lambda a: operator.setitem(a * x, 0, 1), "to_numpy"),
+        (lambda a: operator.setitem(z := FRAME * a, z > 2.5, 0), "to_numpy"),
+        (lambda a: (a * x).cumsum().sum(), "to_numpy"),
+        (lambda a: (a * x).argmax() * a, "to_numpy"),
+        (lambda a: (a * x).clip(np.nan, 3).sum(), "to_numpy"),
+        (lambda a: np.flip(a * x).sum(), "to_numpy"),
+        (lambda a: (FRAME * a).mean(), "to_numpy"),
+        (lambda a: (a * POLARS).std(0), "to_numpy"),
+        (lambda a: np.clip(a * POLARS, 0, 2).std(), "to_numpy"),
+        (lambda a: (a * np.eye(2) @ POLARS).std(), "to_numpy"),
+        (lambda a: a * (a * pl.Series([1.0, np.nan]) > 0).sum(), "to_numpy"),
+        (lambda a: np.sum(a * pl.DataFrame({"x": POLARS})), "to_numpy"),
+        (lambda a: mg.vmap(lambda b: (b > x).std())(a * np.ones(2)).sum(), "to_numpy"),
         (lambda a: (a * x) @ y.sort_index(), "align"),
-        (lambda a: (FRAME * a - FRAME[["y", "x", "layer"]]).sum().sum(), "align"),
+        (lambda a: (FRAME * a - FRAME[["y", "x", "layer"]]).sum().sum(), "to_numpy"),
         (lambda a: (a * x.where(x > 1)).mean(), "dropna"),
         (lambda a: np.sum(np.log(a * x - 2)), "dropna"),
         (lambda a: sum(FRAME * a), "to_numpy"),
@@ -91,6 +122,11 @@ MASKED = np.ma.masked_array([1.0, 2.0], [False, True])
 def test_what_would_differ_is_an_error(f, advice):
     with pytest.raises((TypeError, ValueError), match=advice):
         mg.grad(f)(1.5)
+
+
+def test_a_tables_own_methods_say_what_to_write():
+    with pytest.raises(AttributeError, match="to_numpy"):
+        (Value(2.0) * x.where(x > 1)).median()
 
 
 def test_a_compiled_function_checks_the_labels_at_every_call():

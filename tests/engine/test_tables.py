@@ -50,7 +50,7 @@ def test_pandas_on_the_left_stays_on_the_graph():
     frame, slope, w = pd.DataFrame(COLUMNS), Value(2.0), Value(np.ones(3))
     (frame["price"] - frame["size"] * slope).sum().backward()
     assert slope.grad == -X[:, 0].sum()
-    (frame[FEATURES] * w).sum().sum().backward()
+    mg.sum(frame[FEATURES] * w).backward()
     assert_allclose(w.grad, X.sum(axis=0))
 
 
