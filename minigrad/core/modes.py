@@ -13,6 +13,7 @@ plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` 
 keeps_inner_grads: ContextVar[bool] = ContextVar("keeps_inner_grads", default=True)
 widens: ContextVar[bool] = ContextVar("widens", default=False)  # to float64, on purpose
 grad_level: ContextVar[float] = ContextVar("grad_level", default=1)  # raised inside `vmap`
+differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)  # inside `grad`
 loss_observer: ContextVar[Any] = ContextVar("loss_observer", default=None)  # set by `fit`
 watcher: ContextVar[Any] = ContextVar("watcher", default=None)  # set by `detect_anomaly`
 

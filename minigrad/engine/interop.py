@@ -185,13 +185,16 @@ class Interop(Storage):
     def __getstate__(self) -> tuple[Any, ...]:
         node = self.node
         grad = (node.grad, node.unspent) if type(node) is Leaf else (None, False)
-        return self.snapshot(), self.label, self.requires_grad, hasattr(self, "in_a_layer"), *grad
+        marks = hasattr(self, "in_a_layer"), hasattr(self, "declared")
+        return self.snapshot(), self.label, self.requires_grad, marks[0], *grad, marks[1]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        data, label, requires_grad, in_a_layer, grad, unspent = state
+        data, label, requires_grad, in_a_layer, grad, unspent, *declared = state
         self.__init__(data, label=label, requires_grad=requires_grad)  # type: ignore[misc]
         if in_a_layer:
             self.in_a_layer = True
+        if declared == [False]:  # an older pickle does not say
+            del self.declared
         if type(self.node) is Leaf:
             self.node.set_grad(None if grad is None else self.conformed(grad, "grad"))
             self.node.unspent = unspent

@@ -21,7 +21,16 @@ _copies: "weakref.WeakValueDictionary[Any, ndarray]" = weakref.WeakValueDictiona
 class Storage(Writable):
     """The part of a Value that holds things."""
 
-    __slots__ = ("__weakref__", "exposed", "in_a_layer", "labels", "node", "pictured", "raw")
+    __slots__ = (
+        "__weakref__",
+        "declared",
+        "exposed",
+        "in_a_layer",
+        "labels",
+        "node",
+        "pictured",
+        "raw",
+    )
     level: float = 1
 
     raw: Array  # for library code to read. Write it with `assign`
@@ -30,6 +39,7 @@ class Storage(Writable):
     # These are set only where they apply.
     pictured: Node  # for pictures: a constant that has a label, or comes from one
     in_a_layer: bool  # a layer's parameter, which a new node would take out of training
+    declared: bool  # the user made it with `Value(...)`, or has set its `requires_grad`
     labels: Any  # of the table that it comes from
 
     if TYPE_CHECKING:

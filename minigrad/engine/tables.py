@@ -28,6 +28,7 @@ _ENTRYWISE |= {name for name in METHODS.keys() & OPS if OPS[name].pointwise}
 _READ_AS_ARRAYS = {
     *(np.where, np.stack, np.concatenate, np.column_stack, np.dot, np.outer, np.linalg.norm),
     *(np.polyval, np.interp, np.diff, np.sort, np.median, np.quantile, np.average, np.allclose),
+    *(np.hstack, np.vstack, np.cov, np.corrcoef, np.percentile, np.trapezoid, np.isclose, np.copy),
     *(np.shape, np.ndim, np.size, np.result_type, np.ravel, np.zeros_like, np.ones_like),
 }
 _REMEDY = "call .to_numpy() on the data, before the arithmetic"

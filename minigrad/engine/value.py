@@ -94,7 +94,7 @@ class Value(Indexing, Interop):
                 "Value([1.0, 2.0]) for several numbers"
             )
         self.raw, self.exposed, self.view_of = private(data, dtype), False, None
-        self.node = Leaf() if requires_grad else None
+        self.node, self.declared = Leaf() if requires_grad else None, True
         if label:
             self.label = label
 
@@ -179,11 +179,17 @@ class Value(Indexing, Interop):
 
     @requires_grad.setter
     def requires_grad(self, wanted: bool) -> None:
+        self.declared = True
         if wanted != self.requires_grad:
             label, self.node = self.label, Leaf() if wanted else None
             self.view_of = None  # it has numbers of its own now
             if label:
                 self.label = label
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether it is a parameter or a constant that the user made, and no result of an op."""
+        return type(self.node) is Leaf or (self.node is None and hasattr(self, "declared"))
 
     def detach(self) -> "Value":
         """The same numbers as a constant, through which no gradient flows."""

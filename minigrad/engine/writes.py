@@ -61,9 +61,14 @@ class View:
 
     def attach(self, view: "Writable") -> None:
         view.view_of = self
-        if view.shape:  # a scalar that was picked from an array keeps its number
+        if view.shape or not self.picks_an_entry():  # an entry keeps the number that it had
             self.watch = _Watch(self.source)
             self.watch.view = weakref.ref(view)
+
+    def picks_an_entry(self) -> bool:
+        """For a result with no axes, whether NumPy gives a scalar. Otherwise it gives a view."""
+        index = self.settings.get("index", ...)
+        return not any([item is ... for item in (index if type(index) is tuple else (index,))])
 
     def taken_again(self) -> Any:
         with switched(recording, self.is_recorded):
@@ -167,7 +172,7 @@ class Writable(OpTaker):
 
     def update(self, result: Any, other: Any, symbol: str) -> Any:
         """What `self += other` and the like give, where `result` is `self + other`."""
-        if not self.shape:
+        if not self.shape and (self.view_of is None or self.view_of.picks_an_entry()):
             return result  # a scalar never changes
         if result.shape != self.shape:
             raise ValueError(
@@ -203,7 +208,7 @@ class Writable(OpTaker):
         """Write this view's new contents into its source."""
         view: Any = self.view_of
         source, make = view.source, view.make
-        if not self.shape or make not in (GETITEM, _RESHAPE, _TRANSPOSE):
+        if view.watch is None or make not in (GETITEM, _RESHAPE, _TRANSPOSE):
             raise ValueError(
                 "this is a read-only view of another array, as a broadcast or a diagonal is: "
                 "write to that array by index, or to a .copy()"
@@ -264,7 +269,7 @@ def _link_of(x: Writable) -> View | None:
 
 def _own(result: Any, args: Any) -> Any:
     """A result that shares nothing, though its composite may end on a view or an argument."""
-    if isinstance(result, Writable) and result.shape:
+    if isinstance(result, Writable):
         view = result.view_of
         if (view is not None and type(view.make) is Op) or any([result is x for x in args]):
             return result.twin()

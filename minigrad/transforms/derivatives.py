@@ -6,16 +6,17 @@ outside the call: then they give Values, which is how they nest.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import as_array, as_floats, copied, detached, numpy_float, shape_of, unboxed
-from ..core.modes import grad_level, plain_only, recording, switched
+from ..core.modes import differentiating, grad_level, plain_only, recording, switched
 from ..core.standin import Array
 from ..core.trees import leaves, mapped, matched, rebuilt
-from ..engine.graph import Result, tick
+from ..engine.graph import Leaf, Node, Result, outputs_first, tick
 from ..engine.nested import is_at, value_at
 from ..engine.tables import like
 from ..engine.value import Value
@@ -25,6 +26,24 @@ from .tape import Input, Tape, as_value, cut, flattened, joined
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
 _COPY = OPS["copy"]
+_NOT_THROUGH_THE_ARGUMENT = (
+    "the function reaches a Value that it is differentiated by, but not through its argument, so "
+    "that gradient would be dropped. For a model, write mg.gradients(loss(model), "
+    "model.parameters()). To hold that use constant, pass a .copy() or use a .detach()"
+)
+
+
+class _Argument(Result):
+    """Where an argument that is a Value enters the graph of a differentiated function."""
+
+    __slots__ = ()
+
+
+def _ordinary(x: Any) -> Node | None:
+    """The node of the ordinary Value that lies under any batches, if there is one."""
+    while getattr(x, "level", 0) > 1:
+        x = x.raw if isinstance(x, Value) else getattr(x, "rows", None)
+    return x.node if isinstance(x, Value) else None
 
 
 class _Call:
@@ -36,13 +55,15 @@ class _Call:
         positions = _positions(argnums, len(args))
         self.start, self.given_values, self.level = tick(), False, grad_level.get()
         self.inputs: list[Value] = []
-        args, layouts = list(args), []
+        self.given: list[tuple[Value, Value]] = []  # each Value argument, and our variable for it
+        as_given, args, layouts = args, list(args), []
         for position in positions:
             layouts.append(mapped(_nothing, args[position]))
             args[position] = mapped(self._variable, args[position])
         self.layout = tuple(layouts) if hasattr(argnums, "__len__") else layouts[0]
 
         was_recording, was_plain = recording.set(True), plain_only.set(True)
+        was_differentiating = differentiating.set(True)
         try:
             self.result = f(*args, **kwargs)
             if has_aux:
@@ -54,6 +75,10 @@ class _Call:
         finally:
             recording.reset(was_recording)
             plain_only.reset(was_plain)
+            differentiating.reset(was_differentiating)
+        if self.given:
+            others = [x for i, x in enumerate(args) if i not in positions]
+            self._check_use(leaves((others, kwargs)), [as_given[i] for i in positions])
         self.gives_values = self._sees_outside(self.tape)
 
     def _variable(self, x: Any) -> Value:
@@ -61,9 +86,37 @@ class _Call:
         self.given_values |= is_at(self.level, x)
         given = as_value(as_array(x), self.level)
         data, parent = given.snapshot(), given.node
-        node = Result(_COPY, [parent], [data], {}, data) if parent else Input()
+        node = _Argument(_COPY, [parent], [data], {}, data) if parent else Input()
         self.inputs.append(given.wrap(data, node))
+        if is_at(1, x) and x.node:
+            self.given.append((x, self.inputs[-1]))
         return like(x, given.wrap(data, node))  # a second Value, as `f` may assign to its entries
+
+    def _check_use(self, others: list[Any], chosen: list[Any]) -> None:
+        """Raise if `f` has reached a parameter by another name than the argument that it is.
+
+        Such a use has no part in the gradient. That may be meant where one Value is both the
+        argument and a constant, as in `grad(lambda x: x * w)(w)`, or is passed twice.
+        """
+        root = _ordinary(self.tape.output)
+        if root is None:
+            return
+        nodes = outputs_first(root)
+        new = [node for node in nodes if node.born > self.start and type(node) is not _Argument]
+        met = {root, *(parent for node in new for parent in node.parents)}
+        used = set(self.tape.order)
+        for x, variable in self.given:
+            origin: Any = x.node
+            while type(origin) is _Argument:
+                origin = origin.parents[0]
+            if origin not in met or any([x is other for other in others]):
+                continue
+            is_alone = any([x is each for each in chosen]) and not hasattr(x, "in_a_layer")
+            if type(origin) is Leaf and not (is_alone and variable.node in used):
+                raise ValueError(_NOT_THROUGH_THE_ARGUMENT)
+        if not used and not differentiating.get() and not others:
+            if not {x.node for x, _ in self.given}.isdisjoint(nodes):
+                raise ValueError(_NOT_THROUGH_THE_ARGUMENT)
 
     def _sees_outside(self, tape: Tape) -> bool:
         return self.given_values or any([leaf.born < self.start for leaf in tape.other_leaves])
@@ -159,6 +212,18 @@ def _returned(x: Array, as_a_value: bool, level: float) -> Any:
 def _shaped(x: Array, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     x = numpy_float(x).reshape(shape)
     return x if x.dtype == dtype else x.astype(dtype)
+
+
+def _lists_arguments(f: Function, primals: Any) -> bool:
+    """Whether `primals` has an item for each argument, as a list does if `f` takes that many."""
+    if type(primals) is list:
+        try:
+            inspect.signature(f).bind(*primals)
+        except TypeError:
+            return False
+        except ValueError:  # it has no signature to go by
+            pass
+    return type(primals) in (tuple, list)
 
 
 def _named_after(f: Function, derivative: Function) -> Function:
@@ -260,12 +325,12 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
 def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     """`f(*primals)`, and how fast it changes as the arguments move along `tangents`.
 
-    Both are tuples with an item for each argument. A single argument needs no tuple.
+    Both are tuples or lists with an item for each argument. A single argument needs neither.
 
     >>> mg.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
     (6.0, 3.0)
     """
-    if type(primals) is not tuple:
+    if not _lists_arguments(f, primals):
         primals, tangents = (primals,), (tangents,)
     call = _Call(f, primals, {}, range(len(primals)))
     seeds = _vector(call.layout, call.inputs, tangents, "the tangent")
@@ -283,9 +348,10 @@ def hvp(f: Function, primals: Any, tangents: Any) -> Any:
     >>> mg.hvp(lambda x: (x**3).sum(), np.array([1.0, 2.0]), [1.0, 1.0])
     array([ 6., 12.])
     """
-    if type(primals) is not tuple:
+    if not _lists_arguments(f, primals):
         return hvp(f, (primals,), (tangents,))[0]
-    return vjp(grad(f, range(len(primals))), *primals)[1](tangents)  # the Hessian is symmetric
+    _, pull_back = vjp(grad(f, range(len(primals))), *primals)
+    return type(primals)(pull_back(tangents))  # the Hessian is symmetric
 
 
 def gradients(output: Value, inputs: Any, create_graph: bool = False) -> Any:

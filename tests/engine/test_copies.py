@@ -81,3 +81,9 @@ def test_a_model_copies_after_a_compiled_fit(clone):
     twin, twin_optimizer = clone((model, optimizer))
     assert_array_equal(twin(X).data, model(X).data)
     np.testing.assert_equal(twin_optimizer.state_dict(), optimizer.state_dict())
+
+
+def test_a_constant_that_an_op_made_stays_undeclared(clone):
+    frozen = Value(X, requires_grad=False)
+    values = [Value(X), frozen, frozen * 2, Value(X).detach()]
+    assert [clone(value).is_declared for value in values] == [True, True, False, False]

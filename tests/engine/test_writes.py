@@ -118,6 +118,13 @@ def a_mask_that_changes(x):
     return y + mask
 
 
+def no_axes(x):
+    corner, last = x[0, 0, ...], x[2, 2:].squeeze()
+    x *= 2
+    push(last, corner)
+    return x
+
+
 def same_dtype(x):
     x.astype(x.dtype, copy=False)[0] = 1
     x.astype(x.dtype)[1] = 1
@@ -127,7 +134,7 @@ def same_dtype(x):
 PROGRAMS = [
     *(rows_in_a_loop, through_a_function, chained_index, residual, stencil, earlier_views),
     *(a_scalar_keeps_its_number, swapped_rows, pieces, reshaped_vector, merged_and_left),
-    *(diagonals, copies, chosen_row, a_mask_that_changes, same_dtype),
+    *(diagonals, copies, chosen_row, a_mask_that_changes, no_axes, same_dtype),
 ]
 
 

@@ -272,3 +272,47 @@ def test_the_jacobian_of_dense_layers(wrap):
     jacobian = wrap(mg.jacobian(lambda x: np.tanh(np.tanh(a @ x) @ b)))
     for _ in range(3):
         np.testing.assert_allclose(jacobian(x), expected, atol=1e-14)
+
+
+def test_jvp_takes_a_list_of_arguments_as_jax_does():
+    x, t = np.array([1.0, 2.0]), np.array([1.0, 10.0])
+    assert_allclose(mg.jvp(lambda x: x * 2, [x], [t]), [2 * x, 2 * t], strict=True)
+    assert_allclose(mg.jvp(np.multiply, [x, x], [t, 0 * t])[1], x * t)
+    assert_allclose(mg.hvp(lambda x: (x**3).sum(), [x], [t]), [6 * x * t])
+    assert mg.jvp(lambda pair: pair[0] * pair[1], [2.0, 3.0], [1.0, 0.0]) == (6, 3)
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        mg.grad,
+        mg.value_and_grad,
+        mg.hessian,
+        lambda f: lambda params: mg.vjp(f, params),
+        lambda f: lambda params: mg.vmap(lambda c: mg.grad(lambda p: c * f(p))(params))(np.ones(2)),
+    ],
+)
+@pytest.mark.parametrize("penalty", [lambda params: 0, lambda params: (params[0] ** 2).sum()])
+def test_a_parameter_that_is_reached_past_its_argument_raises(derivative, penalty):
+    layer, own = mg.nn.Linear(2, 1), [Value([1.0, 2.0])]
+    for params, loss in (layer.parameters(), lambda: layer([1, 2])), (own, lambda: own[0] ** 2):
+        with pytest.raises(ValueError, match=r"mg\.gradients"):
+            derivative(lambda params, loss=loss: loss().sum() + penalty(params))(params)
+
+
+def test_so_does_a_function_that_ignores_its_argument_for_the_original():
+    w = Value(3.0)
+    hidden = w * 2
+    loss = hidden**2
+    for f, x in (lambda _: w * w, w), (lambda _: hidden**2, hidden), (lambda _: loss, w):
+        with pytest.raises(ValueError, match=r"mg\.gradients"):
+            mg.grad(f)(x)
+
+
+def test_a_partial_derivative_at_a_parameter_is_still_one():
+    w = Value(3.0)
+    assert mg.grad(lambda x: x * w)(w).data == 3
+    assert mg.grad(lambda a, b: a[0] * b[0])([w], [w])[0].data == 3
+    assert mg.grad(lambda a: a[0] * w)([w.copy()])[0].data == 3
+    assert mg.grad(lambda x: x * mg.grad(lambda y: x * x + y)(x))(w).data == 1
+    assert mg.hessian(lambda p: 2 * p[0])([w])[0][0].data == 0

@@ -185,3 +185,21 @@ def test_a_vector_as_long_as_the_batch_is_no_mistake(form, function):
     data, centres = [1.0, 2.0, 6.0], Value([0.0, 1.0, 3.0])
     mg.vmap(lambda c: (function(form(data), c) ** 2).sum())(centres).sum().backward()
     assert centres.grad.tolist() == [-18, -12, 0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(np.sum, np.sort, np.argsort, np.cumsum, np.median, np.linalg.norm, np.flip, np.std),
+        *(np.argmax, np.diag, np.ptp, mg.softmax, mg.grad(np.prod), mg.jacobian(np.cumprod)),
+        lambda x: np.searchsorted(x, 0.5),
+        lambda x: np.linalg.solve(np.outer(x, x) + np.eye(3), x),
+        lambda x: np.ones((2, 3)) @ x @ np.ones((2, 4)),
+        lambda x: x[np.argmin(x)] + mg.random.normal(3),
+        lambda x: mg.primitive(lambda g, out, x: g)(np.flip)(x),
+    ],
+)
+def test_no_rows_give_no_rows(f):
+    one = np.asarray(f(np.array([0.1, 0.2, 0.7])))
+    found = mg.vmap(f)(np.zeros((0, 3)))
+    assert (found.shape, found.dtype) == ((0, *one.shape), one.dtype)
