@@ -157,12 +157,13 @@ def private(data: Any, dtype: Any) -> Array:
     if isinstance(array, Storage):
         remedy = "Use it as it is, np.stack a list, or to cut the graph, .detach()."
         array = array.leave_graph("Making a new Value", remedy)
+    array = as_floats(array, dtype).copy()
     if isinstance(array, StandIn) and array.level:
         raise TypeError(
             "inside vmap each row has its own numbers, which one Value cannot hold: return them, "
             "differentiate with mg.grad, and put batch norm in eval mode"
         )
-    return unboxed(as_floats(array, dtype).copy())
+    return unboxed(array)
 
 
 def frozen(array: Array) -> Array:

@@ -130,14 +130,15 @@ def combined(function: Any, operands: Any) -> Any:
         # A vector times a pandas frame is a column, with a row for each of the frame's columns.
         is_column = has_frame and not has_polars
         return with_labels(result, (labels_of(tables[-1])[0], 1)) if is_column else result
-    if (has_frame and (has_polars or tables[1:])) or np.shape(result) != tables[0].shape:
+    is_wider = np.shape(result) != tables[0].shape
+    if (has_polars and (has_frame or is_wider)) or (has_frame and tables[1:]):
         _refuse(f"this {name}")
     if function is np.clip and (bounds := [x for x in plain[1:] if x is not None]):
         if has_polars or not holds(np.less_equal(bounds[0], bounds[-1])):
             _refuse("this clip")  # pandas ignores a bound that is NaN, and sorts the two
     for x in plain if has_polars and result.dtype == bool else ():
         _refuse_nan(x, name)  # Polars puts NaN above all numbers
-    return with_labels(result, labels)
+    return result if is_wider else with_labels(result, labels)  # pandas has no wider result
 
 
 def with_labels(result: Any, labels: Labels) -> Any:

@@ -29,6 +29,7 @@ from ..ops.indexing import GETITEM, private_index
 from ..ops.registry import OPS
 
 _RESHAPE, _TRANSPOSE = OPS["reshape"], OPS["transpose"]
+_set_class = vars(object)["__class__"].__set__  # even where a class has its own `__class__`
 _SOURCE = object()  # marks the place of a view's source among a call's arguments
 
 # NumPy's functions that give their argument or a view of it, and whose composites do just the same.
@@ -318,15 +319,16 @@ def outdate_views(source: Writable) -> None:
 
 def _outdate(x: Writable) -> None:
     """Give `x` a class that notices its next use. No other array then pays for a check."""
-    x.__class__ = _outdated_class(type(x))
+    _set_class(x, _outdated_class(type(x)))
 
 
 @functools.cache
 def _outdated_class(kind: type) -> type:
     def catch_up(self: Writable, name: str) -> Any:
-        if name == "__class__":
-            return kind
-        self.__class__ = kind
+        if name == "__class__":  # which `isinstance` reads, and a stand-in may answer for itself
+            found = object.__getattribute__(self, name)
+            return kind if found is type(self) else found
+        _set_class(self, kind)
         try:
             _take_again(self)
         except BaseException:
