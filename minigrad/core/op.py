@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from numpy import ndarray
+from numpy import False_, True_, ndarray
 
 from .arrays import as_array
 from .standin import Array, StandIn, outermost
@@ -22,7 +22,26 @@ class Kind(enum.Enum):
     ELEMENTWISE = enum.auto()  # entry by entry, with slopes that may be infinite or NaN
     MOVES = enum.auto()  # only moves, adds or negates entries
     SELECTS = enum.auto()  # moves some entries and drops the others
-    MIXES = enum.auto()  # anything else: every entry of its arguments counts as used
+    MIXES = enum.auto()  # anything else: as `bilinear` or `reads` says, or else all or nothing
+
+
+@dataclass
+class Masked:
+    """A gradient with its mask of the entries in use, or None if all are."""
+
+    grad: Array
+    used: Array | None = None
+
+    def __add__(self, other: "Masked") -> "Masked":
+        is_whole = self.used is None or other.used is None
+        return Masked(self.grad + other.grad, None if is_whole else self.used | other.used)  # type: ignore[operator]
+
+
+def unmasked(g: Array) -> tuple[Array, Array]:
+    """A gradient and its mask, whether it is `Masked`, plain, or None for a result not used."""
+    if type(g) is not Masked:
+        return g, False_ if g is None else True_
+    return g.grad, True_ if g.used is None else g.used
 
 
 @dataclass(slots=True, eq=False)
@@ -46,14 +65,28 @@ class Op:
     linear: bool = False  # in all its arguments together
     scalar: Callable[..., float] | None = None  # the same on Python floats
     view: bool = False  # NumPy's result would share memory with the argument
-    steep: bool = False  # its slope may be infinite where its result is finite, as at sqrt(0)
+    bilinear: bool = False  # a product of its first two arguments, to which any third is added
+    # From a mask of a result and the op's own arguments, a mask of what it reads in each of them.
+    reads: Callable[..., Sequence[Array]] | None = None
+    takes_masks: bool = False  # its rule is given `Masked` gradients, when masks are followed
+    # For each of two arguments, a test of `(out, other)`: where the other alone fixes the result.
+    absorbing: Sequence[Callable[[Array, Array], Array] | None] = ()
+    steep: bool = False  # its slope may be infinite or NaN where its result is finite: sqrt(0)
+    rough: bool = False  # the same, but only from the second derivative on: norm(0)
+    kinked: bool = False  # its slope jumps where a minimum may well lie, as that of relu does
+    # It keeps what is infinite so and makes no infinity, or is a choice that drops no NaN. If that
+    # depends on its last argument, this is a test of that: a Python number, or else None.
+    tame: bool | Callable[[float | None], bool] = False
     square: "Op | None" = None  # for an op with a kink: its square, as one op that has none
+    exponent: Callable[..., Any] | None = None  # from its arguments: the power of the first it is
+    scales: tuple[int, ...] = ()  # the arguments to each of which its result is proportional
     # For a compiled loop, whose rule takes and gives `Masked` gradients: vets a pass's results.
     after_pass: Callable[[list[Array]], None] | None = None
 
     def __post_init__(self) -> None:
         self.pointwise |= self.kind is Kind.ELEMENTWISE
         self.linear |= self.kind is Kind.MOVES
+        self.rough |= self.square is not None
 
     def __call__(self, *operands: Array, **settings: Any) -> Any:
         return bind(self, operands, settings)

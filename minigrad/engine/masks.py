@@ -1,165 +1,176 @@
-"""Which entries the output used, so that a branch not taken cannot leak a NaN."""
+"""Which entries the output used, so that what was not used cannot leak a NaN."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import numpy_float, shape_of
-from ..core.op import Kind
+from ..core.op import Kind, unmasked
+from ..core.op import Masked as Masked
+from ..core.presuming import is_on_trial
 from ..core.standin import Array
-from .accumulate import OUTPUT, Deferred, accumulate
-from .graph import Leaf, Node
+from .accumulate import OUTPUT, Deferred, accumulate, fitted
+from .dependence import ALL, Dependence, both, cleaned, either, marked, simplest
+from .graph import Node, Result
 
-# A zero in the other argument makes the result independent of the one at this position.
-_ANNULLED = {("multiply", 0), ("multiply", 1), ("divide", 1), ("power", 1)}
-
-
-@dataclass
-class Masked:
-    """A gradient with its mask, or None if all is used. A compiled loop takes and gives these."""
-
-    grad: Array
-    used: Array | None = None
-
-    def __add__(self, other: "Masked") -> "Masked":
-        is_whole = self.used is None or other.used is None
-        return Masked(self.grad + other.grad, None if is_whole else self.used | other.used)  # type: ignore[operator]
+Parts = list[tuple[int, Array]]
+ChainRule = Callable[[Node, Array, Any], Parts]
 
 
 class Masks:
     """Goes back through the graph beside the gradient, with a mask of the entries in use.
 
     A zero gradient is not enough to tell: `0 * inf` must stay NaN where the zero is an accident.
-    An op that only moves or selects entries passes a mask back by its own derivative rule.
+    `asked` are the inputs of a loop's body, whose masks go on to the step before. Unless they are
+    `thorough`, masks stop at an op that mixes entries, and take no notice of the data.
     """
 
     def __init__(
-        self, order: list[Node], used: Array | None, is_recorded: bool, asked: Iterable[Node] = ()
+        self,
+        order: list[Node],
+        used: Array | None,
+        is_recorded: bool,
+        asked: Iterable[Node] = (),
+        thorough: bool | None = None,
     ) -> None:
-        self.near_steep, self.is_recorded = near_steep(order), is_recorded
+        if thorough is None:  # a compiled loop is first tried with the masks that cost least
+            thorough = not is_on_trial()
+        self.depends = Dependence(order, is_recorded) if thorough else None
         self.masks: dict[Any, Array] = {}  # from users that work entry by entry
         self.counts: dict[Any, Any] = {} if used is None else {order[0]: used}  # from the rest
-        self.all_used: set[Any] = {order[0]} if used is None else set()
-        self.cares = _caring(reversed(order), set(asked))
+        self.cares = set(asked)  # the nodes from which a mask can reach something to hide
+        for node in reversed(order):
+            if node.op and self._can_hide(node):
+                self.cares.add(node)
 
-    def around(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+    def _can_hide(self, node: Node) -> bool:
+        if node.op.kind is Kind.MIXES:
+            return bool(self.depends) or node.op is OUTPUT
+        return node.op.kind is Kind.ELEMENTWISE or not self.cares.isdisjoint(node.parents)
+
+    def around(self, rule: ChainRule) -> ChainRule:
         """The same chain rule, which passes nothing back from an entry that was not used."""
 
-        def masked_rule(node: Node, g: Array, wanted: Any) -> list[tuple[int, Array]]:
-            if node.op.name == "matmul" and node in self.near_steep and not all(node.parents):
-                g = np.where(_has_a_nonzero_line(node), g, 0)
-            mask = self.of(node)
-            parts = rule(node, Masked(g, mask) if _is_of_a_loop(node) else g, wanted)
-            moved: dict[Any, Any] = {}  # the mask, as a joint rule moves it back
-            return [(i, self._follow(node, i, part, mask, moved)) for i, part in parts]
+        def masked_rule(node: Node, g: Array, wanted: Any) -> Parts:
+            op, mask = node.op, self._take(node)
+            if op is OUTPUT:  # the mask stays with the gradient, until all the results have met
+                return rule(node, Masked(g, None if mask is ALL else mask), wanted)
+            if op.bilinear and self.depends:
+                positions = [i for i, parent in enumerate(node.parents) if parent in wanted]
+                return [(i, self._by_factor(rule, node, i, g, mask)) for i in positions]
+            masks = [mask]
+            if type(g) is tuple:
+                masks = [unmasked(each)[1] for each in g if each is not None]
+                g = g if op.takes_masks or op.after_pass else tuple(unmasked(x)[0] for x in g)
+            elif op.takes_masks and self.depends and mask is not ALL:
+                g = Masked(g, mask)
+            parts = rule(node, g, wanted)
+            if op.pointwise and op.kind is not Kind.SELECTS:
+                return [(i, self._by_slope(node, i, part, g, either(masks))) for i, part in parts]
+            if op.linear or op.kind is not Kind.MIXES:
+                self._move_back(node, [i for i, _ in parts], mask)
+                return parts
+            return [(i, self._by_mixing(node, i, part, masks)) for i, part in parts]
 
         return masked_rule
 
     def of(self, node: Node) -> Array | None:
-        """A node's mask, once all that use it have had their turn. It can be asked for once."""
-        if node in self.all_used or node not in self.cares:
-            return None
-        mask = self.masks.pop(node, None)
-        if (count := self.counts.pop(node, None)) is not None:
+        """A node's mask, or None if all is used. It can be asked for once, after all its users."""
+        return None if (mask := self._take(node)) is ALL else mask
+
+    def _take(self, node: Node) -> Array:
+        mask, count = self.masks.pop(node, None), self.counts.pop(node, None)
+        if node not in self.cares or mask is ALL or (mask is None and count is None):
+            return ALL
+        if count is not None:
             counted = (count.whole() if isinstance(count, Deferred) else count) != 0
             mask = counted if mask is None else mask | counted
-        return None if type(mask) is np.ndarray and mask.all() else mask
+        return ALL if simplest(mask) is ALL else mask
 
-    def _follow(self, node: Node, position: int, part: Array, mask: Array, moved: Any) -> Array:
-        """Note which of the parent's entries this node used, and zero the others in `part`."""
-        op, parent, like = node.op, node.parents[position], node.args[position]
-        if type(part) is Masked:
-            if part.used is None:
-                self.all_used.add(parent)
-            elif parent in self.cares:
-                count = part.used.astype(np.float32)
-                self.counts[parent] = accumulate(self.counts.get(parent), count, like)
-            return part.grad
-        if node in self.near_steep:
-            if (depends := depends_on(node, position, self.is_recorded)) is not None:
-                mask = depends if mask is None else mask & depends
-        if mask is not None and op.kind is Kind.ELEMENTWISE:
-            part = np.where(mask, part, 0)
-        if parent not in self.cares or parent in self.all_used:
-            return part
-        in_step = op.pointwise and op.kind is not Kind.SELECTS
-        if op.kind is Kind.MIXES or (mask is None and op.kind is not Kind.SELECTS):
-            self.all_used.add(parent)
-        elif in_step and shape_of(like) == shape_of(node.out):
-            earlier = self.masks.get(parent, mask)
+    def _note(self, node: Node, position: int, mask: Array) -> None:
+        """Add to the entries of an argument that are used. The mask may be broadcast."""
+        parent, like = node.parents[position], node.args[position]
+        earlier = self.masks.get(parent, mask)
+        if parent not in self.cares or earlier is ALL or mask is ALL:
+            self.masks[parent] = ALL
+        elif shape_of(mask) == shape_of(like):
             self.masks[parent] = mask if earlier is mask else earlier | mask
         else:
-            ones = np.ones(shape_of(node.out), "f4") if mask is None else mask.astype(np.float32)
-            count = ones if in_step else _moved_back(node, position, ones, moved)
-            self.counts[parent] = accumulate(self.counts.get(parent), count, like)
-        return part
+            self.counts[parent] = accumulate(self.counts.get(parent), mask.astype("f4"), like)
+
+    def _only(self, mask: Array, part: Array) -> Array:
+        """A gradient with zeros outside the mask."""
+        if mask is ALL:
+            return part
+        if self.depends and not self.depends.is_final:
+            mask = mask | np.isfinite(part)  # these are zeros already, but have slopes of their own
+        return np.where(mask, part, 0)
+
+    def _by_slope(self, node: Node, position: int, part: Array, g: Array, mask: Array) -> Array:
+        depends = self.depends.on(node, position) if self.depends else ALL
+        mask = both(mask, _or_infinite(depends, node, g))
+        self._note(node, position, mask)
+        return part if node.op.linear and depends is ALL else self._only(mask, part)
+
+    def _move_back(self, node: Node, positions: list[int], mask: Array) -> None:
+        """An op that moves, adds or selects entries passes a mask back by its own rule."""
+        op, moved = node.op, None
+        for i in positions:
+            parent, like = node.parents[i], node.args[i]
+            if mask is ALL and op.kind is Kind.MOVES:
+                self.masks[parent] = ALL
+            elif parent in self.cares and self.masks.get(parent) is not ALL:
+                if moved is None or not op.joint:
+                    given = (
+                        marked(mask, node.out, np.nan),
+                        *map(numpy_float, (node.out, *node.args)),
+                    )
+                    moved = op.rules[0 if op.joint else i](*given, **node.settings)
+                count = moved[i] if op.joint else moved
+                self.counts[parent] = accumulate(self.counts.get(parent), count, like)
+
+    def _by_mixing(self, node: Node, position: int, part: Array, masks: list[Array]) -> Array:
+        """By what the op says that it reads. If it does not say, any entry reads all."""
+        if type(part) is Masked:  # from a loop, which has followed the masks itself
+            self._note(node, position, unmasked(part)[1])
+            return part.grad
+        read = ALL
+        if self.depends and not any(mask is ALL for mask in masks):
+            reads = node.op.reads or (lambda used, *args, **_: [np.any(used)] * len(args))
+            read = simplest(either(reads(x, *node.args, **node.settings)[position] for x in masks))
+        self._note(node, position, read)
+        return self._only(read, part)
+
+    def _by_factor(
+        self, rule: ChainRule, node: Node, position: int, g: Array, mask: Array
+    ) -> Array:
+        """A product's rule sums over terms, so those that are not used are cleaned beforehand."""
+        assert self.depends
+        partners, seen = self.depends.partners(node, position), node
+        if (depends := simplest(self.depends.through_product(node, position, ALL))) is not ALL:
+            mask = both(mask, _or_infinite(depends, node, g))
+            g = cleaned(g, mask)
+        if position < 2 and mask is not ALL:
+            args, other = list(node.args), 1 - position
+            args[other] = cleaned(args[other], _met(node, other, mask, ALL))
+            seen = Result(node.op, node.parents, args, node.settings, node.out)
+        part = dict(rule(seen, g, {node.parents[position]}))[position]
+        read = _met(node, position, mask, partners)
+        self._note(node, position, read)
+        return self._only(read, part)
 
 
-def _moved_back(node: Node, position: int, mask: Array, moved: dict[Any, Any]) -> Any:
-    op, given = node.op, map(numpy_float, (node.out, *node.args))
-    if not op.joint:
-        return op.rules[position](mask, *given, **node.settings)
-    if not moved:
-        moved.update(enumerate(op.rules[0](mask, *given, **node.settings)))
-    return moved[position]
+def _or_infinite(depends: Array, node: Node, g: Array) -> Array:
+    """An infinite result that does count keeps the gradient that its rule gives."""
+    return ALL if depends is ALL else depends | (np.isinf(node.out) & ((g > 0) | (g < 0)))
 
 
-def depends_on(node: Node, position: int, is_recorded: bool) -> Array | None:
-    """Where the result depends on this argument at all, as `d * 0` does not depend on `d`."""
-    if (node.op.name, position) not in _ANNULLED:
-        return None
-    own, other, data = node.parents[position], node.parents[1 - position], node.args[1 - position]
-    apart = isinstance(own, Leaf) and isinstance(other, Leaf) and own is not other
-    if not (other is None or (apart and not is_recorded)):
-        return None  # that zero may be an accident, as in sqrt(x * x)
-    if (type(data) in (int, float) and data) or hasattr(data, "requires_grad"):
-        return None
-    return np.broadcast_to(np.not_equal(data, 0), shape_of(node.out))
-
-
-def _has_a_nonzero_line(node: Node) -> Array:
-    """For a product with data, the entries that do not come from a row or a column of zeros."""
-    x, y = node.args
-    data, axis = (x, -1) if node.parents[0] is None else (y, max(-2, -y.ndim))
-    return np.any(data != 0, axis=axis, keepdims=x.ndim > 1 and y.ndim > 1)
-
-
-def _is_of_a_loop(node: Any) -> bool:
-    return node.op is OUTPUT and node.parents[0] is not None and bool(node.parents[0].op.after_pass)
-
-
-def _caring(leaves_first: Iterable[Node], cares: set[Node]) -> set[Node]:
-    """These nodes, and those from which a mask could reach one, or an op with slopes to hide."""
-    for node in leaves_first:
-        kind = node.op.kind if node.op else Kind.MIXES
-        if (
-            kind is Kind.ELEMENTWISE
-            or _is_of_a_loop(node)
-            or (kind is not Kind.MIXES and cares.intersection(node.parents))
-        ):
-            cares.add(node)
-    return cares
-
-
-def near_steep(order: list[Node]) -> set[Node]:
-    """The nodes that an infinite slope can reach, and those whose masks can reach one."""
-    steep = {node for node in order if node.op and node.op.steep and not is_whole_power(node)}
-    if not steep:
-        return steep
-    before: set[Node | None] = set(steep)
-    after = set(steep)
-    for node in order:
-        if node in before and node.op and node.op.kind is not Kind.MIXES:
-            before.update(node.parents)
-    for node in reversed(order):
-        if not after.isdisjoint(node.parents) and node.op.kind is not Kind.MIXES:
-            after.add(node)
-    return {node for node in order if node in before or node in after}
-
-
-def is_whole_power(node: Node) -> bool:
-    exponent = node.args[-1]
-    is_fixed = node.parents[-1] is None and type(exponent) in (int, float)
-    return node.op.name == "power" and is_fixed and exponent % 1 == 0
+def _met(node: Node, position: int, used: Array, partners: Array) -> Array:
+    """The entries of a factor that meet one of these partners, in a result that is used."""
+    if used is ALL and partners is ALL:
+        return ALL
+    factors = [marked(ALL if i == position else partners, x) for i, x in enumerate(node.args[:2])]
+    given = marked(used, node.out), node.out, *factors, *node.args[2:]
+    terms = node.op.rules[position](*given, **node.settings)
+    return simplest(fitted(terms, node.args[position]) != 0)

@@ -10,9 +10,21 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import ops, random
 from ..core.advice import Function
+from ..core.op import Kind
 from ..core.standin import Array
+from ..ops.registry import bare
 from .common import fraction, read
 from .module import Module
+
+_leaky = bare(
+    "leaky_relu",
+    lambda x, slope: np.where(x > 0, x, slope * x),
+    lambda g, out, x, slope: np.where(x > 0, g, slope * g),
+    lambda g, out, x, slope: np.where(x > 0, 0, g * x),
+    kind=Kind.ELEMENTWISE,
+    tame=True,
+    kinked=True,
+)
 
 
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
@@ -21,8 +33,7 @@ def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     >>> mg.nn.functional.leaky_relu(Value([-1.0, 2.0]), 0.5).data
     array([-0.5,  2. ])
     """
-    x = read(input)
-    return np.where(x > 0, x, negative_slope * x)
+    return _leaky(read(input), negative_slope)
 
 
 def elu(input: Array, alpha: float = 1.0) -> Array:

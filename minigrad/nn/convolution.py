@@ -31,6 +31,7 @@ _unfold = bare(
     lambda g, out, x, windows: unstacked(g, windows=windows),
     kind=Kind.SELECTS,
     linear=True,
+    tame=True,
 )
 rule_for("unfold")(over_rows)
 

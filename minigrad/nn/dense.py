@@ -43,6 +43,7 @@ _linear = bare(
     lambda g, out, x, weight, bias=None: _times(g, weight),
     lambda g, out, x, weight, bias=None: product(_rows(g).T, _rows(x)),
     lambda g, out, x, weight, bias: g,
+    bilinear=True,
 )
 
 

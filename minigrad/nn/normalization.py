@@ -10,6 +10,7 @@ from ..core.checks import whole
 from ..core.op import Op
 from ..core.standin import Array
 from ..engine.value import Value
+from ..ops.reductions import in_lines
 from ..ops.registry import bare
 from ..ops.shortcuts import sum_along
 from ..transforms.batching import Batched
@@ -42,7 +43,12 @@ def _standardize_back(g: Array, out: Array, x: Array, axes: Axes, eps: float) ->
     return (g - _mean(g, axes) - out * _mean(g * out, axes)) * (1 / np.sqrt(variance + eps))
 
 
-standardized = bare("standardize", _standardize, _standardize_back)
+standardized = bare(
+    "standardize",
+    _standardize,
+    _standardize_back,
+    reads=lambda used, x, axes, eps: in_lines(used, x, axes),
+)
 
 
 @rule_for("standardize")

@@ -44,12 +44,15 @@ _largest = bare(
     lambda x, windows: largest_piece(x, windows=windows),
     lambda g, out, x, windows: all_to_the_first(g, out, x, windows=windows),
     kind=Kind.SELECTS,
+    tame=True,
+    kinked=True,
 )
 _average = bare(
     "avg_pool",
     lambda x, windows: mean_piece(x, windows=windows),
     lambda g, out, x, windows: even_shares(g, windows=windows),
     kind=Kind.SELECTS,
+    tame=True,
     linear=True,
 )
 rule_for("max_pool", "avg_pool")(over_rows)

@@ -8,6 +8,7 @@ import numpy as np
 from ..core.op import Kind
 from ..core.standin import Array
 from .kinks import kinked
+from .reading import infinite_term, zero_or_infinite
 from .registry import OPS, defop
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     kind=Kind.MOVES,
     pointwise=True,
     scalar=operator.add,
+    absorbing=(infinite_term, infinite_term),
 )
 def add(x: Array, y: Array) -> Array:
     """`x + y`.
@@ -47,6 +49,7 @@ def add(x: Array, y: Array) -> Array:
     kind=Kind.MOVES,
     pointwise=True,
     scalar=operator.sub,
+    absorbing=(infinite_term, infinite_term),
 )
 def subtract(x: Array, y: Array) -> Array:
     """`x - y`.
@@ -58,7 +61,12 @@ def subtract(x: Array, y: Array) -> Array:
 
 
 @defop(
-    lambda g, out, x: -g, numpy=[np.negative], kind=Kind.MOVES, pointwise=True, scalar=operator.neg
+    lambda g, out, x: -g,
+    numpy=[np.negative],
+    kind=Kind.MOVES,
+    pointwise=True,
+    scalar=operator.neg,
+    scales=(0,),
 )
 def negative(x: Array) -> Array:
     """`-x`.
@@ -75,6 +83,9 @@ def negative(x: Array) -> Array:
     numpy=[np.multiply],
     kind=Kind.ELEMENTWISE,
     scalar=operator.mul,
+    absorbing=(zero_or_infinite, zero_or_infinite),
+    tame=True,
+    scales=(0, 1),
 )
 def multiply(x: Array, y: Array) -> Array:
     """`x * y`.
@@ -91,6 +102,9 @@ def multiply(x: Array, y: Array) -> Array:
     numpy=[np.divide],
     kind=Kind.ELEMENTWISE,
     scalar=operator.truediv,
+    absorbing=(zero_or_infinite, zero_or_infinite),
+    tame=bool,  # by a number that is not 0
+    scales=(0,),
 )
 def divide(x: Array, y: Array) -> Array:
     """`x / y`.
@@ -119,7 +133,10 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
     numpy=[np.power],
     kind=Kind.ELEMENTWISE,
     scalar=math.pow,
+    absorbing=(lambda out, y: y == 0, lambda out, x: zero_or_infinite(out, x) | (x == 1)),
     steep=True,
+    tame=lambda y: y is not None and y >= 0 and y % 1 == 0,
+    exponent=lambda x, y: y,
 )
 def power(x: Array, y: Array) -> Array:
     """`x ** y`, with a Value on either side.
@@ -135,6 +152,8 @@ def power(x: Array, y: Array) -> Array:
     numpy=[np.square],
     kind=Kind.ELEMENTWISE,
     scalar=lambda x: x * x,
+    tame=True,
+    exponent=lambda x: 2,
     method=True,
 )
 def square(x: Array) -> Array:
@@ -168,6 +187,8 @@ def reciprocal(x: Array) -> Array:
     kind=Kind.ELEMENTWISE,
     scalar=math.fabs,
     square=OPS["square"],
+    kinked=True,
+    tame=True,
     method=True,
 )
 def abs(x: Array) -> Array:

@@ -14,7 +14,7 @@ from .shortcuts import masked
 __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
 
 
-CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True}
+CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True, "kinked": True}
 
 
 def positive_part(x: Array) -> Array:
@@ -29,6 +29,7 @@ def where_positive(g: Array, out: Array) -> Array:
     lambda g, out, x: where_positive(g, out) if type(x) is not float else g if out else 0.0,
     scalar=lambda x: 0.0 if x <= 0 else x,
     method=True,
+    tame=True,
     **CHOOSES,
 )
 def relu(x: Array) -> Array:
@@ -45,7 +46,8 @@ _WHERE = bare(
     lambda x, y, condition: np.where(condition, x, y),
     lambda g, out, x, y, condition: masked(condition, g),
     lambda g, out, x, y, condition: masked(~condition, g),
-    **CHOOSES,
+    kind=Kind.SELECTS,
+    pointwise=True,
 )
 
 

@@ -10,6 +10,7 @@ from ..core.arrays import as_floats
 from ..core.op import Kind
 from ..core.standin import Array
 from .arithmetic import square
+from .reading import infinite_term
 from .registry import composite, defop
 
 __all__ = [
@@ -207,6 +208,7 @@ def gelu(x: Array, approximate: str = "none") -> Array:
     lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(x - y)),
     lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(y - x)),
     numpy=[np.logaddexp],
+    absorbing=(infinite_term, infinite_term),
     kind=Kind.ELEMENTWISE,
 )
 def logaddexp(x: Array, y: Array) -> Array:

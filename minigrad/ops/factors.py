@@ -1,7 +1,7 @@
 """Eigenvalues, singular values and QR, for batches of matrices.
 
 Where values repeat or vanish, vectors are a matter of rounding. What flows back through them is
-then NaN, and a loss of the values alone still gets its gradient.
+then NaN, and a loss of the values and the other vectors still gets its gradient.
 """
 
 from typing import Any, NamedTuple
@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import detached, opaque
+from ..core.op import unmasked
 from ..core.standin import Array
 from .kinks import kinked
+from .reading import in_matrices
 from .registry import composite, defop
 from .shapes import concatenate
 from .triangular import solve_triangle
 
 __all__ = ["eigh", "eigvalsh", "qr", "svd", "svdvals"]
+
+_FACTORS: dict[str, Any] = {"reads": in_matrices, "takes_masks": True, "steep": True}
 
 
 def rounding_in(values: Array) -> Array:
@@ -25,11 +29,20 @@ def rounding_in(values: Array) -> Array:
     return largest * (16 * count**0.5 * float(np.finfo(values.dtype).eps))
 
 
-def _gaps(values: Array) -> Array:
-    """`values[j] - values[i]`, with NaN where that is only rounding and 1 on the diagonal."""
+def _gaps(values: Array, idle: Array) -> Array:
+    """`values[j] - values[i]`, with NaN where that is only rounding and 1 where it is `idle`."""
     gaps = values[..., None, :] - values[..., None]
-    gaps = np.where(abs(gaps) > rounding_in(values)[..., None], gaps, np.nan)
-    return np.where(np.eye(values.shape[-1], dtype=bool), 1, gaps)
+    return np.where(idle, 1, np.where(abs(gaps) > rounding_in(values)[..., None], gaps, np.nan))
+
+
+def _in_use(used: Array, count: int) -> Array:
+    """From a mask of a matrix, a row that tells which of its first columns are used at all."""
+    return np.any(used[..., :count], axis=-2, keepdims=True) if used.ndim else used.reshape(1, 1)
+
+
+def _idle_pairs(in_use: Array, count: int) -> Array:
+    """The pairs of vectors that may turn into each other without changing anything."""
+    return np.eye(count, dtype=bool) | ~(in_use | in_use.mT)
 
 
 def _leading(g: Array, count: int) -> Array:
@@ -47,20 +60,20 @@ def halved_lower(x: Array) -> Array:
 
 
 def _eigh_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, UPLO: str) -> Array:
-    (values, vectors), (by_values, by_vectors) = out, g
-    total = 0 if by_values is None else vectors * by_values[..., None, :]
+    (values, vectors), (by_values, _), (by_vectors, used) = out, *map(unmasked, g)
+    total, count = 0 if by_values is None else vectors * by_values[..., None, :], a.shape[-1]
     if by_vectors is not None:
-        turns, gaps = vectors.mT @ by_vectors, _gaps(values)
-        if by_values is None:  # then no value can have cancelled a vector's gradient
-            unused = np.all(by_vectors == 0, axis=-2, keepdims=True)
-            gaps = np.where(unused & unused.mT & np.isnan(gaps), 1, gaps)
+        turns, gaps = (
+            vectors.mT @ by_vectors,
+            _gaps(values, _idle_pairs(_in_use(used, count), count)),
+        )
         total = total + vectors @ ((turns - turns.mT) / (2 * gaps))
     whole = total @ vectors.mT
     lower = halved_lower(whole + whole.mT)
     return lower if UPLO == "L" else lower.mT
 
 
-@defop(_eigh_back)
+@defop(_eigh_back, **_FACTORS)
 def _eigh(a: Array, UPLO: str) -> tuple[Array, Array]:
     return tuple(opaque(np.linalg.eigh, a, UPLO))
 
@@ -93,28 +106,31 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
 
 
 def _svd_back(g: tuple[Array, ...], out: tuple[Array, ...], a: Array, full: bool) -> Array:
-    (u, s, vt), (by_u, by_s, by_vt), count = out, g, min(a.shape[-2:])
-    u, vt, total = u[..., :count], vt[..., :count, :], 0
+    (by_u, used_u), (by_s, _), (by_vt, used_vt) = map(unmasked, g)
+    count = min(a.shape[-2:])
+    u, s, vt, total = out[0][..., :count], out[1], out[2][..., :count, :], 0
     if by_s is not None:  # at 0 a singular value has a kink, as `abs` has
         total = u * kinked(by_s * (s != 0), s, s)[..., None, :] @ vt
     if by_u is not None:
-        total = total + _by_vectors(_leading(by_u, count), u, s, vt)
+        total = total + _by_vectors(by_u, used_u, u, s, vt)
     if by_vt is not None:
-        total = total + _by_vectors(_leading(by_vt.mT, count), vt.mT, s, u.mT).mT
+        used = used_vt.mT if used_vt.ndim else used_vt
+        total = total + _by_vectors(by_vt.mT, used, vt.mT, s, u.mT).mT
     return total
 
 
-def _by_vectors(g: Array, u: Array, s: Array, vt: Array) -> Array:
+def _by_vectors(g: Array, used: Array, u: Array, s: Array, vt: Array) -> Array:
     """The gradient of `u * s @ vt`, from that of `u`."""
-    turns, row = u.mT @ g, s[..., None, :]
-    sums = np.where(np.eye(s.shape[-1], dtype=bool), 1, row + row.mT)
-    total = u @ ((turns - turns.mT) * (row / sums) / _gaps(s))
+    g, in_use = _leading(g, s.shape[-1]), _in_use(used, s.shape[-1])
+    turns, row, idle = u.mT @ g, s[..., None, :], _idle_pairs(in_use, s.shape[-1])
+    total = u @ ((turns - turns.mT) * (row / np.where(idle, 1, row + row.mT)) / _gaps(s, idle))
     if u.shape[-2] > u.shape[-1]:
-        total = total + (g - u @ turns) / np.where(s > rounding_in(s), s, np.nan)[..., None, :]
+        sizes = np.where(s > rounding_in(s), s, np.nan)[..., None, :]
+        total = total + (g - u @ turns) / np.where(in_use, sizes, 1)
     return total @ vt
 
 
-@defop(_svd_back)
+@defop(_svd_back, **_FACTORS)
 def _svd(a: Array, full: bool) -> tuple[Array, ...]:
     return tuple(opaque(np.linalg.svd, a, full_matrices=full))
 
@@ -147,8 +163,17 @@ def svdvals(a: Array) -> Array:
     return _svd(a, full=False)[1]
 
 
+def _up_to_the_last(used: Array, count: int) -> Array:
+    """A row that tells which of the first columns are used, or come before one that is."""
+    if not used.ndim:
+        return used
+    in_use = _in_use(used, used.shape[-1]).mT
+    return _in_use(in_use & np.tri(used.shape[-1], dtype=bool), count)
+
+
 def _qr_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, mode: str) -> Array:
     count = min(a.shape[-2:])
+    g, masks = zip(*map(unmasked, g))
     by_q, by_r = (np.zeros(x.shape, x.dtype) if by is None else by for by, x in zip(g, out))
     q, r = out[0][..., :count], out[1][..., :count, :count]
     by_q, by_r, by_rest = (
@@ -159,12 +184,14 @@ def _qr_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, mode: s
     by_q = by_q + a[..., count:] @ by_rest.mT  # a wide matrix's last columns are `q.T @ a`
     middle = r @ by_r.mT - by_q.mT @ q
     # A column that depends on those before it leaves only rounding on the diagonal.
-    r = np.where(np.eye(count, dtype=bool) & (abs(r) <= rounding_in(r.mT).mT), np.nan, r)
+    is_lost = np.eye(count, dtype=bool) & (abs(r) <= rounding_in(r.mT).mT)
+    is_needed = _up_to_the_last(masks[0], count) | _up_to_the_last(masks[1], count)
+    r = np.where(is_lost & is_needed, np.nan, np.where(is_lost, 1, r))
     part = by_q + q @ (np.tril(middle) + np.tril(middle, -1).mT)
     return concatenate([solve_triangle(r, part.mT, lower=False).mT, q @ by_rest], -1)
 
 
-@defop(_qr_back)
+@defop(_qr_back, **_FACTORS)
 def _qr(a: Array, mode: str) -> tuple[Array, Array]:
     return tuple(opaque(np.linalg.qr, a, mode=mode))
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..core.arrays import as_floats, detached, holds, opaque
 from ..core.standin import Array
 from .factors import rounding_in, svdvals
+from .reading import in_matrices
 from .registry import defop, for_values
 
 __all__ = ["lstsq", "pinv"]
@@ -26,7 +27,7 @@ def _pinv_back(g: Array, out: Array, a: Array, rcond: float) -> Array:
     return ordinary * np.where(drops_much, np.nan, np.ones((), g.dtype))
 
 
-@defop(_pinv_back)
+@defop(_pinv_back, reads=in_matrices)
 def _pinv(a: Array, rcond: float) -> Array:
     return opaque(np.linalg.pinv, a, rcond)
 

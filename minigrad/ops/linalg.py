@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import as_array, as_floats, opaque, shape_of
+from ..core.op import unmasked
 from ..core.standin import Array
 from . import arithmetic, reductions
 from .choice import where
@@ -19,6 +20,7 @@ from .joining import block
 from .least_squares import lstsq as lstsq
 from .least_squares import pinv as pinv
 from .products import multi_dot as multi_dot
+from .reading import columns_in_use, in_matrices, in_systems
 from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
 from .registry import COMPOSITES, composite, defop, for_values
 from .scans import product_of_others
@@ -29,14 +31,15 @@ __all__ = ["cholesky", "det", "inv", "matrix_power", "norm", "slogdet", "solve"]
 
 
 def _solve_by_matrix(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return _solve_columns(a.mT, g) @ -out.mT
+    g, used = unmasked(g)
+    return _solve_columns(a.mT, g) @ -columns_in_use(out, used).mT
 
 
 def _solve_by_columns(g: Array, out: Array, a: Array, b: Array) -> Array:
-    return _solve_columns(a.mT, g)
+    return _solve_columns(a.mT, unmasked(g)[0])
 
 
-@defop(_solve_by_matrix, _solve_by_columns)
+@defop(_solve_by_matrix, _solve_by_columns, reads=in_systems, takes_masks=True)
 def _solve_columns(a: Array, b: Array) -> Array:
     return opaque(np.linalg.solve, a, b)
 
@@ -54,7 +57,7 @@ def solve(a: Array, b: Array) -> Array:
     return _solve_columns(a, b)
 
 
-@defop(lambda g, out, a: -out.mT @ g @ out.mT, numpy=[np.linalg.inv])
+@defop(lambda g, out, a: -out.mT @ g @ out.mT, numpy=[np.linalg.inv], reads=in_matrices)
 def inv(a: Array) -> Array:
     """The inverse of a matrix.
 
@@ -66,9 +69,10 @@ def inv(a: Array) -> Array:
 
 def _cofactors_of_arrays(a: np.ndarray) -> np.ndarray:
     determinant = np.linalg.det(a)
-    singular = determinant == 0
-    result = np.empty_like(a)
-    result[~singular] = determinant[~singular][:, None, None] * np.linalg.inv(a[~singular]).mT
+    finite = np.isfinite(a).all(axis=(-2, -1))
+    singular, regular = finite & (determinant == 0), finite & (determinant != 0)
+    result = np.full_like(a, np.nan)
+    result[regular] = determinant[regular][:, None, None] * np.linalg.inv(a[regular]).mT
     if singular.any():  # rows are brought to one size first, so that a small one is not lost
         sizes = np.abs(a[singular]).max(axis=-1)
         u, values, vt = np.linalg.svd(a[singular] / np.where(sizes, sizes, 1)[..., None])
@@ -84,13 +88,15 @@ def _cofactors_back(g: Array, out: Array, a: Array) -> Array:
     return np.where(swapped, 0, each).sum(axis=-3)
 
 
-@defop(_cofactors_back)
+@defop(_cofactors_back, reads=in_matrices)
 def _cofactors(a: Array) -> Array:
     """The gradient of `det`, which exists even where the inverse does not."""
     return opaque(_cofactors_of_arrays, a)
 
 
-@defop(lambda g, out, a: g[..., None, None] * _cofactors(a), numpy=[np.linalg.det])
+@defop(
+    lambda g, out, a: g[..., None, None] * _cofactors(a), numpy=[np.linalg.det], reads=in_matrices
+)
 def det(a: Array) -> Array:
     """The determinant. Its derivatives are right for singular matrices too.
 
@@ -103,7 +109,16 @@ def det(a: Array) -> Array:
 vars(_cofactors_of_arrays)["when_small"] = lambda a: det(a)[..., None, None] * inv(a).mT
 
 
-@defop(lambda g, out, a: None if g[1] is None else g[1][..., None, None] * inv(a).mT)
+def _slogdet_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array) -> Array:
+    by_size, used = unmasked(g[1])
+    if by_size is None:  # the sign is flat
+        return np.zeros(a.shape, a.dtype)
+    if used is not np.True_:  # a matrix that was not used may have no inverse
+        a = np.where(used[..., None, None], a, np.eye(a.shape[-1], dtype=a.dtype))
+    return by_size[..., None, None] * inv(a).mT
+
+
+@defop(_slogdet_back, reads=in_matrices, takes_masks=True)
 def _slogdet(a: Array) -> tuple[Array, Array]:
     return tuple(opaque(np.linalg.slogdet, a))
 
@@ -143,7 +158,7 @@ def _by_blocks(g: Array, root: Array, most_rows: int) -> Array:
     return block([[first, np.zeros(across.shape, across.dtype)], [across.mT, last]])
 
 
-@defop(_cholesky_back, numpy=[np.linalg.cholesky])
+@defop(_cholesky_back, numpy=[np.linalg.cholesky], reads=in_matrices)
 def cholesky(a: Array, *, upper: bool = False) -> Array:
     """The triangular `L` for which `L @ L.T` is `a`. Only the triangle read gets a gradient.
 

@@ -35,7 +35,7 @@ def _matmul_by_right(g: Array, out: Array, x: Array, y: Array) -> Array:
     return product(x.mT, g)
 
 
-@defop(_matmul_by_left, _matmul_by_right, numpy=[np.matmul])
+@defop(_matmul_by_left, _matmul_by_right, numpy=[np.matmul], bilinear=True)
 def matmul(x: Array, y: Array) -> Array:
     """`x @ y`, for vectors, matrices and batches of matrices.
 

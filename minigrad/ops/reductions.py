@@ -39,6 +39,16 @@ def with_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     return reduced.reshape([1 if i in axes else n for i, n in enumerate(shape_of(x))])
 
 
+def in_totals(used: Array, x: Array, axis: Axis = None, **_: Any) -> list[Array]:
+    """What a reduction reads: for each entry of its result, a line of `x`."""
+    return [with_axes(used, x, axis)]
+
+
+def in_lines(used: Array, x: Array, axis: Axis = -1) -> list[Array]:
+    """What an op reads if each entry of its result comes from the whole of its line."""
+    return [np.any(used, axis=axes_of(x, axis), keepdims=True)]
+
+
 @defop(
     lambda g, out, x, axis=None, keepdims=False: with_axes(g, x, axis),
     numpy=[np.sum],
@@ -103,8 +113,13 @@ def _squares_back(g: Array, out: Array, x: Array, axis: Axis, count: float = 1, 
     return with_axes(g / count, x, axis) * (2 * x)
 
 
-_SQUARES = Op("length_squared", lambda x, **settings: _length(x, **settings) ** 2, [_squares_back])
-length = bare("length", _length, _length_back, square=_SQUARES)
+_SQUARES = Op(
+    "length_squared",
+    lambda x, **settings: _length(x, **settings) ** 2,
+    [_squares_back],
+    reads=in_totals,
+)
+length = bare("length", _length, _length_back, square=_SQUARES, reads=in_totals)
 
 
 @composite(np.std)
@@ -133,7 +148,7 @@ def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: An
     return np.where(chosen, with_axes(g, x, axis) / ties, 0)
 
 
-@defop(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, method=True)
+@defop(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, kinked=True, method=True)
 def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -143,7 +158,7 @@ def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return np.maximum.reduce(x, axis=axis, keepdims=keepdims)
 
 
-@defop(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, method=True)
+@defop(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, kinked=True, method=True)
 def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The smallest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -163,7 +178,7 @@ def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any)
     return with_axes(g, x, axis) * np.where(nothing, 0, softmax(np.where(nothing, 0, x), axis))
 
 
-@defop(_logsumexp_back, method=True)
+@defop(_logsumexp_back, reads=in_totals, method=True)
 def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """`log(sum(exp(x)))`, with no overflow. Where every entry is -inf, the gradient is 0.
 
@@ -178,7 +193,7 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return logarithm + peak.reshape(logarithm.shape)
 
 
-@defop(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), method=True)
+@defop(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), reads=in_lines, method=True)
 def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """The logarithm of `softmax`, with no overflow.
 
@@ -190,7 +205,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     return shifted - np.log(sum_along(np.exp(shifted), axis))
 
 
-@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), method=True)
+@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), reads=in_lines, method=True)
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along an axis.
 

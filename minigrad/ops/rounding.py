@@ -10,13 +10,15 @@ from .registry import defop
 
 __all__ = ["ceil", "floor", "floor_divide", "mod", "round", "sign", "trunc"]
 
+_STEP: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True, "kinked": True}
+
 
 def flat(g: Array, *_: Any, **__: Any) -> Array:
     """The rule of a step function. It selects nothing, so not even a NaN gets through."""
     return np.where(False, g, 0)
 
 
-@defop(flat, numpy=[np.sign], kind=Kind.SELECTS, pointwise=True, method=True)
+@defop(flat, numpy=[np.sign], **_STEP, method=True)
 def sign(x: Array) -> Array:
     """-1, 0 or 1.
 
@@ -26,7 +28,7 @@ def sign(x: Array) -> Array:
     return np.sign(x)
 
 
-@defop(flat, numpy=[np.floor], kind=Kind.SELECTS, pointwise=True, method=True)
+@defop(flat, numpy=[np.floor], **_STEP, method=True)
 def floor(x: Array) -> Array:
     """Each entry rounded down.
 
@@ -36,7 +38,7 @@ def floor(x: Array) -> Array:
     return np.floor(x)
 
 
-@defop(flat, numpy=[np.ceil], kind=Kind.SELECTS, pointwise=True, method=True)
+@defop(flat, numpy=[np.ceil], **_STEP, method=True)
 def ceil(x: Array) -> Array:
     """Each entry rounded up.
 
@@ -46,7 +48,7 @@ def ceil(x: Array) -> Array:
     return np.ceil(x)
 
 
-@defop(flat, numpy=[np.trunc], kind=Kind.SELECTS, pointwise=True)
+@defop(flat, numpy=[np.trunc], **_STEP)
 def trunc(x: Array) -> Array:
     """Each entry rounded towards zero.
 
@@ -56,7 +58,7 @@ def trunc(x: Array) -> Array:
     return np.trunc(x)
 
 
-@defop(flat, numpy=[np.round, np.around, np.rint], kind=Kind.SELECTS, pointwise=True)
+@defop(flat, numpy=[np.round, np.around, np.rint], **_STEP)
 def round(x: Array, decimals: int = 0) -> Array:
     """Each entry rounded to some decimal places. A half goes to the even side.
 
@@ -66,7 +68,7 @@ def round(x: Array, decimals: int = 0) -> Array:
     return np.round(x, decimals)
 
 
-@defop(flat, flat, numpy=[np.floor_divide], kind=Kind.SELECTS, pointwise=True)
+@defop(flat, flat, numpy=[np.floor_divide], **_STEP)
 def floor_divide(x: Array, y: Array) -> Array:
     """`x // y`.
 
@@ -81,6 +83,7 @@ def floor_divide(x: Array, y: Array) -> Array:
     lambda g, out, x, y: g * -np.floor_divide(x, y),
     numpy=[np.remainder],
     kind=Kind.ELEMENTWISE,
+    kinked=True,
 )
 def mod(x: Array, y: Array) -> Array:
     """`x % y`, which has the sign of `y`.

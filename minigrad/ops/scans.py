@@ -6,10 +6,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_of, shape_of
-from ..core.op import Kind
+from ..core.op import Kind, unmasked
 from ..core.standin import Array
 from .indexing import along, take_along_axis
-from .reductions import Axis, Flag, axes_of, mean, with_axes
+from .reductions import Axis, Flag, axes_of, in_totals, mean, with_axes
 from .registry import composite, defop
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
@@ -39,7 +39,14 @@ def _delayed(running: Array) -> Array:
     return concatenate([ones, running], -1)[..., :-1]
 
 
+def _up_to_the_last(used: Array, x: Array, axis: int | None = None) -> list[Array]:
+    return [_cumsum_back(used.astype(FLOAT32), used, x, axis) != 0]
+
+
 def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Array:
+    g, used = unmasked(g)
+    if used is not np.True_:
+        x = np.where(_up_to_the_last(used, x, axis)[0], x, 1)
     # Dividing by x would fail at a zero. So sum g[i] + x[i+1] * (g[i+1] + x[i+2] * (...)) for
     # every i at once, doubling the number of terms in each round.
     shape, axis = shape_of(x), axis or 0
@@ -52,7 +59,7 @@ def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Ar
     return moveaxis(total * _delayed(out), -1, axis).reshape(shape)
 
 
-@defop(_cumprod_back, numpy=[np.cumprod])
+@defop(_cumprod_back, numpy=[np.cumprod], reads=_up_to_the_last, takes_masks=True)
 def cumprod(x: Array, axis: int | None = None) -> Array:
     """The running product along an axis, or over all entries.
 
@@ -82,7 +89,7 @@ def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> A
     return with_axes(g, x, axis) * others
 
 
-@defop(_prod_back, numpy=[np.prod])
+@defop(_prod_back, numpy=[np.prod], reads=in_totals)
 def prod(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The product over some axes, or over all. Its gradient is right at zeros too.
 
@@ -115,6 +122,12 @@ def diff(
     return x
 
 
+@defop(lambda g, out, x: g, kind=Kind.MOVES, pointwise=True, kinked=True)
+def _sorted(x: Array) -> Array:
+    """Shows in the graph that an index came from the numbers, and changes where two cross."""
+    return np.copy(x)
+
+
 @composite(np.sort)
 def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     """The entries in rising order along an axis. Equal entries always keep their order.
@@ -123,7 +136,7 @@ def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = Non
     array([1., 2., 3.])
     """
     x = as_array(x)
-    return take_along_axis(x, np.argsort(x, axis=axis, kind="stable"), axis)
+    return _sorted(take_along_axis(x, np.argsort(x, axis=axis, kind="stable"), axis))
 
 
 @composite(np.median)

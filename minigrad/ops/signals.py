@@ -146,7 +146,7 @@ def _slide_by_kernel(g: Array, out: Array, a: Array, v: Array) -> Array:
     return correlate(a, g)
 
 
-@defop(_slide_by_signal, _slide_by_kernel)
+@defop(_slide_by_signal, _slide_by_kernel, bilinear=True)
 def _slide(a: Array, v: Array) -> Array:
     """The product of `v` with each stretch of `a` that is as long."""
     if getattr(a, "level", 0) or getattr(v, "level", 0):  # a batch

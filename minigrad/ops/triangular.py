@@ -3,14 +3,17 @@
 import numpy as np
 
 from ..core.arrays import as_floats, opaque
+from ..core.op import unmasked
 from ..core.standin import Array
 from ..core.substitution import substituted
+from .reading import columns_in_use, in_systems
 from .registry import bare
 
 
 def _back(g: Array, out: Array, a: Array, b: Array, lower: bool) -> list[Array]:
+    g, used = unmasked(g)
     by_b = solve_triangle(a.mT, g, lower=not lower)
-    return [(np.tril if lower else np.triu)(by_b @ -out.mT), by_b]
+    return [(np.tril if lower else np.triu)(by_b @ -columns_in_use(out, used).mT), by_b]
 
 
 solve_triangle = bare(
@@ -18,4 +21,6 @@ solve_triangle = bare(
     lambda a, b, lower: opaque(substituted, as_floats(a), as_floats(b), lower=lower),
     _back,
     joint=True,
+    reads=in_systems,
+    takes_masks=True,
 )

@@ -9,6 +9,7 @@ from ..core.standin import Array
 from .arithmetic import multiply
 from .elementwise import SMOOTH, STEEP
 from .kinks import per
+from .reading import infinite_term
 from .registry import composite, defop
 
 __all__ = [
@@ -159,6 +160,7 @@ _HYPOT_SQUARED = Op(
     lambda g, out, x, y: g * per(x, out),
     lambda g, out, x, y: g * per(y, out),
     numpy=[np.hypot],
+    absorbing=(infinite_term, infinite_term),
     square=_HYPOT_SQUARED,
     kind=Kind.ELEMENTWISE,
 )
@@ -179,6 +181,8 @@ def _per_square(side: Array, radius: Array) -> Array:
     lambda g, out, y, x: g * _per_square(x, np.hypot(x, y)),
     lambda g, out, y, x: g * -_per_square(y, np.hypot(x, y)),
     numpy=[np.arctan2],
+    absorbing=[lambda out, other: np.isinf(other)] * 2,
+    rough=True,
     kind=Kind.ELEMENTWISE,
 )
 def arctan2(y: Array, x: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 from .. import ops
 from ..core.arrays import as_floats, detached, opaque
 from ..core.standin import Array
+from ..ops.reading import in_matrices
 from ..ops.registry import bare
 from ..ops.triangular import solve_triangle
 from ..transforms.batching_rules import on_the_last_axes, rule_for
@@ -94,7 +95,7 @@ def _expm_back(g: Array, out: Array, a: Array) -> Array:
     return _EXPM(whole)[..., :side, side:] * size
 
 
-_EXPM = bare("expm", lambda a: opaque(_expm_of_arrays, as_floats(a)), _expm_back)
+_EXPM = bare("expm", lambda a: opaque(_expm_of_arrays, as_floats(a)), _expm_back, reads=in_matrices)
 rule_for("expm")(on_the_last_axes)
 
 

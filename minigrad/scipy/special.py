@@ -14,6 +14,7 @@ from ..core.checks import whole
 from ..core.op import Kind, Rule
 from ..core.standin import Array
 from ..ops.kinks import kinked
+from ..ops.reading import zero_or_infinite
 from ..ops.reductions import Axis
 from ..ops.registry import FROM_SCIPY, OPS, bare
 from .dtypes import in_one_dtype
@@ -28,11 +29,11 @@ def _scipys(name: str, *arrays: Array) -> Array:
     return getattr(scipy.special, name)(*arrays)
 
 
-def _ufunc(*rules: Rule) -> Callable[[Function], Function]:
+def _ufunc(*rules: Rule, **traits: Any) -> Callable[[Function], Function]:
     """Define an op by its forward function, to answer for SciPy's ufunc of the same name."""
 
     def define(forward: Function) -> Function:
-        op = bare(forward.__name__, forward, *rules, kind=Kind.ELEMENTWISE)
+        op = bare(forward.__name__, forward, *rules, kind=Kind.ELEMENTWISE, **traits)
         function = FROM_SCIPY[op.name] = functools.wraps(forward)(lambda *arrays: op(*arrays))
         return cast(Function, function)
 
@@ -232,11 +233,17 @@ def _times(x: Array, log: np.ufunc, y: Array) -> Array:
     return np.where((x == 0) & (y == y), 0, x * log(y))
 
 
+_TIMES_A_LOG: dict[str, Any] = {
+    "absorbing": (lambda out, y: np.isinf(out), zero_or_infinite),
+    "rough": True,
+}
+
+
 def _over(x: Array, y: Array) -> Array:
     return x / np.where((x == 0) & (y == 0), 1, y)
 
 
-@_ufunc(lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _over(x, y))
+@_ufunc(lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _over(x, y), **_TIMES_A_LOG)
 def xlogy(x: Array, y: Array) -> Array:
     """`x * log(y)`, which is 0 where `x` is, with slope 0 by `y`.
 
@@ -246,7 +253,9 @@ def xlogy(x: Array, y: Array) -> Array:
     return _times(x, np.log, y)[()]
 
 
-@_ufunc(lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _over(x, 1 + y))
+@_ufunc(
+    lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _over(x, 1 + y), **_TIMES_A_LOG
+)
 def xlog1py(x: Array, y: Array) -> Array:
     """`x * log1p(y)`, which is 0 where `x` is, with slope 0 by `y`.
 
@@ -311,7 +320,7 @@ def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
     return g * np.where(abs(x) > 300, series if n % 2 else sign * series, near)
 
 
-_BESSEL = bare("bessel", _bessel, _bessel_back, kind=Kind.ELEMENTWISE)
+_BESSEL = bare("bessel", _bessel, _bessel_back, kind=Kind.ELEMENTWISE, rough=True)
 
 
 def i0e(x: Array) -> Array:

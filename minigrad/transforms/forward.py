@@ -1,27 +1,28 @@
 """Forward mode: how fast each node changes, from the inputs to the output.
 
 No derivative is written for it. An entry-by-entry op's rule multiplies by a slope, whichever way
-it is used, and a linear op is its own derivative. Any other rule is linear in its gradient, so
-differentiating the rule turns it round.
+it is used, and a linear op is its own derivative, as a product is for each factor. Any other rule
+is linear in its gradient, so differentiating the rule turns it round.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import dtype_of, numpy_float, shape_of
-from ..core.op import Kind, Op
+from ..core.op import Op
+from ..core.presuming import may_hold_nan
 from ..core.standin import Array, new_level
 from ..core.trees import leaves, mapped
 from ..engine.accumulate import OUTPUT, Deferred, fitted
 from ..engine.backward import backpropagate, chain_rule
+from ..engine.dependence import ALL, NONE, Dependence, cleaned, either, is_entrywise, linear_map
 from ..engine.graph import Leaf, Node, outputs_first
-from ..engine.masks import depends_on, near_steep
 from ..engine.nested import is_at, value_at
 from ..engine.safeguards import after_pass
-from ..ops.registry import OPS
-from .batching import below
+from ..engine.survey import Survey
 
 TANGENTS: dict[Op, Callable[..., Any]] = {}  # for an op that has a better way, as a loop does
 
@@ -39,56 +40,77 @@ def push_forward(
     `moving` marks the entries whose tangent is not zero by construction, where that is known.
     Those that are meet an infinite slope without making a NaN.
     """
+    found, result = Survey(order, is_recorded), None
+    if not found.has_edges or (not found.has_loops and found.is_worth_a_try()):
+        result = _pushed(order, dict(tangents), seen_as, lambda node, given: [ALL] * len(given))
+    if found.has_edges and (result is None or any(map(may_hold_nan, leaves(result)))):
+        moving = {node: used != 0 for node, used in moving.items()}
+        masks = functools.partial(_masks, Dependence(order, is_recorded), moving)
+        result = _pushed(order, tangents, seen_as, masks)
+    if result is not None and type(result) is not list:
+        after_pass(order, [result])
+    return result
+
+
+def _pushed(
+    order: list[Node], tangents: dict[Any, Array], seen_as: Callable[[Node], Node], masks: Any
+) -> Array | None:
     last_user = {parent: node for node in reversed(order) for parent in node.parents}
-    has_masks = bool(near_steep(order))
     for node in reversed(order):
-        given = [tangents.get(parent) for parent in node.parents]  # type: ignore[arg-type]
+        given = [tangents.get(parent) for parent in node.parents]
         if node in tangents or all(tangent is None for tangent in given):
             continue
-        masks = _masks(node, given, moving, is_recorded) if has_masks else [None] * len(given)
-        tangents[node] = _tangent(seen_as(node), given, masks)
+        tangents[node] = _tangent(seen_as(node), given, masks(node, given))
         for parent in node.parents:
             if last_user[parent] is node:
-                tangents.pop(parent, None)  # type: ignore[arg-type]
-    if (found := tangents.get(order[0])) is not None and type(found) is not list:
-        after_pass(order, [found])
-    return found
+                tangents.pop(parent, None)
+    return tangents.get(order[0])
 
 
-def _tangent(node: Node, given: list[Array | None], masks: list[Array | None]) -> Any:
+def _masks(depends: Dependence, moving: dict[Any, Array], node: Node, given: list[Any]) -> Any:
+    """For each argument, where it moves the result, or for an op that mixes, where it moves."""
+    marks = [
+        NONE if tangent is None else moving.get(parent, ALL)
+        for parent, tangent in zip(node.parents, given)
+    ]
+    masks = depends.carried(node, marks)
+    moving[node] = either(masks)
+    return masks if node.op.bilinear or is_entrywise(node) else marks
+
+
+def _tangent(node: Node, given: list[Array | None], masks: list[Array]) -> Any:
     op, settings = node.op, node.settings
     if op is OUTPUT:
         return given[0][settings["position"]]  # type: ignore[index]
     if op in TANGENTS:
         return TANGENTS[op](given, *node.args, **settings)
-    if op.pointwise and not op.joint and type(node.out) is not tuple:
-        numbers, parts = list(map(numpy_float, (node.out, *node.args))), []
-        for rule, tangent, mask in zip(op.rules, given, masks):
-            if tangent is not None:
-                part = rule(fitted(tangent, node.out), *numbers, **settings)
-                parts.append(part if mask is None else np.where(mask, part, 0))
-    elif op.linear:
-        return _linear(node, given)
-    elif op is OPS["matmul"]:
-        (x, y), (by_x, by_y) = node.args, given
-        parts = [
-            left @ right
-            for left, right in ((by_x, y), (x, by_y))
-            if left is not None and right is not None
-        ]
-    else:
-        return _turned_round(node, given)
+    if op.linear and not is_entrywise(node):
+        filled = [_zeros(arg) if part is None else part for part, arg in zip(given, node.args)]
+        return fitted(linear_map(node, filled), node.out)
+    if not (op.bilinear or is_entrywise(node)):
+        return _turned_round(
+            node, [x if x is None else cleaned(x, m) for x, m in zip(given, masks)]
+        )
+    parts = []
+    for position, (tangent, mask) in enumerate(zip(given, masks)):
+        if tangent is not None:
+            part = _share(node, position, tangent)
+            parts.append(part if mask is ALL else np.where(mask | (part == part), part, 0))
     return fitted(sum(parts[1:], parts[0]), node.out)
+
+
+def _share(node: Node, position: int, tangent: Array) -> Array:
+    """What one argument's tangent adds to that of a product, or of an entry-by-entry op."""
+    if node.op.pointwise:
+        numbers = map(numpy_float, (node.out, *node.args))
+        return node.op.rules[position](fitted(tangent, node.out), *numbers, **node.settings)
+    if position > 1:
+        return tangent
+    return linear_map(node, [tangent, node.args[1]] if position == 0 else [node.args[0], tangent])
 
 
 def _zeros(like: Array) -> Array:
     return np.zeros(shape_of(like), dtype_of(like))
-
-
-def _linear(node: Node, given: list[Array | None]) -> Array:
-    settings = {name: setting for name, setting in node.settings.items() if name != "in_place"}
-    parts = (_zeros(arg) if part is None else part for part, arg in zip(given, node.args))
-    return fitted(below(node.op)(*parts, **settings), node.out)
 
 
 def _turned_round(node: Node, given: list[Array | None]) -> Any:
@@ -104,32 +126,3 @@ def _turned_round(node: Node, given: list[Array | None]) -> Any:
             for end, grad in found.items():
                 totals[end] = grad if totals[end] is None else totals[end] + grad
     return mapped(lambda x: _zeros(x) if totals[x.node] is None else totals[x.node], g)
-
-
-def _masks(node: Node, given: list[Any], moving: dict[Any, Array], is_recorded: bool) -> list[Any]:
-    """For each argument, where it moves the result. It notes in `moving` where any does."""
-    op, args = node.op, list(map(numpy_float, node.args))
-    ones = [
-        None
-        if tangent is None
-        else moving.get(parent, np.broadcast_to(True, shape_of(arg))).astype("f4")
-        for parent, tangent, arg in zip(node.parents, given, args)
-    ]
-    masks: list[Any] = [None] * len(given)
-    if op.pointwise and not op.joint and type(node.out) is not tuple:
-        for position, one in enumerate(ones):
-            if one is not None:
-                one = np.broadcast_to(one, shape_of(node.out))
-                if op.kind is Kind.SELECTS:
-                    one = op.rules[position](one, numpy_float(node.out), *args, **node.settings)
-                depends = depends_on(node, position, is_recorded)
-                masks[position] = mask = one != 0 if depends is None else (one != 0) & depends
-                moving[node] = moving[node] | mask if node in moving else mask
-    elif op.linear:
-        moving[node] = _linear(node, ones) != 0
-    elif op is OPS["matmul"] and None in node.parents:
-        left, right = (
-            (arg != 0).astype("f4") if one is None else one for one, arg in zip(ones, args)
-        )
-        moving[node] = left @ right != 0
-    return masks

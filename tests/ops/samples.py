@@ -102,6 +102,7 @@ def _gelu_by_tanh(x):
 
 
 for name, call, reference in [
+    ("leaky_relu", F.leaky_relu, lambda x: np.maximum(x, x / 100)),
     ("relu", mg.relu, lambda x: x * (x > 0)),
     ("sigmoid", mg.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
     ("softplus", mg.softplus, lambda x: np.log(1 + np.exp(x))),

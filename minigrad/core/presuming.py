@@ -1,0 +1,40 @@
+"""A look at the numbers, to choose between a quick way and one that is right for all."""
+
+import math
+
+import numpy as np
+
+from .arrays import holds
+from .loops import loop_trace
+from .standin import Array, StandIn
+
+
+def presumed(condition: Array) -> bool:
+    """Whether the condition is known to be true everywhere. Unlike `holds`, False is no error.
+
+    If it is true of traced numbers, compiled code checks it, and is traced again when it fails.
+    """
+    condition = innermost(condition)
+    if not isinstance(condition, StandIn):
+        return bool(condition.all() if type(condition) is np.ndarray else condition)
+    return is_on_trial() and holds(condition) if condition.level else condition.presumed()
+
+
+def may_hold_nan(x: Array) -> bool:
+    """The opposite of presuming that there is no NaN."""
+    numbers = innermost(x)
+    if type(numbers) is np.ndarray:
+        return math.isnan(np.vdot(numbers, numbers))
+    return not presumed(np.equal(numbers, numbers))
+
+
+def is_on_trial() -> bool:
+    """Whether `jit` will trace its loops again, with more care, if a check in one of them fails."""
+    return (trace := loop_trace.get()) is not None and not trace.masks_loops
+
+
+def innermost(x: Array) -> Array:
+    """What a batch is made of, however deep."""
+    while isinstance(x, StandIn) and hasattr(x, "batch"):
+        x = x.rows
+    return x
