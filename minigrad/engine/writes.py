@@ -164,7 +164,11 @@ class Writable(OpTaker):
     def __setitem__(self, index: Any, entries: Any) -> None:
         if _is_already_there(entries, self, index):
             return
-        if self.view_of is None or not self._stays_a_view():
+        if getattr(index, "level", 0) > 1 and index.dtype == bool and not np.ndim(entries):
+            # Such a mask picks another number of entries from each row, or at each step.
+            mask = index.reshape(index.shape + (1,) * (self.ndim - index.ndim))
+            self.replace(self.held(np.where(mask, entries, self).astype(self.dtype)), "[index] =")
+        elif self.view_of is None or not self._stays_a_view():
             self.check_writable("[index] =")
             self.put_entries(index, entries)
             outdate_views(self)

@@ -152,13 +152,6 @@ class Batched(Writable):
     def become(self, other: Any) -> None:
         self.rows = other.rows
 
-    def put_entries(self, index: Any, entries: Any) -> None:
-        if isinstance(index, Batched) and index.dtype == bool and not np.ndim(entries):
-            mask = index.reshape(index.shape + (1,) * (self.ndim - index.ndim))
-            self.become(self.held(np.where(mask, entries, self).astype(self.dtype)))
-        else:
-            super().put_entries(index, entries)
-
     def detach(self) -> Any:
         return arrays.detached(self)
 
