@@ -15,6 +15,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from .advice import Function, explaining_keywords
+from .signatures import by_position
 
 Array = Any  # a number, an ndarray or a stand-in
 new_level = itertools.count(2).__next__  # higher than any so far
@@ -51,8 +52,12 @@ class StandIn(NDArrayOperatorsMixin):
         raise NotImplementedError
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        taker = self if len(args) == 1 and args[0] is self else outermost((*args, self))
-        return taker.call_numpy(function, args, kwargs)
+        if len(args) == 1 and args[0] is self and len(types) < 2:
+            return self.call_numpy(function, args, kwargs)
+        if not kwargs:
+            return outermost((*args, self)).call_numpy(function, args, kwargs)
+        args, kwargs = by_position(function, args, kwargs)
+        return outermost((*args, *kwargs.values(), self)).call_numpy(function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)

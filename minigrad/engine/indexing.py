@@ -15,6 +15,7 @@ from ..core.op import bind_with
 from ..ops.indexing import GETITEM, SETITEM, private_index
 from .graph import Leaf
 from .storage import Storage
+from .writes import outdate_views
 
 _SMALL = 64  # entries; a picture may show the numbers of one that has no more
 
@@ -23,7 +24,7 @@ class Indexing(Storage):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> Any:
-        if is_basic(index):
+        if type(index) is int or is_basic(index):
             result = self.process(GETITEM, (self,), {"index": index})
         else:
             result = super().__getitem__(index)
@@ -78,10 +79,21 @@ class Indexing(Storage):
             )
 
     def update(self, result: Any, other: Any, symbol: str) -> Any:
-        is_a_sum = not self.shape and isinstance(other, Storage) and other.node  # as of a neuron
-        if self.node and self._is_trained() and not is_a_sum:
-            raise TypeError(
-                f"`p {symbol}= ...` would put the result of an op in this parameter's place: write "
-                f"`p.data {symbol}= ...` to update it, or `a = p {symbol} ...`"
-            )
+        node, numbers = self.node, self.raw
+        if type(node) is Leaf:
+            is_a_sum = not self.shape and isinstance(other, Storage) and other.node  # of a neuron
+            if self._is_trained() and not is_a_sum:
+                raise TypeError(
+                    f"`p {symbol}= ...` would put the result of an op in this parameter's place: "
+                    f"write `p.data {symbol}= ...` to update it, or `a = p {symbol} ...`"
+                )
+        elif self.view_of is None and node is not None:  # the usual cases, with fewer checks
+            if type(numbers) is float:
+                return result
+            new = result.raw if type(result) is type(self) else None
+            if type(new) is type(numbers) is ndarray and result.node is not None:
+                if new.shape == numbers.shape != () and new.dtype is numbers.dtype:
+                    self.raw, self.exposed, self.node = new, False, result.node
+                    outdate_views(self)
+                    return self
         return super().update(result, other, symbol)

@@ -71,9 +71,7 @@ def _all_floats(args: list[Array]) -> list[Array]:
 
 
 def annotate(result: Storage, node: Result, operands: Sequence[Any]) -> None:
-    """Note whose view the result is, and which constants had labels. Look for anomalies."""
-    if node.op.view:
-        result.note_view(operands[0], node.op, node.settings)
+    """Note which constants had labels, and look for anomalies."""
     if not all(node.parents):
         for operand in operands:
             if isinstance(operand, Storage) and not operand.node and hasattr(operand, "pictured"):

@@ -15,6 +15,7 @@ import numpy as np
 from ..core.advice import explain_missing
 from ..core.arrays import as_array, holds, is_table
 from ..core.op import Op, Settings, bind
+from ..core.signatures import by_position
 from ..core.standin import Array, StandIn
 from ..core.trees import mapped
 from ..ops.registry import METHODS, OPS
@@ -51,7 +52,8 @@ class Labelled(StandIn):
         return combined(ufunc, args)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return self.call_numpy(function, args, kwargs)  # before any Value that has no labels
+        # It takes the call before any Value that has no labels.
+        return self.call_numpy(function, *by_position(function, args, kwargs))
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__

@@ -126,7 +126,9 @@ class Value(Indexing, Interop):
             out = node.out = unboxed(out)  # a scalar is kept as a number, not as an array
         # A result of constants alone, or one made under `no_grad`, is a constant.
         result = self.wrap(out, node if any(node.parents) and recording.get() else None)
-        if node.op.view or not all(node.parents) or watcher.get():
+        if node.op.view:
+            result.note_view(operands[0], node.op, node.settings)
+        if not all(node.parents) or watcher.get():
             annotate(result, node, operands)  # for pictures and errors
         return result
 

@@ -20,9 +20,10 @@ from typing import Any
 import numpy as np
 
 from ..core import arrays
-from ..core.arrays import is_basic, shape_of
+from ..core.arrays import dtype_of, is_basic, shape_of
 from ..core.modes import recording, switched
 from ..core.op import Op, Settings, bind_with
+from ..core.signatures import by_position
 from ..core.standin import CannotHold, StandIn
 from ..ops.dispatch import OpTaker
 from ..ops.indexing import GETITEM, private_index
@@ -30,6 +31,7 @@ from ..ops.registry import OPS
 
 _RESHAPE, _TRANSPOSE = OPS["reshape"], OPS["transpose"]
 _set_class = vars(object)["__class__"].__set__  # even where a class has its own `__class__`
+_SIMPLE = {int, slice, type(...), type(None)}
 _SOURCE = object()  # marks the place of a view's source among a call's arguments
 
 # NumPy's functions that give their argument or a view of it, and whose composites do just the same.
@@ -39,8 +41,8 @@ GIVE_VIEWS = {
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power),
 }
-# These give a view for some arguments only, and then it is one that ours can only read through.
-_MAY_GIVE_VIEWS = {np.diagonal, np.diag, np.einsum}
+# The others here share memory for some arguments only.
+_MAY_SHARE = {*GIVE_VIEWS, np.astype, np.diagonal, np.diag, np.einsum}
 
 
 class _Watch(weakref.ref):
@@ -58,18 +60,13 @@ class View:
     def __init__(self, source: Any, make: Any, settings: Settings) -> None:
         self.source, self.make, self.settings = source, make, settings
         self.is_recorded = recording.get()
-        self.watch: _Watch | None = None  # None until the source's next write would matter
+        self.watch: _Watch | None = None  # None unless the source's next write would matter
 
-    def attach(self, view: "Writable") -> None:
+    def follow(self, view: "Writable") -> None:
+        """Have the source's next write make `view` outdated."""
         view.view_of = self
-        if view.shape or not self.picks_an_entry():  # an entry keeps the number that it had
-            self.watch = _Watch(self.source)
-            self.watch.view = weakref.ref(view)
-
-    def picks_an_entry(self) -> bool:
-        """For a result with no axes, whether NumPy gives a scalar. Otherwise it gives a view."""
-        index = self.settings.get("index", ...)
-        return not any([item is ... for item in (index if type(index) is tuple else (index,))])
+        self.watch = watch = _Watch(self.source)
+        watch.view = weakref.ref(view)
 
     def taken_again(self) -> Any:
         with switched(recording, self.is_recorded):
@@ -124,7 +121,7 @@ class Writable(OpTaker):
 
     def held(self, result: Any) -> Any:
         """`result`, if this array can stand for it."""
-        if int(result.level) != int(self.level):
+        if result.level >= self.level + 1:
             raise CannotHold(
                 "this array is from outside the vmap, grad or loop, and cannot hold numbers from "
                 "inside: write `a = a + x` for `a += x`, or start from np.zeros_like(x)",
@@ -134,9 +131,15 @@ class Writable(OpTaker):
 
     def note_view(self, source: Any, make: Any, settings: Settings) -> None:
         """Note that this is `make(source, **settings)`, for which NumPy would give a view."""
-        if isinstance(source, Writable) and source.shape:
-            if make is not GETITEM or _picks_a_view(settings["index"]):
-                View(source, make, settings).attach(self)
+        index = settings.get("index", ...)
+        if not (isinstance(source, Writable) and source.shape):
+            return
+        if type(index) not in _SIMPLE and not _picks_a_view(index):
+            return
+        if self.shape or _has_ellipsis(index):
+            View(source, make, settings).follow(self)
+        else:  # one entry, which keeps the number that it had
+            self.view_of = View(source, make, settings)
 
     def is_view(self) -> bool:
         """Whether this is a view of an array that something else can still reach."""
@@ -147,14 +150,17 @@ class Writable(OpTaker):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = StandIn.__array_function__(self, function, types, args, kwargs)
-        if function in GIVE_VIEWS and not kwargs.get("copy"):
-            return result
-        if function is np.astype and kwargs.get("copy") is False and result.dtype == self.dtype:
-            return self
-        if function in _MAY_GIVE_VIEWS and _gives_a_view(self, function, args, kwargs):
-            return result if result is self else seen_through(self, result, function, args, kwargs)
-        if type(result) in (tuple, list):
-            return type(result)([_own(x, args) for x in result])
+        if function not in _MAY_SHARE:
+            if type(result) is tuple or type(result) is list:
+                return type(result)([_own(x, args) for x in result])
+            return _own(result, args)
+        if function is np.astype:
+            return self if kwargs.get("copy") is False and result.dtype == self.dtype else result
+        if function in GIVE_VIEWS:
+            return _own(result, args) if kwargs.get("copy") else result
+        args, kwargs = by_position(function, args, kwargs)
+        if _gives_a_view(self, function, args, kwargs):
+            return seen_through(self, result, function, args, kwargs)
         return _own(result, args)
 
     def __getitem__(self, index: Any) -> Any:
@@ -162,7 +168,7 @@ class Writable(OpTaker):
         return bind_with(index, GETITEM, (self,), {"index": index})
 
     def __setitem__(self, index: Any, entries: Any) -> None:
-        if _is_already_there(entries, self, index):
+        if getattr(type(entries), "is_outdated", False) and _is_already_there(entries, self, index):
             return
         if getattr(index, "level", 0) > 1 and index.dtype == bool and not np.ndim(entries):
             # Such a mask picks another number of entries from each row, or at each step.
@@ -177,7 +183,7 @@ class Writable(OpTaker):
 
     def update(self, result: Any, other: Any, symbol: str) -> Any:
         """What `self += other` and the like give, where `result` is `self + other`."""
-        if not self.shape and (self.view_of is None or self.view_of.picks_an_entry()):
+        if not self.shape and (self.view_of is None or self.view_of.watch is None):
             return result  # a scalar never changes
         if result.shape != self.shape:
             raise ValueError(
@@ -245,23 +251,22 @@ class Writable(OpTaker):
 
 def _picks_a_view(index: Any) -> bool:
     """Whether an index holds no array, list or boolean, for which NumPy would copy."""
-    if is_basic(index):
-        return True
-    return all(
-        is_basic(item) or type(item) is slice or _is_one_integer(item)
-        for item in (index if type(index) is tuple else (index,))
-    )
+    for item in index if type(index) is tuple else (index,):
+        if type(item) not in _SIMPLE:  # it may yet be an integer that is traced, or in a batch
+            if type(item) is np.ndarray or shape_of(item) or dtype_of(item).kind not in "iu":
+                return False
+    return True
 
 
-def _is_one_integer(x: Any) -> bool:
-    return not shape_of(x) and type(x) is not np.ndarray and arrays.dtype_of(x).kind in "iu"
+def _has_ellipsis(index: Any) -> bool:
+    """With `...` in an index, NumPy gives a view even of one entry."""
+    return index is ... or (type(index) is tuple and type(...) in map(type, index))
 
 
 def _is_already_there(entries: Any, target: Writable, index: Any) -> bool:
     """Whether this is the last step of `x[i] += w`, which puts back the view that it wrote to."""
-    if not getattr(type(entries), "is_outdated", False) or not (view := _link_of(entries)):
-        return False
-    if view.source is not target or view.make is not GETITEM or not view.is_recorded:
+    view = _link_of(entries)
+    if not view or view.source is not target or view.make is not GETITEM or not view.is_recorded:
         return False
     taken, index = view.settings["index"], private_index(index)
     return is_basic(taken) and is_basic(index) and taken == index
@@ -275,9 +280,11 @@ def _link_of(x: Writable) -> View | None:
 def _own(result: Any, args: Any) -> Any:
     """A result that shares nothing, though its composite may end on a view or an argument."""
     if isinstance(result, Writable):
-        view = result.view_of
-        if (view is not None and type(view.make) is Op) or any([result is x for x in args]):
+        if result.view_of is not None and type(result.view_of.make) is Op:
             return result.twin()
+        for x in args:
+            if result is x:
+                return result.twin()
     return result
 
 
@@ -300,7 +307,7 @@ def seen_through(source: Writable, result: Any, function: Any, args: Any, kwargs
         return function(*[changed if x is _SOURCE else x for x in others], **kwargs)
 
     view = result.twin()
-    View(source, again, {}).attach(view)
+    View(source, again, {}).follow(view)
     return view
 
 
@@ -312,13 +319,12 @@ def _sources(x: Writable) -> Iterator[Writable]:
 
 def outdate_views(source: Writable) -> None:
     """Make every view of an array catch up before its next use."""
-    sources = [source]
-    for each in sources:  # it grows as we go
-        for watch in weakref.getweakrefs(each):
-            if type(watch) is _Watch and (view := watch.view()) is not None:
-                view.view_of.watch = None
-                _outdate(view)
-                sources.append(view)
+    watches = weakref.getweakrefs(source)
+    for watch in watches:  # it grows as we go
+        if type(watch) is _Watch and (view := watch.view()) is not None:
+            view.view_of.watch = None
+            _outdate(view)
+            watches += weakref.getweakrefs(view)
 
 
 def _outdate(x: Writable) -> None:
@@ -354,4 +360,4 @@ def _take_again(x: Writable) -> None:
         )
     with switched(recording, True):
         x.become(view.taken_again())
-    view.attach(x)
+    view.follow(x)

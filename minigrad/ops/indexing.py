@@ -94,9 +94,12 @@ _PLAIN_ITEMS = {int, slice, np.ndarray, type(None), type(...)}
 
 
 def _getitem(x: Array, index: Any) -> Array:
-    items = index if type(index) is tuple else (index,)
-    is_plain = type(x) is np.ndarray and _PLAIN_ITEMS.issuperset(map(type, items))
-    return x[index] if is_plain else arrays.gather(x, index)
+    if type(x) is np.ndarray and (
+        type(index) in _PLAIN_ITEMS
+        or (type(index) is tuple and _PLAIN_ITEMS.issuperset(map(type, index)))
+    ):
+        return x[index]
+    return arrays.gather(x, index)
 
 
 _PICKS: dict[str, Any] = {"kind": Kind.SELECTS, "linear": True}
