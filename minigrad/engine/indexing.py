@@ -58,9 +58,18 @@ class Indexing(Storage):
     def become(self, other: Any) -> None:
         self.assign(other.raw)
         if recording.get():  # under no_grad a parameter stays one
+            if type(self.node) is Leaf:
+                self.declared = False
             self.node = other.node
             if hasattr(other, "pictured"):
                 self.pictured = other.pictured
+
+    def check_has_one_gradient(self) -> None:
+        if self.node and type(self.node) is not Leaf and not getattr(self, "declared", True):
+            raise ValueError(
+                "this Value was made as a leaf and then written to, so its gradient could be that "
+                "of the old numbers or of the new: write to a .copy(), or `a = a + b` for `a += b`"
+            )
 
     def _is_trained(self) -> bool:
         node = self.node

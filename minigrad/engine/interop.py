@@ -174,7 +174,7 @@ class Interop(Storage):
         return f"Value({text}{'' if self.requires_grad else ', requires_grad=False'})"
 
     def __deepcopy__(self, memo: Any = None) -> Any:
-        if self.node is not None and type(self.node) is not Leaf:
+        if self.is_table or (self.node is not None and type(self.node) is not Leaf):
             return self.copy()  # a new leaf would cut it off from what it was computed from
         twin = object.__new__(type(self))
         twin.__setstate__(self.__getstate__())

@@ -39,7 +39,7 @@ class Storage(Writable):
     # These are set only where they apply.
     pictured: Node  # for pictures: a constant that has a label, or comes from one
     in_a_layer: bool  # a layer's parameter, which a new node would take out of training
-    declared: bool  # the user made it with `Value(...)`, or has set its `requires_grad`
+    declared: bool  # set if the user made it or set `requires_grad`; False if a write took its leaf
     labels: Any  # of the table that it comes from
 
     if TYPE_CHECKING:

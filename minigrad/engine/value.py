@@ -163,6 +163,8 @@ class Value(Indexing, Interop):
     @property
     def grad(self) -> Array:
         """The gradient, with the shape and dtype of `data`. It is zero until a pass reaches it."""
+        if type(self.node) is not Leaf:
+            self.check_has_one_gradient()
         if self.node is None or self.node.grad is None:
             return unboxed(np.zeros(self.shape, self.dtype))
         return self.node.exposed_grad()

@@ -163,6 +163,11 @@ class Writable(OpTaker):
             return seen_through(self, result, function, args, kwargs)
         return _own(result, args)
 
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self.twin()
+
+    __copy__ = __deepcopy__
+
     def __getitem__(self, index: Any) -> Any:
         index = private_index(index)
         return bind_with(index, GETITEM, (self,), {"index": index})

@@ -179,9 +179,9 @@ def along(axis: int, item: Any) -> tuple[Any, ...]:
 
 def with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
     """`x` and the axis counted from the front. No axis means the only one of `x` flattened."""
-    if axis is None:
-        return ravel(x), 0
     x = as_array(x)
+    if axis is None or (axis in (0, -1) and not shape_of(x)):
+        return ravel(x), 0
     return x, normalize_axis_index(axis, len(shape_of(x)))
 
 

@@ -371,6 +371,8 @@ def gradients(output: Value, inputs: Any, create_graph: bool = False) -> Any:
         raise TypeError("gradients takes Values: to differentiate a function, use mg.grad")
     if not all(x.requires_grad for x in variables):
         raise ValueError("an input is a constant: make it with requires_grad=True")
+    for x in variables:
+        x.check_has_one_gradient()
     if output.size != 1:
         raise ValueError(
             f"gradients needs a scalar, but the output has shape {output.shape}. Where each "

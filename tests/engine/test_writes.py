@@ -1,5 +1,6 @@
 """A write gives what it gives in NumPy, or an error, however the function is run."""
 
+import copy
 import tracemalloc
 
 import numpy as np
@@ -97,6 +98,7 @@ def diagonals(x):
 
 def copies(x):
     made = x[[0]], x.flatten(), np.tile(x, 1), np.take(x, 0, axis=0), np.roll(x, 0), np.sum(x, ())
+    made += copy.copy(x[0]), copy.deepcopy(x.T)
     for each in made:
         each += 1
     x *= 2
@@ -289,6 +291,17 @@ def test_a_parameters_entries_are_written_only_under_no_grad(part):
     layer.weight.sum().backward()
     optim.GD(layer.parameters(), lr=1).step()
     assert_allclose(layer.weight.data, before - 1, atol=1e-6)
+
+
+def test_a_leaf_that_was_written_has_no_one_gradient():
+    x, w = Value([1.0, 2.0]), Value(3.0)
+    push(x, x * w)
+    loss = x.sum()
+    loss.backward()
+    assert (x.tolist(), w.grad) == ([4, 8], 3)
+    for read in (lambda: x.grad, lambda: mg.gradients(loss, x)):
+        with pytest.raises(ValueError, match="written"):
+            read()
 
 
 def test_a_view_from_no_grad_takes_no_recorded_write():
