@@ -92,6 +92,8 @@ def _augmented(function: Callable[[Any, Any], Any], symbol: str) -> Callable[...
     """The method for `self += other` and the like."""
 
     def method(self: "Writable", other: Any) -> Any:
+        if self.view_of is not None:
+            _renew(self)
         return self.update(function(self, other), other, symbol)
 
     return method
@@ -175,6 +177,8 @@ class Writable(OpTaker):
     def __setitem__(self, index: Any, entries: Any) -> None:
         if getattr(type(entries), "is_outdated", False) and _is_already_there(entries, self, index):
             return
+        if self.view_of is not None:
+            _renew(self)
         if getattr(index, "level", 0) > 1 and index.dtype == bool and not np.ndim(entries):
             # Such a mask picks another number of entries from each row, or at each step.
             mask = index.reshape(index.shape + (1,) * (self.ndim - index.ndim))
@@ -320,6 +324,17 @@ def _sources(x: Writable) -> Iterator[Writable]:
     while x.view_of is not None:
         x = x.view_of.source
         yield x
+
+
+def _renew(view: Writable) -> None:
+    """Before a write, take a view of a user's Value again, whose `.data` may have changed."""
+    *views, owner = view, *_sources(view)
+    links: list[Any] = [x.view_of for x in views]
+    if hasattr(owner, "declared"):
+        if all(link.watch and link.is_certain(x.shape) for x, link in zip(views, links)):
+            for x, link in zip(views, links):
+                link.watch = None
+                _outdate(x)
 
 
 def outdate_views(source: Writable) -> None:

@@ -293,6 +293,17 @@ def test_a_parameters_entries_are_written_only_under_no_grad(part):
     assert_allclose(layer.weight.data, before - 1, atol=1e-6)
 
 
+def test_a_write_through_an_old_view_undoes_no_step():
+    w = Value(X)
+    turned, row = w.T, w[1:][0]
+    with mg.no_grad():
+        w.data += 1
+        turned[0] = 0
+        w.data += 1
+        row *= 2
+    assert_array_equal(w.data, np.where([1, 0, 0], 1, X + 2) * [[1], [2], [1]])
+
+
 def test_a_leaf_that_was_written_has_no_one_gradient():
     x, w = Value([1.0, 2.0]), Value(3.0)
     push(x, x * w)
