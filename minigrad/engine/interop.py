@@ -77,7 +77,7 @@ class Interop(Storage):
             others = ", ".join(f"`{name}=`" for name in lacking(ours, kwargs) if name != "dtype")
             raise TypeError(
                 f"for a Value, {_name(function)} takes ({known}) and a floating-point `dtype=`"
-                + (f", but not {others}" if others else ": give any others by keyword")
+                + (f", but not {others}" if others else "")
             )
         result = function(*mapped(plain, args), **mapped(plain, kwargs))
         if result is None or kwargs.get("out") is not None:  # it has written, as np.copyto does

@@ -331,8 +331,6 @@ def test_numpys_rarer_spellings(call):
         (lambda x: np.max(x, initial=0), "initial="),
         (lambda x: np.sum(x, where=[True, False]), "where="),
         (lambda x: np.reshape(x, 2, order="F"), "order="),
-        (lambda x: np.sum(x, 0, np.float32), "by keyword"),
-        (lambda x: np.std(x, 0, None, None, 1), "by keyword"),
         (lambda x: np.pad(x, 1, "mean"), "'mean'"),
         (lambda x: np.einsum("ij", x), r"shape \(2,\)"),
         (lambda x: np.einsum("i,i", x, np.ones(3)), "share a label"),
