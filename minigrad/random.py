@@ -12,6 +12,7 @@ import numpy as np
 
 from .core.arrays import as_array, as_floats, gather, holds, shape_of
 from .core.checks import whole
+from .core.presuming import presumed
 from .core.standin import Array
 
 Shape = int | tuple[int, ...]
@@ -34,6 +35,7 @@ def _mixed(bits: Array) -> Array:
 
 
 _STRIDE = 0x9E3779B97F4A7C15
+_HALF = 2**32 - 1  # the lower half of a word
 _ONE_DRAW = np.array([0, 1], np.uint64)
 SHARED = Stream(np.array([int.from_bytes(os.urandom(8)), 0], np.uint64))
 stream: ContextVar[Stream] = ContextVar("stream", default=SHARED)  # a trace swaps in its own
@@ -115,7 +117,28 @@ def integers(low: int, high: int | None = None, shape: Shape = ()) -> Array:
         )
     if not holds(low < high):
         raise ValueError(f"there is no integer from {low} up to {high}: high must be above low")
-    return (_bits(shape) >> 1).astype(np.int64) % (high - low) + low
+    first, last = _word(low), _word(high - 1)
+    bits, widest = _bits(shape), np.subtract(last, first)
+    offsets = (bits >> 1) % (np.minimum(widest, _HALF) + 1)
+    if not presumed(widest <= _HALF):  # a remainder would favour the small numbers
+        offsets = np.where(widest <= _HALF, offsets, _share_of(widest, bits))
+    return np.add(offsets, first).astype(np.int64)
+
+
+def _word(number: Any) -> Array:
+    """An integer as 64 bits, which wrap round as they are added."""
+    if type(number) in (int, np.uint64) and not -(2**63) <= number < 2**63:
+        raise ValueError(f"{number} is beyond the range of int64")
+    return (np.int64(number) if type(number) in (int, bool) else number).astype(np.uint64)
+
+
+def _share_of(widest: Array, bits: Array) -> Array:
+    """The whole part of `widest + 1` times a fraction of 128 bits, by long multiplication."""
+    extra = _mixed(np.ravel(bits)).reshape(bits.shape)
+    low, high, carry = (widest & _HALF) + 1, widest >> 32, 0
+    for digit in (extra & _HALF, extra >> 32, bits & _HALF, bits >> 32):
+        carry = digit * high + (carry >> 32) + ((digit * low + (carry & _HALF)) >> 32)
+    return carry
 
 
 def bernoulli(p: Array = 0.5, shape: Shape | None = None) -> Array:

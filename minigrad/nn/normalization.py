@@ -56,6 +56,11 @@ def _standardize_rows(batch: Batched, op: Op, x: Batched, axes: Axes, eps: float
     return op(x.rows, axes=tuple(axis + 1 for axis in axes), eps=eps)
 
 
+def read_for(input: Array, weight: Array | None) -> Array:
+    """An input as floats, to suit a weight that may be missing, or be a list or integers."""
+    return read(input, None if weight is None else read(weight))
+
+
 def scaled_and_shifted(x: Array, weight: Array | None, bias: Array | None, shape: Axes) -> Array:
     if weight is not None:
         x = x * _shaped(weight, x, shape)
@@ -95,7 +100,7 @@ def layer_norm(
     >>> mg.nn.functional.layer_norm(Value([1.0, 3.0]), 2, eps=0).data
     array([-1.,  1.])
     """
-    x, shape = read(input, weight), as_shape(normalized_shape)
+    x, shape = read_for(input, weight), as_shape(normalized_shape)
     return scaled_and_shifted(
         standardized(x, axes=last_axes(x, shape), eps=eps), weight, bias, shape
     )
@@ -119,7 +124,7 @@ def batch_norm(
     >>> mg.nn.functional.batch_norm(Value([[1.0], [3.0]]), None, None, training=True, eps=0).data
     array([[-1.], [ 1.]])
     """
-    x = read(input, running_mean if weight is None else weight)
+    x = read_for(input, running_mean if weight is None else weight)
     if x.ndim < 2:
         raise ValueError(f"expected an input of shape (rows, channels, ...), not {x.shape}")
     shape, axes = (x.shape[1], *(1,) * (x.ndim - 2)), (0, *range(2, x.ndim))

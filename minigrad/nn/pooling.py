@@ -18,7 +18,8 @@ from .windows import Size, Windows, check_axes, over_rows, sizes
 
 
 def largest_piece(x: Array, windows: Windows) -> Array:
-    return functools.reduce(np.maximum, windows.pieces(x, -np.inf))
+    first, *others = windows.pieces(x, -np.inf)
+    return functools.reduce(np.maximum, others, first) if others else np.copy(first)
 
 
 def all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array:

@@ -9,19 +9,25 @@ import numpy as np
 from .. import ops
 from ..core.checks import whole
 from ..core.standin import Array
+from ..ops.reductions import Axis, axes_of, with_axes
+from ..ops.scans import as_last_axis
 from .common import fill, parameter, read
 from .module import Module
-from .normalization import as_shape, last_axes, scaled_and_shifted, standardized
+from .normalization import as_shape, last_axes, read_for, scaled_and_shifted, standardized
 
 
-def normalize(input: Array, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Array:
-    """Divide the vectors along axis `dim` by their `p`-norms, or by `eps` if that is more.
+def normalize(input: Array, p: float = 2.0, dim: Axis = 1, eps: float = 1e-12) -> Array:
+    """Divide the vectors along the axes `dim` by their `p`-norms, or by `eps` if that is more.
 
     >>> mg.nn.functional.normalize(Value([[3.0, 4.0]])).data
     array([[0.6, 0.8]])
     """
     x = read(input)
-    return x / np.maximum(ops.linalg.norm(x, p, dim, keepdims=True), eps)
+    axes = axes_of(x, None if dim == () else dim)
+    if len(axes) == 1:
+        return x / np.maximum(ops.linalg.norm(x, p, axes, keepdims=True), eps)
+    sizes = ops.linalg.norm(as_last_axis(x, axes)[0], p, -1)  # of vectors, and not of matrices
+    return x / np.maximum(with_axes(sizes, x, axes), eps)
 
 
 def cosine_similarity(x1: Array, x2: Array, dim: int = 1, eps: float = 1e-8) -> Array:
@@ -48,7 +54,7 @@ def rms_norm(
     >>> mg.nn.functional.rms_norm(Value([1.0, 7.0]), 2, eps=0).data
     array([0.2, 1.4])
     """
-    x, shape = read(input, weight), as_shape(normalized_shape)
+    x, shape = read_for(input, weight), as_shape(normalized_shape)
     square = (x * x).mean(axis=last_axes(x, shape), keepdims=True)
     eps = float(np.finfo(x.dtype).eps) if eps is None else eps
     return scaled_and_shifted(x / np.sqrt(square + eps), weight, None, shape)
@@ -66,7 +72,7 @@ def group_norm(
     >>> mg.nn.functional.group_norm(Value([[1.0, 3.0, 20.0, 10.0]]), 2, eps=0).data
     array([[-1.,  1.,  1., -1.]])
     """
-    x = read(input, weight)
+    x = read_for(input, weight)
     if x.ndim < 2 or x.shape[1] % whole("num_groups", num_groups):
         raise ValueError(
             f"expected shape (rows, channels, ...), with the channels a multiple of "

@@ -90,12 +90,13 @@ def _resized(
     x: Array, axis: int, length: int, step: float, mode: str, corners: bool | None
 ) -> Array:
     last, counts = x.shape[axis] - 1, np.arange(length)
-    if mode == "nearest":  # by way of float32, so that 3 * (1 / 3) is a whole step
-        return np.take(x, np.minimum((counts * step).astype("f4").astype(int), last), axis)
+    if mode == "nearest":  # in float32, as PyTorch does, since rounding decides the pixel
+        places = counts.astype(np.float32) * np.float32(step)
+        return np.take(x, np.minimum(places.astype(int), last), axis)
     if length == last + 1:
         return x
     places = np.linspace(0, last, length) if corners else (counts + 0.5) * step - 0.5
-    share, below = np.modf(np.clip(places, 0, last))
+    share, below = np.modf(np.maximum(places, 0))
     share = share.astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
     low, high = (np.take(x, np.minimum(below.astype(int) + k, last), axis) for k in (0, 1))
     return (1 - share) * low + share * high

@@ -133,7 +133,10 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
     numpy=[np.power],
     kind=Kind.ELEMENTWISE,
     scalar=math.pow,
-    absorbing=(lambda out, y: y == 0, lambda out, x: zero_or_infinite(out, x) | (x == 1)),
+    absorbing=(
+        lambda out, y: (y == 0) | (np.isinf(y) & (out != 1)),
+        lambda out, x: zero_or_infinite(out, x) | (x == 1),
+    ),
     steep=True,
     tame=lambda y: y is not None and y >= 0 and y % 1 == 0,
     exponent=lambda x, y: y,

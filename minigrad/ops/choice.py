@@ -119,6 +119,8 @@ def clip(
     >>> mg.clip(Value([-1.0, 0.5, 2.0]), 0, 1).data
     array([0. , 0.5, 1. ])
     """
+    if any(a is not None and b is not None for a, b in ((a_min, min), (a_max, max))):
+        raise ValueError("clip was given a bound twice: write `min` or `a_min`, `max` or `a_max`")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     if low is None:
         return copy(x) if high is None else _at_most(x, high)

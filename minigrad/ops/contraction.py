@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_array, shape_of
+from ..core.presuming import presumed
 from ..core.standin import Array
 from .matrices import diagonal
+from .namesakes import as_in
 from .products import matmul
 from .reductions import sum
 from .registry import composite
@@ -31,7 +33,7 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
     array([3., 7.])
     """
     terms, result = _parsed(*operands)
-    lengths = _lengths(terms)
+    lengths, (arrays, groups) = _lengths(terms), zip(*terms)
     terms = [_simplified(term, lengths) for term in terms]
 
     def needed_without(*pair: int) -> set[str]:
@@ -47,7 +49,18 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
         i, j = min(itertools.combinations(range(len(terms)), 2), key=size_of_product)
         terms[i] = _product(terms[i], terms[j], needed_without(i, j), lengths)
         del terms[j]
-    return copy(_arranged(terms[0], list(result), lengths))
+    total = copy(_arranged(terms[0], list(result), lengths))
+    # Adding up before multiplying is the same only for finite numbers.
+    adds_first = len(groups) > 2 or (set(groups[0]) ^ set(groups[-1])) - set(result)
+    if adds_first and not presumed(np.isfinite(total)):
+        return as_in(_by_numpy, total, *arrays, groups=(*groups, result))
+    return total
+
+
+def _by_numpy(*arrays: Array, groups: tuple[str, ...]) -> Array:
+    letters = dict(zip(sorted(set("".join(groups))), _LETTERS))
+    *given, result = ("".join(letters[label] for label in group) for group in groups)
+    return np.einsum(f"{','.join(given)}->{result}", *arrays)
 
 
 def _parsed(*operands: Any) -> tuple[list[Term], str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import FLOAT32, FLOAT64, as_array, gather, is_sparse, is_table, shape_of
+from ..core.signatures import by_keyword, same
 from ..core.sparse import sparse_matmul
 from ..core.standin import Array, StandIn
 from ..core.trees import mapped
@@ -24,8 +25,7 @@ _BY_UFUNC = {
     np.multiply.accumulate: np.cumprod,
 }
 
-# NumPy's names for the leading arrays, and its options that change nothing at these settings.
-_ARRAY_NAMES = ("a", "m", "v", "A", "ary", "arr", "array", "tup", "b")
+# NumPy's options that change nothing at these settings, besides their defaults.
 _IDLE_OPTIONS: dict[str, tuple[Any, ...]] = {
     "out": (None,),
     "dtype": (None,),
@@ -34,6 +34,8 @@ _IDLE_OPTIONS: dict[str, tuple[Any, ...]] = {
     "copy": (None, True, False),
     "subok": (True, False),
     "casting": ("same_kind", "safe", "unsafe"),
+    "overwrite_input": (True,),
+    "device": ("cpu",),
 }
 
 
@@ -48,7 +50,7 @@ class OpTaker(StandIn):
                 if any(map(has_own_rules, args)):
                     return self.beside_tables(function, args)
                 return ours(*args)
-        elif function is np.clip and has_own_rules(args[0]) and not kwargs:
+        elif function is np.clip and not kwargs and any(map(has_own_rules, args)):
             return self.beside_tables(function, args)  # which, like a ufunc, gives a table
         elif function in _BY_UFUNC:
             function, kwargs = _BY_UFUNC[function], {"axis": 0} | kwargs
@@ -63,7 +65,7 @@ class OpTaker(StandIn):
             except TypeError:
                 if _takes(ours, args, kwargs):
                     raise
-            if (call := _respelled(ours, args, kwargs)) is not None:
+            if (call := _respelled(function, ours, args, kwargs)) is not None:
                 return call()
         return self.without_op(function, args, kwargs)
 
@@ -132,12 +134,12 @@ def _takes(function: Callable[..., Any], args: Any, kwargs: Any) -> bool:
     return True
 
 
-def _respelled(ours: Callable[..., Any], args: Any, kwargs: Any) -> Callable[[], Any] | None:
-    """The same call without NumPy's rarer keywords, if we can do without them."""
+def _respelled(function: Any, ours: Any, args: Any, kwargs: Any) -> Callable[[], Any] | None:
+    """The same call without NumPy's rarer options, if we can do without them."""
+    given, kwargs = by_keyword(function, args, kwargs)
     known, options = inspect.signature(ours).parameters, lacking(ours, kwargs)
     options |= {name: option for name, option in kwargs.items() if name in known}
-    given = [*args, *(options.pop(name) for name in _ARRAY_NAMES if name in options.keys() - known)]
-    if "correction" in options:
+    if "correction" in options and "ddof" not in options:
         options["ddof"] = options.pop("correction")
     dtype = None if "dtype" in known else options.pop("dtype", None)
     if not _takes(ours, given, options) or np.dtype(dtype) not in (FLOAT32, FLOAT64):
@@ -154,6 +156,5 @@ def lacking(ours: Callable[..., Any], kwargs: Any) -> dict[str, Any]:
     return {
         name: option
         for name, option in kwargs.items()
-        if name not in known
-        and not any(type(option) is type(x) and option == x for x in _IDLE_OPTIONS.get(name, ()))
+        if name not in known and not any(same(option, x) for x in _IDLE_OPTIONS.get(name, ()))
     }

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.arrays import as_array, dtype_of, shape_of
+from ..core.signatures import same
 from ..core.standin import Array
 from .indexing import along, take, with_axis
 from .registry import composite, for_values
@@ -76,7 +77,7 @@ def array_split(x: Array, indices_or_sections: Any, axis: int = 0) -> list[Array
     >>> [part.shape for part in mg.array_split(Value(np.ones(5)), 2)]
     [(3,), (2,)]
     """
-    x, axis = with_axis(x, axis)
+    axis = normalize_axis_index(axis, len(shape_of(x := as_array(x))))
     cuts = indices_or_sections
     if not np.iterable(cuts):
         if cuts < 1:
@@ -158,6 +159,8 @@ def pad(x: Array, pad_width: Any, mode: str = "constant", *, constant_values: Ar
             f"pad has no derivative for mode {mode!r}: "
             'use "constant", "edge", "reflect", "symmetric" or "wrap"'
         )
+    if mode != "constant" and not same(constant_values, 0):
+        raise ValueError(f"mode {mode!r} takes no constant_values")
     x = original = as_array(x)
     rank = len(shape_of(x))
     widths = np.broadcast_to(np.asarray(pad_width), (rank, 2))
@@ -179,7 +182,9 @@ def pad(x: Array, pad_width: Any, mode: str = "constant", *, constant_values: Ar
 
 
 @composite(np.atleast_3d)
-def _atleast_3d(x: Array) -> Array:
+def _atleast_3d(x: Array, *more: Array) -> Any:
+    if more:
+        return tuple(map(_atleast_3d, (x, *more)))
     x = with_rank(x, 2)
     return x if x.ndim > 2 else x[..., None]
 

@@ -1,5 +1,7 @@
 """Linear algebra, as in `np.linalg`. All but `norm` take batches of matrices."""
 
+import functools
+import itertools
 import operator
 from typing import Any, NamedTuple
 
@@ -182,8 +184,10 @@ def matrix_power(a: Array, n: int) -> Array:
         return matrix_power(inv(a), -n)
     if n < 2:
         return where(n == 1, a, np.eye(a.shape[-1], dtype=a.dtype))
-    half = matrix_power(a, n // 2)
-    return half @ half @ a if n % 2 else half @ half
+    if n == 3:  # this and what follows is NumPy's order, which decides where a NaN goes
+        return a @ a @ a
+    squares = itertools.accumulate(range(n.bit_length() - 1), lambda x, _: x @ x, initial=a)
+    return functools.reduce(operator.matmul, (x for i, x in enumerate(squares) if n >> i & 1))
 
 
 @composite(np.linalg.norm)
@@ -220,12 +224,18 @@ def _unscaled_norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool 
 COMPOSITES[np.linalg.norm] = _unscaled_norm
 
 
+def _extreme(sizes: Array, order: float, axis: int) -> Array:
+    if order < 0:
+        return reductions.min(sizes, axis)
+    return (reductions.max if sizes.shape[axis] else reductions.sum)(sizes, axis)
+
+
 def _vector_norm(x: Array, order: Any, axis: int) -> Array:
     if isinstance(order, str):
         raise ValueError(f"{order!r} is not a norm of vectors")
     sizes, order = arithmetic.abs(x), float(order)
     if abs(order) == np.inf:
-        return (reductions.max if order > 0 else reductions.min)(sizes, axis)
+        return _extreme(sizes, order, axis)
     if order in (0, 1):
         return reductions.sum(sizes if order else where(x != x, 1, np.sign(sizes)), axis)
     if order > 1:
@@ -247,4 +257,4 @@ def _matrix_norm(x: Array, order: Any) -> Array:
         sizes = svdvals(x)
     else:
         sizes = reductions.sum(arithmetic.abs(x), -2 if abs(order) == 1 else -1)
-    return (reductions.max if order > 0 else reductions.min)(sizes, -1)
+    return _extreme(sizes, order, -1)

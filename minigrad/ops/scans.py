@@ -28,7 +28,10 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
     >>> mg.cumsum(Value([1.0, 2.0, 3.0])).data
     array([1., 3., 6.])
     """
-    if dtype_of(x) == FLOAT32 and (x.size if axis is None else x.shape[axis]) > MOST_FLOAT32_TERMS:
+    if (
+        dtype_of(x) == FLOAT32
+        and (x.shape[axis] if x.ndim and axis is not None else x.size) > MOST_FLOAT32_TERMS
+    ):
         return np.cumsum(x.astype(FLOAT64), axis).astype(FLOAT32)
     return np.cumsum(x, axis)
 
@@ -111,10 +114,12 @@ def diff(
     if n < 0:
         raise ValueError(f"diff needs an order of 0 or more, not {n}")
     x = as_array(x)
+    if not n:
+        return x
     shape = shape_of(x)
     axis = normalize_axis_index(axis, len(shape))
     parts = [as_array(part) for part in (prepend, x, append) if part is not None]
-    if n and len(parts) > 1:
+    if len(parts) > 1:
         edge = (*shape[:axis], 1, *shape[axis + 1 :])
         x = concatenate([p if shape_of(p) else broadcast_to(p, edge) for p in parts], axis)
     for _ in range(n):

@@ -199,13 +199,13 @@ def with_rank(x: Array, rank: int) -> Array:
 
 
 @composite(np.atleast_1d)
-def _atleast_1d(x: Array) -> Array:
-    return with_rank(x, 1)
+def _atleast_1d(x: Array, *more: Array) -> Any:
+    return tuple(map(_atleast_1d, (x, *more))) if more else with_rank(x, 1)
 
 
 @composite(np.atleast_2d)
-def _atleast_2d(x: Array) -> Array:
-    return with_rank(x, 2)
+def _atleast_2d(x: Array, *more: Array) -> Any:
+    return tuple(map(_atleast_2d, (x, *more))) if more else with_rank(x, 2)
 
 
 def _split_back(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:

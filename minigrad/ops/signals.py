@@ -11,6 +11,7 @@ from ..core.standin import Array
 from . import reductions
 from .choice import where
 from .joining import pad
+from .namesakes import as_in
 from .reductions import Axis, axes_of
 from .registry import defop, for_values
 from .scans import diff
@@ -26,7 +27,7 @@ def _linspace(
     num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    *,
+    dtype: Any = None,
     axis: int = 0,
 ) -> Any:
     if operator.index(num) < 0:
@@ -35,7 +36,7 @@ def _linspace(
     step = (stop - start) / max(steps, 1)
     counts = np.arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim)
     points = where(counts == max(steps, 1), stop, start + counts * step[None])
-    points = copy(moveaxis(points, 0, axis))
+    points = copy(moveaxis(points if dtype is None else as_floats(points, dtype), 0, axis))
     return (points, step if steps > 0 else math.nan) if retstep else points
 
 
@@ -78,6 +79,8 @@ def interp(
     x, xp, fp = (as_floats(each, FLOAT64) for each in (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"xp and fp must be vectors of one length, not {xp.shape} and {fp.shape}")
+    if period == 0:
+        raise ValueError("period must not be 0")
     if period is not None:
         period, left, right = abs(period), None, None
         order = np.argsort(xp % period)
@@ -89,7 +92,8 @@ def interp(
     start, height, width = gather(xp, i), gather(fp, i), gather(xp, j) - gather(xp, i)
     with np.errstate(all="ignore"):
         inside = (gather(fp, j) - height) / width * (x - start) + height
-    inside = where(x >= xp[-1], fp[-1], inside)
+    inside = where((x == start) & np.isnan(inside), height, inside)  # beside a NaN or an infinity
+    inside = as_in(np.interp, where(x >= xp[-1], fp[-1], inside), x, xp, fp)
     inside = where(x > xp[-1], fp[-1] if right is None else right, inside)
     return where(x < xp[0], fp[0] if left is None else left, inside)
 
@@ -112,15 +116,15 @@ def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Arr
 @for_values(np.gradient)
 def _gradient(f: Array, *varargs: Array, axis: Axis = None, edge_order: int = 1) -> Any:
     f = as_floats(f)
-    axes, spacings = axes_of(f, axis), [as_floats(each, f.dtype) for each in varargs or [1.0]]
+    axes, spacings = axes_of(f, axis), [as_floats(each) for each in varargs or [1.0]]
     if len(spacings) == 1 and not shape_of(spacings[0]):
         spacings *= len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
         raise ValueError("gradient takes one spacing or one for each axis, and edge_order 1 or 2")
-    slopes = [
-        copy(moveaxis(_slopes(moveaxis(f, i, -1), spacing, edge_order), -1, i))
-        for i, spacing in zip(axes, spacings)
-    ]
+    slopes = []
+    for i, spacing in zip(axes, spacings):
+        slope = moveaxis(_slopes(moveaxis(f, i, -1), spacing, edge_order), -1, i).astype(f.dtype)
+        slopes.append(as_in(np.gradient, slope, f, spacing, axis=i, edge_order=edge_order))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -169,7 +173,9 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     margins = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}
     if mode not in margins:
         raise ValueError(f'mode must be "valid", "same" or "full", not {mode!r}')
-    return _slide(pad(a, margins[mode]), v)
+    result = _slide(pad(a, margins[mode]), v)
+    # The zeros of the margins would meet an infinity in `v`.
+    return result if mode == "valid" else as_in(np.correlate, result, a, v, mode=mode)
 
 
 @for_values(np.convolve)

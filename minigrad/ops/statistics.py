@@ -4,12 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, as_array, as_floats, dtype_of, holds, scatter_add, shape_of
+from ..core.arrays import (
+    FLOAT64,
+    as_array,
+    as_floats,
+    detached,
+    dtype_of,
+    holds,
+    opaque,
+    scatter_add,
+    shape_of,
+)
+from ..core.presuming import innermost
 from ..core.standin import Array
 from . import reductions
 from .choice import clip, where
 from .indexing import take
 from .matrices import diagonal
+from .namesakes import as_in
 from .reductions import Axis, Flag, axes_of
 from .registry import for_values
 from .scans import as_last_axis, sort
@@ -43,10 +55,9 @@ def average(
     2.0
     """
     a = as_floats(a)
-    weights, axes = (
-        np.ones(a.shape, a.dtype) if weights is None else as_array(weights),
-        axes_of(a, axis),
-    )
+    is_even, axes = weights is None, axes_of(a, axis)
+    weights = np.ones(a.shape, a.dtype) if is_even else as_array(weights)
+    weights = as_floats(weights, np.result_type(a.dtype, dtype_of(weights)))
     if shape_of(weights) != a.shape:
         if axis is None or shape_of(weights) != tuple(a.shape[i] for i in axes):
             raise ValueError(
@@ -54,7 +65,7 @@ def average(
             )
         weights = moveaxis(with_rank(weights, a.ndim), range(-len(axes), 0), axes)
     total = reductions.sum(broadcast_to(weights, a.shape), axis, keepdims=keepdims)
-    if not holds(total != 0):
+    if not (is_even or holds(total != 0)):
         raise ZeroDivisionError("the weights add up to 0, so there is no average")
     result = reductions.sum(a * weights, axis, keepdims=keepdims) / total
     return (result, total) if returned else result
@@ -69,6 +80,8 @@ def cov(
     ddof: int | None = None,
     fweights: Array = None,
     aweights: Array = None,
+    *,
+    dtype: Any = None,
 ) -> Array:
     """The covariances of the rows of `m` and `y`, or without `rowvar`, of their columns.
 
@@ -78,28 +91,54 @@ def cov(
     parts = [as_floats(part, FLOAT64) for part in (m, y) if part is not None]
     if any(part.ndim > 2 for part in parts):
         raise ValueError(f"cov takes vectors or matrices, not shapes {[x.shape for x in parts]}")
-    x = concatenate([with_rank(part if rowvar else part.T, 2) for part in parts])
+    rows = [with_rank(part if rowvar else part.T, 2) for part in parts]
+    if not len(rows[0]):
+        return as_floats(rows[0][:, :0])
+    if (
+        y is not None and not rowvar and parts[1].shape[:-1] == (1,)
+    ):  # NumPy leaves one row as it is
+        rows[1] = parts[1]
+    x = concatenate(rows)
     counts, trust = (
         np.ones(x.shape[1]) if w is None else as_floats(w) for w in (fweights, aweights)
     )
     if not counts.shape == trust.shape == x.shape[1:] or not holds((counts >= 0) & (trust >= 0)):
         raise ValueError(f"weights must be {x.shape[1]} numbers, none of them negative")
     weights = counts * trust
-    total, x = weights.sum(), x - average(x, 1, weights, keepdims=True)
+    total, x = weights.sum(), x - average(x, 1, weights if x.size else None, keepdims=True)
     freedom = total - (int(not bias) if ddof is None else ddof) * (weights * trust).sum() / total
-    return copy(squeeze(x * weights @ x.T / clip(freedom, 0)))
+    return copy(as_floats(squeeze(x * weights @ x.T / clip(freedom, 0)), dtype))
 
 
 @for_values(np.corrcoef)
-def corrcoef(x: Array, y: Array = None, rowvar: bool = True) -> Array:
+def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """The correlations of the rows of `x` and `y`, or without `rowvar`, of their columns.
 
     >>> mg.corrcoef(Value([1.0, 2.0, 3.0]), [1.0, 3.0, 2.0]).data[0]
     array([1. , 0.5])
     """
-    covariances = with_rank(cov(x, y, rowvar), 2)
+    covariances = with_rank(cov(x, y, rowvar, dtype=dtype), 2)
     deviations = np.sqrt(diagonal(covariances))
     return clip(squeeze(covariances / deviations[:, None] / deviations[None, :]), -1, 1)
+
+
+# As `q` goes from 0 to 1, these methods move through the entries and this many more. The rest jump.
+_EXTRA_PLACES = {
+    "interpolated_inverted_cdf": 0,
+    "hazen": 0,
+    "weibull": 1,
+    "median_unbiased": 1 / 3,
+    "normal_unbiased": 1 / 4,
+}
+
+
+def _place(q: Array, count: int, method: str) -> Array:
+    """Where a quantile lies among this many sorted entries."""
+    if method == "linear":
+        return q * (count - 1)
+    place = opaque(np.quantile, np.arange(float(count)), detached(q), method=method)
+    slope = count + _EXTRA_PLACES[method] if method in _EXTRA_PLACES else 0
+    return place + (q - detached(q)) * slope * ((place > 0) & (place < count - 1))
 
 
 @for_values(np.quantile)
@@ -111,19 +150,20 @@ def quantile(
     >>> mg.quantile(Value([4.0, 0.0, 2.0]), 0.25).data
     1.0
     """
-    a, is_number = as_floats(a), q.__class__ in (int, float)
+    a, given, is_number = as_floats(a), as_array(q), q.__class__ in (int, float)
     q, axes = as_floats(q), axes_of(a, axis)
     if not holds((q >= 0) & (q <= 1)):
         raise ValueError("quantiles must lie between 0 and 1, and percentiles between 0 and 100")
     rows = moveaxis(sort(as_last_axis(a, axes)[0]), -1, 0)
-    last, rule = len(rows) - 1, {"method": method}
-    place = q * last if method == "linear" else np.quantile(np.arange(last + 1.0), q, **rule)  # type: ignore[call-overload]
+    place, last = _place(q, len(rows), method), len(rows) - 1
     below = np.minimum(astype(place, np.intp), max(last - 1, 0))
     low, high = take(rows, below, 0), take(rows, np.minimum(below + 1, last), 0)
     share = reshape(place - below, q.shape + (1,) * (rows.ndim - 1))
     share = share.astype(a.dtype if is_number else np.result_type(a.dtype, q.dtype))
     result = where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+    result = where(np.isnan(result), where(share < 0.5, low, high), result)  # beside an infinity
     result = where(np.isnan(rows[-1:]).reshape(rows.shape[1:]), np.nan, result)  # NaN sorts last
+    result = as_in(np.quantile, result, a, given, axis=axis, method=method)
     kept = tuple(1 if i in axes else n for i, n in enumerate(a.shape))
     return copy(reshape(result, q.shape + kept)) if keepdims else result
 
@@ -142,21 +182,24 @@ def percentile(
 
 @for_values(np.bincount)
 def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
-    """The sum of the weights at each whole number. Under `jit`, give `minlength` for all of them.
+    """The sum of the weights at each whole number. Under `jit` or `vmap`, give `minlength`.
 
     >>> mg.bincount([0, 2, 0], Value([1.0, 2.0, 3.0])).data
     array([4., 0., 2.])
     """
     x = as_array(x)
     if weights is None:
-        return np.bincount(x, minlength=minlength)
+        return astype(bincount(x, np.ones(shape_of(x)), minlength), np.intp)
     weights = as_floats(weights, FLOAT64)
     if dtype_of(x).kind not in "biu" or weights.ndim != 1 or x.shape != weights.shape:
         raise ValueError("bincount needs a vector of integers, and a weight for each")
-    if not holds((x := x.astype(np.intp)) >= 0):
-        raise ValueError("bincount cannot count negative numbers")
-    length = minlength if not x.size or (minlength and holds(x < minlength)) else int(x.max()) + 1
-    return scatter_add([weights], [x], (length,))
+    if minlength < 0 or not holds((x := x.astype(np.intp)) >= 0):
+        raise ValueError("bincount takes no negative numbers")
+    if x.size and not (minlength and holds(x < minlength)):
+        minlength = int(innermost(x).max()) + 1
+        if not holds(x.max() == minlength - 1):
+            raise ValueError(f"the rows' counts differ in length: give minlength={minlength}")
+    return scatter_add([weights], [x], (minlength,))
 
 
 @for_values(np.nansum)
@@ -183,16 +226,25 @@ def nanmean(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
 
 
 @for_values(np.nan_to_num)
-def nan_to_num(x: Array, *, nan: Array = 0.0, posinf: Array = None, neginf: Array = None) -> Array:
-    """A copy with numbers in place of NaN and the infinities: by default 0 and the largest.
+def nan_to_num(
+    x: Array, copy: bool | None = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
+) -> Array:
+    """`x` with numbers in place of NaN and the infinities: by default 0 and the largest.
 
     >>> mg.nan_to_num(Value([1.0, np.nan])).data
     array([1., 0.])
     """
+    x = as_array(x)
+    if dtype_of(x).kind != "f":
+        return np.copy(x) if copy else x
     x = as_floats(x)
     largest = float(np.finfo(x.dtype).max)
     result = where(x == np.inf, largest if posinf is None else posinf, where(np.isnan(x), nan, x))
-    return where(x == -np.inf, -largest if neginf is None else neginf, result).astype(x.dtype)
+    result = where(x == -np.inf, -largest if neginf is None else neginf, result).astype(x.dtype)
+    if copy or not x.shape:
+        return result
+    x[...] = result
+    return x
 
 
 @for_values(np.logaddexp.reduce)

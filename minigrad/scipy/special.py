@@ -12,6 +12,7 @@ from ..core.advice import Function
 from ..core.arrays import as_array, as_floats, detached, opaque
 from ..core.checks import whole
 from ..core.op import Kind, Rule
+from ..core.presuming import presumed
 from ..core.standin import Array
 from ..ops.kinks import kinked
 from ..ops.reading import zero_or_infinite
@@ -301,7 +302,10 @@ def log_softmax(x: Array, axis: Axis = None) -> Array:
     >>> mg.scipy.special.log_softmax(Value([1000.0, 0.0])).data
     array([    0., -1000.])
     """
-    return ops.log_softmax(x, axis)
+    result = ops.log_softmax(x := as_floats(x), axis)
+    if presumed(x != np.inf):
+        return result
+    return ops.where(ops.logsumexp(x, axis, keepdims=True) == np.inf, x - np.inf, result)
 
 
 def _bessel(x: Array, n: int) -> Array:

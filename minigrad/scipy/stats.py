@@ -6,18 +6,21 @@ As in SciPy, a log-density is -inf outside the support, and NaN for parameters o
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from .. import ops
-from ..core.arrays import FLOAT32, holds
+from ..core.advice import Function
+from ..core.arrays import FLOAT32, FLOAT64, as_floats, holds
+from ..core.presuming import presumed
 from ..core.standin import Array
-from .dtypes import in_one_dtype
+from .dtypes import common_dtype, in_one_dtype
 from .linalg import solve_triangular
 from .special import betaln, gammaln, log_ndtr, ndtr, xlog1py, xlogy
 
 _LOG_ROOT_2PI = math.log(2 * math.pi) / 2
+_LARGE = 1e4
 _quietly = np.errstate(all="ignore")  # a formula is also taken where it does not hold
 
 
@@ -74,6 +77,42 @@ def _counts(k: Array, loc: Array, *parameters: Array) -> list[Array]:
     return [k, (k < 0) | (k > np.floor(k)), *rest]
 
 
+def _in_float64(formula: Function) -> Function:
+    """For a formula whose large terms cancel. Its result is float32 if its arguments are."""
+
+    @functools.wraps(formula)
+    @_quietly
+    def wide(*args: Array, **named: Array) -> Array:
+        dtype = common_dtype(*args, *named.values())
+        named = {name: as_floats(x, FLOAT64) for name, x in named.items()}
+        return as_floats(formula(*(as_floats(x, FLOAT64) for x in args), **named), dtype)
+
+    return cast(Function, wide)
+
+
+def _when_large(size: Array, usual: Array, careful: Callable[[], Array]) -> Array:
+    """The usual formula has terms near `size * log(size)`, which leave the sum too few digits."""
+    is_large = (size > _LARGE) & (size < np.inf)
+    return usual if presumed(~is_large) else ops.where(is_large, careful(), usual)
+
+
+def _gamma_at(z: Array, a: Array) -> Array:
+    """The gamma log-density, by Stirling's series, where little cancels (Loader, 2000)."""
+    k = ops.where(a > 100, a - 1, 100)
+    excess = (z - k) / k
+    logarithm = ops.where(excess > -0.5, np.log1p(excess), np.log(z / k))
+    series = (1 / 12 - (1 / 360 - 1 / 1260 / k / k) / k / k) / k
+    far = k * (logarithm - excess) - series - np.log(k) / 2 - _LOG_ROOT_2PI
+    return ops.where(a > 100, far, xlogy(a - 1, z) - z - gammaln(a))
+
+
+def _beta_at(z: Array, a: Array, b: Array) -> Array:
+    """The beta log-density, as that of two gamma variables whose sum is given."""
+    total = a + b
+    both = _gamma_at(total * z, a) + _gamma_at(total * (1 - z), b)
+    return both - _gamma_at(total, total) + np.log(total)
+
+
 class norm(_Continuous):
     """The normal distribution.
 
@@ -111,7 +150,7 @@ class t(_Continuous):
     """
 
     @staticmethod
-    @_quietly
+    @_in_float64
     def logpdf(x: Array, df: Array, loc: Array = 0, scale: Array = 1) -> Array:
         """The logarithm of the density."""
         z, scale, df = _standard(x, loc, scale, df)
@@ -161,11 +200,12 @@ class gamma(_Continuous):
     """
 
     @staticmethod
-    @_quietly
+    @_in_float64
     def logpdf(x: Array, a: Array, loc: Array = 0, scale: Array = 1) -> Array:
         """The logarithm of the density."""
         z, scale, a = _standard(x, loc, scale, a)
-        return _unless(z < 0, xlogy(a - 1, z) - z - (gammaln(a) + np.log(scale)), a)
+        inside = _when_large(a, xlogy(a - 1, z) - z - gammaln(a), lambda: _gamma_at(z, a))
+        return _unless(z < 0, inside - np.log(scale), a)
 
 
 class beta(_Continuous):
@@ -176,11 +216,12 @@ class beta(_Continuous):
     """
 
     @staticmethod
-    @_quietly
+    @_in_float64
     def logpdf(x: Array, a: Array, b: Array, loc: Array = 0, scale: Array = 1) -> Array:
         """The logarithm of the density."""
         z, scale, a, b = _standard(x, loc, scale, a, b)
-        inside = xlogy(a - 1, z) + xlog1py(b - 1, -z) - (betaln(a, b) + np.log(scale))
+        inside = xlogy(a - 1, z) + xlog1py(b - 1, -z) - betaln(a, b)
+        inside = _when_large(a + b, inside, lambda: _beta_at(z, a, b)) - np.log(scale)
         return _unless((z < 0) | (z > 1), inside, a, b)
 
 
@@ -197,7 +238,8 @@ class lognorm(_Continuous):
         """The logarithm of the density."""
         z, scale, s = _standard(x, loc, scale, s)
         logarithm = np.log(z)
-        return _unless(z <= 0, norm.logpdf(logarithm, 0, s) - logarithm - np.log(scale), s)
+        inside = norm.logpdf(logarithm, 0, s) - logarithm - np.log(scale)
+        return _unless((z <= 0) | (z == np.inf), inside, s)
 
 
 class weibull_min(_Continuous):
@@ -219,7 +261,8 @@ class weibull_min(_Continuous):
     def logsf(x: Array, c: Array, loc: Array = 0, scale: Array = 1) -> Array:
         """The logarithm of the chance of more than `x`."""
         z, _, c = _standard(x, loc, scale, c)
-        return _unless(z <= 0, 0 * c - z**c, c, fill=0)  # 1 ** NaN would hide a bad shape
+        inside = ops.where(c == c, -(z**c), c)  # 1 ** NaN would hide a bad shape
+        return _unless(z <= 0, inside, c, fill=0)
 
 
 class bernoulli(_Discrete):
@@ -246,13 +289,15 @@ class binom(_Discrete):
     """
 
     @staticmethod
-    @_quietly
+    @_in_float64
     def logpmf(k: Array, n: Array, p: Array, loc: Array = 0) -> Array:
         """The logarithm of the chance of `k`."""
         k, is_no_count, n, p = _counts(k, loc, n, p)
         p = ops.where((p >= 0) & (p <= 1) & (n >= 0) & (n == np.floor(n)), p, np.nan)
         ways = gammaln(n + 1) - (gammaln(k + 1) + gammaln(n - k + 1))
-        return _unless(is_no_count | (k > n), ways + xlogy(k, p) + xlog1py(n - k, -p), p)
+        inside = ways + xlogy(k, p) + xlog1py(n - k, -p)
+        inside = _when_large(n, inside, lambda: _beta_at(p, k + 1, n - k + 1) - np.log1p(n))
+        return _unless(is_no_count | (k > n), inside, p)
 
 
 class poisson(_Discrete):
@@ -263,12 +308,13 @@ class poisson(_Discrete):
     """
 
     @staticmethod
-    @_quietly
+    @_in_float64
     def logpmf(k: Array, mu: Array, loc: Array = 0) -> Array:
         """The logarithm of the chance of `k`."""
         k, is_no_count, mu = _counts(k, loc, mu)
         mu = ops.where(mu >= 0, mu, np.nan)
-        return _unless(is_no_count, xlogy(k, mu) - gammaln(k + 1) - mu, mu)
+        inside = _when_large(k, xlogy(k, mu) - gammaln(k + 1) - mu, lambda: _gamma_at(mu, k + 1))
+        return _unless(is_no_count, inside, mu)
 
 
 class nbinom(_Discrete):
@@ -279,13 +325,15 @@ class nbinom(_Discrete):
     """
 
     @staticmethod
-    @_quietly
+    @_in_float64
     def logpmf(k: Array, n: Array, p: Array, loc: Array = 0) -> Array:
         """The logarithm of the chance of `k`."""
         k, is_no_count, n, p = _counts(k, loc, n, p)
         n, p = _positive(n), ops.where((p > 0) & (p <= 1), p, np.nan)
         ways = gammaln(n + k) - gammaln(k + 1) - gammaln(n)
-        return _unless(is_no_count, ways + n * np.log(p) + xlog1py(k, -p), n, p)
+        inside = ways + n * np.log(p) + xlog1py(k, -p)
+        inside = _when_large(n + k, inside, lambda: _beta_at(p, n, k + 1) + np.log(p / (n + k)))
+        return _unless(is_no_count, inside, n, p)
 
 
 class multivariate_normal(_Continuous):
@@ -339,12 +387,19 @@ class dirichlet(_Continuous):
             )
         if len(x) < len(alpha):
             x = ops.concatenate([x, 1 - x.sum(axis=0, keepdims=True)])
-        powers = (alpha - 1).reshape(-1, *[1] * (x.ndim - 1))
+        alpha = alpha.reshape(-1, *[1] * (x.ndim - 1))
         if not holds(alpha > 0):
             raise ValueError("every entry of alpha must be positive")
         is_whole = abs(x.sum(axis=0) - 1) <= (1e-5 if x.dtype == FLOAT32 else 1e-9)
-        if not holds(is_whole & ((x > 0) | ((x == 0) & (powers >= 0)))):
+        if not holds(is_whole & ((x > 0) | ((x == 0) & (alpha >= 1)))):
             raise ValueError("x must sum to 1, and be positive, or 0 where alpha is 1 or more")
-        return (
-            ops.squeeze(xlogy(powers, x).sum(axis=0)) + gammaln(alpha.sum()) - gammaln(alpha).sum()
-        )
+        dtype, x, alpha = x.dtype, as_floats(x, FLOAT64), as_floats(alpha, FLOAT64)
+        total = alpha.sum()
+
+        @_quietly
+        def careful() -> Array:
+            parts = _gamma_at(total * x, alpha) + (total * x - alpha)
+            return parts.sum(axis=0) - _gamma_at(total, total) + (len(x) - 1) * np.log(total)
+
+        usual = xlogy(alpha - 1, x).sum(axis=0) + gammaln(total) - gammaln(alpha).sum()
+        return as_floats(ops.squeeze(_when_large(total, usual, careful)), dtype)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from .. import ops
 from ..core.arrays import is_basic, shape_of
@@ -70,7 +71,7 @@ def _broadcast_to(batch: Batched, op: Op, x: Batched, shape: Any) -> Array:
 
 @rule_for("concatenate")
 def _concatenate(batch: Batched, op: Op, *parts: Array, axis: int) -> Array:
-    return op(*map(batch.rows_of, parts), axis=axis + (axis >= 0))
+    return op(*map(batch.rows_of, parts), axis=normalize_axis_index(axis, np.ndim(parts[0])) + 1)
 
 
 @rule_for("matmul")
@@ -87,6 +88,11 @@ def _matmul(batch: Batched, op: Op, x: Array, y: Array) -> Array:
         product = op(x.rows.reshape(-1, len(y)), y)  # one large product, not many
         return product.reshape((*x.rows.shape[:-1], y.shape[1]))
     return batch.entrywise(op, x, y)
+
+
+@rule_for("lstsq")
+def _each_system(batch: Batched, op: Op, a: Array, b: Array, rcond: float) -> Any:
+    return batch.entrywise(op, a, b, rcond=rcond)
 
 
 @rule_for("solve_columns", "solve_triangle")

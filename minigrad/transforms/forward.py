@@ -41,9 +41,13 @@ def push_forward(
     Those that are meet an infinite slope without making a NaN.
     """
     found, result = Survey(order, is_recorded), None
-    if not found.has_edges or (not found.has_loops and found.is_worth_a_try()):
+    needs_masks, can_try = found.has_edges, not found.has_loops and found.is_worth_a_try()
+    if can_try or not needs_masks:
         result = _pushed(order, dict(tangents), seen_as, lambda node, given: [ALL] * len(given))
-    if found.has_edges and (result is None or any(map(may_hold_nan, leaves(result)))):
+        # A loop's body gives a list, and its choices are not worth masks at every step.
+        needs_masks |= can_try and found.has_choices and type(result) is not list
+        needs_masks = needs_masks and any(may_hold_nan(x) for x in leaves(result) if x is not None)
+    if needs_masks:
         moving = {node: used != 0 for node, used in moving.items()}
         masks = functools.partial(_masks, Dependence(order, is_recorded), moving)
         result = _pushed(order, tangents, seen_as, masks)
