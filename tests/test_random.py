@@ -88,3 +88,40 @@ def test_each_row_draws_from_its_own_parameters():
 def test_bad_input_is_named(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    "low, high",
+    [
+        (np.int8(-100), np.int8(100)),
+        (np.uint8(3), 300),
+        (np.uint64(0), np.uint64(3 * 2**60)),
+        (0, 3 * 2**61),
+        (-(2**62), 2**63),
+        (-(2**63), 2**63),
+    ],
+)
+def test_integers_are_even_over_any_range(low, high):
+    def draw():
+        return mg.random.integers(low, high, (6000,))
+
+    numbers = draw()
+    assert numbers.dtype == np.int64 and low <= int(numbers.min()) and int(numbers.max()) < high
+    offsets, span = [n - int(low) for n in numbers.tolist()], int(high) - int(low)
+    for thirds in ([3 * n // span for n in offsets], [n % 3 for n in offsets]):
+        assert abs(np.bincount(thirds) - 2000).max() < 170
+    compiled = mg.jit(draw)
+    for _ in range(3):
+        mg.seed(0)
+        assert (compiled() == numbers).all()
+
+
+def test_integers_take_traced_limits_and_refuse_those_beyond_int64():
+    draw = mg.jit(lambda ends: mg.random.integers(ends[0], ends[1], (50,)))
+    for ends in [np.array([-100, 100], np.int8)] * 3 + [np.array([0, 9]), np.array([0, 2**62])] * 3:
+        mg.seed(0)
+        expected = mg.random.integers(*ends.tolist(), (50,))
+        mg.seed(0)
+        assert (draw(ends) == expected).all()
+    with pytest.raises(ValueError, match="int64"):
+        mg.random.integers(2**64)

@@ -126,6 +126,8 @@ AT_AN_EDGE = {
     "arrhenius": lambda p: np.exp(-p[0] / DOSE).sum(),
     "for ever": lambda p: (p[0] * np.exp(-p[1] * EDGES[1:])).sum(),
     "tempered": lambda p: mg.logsumexp(p[0] * np.log(DOSE)),
+    "an endless power": lambda p: (p[0] ** EDGES[1:]).sum(),
+    "filled in": lambda p: np.tanh(np.log(np.where(KEPT, p[:3], 0))).sum(),
     "arctan": lambda p: np.arctan(EDGES * p[0] + p[1]).sum(),
 }
 
