@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from ..core.op import Kind, Op
+from ..core.op import Kind
 from ..core.standin import Array
+from .registry import bare
 
-_KINKED = Op(
+_KINKED = bare(
     "kink",
     lambda slope, x, at: slope,
-    (
-        lambda g, out, slope, x, at: g,
-        lambda g, out, slope, x, at: g * np.where(at, np.nan, 0),
-    ),
-    Kind.ELEMENTWISE,
+    lambda g, out, slope, x, at: g,
+    lambda g, out, slope, x, at: g * np.where(at, np.nan, 0),
+    kind=Kind.ELEMENTWISE,
     steep=True,
 )
 

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import detached, dtype_of, opaque
-from ..core.op import Kind, Op
+from ..core.op import Kind
 from ..core.presuming import presumed
 from ..core.standin import Array
+from .registry import bare
 
-_ANSWER = Op(
+_ANSWER = bare(
     "namesake",
     lambda ours, theirs: np.copy(theirs),
-    [lambda g, out, ours, theirs: g, lambda g, out, ours, theirs: 0 * g],
-    Kind.ELEMENTWISE,
+    lambda g, out, ours, theirs: g,
+    lambda g, out, ours, theirs: 0 * g,
+    kind=Kind.ELEMENTWISE,
     tame=True,
 )
 

@@ -154,3 +154,15 @@ def test_bincount_in_a_batch(mode):
     assert_array_equal(sums, [[1, 0, 6], [6, 1, 0]])
     with pytest.raises(ValueError, match="minlength=3"):
         mg.vmap(np.bincount)(rows)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [mg.grad(lambda x: np.linalg.norm(x[:2]) ** 3), lambda x: np.interp([0, 0.5], [0, 1, 2], x)],
+)
+def test_backward_crosses_into_compiled_code_that_holds_a_kink_or_numpys_numbers(f):
+    function, x = mg.jit(f), np.array([1, 2, NAN])
+    for _ in range(3):
+        value = Value(x)
+        function(value)[:2].sum().backward()
+        assert_allclose(value.grad, mg.grad(lambda x: f(x)[:2].sum())(x), equal_nan=False)
