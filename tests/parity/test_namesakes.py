@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minigrad import Value
+from minigrad import Value, nn
 from minigrad.core.signatures import parameters
 from minigrad.nn import functional as F
 from tests.ops.namesakes import FLAG, Draws, one, or_none, whole
@@ -238,3 +238,41 @@ def test_nearest_interpolation_picks_the_same_pixels_at_every_size():
         for option in options + [{"scale_factor": k} for k in (1.01, 1.1, 1.7, 2.01, 3.3)]:
             expected = torch.nn.functional.interpolate(torch.tensor(x), **option)
             assert F.interpolate(x, **option).tolist() == expected.tolist(), (old, option)
+
+
+CLIPPING = {
+    "clip_grad_norm_": dict(
+        max_norm=one(0.5, 99), norm_type=one(0.5, 1, 2, 3, np.inf), error_if_nonfinite=FLAG
+    ),
+    "clip_grad_value_": dict(clip_value=one(0.5, 2)),
+}
+
+
+@pytest.mark.parametrize("name", [name for name in vars(nn.utils) if name.startswith("clip")])
+@given(seed=st.integers(0, 2**32))
+def test_clipping_is_pytorchs(name, seed):
+    d = Draws(seed)
+    options = {x.name: CLIPPING[name][x.name](d) for x in parameters(getattr(nn.utils, name))[1:]}
+    grads = [x.astype(FLOATS[d.dtype]) for x in (d.array(3), d.array(*d.shape)) if x.size]
+    ours, theirs = list(map(Value, grads)), list(map(torch.tensor, grads))
+    for value, tensor, grad in zip(ours, theirs, grads):
+        value.grad, tensor.grad = grad, torch.tensor(grad)
+    try:
+        expected = getattr(torch.nn.utils, name)(theirs, **options)
+    except RuntimeError:
+        with pytest.raises(RuntimeError):
+            getattr(nn.utils, name)(ours, **options)
+        return
+    found = getattr(nn.utils, name)(ours, **options)
+    np.testing.assert_allclose(found or 0, expected or 0, 1e-5)
+    for value, tensor in zip(ours, theirs):
+        np.testing.assert_allclose(value.grad, tensor.grad, 1e-5)
+
+
+@pytest.mark.parametrize("param", [None, 0, 0.2])
+@pytest.mark.parametrize(
+    "name", ["linear", "conv1d", "conv2d", "sigmoid", "tanh", "relu", "leaky_relu"]
+)
+def test_gains_are_pytorchs(name, param):
+    expected = torch.nn.init.calculate_gain(name, param)
+    assert nn.init.calculate_gain(name, param) == pytest.approx(expected)
