@@ -35,6 +35,8 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
     terms, result = _parsed(*operands)
     lengths, (arrays, groups) = _lengths(terms), zip(*terms)
     terms = [_simplified(term, lengths) for term in terms]
+    # Adding up before multiplying is the same only for finite numbers.
+    adds_first = len(terms) > 2 or (set(terms[0][1]) ^ set(terms[-1][1])) - set(result)
 
     def needed_without(*pair: int) -> set[str]:
         return set(result).union(*(term[1] for i, term in enumerate(terms) if i not in pair))
@@ -50,8 +52,6 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
         terms[i] = _product(terms[i], terms[j], needed_without(i, j), lengths)
         del terms[j]
     total = copy(_arranged(terms[0], list(result), lengths))
-    # Adding up before multiplying is the same only for finite numbers.
-    adds_first = len(groups) > 2 or (set(groups[0]) ^ set(groups[-1])) - set(result)
     if adds_first and not presumed(np.isfinite(total)):
         return as_in(_by_numpy, total, *arrays, groups=(*groups, result))
     return total
