@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import traceback
+from typing import Any
 
 _LIBRARIES = (os.path.dirname(linecache.__file__) + os.sep, "<frozen ")
 
@@ -34,3 +35,10 @@ def users_site(error: BaseException | None = None) -> tuple[str, int]:
 
 def users_line(error: BaseException | None = None) -> str:
     return quoted(*users_site(error))
+
+
+def is_a_librarys(namespace: dict[str, Any]) -> bool:
+    """Whether these are the globals of minigrad, of Python's library or of an installed package."""
+    package, path = str(namespace.get("__name__")).partition(".")[0], namespace.get("__file__")
+    is_installed = "-packages" + os.sep in str(path) and package != "__main__"
+    return package == "minigrad" or package in sys.stdlib_module_names or is_installed

@@ -12,6 +12,7 @@ from ..engine.value import Value
 # Tracing is paid for by native calls. Far enough in debt, a function runs plainly between traces.
 CALLS_THAT_PAY = 100
 MAX_UNPAID_TRACES = 24
+MOST_CALLS_TO_WAIT = 50_000  # after traces that did not foretell the real call
 
 FREE_SHAPES = 4  # a full batch and a last one, for training and for validation
 CALLS_A_PROGRAM = 20  # tracing and compiling take as long as this many plain calls, at the least
@@ -22,6 +23,7 @@ MAX_SHAPES = 1024  # that are counted
 class Budget:
     def __init__(self) -> None:
         self._unpaid_traces, self._plain_calls_left = 0.0, 0
+        self._failures = 0
         self._free: set[Any] = set()
         self._calls: Counter[Any] = Counter()  # plain ones, for each set of shapes that waits
         self._credit = 0.0  # in plain calls
@@ -30,14 +32,16 @@ class Budget:
         self._unpaid_traces = max(0, self._unpaid_traces - native_calls / CALLS_THAT_PAY)
         self._credit += native_calls / 2
 
-    def allows_trace(self, shapes: Any) -> bool:
-        """Asked for each call that no program can make."""
+    def reason_to_wait(self, shapes: Any) -> str:
+        """Asked for each call that no program can make. With "", it may be traced."""
         if self._plain_calls_left:
             self._plain_calls_left -= 1
-            return False
+            return "its traces have not paid for themselves, so it waits before the next"
         if len(self._free) < FREE_SHAPES:
             self._free.add(shapes)
-        return shapes in self._free or self._has_waited(shapes)
+        if shapes in self._free or self._has_waited(shapes):
+            return ""
+        return "its arguments have many shapes, and each waits until it has come often"
 
     def _has_waited(self, shapes: Any) -> bool:
         """Shapes that have come often will probably come as often again."""
@@ -50,6 +54,11 @@ class Budget:
         self._credit -= CALLS_A_PROGRAM
         del self._calls[shapes]
         return True
+
+    def count_failure(self) -> None:
+        """A trace was of no use. One more is tried at once, and then they come ever more seldom."""
+        self._plain_calls_left = min(16**self._failures - 1, MOST_CALLS_TO_WAIT)
+        self._failures += self._plain_calls_left < MOST_CALLS_TO_WAIT
 
     def count_trace(self) -> None:
         self._unpaid_traces = min(self._unpaid_traces + 1, MAX_UNPAID_TRACES + 10)

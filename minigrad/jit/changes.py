@@ -8,13 +8,12 @@ from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
 from ..core.arrays import same_bits
 from ..core.trees import leaves
-from ..engine.graph import Leaf
+from ..engine.graph import Leaf, Node
 from ..engine.value import Value
-from .guards import ABSENT, Place, same
+from .guards import Place, same
 from .sandbox import CHANGED_INSIDE, Sandbox, Slot
-from .trust import NUMBERS, is_array, is_constant, is_pure
+from .trust import NUMBERS, is_array, is_constant
 
-_FLAGS_AND_FLOATS = (bool, float, np.float64, np.float32)
 _ALIASED = (
     "is written in place, and shares its memory with another array that the function uses. Reach "
     "the numbers by one name, such as `w.data`, or make one of the two a .copy()."
@@ -24,15 +23,11 @@ _ALIASED = (
 class Changes(NamedTuple):
     assigned: list[tuple[Slot, Any]]  # each with what it now holds
     written: list[Slot]  # the user's arrays that were changed in place
-    grown: list[tuple[Any, Any]]  # each real dict that has other keys now, with its copy
+    grown: list[Any]  # the real dicts that have other keys now
+    slots: list[Slot]  # all the places that are still the program's
 
-    def sets_up(self, box: Sandbox) -> bool:
-        """Whether the call made state of the user's own design, as only a first call does."""
-        owners = [box.states.get(id(real), (None,))[0] for real, _ in self.grown]
-        return any(owner is None or not is_pure(type(owner)) for owner in owners) or any(
-            slot.owner is None and (slot.real is None or slot.real is ABSENT)
-            for slot, _ in self.assigned
-        )
+
+NONE = Changes([], [], [], [])
 
 
 def is_changed(box: Sandbox, slot: Slot) -> bool:
@@ -47,7 +42,7 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
         return not _same_numbers(now, slot.real)
     if type(now) is not Tracer or type(now.actual) is not type(slot.real):
         return True
-    return now.recorder.node(now) is not box.inputs[id(given)].first
+    return now.version > 0 or now.recorder.node(now) is not box.inputs[id(given)].first
 
 
 def _same_numbers(a: Any, b: Any) -> bool:
@@ -64,24 +59,28 @@ def find(box: Sandbox) -> Changes:
         if not is_unchanged():
             box.refuse(place, CHANGED_INSIDE, stores=True)
     grown = _grown(box)
-    remade = tuple(f"{box.guards.name_of(real)}[" for real, _ in grown)
-    assigned = _assigned(box, [slot for slot in box.slots if not slot.target.startswith(remade)])
+    remade = tuple(f"{box.guards.name_of(real)}[" for real in grown)
+    slots = [slot for slot in box.slots if not slot.target.startswith(remade)]
+    # Freezing a Value drops its leaf, and with it the gradient.
+    dropped = {id(x.real) for x in slots if type(x.real) is Leaf and is_changed(box, x)}
+    slots = [slot for slot in slots if id(slot.owner) not in dropped]
+    assigned = _assigned(box, slots)
     written = [slot for slot in box.arrays if slot.start is not None and is_changed(box, slot)]
     for slot in written:
         if not is_array(slot.real):
             box.refuse(slot.place, CHANGED_INSIDE, stores=True)
     _check_assigned_are_apart(box, assigned)
     _check_written_are_apart(box, assigned, written)
-    return Changes(assigned, written, grown)
+    return Changes(assigned, written, grown, slots)
 
 
-def _grown(box: Sandbox) -> list[tuple[Any, Any]]:
+def _grown(box: Sandbox) -> list[Any]:
     grown = []
     for place, real, copy, keys in box.growing:
         if set(copy) != set(keys):
             if id(real) not in box.states and not _is_state(dict(copy)):
                 box.refuse(place, CHANGED_INSIDE, stores=True)
-            grown.append((real, copy))
+            grown.append(real)
     return grown
 
 
@@ -92,20 +91,19 @@ def _assigned(box: Sandbox, slots: list[Slot]) -> list[tuple[Slot, Any]]:
         new = slot.now()
         # It may keep an argument that is the very one which it kept last time.
         if is_changed(box, slot) or id(new) in arguments and box.line_with(slot.place.key, "STORE"):
-            is_count = slot.owner is not None and (is_constant(new) or isinstance(new, NUMBERS))
             is_another = type(new) in (list, dict) and id(new) in box.originals
-            if is_another or not (slot.target and (is_count or _is_state(new))):
+            if is_another or not (slot.target and _is_state(new)):
                 box.refuse(slot.place, CHANGED_INSIDE, stores=True)
             assigned.append((slot, new))
     return assigned
 
 
 def _is_state(thing: Any) -> bool:
-    """An integer is not: a counter is there to be looked at, which would take a trace a call."""
     if type(thing) in (tuple, list, dict):
         return all(map(_is_state, thing.values() if type(thing) is dict else thing))
     actual = actual_of(thing)
-    return actual is None or is_array(actual) or type(actual) in _FLAGS_AND_FLOATS
+    is_plain = actual is None or type(actual) is bool or is_array(actual) or is_constant(actual)
+    return is_plain or issubclass(type(actual), (Value, Node))
 
 
 def _check_assigned_are_apart(box: Sandbox, assigned: list[tuple[Slot, Any]]) -> None:

@@ -1,17 +1,23 @@
 """A cache entry: a recorded graph, and the function that guards and calls its native code."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ..compiler.ir import Expr, Graph, canonical_dtype
-from ..compiler.native.runner import MISMATCH
 from ..compiler.program import Input, Output, Program, aligned_empty
+from ..compiler.tracing.errors import TraceError
 from ..core.modes import plain_only
 from ..engine.value import Value
+from ..transforms.primitive import asker
+from .answers import Answers
+from .copying.primitives import Watch
 from .guards import Guard, Guards, Place, form_of, native_ready
-from .miss import MISS, Miss
+from .miss import CHECK_FAILED, MISMATCH, MISS, Miss
+from .undo import Undo
 from .watches import watch_for
 
 # Nothing is called between the native code and the assignments after it, and Python looks for
@@ -21,31 +27,37 @@ def enter(args, kwargs, log=None):
     try:
         if not ({guards}):
             return MISS
-        {new_arrays}
+        {preparations}
         results = []
     except Exception:
         return MISS
     try:
-        status = run(results, log, {inputs})
+        {around}status = run(results, log, {inputs})
     except (LookupError, AttributeError, TypeError, ValueError):
-        return MISS
+        status = 0
     finally:
         if results:
             {scalars}, = results
             {assignments}
     if not results:
-        return MISSES[status]
+        return {misses}[status]
     return {result} if log is None else (passes, {last})
 
 def own(args, kwargs):
     {ownings}
 """
-MISSES = {status: Miss(status) for status in (1, 2, 3)}
+_WITH_PRIMITIVES = f"with answering(args, kwargs) as misses: status = {CHECK_FAILED}; "
+MISSES = {status: Miss(status) for status in range(4)}
 
 
 class Entry:
-    def __init__(self, guards: Guards, graph: Graph, checks: list[Expr], result: str) -> None:
-        self.guards, self.graph, self.checks, self.result = guards, graph, checks, result
+    undo: Undo  # for a plain call, which is likely to change what this one does
+
+    def __init__(self, guards: Guards, graph: Graph, checks: list[Expr]) -> None:
+        self.guards, self.graph, self.checks = guards, graph, checks
+        self.result = ""  # the source that builds it
+        self.repeats = True  # native code may make pass after pass
+        self.watch: Watch | None = None  # if it calls primitives
         self.forms: list[Guard] = []  # tests that the native code makes for itself
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
@@ -68,7 +80,7 @@ class Entry:
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output for target, output in self.outputs if not target.isidentifier()]
         self.changes_state = bool(state or self.assignments)
-        self.repeats = not self.assignments and all(output.replaces for output in state)
+        self.repeats &= not self.assignments and all(output.replaces for output in state)
 
     def compile(self, threaded: bool) -> None:
         inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
@@ -86,7 +98,8 @@ class Entry:
             guards.call(_in_c_order, source) if x.node in converted else source
             for source, x in self.inputs
         ]
-        scalars, new_arrays, ownings = ["passes"], [], []
+        scalars, ownings = ["passes"], []
+        preparations = [f"{name} = {source}" for source, name in guards.early.items()]
         assignments = []
         for i, (target, (node, kind, replaces)) in enumerate(self.outputs):
             if kind is not np.ndarray:
@@ -95,13 +108,15 @@ class Entry:
                 ownings.append(f"{target} = {guards.call(owned, target)}")
             else:
                 form = repr(node.shape), guards.name_of(canonical_dtype(node.dtype))
-                new_arrays.append(f"o{i} = {guards.call(np.empty, *form)}")
+                preparations.append(f"o{i} = {guards.call(np.empty, *form)}")
                 arguments.append(f"o{i}")
                 assignments.append(f"{target} = o{i}")
         assignments += [f"{target} = {source}" for target, source in self.assignments]
         source = _TEMPLATE.format(
             guards=" and ".join([f"not {guards.call(plain_only.get)}", *self.quick]),
-            new_arrays="; ".join(new_arrays),
+            preparations="; ".join(preparations),
+            misses="misses" if self.watch else "MISSES",
+            around=_WITH_PRIMITIVES if self.watch else "",
             inputs=", ".join(arguments),
             scalars=", ".join(scalars),
             assignments="; ".join(assignments),
@@ -110,6 +125,7 @@ class Entry:
             ownings="; ".join(ownings) or "pass",
         )
         guards.namespace.update(MISS=MISS, MISSES=MISSES, run=self.program.run)
+        guards.namespace.update(answering=functools.partial(_answering, self.watch))
         made: dict[str, Any] = {}
         exec(compile(source, "<minigrad.jit>", "exec"), guards.namespace, made)
         self.enter, self._own = made["enter"], made["own"]
@@ -131,6 +147,22 @@ class Entry:
             self._write_functions(arrays - overwritten)
             result = self.enter(args, kwargs, log)
         return result
+
+
+@contextmanager
+def _answering(watch: Any, args: Any, kwargs: Any) -> Iterator[dict[int, Miss]]:
+    """If native code gives up, or a primitive raises, the next attempt is given their answers."""
+    answers = asker.get() or Answers()
+    try:
+        with answers.attempt(functools.partial(watch.call, (args, kwargs))):
+            yield MISSES | {CHECK_FAILED: Miss(CHECK_FAILED, answers)}
+    except Exception as error:
+        if answers.given and answers.given[-1].error is error:
+            return  # which the function may catch
+        if isinstance(error, TraceError):
+            answers.refusal = error
+        elif not isinstance(error, (LookupError, AttributeError, TypeError, ValueError)):
+            raise
 
 
 def _in_c_order(array: Any) -> Any:

@@ -16,10 +16,13 @@ import numpy as np
 
 from ..compiler import why_not_native
 from ..compiler.tracing.errors import TraceError
-from ..core.frames import users_line
 from ..core.modes import plain_only, switched
+from ..core.standin import StandIn
+from ..transforms.primitive import asker
+from .answers import Answers
 from .budget import FREE_SHAPES, Budget, shapes_in
-from .miss import MISS, Miss
+from .miss import BUSY, CHECK_FAILED, MISS, Miss
+from .records import fresh
 
 if TYPE_CHECKING:
     from ..engine.value import Value
@@ -87,6 +90,11 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _is_transformed(args: Any, kwargs: Any) -> bool:
+    """Whether a transform has put one of its stand-ins among the arguments."""
+    return any([isinstance(x, StandIn) and x.level > 1 for x in (*args, *kwargs.values())])
+
+
 def _always_misses(args: Any, kwargs: Any, log: Any = None) -> Miss:
     return MISS
 
@@ -102,7 +110,8 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self.traces = self.compiles = 0
         self.refusal: TraceError | None = None  # unless strict, kept here in place of being raised
-        self._strict, self._is_new = strict, True
+        self.failure = ""  # why the last trace was of no use, though the call was made
+        self._strict, self._calls_missed = strict, 0
         self.expects_loops = False  # if so, even one plain call may take longer than a trace
         # Amid eager code a graph still holds each Value's array, so none may be overwritten. And
         # threads would only move the data away from the core that NumPy goes on with.
@@ -117,26 +126,34 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enter = self._enter
         result = enter(args, kwargs)
-        return self._look_further(args, kwargs, None) if type(result) is Miss else result
+        if type(result) is Miss:
+            return self._look_further(args, kwargs, None, {enter: result})
+        return result
 
     def repeat(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
         """Call a function that gives a number and a stop flag, up to the length of `log`.
 
         The numbers go to `log`. Gives how many calls were made, at least one, and the last flag.
         """
-        result = self._repeat(args, {}, log)
-        return self._look_further(args, {}, log) if type(result) is Miss else result
+        enter = self._repeat
+        result = enter(args, {}, log)
+        if type(result) is Miss:
+            return self._look_further(args, {}, log, {enter: result})
+        return result
 
     def obstacle(self, *args: Any) -> str:
         """Why a call could not be compiled, or "" if it could. It changes nothing."""
         if reason := why_not_native():
             return reason
-        with _collector_paused(), closing(self._recording(args, {})) as recording:
+        with _collector_paused(), closing(self._recording(args, {}, Answers())) as recording:
             try:
-                run = recording.traced(False, True)
+                recording.trace(False, True, _for_backward)
             except TraceError as error:
                 return str(error)
-        return f"on a copy of its state it raised {run.error!r}" if run and run.error else ""
+            raised = recording.runs[-1].error
+        if raised and not isinstance(raised, TraceError):
+            return f"on a copy of its state it raised {raised!r}"
+        return recording.failure
 
     def _changed_values(self) -> "list[Value]":
         """The Values to which the calls traced so far give new numbers."""
@@ -146,22 +163,30 @@ class Compiled:
         """One like it for another function, as a sandbox needs."""
         return Compiled(function)
 
-    def _plain(self, args: Any, kwargs: Any) -> Any:
-        with switched(plain_only, True):
-            return self.__wrapped__(*args, **kwargs)
-
-    def _look_further(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
-        if not (self.refusal or is_disabled()):
-            for entry in self._likely(args, kwargs):
-                result = entry.enter(args, kwargs, entry.room(log))
-                if type(result) is not Miss:
-                    self._used(entry)
-                    return result
-            with _collector_paused():
-                result = self._run_or_trace(args, kwargs, log)
-            if type(result) is not Miss:
-                return result
-        return _logged(self._plain(args, kwargs), log)
+    def _look_further(
+        self, args: Any, kwargs: Any, log: np.ndarray | None, misses: dict[Any, Miss]
+    ) -> Any:
+        """`misses` has the answer of each entry that has been tried, by its `enter`."""
+        if self.refusal or is_disabled() or _is_transformed(args, kwargs):
+            with switched(plain_only, True):
+                return _logged(self.__wrapped__(*args, **kwargs), log)
+        (first,) = misses.values()
+        answers = first.answers or Answers()
+        token = asker.set(answers)
+        try:
+            likely = self._likely(args, kwargs)
+            for entry in likely:
+                if entry.enter not in misses and not answers.refusal:
+                    result = entry.enter(args, kwargs, entry.room(log))
+                    if type(result) is not Miss:
+                        self._used(entry)
+                        return result
+                    misses[entry.enter] = result
+            # Only an entry that is not compiled yet, or that wants other arrays, may still do.
+            untried = [x for x in likely if misses.get(x.enter, MISS).status != CHECK_FAILED]
+            return self._run_or_trace(untried, args, kwargs, log, answers)
+        finally:
+            asker.reset(token)
 
     def _likely(self, args: Any, kwargs: Any) -> "list[Entry]":
         """The entries worth trying. One for other shapes may do, if it never read those arrays."""
@@ -169,43 +194,73 @@ class Compiled:
         if len(entries) <= FREE_SHAPES:
             return entries
         shapes = shapes_in(args, kwargs)
-        return [entry for entry in entries if entry.shapes == shapes] or entries[:FREE_SHAPES]
+        entries = [entry for entry in entries if entry.shapes == shapes] or entries[:FREE_SHAPES]
+        return [entry for entry in entries if not entry.guards.fail_again(args, kwargs)]
 
     def _used(self, entry: "Entry") -> None:
         self._entries = [entry, *(other for other in self._entries if other is not entry)]
         self._enter = entry.enter
         self._repeat = entry.enter if entry.repeats else _always_misses
 
-    def _run_or_trace(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
-        if reason := why_not_native():
-            self.refusal = TraceError(reason)  # never raised, since the function is not at fault
-            self._reasons.append(reason)
-            return MISS
-        from ..compiler.native.runner import BUSY
-
-        for entry in self._likely(args, kwargs):
-            if any(entry.guards.failing(args, kwargs)):
+    def _run_or_trace(
+        self, entries: "list[Entry]", args: Any, kwargs: Any, log: Any, answers: Answers
+    ) -> Any:
+        for entry in entries:
+            guards = entry.guards
+            if (
+                answers.refusal
+                or guards.fail_again(args, kwargs)
+                or any(guards.failing(args, kwargs))
+            ):
                 continue
-            with _lock:
-                if entry.program is None and entry in self._entries:
+            with _lock, _collector_paused():
+                if entry.program is None and entry in self._entries and self._can_compile():
                     self._compile(entry)
-            if self.refusal:
-                return MISS
-            result = entry.run(args, kwargs, entry.room(log))
+            result = MISS if self.refusal else entry.run(args, kwargs, entry.room(log))
             if type(result) is not Miss:
                 self._used(entry)
                 return result
-            if result.status == BUSY:  # another thread is in it
-                return _logged(self._record(args, kwargs, traced=False), log)
+            if self.refusal or result.status == BUSY:  # another thread is in it
+                return _logged(self._plain(args, kwargs, answers), log)
+        if answers.refusal:
+            self._refuse(answers.refusal)
+        elif self._should_trace(args, kwargs):
+            return _logged(self._record(args, kwargs, answers), log)
+        return _logged(self._plain(args, kwargs, answers), log)
+
+    def _should_trace(self, args: Any, kwargs: Any) -> bool:
+        self._calls_missed += 1
         self._budget.earn(sum(e.program.take_passes() for e in self._entries if e.program))
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
-        if not self._budget.allows_trace(shapes_in(args, kwargs) if self._strict else None):
-            return _logged(self._record(args, kwargs, traced=False), log)
+        if reason := self._budget.reason_to_wait(shapes_in(args, kwargs) if self._strict else None):
+            self._note(f"some calls run plainly: {reason}")
+            return False
+        # They want no early error either, and a first call is seldom like the next.
+        is_early = self._calls_missed == 1 and not (self._strict or self.expects_loops)
+        return self._can_compile() and not is_early
 
-        failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
-        failing = min(failures, key=len, default=None)
-        self._varying.update(guard.place.source for guard in failing or ())
-        return _logged(self._record(args, kwargs, traced=True, failing=failing), log)
+    def _can_compile(self) -> bool:
+        if reason := why_not_native():
+            self.refusal = TraceError(reason)  # never raised, since the function is not at fault
+            self._note(reason)
+        return not reason
+
+    def _note(self, reason: str) -> None:
+        if reason not in self._reasons:
+            self._reasons.append(reason)
+
+    def _plain(self, args: Any, kwargs: Any, answers: Answers) -> Any:
+        """A call with no trace. If it raises, what the latest traces changed is put back."""
+        undos = {x.undo.targets: x.undo for x in self._entries[:FREE_SHAPES] if x.changes_state}
+        put_backs = [undo.prepare(args, kwargs) for undo in undos.values()]
+        try:
+            with switched(plain_only, True), answers.attempt(None):
+                result = self.__wrapped__(*args, **kwargs)
+        except BaseException:
+            for put_back in put_backs:
+                put_back()
+            raise
+        return fresh(result) if undos else result
 
     def _compile(self, entry: "Entry") -> None:
         self._return_free_memory()  # the traced calls'
@@ -226,41 +281,45 @@ class Compiled:
         if not self._amid_eager and hasattr(ctypes.pythonapi, "malloc_trim"):
             ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
-    def _record(
-        self, args: Any, kwargs: Any, traced: bool, failing: "list[Guard] | None" = None
-    ) -> Any:
-        """Make the call in a sandbox, so that it changes nothing unless it ends well."""
-        is_first_call, self._is_new = self._is_new, False
-        if not self._strict and ((is_first_call and not self.expects_loops) or not traced):
-            return MISS  # `fit` and eager code see to that themselves, and want no early error
-        if not traced and self._entries and not any(e.changes_state for e in self._entries):
-            return MISS
+    def _record(self, args: Any, kwargs: Any, answers: Answers) -> Any:
+        """Trace the call, and then make it."""
+        failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
+        failing = min(failures, key=len, default=None)
+        self._varying.update(guard.place.source for guard in failing or ())
         shapes = shapes_in(args, kwargs)
-        with closing(self._recording(args, kwargs)) as recording:
+        with closing(self._recording(args, kwargs, answers)) as recording:
             try:
-                run = recording.traced(is_first_call, not self._amid_eager) if traced else None
-                if run:
-                    self._count_trace(failing)
-                    self._reasons += recording.notes
-                run = run or recording.plain()
+                with _collector_paused():
+                    recording.trace(self._calls_missed == 1, not self._amid_eager, _for_backward)
             except TraceError as error:
                 self._refuse(error)
-                return MISS
-            result = recording.commit(run)
-        if run.error:  # which the real call did not raise
-            self._reasons.append(f"not compiled: on a copy of its state it raised {run.error!r}")
-            if not self._strict:
-                self._refuse(TraceError(self._reasons[-1] + users_line(run.error)))
+            else:
+                if recording.is_counted:
+                    self._count_trace(failing)
+                self._reasons += recording.notes
+                with switched(plain_only, True):
+                    result = recording.call()
+                self._keep(recording, shapes)
+                return result
+        return self._plain(args, kwargs, answers)
+
+    def _keep(self, recording: "Recording", shapes: Any) -> None:
+        self.failure = "" if recording.is_in_doubt else recording.failure
         if recording.entry:
             recording.entry.seal(shapes)
             self._entries = _worth_keeping([recording.entry, *self._entries])
-        return result
+        elif recording.is_in_doubt:
+            self._note(f"trace {self.traces} was dropped: {recording.failure}")
+        elif recording.failure:
+            self._note(f"not compiled: {recording.failure}")
+            self._budget.count_failure()
+            if not self._strict:
+                self._refuse(TraceError(recording.failure))
 
-    def _recording(self, args: Any, kwargs: Any) -> "Recording":
+    def _recording(self, args: Any, kwargs: Any, answers: Answers) -> "Recording":
         from .recording import Recording
 
-        backward = functools.partial(Compiled, strict=False, amid_eager=True)
-        return Recording(self.__wrapped__, args, kwargs, self._varying, backward)
+        return Recording(self.__wrapped__, args, kwargs, self._varying, answers)
 
     def _refuse(self, error: TraceError) -> None:
         if self._strict:
@@ -274,7 +333,7 @@ class Compiled:
         self._budget.count_trace()
 
     def explain(self) -> str:
-        """Why the function was traced, for each of its latest traces."""
+        """Why the function was traced, for each of its latest traces, and why it runs plainly."""
         return "\n".join(self._reasons)
 
     def kernels(self, llvm: bool = False) -> str:
@@ -295,6 +354,9 @@ class Compiled:
         if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is self:
             function.__qualname__ += ".__wrapped__"  # as a decorator we took its name
         return jit, (function,)
+
+
+_for_backward = functools.partial(Compiled, strict=False, amid_eager=True)
 
 
 def _worth_keeping(entries: "list[Entry]") -> "list[Entry]":

@@ -15,6 +15,7 @@ import numpy as np
 from ..compiler.ir import canonical_dtype
 from ..core.arrays import as_array
 
+NAME = r"\bc[0-9a-f]+\b"  # as `Guards.name_of` makes them
 ABSENT: Any = object()
 Site = tuple[str, int]  # a file and a line
 
@@ -41,7 +42,9 @@ class Guards:
     def __init__(self) -> None:
         self.all: list[Guard] = []
         self.namespace: dict[str, Any] = {}
+        self.early: dict[str, str] = {}  # names for what some sources give before the call
         self._tests: list[Callable[..., Any]] = []
+        self._last_failed: Callable[..., Any] | None = None
 
     def name_of(self, thing: Any) -> str:
         if thing is None or type(thing) is bool:
@@ -49,6 +52,12 @@ class Guards:
         name = f"c{id(thing):x}"
         self.namespace[name] = thing
         return name
+
+    def as_it_was(self, source: str) -> str:
+        """A name for what a source gave before the call, which may assign to that place."""
+        if source.isidentifier():
+            return source
+        return self.early.setdefault(source, f"e{len(self.early)}")
 
     def members_of(self, cls: type) -> str:
         name = f"{self.name_of(cls)}_members"
@@ -96,12 +105,20 @@ class Guards:
                 tests += eval(f"[{text}]", self.namespace)
             self._tests = tests
         for guard, test in zip(self.all, self._tests):
-            try:
-                if test(args, kwargs):
-                    continue
-            except Exception:
-                pass  # what it reads is gone, or is of another kind
-            yield guard
+            if not _holds(test, args, kwargs):
+                self._last_failed = test
+                yield guard
+
+    def fail_again(self, args: Any, kwargs: Any) -> bool:
+        """A quick test, of only the guard that failed last."""
+        return self._last_failed is not None and not _holds(self._last_failed, args, kwargs)
+
+
+def _holds(test: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    try:
+        return bool(test(args, kwargs))
+    except Exception:
+        return False  # what it reads is gone, or is of another kind
 
 
 def is_identifier(name: Any) -> bool:

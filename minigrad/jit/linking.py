@@ -4,9 +4,12 @@ The graph that the call recorded in its sandbox is kept as a `Plan`, and stands 
 as one node. That node holds the numbers that the call's ops took from outside: weights, data and
 dropout masks. Its rule runs the ops again on those and goes back through them, and is compiled in
 its turn. It reads nothing of the user's program, so it does not matter what has changed since.
+
+A result that others were computed from gets a node before theirs, so that its `.grad` is whole.
 """
 
 import functools
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +21,7 @@ from ..core.arrays import numpy_float, unboxed
 from ..core.frames import users_line
 from ..core.op import Kind, Op
 from ..core.standin import Array
-from ..core.trees import leaves, mapped
+from ..core.trees import mapped
 from ..engine.accumulate import OUTPUT
 from ..engine.backward import backpropagate, chain_rule
 from ..engine.graph import Leaf, Node, Result, birth
@@ -63,32 +66,74 @@ class _Unplannable(Exception):
     """The results stay sealed, so that a backward pass through them raises."""
 
 
-def linked(run: Run, jit: Any) -> str:
-    """Like `run.result`, an expression for a call's result, but with its Values on the graph."""
-    source, box, changes, outputs = run.result, run.box, run.changes, run.numbers
-    values = {i: x for i, x in enumerate(leaves(run.value)) if issubclass(type(x), Value)}
-    ends = {i: x for i, x in values.items() if isinstance(x.node, _MADE_BY_OP)}
+def linked(result: Any, run: Run, outputs: list[Array], jit: Any) -> str:
+    """Like `results.source_of`, an expression for a result, but with its Values on the graph."""
+    box, changes = run.box, run.changes
+    named: dict[int, tuple[Value, str]] = {}
+    source = results.source_of(result, box, outputs, named)
+    ends = [(x, name) for x, name in named.values() if isinstance(x.node, _MADE_BY_OP)]
     # A training step has had its backward pass, and should not pay for another.
-    if not ends or any(type(slot.owner) is Leaf for slot, _ in changes.assigned):
+    if not ends or any(Leaf in (type(x.owner), type(x.real)) for x, _ in changes.assigned):
         return source
-    planner = _Planner(box, changes, {x.node for x in values.values()})
+    changed = {id(slot.owner) for slot, _ in changes.assigned}
+    # For each node from outside: how to read its Value, and its numbers if they have stayed.
+    outside: dict[Any, tuple[str, Array]] = {}
+    for real, place in box.values.items():
+        copy = box.copies[id(real)].copy
+        if not isinstance(copy.node, _MADE_BY_OP):
+            outside[copy.node] = place.source, None if id(real) in changed else copy.raw
+    kept, planned = {x.node for x, _ in named.values()}, []
     try:
-        plan = planner.plan([x.node for x in ends.values()])
+        for stage in _in_stages(ends):
+            planner = _Planner(dict(outside), kept)
+            planned.append((stage, planner, planner.plan([x.node for x, _ in stage])))
+            outside.update({x.node: (name, x.raw) for x, name in stage})
     except _Unplannable:
         return source
-    large = _large_inputs(box, changes)
-    saved = [
-        (box.trace and large.get(box.trace.node(x))) or results.source_of(x, box, outputs)
-        for x in planner.saved.values()
-    ]
-    parents, args = [], []
-    for value, numbers in planner.inputs.values():
-        parents.append(f"{value}.node")
-        is_kept = numbers is None
-        args.append(f"{value}.snapshot()" if is_kept else results.source_of(numbers, box, outputs))
-    link = _Link(plan, {i: x.node for i, x in ends.items()}, jit)
-    lists = (f"[{', '.join(items)}]" for items in (parents, args, saved))
-    return box.guards.call(link.attach, source, *lists)
+
+    large, links = _large_inputs(box, changes), []
+    for stage, planner, plan in planned:
+        saved = [
+            large.get(box.trace.node(x)) or results.source_of(x, box, outputs)
+            for x in planner.saved.values()
+        ]
+        parents, args = [], []
+        for place_of_value, numbers in planner.inputs.values():
+            value = box.guards.as_it_was(place_of_value)
+            parents.append(f"{value}.node")
+            is_kept = numbers is None
+            args.append(
+                f"{value}.snapshot()" if is_kept else results.source_of(numbers, box, outputs)
+            )
+        link = _Link(plan, [x.node for x, _ in stage], jit)
+        lists = ([name for _, name in stage], parents, args, saved)
+        links.append(box.guards.call(link.attach, *(f"[{', '.join(items)}]" for items in lists)))
+    return f"({source}, {', '.join(links)})[0]"
+
+
+def _in_order(ends: list[Any], outside: Container[Any]) -> list[Any]:
+    """The nodes of the ops that lead to some ends, oldest first."""
+    order, seen = list(dict.fromkeys(ends)), set(ends)
+    for node in order:  # it grows as we go
+        inner = {x for x in node.parents if isinstance(x, _MADE_BY_OP) and x not in outside}
+        order += inner - seen
+        seen |= inner
+    return sorted(order, key=birth)
+
+
+def _in_stages(ends: list[tuple[Value, str]]) -> list[list[tuple[Value, str]]]:
+    """The results in groups, each computed only from those in earlier groups."""
+    nodes: list[Any] = [value.node for value, _ in ends]
+    order, is_end = _in_order(nodes, ()), set(nodes)
+    if _may_be_crossed(nodes, order):
+        raise _Unplannable
+    depths: dict[Any, int] = {}  # how many results lie on the longest way to each node
+    for node in order:
+        depths[node] = (node in is_end) + max(depths.get(x, 0) for x in node.parents)
+    stages: dict[int, list[tuple[Value, str]]] = {}
+    for end in ends:
+        stages.setdefault(depths[end[0].node], []).append(end)
+    return [stages[depth] for depth in sorted(stages)]
 
 
 def _large_inputs(box: Sandbox, changes: Changes) -> dict[Expr, str]:
@@ -104,29 +149,16 @@ def _large_inputs(box: Sandbox, changes: Changes) -> dict[Expr, str]:
 
 
 class _Planner:
-    def __init__(self, box: Sandbox, changes: Changes, returned: set[Any]) -> None:
-        changed = {id(slot.owner) for slot, _ in changes.assigned}
-        # For each node from outside: how to read its Value, and its numbers if they have stayed.
-        self.outside: dict[Any, tuple[str, Array]] = {}
-        for real, place in box.values.items():
-            copy = box.copies[id(real)].copy
-            self.outside[copy.node] = place.source, None if id(real) in changed else copy.raw
-        self.returned = returned
-        self.varying = Tracer if box.trace else np.ndarray  # what a call must keep its own copy of
+    def __init__(self, outside: dict[Any, tuple[str, Array]], returned: set[Any]) -> None:
+        self.outside, self.returned = outside, returned
         self.slots: dict[Any, int] = {}
         self.inputs: dict[int, tuple[str, Array]] = {}
         self.saved: dict[int, Array] = {}
         self.constants: dict[int, Any] = {}
 
     def plan(self, ends: list[Any]) -> Plan:
-        order, seen = list(dict.fromkeys(ends)), set(ends)
-        for node in order:  # it grows as we go
-            inner = {parent for parent in node.parents if isinstance(parent, _MADE_BY_OP)}
-            order += inner - seen
-            seen |= inner
-        order.sort(key=birth)
-        steps = tuple(map(self._step, order))
-        if not self.inputs or _may_be_crossed(ends, order):
+        steps = tuple(map(self._step, _in_order(ends, self.outside)))
+        if not self.inputs:
             raise _Unplannable
         last = tuple(self.slots[end] for end in ends)
         return Plan(tuple(self.inputs), tuple(self.saved), (*self.constants.items(),), steps, last)
@@ -146,7 +178,7 @@ class _Planner:
         return Step(self._slot(node), op.name, parents, args, (*node.settings,), settings)
 
     def _parent(self, parent: Node | None, numbers: Array) -> int | None:
-        if parent is None or isinstance(parent, _MADE_BY_OP):
+        if parent is None or (isinstance(parent, _MADE_BY_OP) and parent not in self.outside):
             return self.slots.get(parent)
         if parent not in self.outside:  # a Value made inside, whose gradient nobody can read
             if parent in self.returned:
@@ -163,7 +195,7 @@ class _Planner:
         return slot if slot is not None and is_as_made else self._number(numbers)
 
     def _number(self, thing: Any) -> int:
-        varies = type(thing) is self.varying
+        varies = type(thing) is Tracer  # each call must keep its own copy of that
         if not (varies or type(thing) is np.ndarray or trust.is_shared(thing)):
             raise _Unplannable
         (self.saved if varies else self.constants)[slot := self._slot(id(thing))] = thing
@@ -204,22 +236,19 @@ def _pull(plan: Plan, seeds: tuple[Array, ...], *given: Array, kind: Kind = Kind
 class _Link:
     """Makes the node for each call that follows one plan."""
 
-    def __init__(self, plan: Plan, ends: dict[int, Any], jit: Any) -> None:
+    def __init__(self, plan: Plan, ends: list[Any], jit: Any) -> None:
         self.plan, self.op = plan, Op("compiled", tuple, [self._back], joint=True)
         self.pull = jit(functools.partial(_pull, plan))
         self.pull.expects_loops = any(step.op == LOOP.name for step in plan.steps)
-        self.ends = {position: _mark_of(node) for position, node in ends.items()}
+        self.marks = list(map(_mark_of, ends))
 
-    def attach(self, result: Any, parents: list[Node], args: list[Array], saved: Any) -> Any:
-        found = leaves(result)
-        values = [found[position] for position in self.ends]
+    def attach(self, values: list[Value], parents: list[Node], args: Any, saved: Any) -> None:
         node = Result(self.op, parents, args, {"saved": saved}, tuple([x.raw for x in values]))
-        for value, end, mark in zip(values, node.outputs(), self.ends.values()):
+        for value, end, mark in zip(values, node.outputs(), self.marks):
             label = value.label
             value.node = Result(mark[0], [end], [end.out], mark[1], end.out) if mark else end
             if label:
                 value.label = label
-        return result
 
     def _back(self, seeds: Any, out: Any, *args: Array, saved: list[Array]) -> list[Array]:
         if any([isinstance(x, Value) for x in (*seeds, *args)]):

@@ -1,303 +1,260 @@
-"""A call that no entry can make: traces it, checks the trace, and builds an entry for the next."""
+"""A call that no entry can make. It is traced on a copy, and then made on the real program.
+
+The user gets that real call's result and effects. The trace is kept only if it foretold them.
+"""
 
 import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ..compiler.ir import Expr
-from ..compiler.program import Output
+from .. import random
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
-from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
-from ..compiler.tracing.translate import NoKernel
+from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
 from ..core.frames import quoted, users_line, users_site
-from ..core.loops import most_steps
-from ..core.modes import plain_only, switched
-from ..engine.value import Value
+from ..core.loops import Loop, loop_trace
+from ..core.modes import switched
+from ..engine.graph import tick
 from ..ops.registry import COMPOSITES
-from . import agreement, changes, hints, linking, results, trust
+from . import hints, trust
+from .answers import Answers
+from .building import entry_for
 from .copying.introspection import may_read
-from .copying.numerics import ManyFirstGradients
 from .entry import Entry
-from .guards import Place, axis_order, fingerprint, form_of
+from .forecast import Forecast, Path, noting, parting
+from .guards import ABSENT, Place
+from .records import fresh
 from .run import INNER_GRADS, Run
-from .sandbox import Readings, Slot, written
+from .sandbox import Attempt, written
 
-MAX_RUNS = 20  # for one call
-STEPS_TO_CHECK = 3, 30, None  # of each loop: the first of these for which the call ends well
+MAX_TRACES = 20  # for one call
+# Marks among the places that vary, which an earlier call leaves for a later one.
+CAREFUL, UNROLL = "the way that it goes", "the steps of its loops"
 _TOLD_APART = (
-    "this goes another way when it is traced, since it tells a tracer from the number or array "
-    "that it stands for. Test with isinstance() or np.ndim(), or decide outside the function."
+    "this goes another way when it is traced, since it tells a tracer or a copy from what that "
+    "stands for. Test with isinstance() or np.ndim(), or decide outside the function."
 )
 _NOT_ALIKE = (
     "its body does not do the same when it is traced just once. Let it depend on its arguments "
     "alone, and keep whatever it changes in the carry."
 )
-_NEVER_THE_SAME = (
-    "gives other numbers each time, from the same state. Make whatever differs outside the "
-    "function, and pass it in as an argument."
+_NOT_FORETOLD = (
+    "{} came out otherwise than when it was traced. It may depend on the order of a set, on where "
+    "an object lies in memory, or on another thread. Work that out outside the function."
 )
 
 
 class Recording:
-    """Nothing real is changed until `commit`. Any other method may raise `TraceError`."""
+    """`trace` changes nothing, and may raise `TraceError`. Then `call` makes the real call."""
 
     def __init__(
-        self, function: Callable[..., Any], args: Any, kwargs: Any, varying: set[str], jit: Any
+        self,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        varying: set[str],
+        answers: Answers,
     ) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
-        self.jit = jit  # which compiles the backward pass of a result
         inner = inspect.unwrap(function) if inspect.isroutine(function) else None
         code = None if trust.is_pure(inner) else getattr(inner, "__code__", None)
         site = (code.co_filename, code.co_firstlineno) if code else users_site()
         root = Place("", getattr(inner, "__name__", type(function).__name__), site)
-        self.readings = Readings(root, varying)
-        self.runs: list[Run] = []
+        self.attempt = Attempt(root, varying, answers)
+        self.runs: list[Run] = []  # the latest, until it is freed
+        self.count, self.path = 0, Path()
         self.entry: Entry | None = None
         self.notes: list[str] = []  # for `explain`
+        self.failure = ""  # why there is no entry, if another trace would probably do no better
+        self.is_in_doubt = False  # the next trace will look more closely
+        self.is_counted = True  # it was recorded to its end
 
     def close(self) -> None:
-        for run in self.runs:
-            run.close()
-        self.runs.clear()
-        self.readings.seen.clear()
+        while self.runs:
+            self.runs.pop().close()
 
-    def _new(self, traced: bool) -> Run:
-        self.runs.append(Run(self.readings, Trace(COMPOSITES) if traced else None))
-        return self.runs[-1]
+    def trace(self, is_first_call: bool, reuses_values: bool, jit: Any) -> None:
+        """`reuses_values` lets native code overwrite Values' arrays. `jit` is for `linking`."""
+        attempt = self.attempt
+        attempt.is_first_call = is_first_call
+        try:
+            run = self._traced()
+        except TraceError as refusal:
+            last = self.runs[-1]
+            if Tracer not in last.box.kept or last.trace.is_too_long:
+                raise
+            attempt.numbers_vary = False  # the code that fails may work on constants
+            try:
+                run = self._traced()
+            except TraceError:
+                raise refusal from None
+            if any(x.owner is None and type(x.real) in trust.NUMBERS for x, _ in run.assigned):
+                self.failure = str(refusal)  # those constants would be others at the next call
+        trace = run.trace
+        self.is_counted = trace.live or bool(run.error) or not is_first_call
+        self.failure = self.failure or trace.obstacle
+        if trace.live and not (run.error or self.failure):
+            self.entry = entry_for(run, reuses_values, jit)
+            hints.suggest_scan(trace, attempt)
+            # An optimizer's first step makes its state, so no later step will be like this one.
+            if trace.disturbed or run.changes.grown:
+                self.entry = None
+        trace.close()
 
-    def _call(self, run: Run) -> Run:
-        if not run.call(self.function, self.args, self.kwargs).error:
-            run.result = linking.linked(run, self.jit)
-        return run
-
-    def plain(self, keeps_inner_grads: bool = True) -> Run:
-        """The call with no tracers in it."""
-        run = self._new(traced=False)
-        run.inner_grads.always = keeps_inner_grads
-        if self._call(run).is_refused:
+    def _traced(self) -> Run:
+        """A trace that was not refused. It may have raised, as the real call will or will not."""
+        self.close()
+        run, attempt, self.path = Run(self.attempt), self.attempt, Path()
+        self.runs.append(run)
+        self.count += 1
+        is_careful = CAREFUL in attempt.varying
+        with noting(self.path, run.box.codes) if is_careful else contextlib.nullcontext():
+            run.call(self.function, self.args, self.kwargs)
+        attempt.is_first_call = False
+        if self._widen(run) and self.count < MAX_TRACES:
+            return self._traced()
+        if run.trace.has_loops and not run.is_refused:
+            if type(run.error) is FloatingPointError and not attempt.masks_loops:
+                attempt.masks_loops = True  # which may keep a NaN out
+                return self._traced()
+            is_of_staging = run.trace.loop_error or isinstance(run.error, TypeError)
+            if is_of_staging or UNROLL in attempt.varying:
+                return self._unrolled(run, is_needed=bool(is_of_staging))
+        if run.is_refused and not self._may_set_up(run):
             raise run.error  # type: ignore[misc]
         return run
 
-    def traced(self, is_first_call: bool, reuses_values: bool) -> Run | None:
-        """The call, or None if it is not worth tracing. It sets `entry` if it can.
-
-        `reuses_values` lets native code overwrite Values' arrays.
-        """
-        self.readings.is_first_call = is_first_call
-        try:
-            return self._traced(reuses_values)
-        except TraceError as error:
-            traces = [run.box.trace for run in self.runs if Tracer in run.box.kept]
-            if not any(trace and not trace.is_too_long for trace in traces):
-                raise
-            refusal = error
-        self.readings.numbers_vary = False  # the code that fails may have worked on constants
-        with contextlib.suppress(TraceError):
-            return self._traced(reuses_values)
-        raise refusal
-
-    def _traced(self, reuses_values: bool) -> Run | None:
-        try:
-            run = self._call(self._new(traced=True))
-        except ManyFirstGradients:
-            return None
-        finally:
-            self.readings.is_first_call = False
-        trace = run.box.trace
-        assert trace
-        if self._widen(run):
-            run.close()
-            return self._traced(reuses_values)
-        if run.error:
-            trace.close()
-            if trace.has_loops and not run.is_refused:
-                return self._after_loops_failed(run, reuses_values)
-            return self._instead_of(run)
-        entry = self._entry(run, reuses_values) if trace.live else None
-        trace.close()
-        # An optimizer's first step makes its state, so no later step will be like this one.
-        is_one_off = bool(run.changes.grown)
-        if not trace.has_loops:
-            run = self._checked(run)
-        elif not self._loops_agree():
-            return self._unrolled(_NOT_ALIKE, reuses_values)
-        hints.suggest_scan(trace, self.readings)
-        self.entry = None if trace.disturbed or is_one_off else entry
-        return run
-
-    def _loops_agree(self) -> bool:
-        """Hold the first few steps of each loop against Python's, which is too slow for all."""
-        for steps in STEPS_TO_CHECK:
-            with switched(most_steps, steps), np.errstate(all="ignore"):
-                traced, plain = [self._call(self._new(traced)) for traced in (True, False)]
-            assert traced.box.trace
-            traced.box.trace.close()
-            # Loops cut short may give what the code after them cannot take: a singular matrix, say.
-            if not (traced.error or plain.error):
-                return agreement.agree(agreement.outcome_of(traced), plain, ulps=None)
-        return False
-
-    def _after_loops_failed(self, run: Run, reuses_values: bool) -> Run | None:
-        """Try with masks, for a NaN. Then see if the plain call fails too, or else unroll."""
-        is_of_numbers = type(run.error) is FloatingPointError
-        if is_of_numbers and not self.readings.masks_loops:
-            self.readings.masks_loops = True
-            return self._traced(reuses_values)
-        plain = self.plain()
-        if plain.error or (is_of_numbers and agreement.holds_nan(plain)):
-            return plain
-        return self._unrolled(f"{run.error}{users_line(run.error)}", reuses_values)
-
-    def _unrolled(self, reason: str, reuses_values: bool) -> Run | None:
+    def _unrolled(self, whole: Run, is_needed: bool) -> Run:
         """Trace again, with each step of each loop written out."""
-        self.readings.unrolls = reason
-        self.notes.append(f"its loops are unrolled: {reason}")
+        attempt = self.attempt
+        reason = f"{whole.error}{users_line(whole.error)}" if whole.error else _NOT_ALIKE
+        attempt.unrolls = reason
         try:
-            return self._traced(reuses_values)
+            run = self._traced()
         except TraceError as error:
             problem = f"a loop cannot be compiled whole: {reason}\nNor can it be unrolled: {error}"
-            raise TraceError(problem) from None
-        finally:
-            self.readings.unrolls = ""
+            if is_needed:
+                raise TraceError(problem) from None
+            attempt.varying.discard(UNROLL)
+            self.failure, run = problem, self.runs[-1]
+        else:
+            self.notes.append(f"its loops are unrolled: {reason}")
+        return run
 
     def _widen(self, run: Run) -> bool:
-        """Note what should be an input, and say whether tracing again at once may get further.
+        """Note what should be an input, and say whether tracing again at once will do better.
 
         Only as a tracer can an array take a traced index, as in `labels[rows]`, or be written to.
         """
-        box, varying = run.box, self.readings.varying
-        assert box.trace
-        count, trace = len(varying), box.trace
+        box, trace, varying = run.box, run.trace, self.attempt.varying
+        count = len(varying)
         captured = [slot for slot in box.arrays if slot.target and trust.is_array(slot.real)]
         # The function may have caught the error from writing to a constant.
-        has_failed = bool(run.error) or box.may_catch("ValueError")
-        if run.inner_grads.has_dropped and may_read(box, "grad"):
-            varying.add(INNER_GRADS)
-            has_failed = True
+        can_improve = bool(run.error) or box.may_catch("ValueError")
         for slot in captured:
-            if type(slot.given) is not Tracer and (has_failed or trace.pinned):
+            if type(slot.given) is not Tracer and (can_improve or trace.pinned):
                 varying.add(slot.place.source)
         for slot in [*captured, *(slot for slot in box.slots if slot.owner is not None)]:
             if type(slot.given) is Tracer and owner_of(slot.given) is trace.unwritable:
                 varying.add(written(slot.place))
-        is_wider = len(varying) > count
-        varying.update(slot.place.source for slot, _ in run.changes.assigned if slot.owner is None)
-        return has_failed and is_wider and not trace.is_too_long and len(self.runs) < MAX_RUNS
+        marks = {slot.place.source for slot, _ in run.assigned if slot.is_carried}
+        if run.inner_grads.has_dropped and may_read(box, "grad"):
+            marks.add(INNER_GRADS)
+        if box.may_catch("AttributeError", "TypeError"):  # it may ask a tracer what a number lacks
+            marks.add(CAREFUL)
+        can_improve = (can_improve and len(varying) > count) or not marks <= varying
+        varying.update(marks, (slot.place.source for slot, _ in run.assigned if slot.owner is None))
+        return can_improve and not trace.is_too_long
 
-    def _instead_of(self, traced: Run) -> Run:
-        """The plain call, if that raises too or is a first one. Otherwise tracing is at fault."""
-        error = traced.error
-        assert error
-        if traced.box.error or (traced.is_refused and not self._may_set_up(traced)):
-            raise error
-        plain = self.plain()
-        if plain.error or (traced.is_refused and plain.changes.sets_up(plain.box)):
-            return plain
-        if traced.is_refused:
-            raise error
-        problem = f"this fails only when traced, with {error!r}. Wrap the call in mg.primitive."
-        raise TraceError(problem + users_line(error)) from error
-
-    def _may_set_up(self, traced: Run) -> bool:
+    def _may_set_up(self, run: Run) -> bool:
         """A first step may write into np.zeros, which later steps will find as their state."""
-        trace = traced.box.trace
-        return trace is not None and trace.wrote_into_plain
+        box = run.box
+        if box.error or not run.trace.wrote_into_plain:
+            return False
+        for _, real, copy, keys in box.growing:
+            owner = box.states.get(id(real), (None,))[0]
+            if not keys and (copy if owner is None else not trust.is_pure(type(owner))):
+                return True
+        empty = (x for x in box.slots if x.owner is None and (x.real is None or x.real is ABSENT))
+        return any(slot.now() is not slot.given for slot in empty)
 
-    def _checked(self, traced: Run) -> Run:
-        """The plain call, once it is known to do as the traced one did."""
-        # Such code may have asked a tracer for what its number does not have.
-        is_probing = traced.box.may_catch("AttributeError", "TypeError")
-        expected = agreement.outcome_of(traced)
-        traced.close()
-        plain = self.plain(keeps_inner_grads=False)
-        if not is_probing and agreement.agree(expected, plain, ulps=1000):
-            return plain
-        paths = []  # rounding may have grown, so see whether they really went different ways
-        for run in (self._new(traced=True), self._new(traced=False)):
-            with agreement.path_in(run.box) as path:
-                self._call(run)
-            paths.append(path)
-        if site := agreement.parting(*paths):
-            raise TraceError(_TOLD_APART + quoted(*site))
-        if plain.error:
-            raise TraceError(_TOLD_APART + users_line(plain.error))
-        if not agreement.agree(agreement.outcome_of(plain), run, ulps=4):
-            run.box.refuse(self.readings.root, _NEVER_THE_SAME)
-        return plain
+    def call(self) -> Any:
+        """The real call. It leaves `entry` set only if all went as the trace foretold."""
+        run, varying = self.runs[-1], self.attempt.varying
+        trace, error, nodes, is_careful = run.trace, run.error, run.nodes, CAREFUL in varying
+        has_loops, codes, path = trace.has_loops, set(run.box.codes), Path()
+        is_native = trace.has_long_loops and not (error or trace.has_type_tests)
+        loops = NativeLoops(trace.masks_loops) if is_native else None
+        forecast = self.entry and Forecast(run, self.args, self.kwargs, is_careful or has_loops)
+        undo, is_new = run.undo(), id(run.value) not in run.box.originals
+        del run, trace
+        self.close()  # its numbers may be as large as all the program's state
 
-    def commit(self, run: Run) -> Any:
-        """Make a run's changes, and give its result.
+        put_back, first = undo.prepare(self.args, self.kwargs), tick()
+        with noting(path, codes) if is_careful else contextlib.nullcontext():
+            result = self._really(put_back, loops)
+        if error:
+            self._note_false_alarm(error, has_loops)
+        elif forecast:
+            mistake = forecast.first_mistake(result)
+            if not (mistake or is_careful or has_loops) and tick() - first > nodes:
+                mistake = "its graph"  # though the numbers agree, as they may while they are zeros
+            self._judge(mistake, parting(self.path, path, not has_loops), has_loops and not loops)
+        if self.entry:
+            self.entry.undo = undo
+        return fresh(result) if is_new else result
 
-        One that raised is made again on the real program, whose classes its error must have.
-        """
-        if not run.error:
-            return run.commit(self.args, self.kwargs)
-        undo = run.undoing(self.args, self.kwargs)
+    def _really(self, put_back: Callable[[], None], loops: "NativeLoops | None") -> Any:
+        """A long loop would take Python too long, so its real body is compiled by itself."""
+        stream = random.stream.get()
+        words = stream.words.copy()
         try:
-            with switched(plain_only, True):
+            with self.attempt.answers.attempt(None), switched(loop_trace, loops):
                 return self.function(*self.args, **self.kwargs)
-        except BaseException:
-            undo()
-            raise
+        except BaseException as error:
+            self.entry = None
+            put_back()
+            if loops is None or not isinstance(error, Exception):
+                raise
+        stream.words = words
+        return self._really(put_back, None)  # for the error that Python's own loop gives
 
-    def _entry(self, run: Run, reuses_values: bool) -> Entry:
-        box, guards, trace = run.box, run.box.guards, run.box.trace
-        assert trace
-        entry = Entry(guards, trace.graph, trace.checks, run.result)
-        changed = {id(slot.given) for slot, _ in run.changes.assigned}
-        changed.update(id(slot.given) for slot in run.changes.written)
-        for key, (place, real, node, _) in box.inputs.items():
-            if key != id(run.words) or key in changed:
-                entry.add_input(place, real, node)
-            if node in trace.pinned:
-                if key in changed:
-                    problem = "changes at every call, and Python reads its number."
-                    box.refuse(place, f"{problem} Use NumPy's functions on it.")
-                if type(real) is np.ndarray:
-                    guards.gives(place, fingerprint, fingerprint(real))
-                else:
-                    guards.equal(place.part(place.source), real)
-        if trace.reads_layout:
-            for slot in [*box.arrays, *box.slots]:
-                if trust.is_array(slot.real):
-                    guards.gives(slot.place, axis_order, axis_order(slot.real))
-        changes.guard_sharing(box, run.changes.written)
+    def _note_false_alarm(self, error: Exception, has_loops: bool) -> None:
+        """The trace raised, and the real call did not."""
+        if self.failure or isinstance(error, TraceError):  # as when it sets up its state
+            return
+        if not has_loops:
+            problem = f"on a copy of its state it raised {error!r}. Wrap that call in mg.primitive."
+            self.failure = problem + users_line(error)
+        elif type(error) is not FloatingPointError:  # which comes of these numbers alone
+            self.attempt.varying.add(UNROLL)
 
-        numbers = list(run.numbers)
-        try:
-            for slot, new in run.changes.assigned:
-                self._add_change(entry, run, slot, new, numbers, reuses_values)
-            for slot in run.changes.written:
-                target = f"{guards.name_of(slot.real)}[...]"
-                entry.assignments.append((target, results.source_of(slot.given, box, numbers)))
-            # The result's numbers come last, where a log looks for them.
-            for i in [*range(len(run.numbers), len(numbers)), *range(len(run.numbers))]:
-                output = Output(trace.node(numbers[i]), type(actual_of(numbers[i])))
-                entry.outputs.append((f"r{i}", output))
-        except NoKernel:
-            problem = "returns a dtype that has no kernels. Return float32 or float64."
-            box.refuse(self.readings.root, problem)
-        return entry
+    def _judge(self, mistake: str, parted: Any, may_unroll: bool) -> None:
+        if not (mistake or parted):
+            return
+        root, varying, self.entry = self.attempt.root, self.attempt.varying, None
+        assert root.site
+        name = mistake if mistake.startswith(("the ", "its ")) else f"`{mistake}`"
+        self.failure = _NOT_FORETOLD.format(name) + quoted(*root.site)
+        if parted:
+            self.failure = _TOLD_APART + quoted(*parted)
+        mark = UNROLL if may_unroll else CAREFUL
+        self.is_in_doubt = mark not in varying
+        varying.add(mark)
 
-    def _add_change(
-        self, entry: Entry, run: Run, slot: Slot, new: Any, numbers: list[Any], reuses_values: bool
-    ) -> None:
-        box, actual = run.box, actual_of(new)
-        assert box.trace
-        if new is None or type(new) is bool or (trust.is_constant(new) and not is_numeric(new)):
-            entry.assignments.append((slot.target, box.guards.name_of(new)))
-        elif type(new) in (tuple, list, dict):
-            entry.assignments.append((slot.target, results.source_of(new, box, numbers)))
-        else:
-            given, is_data = box.inputs.get(id(slot.given)), isinstance(slot.owner, Value)
-            replaces: Expr | None = None
-            if given and given.place.source == slot.target and (reuses_values or not is_data):
-                replaces = given.node if form_of(actual) == form_of(slot.real) else None
-            entry.outputs.append((slot.target, Output(box.trace.node(new), type(actual), replaces)))
-            if is_data:
-                entry.changed_values.append(slot.owner)
+
+class NativeLoops:
+    """Takes the loops of a real call, and runs each in a program of its own."""
+
+    namespaces = None  # the trace has already looked for changes that a body makes
+
+    def __init__(self, masks_loops: bool) -> None:
+        self.masks_loops = masks_loops
+
+    def loop(self, loop: Loop, operands: list[Any]) -> list[Any]:
+        trace = Trace(COMPOSITES)
+        trace.masks_loops = self.masks_loops
+        with contextlib.closing(trace), switched(loop_trace, trace):
+            return actual_of(trace.loop(loop, [trace.input(x)[0] for x in operands]))

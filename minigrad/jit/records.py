@@ -3,6 +3,9 @@
 import types
 from typing import Any
 
+from numpy import ndarray
+
+from ..core.trees import leaves, mapped
 from ..nn import Module
 
 
@@ -19,3 +22,10 @@ def record(kind: Any, fields: dict[str, Any]) -> Any:
     thing = kind.__new__(kind)
     vars(thing).update(fields)
     return thing
+
+
+def fresh(result: Any) -> Any:
+    """A plain call's result with arrays that no later call changes, as compiled code gives."""
+    if not any([type(leaf) is ndarray for leaf in leaves(result)]):
+        return result
+    return mapped(lambda x: x.copy("K") if type(x) is ndarray else x, result)

@@ -9,7 +9,7 @@ import numpy as np
 from ..compiler.tracing.tracer import Tracer
 from ..core.standin import Array
 from ..engine import tables
-from ..engine.graph import Leaf
+from ..engine.graph import Leaf, Node
 from ..engine.value import Value, wrap
 from . import trust
 from .copying.foreign import Foreign
@@ -19,10 +19,10 @@ from .records import is_record, record
 from .sandbox import Sandbox
 
 
-def _leaf(data: Array, grad: Array, unspent: bool) -> Value:
-    leaf = Leaf()
-    leaf.grad, leaf.unspent = grad, unspent
-    return wrap(data, leaf)
+def _leaf(label: str, grad: Array, unspent: bool, spent_by: tuple[int, ...]) -> Leaf:
+    leaf = Leaf(label)
+    leaf.grad, leaf.unspent, leaf.spent_by = grad, unspent, spent_by
+    return leaf
 
 
 def _labelled(value: Value, label: str) -> Value:
@@ -30,33 +30,47 @@ def _labelled(value: Value, label: str) -> Value:
     return value
 
 
-def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
-    """An expression for `result`, in which `r0`, `r1`... are the numbers added to `outputs`."""
-    guards, kind = box.guards, type(result)
+def source_of(
+    result: Any,
+    box: Sandbox,
+    outputs: list[Array],
+    names: dict[int, tuple[Value, str]] | None = None,
+) -> str:
+    """An expression for `result`, in which `r0`, `r1`... are the numbers added to `outputs`.
+
+    It gives a name to each Value that it builds, and adds both to `names`.
+    """
+    guards, kind, named = box.guards, type(result), {} if names is None else names
 
     def inner(item: Any) -> str:
-        return source_of(item, box, outputs)
+        return source_of(item, box, outputs, named)
 
     if kind in (Tracer, np.ndarray, float, bool) or issubclass(kind, (np.floating, np.bool_)):
         outputs.append(result)
         return f"r{len(outputs) - 1}"
     if id(result) in box.originals and kind is not tuple:
-        return box.originals[id(result)].source
+        return guards.as_it_was(box.originals[id(result)].source)
     if kind is Table and not result._first:
-        return result._place.source
+        return guards.as_it_was(result._place.source)
     if issubclass(kind, Foreign) and not callable(result._real):
         return guards.call(copy.deepcopy, guards.name_of(copy.deepcopy(result._real)))
     if trust.is_shared(result):
         return guards.name_of(result)
+    if kind is Leaf:
+        state = inner(result.grad), repr(result.unspent), repr(result.spent_by)
+        return guards.call(_leaf, inner(result.label), *state)
+    if issubclass(kind, Node):
+        return guards.call(Sealed)
     if issubclass(kind, Value):
-        node = result.node
-        if type(node) is Leaf and node.grad is not None:
-            source = guards.call(_leaf, inner(result.raw), inner(node.grad), repr(node.unspent))
-        else:
-            source = guards.call(wrap, inner(result.raw), guards.call(Sealed) if node else "None")
+        if id(result) in named:
+            return named[id(result)][1]
+        source = guards.call(wrap, inner(result.raw), inner(result.node))
         if result.is_table:
             source = guards.call(tables.with_labels, source, inner(result.labels))
-        return guards.call(_labelled, source, inner(result.label)) if result.label else source
+        if result.label:
+            source = guards.call(_labelled, source, inner(result.label))
+        named[id(result)] = result, f"v{len(named)}"
+        return f"({named[id(result)][1]} := {source})"
     if kind in (dict, OrderedDict):
         pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())
         return f"{{{pairs}}}" if kind is dict else guards.call(kind, f"{{{pairs}}}")
@@ -71,4 +85,4 @@ def source_of(result: Any, box: Sandbox, outputs: list[Array]) -> str:
             f"({items})" if kind is tuple else guards.call(tuple.__new__, real_kind, f"({items})")
         )
     remedy = "Return Values, arrays and numbers, alone or in tuples, lists, dicts and dataclasses."
-    box.refuse(box.readings.root, f"returns a {kind.__name__}. {remedy}")
+    box.refuse(box.attempt.root, f"returns a {kind.__name__}. {remedy}")

@@ -4,7 +4,6 @@ The call runs on the copy alone. So all that it reads has been guarded on the wa
 changes can be seen afterwards, and no other thread or failed call ever meets a tracer.
 """
 
-import contextvars
 import dis
 from collections.abc import Callable
 from types import CodeType
@@ -18,15 +17,18 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer
 from ..core.arrays import copied, read_only
 from ..core.frames import quoted
+from ..engine.graph import Leaf
 from ..engine.value import Value
-from .guards import Guards, Place, Site
+from .answers import Answers
+from .guards import ABSENT, Guards, Place, Site
 from .trust import NUMBERS, is_array
 
 MAX_GUARDS = 200_000
+_BARE_EXCEPT = bytes([dis.opmap["PUSH_EXC_INFO"], 0, dis.opmap["POP_TOP"]])
 HUGE_ARRAY = 2**20  # entries; one is not copied until a call has tried to write to it
 CHANGED_INSIDE = (
     "is changed inside the function, and compiled code would not change it again. Change it "
-    "outside, or keep it as a float or an array that exists before the call."
+    "outside, or keep it as a number, an array or a Value in a variable or an attribute."
 )
 
 
@@ -46,6 +48,12 @@ class Slot(NamedTuple):
     owner: Any = None  # the Value, optimizer or stream, if this is the library's own state
     start: Any = None  # the numbers that it began with, if this is an array that may be written to
 
+    @property
+    def is_carried(self) -> bool:
+        """Whether the call has read the user's own numbers or Values here."""
+        kinds = (*NUMBERS, ndarray, Value, Leaf, tuple, list, dict)
+        return self.owner is None and self.given is not ABSENT and type(self.real) in kinds
+
 
 class Input(NamedTuple):
     place: Place
@@ -60,26 +68,23 @@ class Copy(NamedTuple):
     source: str  # gives the real one
 
 
-class Readings:
-    """What all the sandboxes for one call share, so that they start from the same state."""
+class Attempt:
+    """How to trace a call. What one trace finds out changes this for the next."""
 
-    def __init__(self, root: Place, varying: set[str]) -> None:
-        self.root = root
+    def __init__(self, root: Place, varying: set[str], answers: Answers) -> None:
+        self.root, self.answers = root, answers
         self.varying = varying  # places that changed under earlier traces, which become inputs
         self.numbers_vary = True  # or else each is a constant, where a tracer will not do
         self.is_first_call = False
         self.masks_loops = False  # see `Trace`
         self.unrolls = ""  # why `scan` must be traced as the Python loop that it stands for
-        self.seen: dict[Any, Any] = {}
-        self.answers: list[Any] = []  # what the user's primitives gave,
-        self.context = contextvars.copy_context()  # and what they run in
 
 
 class Sandbox:
-    """With a trace, arrays and changing numbers become tracers. Without one, the run is plain."""
+    """In it, arrays and changing numbers are tracers."""
 
-    def __init__(self, take: Callable[..., Any], readings: Readings, trace: Trace | None) -> None:
-        self._take, self.readings, self.trace = take, readings, trace
+    def __init__(self, take: Callable[..., Any], attempt: Attempt, trace: Trace) -> None:
+        self._take, self.attempt, self.trace = take, attempt, trace
         self.guards = Guards()
         self.error: TraceError | None = None
         self.copies: dict[int, Copy] = {}  # by the id of the real object,
@@ -96,17 +101,17 @@ class Sandbox:
         self.codes: dict[CodeType, None] = {}  # the code that is followed,
         self.names: set[str] = set()  # and the names in it
         self._waiting: list[tuple[set[str], Callable[[], None]]] = []
+        self.nodes_copied = 0  # of the graph
+        self.reads_ahead = False  # an input is worked out, before the native call, from the state
+        self.calls_back = False  # NumPy is given a function of the user's
         self.kept: dict[Any, Any] = {}  # whatever else is made once for each sandbox
-
-    def another(self, readings: Readings) -> "Sandbox":
-        return Sandbox(self._take, readings, None)
 
     def take(self, thing: Any, place: Place) -> Any:
         """Guard what a place holds, and give what the call is to see there."""
         if len(self.guards.all) > MAX_GUARDS:
             self.refuse(place, f"leads to over {MAX_GUARDS:,} objects. Keep data in arrays.")
         try:
-            return self._take(self, self.once(place.source, thing), place)
+            return self._take(self, thing, place)
         except RecursionError:
             self.refuse(
                 Place("", place.key or place.name[:40], place.site, place.key),
@@ -119,14 +124,12 @@ class Sandbox:
 
     def hold(self, thing: Any, place: Place, now: Callable[[], Any], target: str) -> Any:
         """`take`, for a place that can be assigned to."""
-        thing = self.once(place.source, thing)
         given = self.take(thing, place)
         self.slots.append(Slot(place, target, thing, given, now))
         return given
 
     def hold_state(self, thing: Any, place: Place, now: Any, owner: Any, setting: bool) -> Any:
         """`hold`, for the library's own state, whose numbers are always inputs."""
-        thing = self.once(place.source, thing)
         if is_array(thing) or type(thing) in NUMBERS:
             own = read_only(thing) if self.only_lends(thing, place) else copied(thing)
             given = self.input(own, place, setting, thing)
@@ -138,24 +141,18 @@ class Sandbox:
     def only_lends(self, numbers: Any, place: Place) -> bool:
         """Whether the call gets a view of these numbers, and not a copy that it may write to."""
         is_huge = getattr(numbers, "size", 1) > HUGE_ARRAY
-        return is_huge and written(place) not in self.readings.varying
+        return is_huge and written(place) not in self.attempt.varying
 
     def input(self, actual: Any, place: Place, setting: bool, real: Any = None) -> Any:
         """Make numbers an input of the compiled code. Python may look at a setting's."""
-        if self.trace is None:
-            return actual
         tracer, node = self.trace.input(actual, setting)
         tracer.read_only = type(actual) is ndarray and not actual.flags.writeable
         self.inputs[id(tracer)] = Input(place, actual if real is None else real, node, tracer.node)
         self.kept[id(tracer)] = tracer
         return tracer
 
-    def once(self, key: Any, thing: Any) -> Any:
-        """What was first read under this key. Another thread may have changed it since."""
-        return self.readings.seen.setdefault(key, thing)
-
     def varies(self, place: Place) -> bool:
-        return place.source in self.readings.varying
+        return place.source in self.attempt.varying
 
     def remember(self, real: Any, copy: Any, source: str = "") -> Any:
         known = Copy(real, copy, source or self.guards.name_of(real))
@@ -182,8 +179,9 @@ class Sandbox:
 
     def may_catch(self, *errors: str) -> bool:
         """Whether any followed code has a handler, and names one of these errors or all."""
-        names = {*errors, "Exception"}
-        return any(c.co_exceptiontable and not names.isdisjoint(c.co_names) for c in self.codes)
+        names = {*errors, "Exception", "BaseException"}
+        handling = [code for code in self.codes if code.co_exceptiontable]
+        return any(not names.isdisjoint(x.co_names) or _BARE_EXCEPT in x.co_code for x in handling)
 
     def when_named(self, names: set[str], action: Callable[[], None]) -> None:
         """Do something before any code that has one of these names in it can run."""
@@ -197,7 +195,7 @@ class Sandbox:
         if self.error:
             raise self.error
         site = self.line_with(place.key, "STORE") if stores else None
-        site = site or place.site or self.line_with(place.key, "") or self.readings.root.site
+        site = site or place.site or self.line_with(place.key, "") or self.attempt.root.site
         assert site
         self.error = TraceError(f"`{place.name}` {problem}{quoted(*site)}")
         raise self.error
@@ -219,4 +217,5 @@ class Sandbox:
         for part in vars(self).values():
             if type(part) in (list, dict):
                 part.clear()
-        self.trace = self.error = None
+        del self.trace
+        self.error = None

@@ -13,12 +13,12 @@ from typing import Any
 
 from ..engine.graph import Leaf
 from ..engine.value import Value
+from .guards import NAME
 
 Row = tuple[int, int, int, int]  # as the runner's `Watch`
 
-_NAME = r"c[0-9a-f]+"  # as `Guards.name_of` makes them
-_HOLDS = re.compile(rf"({_NAME})(?:\.(\w+)|\[(\d+)\]|\['([\w.]+)'\]) is ({_NAME}|True|False|None)")
-_LENGTH = re.compile(rf"len\(({_NAME})\) == (\d+)|not ({_NAME})")
+_HOLDS = re.compile(rf"({NAME})(?:\.(\w+)|\[(\d+)\]|\['([\w.]+)'\]) is ({NAME}|True|False|None)")
+_LENGTH = re.compile(rf"len\(({NAME})\) == (\d+)|not ({NAME})")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 
 # Attributes that are one word of their object, each with a way to make a sample.

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from ..core.trees import leaves, mapped
 from ..engine.nested import is_at
 from ..engine.value import Value
 from .batching import Batched, below
+
+asker: ContextVar[Any] = ContextVar("asker", default=None)  # set while `jit` tries to make a call
 
 
 def primitive(
@@ -133,7 +136,11 @@ def _on_real_arrays(forward: Rule, name: str) -> Rule:
             return tuple(as_floats(part).copy()[()] for part in result)
         return as_floats(result).copy()[()]
 
-    return lambda *arrays, **settings: opaque(run, arrays, list(settings.items()))
+    def run_once(*args: Any) -> Array:
+        answers = asker.get()
+        return run(*args) if answers is None else answers.ask(run, *args)
+
+    return lambda *arrays, **settings: opaque(run_once, arrays, list(settings.items()))
 
 
 def _checked(rule: Rule, position: int | None, name: str, saved: int) -> Rule:

@@ -66,6 +66,7 @@ def trained(wrap, fails):
         if fails:
             with pytest.raises(KeyError):
                 step(np.ones((99, 3)))
+        mg.seed(rows)  # since its draws stay drawn
     return model.state_dict()
 
 
@@ -76,18 +77,16 @@ def test_plain_calls_train_as_eager_code_does_and_one_that_raises_leaves_nothing
         np.testing.assert_allclose(result, expected[name], rtol=1e-5, atol=1e-7)
 
 
-def test_a_plain_call_that_raises_leaves_state_that_no_trace_has_seen():
-    seen, unseen = mg.Value(1.0), mg.Value(1.0)
+def test_a_plain_call_is_made_on_the_real_objects():
+    w, seen = mg.Value(1.0), []
 
     @mg.jit
     def step(x):
-        seen.data += x.sum()
+        w.data += x.sum()
         if len(x) == 99:
-            unseen.data += 1
-            raise KeyError
+            seen.append(x)
 
     for length in range(1, FREE_SHAPES + 1):
         step(np.zeros(length))
-    with pytest.raises(KeyError):
-        step(np.ones(99))
-    assert (seen.data, unseen.data) == (1, 1)
+    step(x := np.ones(99))
+    assert w.data == 100 and seen[0] is x and "many shapes" in step.explain()

@@ -1,6 +1,7 @@
 """A call keeps to itself until it has ended well, and its guards do not grow with the data."""
 
 import functools
+import re
 import threading
 import tracemalloc
 import types
@@ -12,7 +13,8 @@ import pytest
 
 import minigrad as mg
 from minigrad import Value, nn, optim
-from minigrad.jit import agreement
+from minigrad.jit import forecast
+from tests.jit.visitor import Visitor
 
 X = np.arange(6.0).reshape(2, 3)
 identity = mg.primitive(lambda g, out, x: g)
@@ -27,41 +29,33 @@ def test_no_other_thread_sees_a_traced_step_before_it_ends():
     w, seen = Value(np.ones(3)), []
     kept = types.SimpleNamespace(mean=np.zeros(5000), w=w)
     optimizer = optim.Momentum([w], lr=0.1)
-    world = threading.local()  # which keeps what the primitive reads from being explored
+    visitor = Visitor()
 
     def look():
         held = w.raw, w.grad, kept.mean, optimizer.lr
         seen.append(([type(x) for x in held], w.data[0], kept.mean[0]))
-
-    world.look = look
-    pause = identity(lambda x: elsewhere(world.look) or x)
 
     @mg.jit
     def step(x):
         (w * x).sum().backward()
         optimizer.step()
         kept.mean += 1
-        return pause(x)
+        return visitor.pause(x)
 
     for call in range(4):
         before = w.data[0]
-        step(X)
+        with visitor.visiting(look):
+            step(X)
         assert seen.pop() == ([np.ndarray] * 3 + [float], before, call) and not seen
     assert step.compiles == 1
 
 
 def test_a_load_during_a_trace_is_neither_undone_nor_replayed():
     layer = nn.Linear(3, 1)
-    loads = [{name: np.ones_like(array) for name, array in layer.state_dict().items()}]
-
-    @identity
-    def pause(x):
-        if loads:
-            elsewhere(layer.load_state_dict, loads.pop())
-        return x
-
-    predict = mg.jit(lambda x: pause(layer(x).sum()))
-    predict(X)
+    ones, visitor = {name: np.ones_like(x) for name, x in layer.state_dict().items()}, Visitor()
+    predict = mg.jit(lambda x: visitor.pause(layer(x).sum()))
+    with visitor.visiting(lambda: layer.load_state_dict(ones)):
+        predict(X)
     assert (layer.weight.data == 1).all()
     layer.weight.data = 2.0
     assert [predict(X).item() for _ in range(3)] == [32] * 3
@@ -140,13 +134,16 @@ def test_a_type_test_that_tells_a_tracer_from_its_number_is_named():
         except AttributeError:
             return 0
 
-    with pytest.raises(mg.TraceError, match=r"(?s)tells a tracer.*return k\.ndim \+ 1"):
-        mg.jit(lambda x, k: x * k * rank(k))(X, 0.0)
+    f = mg.jit(lambda x, k: x * k * rank(k))
+    assert [f(X, k).sum() for k in (0.0, 1.0, 2.0, 3.0)] == [0] * 4 and not f.compiles
+    assert re.search(r"(?s)tells a tracer.*return k\.ndim \+ 1", f.explain())
 
 
 def test_rounding_that_has_grown_is_not_taken_for_another_path(monkeypatch):
-    agree = agreement.agree
-    monkeypatch.setattr(agreement, "agree", lambda a, b, ulps: ulps < 10 and agree(a, b, ulps))
+    is_close = forecast.Forecast._is_close
+    monkeypatch.setattr(
+        forecast.Forecast, "_is_close", lambda self, *args: self.loosely and is_close(self, *args)
+    )
     layer = nn.Linear(3, 2)
     f = mg.jit(lambda x: sum(layer(x).tanh() for _ in range(2)))
     for _ in range(3):
@@ -154,10 +151,12 @@ def test_rounding_that_has_grown_is_not_taken_for_another_path(monkeypatch):
     assert f.compiles == 1
 
 
-def test_a_constant_that_is_new_at_each_call_is_refused():
+def test_a_constant_that_the_copy_gets_wrong_is_never_compiled_in():
     kept = types.SimpleNamespace()
-    with pytest.raises(mg.TraceError, match="other numbers each time"):
-        mg.jit(lambda x: x * object.__hash__(kept))(X)
+    f = mg.jit(lambda x: x * (object.__hash__(kept) % 2**20))
+    for _ in range(5):
+        np.testing.assert_array_equal(f(X), f.__wrapped__(X))
+    assert not f.compiles and "the result came out otherwise" in f.explain()
 
 
 def readers(size):

@@ -133,7 +133,7 @@ def test_more_shapes_than_the_cache_holds_do_not_compile_for_ever():
     assert f.traces < 50
 
 
-@pytest.mark.parametrize(("owner", "name"), [(memory, "plan"), (Recording, "commit")])
+@pytest.mark.parametrize(("owner", "name"), [(memory, "plan"), (Recording, "call")])
 def test_ctrl_c_while_tracing_or_compiling_loses_nothing(monkeypatch, owner, name):
     w = Value(np.zeros(4))
     optimizer = optim.Momentum([w], lr=1.0, momentum=0.5)

@@ -1,7 +1,5 @@
 """Two equal models go through the same random history. Only one of them ever compiles."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -12,6 +10,7 @@ from minigrad import nn, optim
 from minigrad.core.modes import switched
 from minigrad.core.trees import leaves
 from minigrad.nn import functional as F
+from tests.jit.visitor import Visitor
 
 OPTIMIZERS = [optim.GD, optim.Momentum, optim.RMSprop, optim.AdamW]
 seeds = st.integers(0, 1000)
@@ -29,19 +28,13 @@ class World:
         self.step, self.predict, self.accumulate = map(
             wrap, (self._step, self._predict, self._accumulate)
         )
-        self.wrap, self.visits = wrap, []
-        self.pause = mg.primitive(lambda g, out, x: g)(self._let_another_thread_in)
+        self.wrap, self.visitor = wrap, Visitor()
         self.look = wrap(self._look)
 
-    def _let_another_thread_in(self, x):
-        with ThreadPoolExecutor(1) as pool:
-            while self.visits:
-                pool.submit(self.visits.pop()).result(timeout=60)
-        return x
-
     def _look(self, model, x):
-        """Reads the model, and waits for the other thread before it returns."""
-        return self.pause(model.last(model.first(x)))
+        """Waits for the other thread, and then reads the model."""
+        x = self.visitor.pause(x)
+        return model.last(model.first(x))
 
     def _predict(self, model, x):
         return model(x - np.tanh(self.shift))
@@ -118,9 +111,9 @@ class Twins(RuleBasedStateMachine):
 
             world.look = world.wrap(world._look) if afresh else world.look
             for _ in range(3):
-                world.visits.append(visit)
-                world.kept.append(world.look(model, self.x))
-                assert not world.visits
+                with world.visitor.visiting(visit):
+                    world.look(model, self.x)
+            world.kept.append(world.look(model, self.x))
 
         self.both(action)
 

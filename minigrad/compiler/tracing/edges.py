@@ -5,6 +5,7 @@ a float that an integer type cannot hold depends on the processor, and on its pl
 """
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,17 @@ from .translate import NoKernel
 
 LARGEST_INTEGER = 2**62
 EXACT_AS_FLOAT = 2**53
+CANNOT_REPORT = (
+    "NumPy is told to raise here, and compiled code could not tell when to. It can for "
+    "`invalid`, `divide` and `over`, outside loops, while all the numbers are finite."
+)
+
+
+def reporting() -> set[str]:
+    """The kinds of floating-point error on which NumPy would now do more than warn."""
+    filters = warnings.filters
+    quiet = ("ignore",) if filters and filters[0][0] == "error" else ("ignore", "warn")
+    return {kind for kind, action in np.geterr().items() if action not in quiet}
 
 
 def check_arithmetic(

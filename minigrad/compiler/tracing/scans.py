@@ -1,8 +1,9 @@
 """Records a `Loop` as one node, whose body is traced once."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..ir import Expr, Graph, canonical_dtype
 from ..program import Input, Output, Program
 from .tracer import Recorder, Tracer, actual_of
 
-MOST_IN_PYTHON = 4  # steps; with so few, the trace's own numbers are not worth native code
+MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth native code
 is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
 
 
@@ -47,10 +48,8 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     if is_inside.get() or not runs:
         stacked = [np.broadcast_to(x, n.shape) for x, n in zip(actual_of(results), found)]
         actual = [*numbers[:count], *stacked[count:]]
-    elif loop.length is not None and loop.length <= MOST_IN_PYTHON:
-        with switched(loop_trace, _InPython(trace.masks_loops)), np.errstate(all="ignore"):
-            actual = loop.in_python(actual_of(list(operands)))
-    else:
+    elif (actual := _if_short(trace, loop, operands, len(nodes))) is None:
+        trace.has_long_loops = True
         actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
     actual = [np.array(x, node.dtype, order="C")[()] for x, node in zip(actual, found)]
     for i, first in enumerate(numbers[:count]):
@@ -85,10 +84,36 @@ def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:
     return found
 
 
-class _InPython(NamedTuple):
-    """Takes the inner loops of one that runs in Python."""
+class _TooLong(Exception):
+    pass
+
+
+def _if_short(trace: Recorder, loop: Loop, operands: Sequence[Any], size: int) -> Any:
+    """The loop's results from Python, which rounds as a plain call does, or None if it is long."""
+    if trace.has_long_loops:
+        return None
+    taker = _InPython(trace.masks_loops, MOST_IN_PYTHON // (size + 1))
+    try:
+        with switched(loop_trace, taker), np.errstate(all="ignore"):
+            return taker.loop(loop, actual_of(list(operands)))
+    except _TooLong:
+        return None
+
+
+@dataclasses.dataclass
+class _InPython:
+    """Takes a loop that runs in Python, and its inner loops."""
 
     masks_loops: bool
+    steps_left: int
 
     def loop(self, loop: Loop, operands: Sequence[Any]) -> list[Any]:
-        return loop.in_python(operands)
+        def step(arguments: list[Any]) -> list[Any]:
+            self.steps_left -= 1
+            if self.steps_left < 0:
+                raise _TooLong
+            return loop.step(arguments)
+
+        if loop.gate is None and (loop.length or 0) > self.steps_left:
+            raise _TooLong
+        return dataclasses.replace(loop, step=step).in_python(operands)

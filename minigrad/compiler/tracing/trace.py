@@ -53,6 +53,10 @@ class Trace:
         self._is_inside_a_call = False  # where a user's function may find tracers for itself
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
         self.has_loops = False  # one was taken whole, or that was tried
+        self.has_type_tests = False  # a body asked for a type, which only a sandbox answers right
+        self.has_long_loops = False  # one of them was too long for Python
+        self.obstacle = ""  # why compiled code could not do as the plain function does
+        self._reporting = edges.reporting()
         self.masks_loops = False  # their gradients pass on which entries were used
         self.loop_error: Exception | None = None  # why a loop could not be taken whole
         self.namespaces: list[dict[str, Any]] = []  # the globals that the traced code can reach
@@ -185,6 +189,8 @@ class Trace:
     def loop(self, loop: Loop, operands: list[Any]) -> list[Any]:
         """Record a loop."""
         self.has_loops = True
+        if edges.reporting() - self._reporting:
+            self.obstacle = edges.CANNOT_REPORT + users_line()
         if self.live:
             return scans.record(self, loop, operands)
         return loop.in_python(actual_of(list(operands)))
@@ -207,6 +213,8 @@ class Trace:
             actual = function(*args, **kwargs)
         except Exception as error:
             self.disturbed |= not isinstance(error, TypeError)  # which no numbers would change
+            if type(error) is ValueError and "read-only" in str(error):
+                self.fail("this NumPy call writes into an array. Assign its result instead.")
             raise
         finally:
             self._is_inside_a_call = was_inside
@@ -241,7 +249,7 @@ class Trace:
             raise NoKernel
         if is_array and not actual.size:
             return Tracer(self, actual, self.graph.constant(actual))
-        return Tracer(self, actual, translate(self, actual, *args, **kwargs))
+        return self._checked(Tracer(self, actual, translate(self, actual, *args, **kwargs)))
 
     def _translated(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
         translate, source = TRANSLATIONS[function], args[0]
@@ -285,7 +293,18 @@ class Trace:
 
     def _call_back(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
         self._check_size()
-        return callbacks.record(self, function, args, kwargs, actual)
+        return mapped(self._checked, callbacks.record(self, function, args, kwargs, actual))
+
+    def _checked(self, result: Any) -> Any:
+        """Where the function has asked NumPy to raise, a NaN or an infinity is left to Python."""
+        now = edges.reporting() - self._reporting
+        if not now or type(result) is not Tracer or result.dtype.kind != "f":
+            return result
+        if "under" in now or not np.isfinite(result.actual).all():
+            self.obstacle = self.obstacle or edges.CANNOT_REPORT + users_line()
+        else:
+            self.checks.append(self.graph.map("isfinite", result.node, dtype=BOOL))
+        return result
 
     def _call_into(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         options = dict(kwargs)

@@ -29,6 +29,7 @@ class Recorder(Protocol):
     keep: Callable[[Any], Any]
     reads_layout: bool
     masks_loops: bool
+    has_long_loops: bool
     unwritable: "Tracer | None"
 
     @property

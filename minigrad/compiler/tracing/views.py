@@ -52,7 +52,7 @@ def write(trace: Recorder, target: Tracer, contents: Any) -> None:
     np.copyto(target.actual, actual_of(contents))
     if node:
         owner.node = node
-        owner.version += 1
+    owner.version += 1
 
 
 def _after_write(trace: Recorder, target: Tracer, contents: Any) -> Expr:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 import sys
 import traceback
 import types
@@ -10,7 +9,10 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ...core.frames import users_site
+from ...core.trees import children
 from ...engine.value import Value
 from ...nn import Module
 from .. import trust
@@ -19,13 +21,14 @@ from ..sandbox import Sandbox, Slot
 from .classes import WHOLE
 
 _own = object.__getattribute__
+_PLAIN = {*trust.NUMBERS, str, bool, type(None)}
 
 
 class Attributes:
     def __init__(self, box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         self.box, self.real, self.place = box, real, place
         self.name = name = box.guards.name_of(real)
-        self.theirs = box.once((name, "attributes"), dict(_own(real, "__dict__")))
+        self.theirs = dict(_own(real, "__dict__"))
         self.ours = _own(copy, "__dict__")
         self.fetched: set[str] = set()
         self.is_whole = False
@@ -50,9 +53,9 @@ class Attributes:
         self.box.kept[Sandbox, id(copy)] = self.fetch
         self.box.when_named({"__getattribute__"}, self.fetch_all)  # which can go round the hook
 
-    def share(self, name: str) -> None:
-        """For an attribute on which no result depends."""
-        self.ours[name] = self.theirs[name]
+    def share(self, name: str, stand_in: Any = None) -> None:
+        """For an attribute on which no result depends, or that guards itself."""
+        self.ours[name] = self.theirs[name] if stand_in is None else stand_in
         self.fetched.add(name)
 
     def fetch(self, name: str) -> None:
@@ -72,11 +75,13 @@ class Attributes:
         is_plain = self.is_plain and is_identifier(name) and not inspect.isdatadescriptor(inherited)
         source = f"{self.name}.{name}" if is_plain else guards.item(self.holder, name)
         place = Place(source, f"{self.place.name}.{name}", site or self.place.site, name)
-        if thing is not ABSENT:
-            self.ours.setdefault(name, box.hold(thing, place, now, source))
+        if name in self.ours:  # assigned before it was read, so what it held does not matter
+            box.slots.append(Slot(place, source, thing, ABSENT, now))
             return
-        has_default = inherited is None or type(inherited) in (bool, int, float)
-        box.slots.append(Slot(place, source if has_default else "", ABSENT, ABSENT, now))
+        if thing is not ABSENT:
+            self.ours[name] = box.hold(thing, place, now, source)
+            return
+        box.slots.append(Slot(place, source, ABSENT, ABSENT, now))
         if not self.is_whole:
             guards.add(f"{name!r} not in {self.holder}", place)
 
@@ -86,10 +91,11 @@ class Attributes:
         if not self.is_whole:
             self.is_whole = True
             guards.add(self._same_names(), self.place)
+        always = {"training", "_buffers", *self.theirs.get("_buffers", ())}
         for name, thing in self.theirs.items():
             if name in self.fetched:
                 continue
-            if not only_members or name == "training" or _holds_members(thing):
+            if not only_members or name in always or _holds_members(thing):
                 self._fetch(name)
             elif (self, name) not in self.box.kept:
                 test = guards.call(_holds_members, guards.item(self.holder, name))
@@ -147,14 +153,17 @@ def _class_member(cls: type, name: str) -> Any:
 
 
 def _holds_members(item: Any, depth: int = 32) -> bool:
-    """A long container is judged by its two ends, since a guard asks this at every call."""
+    """Whether a module could find a Value or a module in an attribute. If unsure, it could."""
     kind = type(item)
-    if kind in (int, float, str, bool):
+    if kind in _PLAIN or (kind is np.ndarray and item.dtype != object):
         return False
-    if depth and issubclass(kind, (list, tuple, dict, deque)):
-        items = item.values() if issubclass(kind, dict) else item
-        if len(items) > 8:
-            items = [*itertools.islice(items, 4), *itertools.islice(reversed(items), 4)]
-        return any(_holds_members(each, depth - 1) for each in items)
-    is_objects = getattr(kind, "__name__", "") == "ndarray" and item.dtype == object
-    return is_objects or issubclass(kind, (Value, Module, Mapping, set, frozenset))
+    if not depth or issubclass(kind, (Value, Module, np.ndarray)):
+        return True
+    if issubclass(kind, (list, tuple, deque, set, frozenset)):
+        items = item
+    elif (branches := children(item)) is not None:
+        items = branches.values()
+    else:
+        return issubclass(kind, Mapping)
+    is_plain = _PLAIN.issuperset(map(type, items))  # so that a long history costs little
+    return not is_plain and any(_holds_members(each, depth - 1) for each in items)

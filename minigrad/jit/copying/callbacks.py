@@ -8,24 +8,28 @@ import numpy as np
 
 from ...compiler.tracing.tracer import Tracer
 from ...core.frames import users_site
+from ...core.op import Op
 from ...core.trees import mapped
 from ...engine.value import Value
+from ...transforms.primitive import primitive
 from .. import changes, trust
 from ..guards import ABSENT, Place
 from ..sandbox import Sandbox
 from .foreign import Foreign
 from .long import Long
-from .primitives import SHARES_STATE, Forward
+from .primitives import SHARES_STATE
 from .scopes import Scope, contents_of
 
 
 def for_compiled_code(box: Sandbox, argument: Any) -> Any:
     """What compiled code is to pass for this argument of a call that has no kernel."""
-    if type(argument) is types.MethodType and type(argument.__self__) is Forward:
-        return argument.__self__.forward
+    is_ours = trust.home_of(argument) == primitive.__module__
+    if Op in box.kept and (is_ours or id(argument) in box.copies):
+        return argument  # a real primitive or its real setting, which `primitives.py` looks after
     made: dict[Any, Any] = {}
     real = _real(box, made, argument)
     if made.get(Scope):  # it is the user's code, which will read the real program
+        box.calls_back = True
         for slot in [*box.slots, *box.arrays]:
             is_visible = slot.owner is None or slot.owner in box.values
             if is_visible and changes.is_changed(box, slot):
@@ -45,7 +49,7 @@ def _real(box: Sandbox, made: dict[Any, Any], thing: Any) -> Any:
     if issubclass(type(thing), np.ndarray):
         return thing.copy()
     if issubclass(kind, (Foreign, Long)):
-        return real(thing._whole()) if kind is Long else thing._pinned()
+        return real(thing._whole()) if issubclass(kind, Long) else thing._pinned()
     made[Scope] = made.get(Scope) or _is_users_code(box.original(thing))
     if id(thing) in box.originals or trust.is_shared(thing):
         return box.original(thing)

@@ -56,7 +56,7 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     if id(real) in box.copies:  # a base has led back to it
         return box.copies[id(real)].copy
     meta, bases = kinds[0], kinds[1:]
-    version, members = box.once((name, "members"), (versions.of(real), dict(vars(real))))
+    version, members = versions.of(real), dict(vars(real))
     same_names = f"[*{guards.members_of(real)}] == {guards.name_of([*members])}"
     same_bases = f"{name}.__mro__ is {guards.name_of(real.__mro__)}"
     guards.add(

@@ -37,7 +37,7 @@ def holds_numbers(container: Any) -> bool:
 def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
     """For numbers in a tuple, a list or a dict that is made anew from call to call."""
     guards, kind = box.guards, type(real)
-    items = box.once((place.source, "items"), dict(real) if kind is dict else dict(enumerate(real)))
+    items = dict(real) if kind is dict else dict(enumerate(real))
     guards.of_type(place, kind)
     if kind is dict:
         guards.add(guards.call(same_keys, place.source, guards.name_of([*items])), place)
@@ -46,7 +46,7 @@ def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
     copy: Any = {} if kind is dict else [None] * len(items)
     for key, item in items.items():
         its_place = place.part(guards.item(place.source, key), label(key))
-        box.readings.varying.add(its_place.source)
+        box.attempt.varying.add(its_place.source)
         key = box.take(key, place.part(guards.name_of(key), fixed=True))
         copy[key] = box.hold(item, its_place, functools.partial(_item, copy, key), its_place.source)
     if kind is tuple:
@@ -58,7 +58,7 @@ def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
 def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
     """For a list, a deque or a set."""
     guards, name = box.guards, box.guards.name_of(real)
-    items = box.once((name, "items"), list(base.__iter__(real)))
+    items = list(base.__iter__(real))
     by_item = len(items) <= SHORT or trust.is_array(items[0])
     if type(real) is list and by_item:
         guards.of_length(place, real, len(items))
@@ -85,8 +85,8 @@ def _item(container: Any, key: Any) -> Any:
 def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
     """For a dict or a view of one. An optimizer's numbers are inputs from the start."""
     guards, name = box.guards, box.guards.name_of(real)
-    items = box.once((name, "items"), list(base.items(real)))
-    keys = box.once((name, "keys"), [key for key, _ in items])
+    items = list(base.items(real))
+    keys = [key for key, _ in items]
     owner, is_state = box.states.get(id(real), (None, False))
     is_exact = type(real) is base and base is not collections.defaultdict
 

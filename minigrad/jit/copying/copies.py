@@ -15,6 +15,7 @@ from ...compiler.tracing.tracer import Tracer
 from ...core import modes
 from ...core.frames import users_site
 from ...core.op import Op
+from ...engine.graph import Node
 from ...engine.value import Value
 from ...ops.registry import OPS
 from ...optim import LBFGS, Optimizer, Schedule
@@ -23,7 +24,7 @@ from ..guards import Place
 from ..sandbox import Sandbox
 from . import attributes, classes, containers, introspection, numerics, primitives, scopes, tables
 from .foreign import foreign
-from .long import Long, is_long
+from .long import LONG_KINDS, LongDict, is_long
 from .opaque import Opaque
 
 _SEQUENCES = (list, collections.deque, set)
@@ -38,13 +39,19 @@ _PARTS = {
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
+_OF_A_GRAPH = (
+    "holds a graph that was recorded outside the function, as what mg.vjp gives does. Make it "
+    "inside the function."
+)
 
 
 def take(box: Sandbox, thing: Any, place: Place) -> Any:
     guards, kind = box.guards, type(thing)
-    if kind in trust.NUMBERS and box.varies(place) and box.readings.numbers_vary:
+    if kind in trust.NUMBERS and box.varies(place) and box.attempt.numbers_vary:
         box.kept[Tracer] = True
         return box.input(thing, place, setting=True)
+    if issubclass(kind, Value) and kind.is_outdated:  # a view, which catches up when it is read
+        _, kind = thing.raw, type(thing)
     if thing is None or kind is bool:
         guards.identical(place, thing)
         return thing
@@ -118,7 +125,9 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
         can_copy = classes.can_copy(thing)
         return classes.copy_class(box, thing, place) if can_copy else Opaque(box, thing, place)
     if is_long(box, thing):
-        return Long(box, thing, place)
+        return LONG_KINDS[kind](box, thing, place)
+    if issubclass(kind, Node):
+        box.refuse(place._replace(name=place.key or place.name), _OF_A_GRAPH)
     if kind is Op:
         return thing if OPS.get(thing.name) is thing else primitives.copy_op(box, thing, place)
     if (wrapper := _rewrapped(box, thing, place)) is not None:
@@ -158,7 +167,7 @@ def _rewrapped(box: Sandbox, thing: Any, place: Place) -> Any:
         return kind(part("pyfunc"), **options)
     if kind in (operator.attrgetter, operator.itemgetter, operator.methodcaller):
         make, arguments = thing.__reduce__()
-        return make(*containers.taken_items(box, box.once((id(thing), "parts"), arguments), place))
+        return make(*containers.taken_items(box, arguments, place))
     if kind is types.MappingProxyType:
         items: dict[Any, Any] = {}
         copy = box.remember(thing, kind(items))
@@ -209,7 +218,7 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
     base: Any = next(each for each in natives if each.__module__ != "typing")
     cls = classes.class_in(box, kind, place)
     if base in (tuple, frozenset):
-        items = box.once((name, "items"), tuple(base.__iter__(real)))
+        items = tuple(base.__iter__(real))
         holder = name if kind is tuple else f"[*{box.guards.call(base.__iter__, name)}]"
         copy = base.__new__(cls, containers.taken_items(box, items, place, holder))
     elif base in _BY_VALUE:
@@ -251,8 +260,9 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         own.share("_compiled")
         if issubclass(kind, LBFGS):
             own.share("_history")  # only its step reads it, and that cannot be compiled
-        if type(copy) is kind:
-            own.share("defaults")  # no built-in step reads them
+        if type(copy) is kind:  # no built-in step reads them, so guard only what is looked up
+            defaults = place.part(f"{own.name}.defaults", ".defaults")
+            own.share("defaults", LongDict(box, real.defaults, defaults))
     elif issubclass(kind, Schedule):
         box.states[id(real.state)] = real, True
 

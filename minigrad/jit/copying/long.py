@@ -1,7 +1,8 @@
 """A long list, dict or set in a sandbox. A call that looks up a few items guards only those."""
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping, MutableSequence
 from typing import Any
 
 from ...compiler.tracing.tracer import Tracer
@@ -25,8 +26,12 @@ def is_long(box: Sandbox, thing: Any) -> bool:
 class Long:
     def __init__(self, box: Sandbox, real: Any, place: Place) -> None:
         self._box, self._real, self._place = box, real, place
-        self._name = box.guards.name_of(real)
         self._copy: Any = None
+
+    @functools.cached_property
+    def _name(self) -> str:
+        self._box.guards.identical(self._place, self._real)
+        return self._box.guards.name_of(self._real)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -34,7 +39,7 @@ class Long:
 
     def _whole(self) -> Any:
         if self._copy is None:
-            kind = type(self._real)
+            kind, _ = type(self._real), self._name
             self._copy = kind()
             fill = fill_mapping if kind is dict else fill_sequence
             fill(self._box, self._real, self._copy, kind, self._place)
@@ -82,9 +87,15 @@ class Long:
         return getattr(self._whole(), name)
 
 
+# Registering is what lets `match` take these for a sequence and a mapping.
+LongList: Any = MutableSequence.register(type("LongList", (Long,), {}))
+LongDict: Any = MutableMapping.register(type("LongDict", (Long,), {}))
+LONG_KINDS: dict[type, Any] = {list: LongList, dict: LongDict, set: Long}
+
+
 def _define(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
     def method(self: Long, *args: Any) -> Any:
-        operands = [x._whole() if type(x) is Long else x for x in (self, *args)]
+        operands = [x._whole() if issubclass(type(x), Long) else x for x in (self, *args)]
         result = function(*(operands[::-1] if reflected else operands))
         return self if result is self._copy else result
 

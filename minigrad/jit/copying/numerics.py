@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from ...compiler.tracing.errors import TraceError
 from ...core.arrays import copied, read_only
 from ...core.frames import users_line
 from ...engine.graph import Leaf, Node
-from ...engine.value import Value
+from ...engine.value import Value, wrap
+from ...engine.writes import View
 from ..guards import Place, fingerprint
 from ..sandbox import Sandbox, Slot
 from ..trust import is_array
@@ -20,16 +22,14 @@ LARGE_ARRAY = 4096  # entries; comparing more at each call would cost more than 
 # No later call is like the one that gives parameters their first gradients. Tracing it only brings
 # errors sooner, which is not worth the wait for a model of more parameters than this.
 MAX_FIRST_GRADIENTS = 100
-
-
-class ManyFirstGradients(BaseException):
-    """Abandons such a trace. It is no Exception, so that the function lets it pass."""
+_NOT_MADE, _NO_NUMBERS = (Leaf, type(None)), np.empty(0)
 
 
 class Sealed(Node):
     """Stands where a graph would be, had compiled code kept one."""
 
     __slots__ = ()
+    op = None
 
     @property
     def grad(self) -> Any:  # type: ignore[override]
@@ -55,7 +55,7 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
         place = place.part(guards.call(np.asarray, guards.name_of(real)))
     array = np.asarray(real) if type(real) is np.memmap else real
     is_huge = box.only_lends(array, place)
-    start = read_only(array) if is_huge else box.once((id(real), "numbers"), copy.copy(array))
+    start = read_only(array) if is_huge else copy.copy(array)
     given = start if is_huge else copy.copy(start)
 
     if is_huge and is_array(array) and array.flags.fnc:  # so that no call has to copy it
@@ -67,12 +67,12 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
     else:
         guards.gives(place, fingerprint, fingerprint(start))
         if array.dtype == object:  # the fingerprint has the addresses of its items
-            items = box.once((id(real), "items"), start.ravel().tolist())
+            items = start.ravel().tolist()
             for index, item in zip(np.ndindex(array.shape), taken_items(box, items, place)):
                 given[index] = item
             start = given.copy("K")
         # A write that happens to change no number must not pass unseen.
-        given.flags.writeable = array.flags.writeable and not box.trace
+        given.flags.writeable = array.flags.writeable and not box.trace.live
     box.arrays.append(Slot(place, place.source, array, given, lambda: given, start=start))
     return box.remember(real, given, place.source)
 
@@ -87,31 +87,61 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     numbers = copied(numbers) if real.exposed else numbers
     now = functools.partial(getattr, copy, "raw")
     copy.raw, copy.exposed = box.hold_state(numbers, data, now, real, False), False
-    for name in ("pictured", "view_of", "in_a_layer"):
+    # A write to a view would reach its real source, so the copy of one takes no writes.
+    copy.view_of = View(real, None, {}) if real.is_view() else None
+    box.at_end.append(
+        functools.partial(_check_views, box, real, _a_view_of(copy), place.part(source))
+    )
+    for name in ("pictured", "in_a_layer", "declared"):
         if hasattr(real, name):
             setattr(copy, name, getattr(real, name))
 
     link = place.part(f"{source}.node", ".requires_grad")
-    node = box.once(link.source, real.node)
+    node, label = real.node, real.label
+    is_fixed = is_fixed and not box.varies(link)
     if is_fixed:
         guards.identical(link, node)
-    else:
+    elif node is None or type(node) is Leaf:
         guards.of_type(link, type(node))
+    else:
+        guards.add(f"type({link.source}) not in {guards.name_of(_NOT_MADE)}", link)
     ours: Any = Leaf(node.label) if type(node) is Leaf else node and Sealed()
-    copy.node, label = ours, real.label
-    box.unchanged.append((link, lambda: copy.node is ours and copy.label == label))
+    copy.node = ours
+    box.slots.append(Slot(link, link.source, node, ours, functools.partial(getattr, copy, "node")))
+    box.unchanged.append((place.part(source, ".label"), lambda: copy.label == label))
     if type(node) is Leaf:
+        box.nodes_copied += 1
         _fill_leaf(box, node, ours, place.part(guards.name_of(node) if is_fixed else link.source))
     elif node is not None:
         ours.label, ours.born = label, getattr(node, "born", 0)
 
 
+def _a_view_of(copy: Value) -> Value:
+    """One that only shows, by going out of date, whether the Value has been written to."""
+    view = wrap(_NO_NUMBERS, None)
+    View(copy, None, {}).follow(view)
+    return view
+
+
+def _check_views(box: Sandbox, real: Value, witness: Value, place: Place) -> None:
+    """Compiled code would write to a Value without telling its views."""
+    if type(witness).is_outdated:
+        if not _stands_alone(real):
+            box.refuse(place, "is written to, and has a view. Make that view a .copy().")
+        box.guards.add(box.guards.call(_stands_alone, place.source), place)
+
+
+def _stands_alone(value: Value) -> bool:
+    watches = [getattr(ref, "view", None) for ref in weakref.getweakrefs(value)]
+    return not value.is_view() and all(view is None or view() is None for view in watches)
+
+
 def _fill_leaf(box: Sandbox, real: Leaf, copy: Leaf, place: Place) -> None:
     copy.born, grad = real.born, real.grad
-    if box.readings.is_first_call and grad is None:
+    if box.attempt.is_first_call and grad is None:
         box.kept[Leaf] = box.kept.get(Leaf, 0) + 1
         if box.kept[Leaf] > MAX_FIRST_GRADIENTS and "backward" in box.names:
-            raise ManyFirstGradients
+            box.trace.close()  # the rest runs unrecorded, to find what the call changes
 
     def field(name: str) -> tuple[Place, Any]:
         return place.part(f"{place.source}.{name}", ".grad"), functools.partial(getattr, copy, name)
@@ -121,7 +151,7 @@ def _fill_leaf(box: Sandbox, real: Leaf, copy: Leaf, place: Place) -> None:
     )
     copy.unspent = box.hold_state(real.unspent, *field("unspent"), real, False)
     users, now = field("spent_by")
-    copy.spent_by = spent_by = box.once(users.source, real.spent_by)
+    copy.spent_by = spent_by = real.spent_by
     box.guards.add(f"{users.source} == {spent_by}", users)
     box.slots.append(Slot(users, users.source, spent_by, spent_by, now, real))
 

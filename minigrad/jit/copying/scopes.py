@@ -1,12 +1,15 @@
 """Functions and modules in a sandbox: the same code, with globals that are fetched when read."""
 
 import builtins
+import contextlib
 import functools
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from ...core.frames import users_site
+from ...transforms.primitive import primitive
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import CHANGED_INSIDE, Sandbox, Slot
@@ -24,8 +27,7 @@ class Scope(dict[str, Any]):
         self.globals = {"__name__": real.get("__name__", ""), "__builtins__": self}
         self.fetched: dict[str, Any] = {}
         self["__import__"] = self._import
-        if box.trace:
-            box.trace.namespaces += [self.globals, self.fetched]
+        box.trace.namespaces += [self.globals, self.fetched]
         box.at_end.append(self._fetch_assigned)
         box.at_close += [self.fetched.clear, self.globals.clear, self.clear]
 
@@ -50,14 +52,14 @@ class Scope(dict[str, Any]):
         if name not in self.fetched:
             holder = guards.name_of(self.real)
             place = Place(guards.item(holder, name), shown, users_site(), name)
-            thing = box.once(place.source, self.real.get(name, ABSENT))
+            thing = self.real.get(name, ABSENT)
 
             def now() -> Any:
                 return self.globals.get(name, self.fetched[name])
 
             if thing is ABSENT:
                 guards.add(f"{name!r} not in {holder}", place)
-                box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
+                box.slots.append(Slot(place, place.source, ABSENT, ABSENT, now))
                 self.fetched[name] = ABSENT
             else:
                 self.fetched[name] = box.hold(thing, place, now, place.source)
@@ -69,10 +71,21 @@ class Scope(dict[str, Any]):
                 self.fetch(name, name)
 
     def _import(self, name: str, _: Any = None, __: Any = None, *rest: Any) -> Any:
-        module = builtins.__import__(name, self.real, None, *rest)
         guards = self.box.guards
+        load = functools.partial(builtins.__import__, name, self.real, None, *rest)
+        try:
+            module = load()
+        except ImportError:
+            guards.add(guards.call(_fails, guards.name_of(load)), Place("", f"import {name}"))
+            raise
         source = guards.item(guards.name_of(sys.modules), module.__name__)
         return self.box.take(module, Place(source, module.__name__))
+
+
+def _fails(load: Callable[[], Any]) -> bool:
+    with contextlib.suppress(ImportError):
+        return not load()
+    return True
 
 
 def copy_module(box: Sandbox, real: types.ModuleType, place: Place) -> Any:
@@ -117,7 +130,6 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
         return _copy_single_dispatch(box, real, place)
     name, code = guards.name_of(real), real.__code__
     if not is_pure:
-        code = box.once(f"{name}.__code__", code)
         guards.identical(place.part(f"{name}.__code__"), code)
         code = exits.closed(code)
         box.follow(code)
@@ -146,9 +158,14 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
 
     if not is_pure:
         box.when_named({"__annotations__", "get_type_hints"}, annotate)
-    if vars(real) or not is_pure:
-        attributes = place.part(f"{name}.__dict__", fixed=True)
-        copy.__dict__ = box.take(vars(real), attributes)
+
+    def add_attributes() -> None:
+        copy.__dict__ = box.take(vars(real), place.part(f"{name}.__dict__", fixed=True))
+
+    if trust.home_of(real) == primitive.__module__:  # the function in it runs outside the sandbox
+        box.when_named({*vars(real), "getattr", "signature"}, add_attributes)
+    elif vars(real) or not is_pure:
+        add_attributes()
     return copy
 
 
@@ -160,7 +177,7 @@ def contents_of(cell: types.CellType) -> Any:
 
 
 def _fill(box: Sandbox, cell: types.CellType, place: Place) -> None:
-    copy, thing = box.copies[id(cell)].copy, box.once(place.source, contents_of(cell))
+    copy, thing = box.copies[id(cell)].copy, contents_of(cell)
     now = functools.partial(contents_of, copy)
     if thing is ABSENT:
         box.guards.identical(

@@ -74,7 +74,10 @@ class Table(Foreign):
             return "" if x._first else x._place.source  # once handed out, it may have changed
         if type(x) is Tracer:
             given = self._box.inputs.get(id(x))
-            return given.place.source if given and (x.read_only or not x.shape) else ""
+            if not (given and (x.read_only or not x.shape) and not x.version):
+                return ""
+            self._box.reads_ahead |= not given.place.source.startswith(("args", "kwargs"))
+            return given.place.source
         return self._box.guards.name_of(copy.deepcopy(x)) if _is_constant(x) else ""
 
     def __getattr__(self, name: str) -> Any:
@@ -86,6 +89,8 @@ class Table(Foreign):
         is_column = not hasattr(type(real), name) and name in getattr(real, "columns", ())
         if is_column or name in ("values", "shape", "ndim", "size"):
             return self._derived(getattr, self, name)
+        if not (name.startswith("_") or hasattr(real, name)):  # a later Series may have this label
+            self._derived(hasattr, self, name)
         return super().__getattr__(name)
 
     def _method(self, name: str, args: Any, options: dict[str, Any]) -> Any:

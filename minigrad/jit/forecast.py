@@ -1,0 +1,160 @@
+"""What a trace foretells of the real call: its result, its changes and the way that it goes."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from ..compiler.tracing.tracer import actual_of, is_numeric
+from ..core.arrays import same_bits
+from ..core.trees import located
+from ..engine.graph import Leaf, Node
+from ..engine.value import Value
+from ..optim import Optimizer
+from . import results
+from .guards import Place, Site, same
+from .records import is_record
+from .run import Run
+from .sandbox import HUGE_ARRAY
+from .trust import is_plain_value
+
+Path = list[tuple[Site, int]]  # each instruction that ran
+ULPS = 32  # of the largest entry. A trace computes with NumPy, so most agree to the bit
+_RESULT = Place("result", "the result")
+
+
+class Forecast:
+    """It keeps only the numbers to compare, so that the sandbox can be freed before the call.
+
+    With `loosely`, half the digits must agree, and an optimizer's work is left out, since it may
+    turn a gradient that is all rounding into a full step.
+    """
+
+    def __init__(self, run: Run, args: Any, kwargs: Any, loosely: bool) -> None:
+        box = run.box
+        self.namespace, self.names = box.guards.namespace, {"args": args, "kwargs": kwargs}
+        self.loosely = loosely
+        self.gradients: list[Any] = []
+        self.expected: list[tuple[Place, Any, Any]] = [(_RESULT, None, self._built(run, run.value))]
+        skips = loosely and any(isinstance(owner, Optimizer) for owner, _ in box.states.values())
+        changed = {id(slot): new for slot, new in run.assigned}
+        changed.update((id(slot), slot.given) for slot in run.changes.written)
+        for slot in [*run.changes.slots, *run.changes.written]:
+            owner, new = slot.owner, changed.get(id(slot), slot.real)
+            if owner is None and id(slot) in changed:
+                self.expected.append((slot.place, None, self._built(run, new)))
+            elif type(owner) is Leaf:
+                self.expected.append((slot.place, owner, digest := _digest(actual_of(new))))
+                self.gradients += [digest] * (slot.target.endswith(".grad") and new is not None)
+            elif owner is not None and not skips and (id(slot) in changed or slot is not run.words):
+                self.expected.append((slot.place, owner, _digest(actual_of(new))))
+
+    def _built(self, run: Run, thing: Any) -> Any:
+        """A thing from the sandbox, as compiled code would build it in the real program."""
+        numbers: list[Any] = []
+        source = results.source_of(thing, run.box, numbers)
+        names = {f"r{i}": actual_of(number) for i, number in enumerate(numbers)} | self.names
+        for early, name in run.box.guards.early.items():
+            names[name] = eval(early, self.namespace, self.names)
+        return eval(source, self.namespace, names)
+
+    def first_mistake(self, result: Any) -> str:
+        """After the real call, the name of something that is not as foretold, or ""."""
+        names = {**self.names, "result": result}
+        for place, owner, expected in self.expected:
+            try:
+                if isinstance(owner, (Value, Leaf)):  # which may have left its place by now
+                    real = getattr(owner, place.source.rpartition(".")[2])
+                else:
+                    real = eval(place.source, self.namespace, names)
+            except (LookupError, AttributeError):
+                return place.name
+            ours, theirs = (
+                _flattened(expected),
+                _flattened(real if owner is None else _digest(real)),
+            )
+            others = self.gradients if type(owner) is Leaf else []
+            if len(ours) != len(theirs):
+                return place.name
+            if not all(self._is_close(a, b, others) for a, b in zip(ours, theirs)):
+                return place.name
+        return ""
+
+    def _is_close(self, a: Any, b: Any, others: list[Any]) -> bool:
+        """Whether two numbers agree, on their own scale or that of any of the `others`."""
+        if a is b or not (is_numeric(a) and is_numeric(b)):
+            return a is b or same(a, b)
+        a, b = np.asarray(a), np.asarray(b)
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            return False
+        if (is_same := same_bits(a, b)) or a.dtype.kind not in "fc":
+            return is_same
+        is_finite, eps = np.isfinite(b), np.finfo(a.dtype).eps
+        if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):
+            return False
+        with np.errstate(all="ignore"):
+            error = np.max(abs(a - b), initial=0, where=is_finite)
+            error = error / (eps**0.5 if self.loosely else ULPS * eps)
+        sizes = (np.max(np.abs(x), initial=0, where=np.isfinite(x)) for x in (b, *others))
+        return any(error <= size for size in sizes)
+
+
+def _digest(state: Any) -> Any:
+    """For a huge array, the sum of each block of entries, which takes little memory to keep."""
+    if type(state) is not np.ndarray or state.size <= HUGE_ARRAY:
+        return state
+    with np.errstate(all="ignore"):
+        return np.add.reduceat(state.ravel(), np.arange(0, state.size, 64))
+
+
+def _flattened(thing: Any) -> list[Any]:
+    """The keys, numbers and other constants in a result, and the class of anything else."""
+    found: list[Any] = []
+    for path, leaf in located(thing):
+        if isinstance(leaf, Value):
+            found += [path, leaf.raw, *_flattened(leaf.node)]
+        elif isinstance(leaf, Node):
+            found += [path, leaf.grad if type(leaf) is Leaf else "made by an op"]
+        elif is_record(leaf):
+            found += [path, *_flattened(vars(leaf))]
+        else:
+            found += [path, leaf if is_numeric(leaf) or is_plain_value(leaf) else type(leaf)]
+    return found
+
+
+@contextmanager
+def noting(path: Path, codes: Container[CodeType]) -> Iterator[None]:
+    """Add to `path` each instruction that these codes run."""
+
+    def step(frame: Any, event: str, _: Any) -> Callable[..., Any]:
+        if event == "opcode":
+            path.append(((frame.f_code.co_filename, frame.f_lineno), frame.f_lasti))
+        return step
+
+    def enter(frame: Any, event: str, _: Any) -> Callable[..., Any] | None:
+        if frame.f_code not in codes:
+            return None
+        frame.f_trace, frame.f_trace_opcodes = step, True
+        return step
+
+    earlier = sys.gettrace()
+    sys._getframe().f_trace_opcodes = True  # Python 3.12 reports none unless some frame has asked
+    sys.settrace(enter)
+    try:
+        yield
+    finally:
+        sys.settrace(earlier)
+
+
+def parting(traced: Path, real: Path, counts: bool) -> Site | None:
+    """The last line before the real call ran what the trace did not, or not as often."""
+    left = Counter(traced)  # which has more, since copying an object may call its methods
+    for i, step in enumerate(real):
+        if not left[step]:
+            return real[max(i - 1, 0)][0]
+        left[step] -= counts
+    return None
