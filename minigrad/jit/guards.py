@@ -28,9 +28,10 @@ class Place(NamedTuple):
     site: Site | None = None  # where it was read
     key: str = ""  # the variable or attribute that leads to it
     fixed: bool = False  # it always holds the same object, as an item of a tuple does
+    plain: bool = False  # an array here must stay a plain array
 
     def part(self, source: str, suffix: str = "", fixed: bool = False) -> "Place":
-        return Place(source, self.name + suffix, self.site, self.key, fixed)
+        return Place(source, self.name + suffix, self.site, self.key, fixed, self.plain)
 
 
 class Guard(NamedTuple):

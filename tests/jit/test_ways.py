@@ -63,7 +63,7 @@ class Program:
 
 
 def numbers(result):
-    return [np.array(x.data if isinstance(x, mg.Value) else x) for x in leaves(result)]
+    return [np.array(x.data if isinstance(x, mg.Value) else x) for x in leaves(result) if x is not None]
 
 
 def history(text, wrap, folder):
@@ -75,15 +75,15 @@ def history(text, wrap, folder):
         for change in program.changes:
             program.run(change)
             rounds.append(program.round(function))
-    return rounds, compiles
+    return rounds, compiles, getattr(function, "explain", str)()
 
 
 def check(text, folder):
-    expected, _ = history(text, lambda f: f, folder)
-    rounds, compiles = history(text, mg.jit, folder)
+    expected, *_ = history(text, lambda f: f, folder)
+    rounds, compiles, explained = history(text, mg.jit, folder)
     for ours, theirs in zip(leaves(rounds), leaves(expected), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-12, strict=True)
-    assert compiles
+    assert compiles, explained
     return expected
 
 
@@ -96,6 +96,13 @@ def test_a_change_is_followed(text, tmp_path):
 @pytest.mark.parametrize("text", ways("everyday.txt"))
 def test_an_everyday_step_compiles(text, tmp_path):
     check((Path(__file__).parent / "ways" / "model.txt").read_text() + text, tmp_path)
+
+
+@pytest.mark.parametrize("text", ways("real.txt"))
+def test_a_compiled_call_is_the_real_one(text, tmp_path):
+    for package in re.findall("^import (attrs|pydantic)", text, re.M):
+        pytest.importorskip(package)
+    check(text, tmp_path)
 
 
 @pytest.mark.parametrize("text", ways("refused.txt"))

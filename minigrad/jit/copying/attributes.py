@@ -74,7 +74,7 @@ class Attributes:
         inherited = _class_member(type(self.real), name)
         is_plain = self.is_plain and is_identifier(name) and not inspect.isdatadescriptor(inherited)
         source = f"{self.name}.{name}" if is_plain else guards.item(self.holder, name)
-        place = Place(source, f"{self.place.name}.{name}", site or self.place.site, name)
+        place = self.place.part(source, f".{name}")._replace(site=site or self.place.site, key=name)
         if name in self.ours:  # assigned before it was read, so what it held does not matter
             box.slots.append(Slot(place, source, thing, ABSENT, now))
             return
@@ -134,7 +134,7 @@ def copy_slots(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
             target = f"{guards.name_of(real)}.{name}" if is_plain else ""
             thing = _in_slot(member, real)
             source = source if thing is ABSENT else target or source
-            its_place = Place(source, f"{place.name}.{name}", place.site, name)
+            its_place = place.part(source, f".{name}")._replace(key=name)
             now = functools.partial(_in_slot, vars(ours)[name], copy)
             given = box.hold(thing, its_place, now, "" if thing is ABSENT else target)
             if given is not ABSENT:

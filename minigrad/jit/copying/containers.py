@@ -2,6 +2,7 @@
 
 import collections
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from ...core.trees import leaves
@@ -71,9 +72,23 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
     current = guards.call(base.__iter__, name)
     guards.add(guards.call(same_items, current, guards.name_of(items)), place)
     holder = name if type(real) is list else f"[*{current}]"
-    (base.update if base is set else base.extend)(copy, taken_items(box, items, place, holder))
+    items = taken_items(box, items, place, holder)
+    (base.update if base is set else base.extend)(copy, items)
+    if type(copy) is OrderedSet:
+        copy.order = items
     given = list(base.__iter__(copy))
     box.unchanged.append((place, lambda: same_items(base.__iter__(copy), given)))
+
+
+class OrderedSet(set[Any]):
+    """The copy of a set, whose own hashes would give another order."""
+
+    __slots__ = ("order",)
+    order: list[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        is_as_given = len(self) == len(self.order) and self.issuperset(self.order)
+        return iter(self.order) if is_as_given else super().__iter__()
 
 
 def _item(container: Any, key: Any) -> Any:

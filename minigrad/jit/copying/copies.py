@@ -133,7 +133,9 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     if (wrapper := _rewrapped(box, thing, place)) is not None:
         return wrapper
     if classes.can_copy(kind):
-        return _copy_instance(box, thing, place)
+        # SciPy hands its objects' arrays to native code, which takes no tracer.
+        is_scipys = trust.is_pure(kind) and kind.__module__.startswith("scipy.")
+        return _copy_instance(box, thing, place._replace(plain=place.plain or is_scipys))
     return Opaque(box, thing, place)
 
 
@@ -216,7 +218,7 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
     kind, name = type(real), box.guards.name_of(real)
     natives = [each for each in kind.__mro__ if trust.is_native(each)]
     base: Any = next(each for each in natives if each.__module__ != "typing")
-    cls = classes.class_in(box, kind, place)
+    cls = containers.OrderedSet if kind is set else classes.class_in(box, kind, place)
     if base in (tuple, frozenset):
         items = tuple(base.__iter__(real))
         holder = name if kind is tuple else f"[*{box.guards.call(base.__iter__, name)}]"

@@ -54,14 +54,14 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
         guards.identical(place, real)
         place = place.part(guards.call(np.asarray, guards.name_of(real)))
     array = np.asarray(real) if type(real) is np.memmap else real
-    is_huge = box.only_lends(array, place)
+    is_huge = box.only_lends(array, place) and not place.plain
     start = read_only(array) if is_huge else copy.copy(array)
     given = start if is_huge else copy.copy(start)
 
     if is_huge and is_array(array) and array.flags.fnc:  # so that no call has to copy it
         guards.of_type(place, np.ndarray)
         given = box.input(start.T, place.part(f"{place.source}.T"), setting=True).T
-    elif is_array(array) and (array.size > LARGE_ARRAY or box.varies(place)):
+    elif is_array(array) and not place.plain and (array.size > LARGE_ARRAY or box.varies(place)):
         given.flags.writeable = array.flags.writeable and not is_huge
         given = box.input(given, place, setting=True, real=start)
     else:
@@ -72,7 +72,7 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
                 given[index] = item
             start = given.copy("K")
         # A write that happens to change no number must not pass unseen.
-        given.flags.writeable = array.flags.writeable and not box.trace.live
+        given.flags.writeable = array.flags.writeable and (place.plain or not box.trace.live)
     box.arrays.append(Slot(place, place.source, array, given, lambda: given, start=start))
     return box.remember(real, given, place.source)
 

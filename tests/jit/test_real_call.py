@@ -1,0 +1,245 @@
+"""A traced call is made on the user's own objects, and a trace that it belies is not kept."""
+
+import contextlib
+import sys
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.optimize
+import scipy.sparse
+
+import minigrad as mg
+from minigrad import Value, nn, optim
+
+X = np.array([1.0, 2.0, 3.0])
+close = np.testing.assert_allclose
+
+
+def test_a_pull_back_from_outside_is_refused():
+    _, pull_back = mg.vjp(mg.square, X)
+    with pytest.raises(mg.TraceError, match="graph that was recorded outside"):
+        mg.jit(lambda seed: pull_back(seed))(X)
+
+
+def test_a_default_fit_keeps_a_penalty_on_every_parameter():
+    def run(jit):
+        net = nn.Linear(3, 1)
+        net.load_state_dict({"weight": np.ones((1, 3)), "bias": np.ones(1)})
+        net.extra = [*range(20), Value(np.zeros(3)), *range(20)]
+
+        def loss(x):
+            error = net(x).sum() + (net.extra[20] * x).sum()
+            return error**2 + sum((p**2).sum() for p in net.parameters())
+
+        return mg.fit(loss, optim.GD(net.parameters(), lr=0.01), X[None], epochs=9, jit=jit)
+
+    result = run(None)
+    close(result.losses, run(False).losses, rtol=1e-5)
+    assert result.compiled
+
+
+def test_a_table_is_worked_out_afresh_at_each_step_of_a_fit():
+    def run(jit):
+        w, frame = Value(0.0), pd.DataFrame({"y": [1.0, 2.0, 7.0]})
+
+        def loss():
+            weights = 1 / (1 + (frame.y - w.data).abs().to_numpy())
+            return (weights * (frame.y.to_numpy() - w) ** 2).sum()
+
+        return mg.fit(loss, optim.GD([w], lr=0.01), epochs=60, jit=jit).losses
+
+    close(run(True), run(False), rtol=1e-9)
+
+
+@pytest.mark.parametrize("mode", ["invalid", "all"])
+def test_numpy_raises_where_it_is_told_to(mode):
+    @mg.jit
+    def root(x):
+        with np.errstate(**{mode: "raise"}):
+            return np.sqrt(x)
+
+    for _ in range(4):
+        close(root(X), np.sqrt(X))
+    with pytest.raises(FloatingPointError):
+        root(-X)
+    assert root.compiles if mode == "invalid" else "NumPy is told to raise" in root.explain()
+
+
+def test_a_retry_gets_another_draw():
+    def run(wrap):
+        mg.seed(0)
+        step = wrap(lambda: np.linalg.cholesky(mg.random.normal((1, 1))))
+        found = []
+        for _ in range(30):
+            with contextlib.suppress(np.linalg.LinAlgError):
+                found.append(step())
+        return np.ravel(found)
+
+    close(run(mg.jit), run(lambda step: step), strict=True)
+
+
+def saving_a_slope(kept, save):
+    def cube_root(y):
+        root = scipy.optimize.brentq(lambda x: x**3 - y, 0, 10)
+        save(kept, 1 / (3 * root**2))
+        return root
+
+    return mg.primitive(lambda g, out, y: g * (kept.k if hasattr(kept, "k") else kept[0]))(cube_root)
+
+
+SAVERS = {
+    "an attribute": lambda: (types.SimpleNamespace(k=0.0), lambda kept, k: setattr(kept, "k", k)),
+    "an item": lambda: ([0.0], lambda kept, k: kept.__setitem__(0, k)),
+    "a new key": lambda: ({}, lambda kept, k: kept.update({0: k})),
+    "an array": lambda: (np.zeros(1), lambda kept, k: kept.fill(k)),
+}
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_a_slope_that_a_primitive_saves_is_never_stale(name):
+    slope, refusals = mg.jit(mg.grad(saving_a_slope(*SAVERS[name]()))), []
+    for y in (1.0, 1.0, 1.0, 8.0, 27.0):
+        try:
+            close(slope(y), y ** (-2 / 3) / 3)
+        except mg.TraceError as error:
+            refusals.append(str(error))
+    assert refusals and all("as an argument" in refusal for refusal in refusals)
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_fit_is_right_with_such_a_primitive(name):
+    def run(jit):
+        w, root = Value(8.0), saving_a_slope(*SAVERS[name]())
+        return mg.fit(lambda: (root(w) - 1) ** 2, optim.GD([w], lr=1.0), epochs=8, jit=jit).losses
+
+    close(run(None), run(False))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_draws_in_and_around_a_primitive_keep_their_order(order):
+    noisy = mg.primitive(lambda g, out, x: g)(lambda x: x * mg.random.uniform(()))
+    parts = [noisy, lambda x: x + mg.random.uniform(())][::order]
+
+    def run(jit):
+        mg.seed(0)
+        w = Value(1.0)
+        loss = lambda: parts[1](parts[0](w)) ** 2  # noqa: E731
+        return mg.fit(loss, optim.GD([w], lr=0.1), epochs=8, jit=jit).losses
+
+    close(run(None), run(False))
+
+
+def test_a_result_that_another_comes_from_has_its_whole_gradient():
+    w = Value(X)
+
+    def forward(x):
+        hidden = mg.tanh(w * x)
+        features = hidden * 2
+        return features, (features**2).sum() + hidden.sum(), {"hidden": hidden}
+
+    def gradients(function):
+        w.grad = None
+        features, score, rest = function(X / 9)
+        by_features = mg.gradients(score, features)
+        (score + features.sum()).backward()
+        return by_features, features.grad, rest["hidden"].grad, w.grad
+
+    compiled = mg.jit(forward)
+    for _ in range(4):
+        close(gradients(compiled), gradients(forward))
+    assert compiled.compiles == 1
+
+
+def test_a_value_that_forward_keeps_is_on_the_graph():
+    w, kept = Value(X), types.SimpleNamespace()
+
+    @mg.jit
+    def forward(x):
+        kept.z = w * x
+        kept.penalty = (kept.z**2).sum()
+        return kept.z
+
+    for k in range(1, 6):
+        w.grad = None
+        z = forward(X * k)
+        (z.sum() + kept.penalty).backward()
+        close(w.grad, X * k + 2 * X * (X * k) ** 2)
+        assert z is kept.z
+    assert forward.compiles
+
+
+@pytest.mark.parametrize("norm", [np.linalg.norm, lambda x: mg.sqrt((x * x).sum())])
+def test_backward_goes_through_a_compiled_gradient_of_a_norm(norm):
+    w = Value(X)
+    slope = mg.grad(lambda x: norm(w * x))
+    compiled = mg.jit(slope)
+    for _ in range(4):
+        found = [mg.gradients((f(X + 1) ** 2).sum(), w) for f in (compiled, slope)]
+        close(*found)
+    assert compiled.compiles == 1
+
+
+@pytest.mark.parametrize("kind", ["csr_array", "csr_matrix", "coo_array", "csc_array"])
+@pytest.mark.parametrize("size", [5, 200])
+def test_a_sparse_matrix_as_an_argument(kind, size):
+    w = Value(np.arange(size, dtype=float))
+    matrix = getattr(scipy.sparse, kind)(np.tri(size))
+    f = mg.jit(lambda a: (a @ w).sum())
+    for scale in (1, 1, 1, 2, 1, 1):
+        matrix.data *= scale
+        close(f(matrix).data, (matrix @ w.data).sum())
+    assert f.compiles
+
+
+def test_a_counter_that_python_reads_runs_plainly_and_says_so():
+    state, items = types.SimpleNamespace(t=0), list(range(40))
+
+    @mg.jit
+    def f(x):
+        state.t += 1
+        return x * items[state.t]
+
+    assert [f(X)[0] for _ in range(30)] == items[1:31]
+    assert f.traces < 4 and "`state.t` changes at every call" in f.explain()
+
+
+def test_a_view_follows_a_write_that_was_compiled():
+    total = Value(np.zeros((2, 3)), requires_grad=False)
+    add = mg.jit(lambda x: total.__iadd__(x) is None)
+    for _ in range(4):
+        add(X)
+    row = total[0]
+    with pytest.raises(mg.TraceError, match="has a view"):
+        add(X)
+    assert add.compiles == 1 and (row.data == 4 * X).all()
+
+
+def python_calls(function, *args):
+    calls = []
+    sys.setprofile(lambda frame, event, _: calls.append(event) if event == "call" else None)
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return len(calls)
+
+
+@pytest.mark.parametrize("cause", ["a number that Python reads", "a trace that is belied"])
+def test_a_step_that_runs_plainly_does_little_more_than_with_no_jit(cause):
+    net = nn.MLP([3, 8, 1])
+    optimizer = optim.Adam(net.parameters())
+
+    def step(k):
+        scale = float(k) if cause.startswith("a number") else object.__hash__(net) % 2**20 / 2**20
+        (net(X) * scale).sum().backward()
+        optimizer.step()
+
+    compiled = mg.jit(step)
+    for k in range(150):
+        compiled(k / 150)
+    with mg.disable_jit():
+        plain = python_calls(step, 0.5)
+    assert min(python_calls(compiled, 2.0 + k) for k in range(3)) < 1.6 * plain
+    assert "run plainly" in compiled.explain()
