@@ -28,6 +28,10 @@ class Budget:
         self._calls: Counter[Any] = Counter()  # plain ones, for each set of shapes that waits
         self._credit = 0.0  # in plain calls
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._plain_calls_left > 0
+
     def earn(self, native_calls: int) -> None:
         self._unpaid_traces = max(0, self._unpaid_traces - native_calls / CALLS_THAT_PAY)
         self._credit += native_calls / 2

@@ -18,6 +18,8 @@ from .results import source_of
 from .run import Run
 from .sandbox import Slot
 
+_READ_BY_PYTHON = "changes at every call, and Python reads its number. Use NumPy's functions on it."
+
 
 def entry_for(run: Run, reuses_values: bool, jit: Any) -> Entry:
     box, guards, trace = run.box, run.box.guards, run.trace
@@ -71,6 +73,8 @@ def _add_inputs(entry: Entry, run: Run) -> None:
         if key != id(run.words.given) or key in changed:
             entry.add_input(place, real, node)
         if node in trace.pinned:
+            if key in changed:
+                trace.obstacle = box.blame(place, _READ_BY_PYTHON, stores=True)
             if type(real) is np.ndarray:
                 guards.gives(place, fingerprint, fingerprint(real))
             else:

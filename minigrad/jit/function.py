@@ -195,6 +195,8 @@ class Compiled:
             return entries
         shapes = shapes_in(args, kwargs)
         entries = [entry for entry in entries if entry.shapes == shapes] or entries[:FREE_SHAPES]
+        if self._budget.is_waiting:  # so calls run plainly, and should not pay for a long search
+            entries = [x for i, x in enumerate(entries) if x.program or i < FREE_SHAPES]
         return [entry for entry in entries if not entry.guards.fail_again(args, kwargs)]
 
     def _used(self, entry: "Entry") -> None:

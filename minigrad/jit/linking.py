@@ -37,7 +37,6 @@ from .copying.numerics import LARGE_ARRAY
 from .run import Run
 from .sandbox import Sandbox
 
-_UNLISTED = {op.name: op for op in (OUTPUT, LOOP)}
 _MADE_BY_OP = Result, ScalarResult
 _PLAIN = np.ndarray, np.generic
 _REMEDY = "Call backward() inside the function, use mg.grad, or call it under mg.disable_jit()."
@@ -47,7 +46,7 @@ class Step(NamedTuple):
     """One op. Numbers and nodes alike are named by their slots."""
 
     slot: int
-    op: str
+    op: Op
     parents: tuple[int | None, ...]
     args: tuple[int, ...]
     names: tuple[str, ...]  # of its settings,
@@ -168,14 +167,14 @@ class _Planner:
 
     def _step(self, node: Result) -> Step:
         op: Any = node.op
-        if OPS.get(op.name, _UNLISTED.get(op.name)) is not op:
+        if not trust.is_our_op(op):
             raise _Unplannable  # a user's primitive, which may not give the same numbers again
         parents = tuple(map(self._parent, node.parents, node.args))
         args = tuple(map(self._arg, node.parents, parents, node.args))
         if op is OUTPUT:  # whose number is picked from its op's results
             args = (self.slots[node.parents[0]],)
         settings = mapped(self._number, tuple(node.settings.values()))
-        return Step(self._slot(node), op.name, parents, args, (*node.settings,), settings)
+        return Step(self._slot(node), op, parents, args, (*node.settings,), settings)
 
     def _parent(self, parent: Node | None, numbers: Array) -> int | None:
         if parent is None or (isinstance(parent, _MADE_BY_OP) and parent not in self.outside):
@@ -217,8 +216,8 @@ def _pull(plan: Plan, seeds: tuple[Array, ...], *given: Array, kind: Kind = Kind
     numbers = dict([*zip(plan.inputs + plan.saved, given), *plan.constants])
     nodes: dict[Any, Any] = {slot: Leaf() for slot in plan.inputs}
     inputs = list(nodes.values())
-    for slot, name, parents, arg_slots, names, layout in plan.steps:
-        op, args = OPS.get(name) or _UNLISTED[name], [numbers[arg] for arg in arg_slots]
+    for slot, op, parents, arg_slots, names, layout in plan.steps:
+        args = [numbers[arg] for arg in arg_slots]
         settings = dict(zip(names, mapped(numbers.__getitem__, layout)))
         if op is OUTPUT:
             args = [args[0][settings["position"]]]
@@ -239,7 +238,7 @@ class _Link:
     def __init__(self, plan: Plan, ends: list[Any], jit: Any) -> None:
         self.plan, self.op = plan, Op("compiled", tuple, [self._back], joint=True)
         self.pull = jit(functools.partial(_pull, plan))
-        self.pull.expects_loops = any(step.op == LOOP.name for step in plan.steps)
+        self.pull.expects_loops = any(step.op is LOOP for step in plan.steps)
         self.marks = list(map(_mark_of, ends))
 
     def attach(self, values: list[Value], parents: list[Node], args: Any, saved: Any) -> None:

@@ -94,13 +94,12 @@ class Recording:
                 self.failure = str(refusal)  # those constants would be others at the next call
         trace = run.trace
         self.is_counted = trace.live or bool(run.error) or not is_first_call
-        self.failure = self.failure or trace.obstacle
         if trace.live and not (run.error or self.failure):
-            self.entry = entry_for(run, reuses_values, jit)
+            entry = entry_for(run, reuses_values, jit)
             hints.suggest_scan(trace, attempt)
+            self.failure = trace.obstacle
             # An optimizer's first step makes its state, so no later step will be like this one.
-            if trace.disturbed or run.changes.grown:
-                self.entry = None
+            self.entry = None if self.failure or trace.disturbed or run.changes.grown else entry
         trace.close()
 
     def _traced(self) -> Run:

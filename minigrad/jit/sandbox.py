@@ -192,13 +192,14 @@ class Sandbox:
 
     def refuse(self, place: Place, problem: str, stores: bool = False) -> NoReturn:
         """Raise, and keep the error in case the function catches it."""
-        if self.error:
-            raise self.error
+        self.error = self.error or TraceError(self.blame(place, problem, stores))
+        raise self.error
+
+    def blame(self, place: Place, problem: str, stores: bool) -> str:
         site = self.line_with(place.key, "STORE") if stores else None
         site = site or place.site or self.line_with(place.key, "") or self.attempt.root.site
         assert site
-        self.error = TraceError(f"`{place.name}` {problem}{quoted(*site)}")
-        raise self.error
+        return f"`{place.name}` {problem}{quoted(*site)}"
 
     def line_with(self, name: str, verb: str) -> Site | None:
         """The line of the newest followed code that does this to a variable or an attribute."""

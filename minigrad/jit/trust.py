@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.op import Op
+from ..ops.registry import OPS
 from ..transforms.looping.derivatives import RecordedLoop
 from . import allowed
 
@@ -80,6 +82,11 @@ def is_shared(thing: Any) -> bool:
         return is_pure(inspect.unwrap(thing))
     is_inert = issubclass(kind, enum.Enum) or kind.__module__ in _DESCRIBE_CODE
     return (is_inert and is_pure(kind)) or kind.__name__ == "_tuplegetter"
+
+
+def is_our_op(op: Op) -> bool:
+    """Whether an op is the library's, and not a user's primitive."""
+    return OPS.get(op.name) is op or all(map(is_shared, (op.forward, *op.rules)))
 
 
 def _is_module(owner: Any) -> bool:

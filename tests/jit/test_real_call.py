@@ -86,7 +86,9 @@ def saving_a_slope(kept, save):
         save(kept, 1 / (3 * root**2))
         return root
 
-    return mg.primitive(lambda g, out, y: g * (kept.k if hasattr(kept, "k") else kept[0]))(cube_root)
+    return mg.primitive(lambda g, out, y: g * (kept.k if hasattr(kept, "k") else kept[0]))(
+        cube_root
+    )
 
 
 SAVERS = {

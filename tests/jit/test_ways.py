@@ -63,7 +63,9 @@ class Program:
 
 
 def numbers(result):
-    return [np.array(x.data if isinstance(x, mg.Value) else x) for x in leaves(result) if x is not None]
+    return [
+        np.array(x.data if isinstance(x, mg.Value) else x) for x in leaves(result) if x is not None
+    ]
 
 
 def history(text, wrap, folder):

@@ -64,6 +64,13 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     )
 
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
+    # Once the class is made, a property of its metaclass would keep these from being set.
+    early = [
+        key
+        for key in members
+        if isinstance(inspect.getattr_static(type(real), key, None), property)
+    ]
+    own.update({key: _stand_in(box, real, key, members[key]) for key in early})
     make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
     box.kept["__init_subclass__"] = classmethod(lambda cls: None)  # the real class has had its call
     copy = box.remember(real, make.__new__(meta, real.__name__, bases, own))

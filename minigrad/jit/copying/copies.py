@@ -17,7 +17,6 @@ from ...core.frames import users_site
 from ...core.op import Op
 from ...engine.graph import Node
 from ...engine.value import Value
-from ...ops.registry import OPS
 from ...optim import LBFGS, Optimizer, Schedule
 from .. import trust
 from ..guards import Place
@@ -129,7 +128,7 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     if issubclass(kind, Node):
         box.refuse(place._replace(name=place.key or place.name), _OF_A_GRAPH)
     if kind is Op:
-        return thing if OPS.get(thing.name) is thing else primitives.copy_op(box, thing, place)
+        return thing if trust.is_our_op(thing) else primitives.copy_op(box, thing, place)
     if (wrapper := _rewrapped(box, thing, place)) is not None:
         return wrapper
     if classes.can_copy(kind):

@@ -93,6 +93,8 @@ class Primitives:
         except TraceError as error:
             box.error = error
             raise
+        finally:
+            self.reach.add(function, args[1])  # with whatever it has just made
 
     def watch(self) -> "Watch":
         draws = changes.is_changed(self.box, self.words)
