@@ -28,7 +28,8 @@ MODULES = _words("""
     scipy.linalg._misc scipy.linalg._solvers scipy.linalg._special_matrices scipy.ndimage
     scipy.signal scipy.sparse._base scipy.sparse._coo scipy.sparse._csc scipy.sparse._csr
     scipy.sparse._compressed scipy.sparse._dia
-    scipy.spatial.distance scipy.special
+    scipy.spatial.distance scipy.special scipy._lib.array_api_compat
+    scipy._external.array_api_compat
 """)
 
 # Single functions and classes, by package. Exceptions, ufuncs and NumPy's numbers need no entry.

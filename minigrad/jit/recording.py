@@ -41,8 +41,8 @@ _NOT_ALIKE = (
     "alone, and keep whatever it changes in the carry."
 )
 _NOT_FORETOLD = (
-    "{} came out otherwise than when it was traced. It may depend on the order of a set, on where "
-    "an object lies in memory, or on another thread. Work that out outside the function."
+    "{} came out otherwise than when it was traced. It may depend on where an object lies in "
+    "memory, or on what a primitive or another thread changes. Pass that in as an argument."
 )
 
 
