@@ -1,7 +1,9 @@
 """Joins Values to the compiler, and makes sure that compiled code is never stale.
 
 function.py    `jit` itself: the cache, and the choice between running, compiling and tracing
-recording.py   a call that no entry can make: traced, checked by `agreement.py`, then committed
+recording.py   a call that no entry can make: traced, and then made on the real program
+forecast.py    whether the trace foretold that call, and `undo.py` if the call raises
+building.py    the entry for a trace that did
 run.py         one call in a sandbox, with `arguments.py`, `changes.py` and `results.py`
 sandbox.py     the private copy of all that a call reads, with `guards.py` for each thing in it
 trust.py       what needs no copy, by the lists in `allowed.py`
