@@ -118,9 +118,9 @@ class Recording:
             if type(run.error) is FloatingPointError and not attempt.masks_loops:
                 attempt.masks_loops = True  # which may keep a NaN out
                 return self._traced()
-            is_of_staging = run.trace.loop_error or isinstance(run.error, TypeError)
-            if is_of_staging or UNROLL in attempt.varying:
-                return self._unrolled(run, is_needed=bool(is_of_staging))
+            is_untraceable = isinstance(run.error, TypeError)
+            if is_untraceable or run.trace.loop_error or UNROLL in attempt.varying:
+                return self._unrolled(run, is_needed=is_untraceable)
         if run.is_refused and not self._may_set_up(run):
             raise run.error  # type: ignore[misc]
         return run

@@ -147,7 +147,7 @@ def test_calls_share_one_copy_of_a_large_array_until_it_is_refilled():
     data[:] = 2
     losses.append(forward())
     data[:] = 3
-    *_, first, second, third = (x.node.parents[0].settings["saved"] for x in losses)
+    first, second, third = (x.node.parents[0].settings["saved"] for x in losses[2:])
     assert first[0] is second[0] is not third[0]
     assert [mg.gradients(loss, [w])[0][0] for loss in losses] == [100] * 4 + [200]
 
@@ -179,6 +179,8 @@ def test_what_cannot_be_right_is_refused():
     root, cube = mg.jit(lambda: mg.sqrt(w)), mg.jit(lambda: (w**3).sum())
     crossed = mg.jit(lambda y: (w.reshape(2, 1) - y) ** 2)
     guess = mg.jit(lambda: mg.softmax(w))
+    with np.errstate(invalid="ignore"):
+        root(), cube(), crossed(np.ones(2))  # a traced call gives the plain function's own graph
     for _ in range(4):
         with pytest.raises(mg.TraceError, match="branch"), np.errstate(invalid="ignore"):
             mg.where(w > 0, root(), 0).sum().backward()
