@@ -1,22 +1,16 @@
 """One call of a function calls each primitive once, though it may be tried in several ways."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ..compiler.tracing.errors import TraceError
 from ..core.arrays import copied
-from ..core.modes import switched
-from ..core.trees import leaves, mapped
+from ..core.trees import leaves
 from ..transforms.primitive import asker
 
-
-class Answer(NamedTuple):
-    function: Callable[..., Any]
-    args: Any
-    result: Any
-    error: Exception | None
+Answer = tuple[Callable[..., Any], Any, Any, Exception | None]  # a call, and its result or error
 
 
 class Answers:
@@ -26,39 +20,50 @@ class Answers:
         self.given: list[Answer] = []  # in this attempt,
         self.waiting: list[Answer] = []  # and in earlier ones
         self.around: Callable[..., Any] | None = None  # makes each new call, until the last attempt
-        self.refusal: Any = None  # a primitive has changed what the function reads
+        self.refusal: TraceError | None = None  # a primitive has changed what the function reads
 
-    @contextmanager
-    def attempt(self, around: Callable[..., Any] | None) -> Iterator[None]:
-        """Start the call again. `around` is None if no other attempt will follow."""
+    def attempt(self, around: Callable[..., Any] | None) -> "Answers":
+        """A block in which the call starts again. `around` is None if no other will follow."""
         self.given, self.waiting, self.around = [], self.given + self.waiting, around
-        with switched(asker, self):
-            yield
+        return self
+
+    def __enter__(self) -> None:
+        self._token = asker.set(self)
+
+    def __exit__(self, *error: Any) -> None:
+        asker.reset(self._token)
 
     def ask(self, function: Callable[..., Any], *args: Any) -> Any:
         answer = self._waiting_for(function, args) if self.waiting else None
         if answer is None:
-            with switched(asker, None):  # it may call primitives of its own
+            token = asker.set(None)  # it may call primitives of its own
+            try:
                 if self.around is None:
                     return function(*args)
                 answer = self.around(_answer, function, args)
+            except TraceError as refusal:  # from `around`, since `_answer` keeps the call's own
+                self.refusal = refusal
+                raise
+            finally:
+                asker.reset(token)
         self.given.append(answer)
-        if answer.error:
-            raise answer.error
-        return mapped(copied, answer.result)
+        _, _, result, error = answer
+        if error:
+            raise error
+        return tuple(map(copied, result)) if type(result) is tuple else copied(result)
 
     def _waiting_for(self, function: Callable[..., Any], args: Any) -> Answer | None:
-        for i, answer in enumerate(self.waiting):
-            if answer.function is function and _are_alike(leaves(answer.args), leaves(args)):
+        for i, (called, given, _, _) in enumerate(self.waiting):
+            if called is function and _are_alike(leaves(given), leaves(args)):
                 return self.waiting.pop(i)
         return None
 
 
 def _answer(function: Callable[..., Any], args: Any) -> Answer:
     try:
-        return Answer(function, args, function(*args), None)
+        return function, args, function(*args), None
     except Exception as error:
-        return Answer(function, args, None, error)
+        return function, args, None, error
 
 
 def _are_alike(some: list[Any], others: list[Any]) -> bool:

@@ -56,7 +56,7 @@ def entry_for(run: Run, reuses_values: bool, jit: Any) -> Entry:
             output = Output(trace.node(numbers[i]), type(actual_of(numbers[i])))
             entry.outputs.append((f"r{i}", output))
     except NoKernel:
-        problem = "returns a dtype that has no kernels. Return float32 or float64."
+        problem = "returns or keeps a number or a dtype that has no kernels. Use float64."
         box.refuse(box.attempt.root, problem)
     return entry
 

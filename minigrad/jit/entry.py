@@ -1,22 +1,20 @@
 """A cache entry: a recorded graph, and the function that guards and calls its native code."""
 
-import functools
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..compiler.ir import Expr, Graph, canonical_dtype
 from ..compiler.program import Input, Output, Program, aligned_empty
-from ..compiler.tracing.errors import TraceError
 from ..core.modes import plain_only
 from ..engine.value import Value
 from ..transforms.primitive import asker
 from .answers import Answers
 from .copying.primitives import Watch
 from .guards import Guard, Guards, Place, form_of, native_ready
-from .miss import CHECK_FAILED, MISMATCH, MISS, Miss
+from .miss import MISMATCH, MISS, Miss
 from .undo import Undo
 from .watches import watch_for
 
@@ -40,13 +38,13 @@ def enter(args, kwargs, log=None):
             {scalars}, = results
             {assignments}
     if not results:
-        return {misses}[status]
+        return {miss}
     return {result} if log is None else (passes, {last})
 
 def own(args, kwargs):
     {ownings}
 """
-_WITH_PRIMITIVES = f"with answering(args, kwargs) as misses: status = {CHECK_FAILED}; "
+_WITH_PRIMITIVES = "with (answers := answering(args, kwargs)): "
 MISSES = {status: Miss(status) for status in range(4)}
 
 
@@ -115,7 +113,7 @@ class Entry:
         source = _TEMPLATE.format(
             guards=" and ".join([f"not {guards.call(plain_only.get)}", *self.quick]),
             preparations="; ".join(preparations),
-            misses="misses" if self.watch else "MISSES",
+            miss="Miss(status, answers)" if self.watch else "MISSES[status]",
             around=_WITH_PRIMITIVES if self.watch else "",
             inputs=", ".join(arguments),
             scalars=", ".join(scalars),
@@ -125,7 +123,7 @@ class Entry:
             ownings="; ".join(ownings) or "pass",
         )
         guards.namespace.update(MISS=MISS, MISSES=MISSES, run=self.program.run)
-        guards.namespace.update(answering=functools.partial(_answering, self.watch))
+        guards.namespace.update(answering=partial(_answering, self.watch), Miss=Miss)
         made: dict[str, Any] = {}
         exec(compile(source, "<minigrad.jit>", "exec"), guards.namespace, made)
         self.enter, self._own = made["enter"], made["own"]
@@ -137,11 +135,11 @@ class Entry:
     def run(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
         """Like `enter`, but first copies any array that native code cannot take as it is."""
         result = self.enter(args, kwargs, log)
-        if result is not MISSES[MISMATCH]:
+        if not _is_mismatch(result):
             return result
         self._own(args, kwargs)
         result = self.enter(args, kwargs, log)
-        if result is MISSES[MISMATCH]:  # it has been given strided arrays, so expect more of them
+        if _is_mismatch(result):  # it has been given strided arrays, so expect more of them
             overwritten = {output.replaces for _, output in self.outputs}
             arrays = {x.node for _, x in self.inputs if x.type is np.ndarray}
             self._write_functions(arrays - overwritten)
@@ -149,20 +147,13 @@ class Entry:
         return result
 
 
-@contextmanager
-def _answering(watch: Any, args: Any, kwargs: Any) -> Iterator[dict[int, Miss]]:
-    """If native code gives up, or a primitive raises, the next attempt is given their answers."""
-    answers = asker.get() or Answers()
-    try:
-        with answers.attempt(functools.partial(watch.call, (args, kwargs))):
-            yield MISSES | {CHECK_FAILED: Miss(CHECK_FAILED, answers)}
-    except Exception as error:
-        if answers.given and answers.given[-1].error is error:
-            return  # which the function may catch
-        if isinstance(error, TraceError):
-            answers.refusal = error
-        elif not isinstance(error, (LookupError, AttributeError, TypeError, ValueError)):
-            raise
+def _answering(watch: Any, args: Any, kwargs: Any) -> Answers:
+    """If native code gives up, as it does when a primitive raises, its answers are passed on."""
+    return (asker.get() or Answers()).attempt(partial(watch.call, args, kwargs))
+
+
+def _is_mismatch(result: Any) -> bool:
+    return type(result) is Miss and result.status == MISMATCH
 
 
 def _in_c_order(array: Any) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 from ..compiler.ir import canonical_dtype
 from ..core.arrays import as_array
 
-NAME = r"\bc[0-9a-f]+\b"  # as `Guards.name_of` makes them
+NAME = r"\bc[0-9a-f]+"  # as `Guards.name_of` makes them
 ABSENT: Any = object()
 Site = tuple[str, int]  # a file and a line
 

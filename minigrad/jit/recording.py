@@ -119,7 +119,7 @@ class Recording:
                 attempt.masks_loops = True  # which may keep a NaN out
                 return self._traced()
             is_untraceable = isinstance(run.error, TypeError)
-            if is_untraceable or run.trace.loop_error or UNROLL in attempt.varying:
+            if is_untraceable or UNROLL in attempt.varying:
                 return self._unrolled(run, is_needed=is_untraceable)
         if run.is_refused and not self._may_set_up(run):
             raise run.error  # type: ignore[misc]

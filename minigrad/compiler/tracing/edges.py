@@ -18,7 +18,7 @@ LARGEST_INTEGER = 2**62
 EXACT_AS_FLOAT = 2**53
 CANNOT_REPORT = (
     "NumPy is told to raise here, and compiled code could not tell when to. It can for "
-    "`invalid`, `divide` and `over`, outside loops, while all the numbers are finite."
+    "`invalid`, `divide` and `over`, outside loops, on floats that are all finite."
 )
 
 

@@ -24,6 +24,7 @@ _STATIC = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrea
 _SHAPED_BY_DATA = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract}
 _TAKE_A_SHAPE = {np.reshape, np.broadcast_to, np.zeros_like, np.ones_like, np.empty_like}
 _WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
+_DIVIDE_INTEGERS = "floor_divide", "remainder", "call"
 _CAPTURED = "a primitive or a callback that captures it", "Pass it as an argument."
 _CHOOSING = "Choose with mg.where(condition, a, b), or return the result and read it outside."
 
@@ -298,9 +299,11 @@ class Trace:
     def _checked(self, result: Any) -> Any:
         """Where the function has asked NumPy to raise, a NaN or an infinity is left to Python."""
         now = edges.reporting() - self._reporting
-        if not now or type(result) is not Tracer or result.dtype.kind != "f":
+        if not now or type(result) is not Tracer:
             return result
-        if "under" in now or not np.isfinite(result.actual).all():
+        if result.dtype.kind != "f" and result.node.op not in _DIVIDE_INTEGERS:
+            return result
+        if "under" in now or result.dtype.kind != "f" or not np.isfinite(result.actual).all():
             self.obstacle = self.obstacle or edges.CANNOT_REPORT + users_line()
         else:
             self.checks.append(self.graph.map("isfinite", result.node, dtype=BOOL))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...core.trees import leaves
+from ...engine.value import Value
 from .. import trust
 from ..guards import ABSENT, Place, same_items, same_keys
 from ..sandbox import Sandbox
@@ -31,7 +32,7 @@ def taken_items(box: Sandbox, items: Any, place: Place, holder: str = "") -> lis
 def holds_numbers(container: Any) -> bool:
     items = leaves(container)
     return 0 < len(items) <= 1000 and all(
-        type(x) in trust.NUMBERS or trust.is_array(x) for x in items
+        type(x) in (*trust.NUMBERS, Value) or trust.is_array(x) for x in items
     )
 
 
@@ -74,21 +75,23 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
     holder = name if type(real) is list else f"[*{current}]"
     items = taken_items(box, items, place, holder)
     (base.update if base is set else base.extend)(copy, items)
-    if type(copy) is OrderedSet:
+    if type(copy) is ORDERED[set]:
         copy.order = items
     given = list(base.__iter__(copy))
     box.unchanged.append((place, lambda: same_items(base.__iter__(copy), given)))
 
 
-class OrderedSet(set[Any]):
-    """The copy of a set, whose own hashes would give another order."""
+def _in_order(self: Any) -> Iterator[Any]:
+    order = getattr(self, "order", ())  # which one that is made from a copy lacks
+    is_as_given = len(self) == len(order) and self.issuperset(order)
+    return iter(order) if is_as_given else type(self).__base__.__iter__(self)
 
-    __slots__ = ("order",)
-    order: list[Any]
 
-    def __iter__(self) -> Iterator[Any]:
-        is_as_given = len(self) == len(self.order) and self.issuperset(self.order)
-        return iter(self.order) if is_as_given else super().__iter__()
+# The classes for copies of sets, whose own hashes would give another order.
+ORDERED = {
+    kind: type(kind.__name__, (kind,), {"__slots__": ("order",), "__iter__": _in_order})
+    for kind in (set, frozenset)
+}
 
 
 def _item(container: Any, key: Any) -> Any:

@@ -217,11 +217,13 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
     kind, name = type(real), box.guards.name_of(real)
     natives = [each for each in kind.__mro__ if trust.is_native(each)]
     base: Any = next(each for each in natives if each.__module__ != "typing")
-    cls = containers.OrderedSet if kind is set else classes.class_in(box, kind, place)
+    cls = containers.ORDERED.get(kind) or classes.class_in(box, kind, place)
     if base in (tuple, frozenset):
         items = tuple(base.__iter__(real))
         holder = name if kind is tuple else f"[*{box.guards.call(base.__iter__, name)}]"
-        copy = base.__new__(cls, containers.taken_items(box, items, place, holder))
+        copy = base.__new__(cls, taken := containers.taken_items(box, items, place, holder))
+        if kind is frozenset:
+            copy.order = taken
     elif base in _BY_VALUE:
         copy = base.__new__(cls, _BY_VALUE[base](real))
     elif base in _PLAIN_BASES:

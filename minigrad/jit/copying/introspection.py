@@ -10,7 +10,7 @@ from ...compiler.tracing.tracer import Tracer
 from ...engine.value import Value
 from ..guards import Place
 from ..sandbox import Sandbox
-from .containers import OrderedSet
+from .containers import ORDERED
 from .exits import closed_name
 from .foreign import Foreign
 from .long import Long
@@ -111,7 +111,7 @@ def _type(box: Sandbox) -> type:
                 return type(*args, **kwargs)
             kind = type(_behind(args[0]))
             if kind is type(args[0]):
-                kind = set if kind is OrderedSet else kind
+                kind = kind.__base__ if kind in ORDERED.values() else kind
                 return cls if kind is type else kind
             return box.take(kind, Place(box.guards.name_of(kind), kind.__name__, fixed=True))
 

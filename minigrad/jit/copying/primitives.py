@@ -21,7 +21,7 @@ from ...core.trees import mapped
 from ...engine.graph import Leaf
 from ...transforms.primitive import asker
 from .. import changes
-from ..guards import ABSENT, NAME, Place
+from ..guards import ABSENT, NAME, Guard, Guards, Place, Site
 from ..sandbox import Sandbox, Slot
 from ..undo import Undo
 from .reach import Reach
@@ -70,11 +70,15 @@ class Primitives:
                 return reach.may_read("grad") and id(slot.owner) in reach.found
             if slot.start is not None or slot.owner in box.values:
                 return id(slot.real if slot.owner is None else slot.owner) in reach.found
-            holders = [int(name[1:], 16) for name in re.findall(NAME, slot.place.source)]
-            is_held = slot.real is ABSENT or id(slot.real) in reach.found
-            return is_held and any(reach.may_take(holder, slot.place.key) for holder in holders)
+            return (slot.real is ABSENT or id(slot.real) in reach.found) and self._names(slot)
 
         return [x for x in [*box.slots, *box.arrays] if x is not self.words and is_reached(x)]
+
+    def _names(self, read: Slot | Guard) -> bool:
+        """Whether a slot or a guard reads from an object that a primitive may reach."""
+        source = read.source if type(read) is Guard else read.place.source
+        holders = re.findall(rf"({NAME})(?:_members)?(?:[.[)]|$)", source.partition(" is ")[0])
+        return any(self.reach.may_take(int(name[1:], 16), read.place.key) for name in holders)
 
     def traced_call(self, call: Callable[..., Any], function: Any, args: Any) -> Any:
         box = self.box
@@ -89,7 +93,7 @@ class Primitives:
             if type(copy) in (list, dict, set, deque) and len(copy) != len(real):
                 raise RuntimeError(f"a primitive reads a {type(real).__name__} that has changed")
         try:
-            return self.context.run(self.watch().call, self.arguments, call, function, args)
+            return self.context.run(self.watch().call, *self.arguments, call, function, args)
         except TraceError as error:
             box.error = error
             raise
@@ -98,24 +102,32 @@ class Primitives:
 
     def watch(self) -> "Watch":
         draws = changes.is_changed(self.box, self.words)
-        return Watch(self.box, self.shared() + [self.words] * draws, self.site)
+        guards = [guard for guard in self.box.guards.all if self._names(guard)]
+        return Watch(self.box, self.shared() + [self.words] * draws, guards, self.site)
 
 
 class Watch:
-    """Calls a primitive. If that changes one of some places, it is undone and refused."""
+    """Calls a primitive, and refuses it if that changes some slots or fails some guards."""
 
-    def __init__(self, box: Sandbox, slots: list[Slot], site: tuple[str, int]) -> None:
+    def __init__(self, box: Sandbox, slots: list[Slot], guards: list[Guard], site: Site) -> None:
         slots = [slot for slot in slots if slot.target and slot.real is not ABSENT]
         self.undo, self.site = Undo(box.guards, slots, []), site
         self.names = [slot.place.name for slot in slots]
+        self.guards = Guards()
+        self.guards.all, self.guards.namespace = guards, box.guards.namespace
 
-    def call(self, arguments: Any, call: Callable[..., Any], *args: Any) -> Any:
-        if not self.names:
-            return call(*args)
-        before = self.undo.read(*arguments)
-        answer = call(*args)
-        for name, old, new in zip(self.names, before, self.undo.read(*arguments)):
-            if not (old is new or type(old) is type(new) is np.ndarray and same_bits(old, new)):
-                self.undo.put_back(arguments[0], arguments[1], before)
-                raise TraceError(f"`{name}` {SHARES_STATE}{quoted(*self.site)}")
+    def call(self, args: Any, kwargs: Any, call: Callable[..., Any], *given: Any) -> Any:
+        if not (self.names or self.guards.all):
+            return call(*given)
+        before = self.undo.read(args, kwargs)
+        answer = call(*given)
+        pairs = zip(self.names, before, self.undo.read(args, kwargs))
+        changed = [name for name, old, new in pairs if not _is_same(old, new)]
+        if changed := changed or [x.place.name for x in self.guards.failing(args, kwargs)]:
+            self.undo.put_back(args, kwargs, before)  # since a plain call will make it again
+            raise TraceError(f"`{changed[0]}` {SHARES_STATE}{quoted(*self.site)}")
         return answer
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    return old is new or (type(old) is type(new) is np.ndarray and same_bits(old, new))

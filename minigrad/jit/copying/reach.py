@@ -57,7 +57,8 @@ class Reach:
 
     def _named(self, members: Any, methods: bool = False) -> list[Any]:
         self._by_name.add(id(members))
-        names = [x for x in list(members) if self.may_read(x) or (methods and x.startswith("__"))]
+        called = {x for x in members if methods and x.startswith("__")} - {"__init__", "__new__"}
+        names = [x for x in list(members) if self.may_read(x) or x in called]
         return [members[name] for name in names]
 
     def _is_open(self, kind: type) -> bool:

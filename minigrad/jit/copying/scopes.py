@@ -163,7 +163,7 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
         copy.__dict__ = box.take(vars(real), place.part(f"{name}.__dict__", fixed=True))
 
     if trust.home_of(real) == primitive.__module__:  # the function in it runs outside the sandbox
-        box.when_named({*vars(real), "getattr", "signature"}, add_attributes)
+        box.when_named(set(vars(real)), add_attributes)
     elif vars(real) or not is_pure:
         add_attributes()
     return copy
