@@ -16,7 +16,6 @@ Item = TypeVar("Item")
 loop_trace: ContextVar[Any] = ContextVar("loop_trace", default=None)  # it takes loops whole
 unrolling: ContextVar[Any] = ContextVar("unrolling", default=None)  # a trace that takes each step
 in_a_body: ContextVar[bool] = ContextVar("in_a_body", default=False)  # that runs once for all
-most_steps: ContextVar[int | None] = ContextVar("most_steps", default=None)  # while `jit` checks
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,7 @@ class Loop:
     reverse: bool = False
     gate: int | None = None  # where that argument is false, a step keeps the carries and gives 0s
     ungated: int | None = None  # a carry that moves on for as long as any row of a batch does
+    row_gates: tuple[int, ...] = ()  # in a batch of loops, the carries that say which rows go on
 
     def parts(self, operands: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
         """The carries, the sliced and the shared."""
@@ -42,9 +42,9 @@ class Loop:
         return items[: self.carries], items[self.carries : end], items[end:]
 
     def arguments(self, operands: Sequence[Array], row: int | None = None) -> list[Array]:
-        """What the step is given at this row, or else at the first that it comes to."""
+        """What the step is given at this row, or else at one that it is sure to take, if any."""
         carries, sliced, shared = self.parts(operands)
-        row = -self.reverse if row is None else row
+        row = -(self.reverse and self.gate is None) if row is None else row
         return [*carries, *(gather(x, row) for x in sliced), *shared]
 
     def in_python(self, operands: Sequence[Array]) -> list[Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...compiler.tracing.tracer import Tracer
 from ...engine.value import Value
+from ...transforms.looping.staging import Staged
 from ..guards import Place
 from ..sandbox import Sandbox
 from .containers import ORDERED
@@ -28,6 +29,8 @@ def _behind(thing: Any) -> Any:
     kind = type(thing)
     if kind is Tracer:
         return thing.actual
+    if issubclass(kind, Staged):
+        return thing.for_a_type_test()
     return thing._real if issubclass(kind, (Opaque, Foreign, Long)) else thing
 
 
@@ -54,9 +57,12 @@ def _copy_of(box: Sandbox, kind: type) -> Any:
 
 
 def _isinstance(box: Sandbox, thing: Any, kinds: Any) -> bool:
-    thing, kinds = _behind(thing), _classes(kinds)
+    kinds = _classes(kinds)
     if type(kinds) is tuple:
         return any(_isinstance(box, thing, each) for each in kinds)
+    if issubclass(type(thing), Staged) and kinds in (tuple, list, dict, str, type(None)):
+        return False  # at every step, whatever kind of array it is
+    thing = _behind(thing)
     if kinds is box.kept.get(type):
         return isinstance(thing, type)
     is_registered = type(kinds) is abc.ABCMeta and _issubclass(box, type(thing), kinds)
@@ -64,13 +70,13 @@ def _isinstance(box: Sandbox, thing: Any, kinds: Any) -> bool:
 
 
 def _hasattr(box: Sandbox, thing: Any, name: str) -> bool:
-    return hasattr(thing.actual if type(thing) is Tracer else thing, name)
+    return hasattr(_behind(thing) if issubclass(type(thing), (Tracer, Staged)) else thing, name)
 
 
 def _getattr(box: Sandbox, thing: Any, name: str, *default: Any) -> Any:
     name = closed_name(name)
-    if type(thing) is Tracer and not hasattr(thing.actual, name):
-        thing = thing.actual
+    if issubclass(type(thing), (Tracer, Staged)) and not hasattr(_behind(thing), name):
+        thing = _behind(thing)
     return getattr(thing, name, *default)
 
 

@@ -1,73 +1,117 @@
 """What a loop passes from step to step, which must keep its structure, shapes and dtypes."""
 
+import copy
 import operator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
-from ...core.arrays import as_array, copied, shape_of
+from ...core.arrays import FLOAT32, as_array, copied, shape_of
+from ...core.standin import Array
 from ...core.trees import leaves, located, mapped, matched, rebuilt
+from ...engine.graph import Leaf
+from ...engine.value import Value
 from .staging import converted, example
+from .weak import Weak, is_number, strong
 
-
-def is_python_number(x: Any) -> bool:
-    return type(x) in (bool, int, float)
-
-
-def first_carry(init: Any) -> Any:
-    """`init` as arrays of the loop's own, which its body may write into."""
-    return mapped(lambda x: copied(_as_carried(x)), init)
-
-
-def _as_carried(x: Any) -> Any:
-    x = x if x is None or type(x) is np.float64 else as_array(x)
-    return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
-
-
-def _outline(x: Any) -> tuple[Any, ...]:
-    return type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
-
-
-def _dtypes(tree: Any) -> dict[str, Any]:
-    """A Python number has none yet: it takes the first that it meets."""
-    found = ((name, x) for name, x in located(tree, "carry") if x is not None)
-    return {name: x.dtype for name, x in found if shape_of(x) or not is_python_number(example(x))}
-
-
-def _shapes(tree: Any) -> dict[str, Any]:
-    return {name: x if x is None else shape_of(x) for name, x in located(tree, "carry")}
+_NUMPYS = (np.float64, np.float32, np.int64, np.bool_)
 
 
 class Carry:
-    def __init__(self, tree: Any, loop: str) -> None:
-        self.tree, self.loop = tree, loop
-        self.shapes, self.dtypes = _shapes(tree), _dtypes(tree)
-        self.approved: Any = object()  # the outline of a carry that was right as it came
+    """Its arrays are NumPy's or stand-ins, and its own: a body's write reaches nothing else.
 
-    def update(self, tree: Any) -> Any:
-        """Take the next step's carry, and give it back as arrays, in the order of the first."""
+    A place that starts as a Python int or float is *open*: it may still take another dtype.
+    """
+
+    def __init__(self, init: Any, loop: str, xs: Any = None) -> None:
+        init = mapped(_as_carried, init)
+        found = {name: x for name, x in located(init, "carry") if x is not None}
+        self.loop, self.shapes = loop, _shapes(init)
+        self.dtypes = {name: _dtype(x) for name, x in found.items()}
+        self.open = {n for n, x in found.items() if is_number(x) and self.dtypes[n] != np.bool_}
+        self.is_narrow = any(type(x) is Weak or _dtype(x) == FLOAT32 for x in arrays((init, xs)))
+        self.given: dict[int, Array] = {}  # by id, the arrays that the body was last given
+        self.own: Callable[[Array], Array] = own  # gives a body an array to write into,
+        self.own_row: Callable[[Array], Array] = own  # and a row of `xs`
+        self.approved: Any = object()  # the outline of a carry that was right as it came
+        self.tree = self._conformed(init)  # a body is given one from `holding`, and not this
+
+    @property
+    def items(self) -> list[Array]:
+        """The arrays, in the order in which `init` has them."""
+        found = dict(located(self.tree, "carry"))
+        return [strong(found[name]) for name in self.dtypes]
+
+    @property
+    def result(self) -> Any:
+        return mapped(strong, self.tree)
+
+    def holding(self, items: Iterable[Array]) -> "Carry":
+        """Another carry of this form, with these arrays in its dtypes."""
+        other, new = copy.copy(self), dict(zip(self.dtypes, items))
+        other.dtypes, other.open = dict(self.dtypes), set(self.open)
+        names = (name for name, _ in located(self.tree, "carry"))
+        placed = (self._placed(name, new[name]) if name in new else None for name in names)
+        other.given = {}
+        other.tree = other._owned(rebuilt(self.tree, placed))
+        return other
+
+    def update(self, tree: Any) -> None:
+        """Take what a step has returned."""
         outline = mapped(_outline, tree)
         if outline != self.approved:
             given, tree = leaves(tree), mapped(_as_carried, tree)
-            self._check(tree)
-            tree = rebuilt(tree, (self._typed(*pair) for pair in located(tree, "carry")))
+            self._check_shapes(tree)
+            tree = self._conformed(tree)
+            self.approved = outline if all(map(operator.is_, given, leaves(tree))) else object()
             if list(_shapes(tree)) != list(self.shapes):
                 tree = rebuilt(self.tree, matched(self.tree, tree, "the carry"))
-            elif all(map(operator.is_, given, leaves(tree))):
-                self.approved = outline
-        self.tree = tree
-        return tree
+                self.approved = object()
+        self.tree = self._owned(tree)
 
-    def _typed(self, name: str, x: Any) -> Any:
-        """A Python number takes its place's dtype, if it fits."""
-        dtype = self.dtypes.get(name)
-        if dtype is None or shape_of(x) or not is_python_number(example(x)):
+    def _owned(self, tree: Any) -> Any:
+        """The same with copies of its arrays, but for those that the body has filled in place."""
+        before, self.given = self.given, {}
+
+        def owned(x: Any) -> Any:
+            if type(x) not in _NUMPYS:
+                x = x if before.pop(id(x), None) is x else self.own(x)
+                self.given[id(x)] = x
             return x
-        if (wider := np.result_type(example(x), dtype)) != dtype:
-            self._refuse_dtype(name, wider)
-        return converted(x, dtype)
 
-    def _check(self, tree: Any) -> None:
+        return mapped(owned, tree)
+
+    def _conformed(self, tree: Any) -> Any:
+        found = located(tree, "carry")
+        return rebuilt(tree, (x if x is None else self._typed(name, x) for name, x in found))
+
+    def _typed(self, name: str, x: Array) -> Array:
+        """`x` in its place's dtype, which an open place may change for it."""
+        before, dtype = self.dtypes[name], _dtype(x)
+        if is_number(x):
+            dtype = np.result_type(before, dtype.type(0).item())
+        elif name in self.open:
+            dtype = np.result_type(before.type(0).item(), dtype)
+        if dtype != before and name not in self.open:
+            raise TypeError(
+                f"{self.loop}'s {name} of shape {self.shapes[name]} comes in as {before} and goes "
+                f"out as {dtype}: make `init` {dtype}, or return it .astype(np.{before})"
+            )
+        if not is_number(x) and (self.is_narrow or dtype.itemsize < 8):
+            self.open.discard(name)
+        self.dtypes[name] = dtype
+        return self._placed(name, x)
+
+    def _placed(self, name: str, x: Array) -> Array:
+        number = strong(x)
+        if is_number(number) or number.dtype != self.dtypes[name]:
+            number = converted(number, self.dtypes[name])
+        if self.is_narrow and name in self.open:
+            return x if type(x) is Weak and x.number is number else Weak(number)
+        return number
+
+    def _check_shapes(self, tree: Any) -> None:
         shapes = _shapes(tree)
         if shapes.keys() != self.shapes.keys():
             raise TypeError(
@@ -80,13 +124,34 @@ class Carry:
                     f"{self.loop}'s {name} comes in with shape {self.shapes[name]} and goes out "
                     f"with shape {shape}: give `init` the shape that the body returns"
                 )
-        for name, dtype in _dtypes(tree).items():
-            if self.dtypes.setdefault(name, dtype) != dtype:
-                self._refuse_dtype(name, dtype)
 
-    def _refuse_dtype(self, name: str, dtype: np.dtype) -> NoReturn:
-        before = self.dtypes[name]
-        raise TypeError(
-            f"{self.loop}'s {name} of shape {self.shapes[name]} comes in as {before} and goes "
-            f"out as {dtype}: make `init` {dtype}, or return it .astype(np.{before})"
-        )
+
+def own(x: Any) -> Any:
+    """The same numbers, for a body to write into. A twin of a parameter would refuse that."""
+    return np.copy(x) if isinstance(x, Value) and type(x.node) is Leaf else copied(x)
+
+
+def arrays(tree: Any) -> list[Array]:
+    return [x for x in leaves(tree) if x is not None]
+
+
+def each(function: Callable[[Array], Any], tree: Any) -> Any:
+    """The same nesting, with `function(x)` for each array, and None for each None."""
+    return mapped(lambda x: x if x is None else function(x), tree)
+
+
+def _as_carried(x: Any) -> Any:
+    x = x if x is None or type(x) in _NUMPYS or type(x) is Weak else as_array(x)
+    return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
+
+
+def _dtype(x: Array) -> np.dtype:
+    return x.dtype if hasattr(x, "dtype") else np.result_type(example(x))
+
+
+def _outline(x: Any) -> tuple[Any, ...]:
+    return x.__class__, type(x), getattr(x, "shape", None), getattr(x, "dtype", None)
+
+
+def _shapes(tree: Any) -> dict[str, Any]:
+    return {name: x if x is None else shape_of(x) for name, x in located(tree, "carry")}

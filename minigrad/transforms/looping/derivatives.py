@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import copied, numpy_float, shape_of, unboxed
+from ...core.arrays import copied, numpy_float, unboxed
 from ...core.loops import Loop, loop_trace
 from ...core.modes import recording, switched
 from ...core.op import Op
@@ -26,7 +26,7 @@ from ...engine.value import Value
 from ..forward import TANGENTS
 from ..tape import Tape
 from .running import TAKERS, Marks, reached, run_loop
-from .staging import converted, example, require
+from .staging import require
 
 _NEEDS_A_LIMIT = (
     "a gradient through a compiled while_loop keeps every step, so it must know how many there "
@@ -48,18 +48,14 @@ def _with_history(*args: Array, run: RecordedLoop) -> tuple[Array, ...]:
     return tuple(run_loop(loop if loop.length is None else keeping, args))
 
 
-def _as_numpy(results: Sequence[Array]) -> tuple[Array, ...]:
-    """A node's results, with none of Python's numbers among them."""
-    return tuple(x if shape_of(x) else converted(x, np.result_type(example(x))) for x in results)
-
-
 def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array]:
     level, trial = taker.level, new_level()
     parents = [x.node if is_at(level, x) and recording.get() else None for x in operands]
     args = [numpy_float(x.snapshot()) if is_at(level, x) else copied(x) for x in operands]
 
     def spread(marks: Marks, is_marked: Callable[[Any], bool]) -> tuple[Marks, Marks]:
-        return reached(loop, args, marks, lambda x: value_at(trial, x, Leaf()), is_marked)
+        leaf = Leaf() if any(parents) else None
+        return reached(loop, args, marks, lambda x: value_at(trial, x, leaf), is_marked)
 
     _, are_values = spread([is_at(level, x) for x in operands], functools.partial(is_at, trial))
     if not any(parents):
@@ -68,8 +64,7 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
     active, varying = spread(list(map(bool, parents)), lambda x: is_at(trial, x) and bool(x.node))
     run = RecordedLoop(loop, level, active, varying)
     found = _with_history(*args, run=run)
-    out = _as_numpy(found)
-    nodes = Result(LOOP, parents, args, {"run": run}, out).outputs()
+    nodes = Result(LOOP, parents, args, {"run": run}, found).outputs()
     return [
         taker.wrap(unboxed(x), node if varies else None) if is_value else x
         for x, node, is_value, varies in zip(found, nodes, are_values, varying)
@@ -203,13 +198,7 @@ def _without_nan(derivatives: list[Array]) -> None:
         require(x == x, FloatingPointError, "a derivative through the loop is NaN")
 
 
-LOOP = Op(
-    "loop",
-    lambda *args, run: _as_numpy(_with_history(*args, run=run)),
-    [_backward],
-    joint=True,
-    after_pass=_without_nan,
-)
+LOOP = Op("loop", _with_history, [_backward], joint=True, after_pass=_without_nan)
 _TOGETHER = Op("together", list, [lambda g, out, *args: g], joint=True)
 TANGENTS.update({LOOP: _forward, _TOGETHER: lambda given, *args: given})
 TAKERS[Value] = _recorded

@@ -1,5 +1,7 @@
 """`scan` and `while_loop`: Python loops, whose body is staged once when `jit` is tracing."""
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable
 from operator import itemgetter
@@ -7,23 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from ... import random
-from ...core.arrays import as_array, copied, holds, shape_of
+from ...core.arrays import as_array, copied, detached, holds, shape_of
 from ...core.checks import whole
-from ...core.loops import Loop, loop_trace, most_steps
+from ...core.loops import loop_trace
+from ...core.modes import switched
 from ...core.standin import Array
 from ...core.trees import children, leaves, located, mapped, rebuilt
-from .carries import Carry, first_carry, is_python_number
-from .effects import Reach
-from .running import run_loop
-from .staging import Stage, Staged, converted, example, require
+from ...engine.value import Value
+from .attempts import in_attempts
+from .batches import chosen, of_a_live_row
+from .carries import Carry, arrays, each
+from .effects import Reach, leaves_no_mark, rewinder
+from .staging import OF_THE_NUMBERS, ShapesOnly, example, harmless, is_plain, require
+from .whole import Step, Whole
 
-Body = Callable[[Any, Any], Any]
 MOST_UNROLLED = 2  # steps; so few are not worth a loop
 
 
 def scan(
-    f: Body, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
+    f: Step, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False
 ) -> tuple[Any, Any]:
     """Run `carry, y = f(carry, x)` for each row `x` of `xs`. Gives the last carry and every `y`.
 
@@ -37,14 +41,8 @@ def scan(
     """
     if not callable(f):
         raise TypeError(f"scan takes a function, not a {type(f).__name__}")
-    xs = mapped(lambda x: x if x is None else as_array(x), xs)
-    length, init, most = _length(xs, length), first_carry(init), most_steps.get()
-    if most and length > most:
-        carry, ys = scan(f, init, _each(lambda x: x[:most], xs), most, reverse)
-        return carry, _each(lambda y: y[np.minimum(np.arange(length), most - 1)], ys)
-    if not length:  # one step tells the shapes
-        _, ys = scan(f, init, _each(lambda x: np.zeros((1, *x.shape[1:]), x.dtype), xs), 1)
-        return init, _each(lambda y: y[:0], ys)
+    xs = each(as_array, xs)
+    length, carry = _length(xs, length), Carry(init, "scan", xs)
 
     def step(carry: Any, x: Any) -> Any:
         result = f(carry, x)
@@ -52,15 +50,77 @@ def scan(
             raise TypeError("scan's function must return a pair: (carry, y), or (carry, None)")
         return result
 
+    if not length:
+        return carry.result, _no_rows(step, [f], carry, xs)
     if loop_trace.get() and length > MOST_UNROLLED:
-        return _staged(step, [f], init, xs, length, bool(reverse))
-    carry, rows = Carry(init, "scan"), []
+        return Whole(step, [f], carry, xs).run(length, bool(reverse))
+    order = range(length)[:: -1 if reverse else 1]
+    return in_attempts(functools.partial(_scan_in_python, step, xs, order), carry, [f])
+
+
+def _scan_in_python(step: Step, xs: Any, order: range, carry: Carry) -> tuple[Any, Any]:
+    rows, dtypes = [], dict(carry.dtypes)
     is_array = xs is not None and children(xs) is None
-    for row in range(length)[:: -1 if reverse else 1]:
-        new, y = step(carry.tree, xs[row] if is_array else _each(itemgetter(row), xs))
+    own = carry.own_row
+    for i in order:
+        new, y = step(carry.tree, own(xs[i]) if is_array else each(own, each(itemgetter(i), xs)))
         carry.update(new)
-        rows.append([copied(x) for x in leaves(y)])  # the next step may write into one
-    return carry.tree, rebuilt(y, _stacked(rows[::-1] if reverse else rows))
+        rows.append(list(map(copied, leaves(y))))  # the next step may write into one
+    ys = _stacked(rows[:: order.step])
+    if carry.dtypes != dtypes:  # the first steps saw a number that had yet to take its dtype
+        ys = list(map(_narrowed, ys, rows[-1]))
+    return carry.result, rebuilt(y, ys)
+
+
+def _narrowed(stacked: Array, last: Array) -> Array:
+    is_narrower = hasattr(last, "dtype") and last.dtype.itemsize < stacked.dtype.itemsize
+    is_alike = is_narrower and last.dtype.kind == stacked.dtype.kind
+    return stacked.astype(last.dtype) if is_alike else stacked
+
+
+def _no_rows(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
+    """The stacked results of no steps. Only the body knows their shapes, so it is staged."""
+    with contextlib.suppress(Exception), switched(loop_trace, ShapesOnly()):
+        loop = Whole(step, users, carry, xs)
+        # A sum of no entries puts the results in the graph, and passes nothing back.
+        used = [*carry.items, *arrays(xs), *loop.stage.finish([], loop.outputs)[1]]
+        nothing = sum(np.sum(np.ravel(x)[:0]) for x in used if isinstance(x, Value))
+
+        def empty(y: Array) -> Array:
+            rows = np.zeros((0, *shape_of(y)), np.result_type(example(y)))
+            is_constant = is_plain(y) or rows.dtype.kind != "f"
+            return rows if is_constant else (rows + nothing).astype(rows.dtype)
+
+        return each(empty, loop.y)
+    return _no_rows_by_a_trial(step, users, carry, xs)
+
+
+def _no_rows_by_a_trial(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
+    """The same for a body in which Python reads the numbers, from a step on invented ones."""
+    rewind, problem = rewinder(), None
+
+    def trial(row: Any) -> Any:
+        run = functools.partial(_scan_in_python, step, each(lambda x: x[None], row), range(1))
+        try:
+            with np.errstate(all="ignore"), switched(loop_trace, None):
+                return in_attempts(run, carry, users)[1]
+        finally:
+            rewind()
+
+    zeros = each(lambda x: np.zeros(x.shape[1:], x.dtype), xs)
+    for row in (zeros, mapped(harmless, zeros)):
+        try:
+            ys = trial(row)
+        except (*OF_THE_NUMBERS, ArithmeticError, ValueError) as error:
+            problem = error
+            continue
+        if leaves_no_mark(functools.partial(trial, row), users):
+            return each(lambda y: y[:0], ys)
+        break
+    raise ValueError(
+        "a scan of no steps must try its body to learn the shapes of its results, and this one "
+        "raises, or changes something outside it: call scan only if there are steps to take"
+    ) from problem
 
 
 def while_loop(
@@ -75,16 +135,17 @@ def while_loop(
     gradient needs `max_steps`, to set memory aside. Under `vmap` each row stops by itself.
 
     >>> mg.while_loop(lambda x: x < 100, lambda x: 2 * x, 1)
-    128
+    np.int64(128)
     """
     if not (callable(condition) and callable(body)):
         raise TypeError("while_loop takes two functions of the carry: a condition, and a body")
     max_steps = None if max_steps is None else whole("max_steps", max_steps, 0)
-    most = most_steps.get()
-    limit = min((n for n in (max_steps, most) if n is not None), default=None)
 
     def test(carry: Any) -> Array:
-        truth = as_array(condition(carry))
+        truth = condition(carry)
+        if type(truth) is np.bool_:
+            return truth
+        truth = as_array(truth)
         if shape_of(truth):
             raise ValueError(
                 f"while_loop's condition must give one truth, not shape {truth.shape}: end it "
@@ -92,45 +153,48 @@ def while_loop(
             )
         return np.not_equal(truth, False)
 
-    carry = Carry(first_carry(init), "while_loop")
-    goes_on = test(carry.tree)
-    if loop_trace.get() and limit != 0:
+    def staged(carry: Carry) -> tuple[Any, Array]:
+        goes_on = test(carry.tree)
+        loop = Whole(lambda state, _: (body(state), None), users, carry, None, test)
+        return loop.run(max_steps, goes_on=goes_on)
 
-        def step(state: Any, _: None) -> Any:
-            new = Carry(state[1], "while_loop").update(body(state[1]))
-            return (test(new), new), None
-
-        first = goes_on, carry.tree
-        (goes_on, carry.tree), _ = _staged(step, [condition, body], first, None, limit, gate=0)
+    carry, users = Carry(init, "while_loop"), [condition, body]
+    if loop_trace.get() and max_steps != 0:
+        last, goes_on = staged(carry)
     else:
-        for _ in itertools.count() if limit is None else range(limit):
-            is_batch = getattr(goes_on, "level", 0)
-            if holds(~goes_on) if is_batch else not goes_on:
-                break
-            old = mapped(lambda x: np.copy(x) if shape_of(x) else x, carry.tree) if is_batch else ()
-            new = carry.update(body(carry.tree))
-            if is_batch:
-                pairs = zip(leaves(new), leaves(old))
-                kept = (x if x is None else np.where(goes_on, x, y) for x, y in pairs)
-                carry.tree = rebuilt(new, kept)
-            goes_on = goes_on & test(carry.tree)
-    if max_steps is not None and not most:
+        in_python = functools.partial(_while_in_python, test, body, max_steps, users)
+        last, goes_on = in_attempts(in_python, carry, users, staged)
+    if max_steps is not None:
         problem = f"while_loop has not ended after max_steps={max_steps}: allow it more steps"
         require(~goes_on, RuntimeError, problem)
-    return carry.tree
+    return last
 
 
-def _each(function: Callable[..., Any], tree: Any) -> Any:
-    return mapped(lambda x: x if x is None else function(x), tree)
-
-
-def _arrays(tree: Any) -> list[Array]:
-    return [x for x in leaves(tree) if x is not None]
-
-
-def _with_arrays(tree: Any, arrays: Any) -> Any:
-    remaining = iter(arrays)
-    return _each(lambda _: next(remaining), tree)
+def _while_in_python(
+    test: Callable[[Any], Array], body: Any, limit: int | None, users: list[Any], carry: Carry
+) -> tuple[Any, Array]:
+    """The last carry, and whether the condition still holds."""
+    goes_on, spare, before = test(carry.tree), None, None
+    for _ in itertools.count() if limit is None else range(limit):
+        if not getattr(goes_on, "level", 0):
+            if not goes_on:
+                break
+            carry.update(body(carry.tree))
+        elif holds(~goes_on):
+            break
+        else:  # a row that has finished takes its last step again, and keeps its result
+            old, before = carry.items, before or Reach(users)
+            given = chosen(goes_on, old, spare or [of_a_live_row(x, goes_on) for x in old])
+            spare, carry = list(map(detached, given)), carry.holding(given)
+            carry.update(body(carry.tree))
+            carry = carry.holding(chosen(goes_on, carry.items, carry.holding(old).items))
+        goes_on = goes_on & test(carry.tree)
+    if before and not before.checksums <= Reach(users).checksums:
+        raise TypeError(
+            "inside vmap, while_loop's body changes an array outside it, and would go on doing so "
+            "for the rows that have finished: keep that array in the carry"
+        )
+    return carry.result, goes_on
 
 
 def _length(xs: Any, length: int | None) -> int:
@@ -166,61 +230,3 @@ def _joined(rows: tuple[Array, ...]) -> Array:
     if not (shape := shape_of(rows[0])):
         return np.stack(rows)
     return np.copy(np.reshape(np.concatenate(rows), (len(rows), *shape)))
-
-
-def _staged(
-    step: Body,
-    users: list[Any],
-    init: Any,
-    xs: Any,
-    length: int | None,
-    reverse: bool = False,
-    gate: int | None = None,
-    is_again: bool = False,
-) -> tuple[Any, Any]:
-    """The loop, from one run of its step. `users` are the user's functions in that."""
-    loop_trace.get().has_loops = True
-    stage, before = Stage(), Reach(users)
-    carry = _each(lambda x: Staged(stage, example(x)), init)
-    x = _each(lambda x: Staged(stage, example(x)[-reverse]), xs)
-    carries, rows = ([each.variable for each in _arrays(tree)] for tree in (carry, x))
-    checked = Carry(carry, "scan")
-    new, y = stage.run(step, carry, x)
-    new, y = checked.update(new), _each(as_array, y)
-    after = Reach(users)
-    if not after.has_variables_of(before) or (is_again and not after.is_as(before)):
-        raise TypeError(
-            "the body changes something outside it, or holds an iterator: use the carry or `xs`"
-        )
-    if not after.is_as(before):  # a first run also fills caches, and fetches what `jit` guards
-        return _staged(step, users, init, xs, length, reverse, gate, is_again=True)
-
-    firsts, nexts = _arrays(init), _arrays(new)
-    pairs = list(zip(firsts, map(example, nexts)))
-    if any(_adapts(*pair) for pair in pairs):  # a Python number takes the type that it comes to
-        adapted = (_adapted(x, y) if _adapts(x, y) else x for x, y in pairs)
-        return _staged(step, users, _with_arrays(init, adapted), xs, length, reverse, gate)
-
-    stream, words = random.stream.get(), None
-    if stage.stream.first:
-        words = len(carries)
-        carries.append(stage.stream.first)
-        firsts.append(stream.words)
-        nexts.append(stage.stream.words)
-    replay, shared = stage.finish([*carries, *rows], [*nexts, *_arrays(y)])
-    loop = Loop(replay, len(carries), len(rows), length, reverse, gate, words)
-    results = run_loop(loop, [*firsts, *_arrays(xs), *shared])
-    if words is not None:
-        stream.words = results[words]
-    return _with_arrays(new, results), _with_arrays(y, results[len(carries) :])
-
-
-def _adapts(first: Array, following: Array) -> bool:
-    return is_python_number(example(first)) and type(following) is not type(example(first))
-
-
-def _adapted(first: Array, following: Array) -> Array:
-    dtype = np.result_type(following)
-    if np.result_type(example(first), dtype) != dtype:
-        raise TypeError(f"a carry starts as a {type(example(first)).__name__}, and becomes {dtype}")
-    return first * type(following)(1) if is_python_number(following) else converted(first, dtype)

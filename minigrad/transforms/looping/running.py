@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.loops import Loop, loop_trace, most_steps
+from ...core.loops import Loop, loop_trace
 from ...core.modes import switched
 from ...core.standin import Array, outermost
 from .staging import ShapesOnly, Staged, example
@@ -23,9 +23,7 @@ def run_loop(loop: Loop, operands: Sequence[Array]) -> list[Array]:
     for kind, take in TAKERS.items():
         if isinstance(taker, kind):
             return take(loop, operands, taker)
-    # Without a trace, or at full length in a check, it is being run again for an eager backward.
-    if (most := most_steps.get()) and (loop.length or 0) > most:
-        return ShapesOnly.loop(loop, operands)
+    # Without a trace, it is being run again for an eager backward.
     trace = loop_trace.get()
     return trace.loop(loop, operands) if trace else loop.in_python(operands)
 
@@ -39,7 +37,7 @@ def reached(
     """
     numbers, count = loop.arguments(list(map(example, operands))), loop.carries
     while True:
-        with np.errstate(all="ignore"), switched(loop_trace, ShapesOnly):
+        with np.errstate(all="ignore"), switched(loop_trace, ShapesOnly()):
             results = loop.step([wrap(x) if mark else x for x, mark in zip(numbers, marks)])
         found = list(map(is_marked, results))
         carries = [old or new for old, new in zip(marks[:count], found)]

@@ -5,9 +5,10 @@ else those calls use, such as a parameter, becomes one more argument. What does 
 step never meets a `Staged`, and so is computed once, outside the loop.
 """
 
+import contextlib
 import functools
-import operator
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -18,11 +19,14 @@ from ...core.arrays import copied, numpy_float, shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.modes import grad_level, recording, switched
 from ...core.op import Op, Settings, bind_with
-from ...core.standin import Array, StandIn, new_level
-from ...core.trees import leaves, mapped
+from ...core.standin import Array, CannotHold, StandIn, new_level
+from ...core.trees import leaves, mapped, rebuilt
 from ...engine.value import Value
-from ...ops.dispatch import OpTaker
+from ...engine.writes import GIVE_VIEWS, Writable, seen_through
 from ..batching import OF_THE_SHAPE, Batched
+
+OF_THE_NUMBERS = (np.linalg.LinAlgError, IndexError)  # errors that other numbers might not give
+_LITERALS = (bool, int, float, str, slice, range)
 
 
 class Variable:
@@ -39,7 +43,9 @@ class _Call(NamedTuple):
 class ShapesOnly:
     """Takes the loops in a step that runs on examples, and gives numbers of the right form."""
 
-    masks_loops = False
+    def __init__(self) -> None:
+        trace = loop_trace.get()  # the step must pass the masks that it will when it really runs
+        self.masks_loops = trace is None or trace.masks_loops
 
     @staticmethod
     def loop(loop: Loop, operands: Sequence[Array]) -> list[Array]:
@@ -55,14 +61,27 @@ class Stage:
         self.calls: list[_Call] = []
         self.shared: dict[Any, tuple[Variable, Array]] = {}
         self.stream = _StepStream(self, random.stream.get())
+        self.problem: BaseException | None = None  # the first error that the plain loop may lack
+        self.has_type_tests = False
 
-    def run(self, body: Callable[..., Any], *args: Any) -> Any:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The block in which the body runs. It raises any problem that the body has caught."""
         with (
             switched(in_a_body, True),
             switched(grad_level, new_level()),
             switched(random.stream, self.stream),
         ):
-            return body(*args)
+            yield
+        if self.problem:
+            raise TypeError(f"the body catches an error: {self.problem}") from self.problem
+
+    def note(self, problem: BaseException) -> None:
+        self.problem = self.problem or problem
+
+    def refuse(self, problem: str) -> NoReturn:
+        self.note(error := CannotHold(problem))
+        raise error
 
     def variable(self, x: Any) -> Any:
         """What to list in place of `x`. Anything but a stand-in is a constant."""
@@ -71,23 +90,47 @@ class Stage:
         if isinstance(x, Staged) and x.stage is self:
             return x.variable
         if x.is_table:
-            raise TypeError("a table would lose its labels: use .to_numpy() on the data")
+            self.refuse("a table would lose its labels: use .to_numpy() on the data")
         key, kept = _as_it_is_now(x)
         return self.shared.setdefault(key, (Variable(), kept))[0]
 
     def record(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if not self.is_open:
             raise TypeError("an array has left its loop by a side door: return it from the body")
-        given = mapped(example, (args, kwargs))
-        with switched(loop_trace, ShapesOnly), np.errstate(all="ignore"):
-            results = mapped(lambda x: Staged(self, x), function(*given[0], **given[1]))
+        if not {"ignore", "warn"}.issuperset(np.geterr().values()):
+            self.refuse("np.errstate must see the numbers of each step")
+        given = mapped(lambda x: _unwritable(example(x)), (args, kwargs))
+        with switched(loop_trace, ShapesOnly()), np.errstate(all="ignore"):
+            found = _called(function, *given)
+        if found is None:
+            self.refuse("the body writes by a function of NumPy's: write `a[index] = ...`")
+        operands = leaves((args, kwargs))
+        results = mapped(lambda x: Staged(self, x, all(map(is_plain, operands))), found)
+        for result in leaves(results):
+            result.is_lent = any(_lends(x) and _shares(x, result) for x in operands)
         variables = [x.variable for x in leaves(results)]
         arguments = mapped(self.variable, (args, kwargs))
         self.calls.append(_Call(function, arguments, variables, recording.get()))
         return results
 
+    def summary(self, inputs: Sequence[Variable], outputs: Sequence[Array]) -> list[Any]:
+        """Equal for two runs whose outputs come from the same calls on the same numbers."""
+        parts = list(map(self.variable, outputs))
+        needed = {x for x in parts if type(x) is Variable}
+        for call in reversed(self.calls):
+            if not needed.isdisjoint(call.results):
+                parts += (more := leaves(call))
+                needed.update(x for x in more if type(x) is Variable)
+        names = {variable: _summary(example(x)) for variable, x in self.shared.values()}
+        names |= {variable: -1 - i for i, variable in enumerate(inputs)}
+        order: dict[Variable, int] = {}
+        return [
+            names.get(x) or order.setdefault(x, len(order)) if type(x) is Variable else _summary(x)
+            for x in parts
+        ]
+
     def finish(
-        self, inputs: Sequence[Variable], outputs: Sequence[Array]
+        self, inputs: Sequence[Any], outputs: Sequence[Array]
     ) -> tuple[Callable[[list[Array]], list[Array]], list[Array]]:
         """The body as a function of these inputs and then the shared arrays, and those arrays."""
         results, calls = list(map(self.variable, outputs)), self.calls
@@ -103,23 +146,68 @@ class Stage:
             for function, template, variables, is_recorded in calls:
                 args, kwargs = mapped(filled, template)
                 with switched(recording, is_recorded):
-                    known.update(zip(variables, leaves(function(*args, **kwargs))))
+                    known.update(zip(variables, leaves(_called(function, args, kwargs))))
             return list(map(filled, results))
 
         return replay, [kept for _, kept in self.shared.values()]
 
 
+def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Examples may come from a step that is never taken, and so need not suit the function."""
+    try:
+        return function(*args, **kwargs)
+    except OF_THE_NUMBERS:
+        if not isinstance(loop_trace.get(), ShapesOnly):
+            raise
+    return function(*mapped(harmless, args), **mapped(harmless, kwargs))
+
+
+def harmless(x: Any) -> Any:
+    """An array of the same kind that can be solved with, divided by, or used as an index."""
+    if not isinstance(x, (np.ndarray, np.generic, StandIn)) or x.dtype.kind not in "iuf":
+        return x
+    x = x if x.size else np.zeros(np.maximum(x.shape, 1), x.dtype)
+    numbers = np.eye(*x.shape[-2:]) if x.ndim > 1 else 1
+    return np.where(False, x, np.asarray(numbers if x.dtype.kind == "f" else 0, x.dtype))
+
+
+def _lends(x: Any) -> bool:
+    return x.is_lent if isinstance(x, Staged) else isinstance(x, np.ndarray)
+
+
+def _shares(x: Array, y: Array) -> bool:
+    return bool(shape_of(y)) and np.may_share_memory(example(x), example(y))
+
+
+def _unwritable(x: Any) -> Any:
+    """An example that no call can change. One of no axes is a scalar, and so picks a view."""
+    return arrays.read_only(x)[()] if type(x) is np.ndarray else x
+
+
+def _summary(x: Any) -> Any:
+    if isinstance(x, functools.partial):
+        return x.func, getattr(x.args[0], "name", None)
+    if isinstance(x, (np.ndarray, np.generic)):
+        return x.shape, x.dtype, x.tobytes()
+    return getattr(x, "__name__", None) or (repr(x) if type(x) in _LITERALS else type(x))
+
+
 def _as_it_is_now(x: Any) -> tuple[Any, Array]:
     """A key that is the same for the same numbers, and a twin that no assignment will change."""
     if isinstance(x, Value):
-        numbers = x.snapshot()
-        return (id(numbers), id(x.node), x.level), x.wrap(numbers, x.node)
+        twin = x.twin()
+        return (id(twin.raw), id(x.node), x.level), twin
     if isinstance(x, Batched):
-        return (id(x.rows), x.level), x.like(x.rows)
+        return (id(x.rows), x.level), x.twin()
     if isinstance(x, Staged):
-        return x.variable, Staged(x.stage, x.example, x.variable)
+        return x.variable, x.twin()
     twin = copied(x)
     return id(twin), twin
+
+
+def is_plain(x: Any) -> bool:
+    """Whether the plain loop has a number or an array here, and not a Value or a batch."""
+    return x.is_plain if isinstance(x, Staged) else not (isinstance(x, StandIn) and x.level)
 
 
 def example(x: Any) -> Any:
@@ -130,17 +218,19 @@ def example(x: Any) -> Any:
         return x.example
     if isinstance(x, Value):
         return numpy_float(example(x.raw))
-    return example(x.rows)[0] if isinstance(x, Batched) else x.actual
+    if isinstance(x, Batched):
+        return example(x.rows)[0] if x.count else np.zeros(x.shape, x.dtype)[()]
+    return x.actual
 
 
 def require(condition: Array, error: type[Exception], problem: str) -> tuple[()]:
     """Raise unless the condition holds, now and whenever compiled code comes here."""
-    if loop_trace.get() is not ShapesOnly and not arrays.holds(condition):
+    if not isinstance(loop_trace.get(), ShapesOnly) and not arrays.holds(condition):
         raise error(problem)
     return ()
 
 
-def _bound(op: Op, operands: Sequence[Array], settings: Settings) -> Any:
+def bound(op: Op, operands: Sequence[Array], settings: Settings) -> Any:
     return bind_with(list(settings.values()), op, operands, settings)
 
 
@@ -148,85 +238,125 @@ def _data(x: Array) -> Array:
     return numpy_float(x.data) if getattr(x, "level", 0) else x
 
 
-class Staged(OpTaker):
+def _written(before: Array, after: Array) -> Array:
+    """A plain array stays plain when a constant Value is written into it."""
+    is_constant = isinstance(after, Value) and after.node is None
+    return after.data if is_constant and is_plain(before) else after
+
+
+class Staged(Writable):
     """Stands for an array that differs from step to step. `example` is the first step's."""
 
-    def __init__(self, stage: Stage, example: Array, variable: Variable | None = None) -> None:
-        self.stage, self.level, self.example = stage, stage.level, example
-        self.variable, self.dtype = variable or Variable(), np.asarray(example).dtype
+    view_of = None
+    is_lent = False  # it views a plain array from outside, or a `.data`, which no write would reach
+
+    def __init__(self, stage: Stage, example: Array, is_plain: bool) -> None:
+        self.stage, self.level, self.example, self.is_plain = stage, stage.level, example, is_plain
+        self.variable, self.dtype = Variable(), np.asarray(example).dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
         return shape_of(self.example)
 
-    def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
-        return self.stage.record(functools.partial(_bound, op), operands, settings)
-
-    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if kwargs.get("out") is not None:
-            raise TypeError("the body writes into an array from outside: write `a = a + x`")
-        if function in OF_THE_SHAPE:
-            return function(*map(example, args), **kwargs)
-        if function is not arrays.holds:
-            return self.stage.record(function, *args, **kwargs)
-        self.stage.record(require, self, FloatingPointError, "a check in the loop's body failed")
-        return True  # if not, the plain loop will run, and raise the error that this guards
-
-    def __getitem__(self, index: Any) -> Any:
-        return arrays.gather(self, index)
-
-    def __setitem__(self, index: Any, entries: Any) -> None:
-        result = arrays.put(self, index, entries)
-        if getattr(result, "stage", None) is not self.stage:
-            raise TypeError("this array is from outside the vmap or grad: start from np.zeros_like")
-        self.variable, self.example = result.variable, result.example
-
-    def astype(self, dtype: Any, **options: Any) -> Any:
-        return self.stage.record(converted, self, np.dtype(dtype))
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that `isinstance` and `match` take the branch that they take in the plain loop."""
+        return type(self.example) if self.is_plain else Staged
 
     def for_a_type_test(self) -> Any:
         """Numbers of the type that the plain loop has here."""
+        if not self.is_plain:
+            self.stage.refuse("the body tests the type of what may be a Value or a batch")
+        self.stage.has_type_tests = True
         return self.example
+
+    def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+        result = self.stage.record(functools.partial(bound, op), operands, settings)
+        if op.view:
+            result.note_view(operands[0], op, settings)
+        return result
+
+    def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in GIVE_VIEWS:  # whose ops say what each is a view of
+            return super().call_numpy(function, args, kwargs)
+        return self.without_op(function, args, kwargs)
+
+    def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if kwargs.get("out") is not None:
+            self.stage.refuse("the body writes into an array from outside: write `a = a + x`")
+        if function in OF_THE_SHAPE:
+            return function(*map(example, args), **kwargs)
+        if function is arrays.holds:
+            problem = "a check in the loop's body failed"
+            self.stage.record(require, self, FloatingPointError, problem)
+            return True  # if not, the plain loop will run, and raise the error that this guards
+        results = self.stage.record(function, *args, **kwargs)
+        sources = [x for x in args if isinstance(x, Staged) and function is not arrays.detached]
+
+        def linked(i: int, result: Staged) -> Staged:
+            def again(*given: Any, **options: Any) -> Any:
+                return leaves(function(*given, **options))[i]
+
+            source = next((x for x in sources if _shares(x, result)), None)
+            return result if source is None else seen_through(source, result, again, args, kwargs)
+
+        return rebuilt(results, itertools.starmap(linked, enumerate(leaves(results))))
+
+    def twin(self) -> "Staged":
+        twin = Staged(self.stage, self.example, self.is_plain)
+        twin.variable = self.variable
+        return twin
+
+    def become(self, other: "Staged") -> None:
+        other = other if other.is_plain else self.stage.record(_written, self, other)
+        self.variable, self.example, self.is_plain = other.variable, other.example, other.is_plain
+
+    def check_writable(self, how: str, is_certain: bool = True) -> None:
+        if self.is_lent:
+            self.stage.refuse("the body writes into an array from outside: keep that in the carry")
+
+    def astype(self, dtype: Any, **options: Any) -> Any:
+        if options.get("copy") is False and self.dtype == dtype:
+            return self
+        return self.stage.record(converted, self, np.dtype(dtype))
 
     def detach(self) -> Any:
         return arrays.detached(self)
 
     @property
     def data(self) -> Array:
-        return self.stage.record(_data, self)
+        numbers = self.stage.record(_data, self)
+        numbers.is_lent = True
+        return numbers
+
+    def __copy__(self, memo: Any = None) -> "Staged":
+        return self.twin()
+
+    __deepcopy__ = __copy__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if not name.startswith("_") and hasattr(self.example, name):
+            self._refuse_to_be_one()
+        raise AttributeError(f"a number that differs from step to step has no `.{name}`")
 
     def _refuse_to_be_one(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
+        self.stage.refuse(
             "Python reads a number that differs from step to step. Choose with np.where, index "
             "with mg.take(array, i, axis=0), join with np.stack, and write np.exp for math.exp"
         )
 
-    __bool__ = __array__ = __index__ = __float__ = __int__ = item = tolist = _refuse_to_be_one
+    __bool__ = __array__ = __index__ = __float__ = __int__ = _refuse_to_be_one
+    __hash__ = __str__ = __format__ = __reduce_ex__ = _refuse_to_be_one
+
+    def __repr__(self) -> str:
+        if self.stage.is_open:
+            self.stage.note(TypeError("the body prints a number that differs from step to step"))
+        return f"Staged({self.example!r})"
 
 
 def converted(x: Array, dtype: np.dtype) -> Array:
     """`x.astype(dtype)`, for Python's numbers too."""
-    return dtype.type(x) if type(x) in (bool, int, float) else x.astype(dtype)
-
-
-def _define_operator(name: str) -> None:
-    """Python's own operator is listed, so that a Python number stays one and widens nothing."""
-    function = getattr(operator, f"__{name}__")
-
-    def forward(self: Staged, *other: Any) -> Any:
-        if other and isinstance(other[0], StandIn) and other[0].level > self.level:
-            return getattr(StandIn, f"__{name}__")(self, *other)
-        return self.stage.record(function, self, *other)
-
-    setattr(Staged, f"__{name}__", forward)
-    if hasattr(operator, f"__i{name}__"):
-        setattr(Staged, f"__i{name}__", forward)
-        setattr(Staged, f"__r{name}__", lambda self, x: self.stage.record(function, x, self))
-
-
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "neg", "abs")
-for _name in (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift"):
-    _define_operator(_name)
+    return dtype.type(x) if type(x) in (bool, int, float, np.float64, np.int64) else x.astype(dtype)
 
 
 class _StepStream(random.Stream):
@@ -239,6 +369,11 @@ class _StepStream(random.Stream):
     def __getattr__(self, name: str) -> Array:
         if name != "words":
             raise AttributeError(name)
-        self.words = Staged(self.stage, example(self.outer.words))
+        self.words = Staged(self.stage, example(self.outer.words), is_plain(self.outer.words))
         self.first = self.words.variable
         return self.words
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "words":  # which `mg.seed` sets without reading
+            self.first = self.first or Variable()
+        super().__setattr__(name, value)

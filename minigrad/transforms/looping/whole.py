@@ -1,0 +1,114 @@
+"""Takes a loop whole: one run of its body stands for every step, or else it is refused."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ... import random
+from ...core.arrays import as_array, copied, shape_of
+from ...core.loops import Loop, loop_trace
+from ...core.standin import Array
+from .carries import Carry, arrays, each
+from .effects import Reach, noting_errors
+from .running import run_loop
+from .staging import Stage, Staged, example, is_plain
+from .weak import strong
+
+Step = Callable[[Any, Any], Any]
+_CHANGES = "the body changes something outside it, or holds an iterator: use the carry or `xs`"
+
+
+class Whole:
+    """A staged loop. `users` are the user's functions in `step`, and `test` is a condition."""
+
+    def __init__(
+        self, step: Step, users: list[Any], carry: Carry, xs: Any, test: Any = None
+    ) -> None:
+        self.step, self.carry, self.xs, self.test = step, carry, xs, test
+        self.plain = list(map(is_plain, carry.items))  # at every step
+        # The real call that follows a trace has no namespaces, and need not look again.
+        namespaces = getattr(loop_trace.get(), "namespaces", [])
+        self.roots = [] if namespaces is None else [*users, namespaces]
+        if trace := loop_trace.get():
+            trace.has_loops = True
+        with _seen_by_the_trace():
+            self._run_alike()
+            while self._widen():
+                self._run_alike()
+        if trace and self.stage.has_type_tests:
+            trace.has_type_tests = True
+
+    def _run_alike(self) -> None:
+        """Run the body, and refuse it unless another run would be the same."""
+        before = Reach(self.roots)
+        self._run(before.may_catch)
+        if not (after := Reach(self.roots)).is_as(before):
+            # A first run also fills caches, and fetches what `jit` guards.
+            first = self.stage.summary(self.inputs, self.outputs)
+            self._run(after.may_catch)
+            second = self.stage.summary(self.inputs, self.outputs)
+            may_not_run = self.test and not after.has_flags_of(before)  # a while_loop of no steps
+            if may_not_run or second != first or not Reach(self.roots).is_as(after):
+                raise TypeError(_CHANGES)
+
+    def _run(self, may_catch: bool) -> None:
+        stage = self.stage = Stage()
+        carried = [Staged(stage, example(x), p) for x, p in zip(self.carry.items, self.plain)]
+        row = each(lambda x: Staged(stage, _some_row(example(x)), is_plain(x)), self.xs)
+        self.inputs = [x.variable for x in (*carried, *arrays(row))]
+        self.new = self.carry.holding(carried)
+        with stage.running(), noting_errors(stage.note) if may_catch else contextlib.nullcontext():
+            new, y = self.step(self.new.tree, row)
+            self.new.update(new)
+            self.y = each(lambda x: copied(as_array(strong(x))), y)
+            gate = [self.test(self.new.tree)] if self.test else []
+        self.outputs = [*gate, *self.new.items, *arrays(self.y)]
+
+    def _widen(self) -> bool:
+        """Let the first carry be of the kind that later ones are. Says whether it was not."""
+        old, new = self.carry, self.new
+        plain = [was and is_plain(x) for was, x in zip(self.plain, new.items)]
+        if (plain, new.dtypes, new.open) == (self.plain, old.dtypes, old.open):
+            return False
+        if self.stage.has_type_tests and new.dtypes != old.dtypes:
+            raise TypeError("the body tests a type, and its carry changes type: give `init` that")
+        self.carry, self.plain = new.holding(old.items), plain
+        return True
+
+    def run(self, length: int | None, reverse: bool = False, goes_on: Array = None) -> Any:
+        """The last carry and the stacked results. `goes_on` is the condition's first answer."""
+        stage, stream, gates = self.stage, random.stream.get(), int(bool(self.test))
+        firsts = [goes_on][:gates] + self.carry.items
+        inputs, outputs = [object()][:gates] + self.inputs, list(self.outputs)
+        count, words = len(firsts), None
+        if stage.stream.first:
+            words, count = count, count + 1
+            firsts.append(stream.words)
+            inputs.insert(words, stage.stream.first)
+            outputs.insert(words, stage.stream.words)
+        replay, shared = stage.finish(inputs, outputs)
+        gate = 0 if self.test else None
+        loop = Loop(replay, count, len(inputs) - count, length, reverse, gate, words)
+        with _seen_by_the_trace():
+            results = run_loop(loop, [*firsts, *arrays(self.xs), *shared])
+        if words is not None:
+            stream.words = results[words]
+        last, stacked = self.new.holding(results[gates:count]), iter(results[count:])
+        return last.result, results[0] if self.test else each(lambda _: next(stacked), self.y)
+
+
+@contextlib.contextmanager
+def _seen_by_the_trace() -> Any:
+    """The user's code may catch an error that only staging caused, so the trace is told too."""
+    try:
+        yield
+    except Exception as error:
+        if hasattr(trace := loop_trace.get(), "loop_error"):
+            trace.loop_error = trace.loop_error or error
+        raise
+
+
+def _some_row(x: Array) -> Array:
+    return x[0] if len(x) else np.zeros(shape_of(x)[1:], x.dtype)[()]
