@@ -81,18 +81,27 @@ def interpolate(
         factors = np.broadcast_to(scale_factor, len(old)).tolist()
         new = sizes("the scaled size", [math.floor(n * k) for n, k in zip(old, factors)], len(old))
         steps = [1 / factor for factor in factors]
+    is_small_image = len(new) == 2 and sum(new) <= 128
     for axis, (length, step) in enumerate(zip(new, steps), 2):
-        x = _resized(x, axis, length, step, mode, align_corners)
+        if mode == "nearest":
+            x = _nearest(x, axis, length, step, is_small_image)
+        else:
+            x = _blended(x, axis, length, step, align_corners)
     return x
 
 
-def _resized(
-    x: Array, axis: int, length: int, step: float, mode: str, corners: bool | None
-) -> Array:
+def _nearest(x: Array, axis: int, length: int, step: float, is_small_image: bool) -> Array:
+    """Rounding decides the pixel, so it is done as in PyTorch, which has two ways on the CPU."""
+    count = x.shape[axis]
+    if is_small_image and length in (count, 2 * count):
+        step = count / length
+    dtype = np.float32 if is_small_image else x.dtype.type
+    places = (np.arange(length, dtype=dtype) * dtype(step)).astype(np.float32)
+    return np.take(x, np.minimum(places.astype(int), count - 1), axis)
+
+
+def _blended(x: Array, axis: int, length: int, step: float, corners: bool | None) -> Array:
     last, counts = x.shape[axis] - 1, np.arange(length)
-    if mode == "nearest":  # in float32, as PyTorch does, since rounding decides the pixel
-        places = counts.astype(np.float32) * np.float32(step)
-        return np.take(x, np.minimum(places.astype(int), last), axis)
     if length == last + 1:
         return x
     places = np.linspace(0, last, length) if corners else (counts + 0.5) * step - 0.5

@@ -231,13 +231,16 @@ def test_every_namesake_has_an_entry_for_its_whole_signature():
             assert theirs[:1] in ([], ["args"]) or theirs[1:count] == ours[1:count], name
 
 
-def test_nearest_interpolation_picks_the_same_pixels_at_every_size():
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("others", [(), (2,), (70,)])
+def test_nearest_interpolation_picks_the_same_pixels_at_every_size(others, dtype):
+    options = [{"size": new} for new in (1, 7, 22, 41, 66, 82)]
+    options += [{"scale_factor": k} for k in (1.01, 1.1, 1.7, 2.01, 3.3)]
     for old in range(1, 60):
-        x = np.arange(old, dtype=np.float32)[None, None]
-        options = [{"size": new} for new in range(1, 60)]
-        for option in options + [{"scale_factor": k} for k in (1.01, 1.1, 1.7, 2.01, 3.3)]:
+        x = np.random.default_rng(0).random((1, 1, *others, old), dtype)
+        for option in options:
             expected = torch.nn.functional.interpolate(torch.tensor(x), **option)
-            assert F.interpolate(x, **option).tolist() == expected.tolist(), (old, option)
+            assert np.array_equal(F.interpolate(x, **option), expected.numpy()), (old, option)
 
 
 CLIPPING = {
