@@ -15,12 +15,12 @@ from numpy import ascontiguousarray, ndarray
 
 from ..core import arrays
 from ..core.advice import Function
-from ..core.modes import plain_only
+from ..core.modes import plain_only, switched
 from ..core.standin import Array
 from ..nn import convolution, pooling
 from ..ops import choice
 from ..optim import Optimizer
-from .function import Compiled
+from .function import BAR_PIECES, Compiled
 
 SECONDS_BEFORE_COMPILING = 0.05  # the unit of cost: about what a small function takes to compile
 OPERATIONS_A_UNIT, KERNELS_A_UNIT = 500, 12
@@ -44,6 +44,9 @@ class Promoted:
         self.native: Any = None
 
     def call(self, *args: Any) -> Any:
+        if plain_only.get() is BAR_PIECES:
+            with switched(plain_only, False):
+                return self.call(*args)
         # A call of a new kind is traced and compiled again, so eager time pays for each trace.
         if self.native is not None and self.native.traces <= self.traces_paid:
             try:

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 MAX_ENTRIES = 64
 # Past this many entries, older ones are kept only while their programs need little memory.
 FEW_ENTRIES, MAX_BYTES = 16, 2**28
+# A setting of `plain_only` under which the pieces in `eager.py` turn native, as with no `jit`.
+BAR_PIECES: Any = object()
 
 # One compilation at a time. Traces need no lock, since each has a sandbox of its own.
 _lock = threading.RLock()
@@ -256,7 +258,7 @@ class Compiled:
         undos = {x.undo.targets: x.undo for x in self._entries[:FREE_SHAPES] if x.changes_state}
         put_backs = [undo.prepare(args, kwargs) for undo in undos.values()]
         try:
-            with switched(plain_only, True), answers.attempt(None):
+            with switched(plain_only, BAR_PIECES if self._strict else True), answers.attempt(None):
                 result = self.__wrapped__(*args, **kwargs)
         except BaseException:
             for put_back in put_backs:

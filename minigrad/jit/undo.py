@@ -10,7 +10,7 @@ from ..core.interrupts import completely
 from ..engine.graph import Leaf
 from ..engine.value import Value
 from .guards import ABSENT, Guards
-from .sandbox import Slot
+from .sandbox import HUGE_ARRAY, Slot
 
 
 class Undo:
@@ -54,7 +54,9 @@ def _kept(guards: Guards, slot: Slot) -> str:
         return guards.call(_numbers_of, holder)
     if type(slot.owner) is Leaf and field == "grad":
         return guards.call(_gradient_of, holder)
-    is_written = slot.start is not None or (type(slot.given) is Tracer and slot.given.version)
+    is_written = slot.start is not None or (type(slot.given) is Tracer and slot.given.version > 0)
+    # An optimizer's native step overwrites its state, but only while nothing else holds that.
+    is_written |= slot.owner is not None and 1 < getattr(slot.real, "size", 1) <= HUGE_ARRAY
     return guards.call(copied, slot.target) if is_written else slot.target
 
 

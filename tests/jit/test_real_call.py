@@ -1,5 +1,6 @@
 """A traced call is made on the user's own objects, and a trace that it belies is not kept."""
 
+import collections
 import contextlib
 import sys
 import types
@@ -95,6 +96,8 @@ SAVERS = {
     "an attribute": lambda: (types.SimpleNamespace(k=0.0), lambda kept, k: setattr(kept, "k", k)),
     "an item": lambda: ([0.0], lambda kept, k: kept.__setitem__(0, k)),
     "a new key": lambda: ({}, lambda kept, k: kept.update({0: k})),
+    "a class": lambda: (type("Kept", (), {"k": 0.0}), lambda kept, k: setattr(kept, "k", k)),
+    "a deque": lambda: (collections.deque([0.0], 1), collections.deque.append),
     "an array": lambda: (np.zeros(1), lambda kept, k: kept.fill(k)),
 }
 
