@@ -75,7 +75,7 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
     holder = name if type(real) is list else f"[*{current}]"
     items = taken_items(box, items, place, holder)
     (base.update if base is set else base.extend)(copy, items)
-    if type(copy) is ORDERED[set]:
+    if type(real) is set:
         copy.order = items
     given = list(base.__iter__(copy))
     box.unchanged.append((place, lambda: same_items(base.__iter__(copy), given)))
@@ -84,11 +84,11 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
 def _in_order(self: Any) -> Iterator[Any]:
     order = getattr(self, "order", ())  # which one that is made from a copy lacks
     is_as_given = len(self) == len(order) and self.issuperset(order)
-    return iter(order) if is_as_given else type(self).__base__.__iter__(self)
+    return iter(order) if is_as_given else super(type(self), self).__iter__()
 
 
 # The classes for copies of sets, whose own hashes would give another order.
-ORDERED = {
+ORDERED: dict[type, Any] = {
     kind: type(kind.__name__, (kind,), {"__slots__": ("order",), "__iter__": _in_order})
     for kind in (set, frozenset)
 }

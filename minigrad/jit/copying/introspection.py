@@ -117,7 +117,7 @@ def _type(box: Sandbox) -> type:
                 return type(*args, **kwargs)
             kind = type(_behind(args[0]))
             if kind is type(args[0]):
-                kind = kind.__base__ if kind in ORDERED.values() else kind
+                kind = kind.__mro__[1] if kind in ORDERED.values() else kind
                 return cls if kind is type else kind
             return box.take(kind, Place(box.guards.name_of(kind), kind.__name__, fixed=True))
 
