@@ -35,6 +35,7 @@ nav:
       - performance.md
       - internals.md
       - reference.md
+      - verdict.md
 
 validation:
   omitted_files: warn

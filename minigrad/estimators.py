@@ -2,11 +2,13 @@
 
 import copy
 import math
+import sys
 import warnings
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
@@ -21,18 +23,18 @@ except ImportError as error:
         'Run `pip install "scikit-learn>=1.6"`.'
     ) from error
 
-from . import nn, ops, optim, random
+from . import nn, ops, optim, random, training
 from .core.checks import whole
 from .core.modes import no_grad, switched
 from .core.standin import Array
 from .engine.value import Value
 from .nn import functional as F
-from .training import fit
 
 __all__ = ["MLPClassifier", "MLPRegressor"]
 
 _ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "logistic": nn.Sigmoid, "identity": nn.Identity}
-_FLOATS = np.float64, np.float32
+_FEATURES: dict[str, Any] = {"dtype": (np.float64, np.float32), "accept_sparse": "csr"}
+_DENSE_ROWS = 1024  # of a sparse matrix at once, for a module that needs an array
 
 
 class _MLP(BaseEstimator):
@@ -82,11 +84,11 @@ class _MLP(BaseEstimator):
 
     @staticmethod
     def _losses(outputs: Array, y: Array) -> Array:
-        """The loss of each row."""
+        """The loss of each row, or of each of its targets."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on the rows of `X`, an array or a frame."""
+        """Train on the rows of `X`, an array, a frame or a sparse matrix."""
         check_scalar(self.alpha, "alpha", Real, min_val=0)
         check_scalar(self.tol, "tol", Real, min_val=0)
         check_scalar(self.learning_rate_init, "learning_rate_init", Real, min_val=math.ulp(0))
@@ -99,7 +101,7 @@ class _MLP(BaseEstimator):
             random.seed(seed)
             net = self._new_net(X, outputs) if is_new else self.module_
             with no_grad():
-                shape = net.eval()(X[:2]).shape[1:]
+                shape = self._forward(net.eval(), X[:2]).shape[1:]
             if shape != (outputs,) and (shape or outputs > 1):
                 raise ValueError(
                     f"the module must give {outputs} outputs for each row, but gives shape {shape}"
@@ -143,56 +145,99 @@ class _MLP(BaseEstimator):
         if self.solver == "sgd":
             nesterov = bool(self.nesterovs_momentum and self.momentum)
             return optim.SGD(params, rate, self.momentum, nesterov=nesterov)
-        raise ValueError(f'solver must be "adam" or "sgd", not {self.solver!r}')
+        if self.solver == "lbfgs":
+            return optim.LBFGS(params)
+        raise ValueError(f'solver must be "adam", "sgd" or "lbfgs", not {self.solver!r}')
 
-    def _train(self, net: nn.Module, data: list[np.ndarray], seed: int) -> Any:
-        held_out = None
-        if self.early_stopping:
+    def _forward(self, net: Any, x: Any) -> Value:
+        """The net's outputs. Sparse rows stay sparse through the first of our own layers."""
+        if not issparse(x):
+            return net(x)
+        if self.module is not None:
+            return net(x.toarray())
+        first, *others = net.layers
+        outputs = x @ first.weight.T + first.bias
+        for layer in others:
+            outputs = layer(net.activation(outputs))
+        return outputs
+
+    def _loss(self, net: nn.Module, X: Any, weights: np.ndarray, size: int) -> Any:
+        """The loss of a batch, as if each row came as often as its weight says."""
+        matrices = [param for param in net.parameters() if param.ndim > 1]
+        mean_weight, is_sparse = float(weights.mean()), issparse(X)
+        # The penalty is shared among the rows that a batch of the repeated data would have.
+        alpha = float(self.alpha) * min(size, len(weights)) / min(size, float(weights.sum()))
+
+        def loss(x: Array, y: Array, weights: Array) -> Value:
+            each = self._losses(self._forward(net, X[x] if is_sparse else x), y)
+            total = (each.reshape(len(y), -1).sum(axis=1) * weights).sum() / mean_weight
+            if each.size > len(y) and self.solver != "lbfgs":
+                # scikit-learn descends the sum over the targets, and reports their mean.
+                total = total - total.detach() * (1 - len(y) / each.size)
+            if alpha and (net.training or self.solver == "lbfgs"):
+                total = total + alpha / 2 * sum((w * w).sum() for w in matrices)
+            return total / len(y)
+
+        return loss
+
+    def _train(self, net: nn.Module, data: list[Any], seed: int) -> Any:
+        X, held_out, optimizer = data[0], None, self._optimizer(net.parameters())
+        if issparse(X):  # `fit` cuts arrays into batches, so it is given the numbers of the rows
+            data[0] = np.arange(X.shape[0])
+        size = 200 if self.batch_size == "auto" else whole("batch_size", self.batch_size)
+        if isinstance(optimizer, optim.LBFGS):
+            net.eval()  # it needs the same loss at the same weights, so dropout is off
+            size = sys.maxsize
+        elif self.early_stopping:
             strata = data[1] if is_classifier(self) else None
             parts = train_test_split(
                 *data, test_size=self.validation_fraction, random_state=seed, stratify=strata
             )
             data, held_out = parts[::2], parts[1::2]
-        rows, losses, alpha = len(data[0]), self._losses, float(self.alpha)
-        size = 200 if self.batch_size == "auto" else whole("batch_size", self.batch_size)
-        matrices = [param for param in net.parameters() if param.ndim > 1]
-
-        def loss(x: Array, y: Array, weights: Array) -> Value:
-            total = (losses(net(x), y) * weights).sum()
-            if alpha and net.training:
-                total = total + alpha / 2 * sum((w * w).sum() for w in matrices)
-            return total / weights.sum()
-
         best, idle = math.inf, 0
 
         def has_settled(epoch: int, level: float) -> bool:
             nonlocal best, idle
+            if isinstance(optimizer, optim.LBFGS):
+                return optimizer._history["steepest"] <= self.tol
             best, idle = min(best, level), idle + 1 if level > best - self.tol else 0
             return idle > self.n_iter_no_change
 
-        return fit(
-            loss,
-            self._optimizer(net.parameters()),
-            data,
-            epochs=self.max_iter,
-            batch_size=size,
-            drop_last=self.module is not None and rows % size == 1,  # batch norm needs two rows
-            callback=None if held_out else has_settled,
-            validation=held_out,
-            patience=self.n_iter_no_change + 1 if held_out else None,
-            progress=bool(self.verbose),
-        )
+        with warnings.catch_warnings():
+            # A net has kinks and idle weights, so only a prediction can say if it is good.
+            warnings.filterwarnings("ignore", "stalled|stopped:", training.ConvergenceWarning)
+            return training.fit(
+                self._loss(net, X, data[2], size),
+                optimizer,
+                data,
+                epochs=self.max_iter,
+                batch_size=size,
+                drop_last=self.module is not None and len(data[1]) % size == 1,  # for batch norm
+                callback=None if held_out else has_settled,
+                validation=held_out,
+                patience=self.n_iter_no_change + 1 if held_out else None,
+                progress=bool(self.verbose),
+                jit=False if issparse(X) else None,
+            )
 
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "module_")
-        X = validate_data(self, X, dtype=_FLOATS, reset=False)
+        X = validate_data(self, X, reset=False, **_FEATURES)
+        step = _DENSE_ROWS if issparse(X) else len(X)
         with no_grad():
-            return self.module_(X).data.reshape(len(X), -1)
+            parts = [X[start : start + step] for start in range(0, X.shape[0], step)]
+            outputs = np.concatenate([self._forward(self.module_, x).data for x in parts])
+        return outputs.reshape(X.shape[0], -1)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 def _weights(sample_weight: Any, X: np.ndarray) -> np.ndarray:
     if sample_weight is None:
-        return np.ones(len(X), X.dtype)
+        return np.ones(X.shape[0], X.dtype)
     weights = check_array(sample_weight, ensure_2d=False, dtype=X.dtype, input_name="sample_weight")
     check_consistent_length(X, weights)
     if weights.ndim != 1 or weights.min() < 0 or not weights.any():
@@ -215,7 +260,7 @@ class MLPClassifier(ClassifierMixin, _MLP):
     classes_: np.ndarray
 
     def _read(self, X: Any, y: Any, is_new: bool) -> tuple[np.ndarray, np.ndarray, int]:
-        X, y = validate_data(self, X, y, dtype=_FLOATS, reset=is_new)
+        X, y = validate_data(self, X, y, reset=is_new, **_FEATURES)
         check_classification_targets(y)
         classes, numbers = np.unique(y, return_inverse=True)
         if len(classes) < 2:
@@ -256,14 +301,14 @@ class MLPRegressor(RegressorMixin, _MLP):
 
     def _read(self, X: Any, y: Any, is_new: bool) -> tuple[np.ndarray, np.ndarray, int]:
         X, y = validate_data(
-            self, X, y, dtype=_FLOATS, multi_output=True, y_numeric=True, reset=is_new
+            self, X, y, multi_output=True, y_numeric=True, reset=is_new, **_FEATURES
         )
         y = y.astype(X.dtype).reshape(len(y), -1)
         return X, y, y.shape[1]
 
     @staticmethod
     def _losses(outputs: Array, y: Array) -> Array:
-        return F.mse_loss(outputs.reshape(y.shape), y, reduction="none").mean(axis=1) / 2
+        return F.mse_loss(outputs.reshape(y.shape), y, reduction="none") / 2
 
     def predict(self, X: Any) -> np.ndarray:
         """A number for each row, or a row of them if `y` had several columns."""

@@ -1,12 +1,15 @@
 """The estimators pass scikit-learn's own checks, and do as well as its own nets."""
 
+import functools
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn import datasets, neural_network
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -25,7 +28,9 @@ IRIS = datasets.load_iris(as_frame=True)
 FLOWERS, KINDS = IRIS.data, pd.Series(IRIS.target_names[IRIS.target])
 
 
-@parametrize_with_checks([MLPClassifier(**QUICK), MLPRegressor(**QUICK)])
+@parametrize_with_checks(
+    [MLPClassifier(**QUICK), MLPRegressor(**QUICK), MLPRegressor(4, solver="lbfgs", max_iter=20)]
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -63,6 +68,48 @@ def test_from_the_same_weights_the_losses_are_scikit_learns(solver):
     for model in (ours, theirs):
         model.set_params(max_iter=10).fit(X, y)
     np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["adam", "sgd"])
+def test_several_targets_have_scikit_learns_penalty(solver):
+    X, y = np.random.default_rng(0).normal(size=(2, 40, 3))
+    settings = {"hidden_layer_sizes": 5, "alpha": 5.0, "solver": solver, "warm_start": True}
+    ours = MLPRegressor(max_iter=1, **settings).fit(X, y)
+    theirs = neural_network.MLPRegressor(max_iter=1, **settings).fit(X, y)
+    for layer, weight, bias in zip(ours.module_.layers, theirs.coefs_, theirs.intercepts_):
+        layer.weight.data, layer.bias.data = weight.T, bias
+    for model in (ours, theirs):
+        model.set_params(max_iter=10).fit(X, y)
+    np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-5)
+    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("batch_size, within", [(1, 0.05), (4, 0.05), (999, 1e-9)])
+def test_weights_act_as_repeated_rows_under_any_batch_size(batch_size, within):
+    X, y, weights = np.zeros((20, 1)), np.arange(20) % 2.0, np.tile([1, 9], 10)
+    settings = {"solver": "sgd", "batch_size": batch_size, "tol": 0, "n_iter_no_change": 99}
+    weighted, repeated = (
+        MLPRegressor((), max_iter=60, random_state=0, **settings).fit(*data).predict([[0]])
+        for data in [(X, y, weights), (X.repeat(weights, 0), y.repeat(weights))]
+    )
+    assert weighted == pytest.approx(repeated, abs=within)
+
+
+def test_lbfgs_reaches_the_least_loss():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    model = MLPRegressor((), solver="lbfgs", alpha=0.3, tol=1e-9).fit(X, y)
+    np.testing.assert_allclose(model.predict(X), Ridge(0.3).fit(X, y).predict(X), rtol=1e-6)
+    model = MLPClassifier(8, solver="lbfgs", random_state=0).fit(scale(FLOWERS), KINDS)
+    assert model.score(scale(FLOWERS), KINDS) > 0.98
+
+
+@pytest.mark.parametrize("settings", [{}, {"solver": "lbfgs"}, {"early_stopping": True}])
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.coo_array])
+def test_sparse_rows_give_what_dense_ones_do(kind, settings):
+    X = np.maximum(scale(FLOWERS), 0)
+    make = functools.partial(MLPClassifier, 5, "tanh", max_iter=8, random_state=0, **settings)
+    expected = make().fit(X, KINDS).predict_proba(X)
+    np.testing.assert_allclose(make().fit(kind(X), KINDS).predict_proba(kind(X)), expected, 1e-4)
 
 
 def test_a_grid_search_over_a_pipeline_with_text_labels_pickles():

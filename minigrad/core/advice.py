@@ -20,6 +20,7 @@ _KEYWORDS = {
     "unbiased": "write `ddof=1` for True, and leave it out for False",
     "retain_graph": "a graph is always kept, so leave it out",
     "create_graph": "write mg.gradients(output, inputs, create_graph=True)",
+    "learning_rate": "write `lr=`",
 }
 OF_A_VALUE = {
     "view view_as": "write v.reshape(...)",
@@ -50,6 +51,9 @@ OF_A_MODULE = {
     "half bfloat16": "there are only float32 and float64, so write .float()",
     "to": f"for a dtype write .float() or .double(), and for a device, {_ONE_DEVICE}",
     "cpu cuda": _ONE_DEVICE,
+    "predict": "call the model, as in model(x).data. To switch dropout off, call .eval() first",
+    "predict_proba": "write mg.softmax(model(x)).data",
+    "fit": "write mg.fit(loss, optimizer, (x, y)), or use minigrad.estimators",
     "add_module register_parameter": "set an attribute, or .append to a Sequential",
 }
 _OF_THE_PACKAGE = {
@@ -142,8 +146,26 @@ def explaining_keywords(function: Function) -> Function:
             return function(*args, **kwargs)
         except TypeError:
             if faults := [f"`{name}=`: {_KEYWORDS[name]}" for name in kwargs if name in _KEYWORDS]:
-                raise TypeError(f"{function.__name__} has no {', and no '.join(faults)}") from None
+                owner = type(args[0]) if function.__name__ == "__init__" else function
+                raise TypeError(f"{owner.__name__} has no {', and no '.join(faults)}") from None
             raise
+
+    return cast(Function, explaining)
+
+
+def explaining_fit(fit: Function) -> Function:
+    """The same `fit`, which answers the arguments that other libraries' take."""
+
+    @functools.wraps(fit)
+    def explaining(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > 3:
+            raise TypeError(
+                "fit takes its data as one tuple, and all else by keyword: write "
+                "fit(loss, optimizer, (x, y), epochs=100)"
+            )
+        if kwargs.keys() & {"lr", "learning_rate"}:
+            raise TypeError("the rate is the optimizer's: write optim.GD(params, lr=0.01)")
+        return fit(*args, **kwargs)
 
     return cast(Function, explaining)
 

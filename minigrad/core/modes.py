@@ -11,7 +11,7 @@ from typing import Any
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` stands aside
 keeps_inner_grads: ContextVar[bool] = ContextVar("keeps_inner_grads", default=True)
-widens: ContextVar[bool] = ContextVar("widens", default=False)  # to float64, on purpose
+checks_pairing: ContextVar[bool] = ContextVar("checks_pairing", default=True)  # not in `gradcheck`
 grad_level: ContextVar[float] = ContextVar("grad_level", default=1)  # raised inside `vmap`
 differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)  # inside `grad`
 loss_observer: ContextVar[Any] = ContextVar("loss_observer", default=None)  # set by `fit`

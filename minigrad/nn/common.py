@@ -1,41 +1,21 @@
 """What the layers share: reading their inputs and settings, and drawing their starting weights."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from .. import random
-from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats, dtype_of, holds
-from ..core.frames import users_site
-from ..core.modes import widens
+from ..core.arrays import FLOAT32, as_array, as_floats, dtype_of, holds
 from ..core.standin import Array
 from ..engine.value import Value
-
-_WIDENED = (
-    "a float64 Value goes into a float32 layer, so the net runs in float64, which is slower. It "
-    "may have been widened on its way, by a float64 array or by a scalar such as Value(2.0). Give "
-    "that dtype=np.float32, pass data as a plain array, or call model.double()"
-)
-_warned_under: Any = None
 
 
 def read(x: Any, like: Array | None = None) -> Array:
     """An input as floats. A plain one takes the dtype of `like`, and a Value keeps its own."""
     if type(x) is Value or (type(x) is not ndarray and isinstance(x := as_array(x), Value)):
-        if like is not None and x.dtype is FLOAT64 and dtype_of(like) is FLOAT32:
-            _warn_of_widening(like)
         return x
     return as_floats(x, None if like is None else dtype_of(like))
-
-
-def _warn_of_widening(like: Array) -> None:
-    """Only once, as every later layer is widened too. `catch_warnings` starts afresh."""
-    global _warned_under
-    if _warned_under is not warnings.filters and hasattr(like, "in_a_layer") and not widens.get():
-        warnings.warn_explicit(_WIDENED, UserWarning, *users_site())
-        _warned_under = warnings.filters
 
 
 def fraction(name: str, number: Any) -> Any:

@@ -40,7 +40,7 @@ def binary_cross_entropy(
     input, target = paired(input, target)
     remedy = ": apply a sigmoid, or use binary_cross_entropy_with_logits"
     # A NaN passes, so that `fit` can report a run that has diverged as one.
-    check_fractions("predictions", np.where(input == input, input, 0), remedy)
+    check_fractions("predictions", np.where(input == input, input, 0), remedy, slack=0)
     check_fractions("targets", target)
     return reduced(weighted(_binary_op(input, target), weight, input), reduction)
 

@@ -1,5 +1,7 @@
 """The loss functions as modules, which hold their settings."""
 
+from typing import Any, Self
+
 import numpy as np
 
 from ..core.arrays import as_floats
@@ -22,6 +24,14 @@ from .module import Module
 
 class _Loss(Module):
     _buffers = {"weight": True, "pos_weight": True}
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        if len(args) == 2 and cls.__module__ == __name__ and not isinstance(args[0], str):
+            raise TypeError(
+                f"{cls.__name__} takes its settings by keyword, and then is called: write "
+                f"nn.{cls.__name__}()(prediction, target)"
+            )
+        return super().__new__(cls)
 
     def __init__(self, *, reduction: str = "mean") -> None:
         self.reduction = checked_reduction(reduction)

@@ -1,5 +1,6 @@
 """Loss functions. None broadcasts a prediction against its target."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -47,20 +48,32 @@ def paired(input: Array, target: Array) -> tuple[Array, Array]:
 def maker(x: Array, class_axis: int = -1) -> str:
     """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
     node = x.node if isinstance(x, Value) else None
+    axis = class_axis % x.ndim if node and x.ndim else None
     while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
-        node = node.parents[0]
+        node, axis = node.parents[0], None if axis is None else _axis_before(node, axis)
     if not (node and node.op):
         return ""
     name, settings = node.op.name, node.settings
     total = node.parents[-1]
     if name == "divide" and total and total.op is _SUM and total.parents[0] is node.parents[0]:
-        name, settings = (
-            "softmax" if node.parents[0] and node.parents[0].op is _EXP else name,
-            total.settings,
-        )
-    if name == "softmax" and x.shape and type(axis := settings.get("axis", -1)) is int:
-        return name if shape_of(node.out)[axis] == x.shape[class_axis] else ""
+        if node.parents[0] and node.parents[0].op is _EXP:
+            name, settings = "softmax", total.settings
+    if name == "softmax":
+        along, ndim = settings.get("axis", -1), len(shape_of(node.out))
+        along = 0 if along is None and ndim == 1 else along
+        return name if type(along) is int and ndim and along % ndim == axis else ""
     return name
+
+
+def _axis_before(node: Any, axis: int) -> int | None:
+    """Which axis of a reshape's or a transpose's argument became this one of its result."""
+    before, after = shape_of(node.args[0]), shape_of(node.out)
+    if node.op.name == "transpose":
+        return (node.settings.get("axes") or range(len(before))[::-1])[axis] % len(before)
+    for i in range(len(before)):
+        if before[i] == after[axis] and math.prod(before[i:]) == math.prod(after[axis:]):
+            return i
+    return None
 
 
 def ssr(input: Array, target: Array) -> Array:
@@ -121,8 +134,9 @@ def smooth_l1_loss(
     return huber_loss(input, target, reduction, beta) / beta
 
 
-def check_fractions(name: str, x: Array, remedy: str = "") -> None:
-    valid = (x >= 0) & (x <= 1)
+def check_fractions(name: str, x: Array, remedy: str = "", slack: float = 1e-6) -> None:
+    """A target that was computed may be out by a rounding error, which is the `slack`."""
+    valid = (x >= -slack) & (x <= 1 + slack)
     if not holds(valid):
         raise ValueError(f"{name} must be from 0 to 1, but one is {first_bad(x, valid)}{remedy}")
 
@@ -194,7 +208,8 @@ def _class_axis(scores: Array) -> int:
 
 
 def _check_several_classes(logits: Array, axis: int) -> None:
-    if logits.shape[axis] == 1:
+    """One row of one class is let through: it is what a last batch leaves of a square matrix."""
+    if logits.shape[axis] == 1 < logits.size:
         raise ValueError(
             f"logits of shape {logits.shape} have one class, whose loss is always 0: one logit a "
             "row needs binary_cross_entropy_with_logits"
@@ -234,7 +249,7 @@ def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Ar
         bad = first_bad(labels, chosen.any(axis=axis, keepdims=True) | ~kept)
         raise IndexError(
             f"class {bad} is not one of the {classes} classes, which are numbered from 0 to "
-            f"{classes - 1}"
+            f"{classes - 1}" + ": one logit needs binary_cross_entropy_with_logits" * (classes == 1)
         )
     return chosen, kept, count
 
@@ -327,7 +342,8 @@ def cross_entropy(
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class numbers, but the target holds probabilities")
     shares = read(target, logits)
-    if not (holds(abs(shares.sum(axis=axis) - 1) < _ROUNDING) and holds(shares > -_ROUNDING)):
+    totals = shares.sum(axis=axis)  # a row of zeros is padding, and counts for nothing
+    if not (holds((abs(totals - 1) < _ROUNDING) | (totals == 0)) and holds(shares > -_ROUNDING)):
         raise ValueError(
             f"a target with the logits' shape {logits.shape} holds probabilities, but these do not "
             f"add up to 1 along axis {axis}, or are below 0: class numbers need logits of shape "

@@ -39,7 +39,8 @@ class _Member(NamedTuple):
 class Module:
     """The base of layers and models. A subclass sets attributes and defines `forward`.
 
-    Values and Modules are found in attributes, and in lists, tuples and dicts at any depth.
+    Values and Modules are found in attributes, and in lists, tuples and dicts at any depth. A Value
+    that an op made, such as an output that is kept, is no parameter.
 
     >>> class Line(mg.nn.Module):
     ...     def __init__(self):
@@ -103,11 +104,12 @@ class Module:
         members = list(self._members())
         named = _distinct(members, "parameter")
         for name, result in _distinct(members, "result"):
-            leaf = _only_source(result.node)
+            leaf = result.node and _only_source(result.node)
             if leaf and not any(param.node is leaf for _, param in named):
                 warnings.warn(
                     f"{name!r} is the result of an op, so it is not trained or saved: for a "
-                    "parameter, write Value(array * scale) and not Value(array) * scale",
+                    "parameter, write Value(array * scale) and not Value(array) * scale. To keep "
+                    "a result, .detach() it",
                     stacklevel=3,
                 )
         return named
@@ -185,7 +187,8 @@ class Module:
         return self._converted(np.float32)
 
     def _converted(self, dtype: Any) -> Self:
-        for name, item in self.named_parameters() + self.named_buffers():
+        constants = [pair for pair in _distinct(self._members(), "result") if not pair[1].node]
+        for name, item in self.named_parameters() + self.named_buffers() + constants:
             if isinstance(item, Value) and not name.endswith("num_batches_tracked"):  # a count
                 item.assign(unboxed(as_floats(item.snapshot(), dtype)))
                 if item.node and item.node.grad is not None:
@@ -221,6 +224,10 @@ class Module:
         ours = self._saved()
         given = {id(item) for name, item in ours.items() if name in state_dict}
         missing = [name for name, item in ours.items() if id(item) not in given]
+        # Checkpoints of version 1 may hold constants that an op made, which must still open.
+        for name, item, role in self._members():
+            if role == "result" and name in state_dict and not item.requires_grad:
+                ours[name] = item
         extra = [name for name in state_dict if name not in ours]
         faults = [f"missing keys {missing}"] if strict and missing else []
         faults += [f"unexpected keys {extra}"] if strict and extra else []
@@ -274,7 +281,7 @@ explain_missing(Module, OF_A_MODULE)
 
 
 def Parameter(data: Any, requires_grad: bool = True) -> Value:
-    """A Value, under PyTorch's name. Any Value that a module holds is a parameter.
+    """A Value, under PyTorch's name. Any new Value that a module holds is a parameter.
 
     >>> mg.nn.Parameter(np.zeros(3, np.float32)).shape
     (3,)
@@ -317,8 +324,7 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
     if isinstance(item, Module):
         yield _Member(name, item, "module")
     elif isinstance(item, Value):
-        is_leaf = item.node is None or type(item.node) is Leaf
-        yield _Member(name, item, "parameter" if is_leaf else "result")
+        yield _Member(name, item, "parameter" if item.is_declared else "result")
     elif isinstance(item, (set, frozenset)):
         if any(isinstance(entry, (Module, Value)) for entry in item):
             raise TypeError(f"{name!r} is a set, which has no order to save it by: use a list")

@@ -3,6 +3,7 @@
 
 import numpy as np
 
+from ..core.advice import explaining_keywords
 from ..core.standin import Array
 from .optimizer import Params, State
 from .rules import _BuiltIn, _running, _uphill
@@ -20,6 +21,7 @@ class Adagrad(_BuiltIn):
     -0.1
     """
 
+    @explaining_keywords
     def __init__(
         self,
         params: Params,
@@ -73,6 +75,7 @@ class Adadelta(_BuiltIn):
     -0.003162
     """
 
+    @explaining_keywords
     def __init__(
         self,
         params: Params,

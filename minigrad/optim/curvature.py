@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-MOST_MEASURED = 100  # numbers, for each of which a whole Hessian costs a gradient or two
-_TRIES, _ROUNDS, _PROBES = 6, 3, 6
+_TRIES, _ROUNDS, _PROBES, _BALANCINGS = 6, 3, 6, 16
+_LONGEST = 1e-3  # first nudge, as a share of the number
 
 
 class Point(NamedTuple):
@@ -25,10 +25,15 @@ class Problem(NamedTuple):
     epsilon: float  # of the floats that it is computed in
 
 
+def held(problem: Problem, place: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    """Which numbers are on a bound that this direction would cross."""
+    return ((place <= problem.low) & (direction < 0)) | ((place >= problem.high) & (direction > 0))
+
+
 def curvature(
-    problem: Problem, here: Point, units: np.ndarray | None
+    problem: Problem, here: Point, units: np.ndarray | None, whole: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Units in which the Hessian's diagonal is 1, and the Hessian in them unless it is too large.
+    """Units in which the Hessian's diagonal is 1, and if `whole`, the Hessian in them.
 
     The units of an earlier call, if there was one, are the first guess.
     """
@@ -39,8 +44,8 @@ def curvature(
     # A nudge should bend the loss by about this much: more is not local, and less is rounding.
     bend = problem.epsilon ** (2 / 3) * size
     guess = np.where(x == 0, 1, abs(x)) / math.sqrt(size) if units is None else units
-    hessian, nudges = None, guess * math.sqrt(bend)
-    if len(x) <= MOST_MEASURED:
+    hessian, nudges = None, np.minimum(guess * math.sqrt(bend), _LONGEST * np.maximum(abs(x), 1))
+    if whole:
         hessian = np.array([_row(problem, here, i, h, bend) for i, h in enumerate(nudges)])
         diagonal = abs(hessian.diagonal())
     else:
@@ -48,7 +53,36 @@ def curvature(
     # Where the loss is almost straight, a step should not promise more than the whole of it.
     diagonal = np.maximum(diagonal, (here.gradient / math.sqrt(4 * size)) ** 2)
     units = np.where((diagonal > 0) & (diagonal < math.inf), diagonal**-0.5, guess)
-    return units, None if hessian is None else _convex(hessian * units * units[:, None])
+    if hessian is None:
+        return units, None
+    hessian = np.nan_to_num(hessian, posinf=0, neginf=0)
+    np.fill_diagonal(hessian, np.where(hessian.diagonal() < 0, -1, 1) / units**2)
+    units = balanced(hessian, x)
+    return units, _convex(hessian * units * units[:, None])
+
+
+def scales(place: np.ndarray) -> np.ndarray:
+    """How large each number is, for want of a better unit. None is far below the largest."""
+    return np.maximum(abs(place), 1e-3 * abs(place).max() or 1)
+
+
+def without_dust(step: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """A step less its rounding errors, which on a plateau, where a unit is vast, would go far."""
+    sizes = abs(step / units)
+    return np.where(sizes > 1e-14 * sizes.max(), step, 0)
+
+
+def balanced(hessian: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """Units in which the largest entry in each row of a Hessian is 1 (Ruiz, 2001).
+
+    At a minimum that is the diagonal. Elsewhere many units will do, and these keep nearest to
+    the numbers' own sizes, so that on a plateau none grows huge to do another's work.
+    """
+    units, entries = scales(place), np.maximum(abs(hessian), abs(hessian.T))
+    for _ in range(_BALANCINGS):
+        sizes = np.max(entries * units, axis=1) * units
+        units = units / np.sqrt(np.where(sizes > 0, sizes, 1))
+    return units
 
 
 def _row(problem: Problem, here: Point, i: int, nudge: float, bend: float) -> np.ndarray:
@@ -66,7 +100,9 @@ def _row(problem: Problem, here: Point, i: int, nudge: float, bend: float) -> np
         if there.level < math.inf:
             row = (there.gradient - here.gradient) / step
             excess = abs(row[i]) * step * step / bend
-        if 1e-3 < excess < 1e3 or (excess > 1 and nudge == least):
+        # On a plateau no nudge bends the loss enough, but a short one shows how its slope changes.
+        is_seen = abs(row[i] * step) > 1e-6 * abs(here.gradient[i]) and nudge > 100 * least > 0
+        if excess < 1e3 and (excess > 1e-3 or is_seen) or (excess > 1 and nudge == least):
             break
         nudge /= math.sqrt(min(max(excess, 1e-8), 1e8))
     return row
@@ -93,7 +129,9 @@ def _row_sizes(problem: Problem, here: Point, bend: float) -> np.ndarray:
 
 def _convex(hessian: np.ndarray) -> np.ndarray:
     """A positive definite matrix near it, which is the more cautious the less convex it was."""
-    hessian = np.nan_to_num((hessian + hessian.T) / 2, posinf=0, neginf=0)
-    np.fill_diagonal(hessian, np.where(hessian.diagonal() < 0, -1, 1))
-    values, vectors = np.linalg.eigh(hessian)
-    return vectors * (abs(values) + max(-values[0], 1e-13)) @ vectors.T
+    hessian = np.nan_to_num(hessian, posinf=0, neginf=0)
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+    # A true Hessian is symmetric, so the rest is error. To trust a curvature that is smaller than
+    # its error would send the parameters far along a direction that changes nothing.
+    errors = np.minimum(np.linalg.norm((hessian - hessian.T) @ vectors, axis=0), 1)
+    return vectors * (abs(values) + errors + max(-values[0], 1e-13)) @ vectors.T

@@ -13,10 +13,14 @@ from ..core.interrupts import completely
 from ..core.modes import recording, switched
 from ..engine.value import Value
 from .curvature import Point, Problem
+from .landscape import Landscape, examine
 from .optimizer import Optimizer, Params, State
-from .quasi_newton import RESUMED, iterate, new_history
+from .quasi_newton import RESUMED, History, iterate, new_history
+from .surface import Differences
 
 Evaluate = Callable[[], tuple[float, list[Any]]]  # the loss and its gradients, as things stand
+# The landscape, from so many products with the Hessian, or else from differences of gradients.
+Examine = Callable[[int, Callable[[], Landscape]], Landscape]
 
 
 class NotFiniteAtTheStart(ArithmeticError):
@@ -50,7 +54,7 @@ class LBFGS(Optimizer):
         history_size: int = 20,
         **others: Any,
     ) -> None:
-        if "lr" in others:
+        if others.keys() & {"lr", "learning_rate"}:
             raise TypeError(_NO_RATE)
         super().__init__(params, 1.0, max_iter=max_iter, history_size=history_size, **others)
         self._history: State = {}  # apart from `state`, so that a compiled closure outlives a step
@@ -114,7 +118,9 @@ class LBFGS(Optimizer):
             pass
         return first[0]
 
-    def _iterations(self, evaluate: Evaluate) -> Iterator[tuple[Point, Point]]:
+    def _iterations(
+        self, evaluate: Evaluate, examine_by: Examine = lambda most, differences: differences()
+    ) -> Iterator[tuple[Point, Point]]:
         """Gives where each iteration began and ended, and leaves the parameters at the latter."""
         params, state, options = self.trained, self._history, self._shared_options()
         if not any(param.size for param in params):
@@ -139,6 +145,12 @@ class LBFGS(Optimizer):
             except (ValueError, ArithmeticError):  # such as a matrix that is not positive definite
                 return Point(place, math.inf, np.zeros_like(place))
 
+        def look(here: Point, history: History) -> Landscape:
+            move(here.place)
+            most = 100 * 2 ** history["looks"]  # the less one look was enough, the wider the next
+            nearby = Differences(problem, here, history["units"])
+            return examine_by(most, lambda: examine(nearby, problem, here.place, most))
+
         def settle(place: np.ndarray, history: State) -> None:
             move(place)
             state.update(history)
@@ -156,16 +168,16 @@ class LBFGS(Optimizer):
             completely(move, start)
             raise
         which = [param.requires_grad for param in self.params]
-        history = dict(state) if state.get("trained") == which else new_history()
-        if history.get("level") != here.level:  # the data or the parameters have been changed
+        history = new_history() | (state if state.get("trained") == which else {})
+        if history["end"] or history.get("level") != here.level:  # the loss may be another now
             history |= RESUMED | {"trained": which}
         while True:
             before = here
             try:
-                if not history["end"]:
-                    here, history = iterate(problem, here, history, options["history_size"])
+                here, history = iterate(problem, here, history, options["history_size"], look)
             finally:
-                completely(settle, here.place, history | {"level": here.level})
+                seen = {"level": here.level, "steepest": float(np.max(abs(here.gradient)))}
+                completely(settle, here.place, history | seen)
             yield before, here
             if history["end"]:
                 return

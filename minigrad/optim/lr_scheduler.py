@@ -266,7 +266,8 @@ class ReduceLROnPlateau(Schedule):
         best, bad, resting = (self.state[name] for name in ("best", "bad", "resting"))
         sign = 1 if self.mode == "min" else -1
         gain = sign * self.threshold
-        bar = best * (1 - gain) if self.threshold_mode == "rel" else best - gain
+        # A share of its size, so that the bar is harder than the best whatever the sign.
+        bar = best * (1 - gain * np.sign(best)) if self.threshold_mode == "rel" else best - gain
         is_better = sign * now.reshape(()) < sign * bar
         bad = np.where(is_better | (resting > 0), 0.0, bad + 1)
         is_due = bad > self.patience

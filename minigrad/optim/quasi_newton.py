@@ -5,69 +5,166 @@ saved. Here the history is a plain dict, which an iteration replaces and never c
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .curvature import Point, Problem, curvature
+from .curvature import Point, Problem, curvature, held, without_dust
+from .landscape import Finding, Landscape
+from .principal import MOST_ENTRIES
 
 History = dict[str, Any]
+Look = Callable[[Point, History], Landscape]
 _TRIALS = 40  # along one line
-_IDLE_BEFORE_MEASURING = 2  # iterations in a row that gain no more than rounding
-# It ends when a step promises less than this power of epsilon, or after this many idle iterations.
-# With no Hessian, digits come slowly and by fits and starts.
-_MEASURED, _UNMEASURED = (1.75, 5), (1.35, 100)
-RESUMED: History = {"idle": 0, "promise": None, "end": ""}  # what holds for one loss alone
+_FEW = 100  # unknowns, whose whole Hessian is worth a gradient each from the start
+# Iterations in a row that gain no more than rounding: before it measures again, and gives up.
+_IDLE_BEFORE_MEASURING, _IDLE_BEFORE_LOOKING = 2, 5
+# What holds for one loss alone.
+RESUMED: History = {
+    "end": "",  # while it goes on; then "flat", or "edge" if the loss ahead is not finite
+    "origin": None,  # the place and the level that it came from
+    "idle": 0,
+    "promise": None,  # of the last step that was not idle
+    "pace": (math.inf, 0),  # the promise when it last fell a hundredfold, and the steps since
+    "looks": 0,
+    "unlooked": 0,  # steps since the last look
+    "fall": math.inf,  # what was left at that look
+    "strikes": (0, 0),  # looks in a row that have come to nothing, and that found a runaway
+}
 
 
 def new_history() -> History:
-    """`end` is "" while it goes on, then "flat", or "edge" if the loss ahead is not finite."""
-    return {"units": None, "hessian": None, "pairs": [], "age": 0} | RESUMED
+    return {"units": None, "hessian": None, "root": None, "pairs": [], "age": 0} | RESUMED
 
 
 @np.errstate(all="ignore")
-def iterate(problem: Problem, here: Point, history: History, memory: int) -> tuple[Point, History]:
-    """A lower point, or the same one with a history that says why it is the end."""
-    noise = problem.epsilon ** (2 / 3) * abs(here.level)  # a loss is the sum of many roundings
-    is_old = history["hessian"] is not None and history["age"] >= max(10, len(here.place))
-    is_fresh = history["units"] is None or is_old or history["idle"] == _IDLE_BEFORE_MEASURING
-    if is_fresh:
-        units, hessian = curvature(problem, here, history["units"])
-        pairs = history["pairs"] if hessian is None else []
-        history = history | {"units": units, "hessian": hessian, "pairs": pairs, "age": 0}
-    direction = _direction(problem, here, history)
-    promise = -float(here.gradient @ direction)
-    there, met_an_edge = None, not promise < math.inf
-    least, patience = _MEASURED if history["hessian"] is not None else _UNMEASURED
-    if problem.epsilon**least * abs(here.level) < promise < math.inf:
-        there, met_an_edge = _search(problem, here, direction, noise, 0.25 if is_fresh else 0.9)
-    if there is None and (history["pairs"] or not is_fresh):  # the history may be at fault
-        again = history | {"pairs": [], "idle": _IDLE_BEFORE_MEASURING}
-        return iterate(problem, here, again, memory)
-    if there is None or history["idle"] >= patience:
-        return here, history | {"end": "edge" if met_an_edge else "flat"}
+def iterate(
+    problem: Problem, here: Point, history: History, memory: int, look: Look
+) -> tuple[Point, History]:
+    """A lower point, or the same one with a history that says why it is the end.
+
+    When its own steps gain no more, and now and then besides, it takes an exact `look` round.
+    """
+    history = history | {"origin": history["origin"] or (here.place, here.level)}
+    there, promise, met_an_edge, history = _own_step(problem, here, history)
+    is_time = history["hessian"] is not None and history["unlooked"] >= 3 * max(10, len(here.place))
+    if there is None or is_time:
+        found = look(here, history)
+        is_exact = found.is_within_rounding(history["origin"][0], problem.epsilon, found.unseen)
+        if is_exact and found.finding is Finding.BOWL:
+            return here, history | {"end": "flat"}
+        other, at_an_edge, history = _followed(found, problem, here, history, there is None)
+        if other and _lower(there, other) is other:
+            if there is None and here.level - other.level > _noise(problem, here):
+                # What it had measured was no guide here, so it starts afresh.
+                origin, promise = (history["origin"][0], other.level), math.inf
+                history = history | {"units": None, "pairs": [], "origin": origin}
+            there = other
+        if there is None:
+            return here, history | {"end": "edge" if met_an_edge or at_an_edge else "flat"}
     step, turn = there.place - here.place, there.gradient - here.gradient
-    pairs = [*history["pairs"], (step, turn)][-memory:]
-    news: History = {"idle": history["idle"] + 1}
-    if here.level - there.level > noise or promise < (history["promise"] or math.inf) / 4:
-        news = {"idle": 0, "promise": promise}
-    return there, history | news | {"pairs": pairs, "age": history["age"] + 1}
+    news = {name: history[name] + 1 for name in ("idle", "age", "unlooked")}
+    if (
+        here.level - there.level > _noise(problem, here)
+        or promise < (history["promise"] or math.inf) / 4
+    ):
+        news |= {"idle": 0, "promise": promise}
+    best, since = history["pace"]
+    news["pace"] = (promise, 0) if promise < best / 100 else (best, since + 1)
+    return there, history | news | {"pairs": [*history["pairs"], (step, turn)][-memory:]}
 
 
-def held(problem: Problem, place: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    """Which numbers are on a bound that this direction would cross."""
-    return ((place <= problem.low) & (direction < 0)) | ((place >= problem.high) & (direction > 0))
+def _own_step(
+    problem: Problem, here: Point, history: History
+) -> tuple[Point | None, float, bool, History]:
+    """Where L-BFGS goes, the fall that it promised, and whether any trial was not finite."""
+    is_due = _is_hessian_due(len(here.place), history)
+    is_fresh = history["units"] is None or is_due or history["idle"] == _IDLE_BEFORE_MEASURING
+    if is_fresh:
+        whole = is_due or history["hessian"] is not None
+        units, hessian = curvature(problem, here, history["units"], whole)
+        history = history | {"units": units, "hessian": hessian, "root": None}
+        history |= {"pairs": [], "age": 0} if whole else {}
+    direction, history = _direction(problem, here, history)
+    promise = -float(here.gradient @ direction)
+    fallen = history["origin"][1] - here.level  # the only yardstick, where the least loss is 0
+    least = max(_noise(problem, here), problem.epsilon**2 * fallen)
+    if promise <= least or history["idle"] >= _IDLE_BEFORE_LOOKING:
+        return None, promise, False, history
+    there, met_an_edge = None, True
+    if promise < math.inf:
+        there, met_an_edge = _search(problem, here, direction, 0.25 if is_fresh else 0.9)
+    if there is None and (history["pairs"] or not is_fresh):  # the history may be at fault
+        return _own_step(problem, here, history | {"pairs": [], "idle": _IDLE_BEFORE_MEASURING})
+    return there, promise, met_an_edge, history
 
 
-def _direction(problem: Problem, here: Point, history: History) -> np.ndarray:
+def _followed(
+    found: Landscape, problem: Problem, here: Point, history: History, is_stuck: bool
+) -> tuple[Point | None, bool, History]:
+    """Where the step that a look has found leads, unless such steps have kept coming to nothing."""
+    futile, running = history["strikes"]
+    # A little further on, a runaway could no longer be told from a minimum.
+    is_running = found.finding is Finding.RUNAWAY and found.fall < history["fall"] / 2
+    running = running + is_stuck if is_running else 0
+    there, met_an_edge = None, False
+    for way in (found.step, found.escape) if futile < 2 and running < 3 else ():
+        if way is not None and way.any():
+            other, at_an_edge = _search(problem, here, way, 0.25)
+            there, met_an_edge = _lower(there, other), met_an_edge or at_an_edge
+    if there:
+        step = there.place - here.place
+        gain = -(here.gradient + there.gradient) @ step / 2  # which no added constant can blur
+        is_real = found.size(step) > math.sqrt(problem.epsilon) * found.size(here.place)
+        is_gain = (is_real and gain > 0) or here.level - there.level > _noise(problem, here)
+        futile = 0 if is_gain or found.fall < history["fall"] / 2 else futile + is_stuck
+    news = {"looks": history["looks"] + is_stuck, "unlooked": 0, "fall": found.fall}
+    return there, met_an_edge, history | news | {"strikes": (futile, running)}
+
+
+def _lower(one: Point | None, other: Point | None) -> Point | None:
+    return other if one is None or (other and other.level < one.level) else one
+
+
+def _noise(problem: Problem, here: Point) -> float:
+    """A loss is the sum of many roundings."""
+    return problem.epsilon ** (2 / 3) * abs(here.level)
+
+
+def _is_hessian_due(unknowns: int, history: History) -> bool:
+    """It costs a gradient for each unknown, so it waits until the iterations have cost as much."""
+    if history["hessian"] is not None:
+        return history["age"] >= max(10, unknowns)
+    wait = unknowns - _FEW
+    if history["age"] < wait <= 16 * history["pace"][1] and len(history["pairs"]) > 1:
+        # The going is slow. If the Hessian hardly changes, it will serve for long, and is due now.
+        steps, turns = map(np.array, zip(*history["pairs"][-5:]))
+        energies = steps @ turns.T
+        sizes = np.sqrt(abs(energies.diagonal()))
+        wait *= not np.all(abs(energies - energies.T) <= 0.01 * sizes * sizes[:, None])
+    return wait <= history["age"] and unknowns**2 <= MOST_ENTRIES
+
+
+def _direction(problem: Problem, here: Point, history: History) -> tuple[np.ndarray, History]:
     free = ~held(problem, here.place, -here.gradient) & (problem.low < problem.high)
     while True:
         direction = np.zeros(len(free))
         if free.any():
+            history = _factored(history, free)
             direction[free] = -_over_the_hessian(here.gradient, free, history)
         if not (blocked := held(problem, here.place, direction)).any():
-            return direction
+            return without_dust(direction, history["units"]), history
         free &= ~blocked
+
+
+def _factored(history: History, free: np.ndarray) -> History:
+    """The same history, with a root of the inverse Hessian over the free numbers."""
+    hessian, kept = history["hessian"], history["root"]
+    if hessian is None or (kept and np.array_equal(kept[0], free)):
+        return history
+    values, vectors = np.linalg.eigh(hessian[free][:, free])
+    return history | {"root": (free.copy(), vectors / np.sqrt(np.maximum(values, 1e-13)))}
 
 
 def _over_the_hessian(gradient: np.ndarray, free: np.ndarray, history: History) -> np.ndarray:
@@ -78,7 +175,8 @@ def _over_the_hessian(gradient: np.ndarray, free: np.ndarray, history: History) 
     def measured(v: np.ndarray) -> np.ndarray:
         if hessian is None:
             return units * units * v
-        return units * np.linalg.solve(hessian[part][:, part], units * v)
+        root = history["root"][1]
+        return units * (root @ (units * v @ root))
 
     pairs = [(step[part], turn[part]) for step, turn in history["pairs"]]
     bent = [(step, turn, energy) for step, turn in pairs if (energy := step @ turn) > 0]
@@ -96,12 +194,13 @@ def _over_the_hessian(gradient: np.ndarray, free: np.ndarray, history: History) 
 
 
 def _search(
-    problem: Problem, here: Point, direction: np.ndarray, noise: float, flatter: float
+    problem: Problem, here: Point, direction: np.ndarray, flatter: float
 ) -> tuple[Point | None, bool]:
     """A lower point where the slope is `flatter`, and whether any trial was not finite.
 
-    Where the loss changes by no more than `noise` the slope decides, which doubles the digits.
+    Where the loss changes by no more than rounding the slope decides, which doubles the digits.
     """
+    noise = _noise(problem, here)
     bound = np.where(direction > 0, problem.high, problem.low)
     reach = np.where(direction != 0, (bound - here.place) / direction, math.inf)
     first_bound = float(reach.min())
@@ -114,9 +213,13 @@ def _search(
         if not step.any():
             break
         before, after = here.gradient @ step, trial.gradient @ step
-        is_lower = rise <= 1e-4 * before or (rise <= noise and after <= -0.9 * before)
+        is_lower = rise < 1e-4 * before or (rise <= noise and after < -0.9 * before)
         met_an_edge |= trial.level == math.inf
-        if before < 0 and is_lower and (best is None or trial.level <= best.level + noise):
+        if (
+            (before <= 0 or rise < -(problem.epsilon**0.85) * abs(here.level))
+            and is_lower
+            and (best is None or trial.level <= best.level + noise)
+        ):
             best, too_short = trial, length
             if after >= flatter * before or length >= first_bound:
                 break

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..core.advice import explaining_keywords
 from ..core.arrays import FLOAT32, python_float
 from ..core.standin import Array
 from ..engine.value import Value
@@ -76,6 +77,7 @@ class GD(_BuiltIn):
 
     batch_size: ClassVar[int | None] = None
 
+    @explaining_keywords
     def __init__(
         self,
         params: Params,
@@ -152,6 +154,7 @@ class Momentum(MiniBatchGD):
     -0.29
     """
 
+    @explaining_keywords
     def __init__(
         self, params: Params, lr: float = 1e-3, momentum: float = 0.9, *args: Any, **options: Any
     ) -> None:
@@ -170,6 +173,7 @@ class RMSprop(_BuiltIn):
     -0.1
     """
 
+    @explaining_keywords
     def __init__(
         self,
         params: Params,
@@ -232,6 +236,7 @@ class Adam(_BuiltIn):
 
     _decays_directly = False
 
+    @explaining_keywords
     def __init__(
         self,
         params: Params,
@@ -295,6 +300,7 @@ class AdamW(Adam):
 
     _decays_directly = True
 
+    @explaining_keywords
     def __init__(
         self,
         params: Params,

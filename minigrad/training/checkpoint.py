@@ -146,6 +146,10 @@ def _as_module(model: Model) -> Module:
         if isinstance(item, Value) and item.node is not None and item.node.op:
             raise TypeError(f"item {name!r} of the model is the result of an op, not a parameter")
         vars(holder)[str(name)] = item
+        if (
+            isinstance(item, Value) and not item.is_declared
+        ):  # a constant, which is listed to be kept
+            holder._buffers = {**holder._buffers, str(name): True}
     return holder
 
 

@@ -15,6 +15,8 @@ Columns = tuple[np.ndarray, ...]
 
 def read_columns(data: Any, name: str = "data") -> Columns:
     """Arrays with equally many rows. A tuple, or a list of arrays, is several columns."""
+    if isinstance(data, batches):
+        raise TypeError(f"fit makes its own batches: pass the columns as {name}, and batch_size=")
     if isinstance(data, (Iterator, Mapping)):
         raise TypeError(
             f"{name} must be a tuple of columns, such as (x, y), not a {type(data).__name__}"
@@ -72,6 +74,11 @@ def check_same_names(data: Any, validation: Any) -> None:
             )
 
 
+def column_names(data: Any) -> list[list[Any]]:
+    """The names of the columns of each frame in the data."""
+    return [list(item.columns) for item in _items(data) if hasattr(item, "columns")]
+
+
 def first_non_finite(data: Any) -> str | None:
     """Where the data holds a NaN or an infinity, in words."""
     for position, (item, column) in enumerate(zip(_items(data), read_columns(data))):
@@ -99,25 +106,44 @@ class Shuffles:
         return self.generator.permutation(self.rows)
 
 
-def batches(
-    data: Any,
-    batch_size: int = 32,
-    *,
-    shuffle: bool = True,
-    seed: int | None = None,
-    drop_last: bool = False,
-) -> Iterator[Columns]:
-    """One epoch's batches, each a tuple of NumPy arrays. The short last one is kept unless told.
+class batches:
+    """The batches of some data, each a tuple of NumPy arrays. Each loop over it is one epoch.
 
-    >>> for x, y in mg.batches(([1, 2, 3], [4, 5, 6]), 2, shuffle=False):
+    The rows are shuffled again for each epoch, and the short last batch is kept unless told.
+
+    >>> loader = mg.batches(([1, 2, 3], [4, 5, 6]), 2, shuffle=False)
+    >>> for x, y in loader:
     ...     print(x, y)
     [1 2] [4 5]
     [3] [6]
+    >>> len(loader), len(list(loader))
+    (2, 2)
     """
-    columns = read_columns(data)
-    whole("batch_size", batch_size)
-    rows = len(columns[0])
-    order = next(Shuffles(rows, seed)) if shuffle and batch_size < rows else np.arange(rows)
-    end = rows - rows % min(batch_size, rows) if drop_last else rows
-    chosen = (order[start : start + batch_size] for start in range(0, end, batch_size))
-    return (tuple(column[indices] for column in columns) for indices in chosen)
+
+    def __init__(
+        self,
+        data: Any,
+        batch_size: int = 32,
+        *,
+        shuffle: bool = True,
+        seed: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        self._columns, size = read_columns(data), whole("batch_size", batch_size)
+        rows = self._rows = len(self._columns[0])
+        self._starts = range(0, rows - rows % min(size, rows) if drop_last else rows, size)
+        self._orders = Shuffles(rows, seed) if shuffle and size < rows else None
+        self._begun: Iterator[Columns] | None = None
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Columns]:
+        order = next(self._orders) if self._orders else np.arange(self._rows)
+        chosen = (order[start : start + self._starts.step] for start in self._starts)
+        return (tuple(column[indices] for column in self._columns) for indices in chosen)
+
+    def __next__(self) -> Columns:
+        """The next batch of one epoch, which is apart from those of any loop."""
+        self._begun = self._begun or iter(self)
+        return next(self._begun)

@@ -10,10 +10,13 @@ import numpy as np
 from .. import random
 from ..core.checks import whole
 from ..optim import LBFGS, Optimizer
+from .aside import Weighing
 from .data import Columns, Shuffles, first_non_finite
 from .runner import Runner
 from .snapshot import Snapshot, all_finite, is_finite
 from .steps import BURST_SECONDS, DivergenceError, NonFinite, Steps, largest_move, rules_met
+
+_OPENING_ROWS = 32  # enough to show roughly where a run began
 
 
 class Epochs:
@@ -39,17 +42,23 @@ class Epochs:
         self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
         shapes = self.batch_size, *(column.shape for column in columns)
         self.runner = Runner(jit, steps, optimizer.params, shapes)
+        self.weighing = Weighing(steps.loss_fn, steps.models, optimizer.params, columns)
         self.losses: list[float] = []
-        self.first_batch_loss, self.origin = math.nan, Snapshot(optimizer.params)
-        self.moved, self.is_resumed = math.inf, steps.first_loss > -math.inf
+        self.opening_loss, self.origin = math.nan, Snapshot(optimizer.params)
+        self.moved, self.steps_in_an_epoch = math.inf, math.ceil(self.rows_used / self.batch_size)
+        self.is_resumed = steps.is_total is not None
         self.one_at_a_time = self.made_a_batch = False
         steps.forget_refusals()
         steps.previous.raw, steps.moved.raw = np.float64(math.nan), np.float64(math.inf)
 
     def plan(self, sure: int, most: int) -> None:
         """Say how many epochs the run is likely to make at least, and may make at most."""
-        each = math.ceil(self.rows_used / self.batch_size)
-        self.runner.planned = sure * each, most * each
+        self.runner.planned = sure * self.steps_in_an_epoch, most * self.steps_in_an_epoch
+
+    @property
+    def is_total(self) -> bool:
+        """Whether the losses of an epoch's batches add up, and are not averaged."""
+        return bool(self.orders and self.steps.is_total)
 
     @property
     def previous(self) -> float:
@@ -131,6 +140,8 @@ class Epochs:
         order, total, steps = next(self.orders), 0.0, self.steps
         cut = self.rows - self.rows % self.batch_size
         full, short = order[:cut].reshape(-1, self.batch_size), order[None, cut : self.rows_used]
+        if steps.is_total is None:
+            self.weighing.begin(full[0])
         for step, rows in ((steps.on_next_batch, full), (steps.on_short_batch, short)):
             if rows.size:
                 log, done = np.empty(len(rows)), 0
@@ -138,9 +149,16 @@ class Epochs:
                 while done < len(rows):
                     done += self.runner.run(step, log[done:], rows, *self.columns)[0]
                     self.made_a_batch = True
-                if math.isnan(self.first_batch_loss):
-                    self.first_batch_loss = float(log[0])
-                total += float(np.add.reduce(log)) * (rows.shape[1] / self.rows_used)
+                if steps.is_total is None:
+                    steps.is_total = self.weighing.is_total(float(log[0]))
+                # Rows that `drop_last` leaves out count as the others do.
+                share = (self.rows if self.is_total else rows.shape[1]) / self.rows_used
+                total += float(np.add.reduce(log)) * share
+                if math.isnan(self.opening_loss):
+                    opening = log[: math.ceil(_OPENING_ROWS / self.batch_size)]
+                    self.opening_loss = (
+                        float(opening.mean()) * share * self.rows_used / self.batch_size
+                    )
         return total
 
     def _error(self, what: str) -> Exception:
@@ -154,4 +172,4 @@ class Epochs:
                 "log or a root at zero or below, or a division by zero."
             )
         rate = "" if isinstance(self.optimizer, LBFGS) else f", with lr={self.optimizer.lr}"
-        return DivergenceError(f"{what} not finite at epoch {epoch}{rate}. {remedy}")
+        return DivergenceError(f"{what} not finite at epoch {epoch}{rate}. {remedy}", self.losses)

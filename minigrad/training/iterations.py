@@ -1,17 +1,19 @@
 """The epochs of a fit by `LBFGS`, each of which is one iteration over all the rows."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import random
 from ..optim import LBFGS
+from ..optim.landscape import Landscape
 from ..optim.lbfgs import NotFiniteAtTheStart
 from .epochs import Epochs
+from .objective import Objective
 from .snapshot import Snapshot
 from .steps import BURST_SECONDS, rules_met
-from .verdict import is_near_a_minimum
 
 _LEAST_GRADIENTS, _MOST_AN_EPOCH = 20, 3  # roughly, to judge whether compiling will pay
 
@@ -20,6 +22,7 @@ class Iterations(Epochs):
     """The optimizer takes the steps, and asks for the loss and its gradient wherever it likes."""
 
     optimizer: LBFGS
+    looked: Objective  # at the last look that the optimizer took
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -37,9 +40,15 @@ class Iterations(Epochs):
             buffers.restore()  # a trial must leave nothing in batch norm's running mean
             return self._evaluate()
 
+        def exactly(most: int, differences: Callable[[], Landscape]) -> Landscape:
+            buffers.restore()
+            self.looked = Objective(self)
+            self.looked.found = self.looked.examined(most) or differences()
+            return self.looked.found
+
         try:
             with np.errstate(all="ignore"):
-                for before, after in self.optimizer._iterations(evaluate):
+                for before, after in self.optimizer._iterations(evaluate, exactly):
                     self.losses.append(before.level)
                     self.moved = float(np.max(abs(after.place - before.place)))
                     is_met = any(rules_met(before.level, self.previous, self.moved, *limits))
@@ -63,20 +72,8 @@ class Iterations(Epochs):
             )
         return float(level), grads
 
-    def judged(self, rule: str, tol: float | None) -> tuple[bool, str]:
-        """The verdict, where `rule` names a tolerance of the user's that has been met."""
-        end = self.optimizer._history["end"]
-        if end == "edge":
-            return False, (
-                "stalled: the loss or its gradient is not finite just beyond these parameters. "
-                "Give bounds strictly inside its range, and check that it has a minimum"
-            )
-        if not (end or rule):
-            return False, ""
-        rule = "no step lowers the loss" if end else rule
-        if is_near_a_minimum(self, None if end else tol):
-            return True, f"converged: {rule}"
-        remedy = "Look in the loss for a kink, a jump or a wrong gradient, or start elsewhere"
-        return False, f"stalled: {rule}, but it can still fall. " + (
-            remedy if end else "Leave out the tolerance"
-        )
+    def ending(self) -> tuple[bool, Objective] | None:
+        """If the optimizer has ended: whether at an edge of the loss's range, and what it saw."""
+        if not (end := self.optimizer._history["end"]):
+            return None
+        return end == "edge", self.looked

@@ -1,6 +1,5 @@
 """`fit`: epochs of steps, until a rule says to stop."""
 
-import inspect
 import sys
 import time
 import warnings
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import whole
+from ..core.advice import explaining_fit
 from ..core.modes import recording, switched
 from ..engine.value import Value
 from ..jit.function import is_disabled
@@ -20,17 +19,20 @@ from ..optim import LBFGS, Optimizer, Schedule
 from .data import check_same_names, read_columns
 from .epochs import Epochs
 from .iterations import Iterations
-from .metrics import Functions, Metrics, check_cycle, step_schedule
+from .metrics import Functions, Metrics, check_cycle, step_schedule, unfinished_cycle
+from .mistakes import check_arguments, check_limits, check_mode, check_parts, explaining_columns
 from .objective import sign_of
 from .result import FitResult
+from .snapshot import Snapshot
 from .steps import Steps, rules_met
 from .validation import Validation
-from .verdict import ConvergenceWarning, is_near_a_minimum, no_progress
+from .verdict import ConvergenceWarning, Stop, Verdict, judged, no_progress
 
 SECONDS_BEFORE_SAYING_EAGER = 3
 SECONDS_BEFORE_A_BAR = 2
 
 
+@explaining_fit
 def fit(
     loss_fn: Callable[..., Value],
     optimizer: Optimizer,
@@ -53,7 +55,7 @@ def fit(
 ) -> FitResult:
     """Minimise `loss_fn(*batch)`, or `loss_fn()` if there is no data.
 
-    A run that stalls away from a minimum, or gets nowhere, gives a `ConvergenceWarning`.
+    A run that stalls, or ends far worse than it began, gives a `ConvergenceWarning`.
 
     Args:
         loss_fn: Gives a scalar Value for a batch of NumPy arrays.
@@ -83,47 +85,54 @@ def fit(
     >>> round(slope.data, 4), result.converged
     (3.0, True)
     """
-    _check_parts(loss_fn, optimizer, callback, schedule)
+    check_parts(loss_fn, optimizer, callback, schedule)
     must_converge = epochs is None and isinstance(optimizer, LBFGS)
     epochs = optimizer.epochs if epochs is None else epochs
-    _check_limits(epochs, tol, step_tol, patience, validation)
+    check_limits(epochs, tol, step_tol, patience, validation)
     columns = () if data is None else read_columns(data)
-    _check_arguments(loss_fn, len(columns))
+    check_arguments(loss_fn, len(columns))
     steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
     steps.look_in_loss(optimizer.params)
     if model is not None:
         steps.models.note(model)
     kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
     run = kind(steps, optimizer, data, columns, batch_size, seed, jit, drop_last)
-    check_cycle(schedule, epochs, run.rows / run.batch_size)
+    check_cycle(schedule)
+    check_mode(steps.models, optimizer)
     limits = float(tol or 0), float(step_tol or 0)
     run.plan(2 if any(limits) else min(epochs, 5 * (patience or epochs)), epochs)
     held_out = None
     if validation is not None:
         check_same_names(data, validation)
         sign = sign_of(optimizer)
-        measure = run.runner.aside(loss_fn)
+        measure = (steps.models.has_loops and run.runner.compiled(steps.loss)) or loss_fn
         held_out = Validation(validation, measure, steps.models, optimizer.params, patience, sign)
     scores = Metrics(metrics, held_out.columns if held_out else columns, steps.models)
     acts_between_epochs = any(part is not None for part in (callback, schedule, held_out, metrics))
     say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER
 
-    reason, converged = "", False
+    ending, verdict = "", Verdict("")
+    is_steered = not optimizer._is_ours()
     try:
-        with _bar(progress, epochs) as bar, switched(recording, True):
-            while not reason and len(run.losses) < epochs:
+        with _bar(progress, epochs) as bar, switched(recording, True), explaining_columns(data):
+            while not (ending or verdict.reason) and len(run.losses) < epochs:
                 done = len(run.losses)
                 with switched(on_call, steps.models.note):
                     run.advance(1 if acts_between_epochs else epochs - done, limits)
-                    converged, reason = _judged(run, tol, step_tol)
+                    stop, verdict = _stopped(run, tol, step_tol, is_steered)
                     if held_out:
                         held_out.measure()
                     scores.measure()
-                if held_out and held_out.out_of_patience and not reason:
-                    reason = f"stopped early: no better validation loss for {patience} epochs"
+                if held_out and held_out.out_of_patience:
+                    ending = f"stopped early: no better validation loss for {patience} epochs"
                 step_schedule(schedule, (held_out or run).losses[-1])
-                if callback is not None and _is_true(callback(done, run.losses[-1])):
-                    reason = reason or "stopped by the callback"
+                if callback is not None:
+                    before = Snapshot(optimizer.params if stop or any(limits) else ())
+                    if _is_true(callback(done, run.losses[-1])):
+                        ending = ending or "stopped by the callback"
+                    if before.is_stale():
+                        is_steered = True
+                        verdict = judged(run, stop, is_steered) if stop else verdict
                 if bar is not None:
                     bar.set_postfix_str(
                         f"loss {run.losses[-1]:.6g}{scores.latest()}", refresh=False
@@ -132,9 +141,12 @@ def fit(
                 if jit is None and time.perf_counter() > say_eager_at and not is_disabled():
                     say_eager_at = np.inf
                     _say_why_eager(run.runner.obstacle())
-            faults = [held_out.fault() if held_out else "", "" if converged else no_progress(run)]
-        if held_out:
-            held_out.restore_best()
+            if held_out and held_out.best:
+                held_out.restore_best()
+                if stop and held_out.best_epoch < len(run.losses) - 1:  # it judged other weights
+                    verdict = _after_going_back(run, stop)
+            remarks = [Verdict(held_out.fault(), warns=True)] if held_out else []
+            remarks += [] if verdict.converged else [no_progress(run)]
     except BaseException:  # Ctrl-C too, even if it came as the weights were being restored
         if held_out:
             held_out.restore_best()
@@ -142,82 +154,59 @@ def fit(
     finally:
         steps.models.rollback = None
 
-    if must_converge and not reason:
-        faults.append("the loss is still falling: give more epochs, or check that it has a minimum")
-    reason = reason or f"ran out of epochs after {epochs}"
+    if not (verdict.reason or ending):
+        ending = f"ran out of epochs after {epochs}"
+        remarks.append(Verdict(unfinished_cycle(schedule)))
+        if must_converge:
+            remedy = "give more epochs, or check that it has a minimum"
+            remarks.append(Verdict(f"the loss is still falling: {remedy}", warns=True))
     if held_out and held_out.best:
-        reason += f"; the weights are those of epoch {held_out.best_epoch}"
-    reason = "; ".join(filter(None, [reason, *faults]))
-    if any(faults) or reason.startswith("stalled"):
-        warnings.warn(reason, ConvergenceWarning, stacklevel=2)
+        remarks.insert(0, Verdict(f"the weights are those of epoch {held_out.best_epoch}"))
+    said = [
+        each for each in (verdict if verdict.reason else Verdict(ending), *remarks) if each.reason
+    ]
+    reason = "; ".join(each.reason for each in said)
+    if any(each.warns for each in said):
+        warnings.warn(reason, ConvergenceWarning, stacklevel=3)
     losses, obstacle = run.losses, run.runner.obstacle()
     checked = held_out.losses if held_out else []
-    return FitResult(losses, len(losses), converged, reason, obstacle, checked, scores.history)
+    return FitResult(
+        losses, len(losses), verdict.converged, reason, obstacle, checked, scores.history
+    )
 
 
-def _judged(run: Epochs, tol: float | None, step_tol: float | None) -> tuple[bool, str]:
-    """Whether the run has converged, and if a tolerance stops it, the reason."""
+def _stopped(
+    run: Epochs, tol: float | None, step_tol: float | None, is_steered: bool
+) -> tuple[Stop | None, Verdict]:
+    """The rule that stops the run after this epoch, if any does, and the verdict."""
     flat, still = rules_met(run.losses[-1], run.previous, run.moved, tol or 0, step_tol or 0)
-    rule = f"the loss changed by less than {tol=}" if flat else f"no parameter moved by {step_tol=}"
-    if isinstance(run, Iterations):
-        return run.judged(rule if flat or still else "", tol if flat else None)
-    if not (flat or still):
-        return False, ""
-    if is_near_a_minimum(run, tol if flat else None):
-        return True, f"converged: {rule}"
-    rate = run.optimizer.lr
-    remedy = f"Standardise the data, or try a smaller tolerance or another rate than lr={rate:.3g}"
-    if run.orders:
-        remedy += f", or a larger batch_size than {run.batch_size}"
-    return False, f"stalled: {rule}, but it can still fall. {remedy}. optim.LBFGS needs no rate"
+    objective = None
+    if isinstance(run, Iterations) and (ending := run.ending()):
+        stop, objective = Stop("no step lowers the loss", is_at_an_edge=ending[0]), ending[1]
+    elif flat:
+        stop = Stop(f"the loss changed by less than {tol=}", tol=tol or 0)
+    elif still:
+        stop = Stop(f"no parameter moved by {step_tol=}", step_tol=step_tol or 0)
+    else:
+        return None, Verdict("")
+    return stop, judged(run, stop, is_steered, objective)
+
+
+def _after_going_back(run: Epochs, stop: Stop) -> Verdict:
+    """To end short of the minimum is what `patience` is for, so that is no fault."""
+    verdict = judged(run, stop, False)
+    return verdict if verdict.converged else Verdict(f"stopped: {stop.rule}")
 
 
 def _say_why_eager(obstacle: str | Callable[[], str]) -> None:
     if why := obstacle() if callable(obstacle) else obstacle:
         message = f"fit is running eagerly, which is slower (jit=False hides this): {why}"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def _is_true(answer: Any) -> bool:
     """A callback may give back anything in passing, such as the 1 that `write` does."""
     return answer is True or answer is np.True_
-
-
-def _check_parts(loss_fn: Any, optimizer: Any, callback: Any, schedule: Any) -> None:
-    if not callable(loss_fn):
-        kind = type(loss_fn).__name__
-        raise TypeError(f"fit needs a function that computes the loss, not a {kind}")
-    if not isinstance(optimizer, Optimizer):
-        example = "optim.GD(params, lr=0.01)"
-        raise TypeError(f"fit needs an optimizer, such as {example}, not {optimizer!r}")
-    if not (callback is None or callable(callback)):
-        raise TypeError(f"callback must be a function of (epoch, loss), not {callback!r}")
-    if not (schedule is None or hasattr(schedule, "step")):
-        raise TypeError(f"schedule must be one such as optim.StepLR, not {schedule!r}")
-
-
-def _check_arguments(loss_fn: Any, count: int) -> None:
-    if not inspect.isfunction(getattr(loss_fn, "__func__", loss_fn)):
-        return  # other callables need not have a signature
-    signature = inspect.signature(loss_fn, follow_wrapped=False)
-    try:
-        signature.bind(*range(count))
-    except TypeError:
-        raise TypeError(
-            f"the loss function takes {signature}, but the data has {count} columns. Each item of "
-            "a tuple or a list is a column: pass (x, y), or (rows,) for one list of rows"
-        ) from None
-
-
-def _check_limits(epochs: Any, tol: Any, step_tol: Any, patience: Any, validation: Any) -> None:
-    whole("epochs", epochs, 0)
-    for name, limit in (("tol", tol), ("step_tol", step_tol)):
-        if limit is not None and not limit >= 0:
-            raise ValueError(f"{name} must be zero or more, not {limit!r}")
-    if patience is not None:
-        whole("patience", patience)
-        if validation is None:
-            raise ValueError("patience counts epochs on validation data: pass validation=(x, y)")
 
 
 def _bar(progress: bool | None, epochs: int) -> Any:

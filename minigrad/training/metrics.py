@@ -52,12 +52,20 @@ def step_schedule(schedule: Any, loss: float) -> None:
         schedule.step()
 
 
-def check_cycle(schedule: Any, epochs: int, batches: float) -> None:
+def check_cycle(schedule: Any) -> None:
     """A cycle that counts batches, as is usual in PyTorch, would never leave its warm-up."""
-    if isinstance(schedule, OneCycleLR) and batches > 1 and schedule.total_steps > epochs > 0:
-        by_batch = abs(schedule.total_steps / epochs - batches) < 1
-        if by_batch or (schedule.steps_per_epoch or 1) > 1:
-            raise ValueError(
-                f"fit steps a schedule after each epoch, but this cycle has {schedule.total_steps} "
-                f"steps, one for each batch: pass total_steps={epochs}"
-            )
+    if isinstance(schedule, OneCycleLR) and (each := schedule.steps_per_epoch or 1) > 1:
+        raise ValueError(
+            f"fit steps a schedule after each epoch, but this cycle has {each} steps in each: "
+            f"pass total_steps={schedule.total_steps // each}"
+        )
+
+
+def unfinished_cycle(schedule: Any) -> str:
+    """In words, if a cycle has steps left. That may be meant, or it may have counted batches."""
+    if (
+        isinstance(schedule, OneCycleLR)
+        and (made := schedule.state["count"]) < schedule.total_steps
+    ):
+        return f"the cycle has made {made:.0f} of its {schedule.total_steps} steps, one an epoch"
+    return ""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..engine.value import Value
 from ..jit.function import Compiled
-from ..nn import Module
+from ..nn import Dropout, Module
 from .snapshot import Snapshot
 
 _MOST_OBJECTS = 2000  # to look through, beyond which only the modules that are called are found
@@ -35,6 +35,26 @@ class Models:
             if isinstance(module, Module):
                 if any(m.role == "parameter" and m.item in trained for m in module._members()):
                     self.note(module)
+
+    def names(self, loss_fn: Any) -> dict[Value, str]:
+        """What the user's code calls each Value: its name in a module, or else its variable's."""
+        names: dict[Value, str] = {}
+        for function in filter(inspect.isfunction, _named_by(loss_fn)):
+            names |= {x: name for name, x in _variables(function).items() if isinstance(x, Value)}
+        for module in self._outermost():
+            names |= {m.item: m.name for m in module._members() if m.role == "parameter"}
+        return names
+
+    def forgotten_in_eval(self, params: list[Value]) -> Module | None:
+        """A layer that would train otherwise, in a model that is all trained and in eval mode."""
+        trained = {param for param in params if param.requires_grad}
+        for model in self._outermost():
+            own = {member.item for member in model._members() if member.role == "parameter"}
+            if own and own <= trained and not any(each.training for each in model.modules()):
+                for layer in model.modules():
+                    if getattr(layer, "running_mean", None) is not None or _drops(layer):
+                        return layer
+        return None
 
     def note(self, module: Module) -> None:
         """Called before each module runs."""
@@ -94,6 +114,10 @@ class Models:
         return outermost
 
 
+def _drops(layer: Module) -> bool:
+    return isinstance(layer, Dropout) and bool(layer.p)
+
+
 def _names_a_loop(item: Any) -> bool:
     if inspect.iscode(code := item.__code__ if inspect.isfunction(item) else item):
         has_name = not {"scan", "while_loop"}.isdisjoint(code.co_names)
@@ -114,6 +138,19 @@ def _named_by(root: Any) -> Iterator[Any]:
                 found.append(part)
 
 
+def _variables(function: Any) -> dict[str, Any]:
+    """The variables from outside that a function names. Of our own functions, only the captured."""
+    code, found = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    if (function.__module__ or "").startswith("minigrad."):
+        return found
+    return found | {
+        name: function.__globals__.get(name) for name in code.co_names if name not in found
+    }
+
+
 def _parts(item: Any) -> Any:
     if inspect.ismethod(item):
         return item.__self__, item.__func__
@@ -122,13 +159,7 @@ def _parts(item: Any) -> Any:
     if isinstance(item, functools.partial):
         return item.func, item.args, item.keywords
     if inspect.isfunction(item):
-        named = [item.__globals__.get(name) for name in item.__code__.co_names]
-        cells = []
-        for cell in item.__closure__ or ():
-            with contextlib.suppress(ValueError):  # it has no value yet
-                cells.append(cell.cell_contents)
-        is_ours = (item.__module__ or "").startswith("minigrad.")
-        return [*cells, *(() if is_ours else named), item.__defaults__]
+        return [*_variables(item).values(), item.__defaults__]
     if isinstance(item, (list, tuple, dict)):
         return itertools.islice(item.values() if isinstance(item, Mapping) else item, 100)
     if isinstance(item, (Module, Value, type)) or inspect.ismodule(item):

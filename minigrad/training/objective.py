@@ -1,28 +1,32 @@
-"""The loss over all the rows, at any parameters, with no trace left of having asked."""
+"""The loss over all the rows and its derivatives, with no trace left of having asked."""
 
 import contextlib
 import math
-import random as pythons_random
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from .. import random
-from ..core.arrays import unboxed
-from ..core.interrupts import completely
-from ..jit import disable_jit
+from ..core.arrays import FLOAT64, as_floats, unboxed
+from ..engine.snapshot import borrowed
+from ..engine.value import Value
 from ..optim import LBFGS, AdamW, Optimizer
-from ..optim.curvature import Point
+from ..optim.curvature import Problem
+from ..optim.landscape import Landscape, examine
 from ..optim.lbfgs import as_vector
-from ..optim.quasi_newton import held
-from ..transforms.derivatives import gradients
+from ..optim.surface import Graph
+from .aside import aside
 from .data import Columns
 from .epochs import Epochs
 from .snapshot import Snapshot
 from .steps import scalar_of
 
-_MOST_ROWS, _MOST_ENTRIES = 4096, 2**16  # at once, where training is in mini-batches
+_MOST_ROWS, _MOST_ENTRIES = 4096, 2**18  # at once, where training is in mini-batches
+_MANY_BATCHES = 100  # whose graphs would take longer to make than one takes to compile
+
+
+class _NoDerivative(Exception):
+    pass
 
 
 def sign_of(optimizer: Optimizer) -> int:
@@ -31,84 +35,125 @@ def sign_of(optimizer: Optimizer) -> int:
 
 
 class Objective:
-    """What a run's optimizer descends, as a function of one float64 vector."""
+    """What a run's optimizer descends, as a `Surface` over its parameters laid end to end."""
 
-    def __init__(self, run: Epochs, with_slopes: bool = True) -> None:
+    def __init__(self, run: Epochs) -> None:
         self.run, self.sign, optimizer = run, sign_of(run.optimizer), run.optimizer
         groups = [g for g in optimizer.param_groups if g["lr"]] or optimizer.param_groups
+        states = dict(zip(optimizer.params, optimizer.state))
         decays = {
-            param: 0 if isinstance(optimizer, AdamW) else group.get("weight_decay", 0)
+            param: _decay(optimizer, group, states[param]) * np.ones(param.shape)
             for group in groups
             for param in group["params"]
             if param.requires_grad and bool(group.get("maximize")) == (self.sign < 0)
         }
-        self.params, sizes = list(decays), [param.size for param in decays]
-        self.decay, self.ends = np.repeat(list(decays.values()), sizes), np.cumsum(sizes)[:-1]
-        self.box = optimizer._problem(self, self.params) if isinstance(optimizer, LBFGS) else None
-        self.batches: list[tuple[float, Columns]] = []  # each with its share of the rows
-        self.state = run.steps.models.guard(Snapshot(optimizer.params))
-        self.draws = random.stream.get().words, np.random.get_state(), pythons_random.getstate()
-        loss_fn, params = run.steps.loss_fn, self.params
-
-        def with_gradient(*batch: np.ndarray) -> tuple[Any, Any]:
-            loss = loss_fn(*batch)
-            return scalar_of(loss), gradients(loss, params) if with_slopes else [0.0]
-
-        self.with_gradient = run.runner.aside(with_gradient)
+        self.params, self.decay = list(decays), as_vector(decays.values())
+        if run.is_total:  # each step of an epoch has added its own penalty
+            self.decay *= run.steps_in_an_epoch
+        self.place = as_vector(param.raw for param in self.params)
+        self.epsilon = max([float(np.finfo(param.dtype).eps) for param in self.params], default=0)
+        self.has_kinks = self.is_random = False  # known once the loss has been called
+        self.graph: Graph | None = None  # kept, if all the rows go into one call
+        self.found: Landscape | None = None
 
     def place_in(self, snapshot: Snapshot) -> np.ndarray:
-        return as_vector(snapshot.data.get(param, self.state.data[param]) for param in self.params)
+        return as_vector(snapshot.data.get(param, param.raw) for param in self.params)
+
+    def examined(self, most: int) -> Landscape | None:
+        """The landscape where the run stands, or None if the loss has no second derivative."""
+        self.parts, self.native = list(self._parts()), None
+        if self.run.steps.models.has_loops or len(self.parts) > _MANY_BATCHES:
+            self.native = self.run.runner.compiled(self.run.steps.product, tuple(self.params))
+        optimizer, far = self.run.optimizer, np.full(len(self.place), math.inf)
+        problem = Problem(None, -far, far, self.epsilon)  # type: ignore[arg-type]
+        if isinstance(optimizer, LBFGS):
+            problem = optimizer._problem(problem.measure, self.params)
+        try:
+            with self._borrowed():
+                for param in self.params:  # the same numbers, with the digits to judge them by
+                    param.assign(unboxed(as_floats(param.raw, FLOAT64)))
+                self.found = examine(self, problem, self.place, most)
+        except _NoDerivative:
+            self.found = None
+        self.graph, self.parts = None, []
+        return self.found
+
+    def level_at(self, snapshot: Snapshot | None = None) -> float:
+        """The loss now, or at the parameters of a snapshot, as an epoch would report it."""
+        with self._borrowed():
+            for param in self.params if snapshot else ():
+                param.assign(snapshot.data.get(param, param.raw))  # type: ignore[union-attr]
+            return sum(share * float(scalar_of(self._loss(part))) for share, part in self._parts())
 
     @contextlib.contextmanager
-    def tried(self) -> Iterator[Point]:
-        """A block in which it may be called. Gives the point where the run stands."""
+    def _borrowed(self) -> Iterator[None]:
+        with borrowed(self.run.optimizer.params), np.errstate(all="ignore"):
+            yield
+
+    def _parts(self) -> Iterator[tuple[float, Columns]]:
+        """The rows in batches, each with its weight. They are large if their size is no matter."""
+        run, entries = self.run, sum(column.size for column in self.run.columns)
+        if not run.orders:
+            yield 1.0, run.columns
+            return
+        size, rows = run.batch_size, run.rows_used
+        if abs(run.weighing.power() - run.is_total) < 1e-5:  # not so for a total with a penalty
+            rows, size = (
+                run.rows,
+                max(size, min(_MOST_ENTRIES * rows // max(1, entries), _MOST_ROWS)),
+            )
+        order = np.random.default_rng(0).permutation(run.rows)[:rows]
+        for start in range(0, rows, size):
+            chosen = order[start : start + size]
+            share = run.rows / rows if run.is_total else len(chosen) / rows
+            yield share, tuple(column[chosen] for column in run.columns)
+
+    def _loss(self, batch: Columns) -> Value:
+        with aside(self.run.steps.models) as has_drawn:
+            loss = self.run.steps.loss_fn(*batch)
+            self.is_random |= has_drawn()
+        return loss
+
+    def _summed(self, name: str, rows: np.ndarray, *step: np.ndarray) -> Any:
+        """The products that the `Surface` method of this name gives, over all the batches."""
         try:
-            with disable_jit(), np.errstate(all="ignore"):
-                yield self._start()
-        finally:
-            completely(self._restore)
+            return self.sign * sum(
+                share * self._products(name, rows, step, batch) for share, batch in self.parts
+            )
+        except Exception as error:  # a rule of the user's may fail in any way when given Values
+            raise _NoDerivative from error
 
-    def _start(self) -> Point:
-        """Cut the rows into few batches, unless the loss works only on those it was trained on."""
-        rows, size, columns = self.run.rows, self.run.batch_size, self.run.columns
-        most = _MOST_ENTRIES * rows // max(1, sum(column.size for column in columns))
-        count = math.ceil(rows / max(size, min(most, _MOST_ROWS)))
-        larger = [slice(start, None, count) for start in range(count)]
-        for parts in (larger, (slice(start, start + size) for start in range(0, rows, size))):
-            self.batches = [
-                (
-                    len(range(rows)[part]) / rows,
-                    tuple(np.ascontiguousarray(x[part]) for x in columns),
-                )
-                for part in parts
-            ]
-            here = self(self.place_in(self.state))
-            if here.level < math.inf:
-                break
-        return here
+    def _products(self, name: str, rows: np.ndarray, step: Any, batch: Columns) -> Any:
+        if self.native:
+            with aside(self.run.steps.models) as has_drawn:
+                products, kinks = zip(*[self.native(name, row, step, *batch) for row in rows])
+                self.is_random |= has_drawn()
+        else:
+            graph = self.graph or Graph(self._loss(batch), self.params)
+            self.graph = graph if len(self.parts) == 1 else None
+            products, kinks = getattr(graph, name)(rows, *step), (graph.has_kinks,)
+        self.has_kinks |= kinks[0]
+        if self.is_random:
+            raise _NoDerivative  # each call is of another function
+        return np.array(products)
 
-    def _restore(self) -> None:
-        """Undo a run of the loss, so that the next has the same buffers and dropout masks."""
-        self.state.restore()
-        random.stream.get().words = self.draws[0]
-        np.random.set_state(self.draws[1])
-        pythons_random.setstate(self.draws[2])
+    def slopes(self, rows: np.ndarray) -> np.ndarray:
+        return self._summed("slopes", rows) + rows * (self.decay * self.place)
 
-    def __call__(self, place: np.ndarray) -> Point:
-        self._restore()
-        if self.box:
-            place = np.clip(place, self.box.low, self.box.high)
-        for param, part in zip(self.params, np.split(place, self.ends)):
-            param.assign(unboxed(part.reshape(param.shape).copy()))
-        level, gradient = self.decay @ place**2 / 2, self.decay * place
+    def bends(self, rows: np.ndarray) -> np.ndarray:
+        return self._summed("bends", rows) + rows * self.decay
+
+    def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
         try:
-            for share, batch in self.batches:
-                loss, grads = self.with_gradient(*batch)
-                level += self.sign * share * loss
-                gradient += self.sign * share * as_vector(grads)
-        except Exception:  # such as a matrix that is no longer positive definite
-            level = math.inf
-        if self.box:
-            gradient[held(self.box, place, -gradient)] = 0
-        is_finite = math.isfinite(level) and np.isfinite(gradient).all()
-        return Point(place, float(level) if is_finite else math.inf, gradient)
+            return self._summed("twists", rows, *steps)
+        except _NoDerivative:
+            return np.full_like(rows, math.nan)
+
+
+def _decay(optimizer: Optimizer, group: dict[str, Any], state: dict[str, Any]) -> Any:
+    """The strength of the penalty on a parameter's square that `weight_decay` comes to."""
+    decay = group.get("weight_decay", 0)
+    if isinstance(optimizer, AdamW) and state:  # it does not divide the decay as it does the slope
+        square = state.get("max_exp_avg_sq", state["exp_avg_sq"])
+        return decay * (np.sqrt(square / (1 - group["betas"][1] ** state["step"])) + group["eps"])
+    return decay

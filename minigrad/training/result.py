@@ -18,11 +18,11 @@ class FitResult:
     """
 
     losses: list[float]
-    """Each epoch's loss, taken before each update and averaged over its batches by rows."""
+    """Each epoch's loss, taken before each update. Totals add up, and means are averaged."""
     epochs: int
     """How many epochs ran."""
     converged: bool
-    """Whether `tol`, `step_tol` or `LBFGS` itself stopped the run, and it is near a minimum."""
+    """Whether `tol`, `step_tol` or `LBFGS` itself stopped the run, and it is at a minimum."""
     reason: str
     """Why it stopped, in words."""
     _obstacle: str | Callable[[], str] = field(compare=False)

@@ -64,16 +64,15 @@ class Runner:
         self.count_eager_steps(1)
         return result
 
-    def aside(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """A function that runs between steps. It is worth compiling only if it has loops."""
-        if self.why_eager or not self.steps.models.has_loops:
-            return function
-        compiled = Compiled(function, strict=False)
-        compiled.expects_loops = True
+    def compiled(self, function: Compiled, *first: Any) -> Callable[..., Any] | None:
+        """A function that runs between steps, as native code if the step is, and else None."""
+        if self.is_eager:
+            return None
+        function.expects_loops = True
 
         def call(*args: Any) -> Any:
             with switched(plain_only, False):
-                return compiled(*args)
+                return function(*first, *args)
 
         return call
 

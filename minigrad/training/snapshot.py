@@ -15,8 +15,16 @@ from ..nn import Module
 class Snapshot(snapshot.Snapshot):
     """Values' numbers, modules' buffers, and the entries of dicts such as an optimizer's state."""
 
-    def __init__(self, values: Iterable[Value], states: Iterable[dict[str, Any]] = ()) -> None:
+    def __init__(
+        self,
+        values: Iterable[Value],
+        states: Iterable[dict[str, Any]] = (),
+        keeps_attributes: bool = False,  # such as a hidden state that a module carries on
+    ) -> None:
         super().__init__(values)
+        self.attributes: list[tuple[Module, dict[str, Any]]] | None = (
+            [] if keeps_attributes else None
+        )
         self.states = [(state, _copied_entries(state)) for state in states]
         self.buffers: list[tuple[Module, str, Any, Any]] = []
 
@@ -24,6 +32,8 @@ class Snapshot(snapshot.Snapshot):
         """Keep these Values too, and these modules' own buffers."""
         self.share(constants)
         for module in modules:
+            if self.attributes is not None:
+                self.attributes.append((module, dict(vars(module))))
             for name in module._buffers.keys() & vars(module).keys():
                 buffer = vars(module)[name]
                 if isinstance(buffer, Value):
@@ -32,8 +42,18 @@ class Snapshot(snapshot.Snapshot):
                     self.buffers.append((module, name, buffer, copied(buffer)))
         return self
 
+    def is_stale(self) -> bool:
+        """Whether any Value has other numbers now."""
+        return not all(np.array_equal(value.raw, data) for value, data in self.data.items())
+
     def put_back(self) -> None:
         super().put_back()
+        for module, attributes in self.attributes or ():
+            made = {name: item for name, item in vars(module).items() if name not in attributes}
+            vars(module).clear()  # a layer that the call has made for later stays
+            vars(module).update(
+                attributes | {k: x for k, x in made.items() if isinstance(x, Module)}
+            )
         for module, name, buffer, numbers in self.buffers:
             vars(module)[name] = buffer
             if isinstance(buffer, np.ndarray) and buffer.flags.writeable:

@@ -10,17 +10,23 @@ import numpy as np
 from ..core.arrays import FLOAT64, gather, holds, numpy_float
 from ..core.modes import loss_observer
 from ..core.standin import Array
+from ..engine.graph import tick
 from ..engine.value import Value
 from ..jit.function import Compiled
+from ..nn import Module
 from ..optim import Optimizer
+from ..optim.surface import Graph, product
 from ..transforms.derivatives import gradients
 from .models import Models
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
+A_LOSS_FUNCTION = "write fit(lambda x, y: F.mse_loss(model(x), y), optimizer, (x, y))"
 
 
 class DivergenceError(ArithmeticError):
     """The loss or a parameter stopped being finite. The parameters are left at finite numbers.
+
+    `losses` holds the loss of each epoch before the one that failed.
 
     >>> w = Value(1.0)
     >>> mg.fit(lambda: w**4, mg.optim.GD([w], lr=10.0), epochs=100)
@@ -29,6 +35,10 @@ class DivergenceError(ArithmeticError):
     """
 
     __module__ = "minigrad"
+
+    def __init__(self, message: str, losses: Iterable[float] = ()) -> None:
+        super().__init__(message)
+        self.losses = list(losses)
 
 
 class NonFinite(Exception):
@@ -63,6 +73,15 @@ def rules_met(
     return abs(loss - previous) < tol, moved < step_tol
 
 
+def _undo_backward(optimizer: Optimizer) -> None:
+    """The loss function may call `backward()`, but what that gave must not be added to ours."""
+    given: list[Any] = [p.node for p in optimizer.params if p.node and p.node.grad is not None]
+    if given:
+        if any([not leaf.unspent and id(optimizer._compiled) in leaf.spent_by for leaf in given]):
+            raise RuntimeError("fit steps the optimizer itself: leave step() out of the loss")
+        optimizer.zero_grad()
+
+
 class Steps:
     """The steps for one loss function and one optimizer. They keep their code between fits."""
 
@@ -70,7 +89,8 @@ class Steps:
         self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool]
     ) -> None:
         self.loss_fn, self.settings = loss_fn, settings
-        self.models, self.first_loss, self.last_loss = Models(), -math.inf, math.nan
+        self.models = Models()
+        self.is_total: bool | None = None  # or else a mean, once that has been measured
         self.made: dict[Any, int] = {}  # eager steps so far, by the shapes of the data
         self.compiled_for: set[Any] = set()
         strict, measures_moves = settings
@@ -80,8 +100,16 @@ class Steps:
         ]
 
         def measure(*batch: Array) -> tuple[Value, Array]:
+            began = tick()
             loss = loss_fn(*batch)
+            if isinstance(loss_fn, Module) and getattr(loss, "size", 1) != 1:
+                raise ValueError(f"fit takes a scalar loss, and not the model: {A_LOSS_FUNCTION}")
             number = scalar_of(loss)
+            if loss.node and loss.node.op and loss.node.born < began:
+                raise RuntimeError(
+                    "the loss was computed before fit began, so it does not follow the "
+                    "parameters: compute it inside the function"
+                )
             if observe := loss_observer.get():
                 observe(loss)
             return loss, number
@@ -91,6 +119,7 @@ class Steps:
             loss, number = measure(*batch)
             if not holds(abs(number) < math.inf):
                 raise NonFinite
+            _undo_backward(optimizer)
             loss.backward()
             optimizer.step()
             return number
@@ -114,6 +143,12 @@ class Steps:
             loss, number = measure(*columns)
             return number, gradients(loss, [p for p in optimizer.params if p.requires_grad])
 
+        def one_product(params: Any, name: str, row: Array, step: Any, *batch: Array) -> Any:
+            graph = Graph(loss_fn(*batch), params)
+            tape = graph.first if name == "slopes" else graph.higher(*step)
+            return product(tape, row), graph.has_kinks
+
+        self.product, self.loss = Compiled(one_product, False), Compiled(loss_fn, False)
         self.with_gradient = Compiled(with_gradient, strict)  # for LBFGS, which steps in Python
         self.on_all_rows = Compiled(on_all_rows, strict)
         self.on_next_batch = Compiled(on_next_batch, strict)
@@ -133,7 +168,7 @@ class Steps:
     def forget_refusals(self) -> None:
         """What stopped the last fit from compiling may have been put right."""
         self.on_all_rows.refusal = self.on_next_batch.refusal = self.on_short_batch.refusal = None
-        self.with_gradient.refusal = None
+        self.with_gradient.refusal = self.product.refusal = self.loss.refusal = None
 
     @classmethod
     def of(cls, loss_fn: Callable[..., Value], optimizer: Optimizer, *settings: Any) -> "Steps":

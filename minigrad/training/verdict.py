@@ -1,83 +1,197 @@
 """What a run may claim: that it converged, that it stalled, or that it got nowhere."""
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from ..optim import LBFGS
+from ..optim.landscape import Finding, Landscape
 from .epochs import Epochs
 from .objective import Objective, sign_of
-from .search import can_fall
 
-# A little under 1% and 1,000 times `tol`, since the search may miss part of the fall.
-SHARE, TIMES_TOL = 0.008, 800
-_MANY_STEPS = 16  # in an epoch, whose average then says little about how the run began
+_PRODUCTS, _MOST_WHOLE = 24, 100  # with the Hessian: in a sample of it, and to take it whole
 
 
 class ConvergenceWarning(UserWarning):
-    """A run of `fit` stalled away from a minimum, or ended no better than it began.
+    """A run of `fit` stopped away from a minimum, or ended far worse than it began.
 
     >>> import warnings
     >>> w = Value(0.0)
     >>> with warnings.catch_warnings(action="ignore", category=mg.ConvergenceWarning):
     ...     mg.fit(lambda: (w - 1) ** 2, mg.optim.GD([w], lr=1e-9), tol=1e-6).reason
-    'stalled: the loss changed by less than tol=1e-06, but it can still fall...'
+    'stalled: the loss changed by less than tol=1e-06, but it can still fall by about 1...'
     """
 
     __module__ = "minigrad"
 
 
-def is_near_a_minimum(run: Epochs, tol: float | None) -> bool:
-    """Whether a short search finds no loss that is much lower. It changes nothing."""
-    objective, losses = Objective(run), run.losses
-    epsilon = max([float(np.finfo(param.dtype).eps) for param in objective.params], default=0)
-    with objective.tried() as here:
-        if here.level == math.inf:
-            return False
-        # A summed loss grows with its batch, so the run's figures are scaled to match.
-        growth = math.ceil(run.rows / run.batch_size) / len(objective.batches)
-        units = growth if abs(here.level) > math.sqrt(growth) * abs(losses[-1]) else 1
-        first, last = (objective.sign * units * loss for loss in (losses[0], losses[-1]))
-        change = max(abs(last - here.level), units * np.ptp(losses[-2:]))
-        change = change if tol is None else units * tol
-        blank = abs(objective(0 * here.place).level - here.level)  # how far it is from all zeros
-        blank = blank if blank < math.inf else 0.0
-        # Where the least loss is about 0, a share of it says nothing. Then the rest of the way
-        # must be small beside the last steps and beside the way come, or be lost in rounding.
-        rest = min(TIMES_TOL * change, SHARE * max(first - here.level, blank))
-        amount = max(SHARE * abs(here.level), rest, (100 * epsilon) ** 2 * blank, 1e-300)
-        return not can_fall(objective, here, amount)
+class Verdict(NamedTuple):
+    reason: str
+    converged: bool = False
+    warns: bool = False
 
 
-def no_progress(run: Epochs) -> str:
-    """In words, if the run ended no better than it began."""
-    if not run.losses:
-        return ""
-    sign = sign_of(run.optimizer)
-    began, ended, first = (sign * x for x in (run.losses[0], run.losses[-1], run.first_batch_loss))
-    origin = run.steps.first_loss = max(run.steps.first_loss, began, first)
-    left_off, run.steps.last_loss = run.steps.last_loss, ended
-    if ended < began or len(run.losses) == 1:
-        if run.rows < _MANY_STEPS * run.batch_size or ended < first - abs(first) / 2:
-            return ""
-        if run.is_resumed and ended < left_off + abs(left_off) / 2:  # measuring costs two epochs
-            return ""
-        began, ended = _measured_ends(run)
-    # A run that carries on from an earlier one may do no more than hold its ground.
-    holds_ground = run.is_resumed and ended < min(began + abs(began), (began + origin) / 2)
-    if not ended >= began or holds_ground:
-        return ""
-    settings = f"with lr={run.optimizer.lr:.3g} and batch_size={run.batch_size}"
-    if ended == began:
-        return f"the loss stayed at {sign * ended:.6g} {settings}: check the rate and the gradients"
-    course = f"{'grew' if sign > 0 else 'fell'} from {sign * began:.6g} to {sign * ended:.6g}"
-    return f"the loss {course} {settings}, so try a lower rate" + " or a larger batch" * bool(
-        run.orders
+class Stop(NamedTuple):
+    """The rule that stopped a run, and its tolerance. `LBFGS` may stop with neither."""
+
+    rule: str
+    tol: float = 0.0
+    step_tol: float = 0.0
+    is_at_an_edge: bool = False
+
+
+@np.errstate(all="ignore")
+def judged(
+    run: Epochs, stop: Stop, is_steered: bool, objective: Objective | None = None
+) -> Verdict:
+    """The verdict on the parameters as they stand, where `objective` may have examined them.
+
+    A run `is_steered` if something besides the gradient moves it, and may hold it on a slope.
+    """
+    if objective is None:
+        objective = Objective(run)
+        objective.examined(_MOST_WHOLE if len(objective.place) <= _MOST_WHOLE else _PRODUCTS)
+    found, is_lbfgs = objective.found, isinstance(run.optimizer, LBFGS)
+    origin = objective.place_in(run.origin)
+
+    def unclear(why: str, warns: bool = is_lbfgs) -> Verdict:
+        return Verdict(f"stopped: {stop.rule}, but this may not be a minimum: {why}", False, warns)
+
+    def stalled(why: str) -> Verdict:
+        return Verdict(f"stalled: {stop.rule}, but {why}", False, True)
+
+    if objective.is_random:
+        return unclear("the loss draws random numbers")
+    if found is None:
+        return unclear("the loss has no second derivative to judge it by")
+    is_negligible = functools.partial(
+        _is_negligible, found, stop, origin, objective.epsilon, run.losses[-1]
     )
+    is_near = is_negligible(found.unseen)
+    # One that has run far enough makes no difference any more, and looks like one that never did.
+    gone = [i for i in found.loose if abs(found.place[i]) > 1e8 * abs(origin[i]) > 1]
+    if found.finding is Finding.BOWL and is_near and not gone:
+        return Verdict(f"converged: {stop.rule}", True)
+    names = _names(run, objective, found.culprits or gone)
+    if found.finding is Finding.IDLE and is_near and not stop.is_at_an_edge:
+        return stalled(
+            f"the loss does not depend on {names} here. Start nearer to the data, or leave out "
+            "what the loss does not use"
+        )
+    if stop.is_at_an_edge:
+        return stalled(
+            "the loss or its gradient is not finite just beyond these parameters. Give bounds "
+            "strictly inside its range, and check that it has a minimum"
+        )
+    if is_steered:
+        return unclear("a callback or the optimizer's own rule may hold it on a slope")
+    may_be_near = found.fall == math.inf or is_negligible(1.0)
+    if (found.finding is Finding.UNCLEAR and may_be_near) or (
+        objective.has_kinks and not _falls_steadily(run)
+    ):
+        return unclear(
+            "check that the loss has a minimum, and is smooth: it may have a kink here, "
+            "or be too ill-conditioned to tell"
+        )
+    if found.finding is Finding.SADDLE:
+        return stalled(
+            "it can still fall, since it bends down as on a saddle. Start from other values, "
+            "with no two alike" + ("" if is_lbfgs else ", or use optim.LBFGS")
+        )
+    if found.finding is Finding.RUNAWAY or gone:
+        return stalled(
+            f"it can still fall, ever more slowly, and {names} may be running away. Check that "
+            "the loss has a minimum, start nearer to it, or add a penalty or a bound"
+        )
+    if may_be_near:
+        return unclear("the loss has too many unknowns, and is too ill-conditioned, to tell")
+    if found.fall < 100 * stop.tol and abs(run.losses[0] - run.losses[-1]) < 10 * stop.tol:
+        return unclear("it began within the tolerance, so try a smaller one", warns=False)
+    return stalled(f"it can still fall by about {found.fall:.2g}. {_remedy(run, stop)}")
 
 
-def _measured_ends(run: Epochs) -> tuple[float, float]:
-    """The loss on all the rows before the run and after it, in the units of the run's own."""
-    objective = Objective(run, with_slopes=False)
-    with objective.tried() as here:
-        units = abs(np.divide(run.losses[-1], here.level)) if here.level else 1.0
-        return units * objective(objective.place_in(run.origin)).level, units * here.level
+def _is_negligible(
+    found: Landscape, stop: Stop, origin: np.ndarray, epsilon: float, level: float, unseen: float
+) -> bool:
+    """Whether the Newton step, were it `unseen` times as long, would be too small to matter."""
+    step, fall = abs(found.step) * unseen, found.fall * unseen**2
+    size = found.size(found.place, origin)
+    if found.is_within_rounding(origin, epsilon, unseen):
+        return True
+    # As a share of the parameters: of them all, and of the one for which that is largest.
+    share = np.divide(found.size(step), size)
+    least = np.minimum(abs(found.place), abs(found.place + found.step))
+    worst = np.nanmax(step / (least + 1e-3 * size * found.units), initial=0)
+    if not (stop.tol or stop.step_tol):  # LBFGS has tried this very step, and it gained nothing
+        return worst <= 30 * math.sqrt(epsilon)
+    if fall <= 1e3 * epsilon * abs(level) and share <= 30 * math.sqrt(epsilon):
+        return True  # the loss had stopped changing for want of digits
+    times = fall / stop.tol if stop.tol else step.max() / stop.step_tol
+    return (times <= 1e3 and share <= 0.03) or (times <= 1e6 and worst <= 1e-3)
+
+
+def _falls_steadily(run: Epochs) -> bool:
+    """Whether every late epoch gained, which they do not while the steps cross a kink."""
+    changes = sign_of(run.optimizer) * np.diff(run.losses[-10:])
+    return not isinstance(run.optimizer, LBFGS) and bool(np.all(changes <= 0))
+
+
+def _remedy(run: Epochs, stop: Stop) -> str:
+    if isinstance(run.optimizer, LBFGS):
+        if stop.tol or stop.step_tol:
+            return "Leave out the tolerance"
+        return "Look in the loss for a kink, a jump or a wrong gradient, or start elsewhere"
+    remedy = "Standardise the data, or try a smaller tolerance or another rate than "
+    remedy += f"lr={run.optimizer.lr:.3g}"
+    remedy += f", or a larger batch_size than {run.batch_size}" if run.orders else ""
+    return f"{remedy}. optim.LBFGS needs no rate"
+
+
+def _names(run: Epochs, objective: Objective, entries: list[int]) -> str:
+    """The first few of these entries, by the names that the user knows them by."""
+    known = run.steps.models.names(run.steps.loss_fn)
+    ends, names = np.cumsum([param.size for param in objective.params]), []
+    for entry in entries[:4]:
+        param = objective.params[position := int(np.searchsorted(ends, entry, "right"))]
+        name = param.label or known.get(param)
+        name = name or f"parameter {[p is param for p in run.optimizer.params].index(True)}"
+        index = np.unravel_index(entry - ends[position] + param.size, param.shape)
+        names.append(name + (str(list(map(int, index))) if index else ""))
+    return ", ".join(names) + (f" and {len(entries) - 4} more" if entries[4:] else "")
+
+
+@np.errstate(all="ignore")
+def no_progress(run: Epochs) -> Verdict:
+    """What there is to say, if the run ended no better than it began.
+
+    A run that starts at its minimum jitters there, and that is no fault. So it warns only if the
+    parameters have been thrown far, and the loss on all the rows is well above where it began.
+    """
+    sign, losses = sign_of(run.optimizer), run.losses
+    settings = f"with lr={run.optimizer.lr:.3g} and batch_size={run.batch_size}"
+    if len(losses) > 1 and min(losses) == max(losses) and run.optimizer.lr:
+        return Verdict(f"the loss stayed at {losses[0]:.6g} {settings}")
+    if not losses:
+        return Verdict("")
+    objective = Objective(run)
+    origin = objective.place_in(run.origin)
+    if np.linalg.norm(objective.place - origin) <= np.linalg.norm(origin) / 2:
+        return Verdict("")
+    # The first epoch's figure may hide the harm that its first steps did, and its opening rows
+    # give only a hint. To measure costs two epochs, so a weak hint counts only for a new net.
+    hint = sign * (losses[-1] - run.opening_loss) / abs(np.float64(run.opening_loss))
+    is_new_net = not run.is_resumed and run.steps.models.modules
+    if not (hint > (0.05 if is_new_net else 1) or _is_worse(sign, losses[0], losses[-1])):
+        return Verdict("")
+    began, ended = objective.level_at(run.origin), objective.level_at()
+    if not _is_worse(sign, began, ended):
+        return Verdict("")
+    course = f"{'grew' if sign > 0 else 'fell'} from {began:.6g} to {ended:.6g}"
+    remedy = "try a lower rate" + (" or a larger batch" if run.orders else "")
+    return Verdict(f"the loss {course} {settings}, so {remedy}", warns=True)
+
+
+def _is_worse(sign: int, began: float, ended: float) -> bool:
+    return not sign * (ended - began) <= abs(began) / 20

@@ -1,8 +1,5 @@
 """What the comparisons with PyTorch cannot show: warnings, advice, dtypes, batches and errors."""
 
-import inspect
-import warnings
-
 import numpy as np
 import pytest
 
@@ -16,17 +13,15 @@ ROWS = X[0, 0]
 
 @pytest.mark.parametrize("wrap", [lambda f: f, mg.jit], ids=["eager", "compiled"])
 @pytest.mark.parametrize("wide", [Value(2.0), Value(np.ones(4))], ids=["scalar", "vector"])
-def test_widening_warns_once_with_the_line(wide, wrap):
+@pytest.mark.filterwarnings("error")
+def test_a_float64_value_widens_the_rest_of_the_net_in_silence(wide, wrap):
     first, rest = nn.Linear(4, 4), nn.MLP([4, 4, 4, 1])
-    forward, line = wrap(lambda x: rest(first(x) * wide)), inspect.currentframe().f_lineno
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        assert all(forward(ROWS).dtype == np.float64 for _ in range(4))
-    assert [(each.filename, each.lineno) for each in caught] == [(__file__, line)]
-    assert "model.double()" in str(caught[0].message)
+    forward = wrap(lambda x: rest(first(x) * wide))
+    assert all(forward(ROWS).dtype == np.float64 for _ in range(4))
 
 
 @pytest.mark.filterwarnings("error")
-def test_what_leaves_the_net_in_its_dtype_does_not_warn():
+def test_what_leaves_the_net_in_its_dtype():
     net, wide = nn.MLP([4, 4, 4]), ROWS.astype(float)
     assert net(wide).dtype == net(Value(ROWS) * 2.0).dtype == np.float32
     F.mse_loss(net(ROWS) * Value(2.0), Value(wide)).backward()

@@ -119,6 +119,6 @@ def test_bad_input_is_named(attempt, message):
 def test_class_numbers_are_not_mistaken_for_probabilities(mode):
     loss = mode(F.cross_entropy)
     for scores, labels in [([1.0, 2.0, 3.0], [0, 2, 1]), ([[1.0], [2.0]], [[0.0], [1.0]])]:
-        with pytest.raises(ValueError, match="do not add up to 1"):
+        with pytest.raises(ValueError, match="binary_cross_entropy_with_logits"):
             loss(Value(scores), np.array(labels))
     assert loss(Value([[0.0, 0.0]]), np.array([[0, 1]])).item() == pytest.approx(LOG2)

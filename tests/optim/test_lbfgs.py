@@ -87,7 +87,7 @@ def test_it_backs_off_from_nan_and_from_errors():
 @pytest.mark.parametrize(
     "f, start, bounds, reason",
     [
-        (lambda x: ((x * x - 1) ** 2).sum(), [0.0], (-2, 2), "can still fall"),
+        (lambda x: (x[0] - 1) ** 2, [0.0, 0.0], (-2, 2), r"does not depend on x\[1\]"),
         (lambda x: np.sqrt(x[0]) + (x[1] - 3) ** 2, [1.0, 0.0], None, "Give bounds"),
         (lambda x: -(x * x).sum(), [1.0], None, "has a minimum"),
     ],

@@ -59,16 +59,17 @@ def test_losses_are_averaged_over_batches_by_rows(jit):
 
 
 def batches_seen(optimizer, **options):
-    w, seen = Value(0.0), []
+    w, seen = Value(1.0), []
     mg.fit(
         lambda x: seen.append(x) or (w * x).sum(),
-        optimizer([w], lr=0.1),
-        list(range(50)),
+        optimizer([w], lr=1e-6),
+        list(range(1, 51)),
         epochs=2,
         **options,
     )
     assert all(type(batch) is np.ndarray for batch in seen)
-    return [batch.tolist() for batch in seen]
+    # One more call, on the first batch repeated, tells a total from a mean.
+    return [(batch - 1).tolist() for batch in seen[len(seen[0]) != 50 :]]
 
 
 def test_batch_sizes_and_shuffles():

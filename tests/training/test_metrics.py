@@ -51,7 +51,7 @@ def test_drop_last(jit):
     result = mg.fit(
         lambda x: w * len(x), optimizer, X, epochs=2, batch_size=4, drop_last=True, jit=jit
     )
-    assert (w.data, result.losses) == (-16, [-8, -40])
+    assert (w.data, result.losses) == (-16, [-20, -100])  # a total, as if of all ten rows
     for size, lengths in [(4, [4, 4]), (5, [5, 5]), (11, [10])]:
         assert [len(x) for (x,) in mg.batches(X, size, drop_last=True)] == lengths
 
@@ -78,13 +78,14 @@ def test_a_cycle_counts_epochs_under_fit():
 
     def run(**length):
         schedule = optim.OneCycleLR(optimizer, 0.1, **length)
-        mg.fit(lambda x: w * w, optimizer, X, epochs=5, batch_size=4, schedule=schedule)
-        return schedule
+        return schedule, mg.fit(
+            lambda x: w * w, optimizer, X, epochs=5, batch_size=4, schedule=schedule
+        )
 
-    for length in [{"total_steps": 15}, {"epochs": 5, "steps_per_epoch": 3}]:
-        with pytest.raises(ValueError, match="total_steps=5"):
-            run(**length)
-    schedule = run(total_steps=5)
+    with pytest.raises(ValueError, match="total_steps=5"):
+        run(epochs=5, steps_per_epoch=3)
+    assert "made 5 of its 15 steps" in run(total_steps=15)[1].reason
+    schedule = run(total_steps=5)[0]
     assert optimizer.lr == pytest.approx(0.1 / 25 / 1e4)
     with pytest.raises(ValueError, match="over after 5 steps"):
         schedule.step()

@@ -74,8 +74,9 @@ def test_converged_means_near_the_least_loss(kind, optimizer, columns, speed, to
     if result.converged:
         assert loss - least <= max(0.01 * least, 1000 * tol) and not caught
     elif "tol" in result.reason:
-        assert result.reason.startswith("stalled") and len(caught) == 1
-        assert loss - least > 0.007 * least  # it does not cry wolf
+        assert len(caught) == result.reason.startswith("stalled")
+        assert caught or loss - least < 100 * tol
+        assert loss - least > min(500 * tol, 1e-5 * least)  # it does not cry wolf
 
 
 @pytest.mark.parametrize("kind", [squared, logistic])
@@ -167,17 +168,20 @@ def test_the_optimizers_own_goal_is_the_one_judged(make, sign):
 
 
 @both_ways
-def test_the_verdict_leaves_no_trace(jit):
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_the_verdict_leaves_no_trace(jit, share):
     def run(**options):
         mg.seed(0)
-        model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(), nn.Linear(4, 1))
+        model = nn.Sequential(
+            nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Dropout(share), nn.Linear(4, 1)
+        )
         optimizer = optim.Adam(model.parameters(), lr=0.05)
         data = problem(squared, 3, 0)[:2]
         mg.fit(lambda x, y: squared(model(x)[:, 0], y), optimizer, data, jit=jit, **options)
         grads = [param.grad for param in model.parameters()]
         return model.state_dict(), optimizer.state_dict(), grads, mg.random.uniform((2,))
 
-    with pytest.warns(mg.ConvergenceWarning, match="stalled"):
+    with warnings.catch_warnings(action="ignore", category=mg.ConvergenceWarning):
         judged = run(tol=math.inf)
     np.testing.assert_equal(judged, run(epochs=2, callback=lambda *_: None))
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.checks import whole
-from ...core.modes import plain_only, switched, widens
+from ...core.modes import checks_pairing, plain_only, switched
 from ..tape import Tape
 from .differences import judged
 from .subject import Subject, Variable, numbers_of
@@ -71,7 +71,7 @@ def gradcheck(
     kinks = []
     with (
         switched(plain_only, True),
-        switched(widens, True),
+        switched(checks_pairing, False),
         np.errstate(all="ignore"),
         subject.borrowed(),
     ):
@@ -112,16 +112,25 @@ def _findings(
     here = numbers_of(tape.output).ravel()
     if np.isnan(here).any():
         raise ValueError("the function gives NaN at this point: see mg.detect_anomaly")
+    refused: list[float] = []
     for variable, claims in zip(subject.variables, _claims(subject, tape, level)):
         for entry, x in enumerate(variable.numbers.ravel().tolist()):
 
             def line(number: float, variable: Variable = variable, entry: int = entry) -> Any:
-                return numbers_of(subject.tape(level, (variable, entry, number)).output).ravel()
+                try:
+                    moved = subject.tape(level, (variable, entry, number))
+                except (ValueError, IndexError):  # it is out of range, as a label of 1.001 is
+                    refused.append(number)
+                    return np.full_like(here, math.nan)
+                return numbers_of(moved.output).ravel()
 
             claimed = claims[:, entry]
             numeric, excess, kinked, slopes = judged(
                 line, x, here, claimed, subject.epsilon, rtol, atol
             )
+            if refused:  # the function's own range ends here, which is no kink to warn of
+                kinked &= np.isfinite(slopes.central)
+                refused.clear()
             for i in np.flatnonzero((excess > 1) | kinked).tolist():
                 sides = (slopes.left[i], slopes.right[i]) if kinked[i] else None
                 yield _Finding(excess[i], variable, entry, i, claimed[i], numeric[i], sides)

@@ -1,0 +1,209 @@
+"""Is this point a minimum? The answer comes from the shape of the loss round it.
+
+Along each of its principal directions the loss is a parabola, with a slope and a curvature. Their
+bottoms add up to the Newton step. Rescaling a parameter or adding a constant changes none of this.
+"""
+
+import enum
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .curvature import Problem, held, scales, without_dust
+from .principal import AGAIN, EPSILON, Directions, Principal
+from .surface import Surface
+
+_SLIGHT = 0.1  # a curvature well below that of any one parameter, which is 1
+_FIRM = 1e-4  # a curvature that a step to the floor of a valley hardly changes
+_MOST_CHECKED = 20  # directions, for what a step does to their curvature
+
+
+class Finding(enum.Enum):
+    BOWL = enum.auto()  # it bends up, or does not change at all, in every free direction
+    SADDLE = enum.auto()  # it bends down in some direction
+    IDLE = enum.auto()  # a parameter has no slope and no curvature
+    RUNAWAY = enum.auto()  # it flattens out as fast as a parameter moves
+    UNCLEAR = enum.auto()  # a slope has no curvature that can be measured, as at a kink
+
+
+@dataclass
+class Landscape:
+    """What was found at `place`. In `units`, the loss bends by about 1 along each parameter."""
+
+    finding: Finding
+    place: np.ndarray
+    units: np.ndarray
+    step: np.ndarray  # the Newton step, along the directions that bend up
+    fall: float = math.inf  # of the loss, over that step
+    unseen: float = 1.0  # by what factor the true step may be longer, if the Hessian was sampled
+    escape: np.ndarray | None = None  # a first step down a slope that has no bottom in sight
+    culprits: list[int] = field(default_factory=list)  # the entries that are idle or running away
+    loose: list[int] = field(default_factory=list)  # those in a direction that changes nothing
+
+    def size(self, *vectors: np.ndarray) -> float:
+        """The length of the longest, which does not depend on each parameter's scale."""
+        return max(float(np.linalg.norm(vector / self.units)) for vector in vectors)
+
+    def is_within_rounding(self, origin: np.ndarray, epsilon: float, unseen: float) -> bool:
+        """Whether rounding the parameters would lose what a step `unseen` times as long gains."""
+        size, rest = self.size(self.place, origin) / unseen, math.sqrt(2 * self.fall)
+        return rest <= 30 * epsilon * size and self.size(self.step) <= 1e-3 * size
+
+
+@np.errstate(all="ignore")
+def examine(surface: Surface, problem: Problem, place: np.ndarray, most: int) -> Landscape:
+    """The landscape within the bounds, from about `most` products with the Hessian."""
+    gradient, *others = surface.slopes(AGAIN) / AGAIN
+    noise = np.max(abs(others - gradient), axis=0) + EPSILON * abs(gradient)
+    free = (problem.low < problem.high) & ~(
+        held(problem, place, -gradient) & (abs(gradient) > 10 * noise)
+    )
+    units, still = np.full(len(place), math.inf), np.zeros(len(place))
+    if not free.any():
+        return Landscape(Finding.BOWL, place, units, still, 0.0)
+    gradient, noise = np.where(free, gradient, 0), np.where(free, noise, 0)
+    try:
+        principal = Principal(surface, place, free, gradient, noise, most)
+        units = principal.units
+        if (straight := principal.idle & (abs(gradient) > 1000 * noise)).any():
+            down = _far(-gradient * straight * scales(place) ** 2, place)
+            return Landscape(Finding.UNCLEAR, place, units, still, escape=down)
+        free = free & ~principal.idle
+        found = Landscape(Finding.BOWL, place, units, still, 0.0)
+        while free.any():
+            found = _along(principal.directions(free), surface, problem, place, units)
+            if not (
+                blocked := held(
+                    problem, place, found.step if found.escape is None else found.escape
+                )
+            ).any():
+                break
+            free &= ~blocked
+            found = Landscape(Finding.BOWL, place, units, still, 0.0)
+    except FloatingPointError:  # a derivative is not finite
+        return Landscape(Finding.UNCLEAR, place, units, still)
+    if principal.idle.any() and found.finding is Finding.BOWL:
+        found.finding, found.culprits = Finding.IDLE, np.flatnonzero(principal.idle).tolist()
+    return found
+
+
+def _along(
+    found: Directions, surface: Surface, problem: Problem, place: np.ndarray, units: np.ndarray
+) -> Landscape:
+    """Read the parabolas along the principal directions."""
+    ways, slopes, curvatures = found.ways, found.slopes, found.curvatures
+    is_flat, slack = abs(curvatures) <= found.curvature_noise, 1000 * found.slope_noise
+    # How far off each bottom may be, given that its slope was rounded.
+    reach = -np.copysign(abs(slopes) + 10 * found.slope_noise, slopes) / abs(curvatures)
+    is_firm = curvatures > _FIRM
+    firm_step = reach[is_firm] @ ways[is_firm]
+
+    # Where only a * b matters, the floor of the valley is a curve. Just off the floor, the loss
+    # seems to slope and bend along it, but by no more than the step to the floor takes away.
+    frail = np.flatnonzero((abs(curvatures) < _SLIGHT) & ~is_flat)[:_MOST_CHECKED]
+    probes = np.random.default_rng(0).normal(size=(2, len(place))) * found.units
+    changes = surface.twists(np.vstack([ways[frail], probes]), firm_step)
+    is_floor = is_flat.copy()
+    among, across = changes[:-2] @ ways[frail].T, changes[:-2] @ ways[is_firm].T
+    among *= ~is_firm[frail] | np.eye(len(frail), dtype=bool)
+    doubt = np.linalg.norm(among, axis=1) + across**2 @ (1 / curvatures[is_firm])
+    is_floor[frail] = abs(curvatures[frail]) <= 4 * doubt
+    slack[frail] += 2 * abs(np.nan_to_num(changes[:-2]) @ firm_step)
+    is_flat |= is_floor & ~is_firm
+
+    counts = ~is_flat & (abs(slopes) > 10 * found.slope_noise)
+    lengths = np.where(counts & (curvatures > 0), -slopes / curvatures, 0)
+    step, fall = without_dust(lengths @ ways, units), float(abs(lengths @ slopes)) / 2
+    result = Landscape(Finding.BOWL, place, units, step, fall, found.unseen(lengths, is_flat))
+    if (bends_down := ~is_flat & (curvatures < 0)).any():
+        worst = np.argmin(np.where(bends_down, curvatures, 0))
+        down = _far(ways[worst] * (-1 if slopes[worst] > 0 else 1), place)
+        if not counts[worst]:  # either side will do, so take the one that the bounds allow
+            down = min(down, -down, key=lambda way: result.size(way * held(problem, place, way)))
+        result.finding, result.escape = Finding.SADDLE, down
+    elif (straight := is_flat & (abs(slopes) > slack)).any():
+        result.finding = Finding.UNCLEAR
+        result.escape = _far(-slopes[straight] @ ways[straight], place)
+    else:
+        moves = np.where(is_flat, 0, reach)
+        change = np.max(abs(changes[-2:]), axis=0) * found.units
+        result.culprits = _running_away(found, surface, place, moves, firm_step, change)
+        if result.culprits:
+            result.finding = Finding.RUNAWAY
+        elif result.size((moves * found.is_soft) @ ways) > 1e-3 * result.size(place) + result.size(
+            step
+        ):
+            result.finding = Finding.UNCLEAR  # rounding alone leaves the bottom that far in doubt
+        elif is_floor.any():
+            result.loose = np.flatnonzero(
+                np.any(abs(ways[is_floor]) > found.units / 10, 0)
+            ).tolist()
+            result.escape = _down_the_valley(found, surface, place, is_floor)
+            result.finding = Finding.BOWL if result.escape is None else Finding.SADDLE
+    return result
+
+
+def _down_the_valley(
+    found: Directions, surface: Surface, place: np.ndarray, is_floor: np.ndarray
+) -> np.ndarray | None:
+    """A step along a curved floor that falls away as -x**4 does, or None if it does not.
+
+    Such is a mixture whose means are equal: they can part, if its spread shrinks to match.
+    """
+    way = np.random.default_rng(0).normal(size=is_floor.sum()) @ found.ways[is_floor]
+    sizes = [
+        np.linalg.norm(np.nan_to_num(x / found.units, posinf=0, neginf=0)) for x in (place, way)
+    ]
+    way = max(way * (0.01 * sizes[0] / sizes[1]), _far(way, place), key=np.linalg.norm)
+    walls = found.ways[~is_floor]
+    pushes = walls @ surface.twists(way[None], way)[0]
+    gives = pushes / found.curvatures[~is_floor]  # how far the floor curves towards each wall
+    relief = 3 * pushes @ gives
+    if not np.any(abs(gives @ walls) > 1e-8 * scales(place)):
+        return None  # it is straight
+    rise = surface.twists(way[None], way, way)[0] @ way  # the fourth derivative, going straight
+    return way - gives @ walls / 2 if rise < 0.96 * relief else None
+
+
+def _running_away(
+    found: Directions,
+    surface: Surface,
+    place: np.ndarray,
+    moves: np.ndarray,
+    firm_step: np.ndarray,
+    change: np.ndarray,
+) -> list[int]:
+    """The entries whose curvature would be gone after the step, so that another step would follow.
+
+    `moves` has the step's length along each direction, and `change` about how much of each
+    entry's curvature the firm part of the step takes away.
+    """
+    step = moves @ found.ways
+    is_moving = abs(step) > 1e-9 * abs(place)
+    if np.isnan(change).any():  # with no third derivative, go by the length of the step alone
+        is_far = abs(step) > 1e-3 * abs(place)
+        return np.flatnonzero(is_far & (abs(step) > 1e-9 * scales(place).max())).tolist()
+    suspects = np.argsort(-change * is_moving)[:10]
+    if len(suspects := suspects[(is_moving & (change > 0.05))[suspects]]):
+        axes = (suspects[:, None] == np.arange(len(place))) * found.units
+        fading = np.sum(surface.twists(axes, firm_step) * axes, axis=1)
+        fading /= np.sum(surface.bends(axes) * axes, axis=1)
+        # It is 1 for exp(-x), and 1/2 for x**3. But 2/3 is for x**4, which has a minimum.
+        if len(culprits := suspects[(abs(fading) > 0.75) | (abs(abs(fading) - 0.5) < 0.1)]):
+            return sorted(culprits.tolist())
+    # Several entries may run together, as all the coefficients do when a baseline group is all 1s.
+    longest = np.argmax(abs(moves))
+    way, own_step = found.ways[longest], moves[longest] * found.ways[longest]
+    is_moving = (own_step * place > 0) & (abs(own_step) > 1e-4 * abs(place))  # outwards
+    if found.curvatures[longest] < _SLIGHT and is_moving.any():
+        fading = surface.twists(way[None], own_step)[0] @ way / found.curvatures[longest]
+        if abs(fading) > 0.3:  # one direction may show only a part of it
+            share = np.nan_to_num(abs(way) / found.units)
+            return np.flatnonzero(is_moving & (share > share.max() / 10)).tolist()
+    return []
+
+
+def _far(way: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """A first step along a way that has no bottom in sight: it changes some entry by a tenth."""
+    return way * (0.1 / np.max(abs(way) / scales(place)))

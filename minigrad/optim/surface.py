@@ -1,0 +1,107 @@
+"""A loss round one point, as a function of one vector: its derivatives there."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..core.standin import Array
+from ..engine.value import Value
+from ..transforms.tape import Tape, as_value
+from ..transforms.vmap import vmap
+from .curvature import Point, Problem
+
+
+class Surface(Protocol):
+    """Each method multiplies every row of `rows` into a derivative, and gives a row for each."""
+
+    def slopes(self, rows: np.ndarray) -> np.ndarray:
+        """The gradient, where each row is one number."""
+
+    def bends(self, rows: np.ndarray) -> np.ndarray:
+        """The Hessian."""
+
+    def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
+        """The Hessian's own derivative along each of `steps` in turn. NaN if it is not known."""
+
+
+class Graph:
+    """The exact derivatives, all from one graph of the loss."""
+
+    def __init__(self, loss: Value, params: Sequence[Value]) -> None:
+        self.params, self.first = params, Tape(loss.reshape(1), params, independent=False)
+
+    def _after(self, tape: Tape, vector: Array) -> Tape:
+        product = as_value(_in_a_row(tape.pull(vector, record=True)))
+        return Tape(product, self.params, independent=False)
+
+    @functools.cached_property
+    def second(self) -> Tape:
+        return self._after(self.first, self.first.output.ones())
+
+    def higher(self, *steps: Array) -> Tape:
+        return functools.reduce(self._after, steps, self.second)
+
+    @functools.cached_property
+    def has_kinks(self) -> bool:
+        return any([node.op.kinked for node in self.first.order if node.op])
+
+    def slopes(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([product(self.first, row) for row in rows])
+
+    def bends(self, rows: np.ndarray) -> np.ndarray:
+        return _products(self.second, rows)
+
+    def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
+        return _products(self.higher(*steps), rows)
+
+
+def _in_a_row(parts: Sequence[Array]) -> Array:
+    return np.concatenate([np.reshape(part, -1) for part in parts])
+
+
+def product(tape: Tape, row: Array) -> Array:
+    """One row times the tape's Jacobian, as one vector."""
+    return _in_a_row(tape.pull(row.astype(tape.output.dtype), record=False))
+
+
+def _products(tape: Tape, rows: np.ndarray) -> np.ndarray:
+    count = tape._rows_at_once()
+    if min(count, len(rows)) < 3:  # too few to pay for a batch
+        return np.stack([product(tape, row) for row in rows])
+    together = vmap(functools.partial(product, tape))
+    return np.concatenate([together(rows[i : i + count]) for i in range(0, len(rows), count)])
+
+
+class Differences:
+    """Derivatives from gradients nearby, for a loss whose graph has no second derivative."""
+
+    def __init__(self, problem: Problem, here: Point, units: np.ndarray) -> None:
+        self.problem, self.here, self.units = problem, here, units
+        size = float(np.linalg.norm(here.place / units)) or math.sqrt(abs(here.level)) or 1.0
+        self.nudge = problem.epsilon ** (1 / 2) * size
+
+    def _at(self, place: np.ndarray) -> Point:
+        return self.problem.measure(np.clip(place, self.problem.low, self.problem.high))
+
+    def slopes(self, rows: np.ndarray) -> np.ndarray:
+        """Each row is taken a rounding error further on, so that each rounds in its own way."""
+        places = self.here.place * (1 + 2 * self.problem.epsilon * np.arange(len(rows))[:, None])
+        return rows * [self._at(place).gradient for place in places]
+
+    def bends(self, rows: np.ndarray) -> np.ndarray:
+        return np.stack([self._bend(row) for row in rows])
+
+    def _bend(self, row: np.ndarray) -> Any:
+        length = self.nudge / 2.0 ** np.frexp(np.linalg.norm(row / self.units))[1]
+        ahead, behind = (self._at(self.here.place + side * length * row) for side in (1, -1))
+        if max(ahead.level, behind.level) == math.inf:
+            return np.full_like(row, math.nan)
+        taken = (ahead.place - behind.place) / self.units  # less than asked for, at a bound
+        unit = row / self.units
+        return (ahead.gradient - behind.gradient) * (unit @ unit) / (taken @ unit)
+
+    def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
+        return np.full_like(rows, math.nan)

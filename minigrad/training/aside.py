@@ -1,0 +1,90 @@
+"""Calls of the loss that are no part of the training, and so must leave no trace in it."""
+
+import contextlib
+import math
+import random as pythons_random
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .. import random
+from ..core.interrupts import completely
+from ..engine.snapshot import borrowed
+from ..engine.value import Value
+from ..jit import disable_jit
+from .data import Columns
+from .models import Models
+from .snapshot import Snapshot
+
+_ENOUGH_ROWS = 64  # for a total to stand well clear of a mean
+
+
+@contextlib.contextmanager
+def aside(models: Models) -> Iterator[Callable[[], bool]]:
+    """A block after which the modules and the random states are as they were.
+
+    It gives a function that says whether anything has been drawn in it.
+    """
+    outer, stream = models.rollback, random.stream.get()
+    state, words = models.guard(Snapshot([], keeps_attributes=True)), stream.words
+    frozen, modules = len(models.frozen), len(models.modules)
+    numpys, pythons = np.random.get_state(), pythons_random.getstate()
+
+    def has_drawn() -> bool:
+        is_same = np.array_equal(words, stream.words) and pythons == pythons_random.getstate()
+        return not (is_same and all(map(np.array_equal, numpys, np.random.get_state())))
+
+    def restore() -> None:
+        state.put_back()
+        stream.words, models.rollback = words, outer
+        if outer:  # which has yet to learn of any module that the block found
+            outer.include(models.frozen[frozen:], list(models.modules.values())[modules:])
+        np.random.set_state(numpys)
+        pythons_random.setstate(pythons)
+
+    try:
+        with disable_jit():
+            yield has_drawn
+    finally:
+        completely(restore)
+
+
+class Weighing:
+    """How a loss grows with its batch, measured by repeating the batch's rows."""
+
+    def __init__(
+        self, loss_fn: Callable[..., Any], models: Models, params: list[Value], columns: Columns
+    ) -> None:
+        self.loss_fn, self.models, self.params, self.columns = loss_fn, models, params, columns
+
+    def loss(self, rows: np.ndarray, times: int = 1) -> float:
+        try:
+            with aside(self.models), borrowed(self.params):
+                chosen = np.tile(rows, times)
+                return self.loss_fn(*(column[chosen] for column in self.columns)).item()
+        except Exception:  # it takes one size of batch only, or the first step will say more
+            return math.nan
+
+    def begin(self, rows: np.ndarray) -> None:
+        """Before the first step, which is to be on these rows."""
+        self.times = max(2, _ENOUGH_ROWS // len(rows))
+        self.repeated = self.loss(rows, self.times)
+
+    def is_total(self, first_loss: float) -> bool:
+        """After the first step, whose loss this was."""
+        power = _power(first_loss, self.repeated, self.times)
+        if not (abs(power) < 0.25 or abs(power - 1) < 0.25 or math.isnan(self.repeated)):
+            power = self.power()  # the first rows cannot say, as when their loss is 0
+        return power > 0.4
+
+    def power(self) -> float:
+        """By rows from all over the data, at the parameters as they stand."""
+        rows = np.linspace(0, len(self.columns[0]) - 1, _ENOUGH_ROWS).astype(int)
+        return _power(self.loss(rows), self.loss(rows, 4), 4)
+
+
+def _power(loss: float, repeated: float, times: int) -> float:
+    """The power of the number of rows that the loss goes as: 1 for a total, and 0 for a mean."""
+    ratio = abs(repeated / loss) if loss else math.nan
+    return math.log(ratio, times) if ratio > 0 else math.nan
