@@ -44,7 +44,8 @@ class Epochs:
         self.runner = Runner(jit, steps, optimizer.params, shapes)
         self.weighing = Weighing(steps.loss_fn, steps.models, optimizer.params, columns)
         self.losses: list[float] = []
-        self.opening_loss, self.origin = math.nan, Snapshot(optimizer.params)
+        self.opening: list[float] = []  # the first batches' losses, each as if an epoch's
+        self.origin = Snapshot(optimizer.params)
         self.moved, self.steps_in_an_epoch = math.inf, math.ceil(self.rows_used / self.batch_size)
         self.is_resumed = steps.is_total is not None
         self.one_at_a_time = self.made_a_batch = False
@@ -154,11 +155,9 @@ class Epochs:
                 # Rows that `drop_last` leaves out count as the others do.
                 share = (self.rows if self.is_total else rows.shape[1]) / self.rows_used
                 total += float(np.add.reduce(log)) * share
-                if math.isnan(self.opening_loss):
-                    opening = log[: math.ceil(_OPENING_ROWS / self.batch_size)]
-                    self.opening_loss = (
-                        float(opening.mean()) * share * self.rows_used / self.batch_size
-                    )
+                if not self.opening:
+                    first = log[: math.ceil(_OPENING_ROWS / self.batch_size)]
+                    self.opening = (first * share * self.rows_used / self.batch_size).tolist()
         return total
 
     def _error(self, what: str) -> Exception:

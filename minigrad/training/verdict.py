@@ -181,9 +181,10 @@ def no_progress(run: Epochs) -> Verdict:
         return Verdict("")
     # The first epoch's figure may hide the harm that its first steps did, and its opening rows
     # give only a hint. To measure costs two epochs, so a weak hint counts only for a new net.
-    hint = sign * (losses[-1] - run.opening_loss) / abs(np.float64(run.opening_loss))
+    opening = run.opening or losses[:1]
     is_new_net = not run.is_resumed and run.steps.models.modules
-    if not (hint > (0.05 if is_new_net else 1) or _is_worse(sign, losses[0], losses[-1])):
+    hint = opening[0] if is_new_net else np.mean(opening) + sign * abs(np.mean(opening))
+    if not (_is_worse(sign, hint, losses[-1]) or _is_worse(sign, losses[0], losses[-1])):
         return Verdict("")
     began, ended = objective.level_at(run.origin), objective.level_at()
     if not _is_worse(sign, began, ended):
