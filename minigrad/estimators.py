@@ -106,10 +106,18 @@ class _MLP(BaseEstimator):
                 raise ValueError(
                     f"the module must give {outputs} outputs for each row, but gives shape {shape}"
                 )
-            result = self._train(net.train(), [x[weights > 0] for x in (X, y, weights)], seed)
+            optimizer, data = (
+                self._optimizer(net.parameters()),
+                [x[weights > 0] for x in (X, y, weights)],
+            )
+            result = self._train(net.train(), optimizer, data, seed)
         self.module_, self.result_, self.n_iter_ = net.eval(), result, result.epochs
         self.loss_curve_ = ([] if is_new else self.loss_curve_) + result.losses
         self.loss_ = result.losses[-1]
+        if isinstance(
+            optimizer, optim.LBFGS
+        ):  # one of its steps may gain much, so take the last too
+            self.loss_ = optimizer._history["level"]
         if result.reason.startswith("ran out"):
             message = f"the loss had not settled after max_iter={self.max_iter} epochs"
             warnings.warn(
@@ -180,8 +188,8 @@ class _MLP(BaseEstimator):
 
         return loss
 
-    def _train(self, net: nn.Module, data: list[Any], seed: int) -> Any:
-        X, held_out, optimizer = data[0], None, self._optimizer(net.parameters())
+    def _train(self, net: nn.Module, optimizer: optim.Optimizer, data: list[Any], seed: int) -> Any:
+        X, held_out = data[0], None
         if issparse(X):  # `fit` cuts arrays into batches, so it is given the numbers of the rows
             data[0] = np.arange(X.shape[0])
         size = 200 if self.batch_size == "auto" else whole("batch_size", self.batch_size)

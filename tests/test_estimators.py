@@ -99,8 +99,11 @@ def test_lbfgs_reaches_the_least_loss():
     X, y = datasets.load_diabetes(return_X_y=True)
     model = MLPRegressor((), solver="lbfgs", alpha=0.3, tol=1e-9).fit(X, y)
     np.testing.assert_allclose(model.predict(X), Ridge(0.3).fit(X, y).predict(X), rtol=1e-6)
-    model = MLPClassifier(8, solver="lbfgs", random_state=0).fit(scale(FLOWERS), KINDS)
-    assert model.score(scale(FLOWERS), KINDS) > 0.98
+    penalty = 0.3 * (model.module_.layers[0].weight.data ** 2).sum()
+    assert model.loss_ == pytest.approx((((model.predict(X) - y) ** 2).sum() + penalty) / 884)
+    X, y = datasets.load_digits(return_X_y=True)
+    model = MLPClassifier(30, solver="lbfgs", random_state=0).fit(X[:900] / 16, y[:900])
+    assert model.score(X[900:] / 16, y[900:]) > 0.88 and model.n_iter_ < 100
 
 
 @pytest.mark.parametrize("settings", [{}, {"solver": "lbfgs"}, {"early_stopping": True}])

@@ -15,6 +15,8 @@ from .graph import Node, outputs_first
 
 _SUM, _LENGTH, _GETITEM = OPS["sum"], OPS["length"], OPS["getitem"]
 _SHIFTS, _MULTIPLY, _DIVIDE = {OPS["add"], OPS["subtract"]}, OPS["multiply"], OPS["divide"]
+_PASSING = {OPS["where"], OPS["astype"]}  # as a density is cut to its range
+_LOGS = {OPS["log"], OPS["log1p"]}
 _SIZES = {OPS["abs"], OPS["square"], OPS["power"]}
 
 Shape = tuple[int, ...]
@@ -41,6 +43,8 @@ def check_pairing(order: list[Node]) -> None:
         and (shapes := _crossed_shapes(node))
     }
     if not (crossings and checks_pairing.get()) or any(map(_is_meant, crossings)):
+        return
+    if any(map(_is_an_outer_difference, order)):  # so the loss is about pairs, as a distance is
         return
     uses = _uses(order, set(crossings))
     for node, (tall, flat) in crossings.items():
@@ -75,6 +79,16 @@ def _is_meant(node: Node) -> bool:
     sides = [parent for parent, x in zip(node.parents, node.args) if parent and shape_of(x)]
     shapes = {shape_of(x) for parent, x in zip(node.parents, node.args) if parent in sides}
     return len(shapes) > 1 and not set(outputs_first(sides[0])).isdisjoint(outputs_first(sides[1]))
+
+
+def _is_an_outer_difference(node: Node) -> bool:
+    shapes = sorted(map(shape_of, node.args)) if node.op in _SHIFTS else []
+    return (
+        shapes != []
+        and len(shapes[0]) == 2
+        and shapes[0][0] == 1
+        and shapes[0][::-1] == shapes[1] != (1, 1)
+    )
 
 
 def _is_a_loss(node: Node, use: Use, flat: Shape) -> bool:
@@ -135,9 +149,11 @@ def _passed_back(node: Node, own: Use, crossed: set[Node]) -> Use:
     if max(others, default=1) > 1 and not (op in _SHIFTS and is_added):
         own |= Use.MIXED
     is_scaled = (op is _MULTIPLY and others) or (op is _DIVIDE and node.parents[1] not in crossed)
-    if op.kind is Kind.MOVES or op in _SHIFTS or is_scaled:
+    if op.kind is Kind.MOVES or op in _SHIFTS or op in _PASSING or is_scaled:
         return own
-    is_size = op in _SIZES or (op is _MULTIPLY and node.parents[0] is node.parents[1])
+    if op in _LOGS and is_added:  # a log-likelihood, such as Student's
+        return own
+    is_size = op in _SIZES or (op is _MULTIPLY and not others)
     if is_size and own & ~(Use.SIZED | Use.MIXED | Use.ADDED) == Use(0):
         return own & Use.MIXED | Use.SIZED
     return own | Use.CURVED

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 _TRIES, _ROUNDS, _PROBES, _BALANCINGS = 6, 3, 6, 16
+_VAST = 1e5
 _LONGEST = 1e-3  # first nudge, as a share of the number
 
 
@@ -53,6 +54,8 @@ def curvature(
     # Where the loss is almost straight, a step should not promise more than the whole of it.
     diagonal = np.maximum(diagonal, (here.gradient / math.sqrt(4 * size)) ** 2)
     units = np.where((diagonal > 0) & (diagonal < math.inf), diagonal**-0.5, guess)
+    # A number that cancels out has a slope and a curvature of pure rounding, and so a vast unit.
+    units = np.minimum(units, _VAST * np.maximum(abs(x), 1) / math.sqrt(size))
     if hessian is None:
         return units, None
     hessian = np.nan_to_num(hessian, posinf=0, neginf=0)
@@ -122,7 +125,7 @@ def _row_sizes(problem: Problem, here: Point, bend: float) -> np.ndarray:
             break
         sizes = np.sqrt(np.mean(np.square(turns), axis=0)) / nudges
         # A net's idle weights hardly bend the loss, until a long step wakes them.
-        sizes = np.maximum(sizes, np.quantile(sizes[sizes > 0], 0.1))
+        sizes = np.maximum(sizes, np.median(sizes[sizes > 0]))
         nudges = np.sqrt(bend / sizes)
     return sizes
 

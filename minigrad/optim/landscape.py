@@ -56,9 +56,8 @@ def examine(surface: Surface, problem: Problem, place: np.ndarray, most: int) ->
     """The landscape within the bounds, from about `most` products with the Hessian."""
     gradient, *others = surface.slopes(AGAIN) / AGAIN
     noise = np.max(abs(others - gradient), axis=0) + EPSILON * abs(gradient)
-    free = (problem.low < problem.high) & ~(
-        held(problem, place, -gradient) & (abs(gradient) > 10 * noise)
-    )
+    is_pressed = held(problem, place, -gradient) & (abs(gradient) > 10 * noise)
+    free = (problem.low < problem.high) & ~is_pressed
     units, still = np.full(len(place), math.inf), np.zeros(len(place))
     if not free.any():
         return Landscape(Finding.BOWL, place, units, still, 0.0)
@@ -73,11 +72,8 @@ def examine(surface: Surface, problem: Problem, place: np.ndarray, most: int) ->
         found = Landscape(Finding.BOWL, place, units, still, 0.0)
         while free.any():
             found = _along(principal.directions(free), surface, problem, place, units)
-            if not (
-                blocked := held(
-                    problem, place, found.step if found.escape is None else found.escape
-                )
-            ).any():
+            way = found.step if found.escape is None else found.escape
+            if not (blocked := held(problem, place, way)).any():
                 break
             free &= ~blocked
             found = Landscape(Finding.BOWL, place, units, still, 0.0)
@@ -129,16 +125,14 @@ def _along(
         moves = np.where(is_flat, 0, reach)
         change = np.max(abs(changes[-2:]), axis=0) * found.units
         result.culprits = _running_away(found, surface, place, moves, firm_step, change)
+        blur = result.size((moves * found.is_soft) @ ways) - result.size(step)
         if result.culprits:
             result.finding = Finding.RUNAWAY
-        elif result.size((moves * found.is_soft) @ ways) > 1e-3 * result.size(place) + result.size(
-            step
-        ):
-            result.finding = Finding.UNCLEAR  # rounding alone leaves the bottom that far in doubt
+        elif blur > 1e-3 * result.size(place):  # rounding alone leaves the bottom in doubt
+            result.finding = Finding.UNCLEAR
         elif is_floor.any():
-            result.loose = np.flatnonzero(
-                np.any(abs(ways[is_floor]) > found.units / 10, 0)
-            ).tolist()
+            is_loose = np.any(abs(ways[is_floor]) > found.units / 10, axis=0)
+            result.loose = np.flatnonzero(is_loose).tolist()
             result.escape = _down_the_valley(found, surface, place, is_floor)
             result.finding = Finding.BOWL if result.escape is None else Finding.SADDLE
     return result
@@ -147,23 +141,24 @@ def _along(
 def _down_the_valley(
     found: Directions, surface: Surface, place: np.ndarray, is_floor: np.ndarray
 ) -> np.ndarray | None:
-    """A step along a curved floor that falls away as -x**4 does, or None if it does not.
+    """A step along a level floor that falls away further on, or None if it does not.
 
     Such is a mixture whose means are equal: they can part, if its spread shrinks to match.
     """
     way = np.random.default_rng(0).normal(size=is_floor.sum()) @ found.ways[is_floor]
-    sizes = [
-        np.linalg.norm(np.nan_to_num(x / found.units, posinf=0, neginf=0)) for x in (place, way)
-    ]
-    way = max(way * (0.01 * sizes[0] / sizes[1]), _far(way, place), key=np.linalg.norm)
+    is_free = found.units > 0
+    sizes = [np.linalg.norm(x[is_free] / found.units[is_free]) for x in (place, way)]
+    way = max(way * (0.03 * sizes[0] / sizes[1]), _far(way, place), key=np.linalg.norm)
     walls = found.ways[~is_floor]
-    pushes = walls @ surface.twists(way[None], way)[0]
+    twisted = surface.twists(way[None], way)[0]
+    pushes = walls @ twisted
     gives = pushes / found.curvatures[~is_floor]  # how far the floor curves towards each wall
     relief = 3 * pushes @ gives
-    if not np.any(abs(gives @ walls) > 1e-8 * scales(place)):
-        return None  # it is straight
-    rise = surface.twists(way[None], way, way)[0] @ way  # the fourth derivative, going straight
-    return way - gives @ walls / 2 if rise < 0.96 * relief else None
+    rounding = 1e-8 * np.linalg.norm(way[is_free] / found.units[is_free]) ** 2
+    if relief < rounding < abs(third := twisted @ way):  # it is straight, and falls as x**3 does
+        return -np.sign(third) * way
+    fourth = surface.twists(way[None], way, way)[0] @ way
+    return way - gives @ walls / 2 if fourth < 0.96 * relief - rounding else None
 
 
 def _running_away(

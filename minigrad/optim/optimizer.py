@@ -166,8 +166,9 @@ class Optimizer:
                     inputs.append((param.snapshot(), grad, state, options))
         if not stepped:
             raise RuntimeError(
-                "no parameter has been given a gradient since the last step: call backward() "
-                "first, on a loss computed from this optimizer's parameters, or set `p.grad = ...`"
+                "no parameter has been given a gradient since the last step: check that the loss "
+                "is computed from this optimizer's parameters. In a loop of your own, call "
+                "backward() first, or set `p.grad = ...`"
             )
         completely(_assign, stepped, self._updates(inputs))
         return None

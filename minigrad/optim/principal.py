@@ -59,14 +59,11 @@ class Principal:
         self.random, self.hessian = np.random.default_rng(0), None
         self.most = min(most, max(MOST_ENTRIES // len(free), 24))
         if free.sum() <= self.most:
-            self.hessian = self._bends(_axes(free))
+            self.hessian = self._without_noise(self._bends(_axes(free)), place)
         units, bends = self._units(place)
         if not np.all((units[free] > 0) & (units[free] < np.inf)):
             raise FloatingPointError
-        # An entry whose row of the Hessian is zero, or is all rounding, makes no difference.
-        probe = self.random.normal(size=len(free)) * units
-        first, *others = self._bends(AGAIN * probe) / AGAIN * units
-        self.idle = free & (~bends | (np.max(abs(others - first), axis=0) > 1e-2))
+        self.idle = free & ~bends
         self.units = np.where(free & ~self.idle, units, np.inf)
 
     def _bends(self, rows: np.ndarray) -> np.ndarray:
@@ -74,6 +71,20 @@ class Principal:
         if not (np.isfinite(bends).all() and np.isfinite(self.gradient).all()):
             raise FloatingPointError
         return bends
+
+    def _without_noise(self, hessian: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """With zeros for an entry that cancels out of the loss, whose row is all rounding."""
+        sizes = np.maximum(abs(place), 1)
+        lengths = np.max(abs(hessian) * sizes, axis=1)
+        weights = lengths * sizes[self.free]
+        if (faint := (weights > 0) & (weights < 1e-10 * weights.max())).any():
+            again = self._bends(_axes(self.free)[faint] * AGAIN[1]) / AGAIN[1]
+            faint[faint] = (
+                np.max(abs(again - hessian[faint]) * sizes, axis=1) > 1e-3 * lengths[faint]
+            )
+        is_idle = faint | (weights == 0)
+        hessian[is_idle] = hessian[:, np.flatnonzero(self.free)[is_idle]] = 0
+        return hessian
 
     def _units(self, place: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Units in which each row of the Hessian has a size of about 1, and which are not zero."""

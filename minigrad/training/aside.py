@@ -71,16 +71,21 @@ class Weighing:
         self.times = max(2, _ENOUGH_ROWS // len(rows))
         self.repeated = self.loss(rows, self.times)
 
-    def is_total(self, first_loss: float) -> bool:
-        """After the first step, whose loss this was."""
-        power = _power(first_loss, self.repeated, self.times)
-        if not (abs(power) < 0.25 or abs(power - 1) < 0.25 or math.isnan(self.repeated)):
-            power = self.power()  # the first rows cannot say, as when their loss is 0
+    def is_total(self, batches: np.ndarray, losses: np.ndarray) -> bool:
+        """After the first epoch, given the rows and the loss of each of its batches."""
+        first, sizes = losses[0], abs(losses)
+        power = _power(first, self.repeated, self.times)
+        is_clear = abs(power) < 0.25 or abs(power - 1) < 0.25
+        # Where most rows add nothing, as to a hinge, a batch may show a penalty and no more.
+        is_bare = sizes[0] < sizes.mean() / 2 and np.sum(np.isclose(losses, first, 0.05, 0)) > max(
+            1, len(losses) / 10
+        )
+        if (is_bare or not is_clear) and not math.isnan(self.repeated):
+            power = self.power(np.resize(batches[np.argsort(-sizes)[:_ENOUGH_ROWS]], _ENOUGH_ROWS))
         return power > 0.4
 
-    def power(self) -> float:
-        """By rows from all over the data, at the parameters as they stand."""
-        rows = np.linspace(0, len(self.columns[0]) - 1, _ENOUGH_ROWS).astype(int)
+    def power(self, rows: np.ndarray) -> float:
+        """By these rows, at the parameters as they stand."""
         return _power(self.loss(rows), self.loss(rows, 4), 4)
 
 

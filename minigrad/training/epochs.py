@@ -151,7 +151,7 @@ class Epochs:
                     done += self.runner.run(step, log[done:], rows, *self.columns)[0]
                     self.made_a_batch = True
                 if steps.is_total is None:
-                    steps.is_total = self.weighing.is_total(float(log[0]))
+                    steps.is_total = self.weighing.is_total(rows, log)
                 # Rows that `drop_last` leaves out count as the others do.
                 share = (self.rows if self.is_total else rows.shape[1]) / self.rows_used
                 total += float(np.add.reduce(log)) * share

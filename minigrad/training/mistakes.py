@@ -33,6 +33,9 @@ def check_parts(loss_fn: Any, optimizer: Any, callback: Any, schedule: Any) -> N
         raise TypeError(f"callback must be a function of (epoch, loss), not {callback!r}")
     if not (schedule is None or hasattr(schedule, "step")):
         raise TypeError(f"schedule must be one such as optim.StepLR, not {schedule!r}")
+    scheduled = getattr(schedule, "optimizer", optimizer)
+    if scheduled is not optimizer and not set(scheduled.params).isdisjoint(optimizer.params):
+        raise ValueError("the schedule sets the rate of another optimizer: make one for this one")
 
 
 def check_arguments(loss_fn: Any, count: int) -> None:

@@ -97,14 +97,16 @@ class Objective:
             yield 1.0, run.columns
             return
         size, rows = run.batch_size, run.rows_used
-        if abs(run.weighing.power() - run.is_total) < 1e-5:  # not so for a total with a penalty
+        order = np.random.default_rng(0).permutation(run.rows)
+        if (
+            abs(run.weighing.power(order[:64]) - run.is_total) < 1e-5
+        ):  # not so for a total with a penalty
             rows, size = (
                 run.rows,
                 max(size, min(_MOST_ENTRIES * rows // max(1, entries), _MOST_ROWS)),
             )
-        order = np.random.default_rng(0).permutation(run.rows)[:rows]
         for start in range(0, rows, size):
-            chosen = order[start : start + size]
+            chosen = order[start : min(start + size, rows)]
             share = run.rows / rows if run.is_total else len(chosen) / rows
             yield share, tuple(column[chosen] for column in run.columns)
 

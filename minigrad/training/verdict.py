@@ -128,7 +128,16 @@ def _is_negligible(
         return worst <= 30 * math.sqrt(epsilon)
     if fall <= 1e3 * epsilon * abs(level) and share <= 30 * math.sqrt(epsilon):
         return True  # the loss had stopped changing for want of digits
-    times = fall / stop.tol if stop.tol else step.max() / stop.step_tol
+
+    def times_the_tolerance(fall: float, step: np.ndarray) -> float:
+        return fall / stop.tol if stop.tol else step.max() / stop.step_tol
+
+    # A large parameter must not hide a small one that has hardly begun to grow.
+    growth = abs(found.place + found.step) / np.maximum(abs(found.place), abs(origin)) - 1
+    lag = np.clip(np.nan_to_num(growth), 0, 5)
+    if times_the_tolerance(found.size(step * lag**0.5) ** 2 / 2, step * lag) > 5:
+        share = math.inf
+    times = times_the_tolerance(fall, step)
     return (times <= 1e3 and share <= 0.03) or (times <= 1e6 and worst <= 1e-3)
 
 

@@ -188,6 +188,7 @@ def even_mixture(p):
         (lambda x: (x[0] * x[1] - 1) ** 2, [0.0, 0], (0, None), lambda x: np.isclose(x.prod(), 1)),
         (lambda x: ((x**2 - 1) ** 2).sum(), np.zeros(120), None, lambda x: np.allclose(x * x, 1)),
         (weighted_mixture, np.zeros(6), None, lambda p: abs(p[2] - p[3]) > 4 > abs(p[:2]).max()),
+        (lambda p: p.sum() ** 2 + (d := p[0] - p[1]) ** 3 + d**4, [0.0, 0], None, np.any),
         (even_mixture, np.ones(3), None, lambda p: abs(p[0] - p[1]) > 4),
     ],
 )
@@ -216,6 +217,13 @@ def test_a_group_that_is_all_ones_runs_away(link, group, names, options):
         lambda b: -link((2 * y - 1) * (X @ b)).mean(), np.zeros(3), epochs=9999, **options
     )
     assert f"{names} be running away" in said[2]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parameter_that_cancels_out_is_named_and_stays(seed):
+    X = np.c_[np.random.default_rng(seed).normal(60, 10, 100), np.ones(100)]
+    b, _, said = solved(lambda b: -(X @ b - np.log(np.exp(X @ b).cumsum())).sum(), np.zeros(2))
+    assert "does not depend on x[1] here" in said and abs(b[1]) < 1
 
 
 def test_a_kink_cannot_be_judged_and_only_lbfgs_warns_of_that():

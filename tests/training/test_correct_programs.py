@@ -53,6 +53,9 @@ LOSSES = {
     "a Laplace kernel": lambda w, q, x, y: np.exp(-abs(column(x @ w) - y)).sum(),
     "a Cauchy kernel": lambda w, q, x, y: (1 / (1 + (y[:, None] - x @ w) ** 2)).mean(),
     "energy distance": lambda w, q, x, y: 2 * distance(y, z := x @ w) - distance(z, z),
+    "energy by transposing": lambda w, q, x, y: (
+        2 * abs((z := column(x @ w)) - y).mean() - abs(z - z.T).mean()
+    ),
     "a chamfer distance": lambda w, q, x, y: abs(y[:, None] - x @ w).min(axis=0).sum(),
     "a ranking hinge": lambda w, q, x, y: mg.relu(1 - (column(x @ w) - x[::-1] @ q)).mean(),
     "a ranking log loss": lambda w, q, x, y: mg.softplus(column(x @ w) - x[::-1] @ q).mean(),

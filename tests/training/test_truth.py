@@ -57,6 +57,44 @@ def test_it_takes_one_more_call_at_the_start_and_that_leaves_no_trace():
     assert len(calls) == 15 and model.last == 14 and calls[0][1] == start
 
 
+@pytest.mark.parametrize("batch_size", [1, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_first_batch_that_shows_only_a_penalty_does_not_make_a_mean(batch_size, seed):
+    w, options = Value(0.5), {"epochs": 1, "batch_size": batch_size, "seed": seed}
+    result = mg.fit(lambda y: mg.relu(y - w - 4).sum() + 1e-6 * w, optim.SGD([w], 0), Y, **options)
+    assert result.losses == [pytest.approx(np.maximum(Y - 4.5, 0).sum(), abs=1e-4)]
+
+
+@pytest.mark.parametrize("rule", [{"tol": 1e-6}, {"tol": 1e-4}, {"step_tol": 1e-2}])
+def test_a_large_intercept_does_not_hide_a_slope_that_has_not_moved(rule):
+    a, b = Value(0.0), Value(0.0)
+    with pytest.warns(mg.ConvergenceWarning, match="Standardise"):
+        optimizer = optim.GD([a, b], 0.1)
+        mg.fit(
+            lambda x: ((100 + 2 * x - a * x - b) ** 2).mean(),
+            optimizer,
+            (X - X.mean()) / 100,
+            **rule,
+        )
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p, y: (p - y) * (p - y),
+        lambda p, y: (p - y) ** 2 * y,
+        lambda p, y: mg.softplus(-y * p),
+        lambda p, y: -mg.scipy.stats.poisson.logpmf(y, p),
+        lambda p, y: -mg.scipy.stats.gamma.logpdf(y, 2, scale=p),
+        lambda p, y: -mg.scipy.stats.t.logpdf(y, 3, p),
+    ],
+)
+def test_crossed_rows_are_refused_in_an_error_or_a_log_loss(loss):
+    w = Value([[1.0]])
+    with pytest.raises(ValueError, match="every prediction meets every target"):
+        loss(np.exp(X[:, None] @ w), np.arange(1.0, 71)).mean().backward()
+
+
 def test_a_loss_that_takes_one_size_of_batch_is_averaged():
     w = Value(1.0)
     options = {"epochs": 1, "batch_size": 10}
@@ -281,6 +319,7 @@ COLUMNS = {"area": X, "price": Y}
         (lambda: mg.fit(F.ssr, optim.GD([W]), (X, Y), learning_rate=1), "lr="),
         (lambda: nn.MSELoss(W, 1.0), r"MSELoss\(\)\(prediction, target\)"),
         (lambda: nn.CrossEntropyLoss(Value([[1.0, 2]]), [0]), r"\(\)\(prediction"),
+        (lambda: mg.fit(W.exp, optim.GD([W]), schedule=optim.StepLR(optim.GD([W]), 1)), "another"),
         (lambda: W ^ 2, r"\*\*"),
         (lambda: Value(2.0, "a"), "label="),
         (lambda: optim.Momentum([W], learning_rate=0.1), "Momentum has no `learning_rate=`.*lr="),
