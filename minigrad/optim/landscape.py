@@ -39,7 +39,14 @@ class Landscape:
     unseen: float = 1.0  # by what factor the true step may be longer, if the Hessian was sampled
     escape: np.ndarray | None = None  # a first step down a slope that has no bottom in sight
     culprits: list[int] = field(default_factory=list)  # the entries that are idle or running away
-    loose: list[int] = field(default_factory=list)  # those in a direction that changes nothing
+    level_ways: np.ndarray | None = None  # a row for each direction that changes nothing
+
+    @property
+    def loose(self) -> list[int]:
+        """The entries that take part in such a direction."""
+        if self.level_ways is None:
+            return []
+        return np.flatnonzero(np.any(abs(self.level_ways) > self.units / 10, axis=0)).tolist()
 
     def size(self, *vectors: np.ndarray) -> float:
         """The length of the longest, which does not depend on each parameter's scale."""
@@ -131,8 +138,7 @@ def _along(
         elif blur > 1e-3 * result.size(place):  # rounding alone leaves the bottom in doubt
             result.finding = Finding.UNCLEAR
         elif is_floor.any():
-            is_loose = np.any(abs(ways[is_floor]) > found.units / 10, axis=0)
-            result.loose = np.flatnonzero(is_loose).tolist()
+            result.level_ways = ways[is_floor]
             result.escape = _down_the_valley(found, surface, place, is_floor)
             result.finding = Finding.BOWL if result.escape is None else Finding.SADDLE
     return result

@@ -4,6 +4,7 @@ SciPy's L-BFGS-B keeps its history inside one call, so it can neither pause for 
 saved. Here the history is a plain dict, which an iteration replaces and never changes.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ _IDLE_BEFORE_MEASURING, _IDLE_BEFORE_LOOKING = 2, 5
 RESUMED: History = {
     "end": "",  # while it goes on; then "flat", or "edge" if the loss ahead is not finite
     "origin": None,  # the place and the level that it came from
+    "is_centred": False,  # whether any drift has been taken back
     "idle": 0,
     "promise": None,  # of the last step that was not idle
     "pace": (math.inf, 0),  # the promise when it last fell a hundredfold, and the steps since
@@ -52,16 +54,18 @@ def iterate(
     if there is None or is_time:
         found = look(here, history)
         is_exact = found.is_within_rounding(history["origin"][0], problem.epsilon, found.unseen)
+        if back := _without_drift(found, problem, here, history):
+            return back, history | {"pairs": [], "is_centred": True}
+        other, at_an_edge = None, False
         if is_exact and found.finding is Finding.BOWL:
-            return here, history | {"end": "flat"}
-        other, at_an_edge, history = _followed(found, problem, here, history, there is None)
-        if other and _lower(there, other) is other:
-            if there is None and here.level - other.level > _noise(problem, here):
-                # What it had measured was no guide here, so it starts afresh.
+            there = None
+        else:
+            other, at_an_edge, history = _followed(found, problem, here, history, there is None)
+        if there is None and (other := other or _off_a_plateau(found, problem, here)):
+            if here.level - other.level > _noise(problem, here):  # its history was no guide here
                 origin, promise = (history["origin"][0], other.level), math.inf
                 history = history | {"units": None, "pairs": [], "origin": origin}
-            there = other
-        if there is None:
+        if (there := _lower(there, other)) is None:
             return here, history | {"end": "edge" if met_an_edge or at_an_edge else "flat"}
     step, turn = there.place - here.place, there.gradient - here.gradient
     news = {name: history[name] + 1 for name in ("idle", "age", "unlooked")}
@@ -121,6 +125,32 @@ def _followed(
         futile = 0 if is_gain or found.fall < history["fall"] / 2 else futile + is_stuck
     news = {"looks": history["looks"] + is_stuck, "unlooked": 0, "fall": found.fall}
     return there, met_an_edge, history | news | {"strikes": (futile, running)}
+
+
+def _without_drift(
+    found: Landscape, problem: Problem, here: Point, history: History
+) -> Point | None:
+    """The point as low as this that is nearest the start, along the ways that change nothing."""
+    if found.level_ways is None or found.escape is not None or history["is_centred"]:
+        return None
+    ways = found.level_ways / np.linalg.norm(found.level_ways, axis=1, keepdims=True)
+    drift = np.linalg.lstsq(ways.T, here.place - history["origin"][0])[0] @ ways
+    back = problem.measure(np.clip(here.place - drift, problem.low, problem.high))
+    return back if back.level <= here.level + problem.epsilon**0.85 * abs(here.level) else None
+
+
+def _off_a_plateau(found: Landscape, problem: Problem, here: Point) -> Point | None:
+    """A lower point, where an entry that makes no difference here has another order of size.
+
+    No derivative can show the way, once a decay's rate is so high that its tail rounds to 0.
+    """
+    best, entries = None, found.culprits if found.finding is Finding.IDLE else found.loose
+    for entry, power in itertools.product(entries[:4], (-4, -3, -2, -1, 1, 2)):
+        place = here.place.copy()
+        place[entry] *= 10.0**power
+        if place[entry]:
+            best = _lower(best, problem.measure(np.clip(place, problem.low, problem.high)))
+    return best if best and best.level < here.level - 1e3 * _noise(problem, here) else None
 
 
 def _lower(one: Point | None, other: Point | None) -> Point | None:

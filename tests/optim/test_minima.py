@@ -187,7 +187,12 @@ def even_mixture(p):
         (lambda x: (x**2 - 1) ** 2, 0.0, (None, 0), lambda x: np.isclose(x, -1)),
         (lambda x: (x[0] * x[1] - 1) ** 2, [0.0, 0], (0, None), lambda x: np.isclose(x.prod(), 1)),
         (lambda x: ((x**2 - 1) ** 2).sum(), np.zeros(120), None, lambda x: np.allclose(x * x, 1)),
-        (weighted_mixture, np.zeros(6), None, lambda p: abs(p[2] - p[3]) > 4 > abs(p[:2]).max()),
+        (
+            weighted_mixture,
+            np.zeros(6),
+            None,
+            lambda p: abs(p[2] - p[3]) > 4 > 1e6 * abs(p[:2].sum()),
+        ),
         (lambda p: p.sum() ** 2 + (d := p[0] - p[1]) ** 3 + d**4, [0.0, 0], None, np.any),
         (even_mixture, np.ones(3), None, lambda p: abs(p[0] - p[1]) > 4),
     ],
