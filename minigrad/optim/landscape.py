@@ -139,17 +139,20 @@ def _along(
             result.finding = Finding.UNCLEAR
         elif is_floor.any():
             result.level_ways = ways[is_floor]
-            result.escape = _down_the_valley(found, surface, place, is_floor)
-            result.finding = Finding.BOWL if result.escape is None else Finding.SADDLE
+            result.escape, is_curved = _along_the_floor(found, surface, place, is_floor)
+            if result.escape is not None:
+                result.finding = Finding.SADDLE
+            elif is_curved and surface.is_saturated():  # as a peak that touches just one row is
+                result.finding, result.culprits = Finding.IDLE, result.loose
     return result
 
 
-def _down_the_valley(
+def _along_the_floor(
     found: Directions, surface: Surface, place: np.ndarray, is_floor: np.ndarray
-) -> np.ndarray | None:
-    """A step along a level floor that falls away further on, or None if it does not.
+) -> tuple[np.ndarray | None, bool]:
+    """A step along a level floor if that falls away further on, and whether the floor curves.
 
-    Such is a mixture whose means are equal: they can part, if its spread shrinks to match.
+    It falls away in a mixture whose means are equal: they can part, if its spread shrinks to match.
     """
     way = np.random.default_rng(0).normal(size=is_floor.sum()) @ found.ways[is_floor]
     is_free = found.units > 0
@@ -162,9 +165,10 @@ def _down_the_valley(
     relief = 3 * pushes @ gives
     rounding = 1e-8 * np.linalg.norm(way[is_free] / found.units[is_free]) ** 2
     if relief < rounding < abs(third := twisted @ way):  # it is straight, and falls as x**3 does
-        return -np.sign(third) * way
+        return -np.sign(third) * way, False
     fourth = surface.twists(way[None], way, way)[0] @ way
-    return way - gives @ walls / 2 if fourth < 0.96 * relief - rounding else None
+    falls = fourth < 0.96 * relief - rounding
+    return way - gives @ walls / 2 if falls else None, relief > rounding
 
 
 def _running_away(

@@ -26,6 +26,9 @@ class Surface(Protocol):
     def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
         """The Hessian's own derivative along each of `steps` in turn. NaN if it is not known."""
 
+    def is_saturated(self) -> bool:
+        """Whether most entries of some function lie so far out on its tail that they are lost."""
+
 
 class Graph:
     """The exact derivatives, all from one graph of the loss."""
@@ -47,6 +50,15 @@ class Graph:
     @functools.cached_property
     def has_kinks(self) -> bool:
         return any([node.op.kinked for node in self.first.order if node.op])
+
+    def is_saturated(self) -> bool:
+        for node in self.first.order:
+            if node.op and node.op.pointwise and not node.op.kinked and len(node.args) == 1:
+                x, out = np.asarray(node.args[0]), np.asarray(node.out)
+                slopes = abs(node.op.rules[0](np.ones_like(out), out, x, **node.settings))
+                if np.mean((slopes < 1e-12 * np.max(slopes, initial=0)) & (x != 0)) > 0.75:
+                    return True
+        return False
 
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         return np.stack([product(self.first, row) for row in rows])
@@ -105,3 +117,6 @@ class Differences:
 
     def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
         return np.full_like(rows, math.nan)
+
+    def is_saturated(self) -> bool:
+        return False

@@ -139,6 +139,9 @@ class Objective:
             raise _NoDerivative  # each call is of another function
         return np.array(products)
 
+    def is_saturated(self) -> bool:
+        return (self.graph or Graph(self._loss(self.parts[0][1]), self.params)).is_saturated()
+
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         return self._summed("slopes", rows) + rows * (self.decay * self.place)
 

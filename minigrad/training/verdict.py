@@ -70,11 +70,9 @@ def judged(
         _is_negligible, found, stop, origin, objective.epsilon, run.losses[-1]
     )
     is_near = is_negligible(found.unseen)
-    # One that has run far enough makes no difference any more, and looks like one that never did.
-    gone = [i for i in found.loose if abs(found.place[i]) > 1e8 * abs(origin[i]) > 1]
-    if found.finding is Finding.BOWL and is_near and not gone:
+    if found.finding is Finding.BOWL and is_near:
         return Verdict(f"converged: {stop.rule}", True)
-    names = _names(run, objective, found.culprits or gone)
+    names = _names(run, objective, found.culprits)
     if found.finding is Finding.IDLE and is_near and not stop.is_at_an_edge:
         return stalled(
             f"the loss does not depend on {names} here. Start nearer to the data, or leave out "
@@ -100,7 +98,7 @@ def judged(
             "it can still fall, since it bends down as on a saddle. Start from other values, "
             "with no two alike" + ("" if is_lbfgs else ", or use optim.LBFGS")
         )
-    if found.finding is Finding.RUNAWAY or gone:
+    if found.finding is Finding.RUNAWAY:
         return stalled(
             f"it can still fall, ever more slowly, and {names} may be running away. Check that "
             "the loss has a minimum, start nearer to it, or add a penalty or a bound"

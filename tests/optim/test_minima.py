@@ -203,9 +203,9 @@ def test_lbfgs_leaves_a_saddle_and_the_others_name_it(f, start, bounds, is_right
     assert "saddle" in solved(f, start, make=lambda p: optim.GD(p, 0.1), tol=1e-8, epochs=5000)[2]
 
 
-def test_a_peak_that_is_out_of_sight_is_named():
-    t = np.linspace(400, 700, 50)
-    y = np.exp(-(((t - 550) / 20) ** 2))
+@pytest.mark.parametrize("t", [np.linspace(500, 600, 50), np.linspace(0, 1000, 50)])
+def test_a_peak_that_is_out_of_sight_is_named(t):
+    y = np.exp(-(((t - 550) / 20) ** 2)) + np.random.default_rng(0).normal(0, 0.1, 50)
     said = solved(
         lambda p: ((p[0] * np.exp(-(((t - p[1]) / p[2]) ** 2)) - y) ** 2).sum(), [1, 1, 1]
     )
