@@ -96,6 +96,8 @@ class Runner:
         self.steps.compiled_for.add(self.shapes)
         if step.refusal:
             self.why_eager = str(step.refusal)
+        elif step.failure:  # under jit=True, the real call has belied its trace
+            raise TraceError(step.failure)
 
     def obstacle(self) -> str | Callable[[], str]:
         """What stood in the way of compiling. If that was never tried, a function that tries it."""
