@@ -236,8 +236,11 @@ def test_a_step_that_runs_plainly_does_little_more_than_with_no_jit(cause):
     net = nn.MLP([3, 8, 1])
     optimizer = optim.Adam(net.parameters())
 
+    real_hash = hash(net)
+
     def step(k):
-        scale = float(k) if cause.startswith("a number") else object.__hash__(net) % 2**20 / 2**20
+        is_real = object.__hash__(net) == real_hash
+        scale = float(k) if cause.startswith("a number") else 1.0 + is_real
         (net(X) * scale).sum().backward()
         optimizer.step()
 
