@@ -50,22 +50,29 @@ class Node:
 class Leaf(Node):
     """Where a Value that the user made enters the graph."""
 
-    __slots__ = ("spent_by", "unspent")
+    __slots__ = ("is_stale", "spent_by", "stepped", "unspent")
     op, parents = None, ()
 
     def __init__(self, label: str = "") -> None:
         self.grad, self.grad_exposed, self.label, self.born = None, False, label, tick()
         self.unspent = False  # it has been given a gradient since the last optimizer step
         self.spent_by: tuple[int, ...] = ()  # if not, the optimizers that have used that gradient
+        self.stepped = -1  # when an optimizer last did
+        self.is_stale = False  # its gradient is from a graph that was used before that step
 
     def receive(self, grad: Array) -> None:
         """Gradients add up over passes, until an optimizer's step has used them."""
         grad = grad if type(grad) is ndarray and grad.ndim else unboxed(grad)
         self.grad = self.grad + grad if self.unspent else grad
-        self.unspent, self.grad_exposed = True, False
+        self.unspent, self.grad_exposed, self.is_stale = True, False, False
+
+    def spend(self, optimizers: tuple[int, ...]) -> None:
+        """Note that these optimizers have stepped along its gradient."""
+        self.unspent, self.spent_by, self.stepped = False, optimizers, tick()
 
     def set_grad(self, grad: Array | None) -> None:
         self.grad, self.grad_exposed, self.unspent = grad, False, grad is not None
+        self.is_stale = False
 
 
 class Result(Node):
@@ -110,3 +117,12 @@ def outputs_first(root: Node, stop_at: Container[Node] = ()) -> list[Node]:
                 found.append(parent)
     found.sort(key=birth, reverse=True)
     return found
+
+
+def mark_stale(root: Node) -> None:
+    """Mark the leaves that have been stepped since this graph last read them."""
+    last_read: dict[Any, int] = {}
+    for node in outputs_first(root):
+        for parent in node.parents:
+            if type(parent) is Leaf:
+                parent.is_stale = last_read.setdefault(parent, node.born) < parent.stepped

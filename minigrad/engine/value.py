@@ -26,7 +26,7 @@ from ..core.standin import Array
 from ..ops.dispatch import PLAIN, has_own_rules
 from ..ops.registry import OPS
 from .backward import backward
-from .graph import Leaf, Node, Result
+from .graph import Leaf, Node, Result, mark_stale
 from .indexing import Indexing
 from .interop import Interop
 from .operands import annotate, numbers_and_nodes
@@ -146,9 +146,8 @@ class Value(Indexing, Interop):
 
         A tensor needs `grad`, the weight of each of its entries.
         """
-        if grad is None and type(self.node) is ScalarResult and scalar_pass(self.node):
-            return
-        if self.node is None:
+        root = self.node
+        if root is None:
             raise RuntimeError(
                 "this Value depends on nothing that needs a gradient: it was computed from "
                 "constants, or under no_grad"
@@ -158,7 +157,11 @@ class Value(Indexing, Interop):
                 f"backward() needs a scalar, but this Value has shape {self.shape}: reduce it "
                 "with .sum() or .mean(), or pass the weight of each entry as `grad`"
             )
-        backward(self.node, self.ones() if grad is None else self.conformed(grad, "grad"))
+        is_reused = any([x and x.op and x.grad is not None for x in (root, *root.parents)])
+        if not (grad is None and type(root) is ScalarResult and scalar_pass(root)):
+            backward(root, self.ones() if grad is None else self.conformed(grad, "grad"))
+        if is_reused:  # as when one loss is computed before a training loop
+            mark_stale(root)
 
     @property
     def grad(self) -> Array:

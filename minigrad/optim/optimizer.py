@@ -155,6 +155,11 @@ class Optimizer:
             for param, state in zip(group["params"], states):
                 leaf = _leaf_of(param)
                 if leaf is not None and (leaf.unspent or self._is_owed(leaf)):
+                    if leaf.is_stale:
+                        raise RuntimeError(
+                            "this loss was computed before the last step, so its gradient is the "
+                            "old parameters': compute the loss again, inside the loop"
+                        )
                     grad: Array = leaf.grad
                     grad = grad.copy() if leaf.grad_exposed else grad
                     spent_by = (
@@ -282,7 +287,7 @@ def check_kind(owner: object, state_dict: dict[str, Any], keys: set[str]) -> Non
 def _assign(stepped: list[tuple[Any, ...]], results: list[tuple[Array, State]]) -> None:
     for (param, leaf, spent_by, state), (data, new_state) in zip(stepped, results):
         param.assign(data)
-        leaf.unspent, leaf.spent_by = False, spent_by
+        leaf.spend(spent_by)
         state.clear()
         state.update(new_state)
 

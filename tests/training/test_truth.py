@@ -235,6 +235,31 @@ def test_a_loss_that_was_computed_before_fit_is_refused(make, start):
         mg.fit(lambda: loss, make([w]))
 
 
+@pytest.mark.parametrize("start", [1.0, [1.0, 2.0]])
+@pytest.mark.parametrize("last", [lambda loss: loss, lambda loss: loss / 2])
+def test_a_loss_that_was_computed_before_a_loop_is_refused(start, last):
+    w = Value(start)
+    optimizer, loss = optim.GD([w], 0.1), (w * w).sum()
+    with pytest.raises(RuntimeError, match="compute the loss again"):
+        for _ in range(2):
+            optimizer.zero_grad()
+            last(loss).backward()
+            optimizer.step()
+    assert np.all(w.data >= 0.8 * np.array(start))
+
+
+def test_one_loss_may_serve_two_optimizers_in_turn():
+    a, b = Value(1.0), Value(1.0)
+    optimizers = optim.GD([a], 0.1), optim.GD([b], 0.1)
+    for _ in range(3):
+        loss = a * a + b * b
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+    assert a.data == b.data == pytest.approx(0.8**3)
+
+
 def test_fit_inside_grad_is_refused():
     def validation_loss(penalty):
         w = Value(0.0)
