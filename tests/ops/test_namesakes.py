@@ -137,6 +137,9 @@ def check(function, seed, run):
         is_empty = any(not np.size(x) for x in given)
         assert isinstance(found, Exception) or is_empty or name_of(function) in LENIENT, call
         return
+    if isinstance(found, mg.TraceError) and "writes into an array" in str(found):
+        assert function in (np.nan_to_num, np.median, np.quantile, np.percentile), call
+        return  # for `copy=False` or `overwrite_input=True`, which `jit` refuses on a plain array
     if not leaves(expected):  # as from `unstack` of no rows
         return
     assert not isinstance(found, Exception), f"{found!r} from {call}"
