@@ -262,7 +262,8 @@ def _picks_a_view(index: Any) -> bool:
     """Whether an index holds no array, list or boolean, for which NumPy would copy."""
     for item in index if type(index) is tuple else (index,):
         if type(item) not in _SIMPLE:  # it may yet be an integer that is traced, or in a batch
-            if type(item) is np.ndarray or shape_of(item) or dtype_of(item).kind not in "iu":
+            is_an_array = type(item) is np.ndarray or getattr(item, "is_an_array", False)
+            if is_an_array or shape_of(item) or dtype_of(item).kind not in "iu":
                 return False
     return True
 

@@ -203,3 +203,15 @@ def test_no_rows_give_no_rows(f):
     one = np.asarray(f(np.array([0.1, 0.2, 0.7])))
     found = mg.vmap(f)(np.zeros((0, 3)))
     assert (found.shape, found.dtype) == ((0, *one.shape), one.dtype)
+
+
+@pytest.mark.parametrize("index", [lambda c: np.where(c, 0, 1), lambda c: c * 1])
+def test_an_index_with_no_axes_picks_a_copy_or_a_view_as_it_does_plainly(index):
+    def f(x, c):
+        x = x * 1
+        row = x[index(c)]
+        row += 1
+        return x
+
+    x, c = np.ones((2, 2, 3)), np.array([True, False])
+    assert_allclose(mg.vmap(f)(x, c), [f(*pair) for pair in zip(x, c)])
