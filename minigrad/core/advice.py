@@ -45,6 +45,10 @@ OF_A_VALUE = {
     "contiguous retain_grad": "it is never needed, so leave it out",
     "requires_grad_": "set v.requires_grad",
     "zero_ fill_ copy_ add_ sub_ mul_ div_ clamp_": "assign to v.data",
+    "fill": "write v[...] = number",
+    "sort": "write np.sort(v)",
+    "flat": "write v.ravel()",
+    "real": "its numbers are real already, so leave it out",
     "normal_ uniform_": "use the function of that name in nn.init",
 }
 OF_A_MODULE = {

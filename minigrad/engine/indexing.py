@@ -97,7 +97,7 @@ class Indexing(Storage):
                     f"write `p.data {symbol}= ...` to update it, or `a = p {symbol} ...`"
                 )
         elif self.view_of is None and node is not None:  # the usual cases, with fewer checks
-            if type(numbers) is float:
+            if type(numbers) is float and not hasattr(self, "is_an_array"):
                 return result
             new = result.raw if type(result) is type(self) else None
             if type(new) is type(numbers) is ndarray and result.node is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..core.advice import is_about_to_be_called
 from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, unboxed
-from ..core.modes import recording
+from ..core.modes import differentiating, recording
 from ..core.scipy_advice import instead_of_scipy
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array, CannotHold
@@ -150,7 +150,12 @@ class Interop(Storage):
     def _data(self) -> Array:
         return self.raw
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        if differentiating.get() and not (self.shape or hasattr(self, "declared")):
+            raise TypeError(  # called plainly it would be a number, and be found by that
+                "a Value is looked up by identity, not by its number: write v.item() as the key"
+            )
+        return object.__hash__(self)
 
     def item(self) -> float:
         """The only entry as a Python float, outside the graph."""

@@ -24,7 +24,7 @@ from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS, Op, Settings, bind
 from ..core.standin import Array
 from ..ops.dispatch import PLAIN, has_own_rules
-from ..ops.registry import OPS
+from ..ops.registry import FROM_NUMPY, OPS
 from .backward import backward
 from .graph import Leaf, Node, Result, mark_stale
 from .indexing import Indexing
@@ -60,6 +60,12 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
         return bind(op, operands, NO_SETTINGS)
 
     return method
+
+
+def _of_a_scalar(op: Op, x: "Value", settings: Settings) -> "Value | None":
+    if type(x.raw) is float and x.node and not settings:
+        return scalar_result(Value, op, x.node, None, x.raw, None)
+    return None
 
 
 class Value(Indexing, Interop):
@@ -108,17 +114,37 @@ class Value(Indexing, Interop):
     def __neg__(self) -> "Value":
         return bind(OPS["negative"], (self,), NO_SETTINGS)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        """NumPy calls this for `np.exp(v)`, and for `array * v`."""
+        op = _BY_UFUNC.get(ufunc)
+        if op and method == "__call__" and not kwargs and _USUAL.issuperset(map(type, args)):
+            return self.process(op, args, NO_SETTINGS)
+        return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         """Run an op on the numbers of its operands, and record it."""
-        if type(self.raw) is float and len(operands) == 1 and self.node and not settings:
-            if (result := scalar_result(Value, op, self.node, None, self.raw, None)) is not None:
+        args, parents = [], []
+        for x in operands:
+            if type(x) is Value and type(x.raw) is ndarray and not x.exposed:
+                args.append(x.raw)
+                parents.append(x.node)
+            elif type(x) is float or type(x) is int:
+                args.append(x)
+                parents.append(None)  # a constant
+            elif len(operands) == 1 and (result := _of_a_scalar(op, self, settings)) is not None:
                 return result
-        args, parents = numbers_and_nodes(op, operands)
+            else:  # a list, say, or an array that its owner may change, has to be read with care
+                args, parents = numbers_and_nodes(op, operands)
+                break
         out = op.forward(*args, **settings) if settings else op.forward(*args)
-        return self.record(Result(op, parents, args, settings, out), operands)
+        node = Result(op, parents, args, settings, out)
+        if type(out) is ndarray and out.ndim and None not in parents and not op.view:
+            if recording.get() and not watcher.get():
+                return wrap(out, node)
+        return self.record(node, operands)
 
     def record(self, node: Result, operands: Sequence[Any]) -> Any:
-        """The Value for a new node, or a tuple of them if the op has several results."""
+        """The Value for any new node, or a tuple of them if the op has several results."""
         out = node.out
         if type(out) is not ndarray or not out.ndim:
             if type(out) is tuple:
@@ -128,7 +154,7 @@ class Value(Indexing, Interop):
         result = self.wrap(out, node if any(node.parents) and recording.get() else None)
         if node.op.view:
             result.note_view(operands[0], node.op, node.settings)
-        if not all(node.parents) or watcher.get():
+        if None in node.parents or watcher.get():
             annotate(result, node, operands)  # for pictures and errors
         return result
 
@@ -235,3 +261,11 @@ class LabelledValue(Labelled, Value):
 
 explain_missing(Value, OF_A_VALUE)
 wrap = Value.wrap
+_USUAL = {Value, *PLAIN}
+# The ufuncs that are one of our ops under the same name, with nothing to do on the way.
+_BY_UFUNC = {
+    ufunc: OPS[ufunc.__name__]
+    for ufunc, ours in FROM_NUMPY.items()
+    if type(ufunc) is np.ufunc
+    and getattr(ours, "__wrapped__", None) is getattr(OPS.get(ufunc.__name__), "forward", 0)
+}

@@ -41,6 +41,7 @@ GIVE_VIEWS = {
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power),
 }
+_GIVE_ARRAYS = {np.where, np.copy, np.zeros_like, np.ones_like, np.full_like, np.empty_like}
 # The others here share memory for some arguments only.
 _MAY_SHARE = {*GIVE_VIEWS, np.astype, np.diagonal, np.diag, np.einsum}
 
@@ -105,9 +106,12 @@ class Writable(OpTaker):
     Its `process` must call `note_view` on the result of each op that is declared to give a view.
     """
 
-    __slots__ = ("view_of",)
+    __slots__ = ("is_an_array", "view_of")
 
     view_of: View | None  # a subclass sets it to None at first
+    # Set only where NumPy would give an array with no axes, and not a scalar. That can be written
+    # to, and as an index it picks a copy.
+    is_an_array: bool
     is_outdated = False
 
     def become(self, other: Any) -> None:
@@ -152,6 +156,10 @@ class Writable(OpTaker):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = StandIn.__array_function__(self, function, types, args, kwargs)
+        if function in _GIVE_ARRAYS and isinstance(result, Writable) and not result.shape:
+            if function is not np.copy or hasattr(self, "is_an_array"):  # or `.copy()` of a scalar
+                result = _own(result, args)
+                result.is_an_array = True
         if function not in _MAY_SHARE:
             if type(result) is tuple or type(result) is list:
                 return type(result)([_own(x, args) for x in result])
@@ -192,7 +200,8 @@ class Writable(OpTaker):
 
     def update(self, result: Any, other: Any, symbol: str) -> Any:
         """What `self += other` and the like give, where `result` is `self + other`."""
-        if not self.shape and (self.view_of is None or self.view_of.watch is None):
+        is_a_view = self.view_of is not None and self.view_of.watch is not None
+        if not (self.shape or is_a_view or hasattr(self, "is_an_array")):
             return result  # a scalar never changes
         if result.shape != self.shape:
             raise ValueError(
@@ -262,7 +271,7 @@ def _picks_a_view(index: Any) -> bool:
     """Whether an index holds no array, list or boolean, for which NumPy would copy."""
     for item in index if type(index) is tuple else (index,):
         if type(item) not in _SIMPLE:  # it may yet be an integer that is traced, or in a batch
-            is_an_array = type(item) is np.ndarray or getattr(item, "is_an_array", False)
+            is_an_array = type(item) is np.ndarray or hasattr(item, "is_an_array")
             if is_an_array or shape_of(item) or dtype_of(item).kind not in "iu":
                 return False
     return True

@@ -23,7 +23,6 @@ _POINTWISE = {
     *(arrays.python_float, arrays.as_integers, arrays.detached, np.isclose),
     *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.isposinf, np.isneginf),
 }
-_GIVE_ARRAYS = {np.where, np.zeros_like, np.ones_like, np.full_like}  # never a scalar
 _ALONG_AXES = {np.all, np.any, np.count_nonzero}
 _ALONG_AN_AXIS = {np.argmax: None, np.argmin: None, np.argsort: -1}  # each with its default
 OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
@@ -34,7 +33,6 @@ class Batched(Writable):
 
     shape: tuple[int, ...]
     view_of = None
-    is_an_array = False  # even with no axes. As an index, that picks a copy and not a view
 
     def __init__(self, rows: Array, level: int) -> None:
         self.rows, self.count, self.shape = rows, rows.shape[0], rows.shape[1:]
@@ -121,12 +119,7 @@ class Batched(Writable):
             if any(map(has_own_rules, args)):
                 return self.beside_tables(function, args)
             return self.like(self.entrywise(function, *args))
-        result = super().call_numpy(function, args, kwargs)
-        if (function in _GIVE_ARRAYS or (function is np.copy and self.is_an_array)) and self.has(
-            result
-        ):
-            result.is_an_array = True
-        return result
+        return super().call_numpy(function, args, kwargs)
 
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("out") is not None:

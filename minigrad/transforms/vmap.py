@@ -59,7 +59,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 
 def _batched(name: str, x: Any, axis: Any, level: int, sizes: dict[str, int]) -> Any:
     if axis is None or x is None:
-        return x
+        return x if hasattr(x, "declared") else copied(x)  # a write is the function's own
     if hasattr(x, "named_parameters"):
         own = x.named_parameters() + x.named_buffers()
         rows = {id(p): _batched(f"{name}.{key}", p, axis, level, sizes) for key, p in own}

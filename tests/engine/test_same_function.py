@@ -140,3 +140,34 @@ def test_a_compiled_function_checks_the_labels_at_every_call():
 def test_gradcheck_sees_that_it_is_another_function():
     with pytest.raises(mg.GradcheckError, match="called plainly"):
         mg.gradcheck(lambda x: x * (2 if isinstance(x, float) else 3), 1.0)
+
+
+def _add_squares(total, x):
+    for entry in x:
+        total += entry * entry
+
+
+@pytest.mark.parametrize("start", [np.zeros_like, lambda v: np.where(v > 0, v, 0)])
+def test_an_array_with_no_axes_is_written_in_place(start):
+    def f(x):
+        total = start(x[0])
+        _add_squares(total, x)
+        return total + x[1]
+
+    x = np.array([1.0, 2.0])
+    assert mg.value_and_grad(f)(x)[0] == mg.vmap(f)(x[None])[0] == f(x)
+    assert mg.gradcheck(f, x)
+
+
+def test_a_number_under_grad_is_not_looked_up_by_identity():
+    with pytest.raises(TypeError, match="item"):
+        mg.grad(lambda x: x * {1.0: 10.0}.get(np.floor(x), 1.0))(1.5)
+
+
+def test_vmap_writes_to_its_own_copy_of_a_shared_argument():
+    def f(x, k):
+        k *= 2
+        return x * k
+
+    k = np.ones(2)
+    assert mg.vmap(f, (0, None))(np.ones((1, 2)), k).tolist() == [[2, 2]] and k.tolist() == [1, 1]
