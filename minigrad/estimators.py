@@ -172,6 +172,10 @@ class _MLP(BaseEstimator):
     def _loss(self, net: nn.Module, X: Any, weights: np.ndarray, size: int) -> Any:
         """The loss of a batch, as if each row came as often as its weight says."""
         matrices = [param for param in net.parameters() if param.ndim > 1]
+        # Two logits share the work of scikit-learn's one, with half its weights each.
+        shares = [1.0] * len(matrices)
+        if self.module is None and len(getattr(self, "classes_", ())) == 2:
+            shares[-1] = 2.0
         mean_weight, is_sparse = float(weights.mean()), issparse(X)
         # The penalty is shared among the rows that a batch of the repeated data would have.
         alpha = float(self.alpha) * min(size, len(weights)) / min(size, float(weights.sum()))
@@ -183,7 +187,7 @@ class _MLP(BaseEstimator):
                 # scikit-learn descends the sum over the targets, and reports their mean.
                 total = total - total.detach() * (1 - len(y) / each.size)
             if alpha and (net.training or self.solver == "lbfgs"):
-                total = total + alpha / 2 * sum((w * w).sum() for w in matrices)
+                total = total + alpha / 2 * sum(n * (w * w).sum() for n, w in zip(shares, matrices))
             return total / len(y)
 
         return loss

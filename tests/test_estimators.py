@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 from sklearn import datasets, neural_network
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
@@ -93,6 +93,13 @@ def test_weights_act_as_repeated_rows_under_any_batch_size(batch_size, within):
         for data in [(X, y, weights), (X.repeat(weights, 0), y.repeat(weights))]
     )
     assert weighted == pytest.approx(repeated, abs=within)
+
+
+def test_two_classes_have_the_penalty_of_a_logistic_regression():
+    X, y = scale(FLOWERS), KINDS == "virginica"
+    ours = MLPClassifier((), solver="lbfgs", alpha=10, tol=1e-9).fit(X, y).predict_proba(X)
+    theirs = LogisticRegression(C=0.1, tol=1e-9).fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_lbfgs_reaches_the_least_loss():

@@ -17,7 +17,7 @@ from ..core.modes import keeps_inner_grads
 from ..core.op import Kind
 from ..core.standin import Array
 from .accumulate import Deferred, accumulate
-from .graph import Leaf, Node, outputs_first
+from .graph import Leaf, Node, mark_stale, outputs_first
 from .safeguards import safeguarded
 
 _MOVES = Kind.MOVES
@@ -28,11 +28,15 @@ def backward(root: Node, seed: Array) -> None:
     order = outputs_first(root)
     # Inner nodes keep their gradients for the user to see, bar in compiled code that never looks.
     keep = None if keeps_inner_grads.get() else {node for node in order if not node.op}
+    is_reused = False
     for node, grad in backpropagate(order, numpy_float(seed), chain_rule, keep).items():
         if type(node) is Leaf:
             node.receive(grad)
         else:  # an inner node shows only the latest pass
+            is_reused = is_reused or node.grad is not None
             node.grad, node.grad_exposed = grad, False
+    if is_reused:
+        mark_stale(root)
 
 
 @safeguarded  # keeps NaN out of branches not taken, by wrapping `rule`

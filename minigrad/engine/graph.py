@@ -120,7 +120,10 @@ def outputs_first(root: Node, stop_at: Container[Node] = ()) -> list[Node]:
 
 
 def mark_stale(root: Node) -> None:
-    """Mark the leaves that have been stepped since this graph last read them."""
+    """Mark the leaves that have been stepped since this graph last read them.
+
+    That is so if a loss, or the predictions in it, are computed once before a training loop.
+    """
     last_read: dict[Any, int] = {}
     for node in outputs_first(root):
         for parent in node.parents:

@@ -17,7 +17,7 @@ _SUM, _LENGTH, _GETITEM = OPS["sum"], OPS["length"], OPS["getitem"]
 _SHIFTS, _MULTIPLY, _DIVIDE = {OPS["add"], OPS["subtract"]}, OPS["multiply"], OPS["divide"]
 _PASSING = {OPS["where"], OPS["astype"]}  # as a density is cut to its range
 _LOGS = {OPS["log"], OPS["log1p"]}
-_SIZES = {OPS["abs"], OPS["square"], OPS["power"]}
+_SIZES = {OPS["abs"], OPS["square"], OPS["power"], OPS["cosh"]}
 
 Shape = tuple[int, ...]
 

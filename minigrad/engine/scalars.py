@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS
-from .graph import Leaf, Node, birth, tick
+from .graph import Leaf, Node, birth, mark_stale, tick
 
 _new, _is_recording, _watcher = object.__new__, recording.get, watcher.get
 
@@ -63,7 +63,7 @@ def scalar_pass(root: ScalarResult) -> bool:
     """The backward pass on Python floats. It declines if it meets a tensor or a NaN."""
     if _watcher():
         return False
-    visit = object()
+    visit, is_reused = object(), False
     inner: list[Any] = []
     totals: dict[Any, float] = {}
     pending: list[Any] = [root]
@@ -71,6 +71,7 @@ def scalar_pass(root: ScalarResult) -> bool:
         node = pending.pop()
         if type(node) is ScalarResult:
             if node.visit is not visit:
+                is_reused = is_reused or node.visit is not None
                 node.visit, node.grad = visit, 0.0
                 inner.append(node)
                 pending.append(node.left)
@@ -89,6 +90,8 @@ def scalar_pass(root: ScalarResult) -> bool:
         return False
     for leaf, total in totals.items():
         leaf.receive(float(total))
+    if is_reused:
+        mark_stale(root)
     return True
 
 

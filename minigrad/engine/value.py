@@ -26,7 +26,7 @@ from ..core.standin import Array
 from ..ops.dispatch import PLAIN, has_own_rules
 from ..ops.registry import FROM_NUMPY, OPS
 from .backward import backward
-from .graph import Leaf, Node, Result, mark_stale
+from .graph import Leaf, Node, Result
 from .indexing import Indexing
 from .interop import Interop
 from .operands import annotate, numbers_and_nodes
@@ -183,11 +183,8 @@ class Value(Indexing, Interop):
                 f"backward() needs a scalar, but this Value has shape {self.shape}: reduce it "
                 "with .sum() or .mean(), or pass the weight of each entry as `grad`"
             )
-        is_reused = any([x and x.op and x.grad is not None for x in (root, *root.parents)])
         if not (grad is None and type(root) is ScalarResult and scalar_pass(root)):
             backward(root, self.ones() if grad is None else self.conformed(grad, "grad"))
-        if is_reused:  # as when one loss is computed before a training loop
-            mark_stale(root)
 
     @property
     def grad(self) -> Array:

@@ -23,7 +23,7 @@ from ..core import arrays
 from ..core.arrays import dtype_of, is_basic, shape_of
 from ..core.modes import recording, switched
 from ..core.op import Op, Settings, bind_with
-from ..core.signatures import by_position
+from ..core.signatures import by_keyword, by_position
 from ..core.standin import CannotHold, StandIn
 from ..ops.dispatch import OpTaker
 from ..ops.indexing import GETITEM, private_index
@@ -156,6 +156,8 @@ class Writable(OpTaker):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = StandIn.__array_function__(self, function, types, args, kwargs)
+        if function is np.nan_to_num and by_keyword(function, args, kwargs)[1].get("copy") is False:
+            return self  # which it has written to
         if function in _GIVE_ARRAYS and isinstance(result, Writable) and not result.shape:
             if function is not np.copy or hasattr(self, "is_an_array"):  # or `.copy()` of a scalar
                 result = _own(result, args)

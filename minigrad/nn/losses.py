@@ -15,7 +15,7 @@ from ..ops.shortcuts import count_true, masked, sum_along, sum_where
 from .common import first_bad, fraction, read
 
 _SUM, _EXP, _LOG_SOFTMAX = OPS["sum"], OPS["exp"], OPS["log_softmax"]
-_ROUNDING = 0.02  # probabilities may be typed to two places
+_ROUNDING = 0.0201  # probabilities may be typed to two places
 
 
 def reduced(losses: Array, reduction: str) -> Array:

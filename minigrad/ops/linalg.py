@@ -183,7 +183,7 @@ def matrix_power(a: Array, n: int) -> Array:
     if n < 0:
         return matrix_power(inv(a), -n)
     if n < 2:
-        return where(n == 1, a, np.eye(a.shape[-1], dtype=a.dtype))
+        return a if n else where(False, a, np.eye(a.shape[-1], dtype=a.dtype))
     if n == 3:  # this and what follows is NumPy's order, which decides where a NaN goes
         return a @ a @ a
     squares = itertools.accumulate(range(n.bit_length() - 1), lambda x, _: x @ x, initial=a)

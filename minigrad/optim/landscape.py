@@ -11,10 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .curvature import Problem, held, scales, without_dust
-from .principal import AGAIN, EPSILON, Directions, Principal
+from .principal import AGAIN, EPSILON, SLIGHT, Directions, Principal
 from .surface import Surface
 
-_SLIGHT = 0.1  # a curvature well below that of any one parameter, which is 1
 _FIRM = 1e-4  # a curvature that a step to the floor of a valley hardly changes
 _MOST_CHECKED = 20  # directions, for what a step does to their curvature
 
@@ -104,9 +103,11 @@ def _along(
 
     # Where only a * b matters, the floor of the valley is a curve. Just off the floor, the loss
     # seems to slope and bend along it, but by no more than the step to the floor takes away.
-    frail = np.flatnonzero((abs(curvatures) < _SLIGHT) & ~is_flat)[:_MOST_CHECKED]
+    frail = np.flatnonzero((abs(curvatures) < SLIGHT) & ~is_flat)[:_MOST_CHECKED]
     probes = np.random.default_rng(0).normal(size=(2, len(place))) * found.units
-    changes = surface.twists(np.vstack([ways[frail], probes]), firm_step)
+    changes = np.zeros((len(frail) + 2, len(place)))
+    if curvatures.min() > -SLIGHT:  # or else it is a saddle, whatever they are
+        changes = surface.twists(np.vstack([ways[frail], probes]), firm_step)
     is_floor = is_flat.copy()
     among, across = changes[:-2] @ ways[frail].T, changes[:-2] @ ways[is_firm].T
     among *= ~is_firm[frail] | np.eye(len(frail), dtype=bool)
@@ -133,9 +134,15 @@ def _along(
         change = np.max(abs(changes[-2:]), axis=0) * found.units
         result.culprits = _running_away(found, surface, place, moves, firm_step, change)
         blur = result.size((moves * found.is_soft) @ ways) - result.size(step)
+        # Where the curvatures run down into rounding, a direction that seems level need not be,
+        # and float32 cannot hold parameters that balance so finely.
+        least = max(1e-11 * is_flat.any(), (30 * problem.epsilon) ** 2)
+        is_murky = np.any(abs(curvatures[~is_flat]) < least)
         if result.culprits:
             result.finding = Finding.RUNAWAY
-        elif blur > 1e-3 * result.size(place):  # rounding alone leaves the bottom in doubt
+        elif is_murky or blur > 1e-3 * result.size(
+            place
+        ):  # rounding alone leaves the bottom in doubt
             result.finding = Finding.UNCLEAR
         elif is_floor.any():
             result.level_ways = ways[is_floor]
@@ -201,7 +208,7 @@ def _running_away(
     longest = np.argmax(abs(moves))
     way, own_step = found.ways[longest], moves[longest] * found.ways[longest]
     is_moving = (own_step * place > 0) & (abs(own_step) > 1e-4 * abs(place))  # outwards
-    if found.curvatures[longest] < _SLIGHT and is_moving.any():
+    if found.curvatures[longest] < SLIGHT and is_moving.any():
         fading = surface.twists(way[None], own_step)[0] @ way / found.curvatures[longest]
         if abs(fading) > 0.3:  # one direction may show only a part of it
             share = np.nan_to_num(abs(way) / found.units)

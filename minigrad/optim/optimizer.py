@@ -157,8 +157,9 @@ class Optimizer:
                 if leaf is not None and (leaf.unspent or self._is_owed(leaf)):
                     if leaf.is_stale:
                         raise RuntimeError(
-                            "this loss was computed before the last step, so its gradient is the "
-                            "old parameters': compute the loss again, inside the loop"
+                            "the loss, or the predictions in it, were computed before the last "
+                            "step, so this gradient is the old parameters': compute the loss again "
+                            "from the inputs at each step, and .detach() any state that is kept"
                         )
                     grad: Array = leaf.grad
                     grad = grad.copy() if leaf.grad_exposed else grad

@@ -14,6 +14,7 @@ from .surface import Surface
 EPSILON = float(np.finfo(np.float64).eps)
 AGAIN = np.array([[1.0], [0.7311], [1.1903]])  # scales that make the same sums round differently
 MOST_ENTRIES = 2**23  # in a Hessian, or in the directions that sample one
+SLIGHT = 0.1  # a curvature well below that of any one parameter, which is 1
 _SOFT = 1e-8  # a curvature that has lost half its digits to the largest, which is about 1
 
 
@@ -115,6 +116,11 @@ class Principal:
                 bent[count] = self._bends(basis[None, count] * units)[0] * units
                 waiting.append(bent[count])
                 count += 1
+                if (
+                    count % 4 == 0
+                    and np.linalg.eigvalsh(bent[:count] @ basis[:count].T)[0] < -SLIGHT
+                ):
+                    break  # it plainly bends down, as a net's loss does, so this is no minimum
         return basis[:count], bent[:count]
 
     def directions(self, free: np.ndarray) -> Directions:

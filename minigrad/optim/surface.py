@@ -8,6 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..core.standin import Array
+from ..engine.backward import backpropagate, chain_rule
+from ..engine.graph import Result
 from ..engine.value import Value
 from ..transforms.tape import Tape, as_value
 from ..transforms.vmap import vmap
@@ -51,6 +53,15 @@ class Graph:
     def has_kinks(self) -> bool:
         return any([node.op.kinked for node in self.first.order if node.op])
 
+    def is_on_a_kink(self, free: np.ndarray) -> bool:
+        """Whether the slope of a free entry jumps here, as it does by `relu(w * x)` at w = 0."""
+        ones, slopes = self.first.output.ones(), []
+        for side in (1, -1):
+            rule = functools.partial(_beside_kinks, side, np.random.default_rng(0))
+            grads = backpropagate(self.first.order, ones, rule, self.first.ends)
+            slopes.append(_in_a_row([grads.get(x.node, x.raw * 0) for x in self.params]))
+        return bool(np.any(free & (abs(slopes[0] - slopes[1]) > 1e-9 * np.abs(slopes).max(axis=0))))
+
     def is_saturated(self) -> bool:
         for node in self.first.order:
             if node.op and node.op.pointwise and not node.op.kinked and len(node.args) == 1:
@@ -68,6 +79,18 @@ class Graph:
 
     def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
         return _products(self.higher(*steps), rows)
+
+
+def _beside_kinks(side: int, random: Any, node: Any, g: Array, wanted: Any) -> Any:
+    """The chain rule, with any argument that is exactly on a kink taken as just to one side."""
+    if node.op.kinked:
+        args = [
+            np.nextafter(x, side * random.choice([-np.inf, np.inf], np.shape(x))) if parent else x
+            for x, parent in zip(node.args, node.parents)
+        ]
+        out = node.op.forward(*args, **node.settings)
+        node = Result(node.op, node.parents, args, node.settings, out)
+    return chain_rule(node, g, wanted)
 
 
 def _in_a_row(parts: Sequence[Array]) -> Array:

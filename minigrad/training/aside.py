@@ -57,12 +57,15 @@ class Weighing:
         self, loss_fn: Callable[..., Any], models: Models, params: list[Value], columns: Columns
     ) -> None:
         self.loss_fn, self.models, self.params, self.columns = loss_fn, models, params, columns
+        self.is_random = False
 
     def loss(self, rows: np.ndarray, times: int = 1) -> float:
         try:
-            with aside(self.models), borrowed(self.params):
+            with aside(self.models) as has_drawn, borrowed(self.params):
                 chosen = np.tile(rows, times)
-                return self.loss_fn(*(column[chosen] for column in self.columns)).item()
+                loss = self.loss_fn(*(column[chosen] for column in self.columns)).item()
+                self.is_random |= has_drawn()
+                return loss
         except Exception:  # it takes one size of batch only, or the first step will say more
             return math.nan
 
@@ -71,22 +74,30 @@ class Weighing:
         self.times = max(2, _ENOUGH_ROWS // len(rows))
         self.repeated = self.loss(rows, self.times)
 
-    def is_total(self, batches: np.ndarray, losses: np.ndarray) -> bool:
+    def is_total(self, batches: list[np.ndarray], losses: np.ndarray) -> bool:
         """After the first epoch, given the rows and the loss of each of its batches."""
         first, sizes = losses[0], abs(losses)
         power = _power(first, self.repeated, self.times)
-        is_clear = abs(power) < 0.25 or abs(power - 1) < 0.25
+        rounding = 100 * max(float(np.finfo(param.dtype).eps) for param in self.params)
+        if math.isnan(self.repeated) or power > 0.75:
+            return power > 0.75
         # Where most rows add nothing, as to a hinge, a batch may show a penalty and no more.
-        is_bare = sizes[0] < sizes.mean() / 2 and np.sum(np.isclose(losses, first, 0.05, 0)) > max(
-            1, len(losses) / 10
+        is_common = np.sum(np.isclose(losses, first, 0.05, 0)) > max(1, len(losses) / 10)
+        is_bare = is_common and sizes[0] < sizes.mean() / 2
+        if abs(power) < (0.25 if self.is_random else rounding) and not is_bare:
+            return False
+        # So ask the rows whose loss is largest. A total beside a penalty grows in a straight line.
+        rows = np.concatenate([batches[i] for i in np.argsort(-sizes)[:_ENOUGH_ROWS]])
+        rows = rows[: max(_ENOUGH_ROWS, len(batches[0]))]
+        once, twice, thrice = (self.loss(rows, times) for times in (1, 2, 3))
+        is_straight = (
+            abs(thrice - 2 * twice + once) < abs(twice - once) / 100 > rounding * abs(once)
         )
-        if (is_bare or not is_clear) and not math.isnan(self.repeated):
-            power = self.power(np.resize(batches[np.argsort(-sizes)[:_ENOUGH_ROWS]], _ENOUGH_ROWS))
-        return power > 0.4
+        return is_straight or _power(once, thrice, 3) > 0.4
 
     def power(self, rows: np.ndarray) -> float:
         """By these rows, at the parameters as they stand."""
-        return _power(self.loss(rows), self.loss(rows, 4), 4)
+        return _power(self.loss(rows), self.loss(rows, 2), 2)
 
 
 def _power(loss: float, repeated: float, times: int) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import random
 from ..core.checks import whole
+from ..jit.function import Compiled
 from ..optim import LBFGS, Optimizer
 from .aside import Weighing
 from .data import Columns, Shuffles, first_non_finite
@@ -138,27 +139,32 @@ class Epochs:
 
     def _shuffled_epoch(self) -> float:
         assert self.orders is not None
-        order, total, steps = next(self.orders), 0.0, self.steps
+        order, steps = next(self.orders), self.steps
         cut = self.rows - self.rows % self.batch_size
         full, short = order[:cut].reshape(-1, self.batch_size), order[None, cut : self.rows_used]
         if steps.is_total is None:
             self.weighing.begin(full[0])
-        for step, rows in ((steps.on_next_batch, full), (steps.on_short_batch, short)):
-            if rows.size:
-                log, done = np.empty(len(rows)), 0
-                steps.turn.raw = 0.0
-                while done < len(rows):
-                    done += self.runner.run(step, log[done:], rows, *self.columns)[0]
-                    self.made_a_batch = True
-                if steps.is_total is None:
-                    steps.is_total = self.weighing.is_total(rows, log)
-                # Rows that `drop_last` leaves out count as the others do.
-                share = (self.rows if self.is_total else rows.shape[1]) / self.rows_used
-                total += float(np.add.reduce(log)) * share
-                if not self.opening:
-                    first = log[: math.ceil(_OPENING_ROWS / self.batch_size)]
-                    self.opening = (first * share * self.rows_used / self.batch_size).tolist()
-        return total
+        log = np.empty(self.steps_in_an_epoch)
+        self._through(steps.on_next_batch, full, log[: len(full)])
+        self._through(steps.on_short_batch, short, log[len(full) :])
+        if steps.is_total is None:
+            steps.is_total = self.weighing.is_total([*full, *short], log)
+        # Rows that `drop_last` leaves out count as the others do.
+        shares = (self.rows, self.rows) if steps.is_total else (self.batch_size, short.size)
+        if not self.opening:
+            first = log[: min(len(full), math.ceil(_OPENING_ROWS / self.batch_size))]
+            self.opening = (first * shares[0] / self.batch_size).tolist()
+        last = float(log[-1]) if short.size else 0.0
+        return (
+            float(np.add.reduce(log[: len(full)])) * shares[0] + last * shares[1]
+        ) / self.rows_used
+
+    def _through(self, step: Compiled, batches: np.ndarray, log: np.ndarray) -> None:
+        """Make a step on each of these batches of rows, and log its loss."""
+        self.steps.turn.raw, done = 0.0, 0
+        while done < len(log):
+            done += self.runner.run(step, log[done:], batches, *self.columns)[0]
+            self.made_a_batch = True
 
     def _error(self, what: str) -> Exception:
         epoch = len(self.losses)

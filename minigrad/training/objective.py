@@ -12,7 +12,7 @@ from ..engine.snapshot import borrowed
 from ..engine.value import Value
 from ..optim import LBFGS, AdamW, Optimizer
 from ..optim.curvature import Problem
-from ..optim.landscape import Landscape, examine
+from ..optim.landscape import Finding, Landscape, examine
 from ..optim.lbfgs import as_vector
 from ..optim.surface import Graph
 from .aside import aside
@@ -62,7 +62,8 @@ class Objective:
     def examined(self, most: int) -> Landscape | None:
         """The landscape where the run stands, or None if the loss has no second derivative."""
         self.parts, self.native = list(self._parts()), None
-        if self.run.steps.models.has_loops or len(self.parts) > _MANY_BATCHES:
+        is_large = len(self.parts) > (1 if len(self.place) > most else _MANY_BATCHES)
+        if self.run.steps.models.has_loops or is_large:
             self.native = self.run.runner.compiled(self.run.steps.product, tuple(self.params))
         optimizer, far = self.run.optimizer, np.full(len(self.place), math.inf)
         problem = Problem(None, -far, far, self.epsilon)  # type: ignore[arg-type]
@@ -72,7 +73,10 @@ class Objective:
             with self._borrowed():
                 for param in self.params:  # the same numbers, with the digits to judge them by
                     param.assign(unboxed(as_floats(param.raw, FLOAT64)))
-                self.found = examine(self, problem, self.place, most)
+                found = self.found = examine(self, problem, self.place, most)
+                if found.finding is Finding.BOWL and self.has_kinks:
+                    if self._first_graph().is_on_a_kink(found.units < math.inf):
+                        found.finding, found.fall = Finding.UNCLEAR, math.inf
         except _NoDerivative:
             self.found = None
         self.graph, self.parts = None, []
@@ -98,13 +102,9 @@ class Objective:
             return
         size, rows = run.batch_size, run.rows_used
         order = np.random.default_rng(0).permutation(run.rows)
-        if (
-            abs(run.weighing.power(order[:64]) - run.is_total) < 1e-5
-        ):  # not so for a total with a penalty
-            rows, size = (
-                run.rows,
-                max(size, min(_MOST_ENTRIES * rows // max(1, entries), _MOST_ROWS)),
-            )
+        if abs(run.weighing.power(order[:64]) - run.is_total) < 1e-5:  # as a penalty would spoil
+            most = min(_MOST_ENTRIES * run.rows // max(1, entries), _MOST_ROWS)
+            rows, size = run.rows, max(size, most)
         for start in range(0, rows, size):
             chosen = order[start : min(start + size, rows)]
             share = run.rows / rows if run.is_total else len(chosen) / rows
@@ -140,7 +140,10 @@ class Objective:
         return np.array(products)
 
     def is_saturated(self) -> bool:
-        return (self.graph or Graph(self._loss(self.parts[0][1]), self.params)).is_saturated()
+        return self._first_graph().is_saturated()
+
+    def _first_graph(self) -> Graph:
+        return self.graph or Graph(self._loss(self.parts[0][1]), self.params)
 
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         return self._summed("slopes", rows) + rows * (self.decay * self.place)

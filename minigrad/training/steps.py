@@ -102,8 +102,8 @@ class Steps:
         def measure(*batch: Array) -> tuple[Value, Array]:
             began = tick()
             loss = loss_fn(*batch)
-            if isinstance(loss_fn, Module) and getattr(loss, "size", 1) != 1:
-                raise ValueError(f"fit takes a scalar loss, and not the model: {A_LOSS_FUNCTION}")
+            if isinstance(loss_fn, Module) and not (isinstance(loss, Value) and loss.size == 1):
+                raise ValueError(f"fit takes the loss, and not the model: {A_LOSS_FUNCTION}")
             number = scalar_of(loss)
             if loss.node and loss.node.op and loss.node.born < began:
                 raise RuntimeError(

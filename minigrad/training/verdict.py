@@ -93,21 +93,26 @@ def judged(
             "check that the loss has a minimum, and is smooth: it may have a kink here, "
             "or be too ill-conditioned to tell"
         )
-    if found.finding is Finding.SADDLE:
+    if found.finding is Finding.SADDLE and is_negligible(1.0):
         return stalled(
             "it can still fall, since it bends down as on a saddle. Start from other values, "
             "with no two alike" + ("" if is_lbfgs else ", or use optim.LBFGS")
         )
-    if found.finding is Finding.RUNAWAY:
+    if found.finding is Finding.RUNAWAY and (may_be_near or not objective.has_kinks):
         return stalled(
             f"it can still fall, ever more slowly, and {names} may be running away. Check that "
             "the loss has a minimum, start nearer to it, or add a penalty or a bound"
         )
-    if may_be_near:
+    if may_be_near and found.finding is Finding.BOWL:
         return unclear("the loss has too many unknowns, and is too ill-conditioned, to tell")
-    if found.fall < 100 * stop.tol and abs(run.losses[0] - run.losses[-1]) < 10 * stop.tol:
+    if (
+        found.escape is None
+        and found.fall < 100 * stop.tol
+        and abs(run.losses[0] - run.losses[-1]) < 10 * stop.tol
+    ):
         return unclear("it began within the tolerance, so try a smaller one", warns=False)
-    return stalled(f"it can still fall by about {found.fall:.2g}. {_remedy(run, stop)}")
+    amount = "" if found.finding is not Finding.BOWL else f" by about {found.fall:.2g}"
+    return stalled(f"it can still fall{amount}. {_remedy(run, stop)}")
 
 
 def _is_negligible(
@@ -130,10 +135,10 @@ def _is_negligible(
     def times_the_tolerance(fall: float, step: np.ndarray) -> float:
         return fall / stop.tol if stop.tol else step.max() / stop.step_tol
 
-    # A large parameter must not hide a small one that has hardly begun to grow.
-    growth = abs(found.place + found.step) / np.maximum(abs(found.place), abs(origin)) - 1
-    lag = np.clip(np.nan_to_num(growth), 0, 5)
-    if times_the_tolerance(found.size(step * lag**0.5) ** 2 / 2, step * lag) > 5:
+    # A large parameter must not hide a small one that is still far from its goal.
+    goal = abs(found.place + found.step)
+    lag = np.nan_to_num(np.minimum(step, goal) * np.minimum(step / goal, 1))  # 0 if its goal is 0
+    if times_the_tolerance(found.size(lag) ** 2 / 2, lag) > 2:
         share = math.inf
     times = times_the_tolerance(fall, step)
     return (times <= 1e3 and share <= 0.03) or (times <= 1e6 and worst <= 1e-3)
@@ -178,7 +183,7 @@ def no_progress(run: Epochs) -> Verdict:
     """
     sign, losses = sign_of(run.optimizer), run.losses
     settings = f"with lr={run.optimizer.lr:.3g} and batch_size={run.batch_size}"
-    if len(losses) > 1 and min(losses) == max(losses) and run.optimizer.lr:
+    if len(losses) > 1 and math.isclose(min(losses), max(losses), rel_tol=1e-14):
         return Verdict(f"the loss stayed at {losses[0]:.6g} {settings}")
     if not losses:
         return Verdict("")

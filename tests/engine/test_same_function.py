@@ -171,3 +171,15 @@ def test_vmap_writes_to_its_own_copy_of_a_shared_argument():
 
     k = np.ones(2)
     assert mg.vmap(f, (0, None))(np.ones((1, 2)), k).tolist() == [[2, 2]] and k.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "same", [lambda x: np.nan_to_num(x, copy=False), lambda x: np.linalg.matrix_power(x, 1)]
+)
+def test_a_call_that_gives_its_argument_back_still_does(same):
+    def f(x):
+        y = same(x)
+        y *= 2
+        return x.sum()
+
+    assert mg.value_and_grad(f)(np.ones((2, 2)))[0] == f(np.ones((2, 2))) == 8

@@ -231,6 +231,32 @@ def test_a_parameter_that_cancels_out_is_named_and_stays(seed):
     assert "does not depend on x[1] here" in said and abs(b[1]) < 1
 
 
+@pytest.mark.parametrize("kink", [mg.relu, lambda z: np.maximum(z, 0), lambda z: z.clip(0, 9)])
+@pytest.mark.parametrize("options", [{}, {"make": lambda p: optim.GD(p, 0.1), "tol": 1e-9}])
+def test_a_start_on_a_kink_is_no_minimum_but_a_zero_in_the_data_is_no_kink(kink, options):
+    x = np.arange(4.0)
+
+    def cost(p):
+        return ((kink(p[0] * x) + p[1] - 2 * x) ** 2).mean() + p[0] ** 2
+
+    found, result, _ = solved(cost, [0.0, 0], epochs=999, **options)
+    assert result.converged == (found[0] > 1)
+    assert solved(cost, [1.0, 0], epochs=999, **options)[1].converged
+
+
+def test_a_polynomial_beyond_the_digits_of_float64_is_not_called_converged():
+    t = np.linspace(-0.5, 0.5, 100)
+    X, y = np.vander(1.7e9 + 86400 * t, 4), 20 * t**2 + 40 * t**3
+    assert "ill-conditioned" in solved(lambda b: ((y - X @ b) ** 2).sum(), np.zeros(4))[2]
+
+
+def test_nor_is_one_beyond_those_of_float32():
+    years, model = np.arange(1990.0, 2025), mg.nn.Linear(3, 1)
+    data = np.vander(years, 4)[:, :3], 0.005 * (years[:, None] - 2005) ** 3
+    with pytest.warns(mg.ConvergenceWarning):
+        mg.fit(lambda x, y: ((model(x) - y) ** 2).mean(), optim.LBFGS(model.parameters()), data)
+
+
 def test_a_kink_cannot_be_judged_and_only_lbfgs_warns_of_that():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(51, 3)), rng.normal(size=51)

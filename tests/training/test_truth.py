@@ -65,6 +65,25 @@ def test_a_first_batch_that_shows_only_a_penalty_does_not_make_a_mean(batch_size
     assert result.losses == [pytest.approx(np.maximum(Y - 4.5, 0).sum(), abs=1e-4)]
 
 
+@pytest.mark.parametrize("batch_size", [1, 8, 32])
+def test_a_total_is_told_beside_a_large_penalty_or_in_one_row(batch_size):
+    w, options = Value(3.0), {"epochs": 1, "batch_size": batch_size}
+    result = mg.fit(lambda y: ((y - w) ** 2).sum() + 1e5 * w, optim.SGD([w], 0), Y, **options)
+    assert result.losses == [pytest.approx(((Y - 3) ** 2).sum() + 3e5 * -(-70 // batch_size))]
+    for seed in range(9):
+        result = mg.fit(
+            lambda x: (w * x).sum(), optim.SGD([w], 0), np.eye(70)[0], seed=seed, **options
+        )
+        assert result.losses == [3]
+
+
+def test_a_large_intercept_does_not_hide_a_slope_that_has_overshot():
+    a, b, x = Value(5.0), Value(0.0), (X - X.mean()) / 10
+    with pytest.warns(mg.ConvergenceWarning, match="Standardise"):
+        optimizer = optim.GD([a, b], 0.02)
+        mg.fit(lambda: ((1e3 + 2 * x - a * x - b) ** 2).mean(), optimizer, tol=1e-3, epochs=999)
+
+
 @pytest.mark.parametrize("rule", [{"tol": 1e-6}, {"tol": 1e-4}, {"step_tol": 1e-2}])
 def test_a_large_intercept_does_not_hide_a_slope_that_has_not_moved(rule):
     a, b = Value(0.0), Value(0.0)
@@ -83,6 +102,7 @@ def test_a_large_intercept_does_not_hide_a_slope_that_has_not_moved(rule):
     [
         lambda p, y: (p - y) * (p - y),
         lambda p, y: (p - y) ** 2 * y,
+        lambda p, y: np.log(np.cosh(p - y)),
         lambda p, y: mg.softplus(-y * p),
         lambda p, y: -mg.scipy.stats.poisson.logpmf(y, p),
         lambda p, y: -mg.scipy.stats.gamma.logpdf(y, 2, scale=p),
@@ -236,7 +256,7 @@ def test_a_loss_that_was_computed_before_fit_is_refused(make, start):
 
 
 @pytest.mark.parametrize("start", [1.0, [1.0, 2.0]])
-@pytest.mark.parametrize("last", [lambda loss: loss, lambda loss: loss / 2])
+@pytest.mark.parametrize("last", [lambda loss: loss, lambda loss: abs(loss / 4) + 1])
 def test_a_loss_that_was_computed_before_a_loop_is_refused(start, last):
     w = Value(start)
     optimizer, loss = optim.GD([w], 0.1), (w * w).sum()
