@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -19,6 +20,7 @@ from .signatures import by_position
 
 Array = Any  # a number, an ndarray or a stand-in
 new_level = itertools.count(2).__next__  # higher than any so far
+refusals: ContextVar[list[Exception] | None] = ContextVar("refusals", default=None)  # of late
 
 
 class CannotHold(TypeError):
@@ -27,6 +29,8 @@ class CannotHold(TypeError):
     def __init__(self, problem: str, stand_in: Any = None) -> None:
         super().__init__(problem)
         self.stand_in = stand_in
+        if (noted := refusals.get()) is not None:
+            noted.append(self)
 
 
 class StandIn(NDArrayOperatorsMixin):

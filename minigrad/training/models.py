@@ -1,18 +1,18 @@
 """Finding the modules that a loss uses, so that nobody has to list them."""
 
 import contextlib
-import functools
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
+from ..core.reach import Walk, codes_in, variables
 from ..engine.value import Value
 from ..jit.function import Compiled
 from ..nn import Dropout, Module
 from .snapshot import Snapshot
-
-_MOST_OBJECTS = 2000  # to look through, beyond which only the modules that are called are found
 
 
 class Models:
@@ -28,7 +28,7 @@ class Models:
 
     def look_in(self, loss_fn: Any, params: list[Value]) -> None:
         """A model that is used as `model.loss(x)` is never called itself."""
-        named, trained = list(_named_by(loss_fn)), set(params)
+        named, trained = _Named([loss_fn]).found.values(), set(params)
         self.loose = [x for x in named if isinstance(x, Value) and not x.requires_grad]
         self.has_loops = any(map(_names_a_loop, named))
         for module in named:
@@ -39,8 +39,8 @@ class Models:
     def names(self, loss_fn: Any) -> dict[Value, str]:
         """What the user's code calls each Value: its name in a module, or else its variable's."""
         names: dict[Value, str] = {}
-        for function in filter(inspect.isfunction, _named_by(loss_fn)):
-            names |= {x: name for name, x in _variables(function).items() if isinstance(x, Value)}
+        for function in filter(inspect.isfunction, _Named([loss_fn]).found.values()):
+            names |= {x: name for name, x in variables(function).items() if isinstance(x, Value)}
         for module in self._outermost():
             names |= {m.item: m.name for m in module._members() if m.role == "parameter"}
         return names
@@ -119,49 +119,24 @@ def _drops(layer: Module) -> bool:
 
 
 def _names_a_loop(item: Any) -> bool:
-    if inspect.iscode(code := item.__code__ if inspect.isfunction(item) else item):
-        has_name = not {"scan", "while_loop"}.isdisjoint(code.co_names)
-        return has_name or any(map(_names_a_loop, filter(inspect.iscode, code.co_consts)))
-    kinds = set(map(type, item.modules())) if isinstance(item, Module) else {type(item)}
-    own = (vars(kind).values() for kind in kinds if kind.__module__ != "builtins")
-    return any(_names_a_loop(x) for members in own for x in members if inspect.isfunction(x))
+    """Whether a function does, or a method of one of a module's layers."""
+    kinds = set(map(type, item.modules())) if isinstance(item, Module) else ()
+    functions = filter(inspect.isfunction, [item, *(x for k in kinds for x in vars(k).values())])
+    names = (
+        name for function in functions for code in codes_in(function) for name in code.co_names
+    )
+    return not {"scan", "while_loop"}.isdisjoint(names)
 
 
-def _named_by(root: Any) -> Iterator[Any]:
-    """What can be reached from a function by its variables and their attributes, nearest first."""
-    found, seen = [root], {id(root)}
-    for item in found:
-        yield item
-        for part in itertools.islice(_parts(item), _MOST_OBJECTS - len(found)):
-            if id(part) not in seen:
-                seen.add(id(part))
-                found.append(part)
+class _Named(Walk):
+    """What a loss reaches by its variables and their attributes, as far as a module or a Value."""
 
+    most = 2000  # beyond which only the modules that are called are found
 
-def _variables(function: Any) -> dict[str, Any]:
-    """The variables from outside that a function names. Of our own functions, only the captured."""
-    code, found = function.__code__, {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-        with contextlib.suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
-    if (function.__module__ or "").startswith("minigrad."):
-        return found
-    return found | {
-        name: function.__globals__.get(name) for name in code.co_names if name not in found
-    }
-
-
-def _parts(item: Any) -> Any:
-    if inspect.ismethod(item):
-        return item.__self__, item.__func__
-    if isinstance(item, Compiled):
-        return (item.__wrapped__,)
-    if isinstance(item, functools.partial):
-        return item.func, item.args, item.keywords
-    if inspect.isfunction(item):
-        return [*_variables(item).values(), item.__defaults__]
-    if isinstance(item, (list, tuple, dict)):
-        return itertools.islice(item.values() if isinstance(item, Mapping) else item, 100)
-    if isinstance(item, (Module, Value, type)) or inspect.ismodule(item):
-        return ()
-    return getattr(item, "__dict__", {}).values()
+    def parts_of(self, item: Any) -> Iterable[Any]:
+        kind = type(item)
+        if issubclass(kind, Compiled):
+            return [item.__wrapped__]
+        if issubclass(kind, (list, tuple, dict)):
+            return itertools.islice(dict.values(item) if issubclass(kind, dict) else item, 100)
+        return () if issubclass(kind, (Module, Value, np.ndarray)) else super().parts_of(item)

@@ -203,6 +203,39 @@ def test_a_body_writes_into_a_carry_that_starts_plain(step, steps):
     assert_close(xs, rows[:steps])
 
 
+def _carelessly(step):
+    def careless(w, u, x):
+        with contextlib.suppress(Exception):
+            step(w, u, x)
+        return u, u
+
+    return careless
+
+
+@pytest.mark.parametrize("step", [_adds, _diffuses, _sets_an_entry])
+def test_a_handler_in_the_body_does_not_hide_a_write(step):
+    def loss(w, scan=mg.scan):
+        return scan(lambda u, x: _carelessly(step)(w, u, x), XS[:4], XS)[1].sum() + w
+
+    ws = np.array([0.7, -0.4])
+    assert_close(mg.vmap(loss)(ws), np.array([loss(w, python_scan) for w in ws]))
+    assert_close(mg.vmap(mg.grad(loss))(ws), np.array([slope_of(loss, w) for w in ws]), 1e-6)
+    assert_close(mg.gradients(loss(w := Value(0.7)), w), slope_of(loss, 0.7), 1e-6)
+
+
+def test_a_handler_in_the_body_does_not_keep_a_while_loop_from_ending():
+    def loss(w):
+        body = _carelessly(lambda w, u, x: u.__iadd__(w))
+        return mg.while_loop(lambda u: u[0] < 5, lambda u: body(w, u, 0)[0], np.zeros(2)).sum()
+
+    assert_close(mg.value_and_grad(loss)(2.0), (12.0, 6.0))
+
+
+def test_a_handler_in_the_body_does_not_hide_a_conversion():
+    with pytest.raises(TypeError, match=r"drop this Value's gradient(.|\n)*caught this error"):
+        _summing(_suppresses)(Value(XS))
+
+
 def test_a_while_loop_writes_into_a_carry_that_starts_plain():
     def loss(w):
         def body(state):
@@ -610,6 +643,15 @@ def test_a_finished_row_neither_raises_nor_leaks_nan(name):
     assert_each_way(mg.grad(lambda a, b: mg.vmap(f)(a, b).sum()), slopes, a, b)
     twice = [np.stack([x[[0] * len(x)], x]) for x in (a, b, slopes)]
     assert_each_way(mg.vmap(mg.vmap(mg.grad(f))), twice[2], *twice[:2])
+
+
+def test_an_eager_backward_through_compiled_rows_leaks_no_nan():
+    f, matrices, b = ROWS["one never starts"]
+    w = Value(np.array(matrices))
+    compiled = mg.jit(lambda b: mg.vmap(f)(w, b).sum())
+    slopes = np.array([mg.grad(f)(*row) for row in zip(w.data, np.array(b))])
+    for _ in range(4):
+        assert_close(mg.gradients(compiled(np.array(b)), w), slopes)
 
 
 def test_second_derivatives_beside_a_row_of_padding():

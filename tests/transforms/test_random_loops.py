@@ -1,7 +1,7 @@
 """Random bodies with views and writes give what a Python loop over NumPy's arrays gives."""
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
@@ -75,6 +75,7 @@ def as_a_while_loop(step, carry, xs):
     st.lists(st.sampled_from(LINES.split("\n    ")[1:]), min_size=2, max_size=7),
     st.sampled_from([mg.scan, as_a_while_loop]),
 )
+@example(["u += np.sin(u * w)"] * 2 + ["a[1] += b", "v[::-1] += u[1]"], mg.scan)
 def test_a_random_body_is_the_same_function_however_it_runs(lines, loop):
     if loop is as_a_while_loop:  # whose x is no carry, and so stays plain
         lines = [line for line in lines if not line.endswith(("*= w", "= x"))] or ["pass"]
@@ -82,12 +83,14 @@ def test_a_random_body_is_the_same_function_however_it_runs(lines, loop):
     exec(SOURCE.format("\n    ".join(line.strip() for line in lines)), names)
 
     def loss(w, loop=loop):
-        first = np.linspace(0, 1, 6).reshape(2, 3), np.arange(3.0), 0.0, 0, False
-        (u, v, t, *_), ys = loop(lambda carry, x: names["step"](w, carry, x), first, XS)
+        zero = 0j if loop is python_scan else 0.0
+        first = np.linspace(zero, 1, 6).reshape(2, 3), np.arange(3) + zero, zero, 0, False
+        (u, v, t, *_), ys = loop(lambda carry, x: names["step"](w, carry, x), first, XS + zero)
         return np.sin(ys).sum() + (u * XS[:2]).sum() + v @ XS[2] + t + 0 * w
 
-    values, above, below = ([loss(w + h, python_scan) for w in WS] for h in (0, 1e-6, -1e-6))
-    slopes = np.subtract(above, below) / 2e-6
+    # A tiny imaginary step gives the slope however fast the loss varies, as no difference does.
+    exact = np.array([loss(w + 1e-30j, python_scan) for w in WS])
+    values, slopes = exact.real, exact.imag * 1e30
     for function, w, expected in [
         (loss, WS[0], values[0]),
         (mg.grad(loss), WS[0], slopes[0]),
@@ -98,4 +101,4 @@ def test_a_random_body_is_the_same_function_however_it_runs(lines, loop):
         results = [function(w), *(compiled(w) for _ in range(3))]
         assert "unrolled" not in compiled.explain()
         for result in results:
-            np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+            np.testing.assert_allclose(result, expected, rtol=1e-7, atol=1e-8)

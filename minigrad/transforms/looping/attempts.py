@@ -14,13 +14,15 @@ import numpy as np
 from ...core.arrays import shape_of
 from ...core.loops import in_a_body, loop_trace, unrolling
 from ...core.modes import grad_level
-from ...core.standin import Array, CannotHold, new_level
+from ...core.refusals import call_strictly, refusal_behind
+from ...core.standin import Array, new_level
 from ...core.trees import leaves, mapped, rebuilt
 from ...engine.nested import value_at
 from ...engine.value import Value
+from ...random import stream
 from ..batching import Batched
 from .carries import Carry, own
-from .effects import leaves_no_mark, rewinder
+from .effects import leaves_no_mark
 from .staging import OF_THE_NUMBERS
 
 Run = Callable[[Carry], tuple[Any, Any]]
@@ -33,33 +35,29 @@ def in_attempts(run: Run, carry: Carry, users: list[Any], staged: Run | None = N
     finished borrow what the body closes over, so it is the last resort if such a row raises.
     """
     refused: list[Any] = []  # the stand-ins that the carry could not hold
-    tried: list[Run] = []
-    newest, rewind, first = new_level(), rewinder(), carry.items
+    newest, rewind = new_level(), rewinder(stream.get())
     trace = unrolling.get() or loop_trace.get()
-    tracing = trace.writable if hasattr(trace, "writable") and not in_a_body.get() else None
+    if tracing := None if in_a_body.get() else getattr(trace, "writable", None):
+        carry.own = functools.partial(_lifted, refused, tracing)
 
-    def attempt(run: Run = run) -> tuple[Any, Any]:
-        if tried:
-            rewind()
-        tried.append(run)
-        if refused or tracing:
-            carry.own = functools.partial(_lifted, refused, tracing, False)
-            carry.own_row = functools.partial(_lifted, refused, tracing, True)
-        return run(carry.holding(first))
+    def again(run: Run = run) -> tuple[Any, Any]:
+        rewind()
+        carry.own = functools.partial(_lifted, refused, tracing)
+        return call_strictly(run, carry)
 
     while True:
         try:
-            last, other = attempt()
-            break
+            return _lowered(again(), carry.tree) if refused else call_strictly(run, carry)
         except (TypeError, ValueError, IndexError) as error:
-            kind = _refused(error)
+            kind: Any = getattr(refusal_behind(error), "stand_in", None)
             if kind is None and staged and isinstance(error, OF_THE_NUMBERS):
-                if grad_level.get() > 1 and leaves_no_mark(attempt, users):  # inside vmap
+                if grad_level.get() > 1 and leaves_no_mark(again, users):  # inside vmap
                     with contextlib.suppress(TypeError, FloatingPointError):
-                        return attempt(staged)
-            if kind is None or kind.level > newest or _times(refused, kind.level) == 2:
+                        return again(staged)
+            is_from_outside = isinstance(kind, (Value, Batched)) and kind.level <= newest
+            if not is_from_outside or _times(refused, kind.level) == 2:
                 raise
-            if not leaves_no_mark(attempt, users):
+            if not leaves_no_mark(again, users):
                 error.add_note(
                     f"{carry.loop} could not start again with a carry that can hold it, since its "
                     "body changes something outside it, or draws from a generator."
@@ -67,25 +65,28 @@ def in_attempts(run: Run, carry: Carry, users: list[Any], staged: Run | None = N
                 raise
             refused.append(kind)
             refused.sort(key=lambda x: x.level)
-    if refused:
-        pairs = zip(leaves(last), leaves(carry.tree))
-        last = rebuilt(last, (x if isinstance(y, Value) else _lowered(x) for x, y in pairs))
-        other = mapped(_lowered, other)
-    return last, other
+
+
+def rewinder(state: Any) -> Callable[[], None]:
+    """A function that puts a random stream back to where it is now."""
+    try:
+        return functools.partial(setattr, state, "words", object.__getattribute__(state, "words"))
+    except AttributeError:  # inside vmap or a body, it is made from the outer one when needed
+        rewind_outer = rewinder(state.outer)
+
+    def rewind() -> None:
+        with contextlib.suppress(AttributeError):
+            del state.words
+        rewind_outer()
+
+    return rewind
 
 
 def _times(refused: list[Any], level: float) -> int:
     return sum(kind.level == level for kind in refused)
 
 
-def _refused(error: BaseException | None) -> Any:
-    """The stand-in that could not be written. NumPy may have raised its own error over ours."""
-    while error is not None and not isinstance(error, CannotHold):
-        error = error.__cause__
-    return error.stand_in if error and isinstance(error.stand_in, (Value, Batched)) else None
-
-
-def _lifted(refused: list[Any], tracing: Any, is_a_row: bool, x: Any) -> Any:
+def _lifted(refused: list[Any], tracing: Any, x: Any, is_a_row: bool = False) -> Any:
     """The floats of a carry are lifted first. Integers and rows wait for a second refusal."""
     x = own(x)
     if not shape_of(x):
@@ -103,8 +104,13 @@ def _lifted(refused: list[Any], tracing: Any, is_a_row: bool, x: Any) -> Any:
     return x
 
 
-def _lowered(x: Array) -> Array:
+def _lowered(results: tuple[Any, Any], init: Any) -> tuple[Any, Any]:
     """A lifted array into which no Value was ever written is plain again."""
-    while isinstance(x, Value) and x.node is None and x.shape:
-        x = x.data if x.level == 1 else x.raw
-    return x
+
+    def plain(x: Array, first: Array = None) -> Array:
+        while isinstance(x, Value) and x.node is None and x.shape and not isinstance(first, Value):
+            x = x.data if x.level == 1 else x.raw
+        return x
+
+    last, other = results
+    return rebuilt(last, map(plain, leaves(last), leaves(init))), mapped(plain, other)

@@ -1,6 +1,5 @@
 """What a loop passes from step to step, which must keep its structure, shapes and dtypes."""
 
-import copy
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,7 +14,7 @@ from ...engine.value import Value
 from .staging import converted, example
 from .weak import Weak, is_number, strong
 
-_NUMPYS = (np.float64, np.float32, np.int64, np.bool_)
+_SCALARS = {np.float64, np.float32, np.int64, np.bool_, Weak, type(None)}  # which take no writes
 
 
 class Carry:
@@ -32,16 +31,14 @@ class Carry:
         self.open = {n for n, x in found.items() if is_number(x) and self.dtypes[n] != np.bool_}
         self.is_narrow = any(type(x) is Weak or _dtype(x) == FLOAT32 for x in arrays((init, xs)))
         self.given: dict[int, Array] = {}  # by id, the arrays that the body was last given
-        self.own: Callable[[Array], Array] = own  # gives a body an array to write into,
-        self.own_row: Callable[[Array], Array] = own  # and a row of `xs`
+        self.own: Callable[..., Array] = own  # gives a body an array to write into
         self.approved: Any = object()  # the outline of a carry that was right as it came
-        self.tree = self._conformed(init)  # a body is given one from `holding`, and not this
+        # A body is given the tree of a carry from `holding`, and not this one.
+        self.tree = with_arrays(init, map(self._placed, found, found.values()))
 
     @property
     def items(self) -> list[Array]:
-        """The arrays, in the order in which `init` has them."""
-        found = dict(located(self.tree, "carry"))
-        return [strong(found[name]) for name in self.dtypes]
+        return list(map(strong, arrays(self.tree)))
 
     @property
     def result(self) -> Any:
@@ -49,12 +46,9 @@ class Carry:
 
     def holding(self, items: Iterable[Array]) -> "Carry":
         """Another carry of this form, with these arrays in its dtypes."""
-        other, new = copy.copy(self), dict(zip(self.dtypes, items))
-        other.dtypes, other.open = dict(self.dtypes), set(self.open)
-        names = (name for name, _ in located(self.tree, "carry"))
-        placed = (self._placed(name, new[name]) if name in new else None for name in names)
-        other.given = {}
-        other.tree = other._owned(rebuilt(self.tree, placed))
+        other = object.__new__(Carry)
+        vars(other).update(vars(self), dtypes=dict(self.dtypes), open=set(self.open), given={})
+        other._take(with_arrays(self.tree, map(self._placed, self.dtypes, items)))
         return other
 
     def update(self, tree: Any) -> None:
@@ -62,29 +56,24 @@ class Carry:
         outline = mapped(_outline, tree)
         if outline != self.approved:
             given, tree = leaves(tree), mapped(_as_carried, tree)
-            self._check_shapes(tree)
-            tree = self._conformed(tree)
-            self.approved = outline if all(map(operator.is_, given, leaves(tree))) else object()
-            if list(_shapes(tree)) != list(self.shapes):
+            if not (is_in_order := self._check_shapes(tree)):
                 tree = rebuilt(self.tree, matched(self.tree, tree, "the carry"))
-                self.approved = object()
-        self.tree = self._owned(tree)
+            tree = with_arrays(tree, map(self._typed, self.dtypes, arrays(tree)))
+            is_right = is_in_order and all(map(operator.is_, given, leaves(tree)))
+            self.approved = outline if is_right else object()
+        self._take(tree)
 
-    def _owned(self, tree: Any) -> Any:
-        """The same with copies of its arrays, but for those that the body has filled in place."""
+    def _take(self, tree: Any) -> None:
+        """Keep copies of its arrays, but for those that the body has filled in place."""
         before, self.given = self.given, {}
 
         def owned(x: Any) -> Any:
-            if type(x) not in _NUMPYS:
+            if type(x) not in _SCALARS:
                 x = x if before.pop(id(x), None) is x else self.own(x)
                 self.given[id(x)] = x
             return x
 
-        return mapped(owned, tree)
-
-    def _conformed(self, tree: Any) -> Any:
-        found = located(tree, "carry")
-        return rebuilt(tree, (x if x is None else self._typed(name, x) for name, x in found))
+        self.tree = tree if type(tree) in _SCALARS else mapped(owned, tree)
 
     def _typed(self, name: str, x: Array) -> Array:
         """`x` in its place's dtype, which an open place may change for it."""
@@ -111,7 +100,8 @@ class Carry:
             return x if type(x) is Weak and x.number is number else Weak(number)
         return number
 
-    def _check_shapes(self, tree: Any) -> None:
+    def _check_shapes(self, tree: Any) -> bool:
+        """Raise unless they are `init`'s. Says whether they come in its order too."""
         shapes = _shapes(tree)
         if shapes.keys() != self.shapes.keys():
             raise TypeError(
@@ -124,15 +114,23 @@ class Carry:
                     f"{self.loop}'s {name} comes in with shape {self.shapes[name]} and goes out "
                     f"with shape {shape}: give `init` the shape that the body returns"
                 )
+        return list(shapes) == list(self.shapes)
 
 
-def own(x: Any) -> Any:
+def own(x: Any, is_a_row: bool = False) -> Any:
     """The same numbers, for a body to write into. A twin of a parameter would refuse that."""
+    if type(x) in _SCALARS:
+        return x
     return np.copy(x) if isinstance(x, Value) and type(x.node) is Leaf else copied(x)
 
 
 def arrays(tree: Any) -> list[Array]:
     return [x for x in leaves(tree) if x is not None]
+
+
+def with_arrays(tree: Any, items: Iterable[Array]) -> Any:
+    remaining = iter(items)
+    return each(lambda _: next(remaining), tree)
 
 
 def each(function: Callable[[Array], Any], tree: Any) -> Any:
@@ -141,7 +139,7 @@ def each(function: Callable[[Array], Any], tree: Any) -> Any:
 
 
 def _as_carried(x: Any) -> Any:
-    x = x if x is None or type(x) in _NUMPYS or type(x) is Weak else as_array(x)
+    x = x if type(x) in _SCALARS else as_array(x)
     return x[()] if isinstance(x, np.ndarray) and not x.ndim else x
 
 

@@ -156,6 +156,7 @@ def _backward(
     size = width * len(first)
     gate = None if loop.gate is None else size + loop.gate
     back = Loop(step, size, len(steps) + width * len(rows), loop.length, not loop.reverse, gate)
+    back = replace(back, takes_any_numbers=loop.takes_any_numbers)
     found = unpacked(run_loop(back, [*packed(first), *steps, *packed(rows), *others]))
     grads = iter(found[:moving] + found[len(first) :] + found[moving : len(first)])
     return [next(grads) if mark else None for mark in run.active]

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,17 +12,24 @@ from ...core.arrays import as_array, copied, detached, holds, shape_of
 from ...core.checks import whole
 from ...core.loops import loop_trace
 from ...core.modes import switched
+from ...core.refusals import raise_if_caught
 from ...core.standin import Array
-from ...core.trees import children, leaves, located, mapped, rebuilt
+from ...core.trees import children, leaves, located, rebuilt
 from ...engine.value import Value
-from .attempts import in_attempts
-from .batches import chosen, of_a_live_row
+from ...ops.dispatch import PLAIN
+from ...random import stream
+from .attempts import in_attempts, rewinder
+from .batches import borrowed, chosen
 from .carries import Carry, arrays, each
-from .effects import Reach, leaves_no_mark, rewinder
+from .effects import Reach, leaves_no_mark
 from .staging import OF_THE_NUMBERS, ShapesOnly, example, harmless, is_plain, require
 from .whole import Step, Whole
 
 MOST_UNROLLED = 2  # steps; so few are not worth a loop
+_NO_TRIAL = (
+    "a scan of no steps must try its body to learn the shapes of its results, and this one "
+    "raises, or changes something outside it: call scan only if there are steps to take"
+)
 
 
 def scan(
@@ -51,23 +57,23 @@ def scan(
         return result
 
     if not length:
-        return carry.result, _no_rows(step, [f], carry, xs)
+        return carry.holding(carry.items).result, _no_rows(step, [f], carry, xs)
     if loop_trace.get() and length > MOST_UNROLLED:
         return Whole(step, [f], carry, xs).run(length, bool(reverse))
     order = range(length)[:: -1 if reverse else 1]
     return in_attempts(functools.partial(_scan_in_python, step, xs, order), carry, [f])
 
 
-def _scan_in_python(step: Step, xs: Any, order: range, carry: Carry) -> tuple[Any, Any]:
-    rows, dtypes = [], dict(carry.dtypes)
-    is_array = xs is not None and children(xs) is None
-    own = carry.own_row
+def _scan_in_python(step: Step, xs: Any, order: range, first: Carry) -> tuple[Any, Any]:
+    rows, carry = [], first.holding(first.items)
+    is_array, own = xs is not None and children(xs) is None, carry.own
     for i in order:
-        new, y = step(carry.tree, own(xs[i]) if is_array else each(own, each(itemgetter(i), xs)))
+        x = own(xs[i], True) if is_array else each(lambda x: own(x[i], True), xs)  # noqa: B023
+        new, y = step(carry.tree, x)
         carry.update(new)
         rows.append(list(map(copied, leaves(y))))  # the next step may write into one
     ys = _stacked(rows[:: order.step])
-    if carry.dtypes != dtypes:  # the first steps saw a number that had yet to take its dtype
+    if carry.dtypes != first.dtypes:  # the first steps saw a number that had yet to take its dtype
         ys = list(map(_narrowed, ys, rows[-1]))
     return carry.result, rebuilt(y, ys)
 
@@ -97,30 +103,26 @@ def _no_rows(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
 
 def _no_rows_by_a_trial(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
     """The same for a body in which Python reads the numbers, from a step on invented ones."""
-    rewind, problem = rewinder(), None
+    row, rewind = (
+        each(lambda x: harmless(np.zeros(x.shape[1:], x.dtype))[None], xs),
+        rewinder(stream.get()),
+    )
 
-    def trial(row: Any) -> Any:
-        run = functools.partial(_scan_in_python, step, each(lambda x: x[None], row), range(1))
+    def trial() -> Any:
         try:
             with np.errstate(all="ignore"), switched(loop_trace, None):
-                return in_attempts(run, carry, users)[1]
+                return in_attempts(
+                    functools.partial(_scan_in_python, step, row, range(1)), carry, users
+                )
+        except (*OF_THE_NUMBERS, ArithmeticError, ValueError) as error:
+            raise ValueError(_NO_TRIAL) from error
         finally:
             rewind()
 
-    zeros = each(lambda x: np.zeros(x.shape[1:], x.dtype), xs)
-    for row in (zeros, mapped(harmless, zeros)):
-        try:
-            ys = trial(row)
-        except (*OF_THE_NUMBERS, ArithmeticError, ValueError) as error:
-            problem = error
-            continue
-        if leaves_no_mark(functools.partial(trial, row), users):
-            return each(lambda y: y[:0], ys)
-        break
-    raise ValueError(
-        "a scan of no steps must try its body to learn the shapes of its results, and this one "
-        "raises, or changes something outside it: call scan only if there are steps to take"
-    ) from problem
+    _, ys = trial()
+    if not leaves_no_mark(trial, users):
+        raise ValueError(_NO_TRIAL)
+    return each(lambda y: y[:0], ys)
 
 
 def while_loop(
@@ -154,7 +156,7 @@ def while_loop(
         return np.not_equal(truth, False)
 
     def staged(carry: Carry) -> tuple[Any, Array]:
-        goes_on = test(carry.tree)
+        goes_on = test(carry.holding(carry.items).tree)
         loop = Whole(lambda state, _: (body(state), None), users, carry, None, test)
         return loop.run(max_steps, goes_on=goes_on)
 
@@ -171,23 +173,25 @@ def while_loop(
 
 
 def _while_in_python(
-    test: Callable[[Any], Array], body: Any, limit: int | None, users: list[Any], carry: Carry
+    test: Callable[[Any], Array], body: Any, limit: int | None, users: list[Any], first: Carry
 ) -> tuple[Any, Array]:
     """The last carry, and whether the condition still holds."""
-    goes_on, spare, before = test(carry.tree), None, None
+    carry, before = first.holding(first.items), None
+    goes_on = starts = test(carry.tree)
     for _ in itertools.count() if limit is None else range(limit):
-        if not getattr(goes_on, "level", 0):
-            if not goes_on:
-                break
-            carry.update(body(carry.tree))
-        elif holds(~goes_on):
+        is_batch = getattr(goes_on, "level", 0)
+        if holds(~goes_on) if is_batch else not goes_on:
             break
-        else:  # a row that has finished takes its last step again, and keeps its result
-            old, before = carry.items, before or Reach(users)
-            given = chosen(goes_on, old, spare or [of_a_live_row(x, goes_on) for x in old])
-            spare, carry = list(map(detached, given)), carry.holding(given)
+        if not is_batch or holds(goes_on):
             carry.update(body(carry.tree))
-            carry = carry.holding(chosen(goes_on, carry.items, carry.holding(old).items))
+        else:  # a row that has finished takes the first step again, and keeps its result
+            if not before:
+                before, spare = Reach(users), [borrowed(detached(x), starts) for x in first.items]
+            old = carry.items
+            carry = carry.holding(chosen(goes_on, old, spare))
+            carry.update(body(carry.tree))
+            carry = carry.holding(chosen(goes_on, carry.items, old))
+        raise_if_caught()  # or a write that was refused could keep the loop from ending
         goes_on = goes_on & test(carry.tree)
     if before and not before.checksums <= Reach(users).checksums:
         raise TypeError(
@@ -226,7 +230,9 @@ def _stacked(rows: list[list[Array]]) -> list[Array]:
 
 
 def _joined(rows: tuple[Array, ...]) -> Array:
-    """`np.stack`, without a node for each row to give it an axis."""
+    """`np.stack`, without a call or a node for each row to give it an axis."""
+    if PLAIN.issuperset(map(type, rows)):
+        return np.array(rows)
     if not (shape := shape_of(rows[0])):
         return np.stack(rows)
     return np.copy(np.reshape(np.concatenate(rows), (len(rows), *shape)))

@@ -19,7 +19,7 @@ from ...core.arrays import copied, numpy_float, shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.modes import grad_level, recording, switched
 from ...core.op import Op, Settings, bind_with
-from ...core.standin import Array, CannotHold, StandIn, new_level
+from ...core.standin import Array, StandIn, new_level, outermost
 from ...core.trees import leaves, mapped, rebuilt
 from ...engine.value import Value
 from ...engine.writes import GIVE_VIEWS, Writable, seen_through
@@ -63,6 +63,7 @@ class Stage:
         self.stream = _StepStream(self, random.stream.get())
         self.problem: BaseException | None = None  # the first error that the plain loop may lack
         self.has_type_tests = False
+        self.takes_any_numbers = True  # see `Loop`
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -80,7 +81,7 @@ class Stage:
         self.problem = self.problem or problem
 
     def refuse(self, problem: str) -> NoReturn:
-        self.note(error := CannotHold(problem))
+        self.note(error := TypeError(problem))
         raise error
 
     def variable(self, x: Any) -> Any:
@@ -104,6 +105,7 @@ class Stage:
             found = _called(function, *given)
         if found is None:
             self.refuse("the body writes by a function of NumPy's: write `a[index] = ...`")
+        self.takes_any_numbers &= _takes_any_numbers(function, args)
         operands = leaves((args, kwargs))
         results = mapped(lambda x: Staged(self, x, all(map(is_plain, operands))), found)
         for result in leaves(results):
@@ -150,6 +152,15 @@ class Stage:
             return list(map(filled, results))
 
         return replay, [kept for _, kept in self.shared.values()]
+
+
+def _takes_any_numbers(function: Any, args: Any) -> bool:
+    """Whether a call is sure to be no check, inner loop, factorisation or use of an index."""
+    if getattr(function, "func", None) is not bound:
+        return type(function) is np.ufunc or function is converted
+    op, (operands, settings) = function.args[0], args
+    is_simple = op.linear or op.bilinear or all(len(shape_of(x)) < 2 for x in operands)
+    return op.pointwise or (is_simple and outermost(settings.values()) is None)
 
 
 def _called(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -328,11 +339,6 @@ class Staged(Writable):
         numbers = self.stage.record(_data, self)
         numbers.is_lent = True
         return numbers
-
-    def __copy__(self, memo: Any = None) -> "Staged":
-        return self.twin()
-
-    __deepcopy__ = __copy__
 
     def __getattr__(self, name: str) -> NoReturn:
         if not name.startswith("_") and hasattr(self.example, name):

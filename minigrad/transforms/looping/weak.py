@@ -45,6 +45,11 @@ class Weak(OpTaker):
 
         return _entrywise(run, operands) if op.pointwise else run(*mapped(strong, operands))
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or method != "__call__":
+            return super().__array_ufunc__(ufunc, method, *args, **kwargs)
+        return _entrywise(ufunc, args)
+
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         kwargs = kwargs and mapped(strong, kwargs)
         if type(function) is np.ufunc or function in (np.where, np.clip):
@@ -53,6 +58,9 @@ class Weak(OpTaker):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.number, dtype)
+
+
+_NUMBERS = {bool, int, float, Weak}
 
 
 def _define_exit(function: Callable[..., Any]) -> None:
@@ -80,18 +88,21 @@ def strong(x: Any) -> Any:
 
 def is_number(x: Any) -> bool:
     """Whether `x` leaves the dtype of a result to the arrays beside it."""
-    if type(x) in (bool, int, float, Weak):
+    if type(x) in _NUMBERS:
         return True
     is_traced = isinstance(x, StandIn) and not (x.level or x.shape)
     return is_traced and type(example(x)) in (bool, int, float)
 
 
 def _entrywise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
-    dtypes = {getattr(x, "dtype", None) for x in args if x is not None and not is_number(x)}
-    dtypes.discard(_BOOL)
-    if dtypes == {FLOAT32}:
-        return function(*[converted(x.number, FLOAT32) if type(x) is Weak else x for x in args])
-    result = function(*map(strong, args))
+    dtypes, numbers = set(), []
+    for x in args:
+        numbers.append(x.number if type(x) is Weak else x)
+        if type(x) not in _NUMBERS and x is not None and not is_number(x):
+            dtypes.add(getattr(x, "dtype", None))
+    if dtypes and (dtypes := dtypes - {_BOOL}) == {FLOAT32}:
+        numbers = [converted(x.number, FLOAT32) if type(x) is Weak else x for x in args]
+    result = function(*numbers)
     if dtypes or type(result) is tuple or shape_of(result) or result.dtype.kind not in "if":
         return result
     return Weak(result[()] if isinstance(result, np.ndarray) else result)

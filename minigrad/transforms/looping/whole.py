@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ... import random
 from ...core.arrays import as_array, copied, shape_of
 from ...core.loops import Loop, loop_trace
 from ...core.standin import Array
-from .carries import Carry, arrays, each
+from .carries import Carry, arrays, each, with_arrays
 from .effects import Reach, noting_errors
 from .running import run_loop
 from .staging import Stage, Staged, example, is_plain
@@ -49,8 +50,8 @@ class Whole:
             first = self.stage.summary(self.inputs, self.outputs)
             self._run(after.may_catch)
             second = self.stage.summary(self.inputs, self.outputs)
-            may_not_run = self.test and not after.has_flags_of(before)  # a while_loop of no steps
-            if may_not_run or second != first or not Reach(self.roots).is_as(after):
+            sets_a_flag = self.test and not before.flags() <= after.flags()  # it may take no step
+            if sets_a_flag or second != first or not Reach(self.roots).is_as(after):
                 raise TypeError(_CHANGES)
 
     def _run(self, may_catch: bool) -> None:
@@ -91,12 +92,13 @@ class Whole:
         replay, shared = stage.finish(inputs, outputs)
         gate = 0 if self.test else None
         loop = Loop(replay, count, len(inputs) - count, length, reverse, gate, words)
+        loop = replace(loop, takes_any_numbers=stage.takes_any_numbers)
         with _seen_by_the_trace():
             results = run_loop(loop, [*firsts, *arrays(self.xs), *shared])
         if words is not None:
             stream.words = results[words]
-        last, stacked = self.new.holding(results[gates:count]), iter(results[count:])
-        return last.result, results[0] if self.test else each(lambda _: next(stacked), self.y)
+        last = self.new.holding(results[gates:count])
+        return last.result, results[0] if self.test else with_arrays(self.y, results[count:])
 
 
 @contextlib.contextmanager
