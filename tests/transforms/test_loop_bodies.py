@@ -570,6 +570,29 @@ def test_a_type_test_that_every_step_answers_alike_stays_native(term):
     assert_each_way(_summing(term), XS.sum(), XS)
 
 
+def _marks_a_global(array, found):
+    SEEN["steps"] = 1
+
+
+@pytest.mark.parametrize(
+    "mark",
+    [_marks_a_global, lambda array, found: array.fill(1), lambda array, found: found.add(1)],
+)
+def test_a_while_loop_of_no_steps_leaves_no_mark(mark):
+    def run(x):
+        array, found = np.zeros(1), set()
+        last = mg.while_loop(lambda c: c < 1, lambda c: (mark(array, found), c + 1)[1], x)
+        return last + array[0] + len(found)
+
+    def outcome(function, x):
+        SEEN["steps"] = 0
+        return function(np.float64(x)), SEEN["steps"]
+
+    compiled = mg.jit(run)
+    for x in (0, 0, 0, 5, 5, 0):
+        assert outcome(compiled, x) == outcome(run, x)
+
+
 def test_a_seed_in_a_body_lasts_after_the_loop():
     def run(xs):
         mg.scan(lambda c, x: (c + x, mg.seed(1)), 0.0, xs)

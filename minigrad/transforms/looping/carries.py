@@ -1,5 +1,6 @@
 """What a loop passes from step to step, which must keep its structure, shapes and dtypes."""
 
+import copy
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -33,7 +34,7 @@ class Carry:
         self.given: dict[int, Array] = {}  # by id, the arrays that the body was last given
         self.own: Callable[..., Array] = own  # gives a body an array to write into
         self.approved: Any = object()  # the outline of a carry that was right as it came
-        # A body is given the tree of a carry from `holding`, and not this one.
+        # A body is given the tree of a copy, and not this one.
         self.tree = with_arrays(init, map(self._placed, found, found.values()))
 
     @property
@@ -46,10 +47,13 @@ class Carry:
 
     def holding(self, items: Iterable[Array]) -> "Carry":
         """Another carry of this form, with these arrays in its dtypes."""
-        other = object.__new__(Carry)
-        vars(other).update(vars(self), dtypes=dict(self.dtypes), open=set(self.open), given={})
+        other = copy.copy(self)
+        other.dtypes, other.open, other.given = dict(self.dtypes), set(self.open), {}
         other._take(with_arrays(self.tree, map(self._placed, self.dtypes, items)))
         return other
+
+    def copy(self) -> "Carry":
+        return self.holding(self.items)
 
     def update(self, tree: Any) -> None:
         """Take what a step has returned."""
@@ -118,10 +122,11 @@ class Carry:
 
 
 def own(x: Any, is_a_row: bool = False) -> Any:
-    """The same numbers, for a body to write into. A twin of a parameter would refuse that."""
+    """The same numbers, for a body to write into, whether or not they are a row of `xs`."""
     if type(x) in _SCALARS:
         return x
-    return np.copy(x) if isinstance(x, Value) and type(x.node) is Leaf else copied(x)
+    is_a_parameter = isinstance(x, Value) and type(x.node) is Leaf  # whose twin takes no writes
+    return np.copy(x) if is_a_parameter else copied(x)
 
 
 def arrays(tree: Any) -> list[Array]:

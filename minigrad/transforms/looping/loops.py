@@ -57,7 +57,7 @@ def scan(
         return result
 
     if not length:
-        return carry.holding(carry.items).result, _no_rows(step, [f], carry, xs)
+        return carry.copy().result, _no_rows(step, [f], carry, xs)
     if loop_trace.get() and length > MOST_UNROLLED:
         return Whole(step, [f], carry, xs).run(length, bool(reverse))
     order = range(length)[:: -1 if reverse else 1]
@@ -65,7 +65,7 @@ def scan(
 
 
 def _scan_in_python(step: Step, xs: Any, order: range, first: Carry) -> tuple[Any, Any]:
-    rows, carry = [], first.holding(first.items)
+    rows, carry = [], first.copy()
     is_array, own = xs is not None and children(xs) is None, carry.own
     for i in order:
         x = own(xs[i], True) if is_array else each(lambda x: own(x[i], True), xs)  # noqa: B023
@@ -103,17 +103,13 @@ def _no_rows(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
 
 def _no_rows_by_a_trial(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
     """The same for a body in which Python reads the numbers, from a step on invented ones."""
-    row, rewind = (
-        each(lambda x: harmless(np.zeros(x.shape[1:], x.dtype))[None], xs),
-        rewinder(stream.get()),
-    )
+    row = each(lambda x: harmless(np.zeros(x.shape[1:], x.dtype))[None], xs)
+    run, rewind = functools.partial(_scan_in_python, step, row, range(1)), rewinder(stream.get())
 
     def trial() -> Any:
         try:
             with np.errstate(all="ignore"), switched(loop_trace, None):
-                return in_attempts(
-                    functools.partial(_scan_in_python, step, row, range(1)), carry, users
-                )
+                return in_attempts(run, carry, users)
         except (*OF_THE_NUMBERS, ArithmeticError, ValueError) as error:
             raise ValueError(_NO_TRIAL) from error
         finally:
@@ -156,7 +152,7 @@ def while_loop(
         return np.not_equal(truth, False)
 
     def staged(carry: Carry) -> tuple[Any, Array]:
-        goes_on = test(carry.holding(carry.items).tree)
+        goes_on = test(carry.copy().tree)
         loop = Whole(lambda state, _: (body(state), None), users, carry, None, test)
         return loop.run(max_steps, goes_on=goes_on)
 
@@ -176,7 +172,7 @@ def _while_in_python(
     test: Callable[[Any], Array], body: Any, limit: int | None, users: list[Any], first: Carry
 ) -> tuple[Any, Array]:
     """The last carry, and whether the condition still holds."""
-    carry, before = first.holding(first.items), None
+    carry, before = first.copy(), None
     goes_on = starts = test(carry.tree)
     for _ in itertools.count() if limit is None else range(limit):
         is_batch = getattr(goes_on, "level", 0)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ... import random
 from ...core.arrays import as_array, copied, shape_of
-from ...core.loops import Loop, loop_trace
+from ...core.loops import Loop, in_a_body, loop_trace
+from ...core.presuming import innermost, presumed
 from ...core.standin import Array
 from .carries import Carry, arrays, each, with_arrays
 from .effects import Reach, noting_errors
@@ -29,6 +30,7 @@ class Whole:
     ) -> None:
         self.step, self.carry, self.xs, self.test = step, carry, xs, test
         self.plain = list(map(is_plain, carry.items))  # at every step
+        self.may_leave_a_mark = False  # that the first step makes, and later ones only repeat
         # The real call that follows a trace has no namespaces, and need not look again.
         namespaces = getattr(loop_trace.get(), "namespaces", [])
         self.roots = [] if namespaces is None else [*users, namespaces]
@@ -47,6 +49,7 @@ class Whole:
         self._run(before.may_catch)
         if not (after := Reach(self.roots)).is_as(before):
             # A first run also fills caches, and fetches what `jit` guards.
+            self.may_leave_a_mark = True
             first = self.stage.summary(self.inputs, self.outputs)
             self._run(after.may_catch)
             second = self.stage.summary(self.inputs, self.outputs)
@@ -89,6 +92,9 @@ class Whole:
             firsts.append(stream.words)
             inputs.insert(words, stage.stream.first)
             outputs.insert(words, stage.stream.words)
+        if self.test and self.may_leave_a_mark and not in_a_body.get():
+            # Compiled code would always leave it, so `jit` must try a call that takes no step.
+            presumed(np.any(innermost(goes_on)))
         replay, shared = stage.finish(inputs, outputs)
         gate = 0 if self.test else None
         loop = Loop(replay, count, len(inputs) - count, length, reverse, gate, words)
