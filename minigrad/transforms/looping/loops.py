@@ -12,6 +12,7 @@ from ...core.arrays import as_array, copied, detached, holds, shape_of
 from ...core.checks import whole
 from ...core.loops import loop_trace
 from ...core.modes import switched
+from ...core.presuming import innermost
 from ...core.refusals import raise_if_caught
 from ...core.standin import Array
 from ...core.trees import children, leaves, located, rebuilt
@@ -176,9 +177,9 @@ def _while_in_python(
     goes_on = starts = test(carry.tree)
     for _ in itertools.count() if limit is None else range(limit):
         is_batch = getattr(goes_on, "level", 0)
-        if holds(~goes_on) if is_batch else not goes_on:
+        if holds(~innermost(goes_on)) if is_batch else not goes_on:
             break
-        if not is_batch or holds(goes_on):
+        if not is_batch or holds(innermost(goes_on)):
             carry.update(body(carry.tree))
         else:  # a row that has finished takes the first step again, and keeps its result
             if not before:
