@@ -139,4 +139,5 @@ class _Named(Walk):
             return [item.__wrapped__]
         if issubclass(kind, (list, tuple, dict)):
             return itertools.islice(dict.values(item) if issubclass(kind, dict) else item, 100)
-        return () if issubclass(kind, (Module, Value, np.ndarray)) else super().parts_of(item)
+        is_an_end = issubclass(kind, (Module, Value, np.ndarray, set, frozenset))
+        return () if is_an_end else itertools.islice(super().parts_of(item), self.most)
