@@ -15,14 +15,9 @@ from ..ops.shortcuts import sum_leading, summed
 
 def accumulate(total: Any, part: Any, like: Array) -> Any:
     """`total + part`, once the part has the shape and dtype of `like`. `total` may be None."""
-    if not (
-        type(part) is type(like) is ndarray
-        and part.shape == like.shape
-        and part.dtype is like.dtype
-    ):
-        if isinstance(part, Deferred):
-            return part if total is None else part + total
-        part = fitted(part, like)
+    if isinstance(part, Deferred):
+        return part if total is None else part + total
+    part = fitted(part, like)
     return part if total is None else total + part
 
 

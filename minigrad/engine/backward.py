@@ -55,8 +55,12 @@ def backpropagate(
         if g is None or node.op is None:
             continue
         for i, part in rule(node, g, wanted):
-            parent: Any = node.parents[i]  # add to what it has so far, undoing any broadcasting
-            grads[parent] = accumulate(grads.get(parent), part, node.args[i])
+            parent: Any = node.parents[i]
+            x, total = node.args[i], grads.get(parent)
+            if type(part) is type(x) is ndarray and part.shape == x.shape and part.dtype is x.dtype:
+                grads[parent] = part if total is None else total + part
+            else:  # it was broadcast, say, which has to be undone first
+                grads[parent] = accumulate(total, part, x)
         if keep is not None and node not in keep:
             del grads[node]  # which frees its memory
     return grads
@@ -64,9 +68,9 @@ def backpropagate(
 
 def chain_rule(node: Node, g: Array, wanted: Container[Node | None]) -> list[tuple[int, Array]]:
     """Each wanted parent's position, and its part of the node's gradient `g` by the op's rule."""
-    op, given, settings = node.op, [g, node.out, *node.args], node.settings
+    op, given, settings = node.op, (g, node.out, *node.args), node.settings
     if type(node.out) is not ndarray and isinstance(node.out, float) and op.kind is not _MOVES:
-        given = list(map(numpy_float, given))  # Python's 1 / 0 raises, where NumPy's is inf
+        given = tuple(map(numpy_float, given))  # Python's 1 / 0 raises, where NumPy's is inf
     parts = []
     if op.joint:  # one rule for all its arguments, as `concatenate` has
         for i, part in enumerate(op.rules[0](*given, **settings)):
@@ -75,5 +79,6 @@ def chain_rule(node: Node, g: Array, wanted: Container[Node | None]) -> list[tup
     else:
         for i, parent in enumerate(node.parents):
             if parent in wanted:
-                parts.append((i, op.rules[i](*given, **settings)))
+                rule = op.rules[i]
+                parts.append((i, rule(*given, **settings) if settings else rule(*given)))
     return parts

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.modes import watcher
+from ..core.op import Rule
 from ..core.presuming import may_hold_nan
 from ..core.standin import Array
 from .graph import Node
@@ -36,7 +37,7 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
         if found.may_cross_rows:
             check_pairing(order)
 
-        def masked(thorough: bool | None) -> Callable[..., Any]:
+        def masked(thorough: bool | None) -> Rule:
             return Masks(order, used, recorded, thorough=thorough).around(rule)
 
         if watch := watcher.get():

@@ -27,13 +27,13 @@ class Survey:
         for node in order:
             if not (op := node.op):
                 continue
-            if op.pointwise and len(node.args) == 2 and getattr(node.out, "ndim", 0) > 1:
-                x, y = node.args
-                if getattr(x, "size", 1) < node.out.size > getattr(y, "size", 1):
+            if op.pointwise and len(node.args) == 2:
+                (x, y), size = node.args, getattr(node.out, "size", 1)
+                if getattr(x, "size", 1) < size > getattr(y, "size", 1):
                     self.may_cross_rows = True
             if op.absorbing and (is_flattened or is_dropped):
-                self.has_edges = self.has_edges or _has_data(node)
-            elif op.bilinear and is_flattened and _has_data(node):
+                self.has_edges = self.has_edges or (None in node.parents and _has_data(node))
+            elif op.bilinear and is_flattened and None in node.parents and _has_data(node):
                 products.append(node.out)
             if op.kind is _SELECTS:
                 is_dropped = True

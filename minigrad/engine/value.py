@@ -123,7 +123,8 @@ class Value(Indexing, Interop):
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         """Run an op on the numbers of its operands, and record it."""
-        args, parents = [], []
+        args: list[Array] = []
+        parents: list[Any] = []
         for x in operands:
             if type(x) is Value and type(x.raw) is ndarray and not x.exposed:
                 args.append(x.raw)

@@ -58,7 +58,7 @@ class Graph:
         ones, slopes = self.first.output.ones(), []
         for side in (1, -1):
             rule = functools.partial(_beside_kinks, side, np.random.default_rng(0))
-            grads = backpropagate(self.first.order, ones, rule, self.first.ends)
+            grads: Any = backpropagate(self.first.order, ones, rule, self.first.ends)
             slopes.append(_in_a_row([grads.get(x.node, x.raw * 0) for x in self.params]))
         return bool(np.any(free & (abs(slopes[0] - slopes[1]) > 1e-9 * np.abs(slopes).max(axis=0))))
 
