@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import NoneType
 from typing import Any
 
+import numpy as np
+
+_LEAVES = {np.ndarray, np.float64, np.float32, np.int64, float, int, NoneType}  # the commonest
+
 
 def children(tree: Any) -> dict[Any, Any] | None:
     """The items of a branch, by position, key or name. A leaf has None."""
@@ -22,9 +26,11 @@ def children(tree: Any) -> dict[Any, Any] | None:
 def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
     """The same nesting, with `function(leaf)` for each leaf."""
     kind = type(tree)
+    if kind in _LEAVES:
+        return function(tree)
     if issubclass(kind, (tuple, list)):
         items = [mapped(function, item) for item in tree]
-        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+        return kind(*items) if kind is not tuple and hasattr(kind, "_fields") else kind(items)
     if (branches := children(tree)) is None:
         return function(tree)
     twin, put = (tree.copy(), kind.__setitem__) if branches is tree else (copy.copy(tree), None)
@@ -44,7 +50,7 @@ def located(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, in order."""
-    if (branches := children(tree)) is None:
+    if type(tree) in _LEAVES or (branches := children(tree)) is None:
         return [tree]
     return [leaf for item in branches.values() for leaf in leaves(item)]
 

@@ -38,6 +38,9 @@ class Node:
     def set_grad(self, grad: Array | None) -> None:
         self.grad, self.grad_exposed = grad, False
 
+    def check_is_whole(self) -> None:
+        """Raise if some of this node's gradient goes round it, as inside a compiled function."""
+
     def exposed_grad(self) -> Array:
         """The gradient in an array of its own, since a pass may give two nodes the same one."""
         grad: Array = self.grad

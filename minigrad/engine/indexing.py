@@ -65,6 +65,8 @@ class Indexing(Storage):
                 self.pictured = other.pictured
 
     def check_has_one_gradient(self) -> None:
+        if self.node:
+            self.node.check_is_whole()
         if self.node and type(self.node) is not Leaf and not getattr(self, "declared", True):
             raise ValueError(
                 "this Value was made as a leaf and then written to, so its gradient could be that "

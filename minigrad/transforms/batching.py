@@ -158,7 +158,7 @@ class Batched(Writable):
     data = property(detach)
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(
+        raise CannotHold(
             f"`if` cannot choose for a batch of shape {self.rows.shape}, whose rows of shape "
             f"{self.shape} differ: write np.where(condition, a, b), or mg.while_loop for a loop"
         )
@@ -173,7 +173,10 @@ class Batched(Writable):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
 
-    __index__ = __float__ = __int__ = item = tolist = _refuse_to_be_one
+    def __index__(self) -> NoReturn:  # no `CannotHold`, since NumPy tries this and goes on
+        raise TypeError(f"a batch of shape {self.rows.shape} is not one index: use mg.take")
+
+    __float__ = __int__ = item = tolist = _refuse_to_be_one
 
     def __repr__(self) -> str:
         return f"Batched({self.rows!r})"
@@ -189,6 +192,6 @@ def below(op: Op) -> Callable[..., Any]:
 
 
 def refuse_a_mask() -> NoReturn:
-    raise TypeError(
+    raise CannotHold(
         "a mask would pick another number of entries from each row: write np.where(mask, x, 0)"
     )

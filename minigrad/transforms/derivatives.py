@@ -14,6 +14,7 @@ import numpy as np
 
 from ..core.arrays import as_array, as_floats, copied, detached, numpy_float, shape_of, unboxed
 from ..core.modes import differentiating, grad_level, plain_only, recording, switched
+from ..core.refusals import call_strictly
 from ..core.standin import Array
 from ..core.trees import leaves, mapped, matched, rebuilt
 from ..engine.graph import Leaf, Node, Result, outputs_first, tick
@@ -65,7 +66,7 @@ class _Call:
         was_recording, was_plain = recording.set(True), plain_only.set(True)
         was_differentiating = differentiating.set(True)
         try:
-            self.result = f(*args, **kwargs)
+            self.result = call_strictly(f, *args, **kwargs)
             if has_aux:
                 if type(self.result) not in (tuple, list) or len(self.result) != 2:
                     raise TypeError("with has_aux=True, the function must return (result, aux)")

@@ -8,6 +8,7 @@ from typing import Any
 from .. import ops, random
 from ..core.arrays import as_array, copied, shape_of
 from ..core.modes import grad_level, plain_only, switched
+from ..core.refusals import call_strictly
 from ..core.standin import Array, StandIn, new_level
 from ..core.trees import leaves, located, matched, rebuilt
 from .batching import Batched
@@ -50,7 +51,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             switched(plain_only, True),
             switched(random.stream, _RowStream(random.stream.get(), batch)),
         ):
-            result = f(*args, **kwargs)
+            result = call_strictly(f, *args, **kwargs)
         places = matched(result, out_axes, "out_axes", _AN_AXIS)
         return rebuilt(result, (_stacked(batch, *pair) for pair in zip(leaves(result), places)))
 
