@@ -644,6 +644,13 @@ def _shrinks(matrix, left):
     return mg.while_loop(lambda state: state[0] > 0, body, (left, 0.0), 10)[1]
 
 
+def _shrinks_in_an_inner_loop(matrix, left):
+    def body(state):
+        return state[0] - 1, state[1] + _shrinks(matrix, state[0] + 1)
+
+    return mg.while_loop(lambda state: state[0] > 0, body, (left, 0.0), 10)[1]
+
+
 _SPD = np.eye(3) * [1, 2, 4] + 0.1
 ROWS = {
     "one ends first": (_conjugate_gradients, [np.eye(3), _SPD], [[1.0, 0, 0], [1, 2, 3]]),
@@ -651,6 +658,7 @@ ROWS = {
     "past the end": (_reads_a_table, XS[:8].reshape(2, 4)[[0, 1, 0]], [4.0, 0, 2]),
     "singular at the end": (_shrinks, [_SPD] * 3, [0.0, 1, 3]),
     "singular padding": (_shrinks, [0 * _SPD, _SPD], [0.0, 2]),
+    "padding for an inner loop": (_shrinks_in_an_inner_loop, [0 * _SPD, _SPD], [0.0, 2]),
 }
 
 

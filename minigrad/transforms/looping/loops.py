@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.arrays import as_array, copied, detached, holds, shape_of
 from ...core.checks import whole
-from ...core.loops import loop_trace
+from ...core.loops import in_a_body, loop_trace
 from ...core.modes import switched
 from ...core.presuming import innermost
 from ...core.refusals import raise_if_caught
@@ -158,7 +158,7 @@ def while_loop(
         return loop.run(max_steps, goes_on=goes_on)
 
     carry, users = Carry(init, "while_loop"), [condition, body]
-    if loop_trace.get() and max_steps != 0:
+    if (loop_trace.get() or in_a_body.get()) and max_steps != 0:
         last, goes_on = staged(carry)
     else:
         in_python = functools.partial(_while_in_python, test, body, max_steps, users)
