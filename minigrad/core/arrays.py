@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from .hot import hot
 from .standin import Array, StandIn, outermost, overridable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -246,6 +247,7 @@ _ERF_SERIES = (
 )
 
 
+@hot
 def artanh_of_erf(x: Array) -> Array:
     x = np.minimum(np.maximum(x, -4), 4)
     square = x * x

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import whole
+from ..core.hot import hot
 from ..core.op import Kind
 from ..core.standin import Array
 from ..ops.registry import bare
@@ -15,10 +16,12 @@ from .module import Module
 from .windows import Size, Sizes, Windows, check_axes, over_rows, sizes
 
 
+@hot
 def stacked(x: Array, windows: Windows) -> Array:
     return np.stack(windows.pieces(x), axis=-len(windows.kernel) - 1)
 
 
+@hot
 def unstacked(g: Array, windows: Windows) -> Array:
     grid = (slice(None),) * len(windows.kernel)
     return windows.put_back([g[(..., place, *grid)] for place in range(math.prod(windows.kernel))])

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..core.hot import hot
 from ..core.op import Kind, Op
 from ..core.standin import Array
 from ..ops.registry import bare
@@ -17,11 +18,13 @@ from .module import Module
 from .windows import Size, Windows, check_axes, over_rows, sizes
 
 
+@hot
 def largest_piece(x: Array, windows: Windows) -> Array:
     first, *others = windows.pieces(x, -np.inf)
     return functools.reduce(np.maximum, others, first) if others else np.copy(first)
 
 
+@hot
 def all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array:
     shares, unclaimed = [], np.True_
     for piece in windows.pieces(x, -np.inf)[:-1]:
@@ -31,10 +34,12 @@ def all_to_the_first(g: Array, out: Array, x: Array, windows: Windows) -> Array:
     return windows.put_back([*shares, masked(unclaimed, g)])
 
 
+@hot
 def mean_piece(x: Array, windows: Windows) -> Array:
     return functools.reduce(operator.add, windows.pieces(x)) / math.prod(windows.kernel)
 
 
+@hot
 def even_shares(g: Array, windows: Windows) -> Array:
     count = math.prod(windows.kernel)
     return windows.put_back([g / count] * count)

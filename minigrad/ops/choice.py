@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_array
+from ..core.hot import hot
 from ..core.op import Kind, bind_with
 from ..core.standin import Array
 from .registry import bare, composite, defop, for_values
@@ -17,10 +18,12 @@ __all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
 CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True, "kinked": True}
 
 
+@hot
 def positive_part(x: Array) -> Array:
     return np.maximum(x, 0)
 
 
+@hot
 def where_positive(g: Array, out: Array) -> Array:
     return masked(out != 0, g)
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..core.arrays import FLOAT64, as_floats, copied, holds, numpy_float, unboxed
+from ..core.hot import hooks
 from ..core.interrupts import completely
 from ..core.modes import recording, switched
 from ..core.standin import Array
@@ -147,6 +148,13 @@ class Optimizer:
                 loss = closure()
             Optimizer.step(self)
             return loss
+        cache = self._compiled
+        if cache.step is None and self._is_ours():
+            shapes = [param.shape for param in self.params]  # a rule has up to 15 operations or so
+            cache.step = hooks.piece(Optimizer._step, 15 * len(shapes), len(set(shapes)))
+        return cache.step.call(self) if cache.step else self._step()
+
+    def _step(self) -> Any:
         stepped, inputs = [], []
         states = iter(self.state)
         for group in self.param_groups:
@@ -177,7 +185,6 @@ class Optimizer:
                 "backward() first, or set `p.grad = ...`"
             )
         completely(_assign, stepped, self._updates(inputs))
-        return None
 
     def _is_ours(self) -> bool:
         return self.update.__module__.startswith("minigrad.optim")
