@@ -1,23 +1,23 @@
 """A call's arguments in a sandbox. The next call brings others, so only their form is guarded."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import read_only
 from ..engine.value import Value
-from .copying import classes, copies
-from .copying.containers import label, taken_items
-from .guards import Place, native_ready, same_items, same_keys
-from .records import is_record, record
-from .sandbox import Sandbox, Slot
-from .trust import KERNEL_DTYPES, NUMBERS, is_array
+from .copying import classes, numerics
+from .copying.containers import passing_container
+from .guards import Place, native_ready
+from .sandbox import Sandbox, Slot, written
+from .trust import KERNEL_DTYPES, NUMBERS, is_array, is_record, record
 
 MAX_NESTING = 100
 
 
 def take(box: Sandbox, given: Any, place: Place, depth: int = 0) -> Any:
-    kind = type(given)
+    kind, take_item = type(given), functools.partial(_take_item, depth + 1)
     if depth > MAX_NESTING:
         box.refuse(place, f"is nested over {MAX_NESTING} deep. Flatten it.")
     if kind in NUMBERS and (box.varies(place) or isinstance(given, (float, np.floating))):
@@ -25,14 +25,21 @@ def take(box: Sandbox, given: Any, place: Place, depth: int = 0) -> Any:
     if id(given) in box.copies and kind is not tuple:
         return box.take(given, place)
     if kind in (list, tuple, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        return _take_container(box, given, place, depth)
+        return passing_container(box, given, place, take_item)
     if kind in (np.ndarray, np.memmap) and given.dtype.char in KERNEL_DTYPES:
         return _take_array(box, given, place)
     if kind is Value:
-        return copies.passing_value(box, given, place)
-    if box.varies(place) and is_record(given):
-        return _take_record(box, given, place, depth)
+        return numerics.copy_value(box, given, place, place.source)
+    if box.varies(place) and is_record(given) and written(place) not in box.attempt.varying:
+        box.records.append(written(place))
+        return _take_record(box, given, place, take_item)
     return box.take(given, place)
+
+
+def _take_item(depth: int, box: Sandbox, given: Any, place: Place, now: Any) -> Any:
+    copy = take(box, given, place, depth)
+    box.unchanged.append((place, lambda: now() is copy))
+    return copy
 
 
 def _take_array(box: Sandbox, given: Any, place: Place) -> Any:
@@ -41,52 +48,19 @@ def _take_array(box: Sandbox, given: Any, place: Place) -> Any:
         box.guards.of_type(place, type(given))
         native = place.part(box.guards.call(native_ready, place.source))
         array = given if is_array(given) else native_ready(given)
-    copy = box.input(
-        read_only(array), native, False, native_ready(array) if native is not place else array
-    )
+    real = array if native is place else native_ready(array)
+    copy = box.input(read_only(array), native, False, real)
     box.arrays.append(Slot(place, "", given, copy, lambda: copy))
     return box.remember(given, copy, place.source)
 
 
-def _take_record(box: Sandbox, given: Any, place: Place, depth: int) -> Any:
+def _take_record(box: Sandbox, given: Any, place: Place, take_item: Any) -> Any:
     box.guards.of_type(place, type(given))
     fields = Place(f"{place.source}.__dict__", f"vars({place.name})", place.site)
-    items = _take_container(box, vars(given), fields, depth)
+    items = passing_container(box, vars(given), fields, take_item)
     copy = record(classes.class_in(box, type(given), place), items)
-    _keep_as_it_is(box, vars(copy), place)
+    box.at_end.append(lambda: items.clear() or items.update(vars(copy)))  # for a change to be seen
     return box.remember(given, copy, place.source)
-
-
-def _take_container(box: Sandbox, given: Any, place: Place, depth: int) -> Any:
-    guards, kind = box.guards, type(given)
-    if depth:
-        guards.of_type(place, kind)
-    keys: Any = list(given) if kind is dict else range(len(given))
-    if not given:
-        guards.add(f"not {place.source}", place)
-    elif kind is not dict:
-        guards.add(f"len({place.source}) == {len(given)}", place)
-    elif all(type(key) is str for key in keys):
-        guards.add(f"[*{place.source}] == {guards.name_of(keys)}", place)
-    else:
-        guards.add(guards.call(same_keys, place.source, guards.name_of(keys)), place)
-    items = [
-        take(box, given[key], place.part(guards.item(place.source, key), label(key)), depth + 1)
-        for key in keys
-    ]
-    if issubclass(kind, tuple):
-        return tuple.__new__(classes.class_in(box, kind, place), items)
-    copy = dict(zip(taken_items(box, keys, place), items)) if kind is dict else items
-    _keep_as_it_is(box, copy, place)
-    return box.remember(given, copy, place.source) if depth else copy
-
-
-def _keep_as_it_is(box: Sandbox, container: Any, place: Place) -> None:
-    def contents() -> list[Any]:
-        return [*container, *container.values()] if type(container) is dict else [*container]
-
-    before = contents()
-    box.unchanged.append((place, lambda: same_items(contents(), before)))
 
 
 def guard_aliasing(box: Sandbox, changes_containers: bool) -> None:

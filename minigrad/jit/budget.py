@@ -22,15 +22,11 @@ MAX_SHAPES = 1024  # that are counted
 
 class Budget:
     def __init__(self) -> None:
-        self._unpaid_traces, self._plain_calls_left = 0.0, 0
+        self._unpaid_traces, self.plain_calls_left = 0.0, 0
         self._failures = 0
         self._free: set[Any] = set()
         self._calls: Counter[Any] = Counter()  # plain ones, for each set of shapes that waits
         self._credit = 0.0  # in plain calls
-
-    @property
-    def is_waiting(self) -> bool:
-        return self._plain_calls_left > 0
 
     def earn(self, native_calls: int) -> None:
         self._unpaid_traces = max(0, self._unpaid_traces - native_calls / CALLS_THAT_PAY)
@@ -38,8 +34,8 @@ class Budget:
 
     def reason_to_wait(self, shapes: Any) -> str:
         """Asked for each call that no program can make. With "", it may be traced."""
-        if self._plain_calls_left:
-            self._plain_calls_left -= 1
+        if self.plain_calls_left:
+            self.plain_calls_left -= 1
             return "its traces have not paid for themselves, so it waits before the next"
         if len(self._free) < FREE_SHAPES:
             self._free.add(shapes)
@@ -61,12 +57,12 @@ class Budget:
 
     def count_failure(self) -> None:
         """A trace was of no use. One more is tried at once, and then they come ever more seldom."""
-        self._plain_calls_left = min(16**self._failures - 1, MOST_CALLS_TO_WAIT)
-        self._failures += self._plain_calls_left < MOST_CALLS_TO_WAIT
+        self.plain_calls_left = min(16**self._failures - 1, MOST_CALLS_TO_WAIT)
+        self._failures += self.plain_calls_left < MOST_CALLS_TO_WAIT
 
     def count_trace(self) -> None:
         self._unpaid_traces = min(self._unpaid_traces + 1, MAX_UNPAID_TRACES + 10)
-        self._plain_calls_left = int(2 ** (self._unpaid_traces - MAX_UNPAID_TRACES - 1))
+        self.plain_calls_left = int(2 ** (self._unpaid_traces - MAX_UNPAID_TRACES - 1))
 
 
 def shapes_in(args: Any, kwargs: Any) -> Any:

@@ -1,5 +1,7 @@
 """What a call has changed in its sandbox, and whether compiled code could change it likewise."""
 
+import itertools
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +9,6 @@ import numpy as np
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
 from ..core.arrays import same_bits
-from ..core.trees import leaves
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
 from .guards import Place, same
@@ -27,9 +28,6 @@ class Changes(NamedTuple):
     slots: list[Slot]  # all the places that are still the program's
 
 
-NONE = Changes([], [], [], [])
-
-
 def is_changed(box: Sandbox, slot: Slot) -> bool:
     now, given = slot.now(), slot.given
     if slot.start is not None:  # an array of the user's
@@ -38,17 +36,9 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
         return given is not slot.start and not same_bits(given, slot.start)
     if slot.owner is None or not (is_array(slot.real) or type(slot.real) in NUMBERS):
         return now is not given and not (is_constant(now) and same(now, given))
-    if type(given) is not Tracer:
-        return not _same_numbers(now, slot.real)
     if type(now) is not Tracer or type(now.actual) is not type(slot.real):
         return True
     return now.version > 0 or now.recorder.node(now) is not box.inputs[id(given)].first
-
-
-def _same_numbers(a: Any, b: Any) -> bool:
-    if type(a) is not np.ndarray or type(b) is not np.ndarray:
-        return a is b
-    return same_bits(a, b)
 
 
 def find(box: Sandbox) -> Changes:
@@ -58,44 +48,25 @@ def find(box: Sandbox) -> Changes:
     for place, is_unchanged in box.unchanged:
         if not is_unchanged():
             box.refuse(place, CHANGED_INSIDE, stores=True)
-    grown = _grown(box)
-    remade = tuple(f"{box.guards.name_of(real)}[" for real in grown)
-    slots = [slot for slot in box.slots if not slot.target.startswith(remade)]
-    # Freezing a Value drops its leaf, and with it the gradient.
-    dropped = {id(x.real) for x in slots if type(x.real) is Leaf and is_changed(box, x)}
-    slots = [slot for slot in slots if id(slot.owner) not in dropped]
-    assigned = _assigned(box, slots)
-    written = [slot for slot in box.arrays if slot.start is not None and is_changed(box, slot)]
-    for slot in written:
-        if not is_array(slot.real):
-            box.refuse(slot.place, CHANGED_INSIDE, stores=True)
-    _check_assigned_are_apart(box, assigned)
-    _check_written_are_apart(box, assigned, written)
-    return Changes(assigned, written, grown, slots)
-
-
-def _grown(box: Sandbox) -> list[Any]:
     grown = []
     for place, real, copy, keys in box.growing:
         if set(copy) != set(keys):
             if id(real) not in box.states and not _is_state(dict(copy)):
                 box.refuse(place, CHANGED_INSIDE, stores=True)
             grown.append(real)
-    return grown
-
-
-def _assigned(box: Sandbox, slots: list[Slot]) -> list[tuple[Slot, Any]]:
-    arguments = {id(slot.given) for slot in box.arrays if not slot.target}
-    assigned = []
-    for slot in slots:
-        new = slot.now()
-        # It may keep an argument that is the very one which it kept last time.
-        if is_changed(box, slot) or id(new) in arguments and box.line_with(slot.place.key, "STORE"):
-            is_another = type(new) in (list, dict) and id(new) in box.originals
-            if is_another or not (slot.target and _is_state(new)):
-                box.refuse(slot.place, CHANGED_INSIDE, stores=True)
-            assigned.append((slot, new))
-    return assigned
+    remade = tuple(f"{box.guards.name_of(real)}[" for real in grown)
+    slots = [slot for slot in box.slots if not slot.target.startswith(remade)]
+    # Freezing a Value drops its leaf, and with it the gradient.
+    dropped = {id(x.real) for x in slots if type(x.real) is Leaf and is_changed(box, x)}
+    slots = [slot for slot in slots if id(slot.owner) not in dropped]
+    assigned = [(slot, slot.now()) for slot in slots if is_changed(box, slot)]
+    for slot, new in assigned:
+        is_another = type(new) in (list, dict) and id(new) in box.originals
+        if is_another or not (slot.target and _is_state(new)):
+            box.refuse(slot.place, CHANGED_INSIDE, stores=True)
+    written = [slot for slot in box.arrays if slot.start is not None and is_changed(box, slot)]
+    _check_writes(box, written, [x for x, new in assigned if type(new) is Tracer and new.version])
+    return Changes(assigned, written, grown, slots)
 
 
 def _is_state(thing: Any) -> bool:
@@ -106,42 +77,44 @@ def _is_state(thing: Any) -> bool:
     return is_plain or issubclass(type(actual), (Value, Node))
 
 
-def _check_assigned_are_apart(box: Sandbox, assigned: list[tuple[Slot, Any]]) -> None:
-    """Compiled code gives each place an array of its own."""
-    holders = {id(slot.given) for slot in box.arrays}
-    for slot, new in assigned:
-        arrays = [x for x in leaves(new) if slot.owner is None and is_array(actual_of(x))]
-        for array in arrays:
-            owner = id(owner_of(array) if type(array) is Tracer else _base_of(array))
-            if owner in holders:
-                problem = "is set to an array that has another name too. Assign a .copy()."
-                box.refuse(slot.place, problem, stores=True)
-            holders.add(owner)
-
-
-def _check_written_are_apart(
-    box: Sandbox, assigned: list[tuple[Slot, Any]], written: list[Slot]
-) -> None:
+def _check_writes(box: Sandbox, written: list[Slot], overwritten: list[Slot]) -> None:
     """Each array has been copied by itself, so a write to one has not reached another."""
-
-    def overlaps(array: Any, others: Any) -> bool:
-        return is_array(array) and any(np.may_share_memory(array, x) for x in others if is_array(x))
-
-    for slot, new in assigned:
-        if type(new) is Tracer and new.version and slot.owner is not None:
-            if overlaps(_held_by(slot), (other.real for other in box.arrays)):
-                box.refuse(slot.place, _ALIASED)
-    for slot in written:
-        others = [other.real for other in box.arrays if other is not slot]
-        if overlaps(slot.real, others + [_held_by(s) for s in box.slots if s.owner is not None]):
-            box.refuse(slot.place, _ALIASED, stores=True)
+    ours = [slot for slot in box.slots if slot.owner is not None]
+    for slot in [*written, *(slot for slot in overwritten if slot.owner is not None)]:
+        array, is_users = _held_by(slot), slot.owner is None
+        if is_users and not is_array(array):
+            box.refuse(slot.place, CHANGED_INSIDE, stores=True)
+        others = [_held_by(x) for x in box.arrays + ours * is_users if x is not slot]
+        if any(is_array(x) and np.may_share_memory(array, x) for x in others):
+            box.refuse(slot.place, _ALIASED, stores=is_users)
 
 
 def _held_by(slot: Slot) -> Any:
-    """The real array of a piece of the library's state, of which `slot.real` may be a copy."""
+    """The real array in a place, of which `slot.real` may be a copy."""
     if isinstance(slot.owner, Value):
         return slot.owner.raw
     return slot.owner.grad if type(slot.owner) is Leaf else slot.real
+
+
+def overlap(box: Sandbox, things: list[Any]) -> bool:
+    """Whether a write to an array or a Value among these would reach another, or the reverse."""
+    ours = {id(x): x for x in things if id(x) not in box.originals}
+    others = [*(x.copy for x in box.copies.values()), *(slot.now() for slot in box.slots)]
+    everything = {id(x): x for x in others} | ours
+    groups: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of what owns their memory
+    for x in everything.values():
+        owner = numbers = x.actual if type(x) is Tracer else x
+        if issubclass(type(x), Value):
+            numbers = actual_of(x.raw)
+            while owner.view_of is not None and owner.view_of.watch:
+                owner = owner.view_of.source
+            has_data = x.exposed and id(x.raw) in ours
+            if id(x) in ours and (has_data or (owner is not x and id(owner) in everything)):
+                return True  # its `.data` or its source has a name of its own
+        if type(numbers) is np.ndarray:
+            groups[id(_base_of(owner) if owner is numbers else owner)][id(x)] = numbers
+    pairs = (pair for group in groups.values() for pair in itertools.combinations(group.items(), 2))
+    return any((i in ours or j in ours) and np.shares_memory(a, b) for (i, a), (j, b) in pairs)
 
 
 def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
@@ -162,6 +135,5 @@ def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
 
 
 def _base_of(array: Any) -> Any:
-    while (base := getattr(array, "base", None)) is not None:
-        array = base
-    return array
+    base = getattr(array, "base", None)
+    return array if base is None else _base_of(base)

@@ -1,20 +1,24 @@
 """A cache entry: a recorded graph, and the function that guards and calls its native code."""
 
+from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..compiler.ir import Expr, Graph, canonical_dtype
+from ..compiler.ir import Expr, canonical_dtype
 from ..compiler.program import Input, Output, Program, aligned_empty
+from ..compiler.tracing.tracer import actual_of, is_numeric
+from ..compiler.tracing.translate import NoKernel
 from ..core.modes import plain_only
+from ..core.trees import leaves
+from ..engine.graph import Node
 from ..engine.value import Value
-from ..transforms.primitive import asker
-from .answers import Answers
-from .copying.primitives import Watch
-from .guards import Guard, Guards, Place, form_of, native_ready
-from .miss import MISMATCH, MISS, Miss
+from . import changes, linking, trust
+from .call import Miss
+from .guards import axis_order, fingerprint, form_of, native_ready
+from .results import Builder
+from .run import Run
 from .undo import Undo
 from .watches import watch_for
 
@@ -24,13 +28,13 @@ _TEMPLATE = """
 def enter(args, kwargs, log=None):
     try:
         if not ({guards}):
-            return MISS
+            return MISSES[0]
         {preparations}
         results = []
     except Exception:
-        return MISS
+        return MISSES[0]
     try:
-        {around}status = run(results, log, {inputs})
+        status = run(results, log, {inputs})
     except (LookupError, AttributeError, TypeError, ValueError):
         status = 0
     finally:
@@ -38,47 +42,117 @@ def enter(args, kwargs, log=None):
             {scalars}, = results
             {assignments}
     if not results:
-        return {miss}
+        return MISSES[status]
     return {result} if log is None else (passes, {last})
 
 def own(args, kwargs):
     {ownings}
 """
-_WITH_PRIMITIVES = "with (answers := answering(args, kwargs)): "
-MISSES = {status: Miss(status) for status in range(4)}
+_OVERLAPS = (
+    "returns or keeps a view of an array that has another name too, so a write to either would "
+    "reach the other. Make it a .copy()."
+)
+_READ_BY_PYTHON = "changes at every call, and Python reads its number. Use NumPy's functions on it."
 
 
 class Entry:
     undo: Undo  # for a plain call, which is likely to change what this one does
+    shapes: Any  # of its arguments
 
-    def __init__(self, guards: Guards, graph: Graph, checks: list[Expr]) -> None:
-        self.guards, self.graph, self.checks = guards, graph, checks
-        self.result = ""  # the source that builds it
-        self.repeats = True  # native code may make pass after pass
-        self.watch: Watch | None = None  # if it calls primitives
-        self.forms: list[Guard] = []  # tests that the native code makes for itself
+    def __init__(self, run: Run, amid_eager: bool, jit: Any) -> None:
+        box, trace = run.box, run.trace
+        self.guards, self.graph, self.checks = box.guards, trace.graph, trace.checks
+        self.program: Program | None = None
+        self.enter: Callable[..., Any] = lambda args, kwargs, log=None: Miss.NOT_READY
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
         self.assignments: list[tuple[str, str]] = []  # a target and a source, for all else it sets
-        self.changed_values: list[Value] = []
-        self.program: Program | None = None
-        self.enter: Callable[..., Any] = lambda args, kwargs, log=None: MISS
-
-    def add_input(self, place: Place, real: Any, node: Expr) -> None:
-        guards = self.guards
-        test = f"{guards.call(form_of, place.source)} == {guards.name_of(form_of(real))}"
-        self.forms.append(Guard(test, place))
-        self.inputs.append((place.source, Input(node, type(real))))
-
-    def seal(self, shapes: Any) -> None:
-        """Call once it has all its guards, inputs and outputs. `shapes` are its arguments'."""
-        self.shapes = shapes
-        self.quick = [guard.source for guard in self.guards.all]
-        self.guards.all += self.forms
+        assigned = (slot for slot, _ in run.changes.assigned if slot.target.endswith(".raw"))
+        self.changed_values = [slot.owner for slot in assigned if isinstance(slot.owner, Value)]
+        changes.guard_sharing(box, run.changes.written)
+        try:
+            self._add_outputs(run, amid_eager, jit)
+        except NoKernel:
+            problem = "returns or keeps a number or a dtype that has no kernels. Use float64."
+            box.refuse(box.attempt.root, problem)
+        self._add_inputs(run)
         # Native code can run pass after pass only if each leaves all state where the next reads it.
-        state = [output for target, output in self.outputs if not target.isidentifier()]
+        state = [output.replaces for target, output in self.outputs if not target.isidentifier()]
         self.changes_state = bool(state or self.assignments)
-        self.repeats &= not self.assignments and all(output.replaces for output in state)
+        self.repeats = all(state) and not (self.assignments or box.reads_ahead)
+
+    def _add_inputs(self, run: Run) -> None:
+        box, guards, trace = run.box, self.guards, run.trace
+        changed = {id(slot.given) for slot, _ in run.changes.assigned}
+        changed.update(id(slot.given) for slot in run.changes.written)
+        for key, (place, real, node, _) in box.inputs.items():
+            if node in trace.pinned and key in changed:
+                trace.obstacle = box.blame(place, _READ_BY_PYTHON, stores=True)
+            elif node in trace.pinned and type(real) is np.ndarray:
+                guards.gives(place, fingerprint, fingerprint(real))
+            elif node in trace.pinned:
+                guards.equal(place.part(place.source), real)
+        for slot in [*box.arrays, *box.slots] if trace.reads_layout else ():
+            if trust.is_array(slot.real):
+                guards.gives(slot.place, axis_order, axis_order(slot.real))
+        self.watch = run.primitives.watch() if run.primitives.reach.found else None
+        self.quick = [guard.source for guard in guards.all]  # native code tests the forms itself
+        for key, (place, real, node, _) in box.inputs.items():
+            if key != id(run.words.given) or key in changed:
+                guards.gives(place, form_of, form_of(real))
+                self.inputs.append((place.source, Input(node, type(real))))
+
+    def _add_outputs(self, run: Run, amid_eager: bool, jit: Any) -> None:
+        box, assigned, build = run.box, run.changes.assigned, Builder(run.box)
+        users = {slot.target: new for slot, new in assigned if slot.owner is None}
+        named = leaves([run.value, users])
+        if not amid_eager and changes.overlap(box, named):  # eager code writes into no result
+            run.trace.obstacle = box.blame(box.attempt.root, _OVERLAPS, stores=False)
+        names = Counter(id(x) for x in named if trust.is_array(actual_of(x)))
+        # The library's own array may be among them, as `w.grad` is. That is read after the call.
+        lent = [x for x in run.changes.slots if x.owner is not None and names[id(x.now())]]
+        for slot in lent:
+            holder, _, field = slot.target.rpartition(".")
+            handed_out = {"raw": f"{holder}.data", "grad": f"{holder}.exposed_grad()"}
+            build.known[id(slot.now())] = handed_out.get(field, slot.target)
+
+        def is_shared(x: Any) -> bool:
+            is_known = id(x) in box.originals or id(x) in build.known
+            return issubclass(type(x), (Value, Node)) or names[id(x)] + is_known > 1
+
+        # What has another name, or may share a graph with the result, is built along with that.
+        kept = {target: new for target, new in users.items() if any(map(is_shared, leaves(new)))}
+        whole = (*kept.values(), run.value) if kept else run.value
+        result, count = linking.linked(build(whole), run, build, jit), len(build.numbers)
+        # User code that reads `.data` in the middle of a call gives the Value another array.
+        apart = {*map(id, lent + (box.slots if box.calls_back else run.primitives.shared()))}
+        for slot, new in sorted(assigned, key=lambda pair: pair[0].owner is None):
+            if slot.target not in kept:
+                is_held = id(slot) in apart or (amid_eager and isinstance(slot.owner, Value))
+                self._add_change(build, slot, new, is_held or slot.target in box.guards.early)
+        for slot in run.changes.written:
+            target = f"{box.guards.name_of(slot.real)}[...]"
+            self.assignments.append((target, build.number(slot.given)))
+        if kept:
+            self.assignments.append((", ".join([*kept, "result"]), result))
+        self.result = "result" if kept else result  # the source that builds it
+        # The result's numbers come last, where a log looks for them.
+        for i in [*range(count, len(build.numbers)), *range(count)]:
+            number = build.numbers[i]
+            self.outputs.append((f"r{i}", Output(run.trace.node(number), type(actual_of(number)))))
+
+    def _add_change(self, build: Builder, slot: Any, new: Any, is_held: bool) -> None:
+        """If something else holds the old array, native code may not overwrite it."""
+        box, actual = build.box, actual_of(new)
+        if type(new) is bool or (trust.is_constant(new) and not is_numeric(new)):
+            self.assignments.append((slot.target, box.guards.name_of(new)))
+        elif not is_numeric(actual):
+            self.assignments.append((slot.target, build(new)))
+        else:
+            given = None if is_held else box.inputs.get(id(slot.given))
+            is_alike = form_of(actual) == form_of(slot.real)
+            old = given.node if given and given.place.source == slot.target and is_alike else None
+            self.outputs.append((slot.target, Output(box.trace.node(new), type(actual), old)))
 
     def compile(self, threaded: bool) -> None:
         inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
@@ -113,8 +187,6 @@ class Entry:
         source = _TEMPLATE.format(
             guards=" and ".join([f"not {guards.call(plain_only.get)}", *self.quick]),
             preparations="; ".join(preparations),
-            miss="Miss(status, answers)" if self.watch else "MISSES[status]",
-            around=_WITH_PRIMITIVES if self.watch else "",
             inputs=", ".join(arguments),
             scalars=", ".join(scalars),
             assignments="; ".join(assignments),
@@ -122,24 +194,18 @@ class Entry:
             last=scalars[-1],
             ownings="; ".join(ownings) or "pass",
         )
-        guards.namespace.update(MISS=MISS, MISSES=MISSES, run=self.program.run)
-        guards.namespace.update(answering=partial(_answering, self.watch), Miss=Miss)
+        guards.namespace.update(MISSES=list(Miss), run=self.program.run)
         made: dict[str, Any] = {}
         exec(compile(source, "<minigrad.jit>", "exec"), guards.namespace, made)
         self.enter, self._own = made["enter"], made["own"]
 
-    def room(self, log: np.ndarray | None) -> np.ndarray | None:
-        """As much of a log as one native call may fill."""
-        return log if self.repeats or log is None else log[:1]
-
     def run(self, args: Any, kwargs: Any, log: np.ndarray | None) -> Any:
         """Like `enter`, but first copies any array that native code cannot take as it is."""
         result = self.enter(args, kwargs, log)
-        if not _is_mismatch(result):
-            return result
-        self._own(args, kwargs)
-        result = self.enter(args, kwargs, log)
-        if _is_mismatch(result):  # it has been given strided arrays, so expect more of them
+        if result is Miss.NOT_READY:
+            self._own(args, kwargs)
+            result = self.enter(args, kwargs, log)
+        if result is Miss.NOT_READY:  # it has been given strided arrays, so expect more of them
             overwritten = {output.replaces for _, output in self.outputs}
             arrays = {x.node for _, x in self.inputs if x.type is np.ndarray}
             self._write_functions(arrays - overwritten)
@@ -147,20 +213,8 @@ class Entry:
         return result
 
 
-def _answering(watch: Any, args: Any, kwargs: Any) -> Answers:
-    """If native code gives up, as it does when a primitive raises, its answers are passed on."""
-    return (asker.get() or Answers()).attempt(partial(watch.call, args, kwargs))
-
-
-def _is_mismatch(result: Any) -> bool:
-    return type(result) is Miss and result.status == MISMATCH
-
-
 def _in_c_order(array: Any) -> Any:
-    if type(array) is not np.ndarray:
-        return array
-    is_ready = array.flags.c_contiguous and array.dtype is canonical_dtype(array.dtype)
-    return array if is_ready else native_ready(array)
+    return native_ready(array) if type(array) is np.ndarray else array
 
 
 def owned(array: np.ndarray) -> np.ndarray:

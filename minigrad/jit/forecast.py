@@ -15,12 +15,11 @@ from ..core.trees import located
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
 from ..optim import Optimizer
-from . import results
 from .guards import Place, Site, same
-from .records import is_record
+from .results import Builder
 from .run import Run
 from .sandbox import HUGE_ARRAY
-from .trust import is_plain_value
+from .trust import is_plain_value, is_record
 
 Path = list[tuple[Site, int]]  # each instruction that ran
 ULPS = 32  # of the largest entry. A trace computes with NumPy, so most agree to the bit
@@ -34,14 +33,14 @@ class Forecast:
     turn a gradient that is all rounding into a full step.
     """
 
-    def __init__(self, run: Run, args: Any, kwargs: Any, loosely: bool) -> None:
-        box = run.box
-        self.namespace, self.names = box.guards.namespace, {"args": args, "kwargs": kwargs}
-        self.loosely = loosely
+    def __init__(self, run: Run, loosely: bool) -> None:
+        box, call = run.box, run.box.attempt.call
+        self.namespace, self.loosely = box.guards.namespace, loosely
+        self.names = {"args": call.args, "kwargs": call.kwargs}
         self.gradients: list[Any] = []
         self.expected: list[tuple[Place, Any, Any]] = [(_RESULT, None, self._built(run, run.value))]
         skips = loosely and any(isinstance(owner, Optimizer) for owner, _ in box.states.values())
-        changed = {id(slot): new for slot, new in run.assigned}
+        changed = {id(slot): new for slot, new in run.changes.assigned}
         changed.update((id(slot), slot.given) for slot in run.changes.written)
         for slot in [*run.changes.slots, *run.changes.written]:
             owner, new = slot.owner, changed.get(id(slot), slot.real)
@@ -55,9 +54,8 @@ class Forecast:
 
     def _built(self, run: Run, thing: Any) -> Any:
         """A thing from the sandbox, as compiled code would build it in the real program."""
-        numbers: list[Any] = []
-        source = results.source_of(thing, run.box, numbers)
-        names = {f"r{i}": actual_of(number) for i, number in enumerate(numbers)} | self.names
+        source = (builder := Builder(run.box))(thing)
+        names = {f"r{i}": actual_of(x) for i, x in enumerate(builder.numbers)} | self.names
         for early, name in run.box.guards.early.items():
             names[name] = eval(early, self.namespace, self.names)
         return eval(source, self.namespace, names)
@@ -73,14 +71,10 @@ class Forecast:
                     real = eval(place.source, self.namespace, names)
             except (LookupError, AttributeError):
                 return place.name
-            ours, theirs = (
-                _flattened(expected),
-                _flattened(real if owner is None else _digest(real)),
-            )
+            ours, theirs = map(_flattened, (expected, real if owner is None else _digest(real)))
             others = self.gradients if type(owner) is Leaf else []
-            if len(ours) != len(theirs):
-                return place.name
-            if not all(self._is_close(a, b, others) for a, b in zip(ours, theirs)):
+            pairs = zip(ours, theirs)
+            if len(ours) != len(theirs) or not all(self._is_close(*x, others) for x in pairs):
                 return place.name
         return ""
 

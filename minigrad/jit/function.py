@@ -18,18 +18,14 @@ from ..compiler import why_not_native
 from ..compiler.tracing.errors import TraceError
 from ..core.modes import plain_only, switched
 from ..core.standin import StandIn
-from ..transforms.primitive import asker
-from .answers import Answers
 from .budget import FREE_SHAPES, Budget, shapes_in
-from .miss import BUSY, CHECK_FAILED, MISS, Miss
-from .records import fresh
+from .call import Call, Miss
 
 if TYPE_CHECKING:
     from ..engine.value import Value
     from .entry import Entry
-    from .guards import Guard
-    from .recording import Recording
 
+_GUARD, _NOT_READY, _BUSY = Miss.GUARD, Miss.NOT_READY, Miss.BUSY  # quicker to look up
 MAX_ENTRIES = 64
 # Past this many entries, older ones are kept only while their programs need little memory.
 FEW_ENTRIES, MAX_BYTES = 16, 2**28
@@ -92,15 +88,6 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _is_transformed(args: Any, kwargs: Any) -> bool:
-    """Whether a transform has put one of its stand-ins among the arguments."""
-    return any([isinstance(x, StandIn) and x.level > 1 for x in (*args, *kwargs.values())])
-
-
-def _always_misses(args: Any, kwargs: Any, log: Any = None) -> Miss:
-    return MISS
-
-
 class Compiled:
     """What `jit` returns. `traces` and `compiles` count how often it has done each."""
 
@@ -119,17 +106,17 @@ class Compiled:
         # threads would only move the data away from the core that NumPy goes on with.
         self._amid_eager = amid_eager
         self._entries: list[Entry] = []  # most recently used first
-        self._enter: Callable[..., Any] = _always_misses
-        self._repeat: Callable[..., Any] = _always_misses
+        self._enter: Any = None  # that of the first, unless it calls primitives
+        self._unfinished: Call | None = None  # the step at which `repeat` last stopped short
         self._varying: set[str] = set()
         self._reasons: collections.deque[str] = collections.deque(maxlen=50)
         self._budget = Budget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enter = self._enter
-        result = enter(args, kwargs)
+        result = enter(args, kwargs) if enter else _GUARD
         if type(result) is Miss:
-            return self._look_further(args, kwargs, None, {enter: result})
+            return self._search(Call(args, kwargs), None, enter, result)
         return result
 
     def repeat(self, log: np.ndarray, *args: Any) -> tuple[int, bool]:
@@ -137,58 +124,59 @@ class Compiled:
 
         The numbers go to `log`. Gives how many calls were made, at least one, and the last flag.
         """
-        enter = self._repeat
-        result = enter(args, {}, log)
-        if type(result) is Miss:
-            return self._look_further(args, {}, log, {enter: result})
-        return result
+        call, self._unfinished = self._unfinished or Call(args, {}), None
+        call.args = args
+        count, stop = self._search(call, log)
+        if call.watch:  # what primitives gave to a step that failed must serve for its next try
+            del call.given[: count * call.watch.count]
+            self._unfinished = call if call.given else None
+        return count, stop
 
     def obstacle(self, *args: Any) -> str:
         """Why a call could not be compiled, or "" if it could. It changes nothing."""
         if reason := why_not_native():
             return reason
-        with _collector_paused(), closing(self._recording(args, {}, Answers())) as recording:
+        with closing(self._recording(Call(args, {}))) as recording, _collector_paused():
             try:
-                recording.trace(False, True, _for_backward)
+                recording.trace()
             except TraceError as error:
                 return str(error)
-            raised = recording.runs[-1].error
-        if raised and not isinstance(raised, TraceError):
-            return f"on a copy of its state it raised {raised!r}"
-        return recording.failure
+            return recording.failure or recording.false_alarm
 
     def _changed_values(self) -> "list[Value]":
         """The Values to which the calls traced so far give new numbers."""
         return [value for entry in self._entries for value in entry.changed_values]
 
-    def _around(self, function: Callable[..., Any]) -> "Compiled":
-        """One like it for another function, as a sandbox needs."""
-        return Compiled(function)
-
-    def _look_further(
-        self, args: Any, kwargs: Any, log: np.ndarray | None, misses: dict[Any, Miss]
-    ) -> Any:
-        """`misses` has the answer of each entry that has been tried, by its `enter`."""
-        if self.refusal or is_disabled() or _is_transformed(args, kwargs):
+    def _search(self, call: Call, log: Any, tried: Any = None, miss: Any = None) -> Any:
+        """Make a call by some entry, or else by Python. The one `tried` has given that `miss`."""
+        args, kwargs, result = call.args, call.kwargs, None
+        for entry in () if self.refusal or plain_only.get() else self._likely(args, kwargs):
+            given = args, kwargs, log if entry.repeats or log is None else log[:1]
+            is_tried = entry.enter is tried
+            result = miss if is_tried else call.attempt(entry.watch, entry.enter, *given)
+            if result is _NOT_READY and entry.guards.hold(args, kwargs) and self._ready(entry):
+                result = call.attempt(entry.watch, entry.run, *given)
+            if type(result) is not Miss:
+                if self._entries[:1] != [entry]:
+                    self._entries = [entry, *[x for x in self._entries if x is not entry]]
+                self._enter = None if entry.watch else entry.enter
+                return result
+            if result is _BUSY or call.refusal:  # the first, if another thread is in it
+                break
+        levels = [x.level for x in (*args, *kwargs.values()) if isinstance(x, StandIn)]
+        if call.refusal:
+            self._refuse(call.refusal)
+        if self.refusal or is_disabled() or max(levels, default=0) > 1:  # as under a transform
             with switched(plain_only, True):
-                return _logged(self.__wrapped__(*args, **kwargs), log)
-        (first,) = misses.values()
-        answers = first.answers or Answers()
-        token = asker.set(answers)
-        try:
-            likely = self._likely(args, kwargs)
-            for entry in likely:
-                if entry.enter not in misses and not answers.refusal:
-                    result = entry.enter(args, kwargs, entry.room(log))
-                    if type(result) is not Miss:
-                        self._used(entry)
-                        return result
-                    misses[entry.enter] = result
-            # Only an entry that is not compiled yet, or that wants other arrays, may still do.
-            untried = [x for x in likely if misses.get(x.enter, MISS).status != CHECK_FAILED]
-            return self._run_or_trace(untried, args, kwargs, log, answers)
-        finally:
-            asker.reset(token)
+                result = call.finish(self.__wrapped__)
+        elif result is not _BUSY and self._should_trace(call):
+            result = self._record(call)
+        else:
+            result = self._plain(call)
+        if log is None:
+            return result
+        log[0], stop = result
+        return 1, stop
 
     def _likely(self, args: Any, kwargs: Any) -> "list[Entry]":
         """The entries worth trying. One for other shapes may do, if it never read those arrays."""
@@ -197,46 +185,16 @@ class Compiled:
             return entries
         shapes = shapes_in(args, kwargs)
         entries = [entry for entry in entries if entry.shapes == shapes] or entries[:FREE_SHAPES]
-        if self._budget.is_waiting:  # so calls run plainly, and should not pay for a long search
+        if self._budget.plain_calls_left:  # which should not pay for a long search
             entries = [x for i, x in enumerate(entries) if x.program or i < FREE_SHAPES]
         return [entry for entry in entries if not entry.guards.fail_again(args, kwargs)]
 
-    def _used(self, entry: "Entry") -> None:
-        self._entries = [entry, *(other for other in self._entries if other is not entry)]
-        self._enter = entry.enter
-        self._repeat = entry.enter if entry.repeats else _always_misses
-
-    def _run_or_trace(
-        self, entries: "list[Entry]", args: Any, kwargs: Any, log: Any, answers: Answers
-    ) -> Any:
-        for entry in entries:
-            guards = entry.guards
-            if (
-                answers.refusal
-                or guards.fail_again(args, kwargs)
-                or any(guards.failing(args, kwargs))
-            ):
-                continue
-            with _lock, _collector_paused():
-                if entry.program is None and entry in self._entries and self._can_compile():
-                    self._compile(entry)
-            result = MISS if self.refusal else entry.run(args, kwargs, entry.room(log))
-            if type(result) is not Miss:
-                self._used(entry)
-                return result
-            if self.refusal or result.status == BUSY:  # another thread is in it
-                return _logged(self._plain(args, kwargs, answers), log)
-        if answers.refusal:
-            self._refuse(answers.refusal)
-        elif self._should_trace(args, kwargs):
-            return _logged(self._record(args, kwargs, answers), log)
-        return _logged(self._plain(args, kwargs, answers), log)
-
-    def _should_trace(self, args: Any, kwargs: Any) -> bool:
+    def _should_trace(self, call: Call) -> bool:
         self._calls_missed += 1
         self._budget.earn(sum(e.program.take_passes() for e in self._entries if e.program))
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
-        if reason := self._budget.reason_to_wait(shapes_in(args, kwargs) if self._strict else None):
+        shapes = shapes_in(call.args, call.kwargs) if self._strict else None
+        if reason := self._budget.reason_to_wait(shapes):
             self._note(f"some calls run plainly: {reason}")
             return False
         # They want no early error either, and a first call is seldom like the next.
@@ -253,30 +211,28 @@ class Compiled:
         if reason not in self._reasons:
             self._reasons.append(reason)
 
-    def _plain(self, args: Any, kwargs: Any, answers: Answers) -> Any:
+    def _plain(self, call: Call) -> Any:
         """A call with no trace. If it raises, what the latest traces changed is put back."""
         undos = {x.undo.targets: x.undo for x in self._entries[:FREE_SHAPES] if x.changes_state}
-        put_backs = [undo.prepare(args, kwargs) for undo in undos.values()]
-        try:
-            with switched(plain_only, BAR_PIECES if self._strict else True), answers.attempt(None):
-                result = self.__wrapped__(*args, **kwargs)
-        except BaseException:
-            for put_back in put_backs:
-                put_back()
-            raise
-        return fresh(result) if undos else result
+        with switched(plain_only, BAR_PIECES if self._strict else True):
+            return call.finish(self.__wrapped__, *undos.values())
 
-    def _compile(self, entry: "Entry") -> None:
-        self._return_free_memory()  # the traced calls'
-        try:
-            entry.compile(threaded=not self._amid_eager)
-        except BaseException as error:  # the passes may have begun to rewrite its graph
-            self._entries = [other for other in self._entries if other is not entry]
-            if self._strict or not isinstance(error, Exception):
-                raise
-            return self._refuse(TraceError(f"compiling failed with {error!r}"))
-        self._return_free_memory()  # LLVM's
-        self.compiles += 1
+    def _ready(self, entry: "Entry") -> bool:
+        """Compile an entry, unless that has been done or cannot be."""
+        with _lock, _collector_paused():
+            is_wanted = not entry.program and entry in self._entries and not is_disabled()
+            if is_wanted and self._can_compile():
+                self._return_free_memory()  # the traced calls'
+                try:
+                    entry.compile(threaded=not self._amid_eager)
+                    self.compiles += 1
+                except BaseException as error:  # the passes may have begun to rewrite its graph
+                    self._entries = [other for other in self._entries if other is not entry]
+                    if self._strict or not isinstance(error, Exception):
+                        raise
+                    self._refuse(TraceError(f"compiling failed with {error!r}"))
+                self._return_free_memory()  # LLVM's
+        return bool(entry.program) and not self.refusal
 
     def _return_free_memory(self) -> None:
         """glibc would keep it, in pieces that eager code can use again and compiled code cannot."""
@@ -285,56 +241,48 @@ class Compiled:
         if not self._amid_eager and hasattr(ctypes.pythonapi, "malloc_trim"):
             ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
-    def _record(self, args: Any, kwargs: Any, answers: Answers) -> Any:
+    def _record(self, call: Call) -> Any:
         """Trace the call, and then make it."""
-        failures = (list(entry.guards.failing(args, kwargs)) for entry in self._entries)
+        failures = (list(x.guards.failing(call.args, call.kwargs)) for x in self._entries)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
-        shapes = shapes_in(args, kwargs)
-        with closing(self._recording(args, kwargs, answers)) as recording:
+        shapes = shapes_in(call.args, call.kwargs)
+        with closing(self._recording(call)) as recording:
             try:
                 with _collector_paused():
-                    recording.trace(self._calls_missed == 1, not self._amid_eager, _for_backward)
+                    recording.trace()
             except TraceError as error:
                 self._refuse(error)
-            else:
-                if recording.is_counted:
-                    self._count_trace(failing)
-                self._reasons += recording.notes
-                with switched(plain_only, True):
-                    result = recording.call()
-                self._keep(recording, shapes)
-                return result
-        return self._plain(args, kwargs, answers)
-
-    def _keep(self, recording: "Recording", shapes: Any) -> None:
+                recording.close()
+                return self._plain(call)
+            self.traces += 1
+            self._reasons += [f"trace {self.traces}: {_reason(failing)}", *recording.notes]
+            self._budget.count_trace()
+            with switched(plain_only, True):
+                result = recording.call()
         self.failure = "" if recording.is_in_doubt else recording.failure
         if recording.entry:
-            recording.entry.seal(shapes)
+            recording.entry.shapes = shapes
             self._entries = _worth_keeping([recording.entry, *self._entries])
-        elif recording.is_in_doubt:
-            self._note(f"trace {self.traces} was dropped: {recording.failure}")
-        elif recording.failure:
-            self._note(f"not compiled: {recording.failure}")
+        elif self.failure:
+            self._note(f"not compiled: {self.failure}")
             self._budget.count_failure()
             if not self._strict:
-                self._refuse(TraceError(recording.failure))
+                self._refuse(TraceError(self.failure))
+        elif recording.failure:
+            self._note(f"trace {self.traces} was dropped: {recording.failure}")
+        return result
 
-    def _recording(self, args: Any, kwargs: Any, answers: Answers) -> "Recording":
+    def _recording(self, call: Call) -> Any:
         from .recording import Recording
 
-        return Recording(self.__wrapped__, args, kwargs, self._varying, answers)
+        return Recording(self.__wrapped__, call, self._varying, self._amid_eager, _for_backward)
 
     def _refuse(self, error: TraceError) -> None:
         if self._strict:
             self._budget = Budget()
             raise error
         self.refusal = error.with_traceback(None)
-
-    def _count_trace(self, failing: "list[Guard] | None") -> None:
-        self.traces += 1
-        self._reasons.append(f"trace {self.traces}: {_reason(failing)}")
-        self._budget.count_trace()
 
     def explain(self) -> str:
         """Why the function was traced, for each of its latest traces, and why it runs plainly."""
@@ -368,15 +316,8 @@ def _worth_keeping(entries: "list[Entry]") -> "list[Entry]":
     return entries[: min(MAX_ENTRIES, max(FEW_ENTRIES, sum(size <= MAX_BYTES for size in sizes)))]
 
 
-def _reason(failing: "list[Guard] | None") -> str:
+def _reason(failing: list[Any] | None) -> str:
     if not failing:
         return "nothing kept yet" if failing is None else "a check or a branch went otherwise"
     names = list(dict.fromkeys(guard.place.name for guard in failing))
     return f"changed: {', '.join(names[:4])}{' and more' * (len(names) > 4)}"
-
-
-def _logged(result: Any, log: np.ndarray | None) -> Any:
-    if log is None or type(result) is Miss:
-        return result
-    log[0], stop = result
-    return 1, stop

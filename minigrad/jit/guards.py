@@ -1,10 +1,10 @@
 """Guards: Python expressions that are true for as long as a trace still holds.
 
 They are kept as source, to be joined into one function. Objects appear in them under made-up
-names, and a user's own text only as a quoted string or a checked identifier.
+names, and a user's own text only as a quoted string or an identifier.
 """
 
-import keyword
+import gc
 import operator
 import pickle
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ class Place(NamedTuple):
 
     source: str  # reads it
     name: str  # what the user calls it
-    site: Site | None = None  # where it was read
+    site: Any = None  # where it was read, if that is known
     key: str = ""  # the variable or attribute that leads to it
     fixed: bool = False  # it always holds the same object, as an item of a tuple does
     plain: bool = False  # an array here must stay a plain array
@@ -62,7 +62,7 @@ class Guards:
 
     def members_of(self, cls: type) -> str:
         name = f"{self.name_of(cls)}_members"
-        self.namespace[name] = vars(cls)
+        self.namespace[name] = gc.get_referents(vars(cls))[0]  # the dict behind that view
         return name
 
     def call(self, function: Any, *arguments: str) -> str:
@@ -84,13 +84,14 @@ class Guards:
     def of_type(self, place: Place, kind: type) -> None:
         self.add(f"type({place.source}) is {self.name_of(kind)}", place)
 
-    def of_length(self, place: Place, container: Any, length: int) -> None:
-        name = self.name_of(container)
-        self.add(f"len({name}) == {length}" if length else f"not {name}", place)
+    def of_length(self, place: Place, length: int) -> None:
+        self.add(f"len({place.source}) == {length}" if length else f"not {place.source}", place)
 
     def equal(self, place: Place, value: Any) -> None:
         """The place holds a constant that cannot be told from this one."""
-        if not place.fixed:
+        if value is None or type(value) is bool:
+            self.identical(place, value)
+        elif not place.fixed:
             name = self.name_of(value)
             self.add(f"({place.source} is {name} or {self.call(same, place.source, name)})", place)
 
@@ -98,17 +99,17 @@ class Guards:
         self.add(f"{self.call(function, place.source)} == {self.name_of(answer)}", place)
 
     def failing(self, args: Any, kwargs: Any) -> Iterable[Guard]:
-        if not self._tests:
-            tests = []
-            for start in range(0, len(self.all), 32):  # parsing takes memory
-                some = self.all[start : start + 32]
-                text = "".join(f"lambda args, kwargs: {guard.source}," for guard in some)
-                tests += eval(f"[{text}]", self.namespace)
-            self._tests = tests
+        for start in range(len(self._tests), len(self.all), 32):  # parsing takes memory
+            some = self.all[start : start + 32]
+            text = "".join(f"lambda args, kwargs: {guard.source}," for guard in some)
+            self._tests[start : start + 32] = eval(f"[{text}]", self.namespace)
         for guard, test in zip(self.all, self._tests):
             if not _holds(test, args, kwargs):
                 self._last_failed = test
                 yield guard
+
+    def hold(self, args: Any, kwargs: Any) -> bool:
+        return not (self.fail_again(args, kwargs) or any(self.failing(args, kwargs)))
 
     def fail_again(self, args: Any, kwargs: Any) -> bool:
         """A quick test, of only the guard that failed last."""
@@ -120,11 +121,6 @@ def _holds(test: Callable[..., Any], args: Any, kwargs: Any) -> bool:
         return bool(test(args, kwargs))
     except Exception:
         return False  # what it reads is gone, or is of another kind
-
-
-def is_identifier(name: Any) -> bool:
-    is_word = type(name) is str and name.isascii() and name.isidentifier()
-    return is_word and not keyword.iskeyword(name)
 
 
 def same(a: Any, b: Any) -> bool:

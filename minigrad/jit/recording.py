@@ -4,9 +4,12 @@ The user gets that real call's result and effects. The trace is kept only if it 
 """
 
 import contextlib
+import dataclasses
 import inspect
-from collections.abc import Callable
+import warnings
 from typing import Any
+
+from numpy import ndarray
 
 from .. import random
 from ..compiler.tracing.errors import TraceError
@@ -16,20 +19,21 @@ from ..compiler.tracing.views import owner_of
 from ..core.frames import quoted, users_line, users_site
 from ..core.loops import Loop, loop_trace
 from ..core.modes import switched
-from ..engine.graph import tick
+from ..engine.graph import Leaf, tick
+from ..engine.value import Value
 from ..ops.registry import COMPOSITES
-from . import hints, trust
-from .answers import Answers
-from .building import entry_for
-from .copying.introspection import may_read
+from . import changes, trust
+from .call import Call
 from .entry import Entry
 from .forecast import Forecast, Path, noting, parting
 from .guards import ABSENT, Place
-from .records import fresh
 from .run import INNER_GRADS, Run
 from .sandbox import Attempt, written
+from .undo import Undo
 
 MAX_TRACES = 20  # for one call
+MANY_NODES, LONG_CHAIN = 30_000, 3_000  # a long chain of ops comes from a Python loop
+_CARRIED = (*trust.NUMBERS, ndarray, Value, Leaf, tuple, list, dict)  # from call to call
 # Marks among the places that vary, which an earlier call leaves for a later one.
 CAREFUL, UNROLL = "the way that it goes", "the steps of its loops"
 _TOLD_APART = (
@@ -49,54 +53,50 @@ _NOT_FORETOLD = (
 class Recording:
     """`trace` changes nothing, and may raise `TraceError`. Then `call` makes the real call."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        args: Any,
-        kwargs: Any,
-        varying: set[str],
-        answers: Answers,
-    ) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+    def __init__(self, function: Any, call: Call, varying: set[str], amid_eager: bool, jit: Any):
+        """Unless `amid_eager`, native code may overwrite Values' arrays. `jit` is for `linking`."""
+        self.function, self.amid_eager, self.jit = function, amid_eager, jit
         inner = inspect.unwrap(function) if inspect.isroutine(function) else None
         code = None if trust.is_pure(inner) else getattr(inner, "__code__", None)
         site = (code.co_filename, code.co_firstlineno) if code else users_site()
         root = Place("", getattr(inner, "__name__", type(function).__name__), site)
-        self.attempt = Attempt(root, varying, answers)
-        self.runs: list[Run] = []  # the latest, until it is freed
+        self.attempt = Attempt(root, call, varying)
+        self.run: Any = None  # the latest, until it is freed
         self.count, self.path = 0, Path()
         self.entry: Entry | None = None
         self.notes: list[str] = []  # for `explain`
         self.failure = ""  # why there is no entry, if another trace would probably do no better
         self.is_in_doubt = False  # the next trace will look more closely
-        self.is_counted = True  # it was recorded to its end
+        self.false_alarm = ""  # the failure, if the real call does not raise as the trace did
 
     def close(self) -> None:
-        while self.runs:
-            self.runs.pop().close()
+        if self.run:
+            self.run.close()
+        self.run = None
 
-    def trace(self, is_first_call: bool, reuses_values: bool, jit: Any) -> None:
-        """`reuses_values` lets native code overwrite Values' arrays. `jit` is for `linking`."""
+    def trace(self) -> None:
         attempt = self.attempt
-        attempt.is_first_call = is_first_call
         try:
             run = self._traced()
         except TraceError as refusal:
-            last = self.runs[-1]
-            if Tracer not in last.box.kept or last.trace.is_too_long:
+            if Tracer not in self.run.box.kept or self.run.trace.is_too_long:
                 raise
             attempt.numbers_vary = False  # the code that fails may work on constants
             try:
                 run = self._traced()
             except TraceError:
                 raise refusal from None
-            if any(x.owner is None and type(x.real) in trust.NUMBERS for x, _ in run.assigned):
+            assigned = (slot for slot, _ in run.changes.assigned if slot.owner is None)
+            if any(type(slot.real) in trust.NUMBERS for slot in assigned):
                 self.failure = str(refusal)  # those constants would be others at the next call
-        trace = run.trace
-        self.is_counted = trace.live or bool(run.error) or not is_first_call
-        if trace.live and not (run.error or self.failure):
-            entry = entry_for(run, reuses_values, jit)
-            hints.suggest_scan(trace, attempt)
+        trace, error = run.trace, run.error
+        if error and not isinstance(error, TraceError):
+            problem = f"on a copy of its state it raised {error!r}. Wrap that call in mg.primitive."
+            self.false_alarm = problem + users_line(error)
+        if trace.live and not (error or self.failure):
+            entry = Entry(run, self.amid_eager, self.jit)
+            if len(trace.graph.nodes) >= MANY_NODES:
+                _suggest_scan(trace.graph.nodes, attempt)
             self.failure = trace.obstacle
             # An optimizer's first step makes its state, so no later step will be like this one.
             self.entry = None if self.failure or trace.disturbed or run.changes.grown else entry
@@ -105,24 +105,23 @@ class Recording:
     def _traced(self) -> Run:
         """A trace that was not refused. It may have raised, as the real call will or will not."""
         self.close()
-        run, attempt, self.path = Run(self.attempt), self.attempt, Path()
-        self.runs.append(run)
-        self.count += 1
+        self.run = run = Run(attempt := self.attempt)
+        self.count, self.path = self.count + 1, Path()
         is_careful = CAREFUL in attempt.varying
         with noting(self.path, run.box.codes) if is_careful else contextlib.nullcontext():
-            run.call(self.function, self.args, self.kwargs)
-        attempt.is_first_call = False
+            run.call(self.function)
         if self._widen(run) and self.count < MAX_TRACES:
             return self._traced()
-        if run.trace.has_loops and not run.is_refused:
+        if isinstance(run.error, TraceError):
+            if not _may_set_up(run):
+                raise run.error
+        elif run.trace.has_loops:
             if type(run.error) is FloatingPointError and not attempt.masks_loops:
                 attempt.masks_loops = True  # which may keep a NaN out
                 return self._traced()
             is_untraceable = isinstance(run.error, TypeError)
             if is_untraceable or UNROLL in attempt.varying:
                 return self._unrolled(run, is_needed=is_untraceable)
-        if run.is_refused and not self._may_set_up(run):
-            raise run.error  # type: ignore[misc]
         return run
 
     def _unrolled(self, whole: Run, is_needed: bool) -> Run:
@@ -137,7 +136,7 @@ class Recording:
             if is_needed:
                 raise TraceError(problem) from None
             attempt.varying.discard(UNROLL)
-            self.failure, run = problem, self.runs[-1]
+            self.failure, run = problem, self.run
         else:
             self.notes.append(f"its loops are unrolled: {reason}")
         return run
@@ -149,6 +148,7 @@ class Recording:
         """
         box, trace, varying = run.box, run.trace, self.attempt.varying
         count = len(varying)
+        varying.update(box.records if run.error else ())  # it may change them, as it may any object
         captured = [slot for slot in box.arrays if slot.target and trust.is_array(slot.real)]
         # The function may have caught the error from writing to a constant.
         can_improve = bool(run.error) or box.may_catch("ValueError")
@@ -158,83 +158,66 @@ class Recording:
         for slot in [*captured, *(slot for slot in box.slots if slot.owner is not None)]:
             if type(slot.given) is Tracer and owner_of(slot.given) is trace.unwritable:
                 varying.add(written(slot.place))
-        marks = {slot.place.source for slot, _ in run.assigned if slot.is_carried}
-        if run.inner_grads.has_dropped and may_read(box, "grad"):
+        users = [slot for slot, _ in run.changes.assigned if slot.owner is None]
+        carried = (x for x in users if x.given is not ABSENT and type(x.real) in _CARRIED)
+        marks = {slot.place.source for slot in carried}
+        if run.inner_grads.has_dropped and box.may_read("grad"):
             marks.add(INNER_GRADS)
         if box.may_catch("AttributeError", "TypeError"):  # it may ask a tracer what a number lacks
             marks.add(CAREFUL)
         can_improve = (can_improve and len(varying) > count) or not marks <= varying
-        varying.update(marks, (slot.place.source for slot, _ in run.assigned if slot.owner is None))
+        varying.update(marks, (slot.place.source for slot in users))
         return can_improve and not trace.is_too_long
-
-    def _may_set_up(self, run: Run) -> bool:
-        """A first step may write into np.zeros, which later steps will find as their state."""
-        box = run.box
-        if box.error or not run.trace.wrote_into_plain:
-            return False
-        for _, real, copy, keys in box.growing:
-            owner = box.states.get(id(real), (None,))[0]
-            if not keys and (copy if owner is None else not trust.is_pure(type(owner))):
-                return True
-        empty = (x for x in box.slots if x.owner is None and (x.real is None or x.real is ABSENT))
-        return any(slot.now() is not slot.given for slot in empty)
 
     def call(self) -> Any:
         """The real call. It leaves `entry` set only if all went as the trace foretold."""
-        run, varying = self.runs[-1], self.attempt.varying
-        trace, error, nodes, is_careful = run.trace, run.error, run.nodes, CAREFUL in varying
-        has_loops, codes, path = trace.has_loops, set(run.box.codes), Path()
-        is_native = trace.has_long_loops and not (error or trace.has_type_tests)
+        run, varying = self.run, self.attempt.varying
+        box, trace, nodes, is_careful = run.box, run.trace, run.nodes, CAREFUL in varying
+        has_loops, codes, path = trace.has_loops, set(box.codes), Path()
+        is_native = trace.has_long_loops and not (run.error or trace.has_type_tests)
         loops = NativeLoops(trace.masks_loops) if is_native else None
-        forecast = self.entry and Forecast(run, self.args, self.kwargs, is_careful or has_loops)
-        undo, is_new = run.undo(), id(run.value) not in run.box.originals
+        forecast = self.entry and Forecast(run, is_careful or has_loops)
+        # Draws stay drawn, or a retry would repeat them.
+        slots = (x for x in [*box.slots, *box.arrays] if x is not run.words)
+        grown = [real for _, real, copy, keys in box.growing if list(copy) != keys]
+        undo = Undo(box.guards, [slot for slot in slots if changes.is_changed(box, slot)], grown)
+        is_nan = type(run.error) is FloatingPointError  # which comes of these numbers alone
         del run, trace
         self.close()  # its numbers may be as large as all the program's state
 
-        put_back, first = undo.prepare(self.args, self.kwargs), tick()
+        first = tick()
         with noting(path, codes) if is_careful else contextlib.nullcontext():
-            result = self._really(put_back, loops)
-        if error:
-            self._note_false_alarm(error, has_loops)
-        elif forecast:
+            result = self._really(undo, loops)
+        if forecast:
             mistake = forecast.first_mistake(result)
             if not (mistake or is_careful or has_loops) and tick() - first > nodes:
                 mistake = "its graph"  # though the numbers agree, as they may while they are zeros
             self._judge(mistake, parting(self.path, path, not has_loops), has_loops and not loops)
+        elif not has_loops:
+            self.failure = self.failure or self.false_alarm
+        elif self.false_alarm and not (self.failure or is_nan):
+            varying.add(UNROLL)
         if self.entry:
             self.entry.undo = undo
-        return fresh(result) if is_new else result
+        return result
 
-    def _really(self, put_back: Callable[[], None], loops: "NativeLoops | None") -> Any:
+    def _really(self, undo: Undo, loops: "NativeLoops | None") -> Any:
         """A long loop would take Python too long, so its real body is compiled by itself."""
         stream = random.stream.get()
         words = stream.words.copy()
         try:
-            with self.attempt.answers.attempt(None), switched(loop_trace, loops):
-                return self.function(*self.args, **self.kwargs)
-        except BaseException as error:
-            self.entry = None
-            put_back()
-            if loops is None or not isinstance(error, Exception):
+            with switched(loop_trace, loops):
+                return self.attempt.call.finish(self.function, undo)
+        except Exception:
+            if loops is None:
                 raise
-        stream.words = words
-        return self._really(put_back, None)  # for the error that Python's own loop gives
-
-    def _note_false_alarm(self, error: Exception, has_loops: bool) -> None:
-        """The trace raised, and the real call did not."""
-        if self.failure or isinstance(error, TraceError):  # as when it sets up its state
-            return
-        if not has_loops:
-            problem = f"on a copy of its state it raised {error!r}. Wrap that call in mg.primitive."
-            self.failure = problem + users_line(error)
-        elif type(error) is not FloatingPointError:  # which comes of these numbers alone
-            self.attempt.varying.add(UNROLL)
+        stream.words, self.entry = words, None
+        return self._really(undo, None)  # for the error that Python's own loop gives
 
     def _judge(self, mistake: str, parted: Any, may_unroll: bool) -> None:
         if not (mistake or parted):
             return
         root, varying, self.entry = self.attempt.root, self.attempt.varying, None
-        assert root.site
         name = mistake if mistake.startswith(("the ", "its ")) else f"`{mistake}`"
         self.failure = _NOT_FORETOLD.format(name) + quoted(*root.site)
         if parted:
@@ -244,13 +227,37 @@ class Recording:
         varying.add(mark)
 
 
+def _may_set_up(run: Run) -> bool:
+    """A first step may write into np.zeros, which later steps will find as their state."""
+    box = run.box
+    if box.error or not run.trace.wrote_into_plain:
+        return False
+    for _, real, copy, keys in box.growing:
+        owner = box.states.get(id(real), (None,))[0]
+        if not keys and (copy if owner is None else not trust.is_pure(type(owner))):
+            return True
+    empty = (x for x in box.slots if x.owner is None and (x.real is None or x.real is ABSENT))
+    return any(slot.now() is not slot.given for slot in empty)
+
+
+def _suggest_scan(nodes: list[Any], attempt: Attempt) -> None:
+    """Advice for a function that took long to trace."""
+    depths: dict[Any, int] = {}
+    for node in nodes:
+        depths[node] = 1 + max([depths.get(arg, 0) for arg in node.args], default=0)
+    if attempt.unrolls or max(depths.values()) > LONG_CHAIN:
+        why = attempt.unrolls and f"Its loops were unrolled: {attempt.unrolls}"
+        advice = why or "Write its Python loop as mg.scan, whose body is traced just once."
+        message = f"`{attempt.root.name}` is slow to trace, at {len(nodes):,} operations. {advice}"
+        warnings.warn_explicit(message, UserWarning, *attempt.root.site)
+
+
+@dataclasses.dataclass
 class NativeLoops:
     """Takes the loops of a real call, and runs each in a program of its own."""
 
+    masks_loops: bool
     namespaces = None  # the trace has already looked for changes that a body makes
-
-    def __init__(self, masks_loops: bool) -> None:
-        self.masks_loops = masks_loops
 
     def loop(self, loop: Loop, operands: list[Any]) -> list[Any]:
         trace = Trace(COMPOSITES)

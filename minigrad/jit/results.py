@@ -12,16 +12,14 @@ from ..engine import tables
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value, wrap
 from . import trust
-from .copying.foreign import Foreign
+from .copying.foreign import Foreign, Table
 from .copying.numerics import Sealed
-from .copying.tables import Table
-from .records import is_record, record
 from .sandbox import Sandbox
 
 
-def _leaf(label: str, grad: Array, unspent: bool, spent_by: tuple[int, ...]) -> Leaf:
-    leaf = Leaf(label)
-    leaf.grad, leaf.unspent, leaf.spent_by = grad, unspent, spent_by
+def _leaf(grad: Array, rest: tuple[Any, ...]) -> Leaf:
+    leaf = Leaf()
+    leaf.grad, leaf.label, leaf.unspent, leaf.spent_by = grad, *rest
     return leaf
 
 
@@ -30,59 +28,59 @@ def _labelled(value: Value, label: str) -> Value:
     return value
 
 
-def source_of(
-    result: Any,
-    box: Sandbox,
-    outputs: list[Array],
-    names: dict[int, tuple[Value, str]] | None = None,
-) -> str:
-    """An expression for `result`, in which `r0`, `r1`... are the numbers added to `outputs`.
+class Builder:
+    """Writes expressions in which `r0`, `r1`... are its `numbers`, and `v0`... its `values`."""
 
-    It gives a name to each Value that it builds, and adds both to `names`.
-    """
-    guards, kind, named = box.guards, type(result), {} if names is None else names
+    def __init__(self, box: Sandbox) -> None:
+        self.box = box
+        self.numbers: list[Array] = []
+        self.values: dict[str, Value] = {}
+        self.known: dict[int, str] = {}  # by id, what must be the same object wherever it appears
 
-    def inner(item: Any) -> str:
-        return source_of(item, box, outputs, named)
+    def number(self, number: Array) -> str:
+        self.numbers.append(number)
+        return f"r{len(self.numbers) - 1}"
 
-    if kind in (Tracer, np.ndarray, float, bool) or issubclass(kind, (np.floating, np.bool_)):
-        outputs.append(result)
-        return f"r{len(outputs) - 1}"
-    if id(result) in box.originals and kind is not tuple:
-        return guards.as_it_was(box.originals[id(result)].source)
-    if kind is Table and not result._first:
-        return guards.as_it_was(result._place.source)
-    if issubclass(kind, Foreign) and not callable(result._real):
-        return guards.call(copy.deepcopy, guards.name_of(copy.deepcopy(result._real)))
-    if trust.is_shared(result):
-        return guards.name_of(result)
-    if kind is Leaf:
-        state = inner(result.grad), repr(result.unspent), repr(result.spent_by)
-        return guards.call(_leaf, inner(result.label), *state)
-    if issubclass(kind, Node):
-        return guards.call(Sealed)
-    if issubclass(kind, Value):
-        if id(result) in named:
-            return named[id(result)][1]
-        source = guards.call(wrap, inner(result.raw), inner(result.node))
-        if result.is_table:
-            source = guards.call(tables.with_labels, source, inner(result.labels))
-        if result.label:
-            source = guards.call(_labelled, source, inner(result.label))
-        named[id(result)] = result, f"v{len(named)}"
-        return f"({named[id(result)][1]} := {source})"
-    if kind in (dict, OrderedDict):
-        pairs = "".join(f"{inner(key)}: {inner(item)}," for key, item in result.items())
-        return f"{{{pairs}}}" if kind is dict else guards.call(kind, f"{{{pairs}}}")
-    real_kind = guards.name_of(box.original(kind))
-    if is_record(result):
-        return guards.call(record, real_kind, inner(dict(vars(result))))
-    if kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        items = "".join(f"{inner(item)}," for item in result)
-        if kind is list:
-            return f"[{items}]"
-        return (
-            f"({items})" if kind is tuple else guards.call(tuple.__new__, real_kind, f"({items})")
-        )
-    remedy = "Return Values, arrays and numbers, alone or in tuples, lists, dicts and dataclasses."
-    box.refuse(box.attempt.root, f"returns a {kind.__name__}. {remedy}")
+    def __call__(self, thing: Any) -> str:
+        box, guards, kind = self.box, self.box.guards, type(thing)
+        if id(thing) in self.known:
+            return self.known[id(thing)]
+        if id(thing) in box.originals and kind is not tuple:
+            return guards.as_it_was(box.originals[id(thing)].source)
+        if type(thing.actual if kind is Tracer else thing) is np.ndarray:
+            return self.known.setdefault(id(thing), self.number(thing))
+        if kind in (Tracer, float, bool) or issubclass(kind, (np.floating, np.bool_)):
+            return self.number(thing)
+        if kind is Table and not thing._first:
+            return guards.as_it_was(thing._place.source)
+        if issubclass(kind, Foreign) and not callable(thing._real):
+            return guards.call(copy.deepcopy, guards.name_of(copy.deepcopy(thing._real)))
+        if trust.is_shared(thing):
+            return guards.name_of(thing)
+        if kind is Leaf:
+            grad = "None" if thing.grad is None else self.number(thing.grad)
+            return guards.call(_leaf, grad, repr((thing.label, thing.unspent, thing.spent_by)))
+        if issubclass(kind, Node):
+            return guards.call(Sealed)
+        if issubclass(kind, Value):
+            source = guards.call(wrap, self.number(thing.raw), self(thing.node))
+            if thing.is_table:
+                source = guards.call(tables.with_labels, source, self(thing.labels))
+            if thing.label:
+                source = guards.call(_labelled, source, self(thing.label))
+            name = self.known[id(thing)] = f"v{len(self.values)}"
+            self.values[name] = thing
+            return f"({name} := {source})"
+        if kind in (dict, OrderedDict):
+            pairs = "".join(f"{self(key)}: {self(item)}," for key, item in thing.items())
+            return f"{{{pairs}}}" if kind is dict else guards.call(kind, f"{{{pairs}}}")
+        real_kind = guards.name_of(box.original(kind))
+        if trust.is_record(thing):
+            return guards.call(trust.record, real_kind, self(dict(vars(thing))))
+        if kind in (list, tuple) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+            items = "".join(f"{self(item)}," for item in thing)
+            if kind in (list, tuple):
+                return f"[{items}]" if kind is list else f"({items})"
+            return guards.call(tuple.__new__, real_kind, f"({items})")
+        remedy = "Return Values, arrays and numbers, in tuples, lists, dicts and dataclasses."
+        box.refuse(box.attempt.root, f"returns a {kind.__name__}. {remedy}")

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import random
-from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
 from ..core.loops import loop_trace, unrolling
 from ..core.modes import keeps_inner_grads, plain_only, recording, switched
@@ -13,12 +12,10 @@ from ..engine.graph import tick
 from ..nn.module import on_call
 from ..ops.registry import COMPOSITES
 from . import arguments, changes
-from .copying import callbacks, copies, exits, numerics
-from .copying.introspection import may_read
-from .copying.primitives import Primitives
+from .copying import copies, scopes
+from .copying.primitives import Primitives, for_compiled_code
 from .guards import Place
-from .sandbox import Attempt, Sandbox, Slot
-from .undo import Undo
+from .sandbox import Attempt, Sandbox
 
 _is_recording, _stream = recording.get, random.stream.get
 INNER_GRADS = "the gradients of inner nodes"  # among the places that vary, if they are read
@@ -35,84 +32,66 @@ class _KeepsInnerGrads:
         self.box, self.has_dropped = box, False
 
     def __bool__(self) -> bool:
-        box = self.box
-        keeps = INNER_GRADS in box.attempt.varying or may_read(box, "grad")
+        keeps = INNER_GRADS in self.box.attempt.varying or self.box.may_read("grad")
         self.has_dropped |= not keeps
         return keeps
 
 
 class Run:
-    """Makes the call. If it raises, `error` is set, and if it is refused that is a TraceError."""
+    """If the call raises, `error` is set, and if it is refused that is a TraceError."""
 
     def __init__(self, attempt: Attempt) -> None:
         self.trace = trace = Trace(COMPOSITES)
         self.box = Sandbox(copies.take, attempt, trace)
         trace.masks_loops = attempt.masks_loops
-        trace.keep = functools.partial(callbacks.for_compiled_code, self.box)
+        trace.keep = functools.partial(for_compiled_code, self.box)
         self.error: Exception | None = None
-        self.changes = changes.NONE
+        self.changes = changes.Changes([], [], [], [])
         self.value: Any = None  # what the function gave
         self.nodes = 0  # how many it added to the graph
         self.inner_grads = _KeepsInnerGrads(self.box)
 
-    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> "Run":
+    def call(self, function: Callable[..., Any]) -> None:
         box = self.box
         try:
-            self.value = self._call(function, args, kwargs)
+            self._call(function)
             self.changes = changes.find(box)
             arguments.guard_aliasing(box, any(s.owner is None for s, _ in self.changes.assigned))
-            if may_read(box, "label"):
-                numerics.guard_labels(box)
+            for value, place in box.values.items() if box.may_read("label") else ():
+                box.guards.equal(place.part(f"{place.source}.label", ".label"), value.label)
         except Exception as error:
-            self.error = exits.explained(error)
+            self.error = scopes.explained(error)
         # The function may have caught a refusal, or NumPy raised an error of its own over it.
         self.error = box.error or self.trace.error or self.trace.loop_error or self.error
-        return self
 
-    def _call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        box, guards, root = self.box, self.box.guards, self.box.attempt.root
+    def _call(self, function: Callable[..., Any]) -> None:
+        box, guards, attempt = self.box, self.box.guards, self.box.attempt
+        call, root = attempt.call, attempt.root
         guards.identical(Place(guards.call(_is_recording), "no_grad"), _is_recording())
         stream, real = random.Stream(None), _stream()
         place = Place(guards.call(_stream) + ".words", "the random state")
         now = functools.partial(getattr, stream, "words")
         stream.words = box.hold_state(real.words, place, now, real, False)
         self.words = box.slots[-1]
-        self.primitives = Primitives(box, self.words, args, kwargs)
+        self.primitives = Primitives(box, self.words)
         box.trace.problems[box.inputs[id(stream.words)].node] = _READS_A_DRAW
-        args = arguments.take(box, args, Place("args", "args", root.site))
-        kwargs = arguments.take(box, kwargs, Place("kwargs", "kwargs", root.site))
+        args = arguments.take(box, call.args, Place("args", "args", root.site, fixed=True))
+        kwargs = arguments.take(box, call.kwargs, Place("kwargs", "kwargs", root.site, fixed=True))
         function = box.take(function, Place(guards.name_of(function), root.name, fixed=True))
         with (
             switched(plain_only, True),
-            switched(loop_trace, None if box.attempt.unrolls else box.trace),
-            switched(unrolling, box.trace if box.attempt.unrolls else None),
+            switched(loop_trace, None if attempt.unrolls else box.trace),
+            switched(unrolling, box.trace if attempt.unrolls else None),
             switched(keeps_inner_grads, self.inner_grads),
             switched(random.stream, stream),
             switched(on_call, None),  # the real call will tell of the real modules
-            box.attempt.answers.attempt(self.primitives.traced_call),
         ):
             first = tick() - box.nodes_copied
-            value = function(*args, **kwargs)
+            self.value = call.attempt(self.primitives.traced_call, function, *args, **kwargs)
             self.nodes = tick() - box.nodes_copied - first
-            return value
-
-    @property
-    def assigned(self) -> list[tuple[Slot, Any]]:
-        return self.changes.assigned
-
-    @property
-    def is_refused(self) -> bool:
-        return isinstance(self.error, TraceError)
 
     def close(self) -> None:
         """Let go of its numbers, which may be as large as all the program's state."""
         self.trace.close()
         self.box.close()
         vars(self).clear()
-
-    def undo(self) -> Undo:
-        """For what the call has changed so far. Draws stay drawn, or a retry would repeat them."""
-        box = self.box
-        slots = [x for x in [*box.slots, *box.arrays] if x is not self.words]
-        grown = [real for _, real, copy, keys in box.growing if list(copy) != keys]
-        return Undo(box.guards, [slot for slot in slots if changes.is_changed(box, slot)], grown)

@@ -4,6 +4,7 @@ The call runs on the copy alone. So all that it reads has been guarded on the wa
 changes can be seen afterwards, and no other thread or failed call ever meets a tracer.
 """
 
+import dataclasses
 import dis
 from collections.abc import Callable
 from types import CodeType
@@ -17,10 +18,9 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer
 from ..core.arrays import copied, read_only
 from ..core.frames import quoted
-from ..engine.graph import Leaf
 from ..engine.value import Value
-from .answers import Answers
-from .guards import ABSENT, Guards, Place, Site
+from .call import Call
+from .guards import Guards, Place, Site
 from .trust import NUMBERS, is_array
 
 MAX_GUARDS = 200_000
@@ -48,12 +48,6 @@ class Slot(NamedTuple):
     owner: Any = None  # the Value, optimizer or stream, if this is the library's own state
     start: Any = None  # the numbers that it began with, if this is an array that may be written to
 
-    @property
-    def is_carried(self) -> bool:
-        """Whether the call has read the user's own numbers or Values here."""
-        kinds = (*NUMBERS, ndarray, Value, Leaf, tuple, list, dict)
-        return self.owner is None and self.given is not ABSENT and type(self.real) in kinds
-
 
 class Input(NamedTuple):
     place: Place
@@ -68,16 +62,16 @@ class Copy(NamedTuple):
     source: str  # gives the real one
 
 
+@dataclasses.dataclass
 class Attempt:
     """How to trace a call. What one trace finds out changes this for the next."""
 
-    def __init__(self, root: Place, varying: set[str], answers: Answers) -> None:
-        self.root, self.answers = root, answers
-        self.varying = varying  # places that changed under earlier traces, which become inputs
-        self.numbers_vary = True  # or else each is a constant, where a tracer will not do
-        self.is_first_call = False
-        self.masks_loops = False  # see `Trace`
-        self.unrolls = ""  # why `scan` must be traced as the Python loop that it stands for
+    root: Place
+    call: Call
+    varying: set[str]  # places that changed under earlier traces, which become inputs
+    numbers_vary: bool = True  # or else each is a constant, where a tracer will not do
+    masks_loops: bool = False  # see `Trace`
+    unrolls: str = ""  # why `scan` must be traced as the Python loop that it stands for
 
 
 class Sandbox:
@@ -93,6 +87,8 @@ class Sandbox:
         self.slots: list[Slot] = []
         self.arrays: list[Slot] = []  # the user's own, which are arguments if they have no target
         self.values: dict[Value, Place] = {}
+        self.records: list[str] = []  # the `written` mark of each argument that was taken apart
+        self.lazy: dict[int, Any] = {}  # by the id of a copy, what fetches its attributes
         self.states: dict[int, Any] = {}  # by id, the dicts in which an optimizer keeps things
         self.growing: list[tuple[Place, Any, Any, list[Any]]] = []  # dicts that may gain keys
         self.unchanged: list[tuple[Place, Callable[[], bool]]] = []  # what must hold at the end
@@ -113,10 +109,8 @@ class Sandbox:
         try:
             return self._take(self, thing, place)
         except RecursionError:
-            self.refuse(
-                Place("", place.key or place.name[:40], place.site, place.key),
-                "is nested too deeply. Keep data in arrays or lists.",
-            )
+            short = place._replace(name=place.key or place.name[:40])
+            self.refuse(short, "is nested too deeply. Keep data in arrays or lists.")
         except TraceError:
             raise
         except Exception as error:  # which the function must not take for one of its own
@@ -171,11 +165,13 @@ class Sandbox:
             for constant in code.co_consts:
                 if type(constant) is CodeType:
                     self.follow(constant)
-            due = [action for names, action in self._waiting if not names.isdisjoint(self.names)]
-            if due:
-                self._waiting = [pair for pair in self._waiting if pair[0].isdisjoint(self.names)]
-            for action in due:
-                action()
+            waiting, self._waiting = self._waiting, []
+            for names, action in waiting:
+                self.when_named(names, action)
+
+    def may_read(self, attribute: str) -> bool:
+        """Whether any code that has been followed so far could read an attribute of this name."""
+        return not self.names.isdisjoint([attribute, "getattr", "attrgetter", "methodcaller"])
 
     def may_catch(self, *errors: str) -> bool:
         """Whether any followed code has a handler, and names one of these errors or all."""
@@ -198,15 +194,13 @@ class Sandbox:
     def blame(self, place: Place, problem: str, stores: bool) -> str:
         site = self.line_with(place.key, "STORE") if stores else None
         site = site or place.site or self.line_with(place.key, "") or self.attempt.root.site
-        assert site
         return f"`{place.name}` {problem}{quoted(*site)}"
 
     def line_with(self, name: str, verb: str) -> Site | None:
         """The line of the newest followed code that does this to a variable or an attribute."""
         for code in reversed(self.codes):
-            for step in (
-                dis.get_instructions(code) if name in code.co_names + code.co_freevars else ()
-            ):
+            steps = dis.get_instructions(code) if name in code.co_names + code.co_freevars else ()
+            for step in steps:
                 if step.argval == name and step.opname.startswith(verb) and step.positions:
                     return code.co_filename, step.positions.lineno or code.co_firstlineno
         return None

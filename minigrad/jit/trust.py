@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..core.op import Op
+from ..nn import Module
 from ..ops.registry import OPS
 from ..transforms.looping.derivatives import RecordedLoop
 from . import allowed
@@ -31,13 +32,7 @@ _NATIVE_METHODS = (
     types.ClassMethodDescriptorType,
 )
 _DESCRIBE_CODE = ("typing", "dataclasses", "inspect", "numpy._globals")
-_OURS_WITH_EFFECTS = (
-    "minigrad.estimators",
-    "minigrad.training.checkpoint",
-    "minigrad.training.loop",
-    "minigrad.training.plots",
-    "minigrad.viz",
-)
+_OURS_WITH_EFFECTS = ("estimators", "training.checkpoint", "training.loop", "training.plots", "viz")
 
 
 def is_array(thing: Any) -> bool:
@@ -59,6 +54,22 @@ def is_constant(thing: Any) -> bool:
     return is_plain_value(thing) or (type(thing) is tuple and all(map(is_plain_value, thing)))
 
 
+def is_record(thing: Any) -> bool:
+    """Whether it is a dataclass or a namespace, which is taken apart and rebuilt as a dict is."""
+    kind = type(thing)
+    if issubclass(kind, types.SimpleNamespace):
+        return kind.__name__ == "SimpleNamespace"
+    has_fields = any("__dataclass_fields__" in vars(base) for base in kind.__mro__)
+    return has_fields and bool(kind.__dictoffset__) and not issubclass(kind, Module)
+
+
+def record(kind: Any, fields: dict[str, Any]) -> Any:
+    """An instance with these attributes. No constructor runs."""
+    thing = kind.__new__(kind)
+    vars(thing).update(fields)
+    return thing
+
+
 def is_shared(thing: Any) -> bool:
     """Whether a sandbox can use this very object."""
     kind = type(thing)
@@ -72,7 +83,8 @@ def is_shared(thing: Any) -> bool:
         return "(vectorized)" not in thing.__name__  # `frompyfunc` hides a function in it
     if kind is types.BuiltinFunctionType:
         owner = thing.__self__
-        return is_pure(thing) if _is_module(owner) else is_shared(owner)
+        is_method = owner is not None and type(owner) is not types.ModuleType
+        return is_shared(owner) if is_method else is_pure(thing)
     is_function = kind is types.FunctionType
     if is_function and is_pure(thing):
         return not thing.__closure__ or _is_published(thing)
@@ -81,6 +93,7 @@ def is_shared(thing: Any) -> bool:
     if kind is type(np.sum):
         return is_pure(inspect.unwrap(thing))
     is_inert = issubclass(kind, enum.Enum) or kind.__module__ in _DESCRIBE_CODE
+    is_inert |= "never_changes" in vars(kind)
     return (is_inert and is_pure(kind)) or kind.__name__ == "_tuplegetter"
 
 
@@ -89,21 +102,17 @@ def is_our_op(op: Op) -> bool:
     return OPS.get(op.name) is op or all(map(is_shared, (op.forward, *op.rules)))
 
 
-def _is_module(owner: Any) -> bool:
-    return owner is None or type(owner) is types.ModuleType
-
-
 def _is_published(function: Any) -> bool:
     """Whether a library made this function for all, and not around something of the user's."""
-    if not hasattr(function, "__qualname__"):
-        return False
-    module = sys.modules.get(function.__module__)
-    found: Any = functools.reduce(_member, function.__qualname__.split("."), module)
-    return found is function and _is_allowed(function.__module__, function.__name__)
+    home = getattr(function, "__module__", "")
+    return _is_in_module(function, home) and _is_allowed(home, function.__name__)
 
 
-def _member(owner: Any, name: str) -> Any:
-    return getattr(owner, "__dict__", {}).get(name)
+def _is_in_module(thing: Any, home: str) -> bool:
+    found: Any = sys.modules.get(home)
+    for name in getattr(thing, "__qualname__", "").split("."):
+        found = getattr(found, "__dict__", {}).get(name)
+    return found is thing
 
 
 def home_of(thing: Any) -> str:
@@ -120,7 +129,10 @@ def is_pure(thing: Any) -> bool:
     home = home_of(thing)
     if issubclass(type(thing), type):
         if not is_native(thing):  # `namedtuple` and its kin may name their own module
-            return _is_allowed(home, thing.__name__) and _is_in_module(thing, home)
+            is_theirs = home.startswith(("minigrad", "numpy", "scipy")) or _is_in_module(
+                thing, home
+            )
+            return is_theirs and _is_allowed(home, thing.__name__)
         if issubclass(thing, (BaseException, np.number, np.bool_, np.character)):
             return True
     if type(thing) is types.FunctionType:  # a method counts as its class does
@@ -128,21 +140,17 @@ def is_pure(thing: Any) -> bool:
     return _is_allowed(home, getattr(thing, "__name__", ""))
 
 
-def _is_in_module(cls: type, home: str) -> bool:
-    found = functools.reduce(_member, cls.__qualname__.split("."), sys.modules.get(home))
-    return found is cls or home.startswith(("minigrad", "numpy", "scipy"))
-
-
 @functools.lru_cache(maxsize=4096)
 def _is_allowed(home: str, name: str) -> bool:
     package = home.partition(".")[0]
     if package == "minigrad":
-        return not home.startswith(_OURS_WITH_EFFECTS)
+        return not home.removeprefix("minigrad.").startswith(_OURS_WITH_EFFECTS)
     if package != "__main__":  # the native half of `operator` is `_operator`
         home, package = home.removeprefix("_"), package.removeprefix("_")
     return _within(home, allowed.MODULES) or name in allowed.NAMES.get(package, ())
 
 
+@functools.lru_cache(maxsize=4096)
 def _within(home: str, modules: frozenset[str]) -> bool:
     parts = home.split(".")
     return any(".".join(parts[:length]) in modules for length in range(1, len(parts) + 1))
@@ -161,14 +169,9 @@ def is_mixed(thing: Any) -> bool:
     if issubclass(kind, types.ModuleType):
         return _within(vars(thing).get("__name__", ""), allowed.MIXED)
     is_code = kind is types.FunctionType or issubclass(kind, type)
-    return _is_mixed(home_of(thing if is_code else kind))
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_mixed(home: str) -> bool:
-    return _within(home, allowed.MIXED)
+    return _within(home_of(thing if is_code else kind), allowed.MIXED)
 
 
 def is_table(thing: Any) -> bool:
     kind = type(thing)
-    return _is_mixed(home_of(kind)) and hasattr(kind, "equals") and hasattr(kind, "to_numpy")
+    return is_mixed(kind) and hasattr(kind, "equals") and hasattr(kind, "to_numpy")

@@ -17,7 +17,7 @@ from .guards import NAME
 
 Row = tuple[int, int, int, int]  # as the runner's `Watch`
 
-_HOLDS = re.compile(rf"({NAME})(?:\.(\w+)|\[(\d+)\]|\['([\w.]+)'\]) is ({NAME}|True|False|None)")
+_HOLDS = re.compile(rf"({NAME}\w*)(?:\.(\w+)|\[(\d+)\]|\['([\w.]+)'\]) is ({NAME}|True|False|None)")
 _LENGTH = re.compile(rf"len\(({NAME})\) == (\d+)|not ({NAME})")
 _CONSTANTS = {"True": True, "False": False, "None": None}
 

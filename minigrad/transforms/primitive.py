@@ -127,7 +127,10 @@ def _as_it_is_now(setting: Any) -> Any:
 
 def _on_real_arrays(forward: Rule, name: str) -> Rule:
     def run(arrays: tuple[Array, ...], pairs: list[tuple[str, Any]]) -> Array:
-        result = forward(*(copied(numpy_float(x)) for x in arrays), **dict(mapped(copied, pairs)))
+        settings = dict(mapped(copied, pairs)) if pairs else {}
+        result = forward(*[copied(numpy_float(x)) for x in arrays], **settings)
+        if type(result) is np.ndarray:
+            return as_floats(result).copy()[()]
         if any(isinstance(x, Value) for x in leaves(result)):
             raise TypeError(f"{name} uses a Value from outside: pass it in, and give it a rule")
         if result is None:
@@ -137,10 +140,15 @@ def _on_real_arrays(forward: Rule, name: str) -> Rule:
         return as_floats(result).copy()[()]
 
     def run_once(*args: Any) -> Array:
-        answers = asker.get()
-        return run(*args) if answers is None else answers.ask(run, *args)
+        call = asker.get()
+        return run(*args) if call is None else call.ask(run, *args)
 
-    return lambda *arrays, **settings: opaque(run_once, arrays, list(settings.items()))
+    def on_arrays(*arrays: Array, **settings: Any) -> Array:
+        if not settings and {*map(type, arrays)} == {np.ndarray}:  # no stand-in to look for
+            return run_once(arrays, [])
+        return opaque(run_once, arrays, list(settings.items()))
+
+    return on_arrays
 
 
 def _checked(rule: Rule, position: int | None, name: str, saved: int) -> Rule:

@@ -9,7 +9,7 @@ from minigrad.compiler.program import Input, Output, Program
 from minigrad.compiler.tracing.trace import Trace
 from minigrad.core.loops import loop_trace
 from minigrad.core.modes import switched
-from minigrad.core.trees import leaves
+from minigrad.core.trees import leaves, mapped
 from minigrad.ops.registry import COMPOSITES
 
 AVX2 = "+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma"
@@ -53,9 +53,13 @@ def run(function, *inputs, allocate=np.empty):
     return arrays[len(inputs) :]
 
 
+def _own(result):
+    return result.copy() if isinstance(result, np.ndarray) else result
+
+
 def compiled_result(function, *args):
-    """What `mg.jit(function)` gives once it is running native code."""
-    compiled = mg.jit(function)
+    """What `mg.jit(function)` gives once it is running native code, which gives no views."""
+    compiled = mg.jit(lambda *given: mapped(_own, function(*given)))
     for _ in range(4):
         traces, result = compiled.traces, compiled(*args)
         if compiled.compiles and compiled.traces == traces:

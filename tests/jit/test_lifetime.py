@@ -239,7 +239,7 @@ def test_ctrl_c_while_llvm_works_loses_only_that_call():
 
 
 @pytest.mark.parametrize("cleared", [0.0, None])
-def test_a_model_of_many_values_is_traced_once(cleared):
+def test_a_model_of_many_values_is_recorded_once(cleared):
     weights = [Value(float(i)) for i in range(150)]
 
     @mg.jit
@@ -252,4 +252,4 @@ def test_a_model_of_many_values_is_traced_once(cleared):
     for _ in range(4):
         halve()
     assert [w.data for w in weights] == [i / 16 for i in range(150)]
-    assert (halve.traces, halve.compiles) == (1, 1)
+    assert (len(halve._entries), halve.compiles) == (1, 1)

@@ -83,8 +83,8 @@ CASES = {
     "an integer beside bytes": (lambda n: (n > LARGE.astype("u1"), n), [1, 2, 300, -1]),
     "an integer added to bytes": (lambda n: BYTES + n, [1, 2, 300, -1]),
     "the top bit": (lambda x: x.sum(), [np.array([2**63 + 5], np.uint64)]),
-    "a reshape": (lambda n: LARGE.reshape(n, -1), [1, 2, 4, 5]),
-    "a broadcast": (lambda n: np.broadcast_to(LARGE, (n, 5000)), [1, 0, 2, 3]),
+    "a reshape": (lambda n: LARGE.reshape(n, -1).copy(), [1, 2, 4, 5]),
+    "a broadcast": (lambda n: np.broadcast_to(LARGE, (n, 5000)) + 0, [1, 0, 2, 3]),
     "a repeated list": (lambda n: len([0] * n), [1, 2, 3]),
     "a plain array scaled in place": (lambda t: np.ones(3).__imul__(t), [1.0, 2.0]),
     "a length that data decides": (lambda x: len(np.setdiff1d(x, [0.0])), [X, X * 0]),
@@ -154,6 +154,16 @@ def test_a_tables_own_methods_and_columns(frame):
     matches(lambda table: W * table["a"] * table["a"].median(), [*tables, frame({"b": X})])
 
 
+def test_a_number_on_either_side_of_a_column_is_an_input():
+    column = pd.Series(X)
+    assert matches(lambda k: (k * column - k).sum() + (column / k).sum(), [1.0, 2.0]).traces == 1
+
+
+def test_the_rows_of_a_table_as_named_tuples():
+    frame = pd.DataFrame({"a": X, "b": X * X})
+    matches(mg.grad(lambda k: sum((row.a * k - row.b) ** 2 for row in frame.itertuples())), [1.0])
+
+
 def test_pandas_skips_nan_and_aligns_rows():
     column = pd.Series(X)
     matches(lambda s: W * s.mean() + np.sum(s), [column, column.where(column > 0)])
@@ -200,6 +210,21 @@ def test_dataclasses_go_in_and_come_out():
         result, ordered = f(Batch(X + k, float(k)))
         assert type(result) is Batch and (result.x == (X + k) * k).all()
     assert (f.traces, f.compiles, type(ordered)) == (2, 1, collections.OrderedDict)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_one_step_changes_two_dataclasses_in_turn(in_place):
+    State = dataclasses.make_dataclass("State", ["total", "count"])
+
+    @mg.jit
+    def step(state, x):
+        state.total = state.total.__iadd__(x) if in_place else state.total + x
+        state.count += 1
+
+    states = [State(X * 0, 0), State(X * 1, 1)]
+    for state in states * 6:
+        step(state, X)
+    assert [(s.total[0], s.count) for s in states] == [(-18, 6), (-21, 7)] and step.compiles
 
 
 def test_parsed_command_line_arguments():

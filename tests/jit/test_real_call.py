@@ -13,6 +13,7 @@ import scipy.sparse
 
 import minigrad as mg
 from minigrad import Value, nn, optim
+from minigrad.core.trees import leaves
 
 X = np.array([1.0, 2.0, 3.0])
 close = np.testing.assert_allclose
@@ -122,6 +123,24 @@ def test_fit_is_right_with_such_a_primitive(name):
     close(run(None), run(False))
 
 
+def test_a_primitive_is_watched_though_its_call_was_traced_twice():
+    kept, clock = types.SimpleNamespace(k=1.0), types.SimpleNamespace(t=0.0)
+
+    @mg.primitive(lambda g, out, x: g)
+    def sets_k(x):
+        kept.k = 2.0 if x > 4 else kept.k
+        return x
+
+    @mg.jit
+    def f():
+        clock.t += 1  # which costs a second trace, to make it an input
+        return sets_k(clock.t) * kept.k
+
+    assert [f() for _ in range(4)] == [1, 2, 3, 4] and f.compiles
+    with pytest.raises(mg.TraceError, match="as an argument"):
+        f()
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_draws_in_and_around_a_primitive_keep_their_order(order):
     noisy = mg.primitive(lambda g, out, x: g)(lambda x: x * mg.random.uniform(()))
@@ -136,25 +155,109 @@ def test_draws_in_and_around_a_primitive_keep_their_order(order):
     close(run(None), run(False))
 
 
-def test_a_result_that_another_comes_from_has_its_whole_gradient():
+def test_a_result_that_another_comes_from_never_shows_a_part_of_its_gradient():
     w = Value(X)
 
     def forward(x):
         hidden = mg.tanh(w * x)
-        features = hidden * 2
+        features = mg.softmax(hidden)
         return features, (features**2).sum() + hidden.sum(), {"hidden": hidden}
 
-    def gradients(function):
+    def backward(function):
         w.grad = None
         features, score, rest = function(X / 9)
-        by_features = mg.gradients(score, features)
-        (score + features.sum()).backward()
-        return by_features, features.grad, rest["hidden"].grad, w.grad
+        (2 * score + features[0]).backward()
+        return w.grad, features, score, rest["hidden"]
 
     compiled = mg.jit(forward)
-    for _ in range(4):
-        close(gradients(compiled), gradients(forward))
+    compiled(X)
+    for _ in range(3):
+        grad, features, score, hidden = backward(compiled)
+        close(grad, backward(forward)[0])
+        assert score.grad == 2
+        for inner in (features, hidden):
+            with pytest.raises(mg.TraceError, match="disable_jit"):
+                _ = inner.grad
+            with pytest.raises(mg.TraceError, match="disable_jit"):
+                mg.gradients(score, inner)
     assert compiled.compiles == 1
+
+
+def sharers():
+    w, total, kept = Value(X), np.zeros(3), types.SimpleNamespace(h=X * 0, last=None)
+
+    def gradient(x):
+        (w * w * x).sum().backward()
+        return w.grad
+
+    def assigned(x):
+        kept.h = kept.h * 0.5 + x
+        return kept.h
+
+    def last_entries(x):
+        kept.last = (y := w * x)[1:]
+        return y
+
+    functions = {
+        "an argument": lambda x: x,
+        "one array twice": lambda x: [x * 2] * 2,
+        "a gradient": gradient,
+        "a parameter's numbers": lambda x: w.data,
+        "state that is written to": lambda x: total.__iadd__(x),
+        "state that is assigned": assigned,
+        "halves that do not overlap": lambda x: np.split(w * x, [1]),
+        "a view of an argument": lambda x: x[1:],
+        "a view of a parameter": lambda x: w[1:],
+        "a view of another result": lambda x: ((y := w * x), y[::-1]),
+        "a view of a result whose numbers were read": lambda x: ((y := w * x), y[1:], y.data + 1),
+        "a view that is a result's numbers": lambda x: ((y := w * x).data, y),
+        "a view that is kept": last_entries,
+    }
+    return functions, lambda: [w, w.grad, total, kept.h, kept.last]
+
+
+@pytest.mark.parametrize("name", sharers()[0])
+def test_a_write_to_a_result_reaches_what_it_would_without_jit(name):
+    found = []
+    for wrap in (lambda f: f, mg.jit):
+        functions, state = sharers()
+        function, seen = wrap(functions[name]), []
+        for _ in range(6):
+            results = leaves(function(x := X.copy()))
+            with mg.no_grad():
+                results[0] *= 0.5
+            things = (y for y in [x, *results, *state()] if y is not None)
+            seen += [y.tolist() for y in things]
+        found.append(np.hstack(seen))
+    close(*found, strict=True)
+    assert ".copy()" in function.explain() if name.startswith("a view") else function.compiles
+
+
+def test_a_sum_on_the_graph_that_is_added_to_in_place_keeps_its_gradient():
+    w = Value(X)
+    total = w * 0
+    add = mg.jit(lambda x: total.__iadd__(w * x).sum())
+    for _ in range(5):
+        add(X)
+    close(mg.gradients(total.sum(), w), 5 * X)
+    assert "`a = a + b`" in add.explain()
+
+
+def test_a_burst_of_steps_that_stops_short_calls_a_primitive_once_for_each():
+    calls, log = [], np.zeros(20)
+    counted = mg.primitive(lambda g, out, x: g)(lambda x: calls.append(x) or x + 0)
+    clock = types.SimpleNamespace(t=0.0)
+
+    @mg.jit
+    def step():
+        number = counted(clock.t)
+        clock.t += 1 if clock.t < 7 else 2
+        return number, False
+
+    done = 0
+    while done < len(log):
+        done += step.repeat(log[done:])[0]
+    assert calls == log.tolist() == [*range(7), *range(7, 33, 2)] and step.compiles == 2
 
 
 def test_a_value_that_forward_keeps_is_on_the_graph():

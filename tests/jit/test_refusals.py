@@ -20,11 +20,6 @@ from minigrad.nn import functional as F
 X = np.array([1.0, -2.0, 3.0])
 
 
-def keep(box, x):
-    box.last = x
-    return x
-
-
 def fill_plain(x):
     plain = np.zeros(3)
     plain[0] = x[0]
@@ -38,12 +33,7 @@ def add_to_plain(x):
 
 
 def unrepeatable():
-    seen, ticks, generator, box = (
-        [],
-        itertools.count(),
-        np.random.default_rng(0),
-        types.SimpleNamespace(n=0),
-    )
+    seen, ticks, generator = [], itertools.count(), np.random.default_rng(0)
     cached, library = functools.lru_cache(lambda: 1.0), np
     matrix, masked = np.eye(3).view(np.matrix), np.ma.array(X, mask=X < 0)
     column, path = pd.Series(X), pathlib.Path("stop")
@@ -55,7 +45,6 @@ def unrepeatable():
         "random": lambda x: x + random.gauss(0, 1),
         "the clock": lambda x: x + time.time() % 1,
         "print": lambda x: print(end="") or x,
-        "an argument that is kept": lambda x: keep(box, x),
         "an iterator": lambda x: x + next(ticks),
         "a list appended to": lambda x: seen.append(1) or x,
         "a cache": lambda x: x * cached(),

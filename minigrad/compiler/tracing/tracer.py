@@ -180,8 +180,9 @@ def _define_operator(name: str, ufunc: np.ufunc) -> None:
     function = getattr(operator, f"__{name}__")
 
     def forward(self: Tracer, *other: Any) -> Any:
-        if other and type(other[0]) is not Tracer and issubclass(type(other[0]), StandIn):
-            return NotImplemented
+        kind = type(other[0]) if other else Tracer
+        if kind is not Tracer and (issubclass(kind, StandIn) or hasattr(kind, "_as_traced")):
+            return NotImplemented  # a Value or a table takes the call
         return self.recorder.ufunc(function, ufunc, (self, *other))
 
     def reflected(self: Tracer, other: Any) -> Any:

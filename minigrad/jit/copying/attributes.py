@@ -1,57 +1,38 @@
 """The attributes of an object in a sandbox. Each is fetched and guarded when it is first read."""
 
 import functools
-import inspect
-import sys
-import traceback
+import keyword
 import types
-from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ...core.frames import users_site
-from ...core.trees import children
 from ...engine.value import Value
-from ...nn import Module
+from ...nn.module import Module, _found_in
 from .. import trust
-from ..guards import ABSENT, Place, is_identifier
+from ..guards import ABSENT, Place
 from ..sandbox import Sandbox, Slot
-from .classes import WHOLE
 
 _own = object.__getattribute__
+# Through these, code sees all the attributes of an object at once.
+_WHOLE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
 _PLAIN = {*trust.NUMBERS, str, bool, type(None)}
 
 
 class Attributes:
     def __init__(self, box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         self.box, self.real, self.place = box, real, place
-        self.name = name = box.guards.name_of(real)
-        self.theirs = dict(_own(real, "__dict__"))
-        self.ours = _own(copy, "__dict__")
+        guards, theirs = box.guards, _own(real, "__dict__")
+        self.name, self.holder = guards.name_of(real), guards.name_of(theirs)
+        guards.identical(place.part(guards.call(_own, self.name, "'__dict__'")), theirs)
+        self.theirs, self.ours = dict(theirs), _own(copy, "__dict__")
         self.fetched: set[str] = set()
         self.is_whole = False
-        # A plain `thing.name` is the quickest guard, where it runs none of the user's code.
-        self.is_plain = not any(
-            type(vars(base).get(hook)) is types.FunctionType
-            for base in type(real).__mro__
-            if trust.home_of(base) != Module.__module__
-            for hook in ("__getattribute__", "__getattr__", "__setattr__")
-        )
-        self.holder = box.guards.call(_own, name, "'__dict__'")
-        if self.is_plain:
-            self.holder = f"{name}.__dict__"
         # A module gains this attribute at its first `train()`, which need not cost a trace.
-        self.has_mode = self.is_plain and issubclass(type(real), Module)
-        self.has_mode &= type(_class_member(type(real), "training")) is bool
+        is_plain = issubclass(type(real), Module) and type(real).__setattr__ is Module.__setattr__
+        self.has_mode = is_plain and type(_class_member(type(real), "training")) is bool
         if self.has_mode:
             self.theirs.setdefault("training", type(real).training)
         box.at_end.append(self._fetch_assigned)
-
-    def lazily(self, copy: Any) -> None:
-        self.box.kept[Sandbox, id(copy)] = self.fetch
-        self.box.when_named({"__getattribute__"}, self.fetch_all)  # which can go round the hook
 
     def share(self, name: str, stand_in: Any = None) -> None:
         """For an attribute on which no result depends, or that guards itself."""
@@ -59,11 +40,8 @@ class Attributes:
         self.fetched.add(name)
 
     def fetch(self, name: str) -> None:
-        if name in WHOLE:
-            frames = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
-            homes = (frame.f_globals.get("__name__", "") for frame in frames)
-            asker = next(home for home in homes if not home.startswith(__package__))
-            self.fetch_all(only_members=asker == Module.__module__)
+        if name in _WHOLE:
+            self.fetch_all()
         elif name not in self.fetched and name != "__class__":
             self._fetch(name, users_site())
 
@@ -71,22 +49,23 @@ class Attributes:
         box, guards = self.box, self.box.guards
         self.fetched.add(name)
         thing, now = self.theirs.get(name, ABSENT), functools.partial(self.ours.get, name, ABSENT)
-        inherited = _class_member(type(self.real), name)
-        is_plain = self.is_plain and is_identifier(name) and not inspect.isdatadescriptor(inherited)
-        source = f"{self.name}.{name}" if is_plain else guards.item(self.holder, name)
+        is_mode = self.has_mode and name == "training"
+        source = f"{self.name}.{name}" if is_mode else guards.item(self.holder, name)
         place = self.place.part(source, f".{name}")._replace(site=site or self.place.site, key=name)
-        if name in self.ours:  # assigned before it was read, so what it held does not matter
-            box.slots.append(Slot(place, source, thing, ABSENT, now))
-            return
-        if thing is not ABSENT:
+        if name not in self.ours and thing is not ABSENT:
             self.ours[name] = box.hold(thing, place, now, source)
             return
-        box.slots.append(Slot(place, source, ABSENT, ABSENT, now))
-        if not self.is_whole:
+        box.slots.append(Slot(place, source, thing, ABSENT, now))
+        # If it was assigned before it was read, what it held does not matter.
+        if not (self.is_whole or name in self.ours):
             guards.add(f"{name!r} not in {self.holder}", place)
 
+    def bare_module(self) -> Module:
+        """For a module that looks for its parameters, one with the attributes that hold some."""
+        self.fetch_all(only_members=True)
+        return trust.record(Module, self.ours)
+
     def fetch_all(self, only_members: bool = False) -> None:
-        """A module that looks for its parameters needs only the attributes that hold some."""
         guards = self.box.guards
         if not self.is_whole:
             self.is_whole = True
@@ -129,7 +108,7 @@ def copy_slots(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
             if type(member) is not types.MemberDescriptorType:
                 continue
             source = guards.call(_in_slot, guards.name_of(member), guards.name_of(real))
-            is_plain = type(real).__setattr__ is object.__setattr__ and is_identifier(name)
+            is_plain = type(real).__setattr__ is object.__setattr__ and not keyword.iskeyword(name)
             is_plain &= _class_member(type(real), name) is member
             target = f"{guards.name_of(real)}.{name}" if is_plain else ""
             thing = _in_slot(member, real)
@@ -152,18 +131,7 @@ def _class_member(cls: type, name: str) -> Any:
     return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
 
 
-def _holds_members(item: Any, depth: int = 32) -> bool:
-    """Whether a module could find a Value or a module in an attribute. If unsure, it could."""
-    kind = type(item)
-    if kind in _PLAIN or (kind is np.ndarray and item.dtype != object):
-        return False
-    if not depth or issubclass(kind, (Value, Module, np.ndarray)):
-        return True
-    if issubclass(kind, (list, tuple, deque, set, frozenset)):
-        items = item
-    elif (branches := children(item)) is not None:
-        items = branches.values()
-    else:
-        return issubclass(kind, Mapping)
-    is_plain = _PLAIN.issuperset(map(type, items))  # so that a long history costs little
-    return not is_plain and any(_holds_members(each, depth - 1) for each in items)
+def _holds_members(item: Any) -> bool:
+    """Whether a module finds a Value or a module in an attribute. A long history costs little."""
+    kinds = map(type, item if type(item) is list else [item])
+    return not _PLAIN.issuperset(kinds) and any(_found_in(item, "", ()))

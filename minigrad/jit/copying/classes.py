@@ -11,7 +11,6 @@ from ...core.frames import users_site
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import CHANGED_INSIDE, Sandbox
-from . import versions
 
 # Python reads these straight from a class's dict.
 _AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")
@@ -19,8 +18,6 @@ _LEFT_OUT = {"__del__", "_abc_impl", "__abstractmethods__", "__slotnames__"}
 _LAYOUT = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _HOOKS = ("forward", "update", "rate")  # the methods that users write
 _REPLACED = "has been put into a class of minigrad's. Define it in a subclass instead."
-# Through these, code sees all the attributes of an object at once.
-WHOLE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
 
 class _Member:
@@ -56,21 +53,16 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     if id(real) in box.copies:  # a base has led back to it
         return box.copies[id(real)].copy
     meta, bases = kinds[0], kinds[1:]
-    version, members = versions.of(real), dict(vars(real))
-    same_names = f"[*{guards.members_of(real)}] == {guards.name_of([*members])}"
-    same_bases = f"{name}.__mro__ is {guards.name_of(real.__mro__)}"
-    guards.add(
-        f"({versions.is_still(guards, real, version)} or {same_names} and {same_bases})", place
-    )
+    members = dict(vars(real))
+    guards.add(f"[*{guards.members_of(real)}] == {guards.name_of([*members])}", place)
+    guards.identical(place.part(f"{name}.__mro__"), real.__mro__)
 
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
     # Once the class is made, a property of its metaclass would keep these from being set.
-    early = [
-        key
-        for key in members
-        if isinstance(inspect.getattr_static(type(real), key, None), property)
-    ]
-    own.update({key: _stand_in(box, real, key, members[key]) for key in early})
+    for key, member in members.items():
+        above = inspect.getattr_static(type(real), key, None)
+        if isinstance(above, property) or (key == "__name__" and type(member) not in _LAYOUT):
+            own[key] = _stand_in(box, real, key, member)
     make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
     box.kept["__init_subclass__"] = classmethod(lambda cls: None)  # the real class has had its call
     copy = box.remember(real, make.__new__(meta, real.__name__, bases, own))
@@ -86,25 +78,17 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     for key, member in stand_ins.items():
         type.__setattr__(copy, key, member)
 
-    def is_unchanged(key: str) -> bool:
-        now, first = vars(copy).get(key, ABSENT), before.get(key, ABSENT)
-        if now is first or key.startswith(("__slotnames", "__annot")):
-            return True  # Python fills in those for itself
-        return isinstance(first, _Member) and now is first.fetch()  # as after `Class.array += 1`
-
     def watch() -> None:
         for key in before.keys() | vars(copy).keys():
-            changed = Place("", f"{real.__name__}.{key}", None, key)
-            if not is_unchanged(key):
-                box.refuse(changed, CHANGED_INSIDE, stores=True)
+            now, first = vars(copy).get(key, ABSENT), before.get(key, ABSENT)
+            if now is first or key.startswith(("__slotnames", "__annot")):
+                continue  # Python fills in those for itself
+            if not (isinstance(first, _Member) and now is first.fetch()):  # as after `C.array += 1`
+                box.refuse(Place("", f"{real.__name__}.{key}", None, key), CHANGED_INSIDE, True)
 
     def show_settings() -> None:
-        for key, member in members.items():
-            if (
-                key in stand_ins
-                and not key.startswith("__")
-                and not hasattr(type(member), "__get__")
-            ):
+        for key in members.keys() & stand_ins.keys():
+            if not (key.startswith("__") or hasattr(type(members[key]), "__get__")):
                 before[key] = stand_ins[key].fetch()
                 type.__setattr__(copy, key, before[key])
 
@@ -123,25 +107,16 @@ def guard_shared_class(box: Sandbox, cls: type) -> None:
         if hasattr(cls, name):
             place = Place(f"{box.guards.name_of(cls)}.{name}", f"{cls.__name__}.{name}")
             box.guards.identical(place, getattr(cls, name))
-    for name, code in _put_into(cls, versions.of(cls) or object()):
-        place = Place("", f"{cls.__name__}.{name}", (code.co_filename, code.co_firstlineno))
-        refuse = functools.partial(box.refuse, place, _REPLACED)
-        if name in (*_HOOKS, "__call__"):
-            refuse()
-        box.when_named({name}, refuse)
-
-
-@functools.lru_cache(maxsize=256)
-def _put_into(cls: type, version: Any) -> list[tuple[str, types.CodeType]]:
-    """The name and code of each method of the user's in this version of a class of ours."""
     members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
-    functions = {name: x.fget if type(x) is property else x for name, x in members.items()}
-    return [
-        (name, function.__code__)
-        for name, function in functions.items()
-        if type(function) is types.FunctionType and not trust.is_pure(function)
-        if name == "__call__" or not name.startswith("__")
-    ]
+    for name, member in members.items():
+        function = member.fget if type(member) is property else member
+        is_called = name == "__call__" or not name.startswith("__")
+        if is_called and type(function) is types.FunctionType and not trust.is_pure(function):
+            site = function.__code__.co_filename, function.__code__.co_firstlineno
+            place = Place("", f"{cls.__name__}.{name}", site)
+            if name in (*_HOOKS, "__call__"):
+                box.refuse(place, _REPLACED)
+            box.when_named({name}, functools.partial(box.refuse, place, _REPLACED))
 
 
 def class_in(box: Sandbox, real: type, place: Place) -> Any:
@@ -166,9 +141,8 @@ def _stand_in(box: Sandbox, real: type, key: str, member: Any) -> Any:
         if key == "__init_subclass__" and key in box.kept:
             return box.kept[key]
         if not fetched:
-            fetched.append(
-                box.take(member, Place(source, f"{real.__name__}.{key}", users_site(), key))
-            )
+            place = Place(source, f"{real.__name__}.{key}", users_site(), key)
+            fetched.append(box.take(member, place))
         return fetched[0]
 
     return (_DataMember if inspect.isdatadescriptor(member) else _Member)(fetch)
@@ -179,8 +153,10 @@ def _hooks(box: Sandbox, cls: Any) -> dict[str, Any]:
 
     def hook(name: str) -> Any:
         def method(self: Any, attribute: str) -> Any:
-            if fetch := box.kept.get((Sandbox, id(self))):
-                fetch(attribute)
+            if own := box.lazy.get(id(self)):
+                if attribute == "_own_members":  # of a module, which would read every attribute
+                    return own.bare_module()._own_members
+                own.fetch(attribute)
             return getattr(super(cls, self), name)(attribute)
 
         return method

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...core.trees import leaves
@@ -10,6 +10,7 @@ from ...engine.value import Value
 from .. import trust
 from ..guards import ABSENT, Place, same_items, same_keys
 from ..sandbox import Sandbox
+from .classes import class_in
 
 SHORT = 32  # beyond this, one guard covers all the items of a list
 
@@ -31,30 +32,30 @@ def taken_items(box: Sandbox, items: Any, place: Place, holder: str = "") -> lis
 
 def holds_numbers(container: Any) -> bool:
     items = leaves(container)
-    return 0 < len(items) <= 1000 and all(
-        type(x) in (*trust.NUMBERS, Value) or trust.is_array(x) for x in items
-    )
+    are_numbers = (type(x) in (*trust.NUMBERS, Value) or trust.is_array(x) for x in items)
+    return 0 < len(items) <= 1000 and all(are_numbers)
 
 
-def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
-    """For numbers in a tuple, a list or a dict that is made anew from call to call."""
-    guards, kind = box.guards, type(real)
-    items = dict(real) if kind is dict else dict(enumerate(real))
-    guards.of_type(place, kind)
-    if kind is dict:
-        guards.add(guards.call(same_keys, place.source, guards.name_of([*items])), place)
+def passing_container(box: Sandbox, real: Any, place: Place, take: Callable[..., Any]) -> Any:
+    """For a tuple, a list or a dict that is made anew from call to call. `take` gets each item."""
+    guards, kind, source = box.guards, type(real), place.source
+    keys = list(real if kind is dict else range(len(real)))
+    if not place.fixed:
+        guards.of_type(place, kind)
+    if kind is not dict or not keys:
+        guards.of_length(place, len(keys))
+    elif all(type(key) is str for key in keys):
+        guards.add(f"[*{source}] == {guards.name_of(keys)}", place)
     else:
-        guards.add(f"len({place.source}) == {len(items)}", place)
-    copy: Any = {} if kind is dict else [None] * len(items)
-    for key, item in items.items():
-        its_place = place.part(guards.item(place.source, key), label(key))
-        box.attempt.varying.add(its_place.source)
-        key = box.take(key, place.part(guards.name_of(key), fixed=True))
-        copy[key] = box.hold(item, its_place, functools.partial(_item, copy, key), its_place.source)
-    if kind is tuple:
-        return tuple(copy)
-    box.unchanged.append((place, lambda: len(copy) == len(items)))
-    return box.remember(real, copy, place.source)
+        guards.add(guards.call(same_keys, source, guards.name_of(keys)), place)
+    copy: Any = {} if kind is dict else [None] * len(keys)
+    for key, ours in zip(keys, taken_items(box, keys, place)):
+        its_place = place.part(guards.item(source, key), label(key))
+        copy[ours] = take(box, real[key], its_place, functools.partial(_item, copy, ours))
+    if issubclass(kind, tuple):
+        return tuple.__new__(class_in(box, kind, place), copy)
+    box.unchanged.append((place, lambda: len(copy) == len(keys)))
+    return copy if place.fixed else box.remember(real, copy, source)
 
 
 def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
@@ -63,7 +64,7 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
     items = list(base.__iter__(real))
     by_item = len(items) <= SHORT or trust.is_array(items[0])
     if type(real) is list and by_item:
-        guards.of_length(place, real, len(items))
+        guards.of_length(place.part(name), len(items))
         for i, item in enumerate(items):
             its_place = place.part(f"{name}[{i}]", label(i))
             now = functools.partial(_item, copy, i)
@@ -111,13 +112,12 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
     if is_state and keys and trust.is_pure(type(owner)) and hasattr(owner, "update"):
         pass  # a built-in rule keeps the same entries for given options, and reads each of them
     elif is_exact and (owner or not keys or (len(keys) == 1 and type(keys[0]) is str)):
-        guards.of_length(place, real, len(keys))
+        guards.of_length(place.part(name), len(keys))
     elif is_exact and all(type(key) is str for key in keys):  # a loop would see their order
         guards.add(f"[*{name}] == {guards.name_of(keys)}", place)
     else:
-        guards.add(
-            guards.call(same_items, guards.call(base.keys, name), guards.name_of(keys)), place
-        )
+        current = guards.call(base.keys, name)
+        guards.add(guards.call(same_items, current, guards.name_of(keys)), place)
 
     our_keys = taken_items(box, keys, place)
     put = base.__setitem__ if issubclass(base, dict) else dict.__setitem__

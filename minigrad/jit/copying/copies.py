@@ -21,10 +21,10 @@ from ...optim import LBFGS, Optimizer, Schedule
 from .. import trust
 from ..guards import Place
 from ..sandbox import Sandbox
-from . import attributes, classes, containers, introspection, numerics, primitives, scopes, tables
-from .foreign import foreign
+from . import attributes, classes, containers, introspection, numerics, primitives, scopes
+from .foreign import Table, foreign
 from .long import LONG_KINDS, LongDict, is_long
-from .opaque import Opaque
+from .proxies import Opaque
 
 _SEQUENCES = (list, collections.deque, set)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -51,10 +51,7 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         return box.input(thing, place, setting=True)
     if issubclass(kind, Value) and kind.is_outdated:  # a view, which catches up when it is read
         _, kind = thing.raw, type(thing)
-    if thing is None or kind is bool:
-        guards.identical(place, thing)
-        return thing
-    if trust.is_plain_value(thing):
+    if thing is None or kind is bool or trust.is_plain_value(thing):
         guards.equal(place, thing)
         return thing
     if known := box.copies.get(id(thing)):
@@ -67,11 +64,11 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         return numerics.copy_array(box, thing, place)
     if kind in (tuple, list, dict) and box.varies(place) and containers.holds_numbers(thing):
         if id(thing) not in box.states:
-            return containers.passing_container(box, thing, place)
+            return containers.passing_container(box, thing, place._replace(fixed=False), _hold_item)
     if kind is Value and box.varies(place):
-        return passing_value(box, thing, place)
+        return numerics.copy_value(box, thing, place, place.source)
     if trust.is_table(thing):
-        return box.remember(thing, tables.given_table(box, thing, place), place.source)
+        return Table(box, thing, place)._as_given()
 
     if kind is types.MethodType and not place.fixed:  # each look-up makes a new one
         for part in _PARTS[kind]:
@@ -87,27 +84,17 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         fill(box, thing, copy, kind, place)
         return copy
     if kind is Value:
-        return _copy_value(box, thing, place, guards.name_of(thing))
-    if thing is types.SimpleNamespace:
-        return classes.class_in(box, thing, place)
+        return numerics.copy_value(box, thing, place, guards.name_of(thing))
     if trust.is_shared(thing):
-        if kind is type:
-            classes.guard_shared_class(box, thing)
+        thing = classes.class_in(box, thing, place) if kind is type else thing
         return introspection.replacement(box, thing)
     copy = _copy(box, thing, place)
     return copy if id(thing) in box.copies else box.remember(thing, copy)
 
 
-def passing_value(box: Sandbox, value: Value, place: Place) -> Value:
-    box.guards.of_type(place, Value)
-    return _copy_value(box, value, place, place.source)
-
-
-def _copy_value(box: Sandbox, value: Value, place: Place, source: str) -> Value:
-    classes.guard_shared_class(box, Value)
-    copy = box.remember(value, object.__new__(Value), source)
-    numerics.fill_value(box, value, copy, place, source)
-    return copy
+def _hold_item(box: Sandbox, item: Any, place: Place, now: Any) -> Any:
+    box.attempt.varying.add(place.source)
+    return box.hold(item, place, now, place.source)
 
 
 def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
@@ -115,7 +102,8 @@ def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
     if trust.is_mixed(thing):
         return foreign(box, thing, place)
     if kind is types.FunctionType:
-        if _only_asks(thing):
+        logging = sys.modules.get("logging")
+        if logging and thing in (logging.Logger.isEnabledFor, logging.getLogger):
             return _asking(box, thing, place)
         return scopes.copy_function(box, thing, place)
     if issubclass(kind, types.ModuleType):
@@ -157,8 +145,8 @@ def _rewrapped(box: Sandbox, thing: Any, place: Place) -> Any:
     if kind is functools.partial:
         copy = kind(part("func"), *part("args"), **part("keywords"))
         return _with_added_attributes(box, thing, copy, place)
-    if trust.is_pure(kind) and hasattr(kind, "_around"):  # a compiled function
-        return _with_added_attributes(box, thing, thing._around(part("__wrapped__")), place)
+    if trust.is_pure(kind) and kind.__name__ == "Compiled":
+        return _with_added_attributes(box, thing, kind(part("__wrapped__")), place)
     if kind is functools.cached_property:
         copy = kind(part("func"))
         copy.attrname = thing.attrname
@@ -192,11 +180,6 @@ def _with_added_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> 
     own.fetched.update(vars(copy))
     own.fetch_all()
     return copy
-
-
-def _only_asks(function: Any) -> bool:
-    logging = sys.modules.get("logging")
-    return logging is not None and function in (logging.Logger.isEnabledFor, logging.getLogger)
 
 
 def _asking(box: Sandbox, question: Any, place: Place) -> Any:
@@ -270,6 +253,7 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
         box.states[id(real.state)] = real, True
 
     if type(copy) is not kind and kind.__getattribute__.__class__ is not types.FunctionType:
-        own.lazily(copy)
-        return
-    own.fetch_all()  # a library's methods are not watched, so they may read any attribute
+        box.lazy[id(copy)] = own
+        box.when_named({"__getattribute__"}, own.fetch_all)  # which can go round the hook
+    else:
+        own.fetch_all()  # a library's methods are not watched, so they may read any attribute

@@ -1,4 +1,9 @@
-"""Objects of pandas and its like in a sandbox. Only their allowed members can be used."""
+"""Objects of pandas and its like in a sandbox. Only their allowed members can be used.
+
+A table is not an array: `.std()`, NaN and `a - b` mean other things. So its own methods always run
+on a real table. Where all that they need is the arguments, the entry repeats them before its native
+call. Otherwise it holds only for the same contents.
+"""
 
 import datetime
 import inspect
@@ -11,38 +16,31 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.tracing.tracer import Tracer
+from ...compiler.tracing.tracer import Tracer, actual_of
+from ...core.arrays import read_only
 from ...core.standin import StandIn
 from ...core.trees import leaves, mapped
 from .. import trust
 from ..allowed import MEMBERS
 from ..guards import Place, fingerprint, native_ready
 from ..sandbox import Sandbox
-from .opaque import OPERATORS, Opaque, refuse_use
+from .proxies import Opaque, Proxy, define, refuse_use
 
+MAX_SOURCE = 1000  # characters; an expression repeats its parts, so it may grow very fast
+_SIMPLE_MEMBERS = "to_numpy astype abs sum mean std var min max loc iloc at iat".split()  # noqa: SIM905
 _TAKE_A_METHODS_NAME = ("agg", "aggregate", "apply", "transform")
 
 
-class Foreign:
-    """Takes the place of `_real`. Its own names start with `_`, to leave the rest to columns."""
-
-    def __init__(self, box: Sandbox, real: Any, place: Place) -> None:
-        vars(self).update(_box=box, _real=real, _place=place)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._real)
-
-    def _pinned(self) -> Any:
-        """The object itself, to do with as the call likes."""
-        return self._real
-
+class Foreign(Proxy):
     def _as_traced(self) -> Any:
         """The numbers, for `as_array`."""
         return native_ready(self._pinned())
 
     def _derived(self, function: Callable[..., Any], *args: Any) -> Any:
         return self._called(function, *args)
+
+    def _operator(self, function: Callable[..., Any], *args: Any) -> Any:
+        return NotImplemented if any(map(_takes_the_call, args)) else self._derived(function, *args)
 
     def _called(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
         args, options = mapped(self._unwrapped, (args, options))
@@ -56,10 +54,10 @@ class Foreign:
             return lambda *args, **options: mapped(
                 self._unwrapped, x(*self._wrapped(args, self._place), **options)
             )
-        return x._pinned() if issubclass(type(x), Foreign) else x
+        return x._pinned() if issubclass(type(x), Proxy) else x
 
     def _wrapped(self, result: Any, place: Place) -> Any:
-        if type(result) in (tuple, list, dict):
+        if issubclass(type(result), tuple) or type(result) in (list, dict):
             return mapped(lambda x: Foreign(self._box, x, place) if _is_foreign(x) else x, result)
         if result is self._real:
             return self
@@ -102,8 +100,12 @@ class Foreign:
     __copy__ = __deepcopy__
 
 
+for _function in (setattr, hash, next):
+    define(Foreign, _function.__name__, _function)
+
+
 def _is_foreign(x: Any) -> bool:
-    if type(x) in (float, int, str, np.ndarray) or issubclass(type(x), (Foreign, Opaque)):
+    if type(x) in (float, int, str, np.ndarray) or issubclass(type(x), Proxy):
         return False
     return trust.is_mixed(x) or inspect.isroutine(x) or hasattr(type(x), "__next__")
 
@@ -129,34 +131,100 @@ def foreign(box: Sandbox, real: Any, place: Place) -> Any:
     return (Foreign if is_usable else Opaque)(box, real, place)
 
 
-def _define_operator(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
-    def method(self: Foreign, *other: Any) -> Any:
-        if other and _takes_the_call(other[0]):
-            return NotImplemented
-        return self._derived(function, *((*other, self) if reflected else (self, *other)))
+class Table(Foreign):
+    _first: Any = None  # once it is pinned, the fingerprint of its copy
 
-    setattr(Foreign, f"__{name}__", method)
+    def _fingerprint(self) -> Any:
+        return self._first and fingerprint(self._real)
+
+    def _as_given(self) -> "Table":
+        """Guard one that the function is passed or can reach, and so must not change."""
+        box, real, place = self._box, self._real, self._place
+        box.guards.of_type(place, type(real))
+        if hasattr(type(real), "columns"):
+            box.guards.gives(place.part(f"{place.source}.columns"), list, list(real.columns))
+        box.unchanged.append((place, lambda: self._first in (None, self._fingerprint())))
+        return box.remember(real, self, place.source)
+
+    def _as_traced(self) -> Any:
+        return self._derived(native_ready, self)
+
+    def _pinned(self) -> Any:
+        """A copy of the table, for a use that cannot be repeated on another."""
+        if self._first is None:
+            self._box.guards.gives(self._place, fingerprint, fingerprint(self._real))
+            private = deepcopy(self._real)
+            Foreign.__init__(self, self._box, private, self._place)
+            vars(self).update(_first=fingerprint(private))
+        return self._real
+
+    def _derived(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The result of a pure function, with the source that computes it again."""
+        box = self._box
+        parts = [self._source_of(x) for x in args]
+        place = self._place.part(box.guards.call(function, *parts))
+        if not (all(parts) and len(place.source) < MAX_SOURCE):
+            return self._called(function, *args)
+        try:
+            result = function(*(x._real if type(x) is Table else actual_of(x) for x in args))
+        except Exception:  # if the function catches it, other tables may not raise
+            return self._called(function, *args)
+        if trust.is_table(result):
+            return Table(box, result, place)
+        if trust.is_array(result) or (type(result) in trust.NUMBERS and function is not len):
+            return box.input(read_only(result) if trust.is_array(result) else result, place, True)
+        if type(result) in (int, bool, tuple):
+            box.guards.equal(place, result)
+            return result
+        return self._called(function, *args)
+
+    def _source_of(self, x: Any) -> str:
+        """An expression for an operand, or "" if it cannot be had before the native call."""
+        if type(x) is Table:
+            return "" if x._first else x._place.source  # once handed out, it may have changed
+        if type(x) is Tracer:
+            given = self._box.inputs.get(id(x))
+            if not (given and (x.read_only or not x.shape) and not x.version):
+                return ""
+            self._box.reads_ahead |= not given.place.source.startswith(("args", "kwargs"))
+            return given.place.source
+        return self._box.guards.name_of(deepcopy(x)) if _is_constant(x) else ""
+
+    def __getattr__(self, name: str) -> Any:
+        real = self._real
+        if name in _SIMPLE_MEMBERS and hasattr(type(real), name):
+            return _Member(self, name)
+        is_column = not hasattr(type(real), name) and name in getattr(real, "columns", ())
+        if is_column or name in ("values", "shape", "ndim", "size"):
+            return self._derived(getattr, self, name)
+        if not (name.startswith("_") or hasattr(real, name)):  # a later Series may have this label
+            self._derived(hasattr, self, name)
+        return super().__getattr__(name)
 
 
-def _define_call(name: str, function: Callable[..., Any]) -> None:
-    setattr(Foreign, f"__{name}__", lambda self, *args: self._called(function, self, *args))
+class _Member:
+    """A method or an indexer whose use can be repeated, so that no guard need look at the table."""
+
+    def __init__(self, table: Table, name: str) -> None:
+        self._table, self._name = table, name
+
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        table, name = self._table, self._name
+        if _is_constant((args, options)):
+            return table._derived(operator.methodcaller(name, *args, **options), table)
+        return table._called(getattr(table._pinned(), name), *args, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._table._derived(_located, self._table, self._name, key)
+
+    def __setitem__(self, key: Any, entries: Any) -> None:
+        indexer = getattr(self._table._pinned(), self._name)
+        self._table._called(operator.setitem, indexer, key, entries)
 
 
-for _name in OPERATORS:
-    _define_operator(_name, getattr(operator, f"__{_name}__"))
-    _define_operator(f"r{_name}", getattr(operator, f"__{_name}__"), reflected=True)
-    _define_call(f"i{_name}", getattr(operator, f"__i{_name}__"))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "getitem"):
-    _define_operator(_name, getattr(operator, _name))
-_define_operator("len", len)
-_CALLS: list[Any] = [
-    operator.setitem,
-    operator.delitem,
-    operator.contains,
-    setattr,
-    hash,
-    iter,
-    next,
-]
-for _function in (*_CALLS, reversed, bool, float, int, round, format, repr, str):
-    _define_call(_function.__name__, _function)
+def _located(table: Any, indexer: str, key: Any) -> Any:
+    return getattr(table, indexer)[key]
+
+
+def _is_constant(x: Any) -> bool:
+    return all(trust.is_plain_value(y) or type(y) in (bool, type, type(None)) for y in leaves(x))

@@ -12,17 +12,8 @@ from ...transforms.looping.staging import Staged
 from ..guards import Place
 from ..sandbox import Sandbox
 from .containers import ORDERED
-from .exits import closed_name
-from .foreign import Foreign
-from .long import Long
-from .opaque import Opaque
-
-_READ_ANY_ATTRIBUTE = {"getattr", "attrgetter", "methodcaller"}
-
-
-def may_read(box: Sandbox, attribute: str) -> bool:
-    """Whether any code that has been followed so far could read an attribute of this name."""
-    return attribute in box.names or not box.names.isdisjoint(_READ_ANY_ATTRIBUTE)
+from .proxies import Proxy
+from .scopes import closed_name
 
 
 def _behind(thing: Any) -> Any:
@@ -31,11 +22,7 @@ def _behind(thing: Any) -> Any:
         return thing.actual
     if issubclass(kind, Staged):
         return thing.for_a_type_test()
-    return thing._real if issubclass(kind, (Opaque, Foreign, Long)) else thing
-
-
-def _classes(kinds: Any) -> Any:
-    return tuple(map(_classes, kinds)) if type(kinds) is tuple else _behind(kinds)
+    return thing._real if issubclass(kind, Proxy) else thing
 
 
 def _issubclass(box: Sandbox, kind: Any, kinds: Any) -> bool:
@@ -43,7 +30,8 @@ def _issubclass(box: Sandbox, kind: Any, kinds: Any) -> bool:
         return any(_issubclass(box, kind, each) for each in kinds)
     kind, kinds = box.original(_behind(kind)), _behind(kinds)
     real = box.original(kinds)
-    answer = issubclass(kind, real) or issubclass(_copy_of(box, kind), kinds)
+    ours = box.copies[id(kind)].copy if id(kind) in box.copies else kind
+    answer = issubclass(kind, real) or (issubclass(type(ours), type) and issubclass(ours, kinds))
     if not answer and real is not kinds and isinstance(real, abc.ABCMeta):  # it may be registered
         guards = box.guards
         test = guards.call(issubclass, guards.name_of(kind), guards.name_of(real))
@@ -51,13 +39,8 @@ def _issubclass(box: Sandbox, kind: Any, kinds: Any) -> bool:
     return answer
 
 
-def _copy_of(box: Sandbox, kind: type) -> Any:
-    known = box.copies.get(id(kind))
-    return known.copy if known and issubclass(type(known.copy), type) else kind
-
-
 def _isinstance(box: Sandbox, thing: Any, kinds: Any) -> bool:
-    kinds = _classes(kinds)
+    kinds = _behind(kinds)
     if type(kinds) is tuple:
         return any(_isinstance(box, thing, each) for each in kinds)
     if issubclass(type(thing), Staged) and kinds in (tuple, list, dict, str, type(None)):
@@ -126,17 +109,14 @@ def _type(box: Sandbox) -> type:
 
 
 _REPLACEMENTS: dict[int, Any] = {
-    id(builtin): replacement
-    for builtin, replacement in [
-        (isinstance, _isinstance),
-        (issubclass, _issubclass),
-        (hasattr, _hasattr),
-        (getattr, _getattr),
-        (np.asarray, _asarray),
-        (callable, _callable),
-        (id, _id),
-        (hash, _hash),
-    ]
+    id(isinstance): _isinstance,
+    id(issubclass): _issubclass,
+    id(hasattr): _hasattr,
+    id(getattr): _getattr,
+    id(np.asarray): _asarray,
+    id(callable): _callable,
+    id(id): _id,
+    id(hash): _hash,
 }
 
 

@@ -1,16 +1,17 @@
 """A long list, dict or set in a sandbox. A call that looks up a few items guards only those."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, MutableMapping, MutableSequence
+from collections.abc import MutableMapping, MutableSequence
 from typing import Any
 
 from ...compiler.tracing.tracer import Tracer
 from ...engine.value import Value
 from ...nn import Module
-from ..guards import ABSENT, Place
 from ..sandbox import Sandbox
 from .containers import fill_mapping, fill_sequence, label
+from .proxies import Proxy
 
 LONG = 1000  # items
 
@@ -23,21 +24,15 @@ def is_long(box: Sandbox, thing: Any) -> bool:
     return not issubclass(type(first), (Value, Module)) and id(first) not in box.states
 
 
-class Long:
-    def __init__(self, box: Sandbox, real: Any, place: Place) -> None:
-        self._box, self._real, self._place = box, real, place
-        self._copy: Any = None
+class Long(Proxy):
+    _copy: Any = None  # of all of it, once that is needed
 
     @functools.cached_property
     def _name(self) -> str:
         self._box.guards.identical(self._place, self._real)
         return self._box.guards.name_of(self._real)
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return type(self._real)
-
-    def _whole(self) -> Any:
+    def _pinned(self) -> Any:
         if self._copy is None:
             kind, _ = type(self._real), self._name
             self._copy = kind()
@@ -63,7 +58,7 @@ class Long:
 
     def __contains__(self, key: Any) -> bool:
         if not self._is_quick(key):
-            return key in self._whole()
+            return key in self._pinned()
         return self._read(f"({key!r} in {self._name})", key in self._real)
 
     def __getitem__(self, key: Any) -> Any:
@@ -72,41 +67,18 @@ class Long:
         if type(key) is slice and type(self._real) is list and self._copy is None:
             return [self[i] for i in range(*key.indices(len(self)))]
         if self._is_quick(key):
-            try:
-                item = self._real[key]
-            except LookupError:
-                item = ABSENT
-            if item is not ABSENT:
-                return self._read(self._box.guards.item(self._name, key), item, label(key))
-        return self._whole()[key]
+            with contextlib.suppress(LookupError):
+                return self._read(f"{self._name}[{key!r}]", self._real[key], label(key))
+        return self._pinned()[key]
 
     def __getattr__(self, name: str) -> Any:
         getattr(self._real, name)
         if name == "get":
             return lambda key, default=None: self[key] if key in self else default  # noqa: SIM401
-        return getattr(self._whole(), name)
+        return getattr(self._pinned(), name)
 
 
 # Registering is what lets `match` take these for a sequence and a mapping.
 LongList: Any = MutableSequence.register(type("LongList", (Long,), {}))
 LongDict: Any = MutableMapping.register(type("LongDict", (Long,), {}))
 LONG_KINDS: dict[type, Any] = {list: LongList, dict: LongDict, set: Long}
-
-
-def _define(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
-    def method(self: Long, *args: Any) -> Any:
-        operands = [x._whole() if issubclass(type(x), Long) else x for x in (self, *args)]
-        result = function(*(operands[::-1] if reflected else operands))
-        return self if result is self._copy else result
-
-    setattr(Long, f"__{name}__", method)
-
-
-for _name in ("add", "mul", "sub", "and", "or", "xor"):
-    _define(_name, getattr(operator, f"__{_name}__"))
-    _define(f"i{_name}", getattr(operator, f"__i{_name}__"))
-    _define(f"r{_name}", getattr(operator, f"__{_name}__"), reflected=True)
-for _name in ("setitem", "delitem", "eq", "ne", "lt", "le", "gt", "ge"):
-    _define(_name, getattr(operator, _name))
-for _function in (iter, reversed, repr):
-    _define(_function.__name__, _function)

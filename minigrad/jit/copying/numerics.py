@@ -16,12 +16,13 @@ from ...engine.writes import View
 from ..guards import Place, fingerprint
 from ..sandbox import Sandbox, Slot
 from ..trust import is_array
+from .classes import guard_shared_class
 from .containers import taken_items
 
 LARGE_ARRAY = 4096  # entries; comparing more at each call would cost more than passing them in
 # No later call is like the one that gives parameters their first gradients. Tracing it only brings
 # errors sooner, which is not worth the wait for a model of more parameters than this.
-MAX_FIRST_GRADIENTS = 100
+MAX_FIRST_GRADIENTS, _HAS_GRADIENTS = 100, "the gradients"
 _NOT_MADE, _NO_NUMBERS = (Leaf, type(None)), np.empty(0)
 
 
@@ -77,21 +78,28 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
     return box.remember(real, given, place.source)
 
 
+def copy_value(box: Sandbox, real: Value, place: Place, source: str) -> Value:
+    if not source.isidentifier():
+        box.guards.of_type(place, Value)
+    guard_shared_class(box, Value)
+    fill_value(box, real, copy := box.remember(real, object.__new__(Value), source), place, source)
+    return copy
+
+
 def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str) -> None:
     """`source` reads the Value. Unless it is a fixed name, the next call may bring another."""
     guards, is_fixed = box.guards, source.isidentifier()
     box.values[real] = place.part(source)
     data = place.part(f"{source}.raw", ".data")
     # Whoever holds a lent array may write into it while the call runs.
-    numbers = real.raw
-    numbers = copied(numbers) if real.exposed else numbers
+    numbers = copied(real.raw) if real.exposed else real.raw
     now = functools.partial(getattr, copy, "raw")
     copy.raw, copy.exposed = box.hold_state(numbers, data, now, real, False), False
     # A write to a view would reach its real source, so the copy of one takes no writes.
     copy.view_of = View(real, None, {}) if real.is_view() else None
-    box.at_end.append(
-        functools.partial(_check_views, box, real, _a_view_of(copy), place.part(source))
-    )
+    witness = wrap(_NO_NUMBERS, None)  # a view, which goes out of date if the copy is written to
+    View(copy, None, {}).follow(witness)
+    box.at_end.append(functools.partial(_check_views, box, real, witness, place.part(source)))
     for name in ("pictured", "in_a_layer", "declared"):
         if hasattr(real, name):
             setattr(copy, name, getattr(real, name))
@@ -116,13 +124,6 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
         ours.label, ours.born = label, getattr(node, "born", 0)
 
 
-def _a_view_of(copy: Value) -> Value:
-    """One that only shows, by going out of date, whether the Value has been written to."""
-    view = wrap(_NO_NUMBERS, None)
-    View(copy, None, {}).follow(view)
-    return view
-
-
 def _check_views(box: Sandbox, real: Value, witness: Value, place: Place) -> None:
     """Compiled code would write to a Value without telling its views."""
     if type(witness).is_outdated:
@@ -137,25 +138,18 @@ def _stands_alone(value: Value) -> bool:
 
 
 def _fill_leaf(box: Sandbox, real: Leaf, copy: Leaf, place: Place) -> None:
-    copy.born, grad = real.born, real.grad
-    if box.attempt.is_first_call and grad is None:
-        box.kept[Leaf] = box.kept.get(Leaf, 0) + 1
-        if box.kept[Leaf] > MAX_FIRST_GRADIENTS and "backward" in box.names:
+    copy.born, grad = real.born, copied(real.grad) if real.grad_exposed else real.grad
+    if grad is None and box.nodes_copied > MAX_FIRST_GRADIENTS and "backward" in box.names:
+        if _HAS_GRADIENTS not in box.attempt.varying:
+            box.attempt.varying.add(_HAS_GRADIENTS)
             box.trace.close()  # the rest runs unrecorded, to find what the call changes
 
     def field(name: str) -> tuple[Place, Any]:
         return place.part(f"{place.source}.{name}", ".grad"), functools.partial(getattr, copy, name)
 
-    copy.grad = box.hold_state(
-        copied(grad) if real.grad_exposed else grad, *field("grad"), real, False
-    )
+    copy.grad = box.hold_state(grad, *field("grad"), real, False)
     copy.unspent = box.hold_state(real.unspent, *field("unspent"), real, False)
     users, now = field("spent_by")
     copy.spent_by = spent_by = real.spent_by
     box.guards.add(f"{users.source} == {spent_by}", users)
     box.slots.append(Slot(users, users.source, spent_by, spent_by, now, real))
-
-
-def guard_labels(box: Sandbox) -> None:
-    for value, place in box.values.items():
-        box.guards.equal(place.part(f"{place.source}.label", ".label"), value.label)

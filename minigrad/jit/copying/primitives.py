@@ -1,9 +1,13 @@
-"""The user's primitives. They may run any code, so they run outside the sandbox, at every call."""
+"""The user's primitives, and the functions that NumPy calls back.
+
+They may run any code and compiled code keeps them, so they run outside the sandbox, at every call.
+"""
 
 import contextvars
 import dataclasses
 import functools
 import re
+import types
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +23,19 @@ from ...core.op import Op
 from ...core.standin import outermost
 from ...core.trees import mapped
 from ...engine.graph import Leaf
-from ...transforms.primitive import asker
-from .. import changes
+from ...engine.value import Value
+from ...transforms.primitive import primitive
+from .. import changes, trust
+from ..call import Answer, Call
 from ..guards import ABSENT, NAME, Guard, Guards, Place, Site
 from ..sandbox import Sandbox, Slot
 from ..undo import Undo
+from .long import Long
+from .proxies import Opaque, Proxy
 from .reach import Reach
+from .scopes import Scope, contents_of
 
-SHARES_STATE = (
+_SHARES_STATE = (
     "is changed by the function or by a primitive or a callback, and read by the other. Compiled "
     "code keeps its changes to itself until it ends, so pass it along as an argument."
 )
@@ -54,12 +63,9 @@ def _forward(box: Sandbox, forward: Callable[..., Any], /, *arrays: Any, **setti
 class Primitives:
     """Makes sure that no state passes between a function and its primitives, bar as arguments."""
 
-    def __init__(self, box: Sandbox, words: Slot, args: Any, kwargs: Any) -> None:
-        self.box, self.words, self.arguments = box, words, (args, kwargs)
+    def __init__(self, box: Sandbox, words: Slot) -> None:
+        self.box, self.words, self.reach, self.site = box, words, Reach(), ("", 0)
         self.context = contextvars.copy_context()  # the caller's, with the real random state
-        self.context.run(asker.set, None)
-        self.reach = Reach()
-        self.site = ("", 0)
 
     def shared(self) -> list[Slot]:
         """The places that both the function and a primitive may read, as far as is known."""
@@ -80,22 +86,22 @@ class Primitives:
         holders = re.findall(rf"({NAME})(?:_members)?(?:[.[)]|$)", source.partition(" is ")[0])
         return any(self.reach.may_take(int(name[1:], 16), read.place.key) for name in holders)
 
-    def traced_call(self, call: Callable[..., Any], function: Any, args: Any) -> Any:
+    def traced_call(self, call: Call, function: Any, args: Any) -> Answer:
         box = self.box
         if Op not in box.kept:  # it was made inside the function, so it is all in the sandbox
-            return call(function, args)
+            return call.answer(function, args)
         self.site = box.kept[Op]
         self.reach.add(function, args[1])
         for slot in self.shared():
             if changes.is_changed(box, slot):
-                box.refuse(Place("", slot.place.name, self.site), SHARES_STATE)
+                box.refuse(Place("", slot.place.name, self.site), _SHARES_STATE)
         for real, copy, _ in (box.copies[key] for key in box.copies.keys() & self.reach.found):
             if type(copy) in (list, dict, set, deque) and len(copy) != len(real):
                 raise RuntimeError(f"a primitive reads a {type(real).__name__} that has changed")
         try:
-            return self.context.run(self.watch().call, *self.arguments, call, function, args)
+            return self.context.run(self.watch(), call, function, args)
         except TraceError as error:
-            box.error = error
+            box.error, call.refusal = error, None
             raise
         finally:
             self.reach.add(function, args[1])  # with whatever it has just made
@@ -112,22 +118,78 @@ class Watch:
     def __init__(self, box: Sandbox, slots: list[Slot], guards: list[Guard], site: Site) -> None:
         slots = [slot for slot in slots if slot.target and slot.real is not ABSENT]
         self.undo, self.site = Undo(box.guards, slots, []), site
+        self.count = len(box.attempt.call.given)  # of calls of primitives, in one of the function
         self.names = [slot.place.name for slot in slots]
         self.guards = Guards()
         self.guards.all, self.guards.namespace = guards, box.guards.namespace
 
-    def call(self, args: Any, kwargs: Any, call: Callable[..., Any], *given: Any) -> Any:
+    def __call__(self, call: Call, function: Any, given: Any) -> Answer:
         if not (self.names or self.guards.all):
-            return call(*given)
-        before = self.undo.read(args, kwargs)
-        answer = call(*given)
-        pairs = zip(self.names, before, self.undo.read(args, kwargs))
-        changed = [name for name, old, new in pairs if not _is_same(old, new)]
+            return call.answer(function, given)
+        args, kwargs, read = call.args, call.kwargs, self.undo.read
+        before, answer = read(args, kwargs), call.answer(function, given)
+        pairs = zip(self.names, before, read(args, kwargs))
+        changed = [name for name, old, new in pairs if not (old is new or _are_same(old, new))]
         if changed := changed or [x.place.name for x in self.guards.failing(args, kwargs)]:
             self.undo.put_back(args, kwargs, before)  # since a plain call will make it again
-            raise TraceError(f"`{changed[0]}` {SHARES_STATE}{quoted(*self.site)}")
+            call.refusal = TraceError(f"`{changed[0]}` {_SHARES_STATE}{quoted(*self.site)}")
+            raise call.refusal
         return answer
 
 
-def _is_same(old: Any, new: Any) -> bool:
-    return old is new or (type(old) is type(new) is np.ndarray and same_bits(old, new))
+def _are_same(old: Any, new: Any) -> bool:
+    return type(old) is type(new) is np.ndarray and same_bits(old, new)
+
+
+def for_compiled_code(box: Sandbox, argument: Any) -> Any:
+    """What compiled code is to pass for this argument of a call that has no kernel."""
+    is_ours = trust.home_of(argument) == primitive.__module__
+    if Op in box.kept and (is_ours or id(argument) in box.copies):
+        return argument  # a real primitive or its real setting, which `Primitives` looks after
+    made: dict[Any, Any] = {}
+    real = _real(box, made, argument)
+    if made.get(Scope):  # it is the user's code, which will read the real program
+        box.calls_back = True
+        for slot in [*box.slots, *box.arrays]:
+            is_visible = slot.owner is None or slot.owner in box.values
+            if is_visible and changes.is_changed(box, slot):
+                box.refuse(Place("", slot.place.name, users_site()), _SHARES_STATE)
+    return real
+
+
+def _real(box: Sandbox, made: dict[Any, Any], thing: Any) -> Any:
+    kind, real = type(thing), functools.partial(_real, box, made)
+    if kind is Tracer:
+        remedy = "Pass it as an argument."
+        thing = thing.recorder.untraced(thing, "a primitive or a callback that captures it", remedy)
+    if issubclass(type(thing), np.ndarray):
+        return thing.copy()
+    if issubclass(kind, Proxy) and kind is not Opaque:
+        return real(thing._pinned()) if issubclass(kind, Long) else thing._pinned()
+    if callable(code := box.original(thing)) and not (trust.is_shared(code) or trust.is_pure(code)):
+        made[Scope] = True
+    if id(thing) in box.originals or trust.is_shared(thing):
+        return code
+    if kind in (tuple, list, dict):
+        return mapped(real, thing)
+    if kind is types.CellType:
+        if id(thing) not in made:
+            made[id(thing)] = types.CellType()
+            if contents_of(thing) is not ABSENT:
+                made[id(thing)].cell_contents = real(thing.cell_contents)
+        return made[id(thing)]
+    if kind is types.FunctionType:
+        scope = thing.__globals__.get("__builtins__")
+        names = scope.real if type(scope) is Scope else thing.__globals__
+        parts = real(thing.__defaults__), tuple(map(real, thing.__closure__ or ()))
+        function = types.FunctionType(thing.__code__, names, thing.__name__, *parts)
+        function.__kwdefaults__ = real(thing.__kwdefaults__)
+        return function
+    if kind is types.MethodType:
+        return kind(real(thing.__func__), real(thing.__self__))
+    if kind is functools.partial:
+        return kind(real(thing.func), *real(thing.args), **real(thing.keywords))
+    if trust.is_pure(kind) and not issubclass(kind, Value):
+        return thing
+    problem = "is made inside the function, and a callback keeps it. Make it outside."
+    box.refuse(Place("", kind.__name__, users_site()), problem)

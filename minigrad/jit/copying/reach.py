@@ -50,10 +50,11 @@ class Reach:
         if issubclass(kind, type):
             own = [base for base in thing.__mro__ if not _is_a_librarys_class(base)]
             return [x for base in own for x in self._named(vars(base), methods=True)]
-        if kind.__dictoffset__ and not self._is_open(kind):
+        names = [object.__getattribute__(thing, "__dict__")] if kind.__dictoffset__ else []
+        if names and not self._is_open(kind):
             self._by_name.add(id(thing))
-            return [kind, *self._named(object.__getattribute__(thing, "__dict__"))]
-        return [] if issubclass(kind, Result) else gc.get_referents(thing)
+            return [kind, *self._named(*names)]
+        return [] if issubclass(kind, Result) else names + gc.get_referents(thing)
 
     def _named(self, members: Any, methods: bool = False) -> list[Any]:
         self._by_name.add(id(members))

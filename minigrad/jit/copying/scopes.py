@@ -8,12 +8,17 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ...core.frames import users_site
+from ...compiler.tracing.errors import TraceError
+from ...core.frames import users_line, users_site
 from ...transforms.primitive import primitive
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import CHANGED_INSIDE, Sandbox, Slot
-from . import exits
+
+# These attributes lead out of a sandbox, and nothing can stand between a plain array or a function
+# and its caller. So followed code is given another name for each, which no object has.
+_EXITS = {"tofile", "dump", "__globals__", "__closure__", "__subclasses__", "gi_frame", "tb_frame"}
+_CLOSED = " (closed)"
 
 
 class Scope(dict[str, Any]):
@@ -96,10 +101,8 @@ def copy_module(box: Sandbox, real: types.ModuleType, place: Place) -> Any:
             if name in ("__class__", "__name__"):
                 return getattr(real, name)
             if name == "__dict__" or type(real) is not types.ModuleType and name in dir(type(real)):
-                box.refuse(
-                    Place("", place.name, users_site()),
-                    "is a module that cannot be followed. Read it outside.",
-                )
+                problem = "is a module that cannot be followed. Read it outside."
+                box.refuse(Place("", place.name, users_site()), problem)
             found = scope.fetch(name, f"{place.name}.{name}")
             return _missing_from(scope, real, name) if found is ABSENT else found
 
@@ -131,7 +134,7 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
     name, code = guards.name_of(real), real.__code__
     if not is_pure:
         guards.identical(place.part(f"{name}.__code__"), code)
-        code = exits.closed(code)
+        code = _closed(code)
         box.follow(code)
         own_name = Place(f"{name}.__name__", place.name)
         box.when_named({"__name__"}, lambda: guards.equal(own_name, real.__name__))
@@ -149,23 +152,20 @@ def copy_function(box: Sandbox, real: types.FunctionType, place: Place) -> Any:
             shown = type(contents_of(cell)).__name__ if is_pure else variable
             source = f"{guards.name_of(cell)}.cell_contents"
             _fill(box, cell, Place(source, shown, None, variable, fixed=is_pure))
+
+    def add(attribute: str, fixed: bool = False) -> None:
+        part = place.part(f"{name}.{attribute}", fixed=fixed)
+        setattr(copy, attribute, box.take(getattr(real, attribute), part))
+
     for attribute in ("__defaults__", "__kwdefaults__"):
-        if defaults := getattr(real, attribute):
-            setattr(copy, attribute, box.take(defaults, place.part(f"{name}.{attribute}")))
-
-    def annotate() -> None:
-        copy.__annotations__ = box.take(real.__annotations__, place.part(f"{name}.__annotations__"))
-
+        if getattr(real, attribute):
+            add(attribute)
     if not is_pure:
-        box.when_named({"__annotations__", "get_type_hints"}, annotate)
-
-    def add_attributes() -> None:
-        copy.__dict__ = box.take(vars(real), place.part(f"{name}.__dict__", fixed=True))
-
+        box.when_named({"__annotations__", "get_type_hints"}, lambda: add("__annotations__"))
     if trust.home_of(real) == primitive.__module__:  # the function in it runs outside the sandbox
-        box.when_named(set(vars(real)), add_attributes)
+        box.when_named(set(vars(real)), lambda: add("__dict__", fixed=True))
     elif vars(real) or not is_pure:
-        add_attributes()
+        add("__dict__", fixed=True)
     return copy
 
 
@@ -180,9 +180,8 @@ def _fill(box: Sandbox, cell: types.CellType, place: Place) -> None:
     copy, thing = box.copies[id(cell)].copy, contents_of(cell)
     now = functools.partial(contents_of, copy)
     if thing is ABSENT:
-        box.guards.identical(
-            place.part(box.guards.call(contents_of, box.guards.name_of(cell))), thing
-        )
+        source = box.guards.call(contents_of, box.guards.name_of(cell))
+        box.guards.identical(place.part(source), thing)
         box.slots.append(Slot(place, "", ABSENT, ABSENT, now))
     else:
         copy.cell_contents = box.hold(thing, place, now, place.source)
@@ -195,3 +194,24 @@ def _copy_single_dispatch(box: Sandbox, real: Any, place: Place) -> Any:
     for kind, function in registry.items():
         copy.register(kind, function)
     return copy
+
+
+def closed_name(name: str) -> str:
+    return name + _CLOSED if name in _EXITS else name
+
+
+def _closed(code: types.CodeType) -> types.CodeType:
+    """The same code, which raises if it comes to use an exit."""
+    constants = tuple(_closed(x) if type(x) is types.CodeType else x for x in code.co_consts)
+    if _EXITS.isdisjoint(code.co_names) and constants == code.co_consts:
+        return code
+    return code.replace(co_names=tuple(map(closed_name, code.co_names)), co_consts=constants)
+
+
+def explained(error: Exception) -> Exception:
+    """A refusal in place of the error from a closed exit."""
+    name = error.name if isinstance(error, (AttributeError, NameError)) else None
+    if not (name and name.endswith(_CLOSED)):
+        return error
+    problem = "has effects, or reads what no guard can see. Use it outside the function."
+    return TraceError(f"`{name.removesuffix(_CLOSED)}` {problem}{users_line(error)}")
