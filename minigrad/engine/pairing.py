@@ -28,7 +28,7 @@ class Use(enum.Flag):
     ADDED = enum.auto()  # as they are
     SIZED = enum.auto()  # squared, or without their sign
     CURVED = enum.auto()  # through other functions of each alone
-    MIXED = enum.auto()  # another array of one row or one column has scaled or shifted them
+    MIXED = enum.auto()  # another array of one row or one column has scaled them
     OTHER = enum.auto()
 
 
@@ -147,6 +147,8 @@ def _passed_back(node: Node, own: Use, crossed: set[Node]) -> Use:
     if size > 1 and size in others:
         return Use.OTHER  # another matrix of that shape is waiting for it
     if max(others, default=1) > 1 and not (op in _SHIFTS and is_added):
+        if op in _SHIFTS:  # the target comes here, so the vector before was of something else
+            return Use.OTHER
         own |= Use.MIXED
     is_scaled = (op is _MULTIPLY and others) or (op is _DIVIDE and node.parents[1] not in crossed)
     if op.kind is Kind.MOVES or op in _SHIFTS or op in _PASSING or is_scaled:

@@ -53,8 +53,14 @@ class Landscape:
 
     def is_within_rounding(self, origin: np.ndarray, epsilon: float, unseen: float) -> bool:
         """Whether rounding the parameters would lose what a step `unseen` times as long gains."""
-        size, rest = self.size(self.place, origin) / unseen, math.sqrt(2 * self.fall)
-        return rest <= 30 * epsilon * size and self.size(self.step) <= 1e-3 * size
+        size, rest = self.size(self.place) / unseen, math.sqrt(2 * self.fall)
+        if rest <= 30 * epsilon * size and self.size(self.step) <= 1e-3 * size:
+            return True
+        # Entries whose best value is 0 have no size to go by but the one that they began with.
+        vanish = (abs(self.place) < 1e-6 * abs(origin)) | (origin == 0)
+        vanish &= abs(self.place + self.step) <= abs(self.place)
+        is_rest_still = self.size(self.step * ~vanish) <= 30 * epsilon * size
+        return is_rest_still and rest * unseen <= 30 * EPSILON * self.size(origin * vanish)
 
 
 @np.errstate(all="ignore")

@@ -90,9 +90,9 @@ class Weighing:
         rows = np.concatenate([batches[i] for i in np.argsort(-sizes)[:_ENOUGH_ROWS]])
         rows = rows[: max(_ENOUGH_ROWS, len(batches[0]))]
         once, twice, thrice = (self.loss(rows, times) for times in (1, 2, 3))
-        is_straight = (
-            abs(thrice - 2 * twice + once) < abs(twice - once) / 100 > rounding * abs(once)
-        )
+        growth = abs(twice - once)
+        is_straight = abs(thrice - 2 * twice + once) < growth / 100
+        is_straight &= growth * len(self.columns[0]) / len(rows) > abs(once) / 100  # and it counts
         return is_straight or _power(once, thrice, 3) > 0.4
 
     def power(self, rows: np.ndarray) -> float:

@@ -67,10 +67,19 @@ def judged(
     if found is None:
         return unclear("the loss has no second derivative to judge it by")
     is_negligible = functools.partial(
-        _is_negligible, found, stop, origin, objective.epsilon, run.losses[-1]
+        _is_negligible, found, stop, origin, objective, run.losses[-1]
     )
     is_near = is_negligible(found.unseen)
     if found.finding is Finding.BOWL and is_near:
+        has_come_far = found.size(found.place - origin) > found.size(found.step)
+        is_resolved = found.fall > max(50 * stop.tol, 1e3 * objective.epsilon * abs(run.losses[-1]))
+        if (
+            stop.tol
+            and is_resolved
+            and not (has_come_far or found.is_within_rounding(origin, objective.epsilon, 1))
+        ):
+            # So it is near only beside the parameters' size, which depends on where 0 is.
+            return unclear("it has not come half the way, so try a smaller tolerance", warns=False)
         return Verdict(f"converged: {stop.rule}", True)
     names = _names(run, objective, found.culprits)
     if found.finding is Finding.IDLE and is_near and not stop.is_at_an_edge:
@@ -116,20 +125,25 @@ def judged(
 
 
 def _is_negligible(
-    found: Landscape, stop: Stop, origin: np.ndarray, epsilon: float, level: float, unseen: float
+    found: Landscape,
+    stop: Stop,
+    origin: np.ndarray,
+    objective: Objective,
+    level: float,
+    unseen: float,
 ) -> bool:
     """Whether the Newton step, were it `unseen` times as long, would be too small to matter."""
-    step, fall = abs(found.step) * unseen, found.fall * unseen**2
-    size = found.size(found.place, origin)
+    step, fall, epsilon = abs(found.step) * unseen, found.fall * unseen**2, objective.epsilon
+    size = found.size(found.place)
     if found.is_within_rounding(origin, epsilon, unseen):
         return True
     # As a share of the parameters: of them all, and of the one for which that is largest.
-    share = np.divide(found.size(step), size)
+    share = np.divide(found.size(step), max(size, found.size(origin)))
     least = np.minimum(abs(found.place), abs(found.place + found.step))
     worst = np.nanmax(step / (least + 1e-3 * size * found.units), initial=0)
     if not (stop.tol or stop.step_tol):  # LBFGS has tried this very step, and it gained nothing
-        return worst <= 30 * math.sqrt(epsilon)
-    if fall <= 1e3 * epsilon * abs(level) and share <= 30 * math.sqrt(epsilon):
+        return worst <= max(30 * math.sqrt(epsilon), 0 if objective.has_kinks else 1e-4)
+    if fall <= 1e3 * epsilon * abs(level) and found.size(step) <= 30 * math.sqrt(epsilon) * size:
         return True  # the loss had stopped changing for want of digits
 
     def times_the_tolerance(fall: float, step: np.ndarray) -> float:

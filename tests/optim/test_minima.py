@@ -257,6 +257,17 @@ def test_nor_is_one_beyond_those_of_float32():
         mg.fit(lambda x, y: ((model(x) - y) ** 2).mean(), optim.LBFGS(model.parameters()), data)
 
 
+def test_a_parameter_may_end_far_smaller_than_it_began():
+    t = np.arange(1900.0, 2021, 2)
+    y = 5 * np.exp(0.03 * (t - 1900))
+    p, result, _ = solved(lambda p: ((p[0] * np.exp(p[1] * t) - y) ** 2).sum(), [1.0, 0])
+    assert result.converged == (abs(p[1] - 0.03) < 1e-8)
+    x, model = np.linspace(0, 1e9, 50)[:, None], mg.nn.Linear(1, 1)
+    optimizer = optim.LBFGS(model.parameters())
+    assert mg.fit(lambda x: ((model(x) - 3 - 2e-9 * x) ** 2).mean(), optimizer, x).converged
+    assert_allclose([model.weight.item(), model.bias.item()], [2e-9, 3], rtol=1e-4)
+
+
 def test_a_kink_cannot_be_judged_and_only_lbfgs_warns_of_that():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(51, 3)), rng.normal(size=51)

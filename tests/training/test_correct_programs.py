@@ -59,6 +59,7 @@ LOSSES = {
     "a chamfer distance": lambda w, q, x, y: abs(y[:, None] - x @ w).min(axis=0).sum(),
     "a ranking hinge": lambda w, q, x, y: mg.relu(1 - (column(x @ w) - x[::-1] @ q)).mean(),
     "a ranking log loss": lambda w, q, x, y: mg.softplus(column(x @ w) - x[::-1] @ q).mean(),
+    "offsets": lambda w, q, x, y: ((column(x @ w) + GRID - y[:, None]) ** 2).mean(),
     "a soft count": lambda w, q, x, y: mg.sigmoid(column(x @ w) - GRID).mean(),
     "a transport plan": lambda w, q, x, y: ((y[:, None] - x @ w) ** 2 * np.eye(len(y))).sum(),
     "quadrature": lambda w, q, x, y: (

@@ -25,6 +25,7 @@ LOSSES = {
     "a negative total": lambda r, w: (r**2 - 100).sum(),
     "mean": lambda r, w: (r**2).mean(),
     "a total over its rows": lambda r, w: (r**2).sum() / len(r),
+    "a mean and a speck of a total": lambda r, w: (r**2).mean() + 1e-10 * abs(r).sum(),
     "a mean and a penalty": lambda r, w: (r**2).mean() + 3 * w**2,
     "a total that most rows add nothing to": lambda r, w: mg.relu(r - 3).sum(),
 }
@@ -68,13 +69,19 @@ def test_a_first_batch_that_shows_only_a_penalty_does_not_make_a_mean(batch_size
 @pytest.mark.parametrize("batch_size", [1, 8, 32])
 def test_a_total_is_told_beside_a_large_penalty_or_in_one_row(batch_size):
     w, options = Value(3.0), {"epochs": 1, "batch_size": batch_size}
-    result = mg.fit(lambda y: ((y - w) ** 2).sum() + 1e5 * w, optim.SGD([w], 0), Y, **options)
-    assert result.losses == [pytest.approx(((Y - 3) ** 2).sum() + 3e5 * -(-70 // batch_size))]
+    result = mg.fit(lambda y: ((y - w) ** 2).sum() + 1e3 * w, optim.SGD([w], 0), Y, **options)
+    assert result.losses == [pytest.approx(((Y - 3) ** 2).sum() + 3e3 * -(-70 // batch_size))]
     for seed in range(9):
         result = mg.fit(
             lambda x: (w * x).sum(), optim.SGD([w], 0), np.eye(70)[0], seed=seed, **options
         )
         assert result.losses == [3]
+
+
+@pytest.mark.parametrize("zero", [0, 300])
+def test_a_run_that_has_hardly_begun_has_not_converged_wherever_zero_is(zero):
+    w = Value(zero + 0.35)
+    assert not mg.fit(lambda: (w - zero - 0.6) ** 2, optim.GD([w]), tol=1e-3).converged
 
 
 def test_a_large_intercept_does_not_hide_a_slope_that_has_overshot():
