@@ -74,6 +74,17 @@ def test_a_python_number_in_a_carry_acts_as_numpys(name, xs):
     assert_each_way(lambda xs: mg.scan(step, init, xs)[1], expected, xs)
 
 
+def test_an_array_with_no_axes_is_a_scalar_in_a_carry():
+    def step(total, x):
+        before = total
+        total += x
+        return np.where(True, total, 0), before
+
+    run = lambda xs: mg.scan(step, np.array(0.0), xs)[1]  # noqa: E731
+    assert_each_way(run, np.cumsum(XS) - XS, XS)
+    assert_each_way(mg.grad(lambda xs: run(xs).sum()), np.arange(9.0)[::-1], XS)
+
+
 def test_a_while_loops_carry_has_numpys_types():
     def run(x):
         def body(state):
