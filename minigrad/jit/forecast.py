@@ -37,6 +37,8 @@ class Forecast:
         box, call = run.box, run.box.attempt.call
         self.namespace, self.loosely = box.guards.namespace, loosely
         self.names = {"args": call.args, "kwargs": call.kwargs}
+        # A result in float64 may have been computed in float32, as the loss of a `fit` often is.
+        self.is_single = any(node.dtype == np.float32 for node in run.trace.graph.nodes)
         self.gradients: list[Any] = []
         self.expected: list[tuple[Place, Any, Any]] = [(_RESULT, None, self._built(run, run.value))]
         skips = loosely and any(isinstance(owner, Optimizer) for owner, _ in box.states.values())
@@ -87,7 +89,7 @@ class Forecast:
             return False
         if (is_same := same_bits(a, b)) or a.dtype.kind not in "fc":
             return is_same
-        is_finite, eps = np.isfinite(b), np.finfo(a.dtype).eps
+        is_finite, eps = np.isfinite(b), np.finfo(np.float32 if self.is_single else a.dtype).eps
         if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):
             return False
         with np.errstate(all="ignore"):

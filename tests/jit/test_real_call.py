@@ -14,6 +14,7 @@ import scipy.sparse
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.core.trees import leaves
+from minigrad.jit import eager
 
 X = np.array([1.0, 2.0, 3.0])
 close = np.testing.assert_allclose
@@ -40,6 +41,17 @@ def test_a_default_fit_keeps_a_penalty_on_every_parameter():
     result = run(None)
     close(result.losses, run(False).losses, rtol=1e-5)
     assert result.compiled
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_loss_that_was_widened_from_float32_need_agree_only_as_that_does(seed):
+    mg.seed(seed)
+    net, rng = nn.MLP([64, 64, 10]), np.random.default_rng(seed)
+    data = rng.random((90, 64), np.float32), rng.integers(10, size=90)
+    loss = lambda x, y: nn.functional.cross_entropy(net(x), y)  # noqa: E731
+    optimizer = optim.Adam(net.parameters())
+    assert mg.fit(loss, optimizer, data, epochs=4, jit=True).compiled
+    assert "dropped" not in optimizer._compiled.fit_steps.on_next_batch.explain()
 
 
 def test_a_table_is_worked_out_afresh_at_each_step_of_a_fit():
@@ -335,7 +347,8 @@ def python_calls(function, *args):
 
 
 @pytest.mark.parametrize("cause", ["a number that Python reads", "a trace that is belied"])
-def test_a_step_that_runs_plainly_does_little_more_than_with_no_jit(cause):
+def test_a_step_that_runs_plainly_does_little_more_than_with_no_jit(cause, monkeypatch):
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", np.inf)  # which goes by the clock
     net = nn.MLP([3, 8, 1])
     optimizer = optim.Adam(net.parameters())
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigrad as mg
 from minigrad import Value
+from minigrad.core.arrays import copied
 from minigrad.core.trees import leaves, mapped
 from minigrad.ops import registry
 from minigrad.transforms import sparse, tape
@@ -216,7 +217,7 @@ def test_compiled_matches_eager(sample, dtype):
     gradient = gradient_of(sample)
 
     def f(*args):  # the op on traced arrays, and on Values that hold them
-        return sample.call(*args), gradient(*args)
+        return mapped(copied, sample.call(*args)), gradient(*args)  # a view would run plainly
 
     compiled = mg.jit(f)
     for seed in range(3):
