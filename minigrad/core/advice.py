@@ -4,7 +4,7 @@ import functools
 import opcode
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -141,6 +141,12 @@ _OF_OPTIMIZERS = {
 _OF_MODULES = {"minigrad.nn": _OF_LAYERS, "minigrad.optim": _OF_OPTIMIZERS}
 
 
+def unknown_keywords(function: str, names: Iterable[str]) -> TypeError:
+    """The error for keywords that a function lacks, with our spelling of each."""
+    faults = [f"`{name}=`: {_KEYWORDS.get(name, 'leave it out')}" for name in names]
+    return TypeError(f"{function} has no {', and no '.join(faults)}")
+
+
 def explaining_keywords(function: Function) -> Function:
     """The same function, which answers `dim=` and its kin with what to write."""
 
@@ -149,9 +155,11 @@ def explaining_keywords(function: Function) -> Function:
         try:
             return function(*args, **kwargs)
         except TypeError:
-            if faults := [f"`{name}=`: {_KEYWORDS[name]}" for name in kwargs if name in _KEYWORDS]:
+            if not _KEYWORDS.keys().isdisjoint(kwargs):
                 owner = type(args[0]) if function.__name__ == "__init__" else function
-                raise TypeError(f"{owner.__name__} has no {', and no '.join(faults)}") from None
+                raise unknown_keywords(
+                    owner.__name__, [x for x in kwargs if x in _KEYWORDS]
+                ) from None
             raise
 
     return cast(Function, explaining)

@@ -29,7 +29,7 @@ def backward(root: Node, seed: Array) -> None:
     # Inner nodes keep their gradients for the user to see, bar in compiled code that never looks.
     keep = None if keeps_inner_grads.get() else {node for node in order if not node.op}
     is_reused = False
-    for node, grad in backpropagate(order, numpy_float(seed), chain_rule, keep).items():
+    for node, grad in backpropagate(order, seed, chain_rule, keep).items():
         if type(node) is Leaf:
             node.receive(grad)
         else:  # an inner node shows only the latest pass

@@ -13,7 +13,6 @@ from ..core.standin import Array, CannotHold, StandIn
 from .graph import Leaf, Node
 from .writes import Writable
 
-_ONE = np.float64(1)
 _WORTH_SHARING = 4096  # entries
 _copies: "weakref.WeakValueDictionary[Any, ndarray]" = weakref.WeakValueDictionary()
 
@@ -114,12 +113,6 @@ class Storage(Writable):
             f"cannot set .{name} of a Value of shape {self.shape} to an array of shape "
             f"{numbers.shape}: reshape the array, or make a new Value"
         )
-
-    def ones(self) -> Array:
-        """Plain ones of its shape and dtype, to start a pass from."""
-        if type(self.raw) is float:
-            return _ONE
-        return np.ones(self.shape, self.dtype) if self.raw.shape else self.raw.dtype.type(1)
 
     def leave_graph(self, how: str, remedy: str) -> Array:
         """The numbers, unless taking them would drop a gradient."""

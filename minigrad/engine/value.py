@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.advice import OF_A_VALUE, explain_missing, explaining_keywords
-from ..core.arrays import is_sparse, unboxed
+from ..core.advice import OF_A_VALUE, explain_missing, unknown_keywords
+from ..core.arrays import is_sparse, numpy_float, unboxed
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS, Op, Settings, bind
 from ..core.standin import Array
@@ -34,7 +34,7 @@ from .scalars import ScalarResult, scalar_pass, scalar_result
 from .storage import private
 from .tables import Labelled, Labels, combined, is_pandas
 
-_new = object.__new__
+_new, _ONE = object.__new__, np.float64(1)
 
 
 def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -167,25 +167,36 @@ class Value(Indexing, Interop):
         value.exposed, value.view_of = False, None
         return value
 
-    @explaining_keywords
-    def backward(self, grad: Any = None) -> None:
+    def backward(self, grad: Any = None, **foreign: Any) -> None:
         """Add this Value's derivative to the `.grad` of every leaf that it was computed from.
 
         A tensor needs `grad`, the weight of each of its entries.
         """
-        root = self.node
+        root, numbers = self.node, self.raw
+        if foreign:
+            raise unknown_keywords("backward", foreign)
         if root is None:
             raise RuntimeError(
                 "this Value depends on nothing that needs a gradient: it was computed from "
                 "constants, or under no_grad"
             )
-        if grad is None and self.shape and self.size != 1:
+        if grad is not None:
+            return backward(root, numpy_float(self.conformed(grad, "grad")))
+        if type(root) is ScalarResult and scalar_pass(root):
+            return None
+        if type(numbers) is not float and numbers.size != 1:
             raise ValueError(
                 f"backward() needs a scalar, but this Value has shape {self.shape}: reduce it "
                 "with .sum() or .mean(), or pass the weight of each entry as `grad`"
             )
-        if not (grad is None and type(root) is ScalarResult and scalar_pass(root)):
-            backward(root, self.ones() if grad is None else self.conformed(grad, "grad"))
+        return backward(root, self.ones())
+
+    def ones(self) -> Array:
+        """Plain ones of its shape and dtype, to start a pass from."""
+        numbers = self.raw
+        if type(numbers) is float:
+            return _ONE
+        return np.ones(numbers.shape, numbers.dtype) if numbers.shape else numbers.dtype.type(1)
 
     @property
     def grad(self) -> Array:
