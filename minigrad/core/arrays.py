@@ -61,6 +61,11 @@ def is_table(x: Any) -> bool:
     )
 
 
+def acts_as_table(x: Any) -> bool:
+    """Whether arithmetic on `x` gives a table or its like: pandas' own arrays skip NA too."""
+    return is_table(x) or hasattr(x.__class__, "_from_sequence")
+
+
 def is_sparse(x: Any) -> bool:
     """Whether `x` is one of SciPy's sparse matrices."""
     return hasattr(type(x), "tocoo")

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core.advice import explain_missing
-from ..core.arrays import as_array, holds, is_table
+from ..core.arrays import acts_as_table, as_array, holds
 from ..core.op import Op, Settings, bind
 from ..core.signatures import by_position
 from ..core.standin import Array, StandIn
@@ -32,6 +32,8 @@ _READ_AS_ARRAYS = {
     *(np.hstack, np.vstack, np.cov, np.corrcoef, np.percentile, np.trapezoid, np.isclose, np.copy),
     *(np.shape, np.ndim, np.size, np.result_type, np.ravel, np.zeros_like, np.ones_like),
 }
+_OPERATORS: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+_OPERATORS |= {"truediv": np.divide, "pow": np.power, "matmul": np.matmul}
 _REMEDY = "call .to_numpy() on the data, before the arithmetic"
 
 
@@ -45,6 +47,7 @@ class Labelled(StandIn):
     __slots__ = ()
     is_table = True
     labels: Labels
+    __neg__ = StandIn.__neg__
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         if method != "__call__" or kwargs:
@@ -88,12 +91,17 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
+def _reflected(ufunc: Any) -> Callable[..., Any]:
+    """NumPy would hand this call back to a pandas array on the left, which cannot hold a Value."""
+    return lambda self, other: combined(ufunc, (other, self))
+
+
 # An array's other methods call NumPy's functions, and so do these operators.
 for _name in (*METHODS, *_ENTRYWISE, *_REDUCTIONS, "dot", "__getitem__", "__setitem__"):
     setattr(Labelled, _name, _method(_name))
-for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "neg"):
-    for _operator in {f"__{_name}__", f"__r{_name}__"} - {"__rneg__"}:
-        setattr(Labelled, _operator, getattr(StandIn, _operator))
+for _name, _ufunc in _OPERATORS.items():
+    setattr(Labelled, f"__{_name}__", getattr(StandIn, f"__{_name}__"))
+    setattr(Labelled, f"__r{_name}__", _reflected(_ufunc))
 explain_missing(Labelled, {"values to_numpy iloc loc median quantile shift diff": _REMEDY})
 
 
@@ -119,12 +127,15 @@ class LabelledArray(Labelled):
 
 def combined(function: Any, operands: Any) -> Any:
     """An operator or a ufunc, some of whose operands are tables or come from them."""
-    tables, plain = list(filter(is_table, operands)), list(map(_unlabelled, operands))
-    labels, name = labels_of(tables[0]), function.__name__
+    tables, plain = list(filter(acts_as_table, operands)), list(map(_unlabelled, operands))
+    name, every = function.__name__, list(map(labels_of, tables))
+    nullable = [x for x in every if _asked(_is_nullable, x[0])]
+    labels = max(nullable + every, key=is_pandas)  # of the table that passes on most to the result
     has_frame = any(len(x.shape) > 1 for x in tables)
-    has_polars = not all(is_pandas(labels_of(x)) for x in tables)
-    for other in tables[1:]:
-        _check_alike(labels, labels_of(other))
+    has_polars = not all(map(is_pandas, every))  # or one of pandas' arrays, which has no labels
+    for other in every:
+        if other is not labels:
+            _check_alike(labels, other)
     result = function(*plain)
     if function is np.matmul:
         if result.ndim > 1 or (np.ndim(plain[0]) > 1 and (has_frame or has_polars)):
@@ -138,8 +149,11 @@ def combined(function: Any, operands: Any) -> Any:
     if function is np.clip and (bounds := [x for x in plain[1:] if x is not None]):
         if has_polars or not holds(np.less_equal(bounds[0], bounds[-1])):
             _refuse("this clip")  # pandas ignores a bound that is NaN, and sorts the two
-    for x in plain if has_polars and result.dtype == bool else ():
-        _refuse_nan(x, name)  # Polars puts NaN above all numbers
+    # Polars puts NaN above all numbers, and NA stays NA even where NaN would not stay NaN.
+    if nullable or (has_polars and result.dtype == bool):
+        stays = (result != result) & any(x is labels for x in nullable)
+        for x in plain:
+            _refuse_nan(x, name, unless=stays)
     return result if is_wider else with_labels(result, labels)  # pandas has no wider result
 
 
@@ -172,21 +186,31 @@ def _unlabelled(x: Any) -> Any:
             "for an np.matrix, * and ** are matrix products and every result is a matrix, which "
             "is not so for a Value: write np.asarray(matrix), and @ for a product"
         )
-    return as_array(x) if is_table(x) else x
+    return as_array(x) if acts_as_table(x) else x
 
 
-def _refuse_nan(x: Array, use: str) -> None:
-    if not holds(x == x):
+def _refuse_nan(x: Array, use: str, unless: Array = False) -> None:
+    if not holds((x == x) | unless):
         raise ValueError(
             f"{use} meets NaN, which a table treats as missing and NumPy does not: drop those "
             f"rows first with .dropna(), or {_REMEDY}"
         )
 
 
+def _asked(question: Callable[..., bool], *args: Any) -> bool:
+    """A table that was passed to a compiled function asks the question again at each call."""
+    askers = [x._derived for x in args if hasattr(type(x), "_derived")]
+    return (*askers, operator.call)[0](question, *args)
+
+
+def _is_nullable(table: Any) -> bool:
+    """Whether a column has one of pandas' own dtypes, whose missing entry is NA and not NaN."""
+    dtypes = table.dtypes if hasattr(type(table), "columns") else [getattr(table, "dtype", None)]
+    return any(str(getattr(dtype, "na_value", "")) == "<NA>" for dtype in dtypes)
+
+
 def _check_alike(one: Labels, other: Labels) -> None:
-    # A table that was passed to a compiled function asks the question again at each call.
-    askers = [x._derived for x in (one[0], other[0]) if hasattr(type(x), "_derived")]
-    if not (*askers, operator.call)[0](_are_alike, *one, *other):
+    if not _asked(_are_alike, *one, *other):
         raise ValueError(
             "these tables' labels differ, so pandas would pair their entries by label and "
             "NumPy by position. For labels, use a.align(b) first; for positions, .to_numpy()"

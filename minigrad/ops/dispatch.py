@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT32, FLOAT64, as_array, gather, is_sparse, is_table, shape_of
+from ..core.arrays import FLOAT32, FLOAT64, acts_as_table, as_array, gather, is_sparse, shape_of
 from ..core.signatures import by_keyword, same
 from ..core.sparse import sparse_matmul
 from ..core.standin import Array, StandIn
@@ -75,6 +75,14 @@ class OpTaker(StandIn):
             return sparse_matmul(*operands) if ufunc is np.matmul else as_array(sparse[0])  # raises
         raise TypeError("inside vmap, a table would lose its labels: use .to_numpy() on the data")
 
+    @property
+    def __pandas_priority__(self) -> int:  # type: ignore[override]
+        """pandas reads this and then hands the op to us, except for `+=`, where it would crash."""
+        asker = sys._getframe(1).f_back
+        if asker and asker.f_code.co_name == "_inplace_method":
+            raise TypeError("a pandas table cannot hold a Value: write `a = a + v` for `a += v`")
+        return StandIn.__pandas_priority__
+
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         """Answer a NumPy call that no op of ours does."""
         raise NotImplementedError
@@ -118,7 +126,7 @@ def has_own_rules(x: Any) -> bool:
         return False
     if isinstance(x, StandIn):
         return x.is_table
-    return is_table(x) or is_sparse(x) or isinstance(x, np.matrix)
+    return acts_as_table(x) or is_sparse(x) or isinstance(x, np.matrix)
 
 
 def _crossed(x: Array, y: Array) -> tuple[Array, Array]:

@@ -1,5 +1,7 @@
 """pandas and Polars data gives what the same numbers give as an array."""
 
+import operator
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -113,3 +115,62 @@ def test_text_and_gaps_are_named(make):
     with pytest.raises((TypeError, ValueError), match="row 2"):
         fit(frame["gap"])
     assert w.data == 1.0
+
+
+def compiled(f):
+    function = mg.jit(f)
+    return lambda *args: [function(*args) for _ in range(3)][-1]
+
+
+MODES = pytest.mark.parametrize("mode", [lambda f: f, compiled], ids=["eager", "compiled"])
+WHOLE, GAPPY = (pd.Series([1, x, 2, 3], dtype="Float64") for x in (4, None))
+PLAIN = pd.Series([0.5, 1.0, 2.0, 4.0])
+DROP_NAN = [
+    lambda a, x: (a * x > 1).mean() * a,
+    lambda a, x: (a * PLAIN != x).sum() * a,
+    lambda a, x: (PLAIN - a * x < 0).mean() * a,
+    lambda a, x: np.isnan(a * x).mean() * a,
+    lambda a, x: np.fmax(a * x, 1).mean(),
+]
+
+
+@MODES
+@pytest.mark.parametrize("f", DROP_NAN)
+def test_na_is_not_lost(f, mode):
+    function = mode(mg.value_and_grad(f))
+    for column in (WHOLE, GAPPY.astype(float)):
+        assert_allclose(function(0.7, column)[0], f(0.7, column))
+    with pytest.raises(ValueError, match="dropna"):
+        function(0.7, GAPPY)
+
+
+def test_na_may_be_skipped():
+    slope = mg.grad(lambda a: np.where(GAPPY.notna(), np.exp(a * GAPPY), 0).sum())
+    assert slope(0.0) == 6
+
+
+@MODES
+@pytest.mark.parametrize("array", [WHOLE.values, PLAIN.array, WHOLE.astype("Int64").array])
+def test_pandas_own_arrays_keep_their_meaning(array, mode):
+    for f in (
+        lambda a, x: (a * x).std(),
+        lambda a, x: (x - a * PLAIN).var() + np.exp(x * a).std(),
+        lambda a, x: (a * x + PLAIN).std() + (a * x > 1).mean(),
+    ):
+        assert_allclose(mode(mg.value_and_grad(f))(0.7, array)[0], f(0.7, array))
+
+
+def test_pandas_own_arrays_lose_no_gap_and_no_label():
+    with pytest.raises(ValueError, match="dropna"):
+        (Value(1.0) * GAPPY.array).sum()
+    with pytest.raises(ValueError, match="dropna"):
+        (Value(1.0) * GAPPY.array + PLAIN) > 1  # noqa: B015
+    with pytest.raises(ValueError, match="labels differ"):
+        Value(1.0) * WHOLE.array + PLAIN + PLAIN[::-1]
+
+
+@pytest.mark.parametrize("update", [operator.iadd, operator.isub, operator.imul, operator.ipow])
+@pytest.mark.parametrize("table", [PLAIN, PLAIN.to_frame()], ids=["column", "frame"])
+def test_a_table_cannot_be_updated_by_a_value(table, update):
+    with pytest.raises(TypeError, match=r"write `a = a \+ v`"):
+        update(table.copy(), Value(2.0))
