@@ -39,7 +39,7 @@ GIVE_VIEWS = {
     *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, arrays.gather),
     *(np.transpose, np.swapaxes, np.moveaxis, np.flip, np.flipud, np.fliplr),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
-    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power),
+    *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power, np.meshgrid),
 }
 _GIVE_ARRAYS = {np.where, np.copy, np.zeros_like, np.ones_like, np.full_like, np.empty_like}
 # The others here share memory for some arguments only.
@@ -189,8 +189,8 @@ class Writable(OpTaker):
             return
         if self.view_of is not None:
             _renew(self)
-        if getattr(index, "level", 0) > 1 and index.dtype == bool and not np.ndim(entries):
-            # Such a mask picks another number of entries from each row, or at each step.
+        if isinstance(index, StandIn) and _is_mask_of(index, self) and not np.ndim(entries):
+            # Such a mask picks another number of entries from each row, at each step or call.
             mask = index.reshape(index.shape + (1,) * (self.ndim - index.ndim))
             self.replace(self.held(np.where(mask, entries, self).astype(self.dtype)), "[index] =")
         elif self.view_of is None or not self._stays_a_view():
@@ -277,6 +277,10 @@ def _picks_a_view(index: Any) -> bool:
             if is_an_array or shape_of(item) or dtype_of(item).kind not in "iu":
                 return False
     return True
+
+
+def _is_mask_of(index: StandIn, x: Writable) -> bool:
+    return index.dtype == bool and not index.is_table and index.shape == x.shape[: index.ndim]
 
 
 def _has_ellipsis(index: Any) -> bool:

@@ -41,7 +41,9 @@ def _linspace(
 
 
 @for_values(np.meshgrid)
-def meshgrid(*xi: Array, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+def meshgrid(
+    *xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
     """Each coordinate at every point of a grid. With "xy" the first two axes are swapped.
 
     >>> mg.meshgrid(Value([1.0, 2.0, 3.0]), [0.0, 1.0])[0].shape
@@ -55,7 +57,8 @@ def meshgrid(*xi: Array, sparse: bool = False, indexing: str = "xy") -> tuple[Ar
         reshape(x, [-1 if i == axis else 1 for i in range(len(xi))]) for x, axis in zip(xi, axes)
     ]
     shape = np.broadcast_shapes(*(line.shape for line in lines))
-    return tuple(copy(line if sparse else broadcast_to(line, shape)) for line in lines)
+    grids = [line if sparse else broadcast_to(line, shape) for line in lines]
+    return tuple(map(np.copy, grids) if copy else grids)
 
 
 def _interval(points: Array, x: Array) -> Array:

@@ -381,3 +381,17 @@ def test_linspace_between_vectors_as_long_as_itself():
     stop = Value([1.0, 2.0, 3.0])
     np.linspace(0, stop, 3).sum().backward()
     assert stop.grad.tolist() == [1.5] * 3
+
+
+@pytest.mark.parametrize("entry", [lambda a: a, lambda a: 0, lambda a: np.sin(a)])
+@pytest.mark.parametrize("mask", [lambda v: v > 1, lambda v: v[:, 0] > 1])
+def test_a_write_through_a_mask_compiles_once_under_grad(mask, entry):
+    def f(a):
+        v = a * np.arange(6.0).reshape(3, 2)
+        v[mask(v)] = entry(a)
+        return (v**2).sum()
+
+    slope = mg.jit(mg.grad(f))
+    for a in (0.7, 0.3, 1.5, 0.1, 0.7):
+        assert slope(a) == pytest.approx((f(a + 1e-6) - f(a - 1e-6)) / 2e-6)
+    assert slope.traces == 1

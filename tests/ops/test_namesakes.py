@@ -223,3 +223,16 @@ def test_an_option_that_we_lack_is_refused(function):
             if any(map(is_floats, leaves((args, kwargs)))):
                 call = OURS.get(function, function), args, kwargs | {name: REFUSED[name]}
                 assert isinstance(outcome(on_values, call, {}), Exception), (name, args, kwargs)
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, mg.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("options", [{}, {"sparse": True}, {"indexing": "ij"}, {"copy": True}])
+def test_a_grid_that_is_no_copy_follows_its_coordinates(options, mode):
+    def f(a):
+        x = a * np.arange(1.0, 4)
+        across, down = np.meshgrid(x, x[:2], **{"copy": False} | options)
+        x *= 2
+        return (across + down).sum()
+
+    function = mode(mg.value_and_grad(f))
+    assert [function(1.0) for _ in range(3)] == [(f(1.0), f(1.0))] * 3
