@@ -68,6 +68,9 @@ class Op:
     bilinear: bool = False  # a product of its first two arguments, to which any third is added
     # From a mask of a result and the op's own arguments, a mask of what it reads in each of them.
     reads: Callable[..., Sequence[Array]] | None = None
+    # The other way: from masks of the arguments, masks of their entries that cannot change, the
+    # result and the op's own arguments, a mask of what each of the first reaches in the result.
+    reaches: Callable[..., list[Array]] | None = None
     takes_masks: bool = False  # its rule is given `Masked` gradients, when masks are followed
     # For each of two arguments, a test of `(out, other)`: where the other alone fixes the result.
     absorbing: Sequence[Callable[[Array, Array], Array] | None] = ()

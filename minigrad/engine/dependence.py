@@ -117,12 +117,19 @@ class Dependence:
             return [x if x is NONE else self.through_product(node, i, x) for i, x in pairs]
         if is_entrywise(node):
             return [x if x is NONE else both(x, self._passed(node, i)) for i, x in pairs]
+        if op.reaches:
+            fixed = [~self._can_change(node, i) for i, _ in pairs]
+            found = op.reaches(given, fixed, node.out, *node.args, **node.settings)
+            return [x if x is NONE else simplest(found[i]) for i, x in pairs]
         if not op.linear or (
             given[0] is ALL and (op.view or op.kind is Kind.MOVES) and not op.joint
         ):
             return [ALL]
-        marks = [marked(mask, arg, np.nan) for mask, arg in zip(given, node.args)]
-        return [linear_map(node, marks) != 0]  # NaNs, unlike ones, cannot cancel
+        reached = _moved(node, given)
+        if op.kind is Kind.MOVES and not op.view and simplest(np.isinf(node.out)) is not NONE:
+            infinite = [~self._can_change(node, i) & np.isinf(x) for i, x in enumerate(node.args)]
+            reached = reached & ~(_moved(node, infinite) & np.isinf(node.out))  # as in a product
+        return [reached]
 
     def _passed(self, node: Node, position: int) -> Array:
         if node.op.kind is not Kind.SELECTS:
@@ -140,6 +147,11 @@ def linear_map(node: Node, arrays: Sequence[Array]) -> Any:
     """The node's op with its settings, on other arrays, which it leaves as they are."""
     settings = {name: setting for name, setting in node.settings.items() if name != "in_place"}
     return bind_with(list(settings.values()), node.op, arrays, settings)
+
+
+def _moved(node: Node, masks: Sequence[Array]) -> Array:
+    marks = [marked(mask, arg, np.nan) for mask, arg in zip(masks, node.args)]
+    return linear_map(node, marks) != 0  # NaNs, unlike ones, cannot cancel
 
 
 def _product(node: Node, masks: Sequence[Array]) -> Array:

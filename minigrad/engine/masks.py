@@ -65,7 +65,7 @@ class Masks:
                 g = g if op.takes_masks or op.after_pass else tuple(unmasked(x)[0] for x in g)
             elif op.takes_masks and self.depends and mask is not ALL:
                 g = Masked(g, mask)
-            parts = rule(node, g, wanted)
+            parts = self._within_reach(rule, node, g, wanted)
             if op.pointwise and op.kind is not Kind.SELECTS:
                 return [(i, self._by_slope(node, i, part, g, either(masks))) for i, part in parts]
             if op.linear or op.kind is not Kind.MIXES:
@@ -106,6 +106,19 @@ class Masks:
         if self.depends and not self.depends.is_final:
             mask = mask | np.isfinite(part)  # these are zeros already, but have slopes of their own
         return np.where(mask, part, 0)
+
+    def _within_reach(self, rule: ChainRule, node: Node, g: Array, wanted: Any) -> Parts:
+        """The rule's parts. A result that an argument cannot change passes no NaN back to it."""
+        if not (node.op.reaches and self.depends):
+            return rule(node, g, wanted)
+        reached, parts = self.depends.carried(node, [ALL] * len(node.args)), []
+        for i, parent in enumerate(node.parents):
+            if parent in wanted:
+                grad, used = unmasked(g)
+                grad = cleaned(grad, _or_infinite(reached[i], node, grad))
+                given = Masked(grad, used) if type(g) is Masked else grad
+                parts.append((i, dict(rule(node, given, {parent}))[i]))
+        return parts
 
     def _by_slope(self, node: Node, position: int, part: Array, g: Array, mask: Array) -> Array:
         depends = self.depends.on(node, position) if self.depends else ALL

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import FLOAT64, as_floats, detached, holds, opaque
+from ..core.op import unmasked
 from ..core.standin import Array
 from .factors import rounding_in, svdvals
-from .reading import in_matrices
+from .reading import columns_in_use, in_matrices, in_systems
 from .registry import bare, defop, for_values
 from .shapes import astype
 
@@ -70,7 +71,11 @@ def _fit_arrays(a: np.ndarray, b: np.ndarray, rcond: float) -> tuple[np.ndarray,
 
 def _fit_back(g: Any, out: Any, a: Array, b: Array, rcond: float) -> list[Array]:
     """`_pinv_back` for `pinv(a) @ b`, in an order that keeps every product thin."""
-    (by_x, by_squares, _), x, (rows, columns) = g, out[0], a.shape[-2:]
+    (by_x, in_x), (by_squares, in_squares) = map(unmasked, g[:2])
+    x, (rows, columns) = out[0], a.shape[-2:]
+    if in_x is not np.True_ and in_squares is not np.True_:
+        used = np.broadcast_to(in_x | in_squares, x.shape)
+        x, b = columns_in_use(x, used), columns_in_use(b, used)
     misses, by_a, by_b = b - a @ x, np.zeros(a.shape), np.zeros(b.shape)
     if by_x is not None:
         inverse, (rank, validity) = _pinv(a, rcond=rcond), _rank_of(a, rcond)
@@ -83,7 +88,14 @@ def _fit_back(g: Any, out: Any, a: Array, b: Array, rcond: float) -> list[Array]
     return [by_a - by_b @ x.mT, by_b]
 
 
-_fit = bare("lstsq", lambda a, b, rcond: opaque(_fit_arrays, a, b, rcond), _fit_back, joint=True)
+_fit = bare(
+    "lstsq",
+    lambda a, b, rcond: opaque(_fit_arrays, a, b, rcond),
+    _fit_back,
+    joint=True,
+    reads=in_systems,
+    takes_masks=True,
+)
 
 
 @for_values(np.linalg.lstsq)

@@ -22,7 +22,7 @@ from .joining import block
 from .least_squares import lstsq as lstsq
 from .least_squares import pinv as pinv
 from .products import multi_dot as multi_dot
-from .reading import columns_in_use, in_matrices, in_systems
+from .reading import columns_in_use, in_matrices, in_systems, to_solutions
 from .reductions import Axis, axes_of, length, scale_for_powers, with_axes
 from .registry import COMPOSITES, composite, defop, for_values
 from .scans import product_of_others
@@ -41,7 +41,9 @@ def _solve_by_columns(g: Array, out: Array, a: Array, b: Array) -> Array:
     return _solve_columns(a.mT, unmasked(g)[0])
 
 
-@defop(_solve_by_matrix, _solve_by_columns, reads=in_systems, takes_masks=True)
+@defop(
+    _solve_by_matrix, _solve_by_columns, reads=in_systems, reaches=to_solutions, takes_masks=True
+)
 def _solve_columns(a: Array, b: Array) -> Array:
     return opaque(np.linalg.solve, a, b)
 

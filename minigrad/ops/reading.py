@@ -28,6 +28,15 @@ def in_systems(used: Array, a: Array, b: Array, **_: Any) -> list[Array]:
     return [np.any(columns, axis=-1, keepdims=True), columns]
 
 
+def to_solutions(
+    given: list[Array], fixed: list[Array], out: Array, a: Array, b: Array, **_: Any
+) -> list[Array]:
+    """A column of zeros has the same solution, whatever the matrix is."""
+    is_zero = np.all(fixed[1] & (b == 0) & (out == 0), axis=-2, keepdims=True)
+    columns = np.any(np.broadcast_to(given[1], out.shape), axis=-2, keepdims=True)
+    return [~is_zero, columns]
+
+
 def columns_in_use(x: Array, used: Array) -> Array:
     """`x` with zeros for each column that holds a NaN or an infinity, and is not used."""
     if used is np.True_:

@@ -49,6 +49,24 @@ def in_lines(used: Array, x: Array, axis: Axis = -1) -> list[Array]:
     return [np.any(used, axis=axes_of(x, axis), keepdims=True)]
 
 
+def to_totals(given: Any, fixed: Any, out: Array, x: Array, axis: Axis = None, **_: Any) -> Any:
+    """An entry reaches only the result for its own line."""
+    if given[0] is np.True_:
+        return given
+    lines = np.any(np.broadcast_to(given[0], shape_of(x)), axis=axes_of(x, axis))
+    return [lines.reshape(shape_of(out))]
+
+
+def _to_shares(given: Any, fixed: Any, out: Array, x: Array, axis: Axis = -1) -> list[Array]:
+    """A class that is masked by -inf has no share, whatever the others are."""
+    return [np.True_ if fixed[0] is np.False_ else ~(fixed[0] & (x == -np.inf) & (out == out))]
+
+
+TOTALS: dict[str, Any] = {"reads": in_totals, "reaches": to_totals}
+_EXTREMES: dict[str, Any] = {"kind": Kind.SELECTS, "reaches": to_totals, "kinked": True}
+_SHARES: dict[str, Any] = {"reads": in_lines, "reaches": _to_shares}
+
+
 @defop(
     lambda g, out, x, axis=None, keepdims=False: with_axes(g, x, axis),
     numpy=[np.sum],
@@ -117,9 +135,9 @@ _SQUARES = Op(
     "length_squared",
     lambda x, **settings: _length(x, **settings) ** 2,
     [_squares_back],
-    reads=in_totals,
+    **TOTALS,
 )
-length = bare("length", _length, _length_back, square=_SQUARES, reads=in_totals)
+length = bare("length", _length, _length_back, square=_SQUARES, **TOTALS)
 
 
 @composite(np.std)
@@ -148,7 +166,7 @@ def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: An
     return np.where(chosen, with_axes(g, x, axis) / ties, 0)
 
 
-@defop(_share_among_ties, numpy=[np.max, np.amax], kind=Kind.SELECTS, kinked=True, method=True)
+@defop(_share_among_ties, numpy=[np.max, np.amax], method=True, **_EXTREMES)
 def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -158,7 +176,7 @@ def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return np.maximum.reduce(x, axis=axis, keepdims=keepdims)
 
 
-@defop(_share_among_ties, numpy=[np.min, np.amin], kind=Kind.SELECTS, kinked=True, method=True)
+@defop(_share_among_ties, numpy=[np.min, np.amin], method=True, **_EXTREMES)
 def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The smallest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -178,7 +196,7 @@ def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any)
     return with_axes(g, x, axis) * np.where(nothing, 0, softmax(np.where(nothing, 0, x), axis))
 
 
-@defop(_logsumexp_back, reads=in_totals, method=True)
+@defop(_logsumexp_back, method=True, **TOTALS)
 def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """`log(sum(exp(x)))`, with no overflow. Where every entry is -inf, the gradient is 0.
 
@@ -193,7 +211,7 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return logarithm + peak.reshape(logarithm.shape)
 
 
-@defop(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), reads=in_lines, method=True)
+@defop(lambda g, out, x, axis=-1: g - np.exp(out) * sum_along(g, axis), method=True, **_SHARES)
 def log_softmax(x: Array, axis: Axis = -1) -> Array:
     """The logarithm of `softmax`, with no overflow.
 
@@ -205,7 +223,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     return shifted - np.log(sum_along(np.exp(shifted), axis))
 
 
-@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), reads=in_lines, method=True)
+@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), method=True, **_SHARES)
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along an axis.
 

@@ -9,7 +9,7 @@ from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_
 from ..core.op import Kind, unmasked
 from ..core.standin import Array
 from .indexing import along, take_along_axis
-from .reductions import Axis, Flag, axes_of, in_totals, mean, with_axes
+from .reductions import TOTALS, Axis, Flag, axes_of, mean, with_axes
 from .registry import composite, defop
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
@@ -92,7 +92,7 @@ def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> A
     return with_axes(g, x, axis) * others
 
 
-@defop(_prod_back, numpy=[np.prod], reads=in_totals)
+@defop(_prod_back, numpy=[np.prod], **TOTALS)
 def prod(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The product over some axes, or over all. Its gradient is right at zeros too.
 

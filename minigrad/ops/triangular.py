@@ -6,7 +6,7 @@ from ..core.arrays import as_floats, opaque
 from ..core.op import unmasked
 from ..core.standin import Array
 from ..core.substitution import substituted
-from .reading import columns_in_use, in_systems
+from .reading import columns_in_use, in_systems, to_solutions
 from .registry import bare
 
 
@@ -22,5 +22,6 @@ solve_triangle = bare(
     _back,
     joint=True,
     reads=in_systems,
+    reaches=to_solutions,
     takes_masks=True,
 )

@@ -236,7 +236,7 @@ def _times(x: Array, log: np.ufunc, y: Array) -> Array:
 
 _TIMES_A_LOG: dict[str, Any] = {
     "absorbing": (lambda out, y: np.isinf(out), zero_or_infinite),
-    "rough": True,
+    "steep": True,
 }
 
 

@@ -87,6 +87,8 @@ UNUSED = {
     "cumprod": lambda p: np.cumprod(p * [1, 1, NAN, 1])[1],
     "columns of a solve": lambda p: kept(np.linalg.solve(square(p), GAPPY.T).T),
     "triangular": lambda p: kept(linalg.solve_triangular(square(p), GAPPY.T).T),
+    "least squares": lambda p: kept(np.linalg.lstsq(ROWS + p[:2], GAPPY[:, [1, 0, 1]])[0].T),
+    "left over": lambda p: np.linalg.lstsq(ROWS + p[:2], GAPPY * p[2])[1][1],
     "density": lambda p: kept(stats.multivariate_normal.logpdf(GAPPY, p[:2], square(p))),
     "stack of inverses": lambda p: kept(np.linalg.inv(stack_with_a_bad_one(p))),
     "stack of determinants": lambda p: kept(np.linalg.det(stack_with_a_bad_one(p))),
@@ -104,6 +106,11 @@ FACTORS = {
     "eigh": lambda p: (lambda w, v: w[-1] * v[0, -1] ** 2)(*np.linalg.eigh(np.outer(p, p))),
     "qr": lambda p: np.linalg.qr(np.outer(p, [1, 2])).Q[1, 0],
 }
+
+
+def entropy(q):
+    return -special.xlogy(q, q).sum()
+
 
 AT_AN_EDGE = {
     "linear": lambda p: np.sqrt(F.linear(ROWS, square(p))).sum(),
@@ -128,6 +135,20 @@ AT_AN_EDGE = {
     "tempered": lambda p: mg.logsumexp(p[0] * np.log(DOSE)),
     "an endless power": lambda p: (p[0] ** EDGES[1:]).sum(),
     "filled in": lambda p: np.tanh(np.log(np.where(KEPT, p[:3], 0))).sum(),
+    "entropy": lambda p: entropy(ROWS @ p[:2]),
+    "masked classes": lambda p: entropy(mg.softmax(np.where(KEPT, p[:3], -INF))),
+    "masked logarithms": lambda p: entropy(np.exp(mg.log_softmax(p[:3] + np.log(DOSE)))),
+    "mahalanobis": lambda p: np.sqrt(
+        (linalg.solve_triangular(square(p), ROWS.T) ** 2).sum(0)
+    ).sum(),
+    "both sides of a solve": lambda p: (
+        (np.linalg.solve(square(p), ROWS.T * p[0]) ** 4).sum(0) ** 0.25 @ p[:3]
+    ),
+    "survival": lambda p: np.exp(-np.cumsum(p[:2] * [1, INF])).sum(),
+    "an endless sum": lambda p: np.exp(-(p[:2] / (ROWS + [0, 1])).sum(1)).sum(),
+    "products": lambda p: np.sqrt(np.prod(ROWS * p[:2], axis=1)).sum(),
+    "largest": lambda p: np.sqrt(np.max(ROWS * p[:2], axis=1, keepdims=True)).sum(),
+    "lengths": lambda p: np.sqrt(norm(ROWS * p[:2], axis=1)).sum(),
     "arctan": lambda p: np.arctan(EDGES * p[0] + p[1]).sum(),
 }
 
@@ -219,6 +240,8 @@ def test_code_compiled_on_clean_data_copes_with_a_gap_and_then_stays_compiled():
         lambda p: np.sqrt((p - P) @ (p - P)),
         lambda p: (np.sign(p - P) * np.sqrt((p - P) ** 2)).sum(),
         lambda p: np.exp(np.log(p - P)).sum(),
+        lambda p: np.sqrt(np.prod((p - P)[:2])),
+        lambda p: np.sqrt((np.linalg.solve(square(p), (p - P)[:2]) ** 2).sum()),
         lambda p: (1 / (1 / (p - P))).sum(),
         lambda p: np.linalg.svd(centred(p), False).Vh[2, 0],
     ],
