@@ -31,7 +31,7 @@ def take(box: Sandbox, given: Any, place: Place, depth: int = 0) -> Any:
     if kind is Value:
         return numerics.copy_value(box, given, place, place.source)
     if box.varies(place) and is_record(given) and written(place) not in box.attempt.varying:
-        box.records.append(written(place))
+        box.unwritten.append(written(place))
         return _take_record(box, given, place, take_item)
     return box.take(given, place)
 

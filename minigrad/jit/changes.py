@@ -50,7 +50,7 @@ def find(box: Sandbox) -> Changes:
             box.refuse(place, CHANGED_INSIDE, stores=True)
     grown = []
     for place, real, copy, keys in box.growing:
-        if set(copy) != set(keys):
+        if list(copy) != keys:
             if id(real) not in box.states and not _is_state(dict(copy)):
                 box.refuse(place, CHANGED_INSIDE, stores=True)
             grown.append(real)

@@ -8,15 +8,16 @@ import numpy as np
 
 from ..compiler.ir import Expr, canonical_dtype
 from ..compiler.program import Input, Output, Program, aligned_empty
-from ..compiler.tracing.tracer import actual_of, is_numeric
+from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
 from ..compiler.tracing.translate import NoKernel
+from ..compiler.tracing.views import owner_of
 from ..core.modes import plain_only
 from ..core.trees import leaves
 from ..engine.graph import Node
 from ..engine.value import Value
 from . import changes, linking, trust
 from .call import Miss
-from .guards import axis_order, fingerprint, form_of, native_ready
+from .guards import fingerprint, form_of, layout_of, native_ready
 from .results import Builder
 from .run import Run
 from .undo import Undo
@@ -73,8 +74,8 @@ class Entry:
         try:
             self._add_outputs(run, amid_eager, jit)
         except NoKernel:
-            problem = "returns or keeps a number or a dtype that has no kernels. Use float64."
-            box.refuse(box.attempt.root, problem)
+            problem = "returns or keeps a complex number, a huge integer or a rare dtype."
+            trace.obstacle = box.blame(box.attempt.root, problem, stores=False)
         self._add_inputs(run)
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output.replaces for target, output in self.outputs if not target.isidentifier()]
@@ -94,7 +95,7 @@ class Entry:
                 guards.equal(place.part(place.source), real)
         for slot in [*box.arrays, *box.slots] if trace.reads_layout else ():
             if trust.is_array(slot.real):
-                guards.gives(slot.place, axis_order, axis_order(slot.real))
+                guards.gives(slot.place, layout_of, layout_of(slot.real))
         self.watch = run.primitives.watch() if run.primitives.reach.found else None
         self.quick = [guard.source for guard in guards.all]  # native code tests the forms itself
         for key, (place, real, node, _) in box.inputs.items():
@@ -108,6 +109,7 @@ class Entry:
         named = leaves([run.value, users])
         if not amid_eager and changes.overlap(box, named):  # eager code writes into no result
             run.trace.obstacle = box.blame(box.attempt.root, _OVERLAPS, stores=False)
+        run.trace.reads_layout |= any(type(x) is Tracer and owner_of(x).merged for x in named)
         names = Counter(id(x) for x in named if trust.is_array(actual_of(x)))
         # The library's own array may be among them, as `w.grad` is. That is read after the call.
         lent = [x for x in run.changes.slots if x.owner is not None and names[id(x.now())]]

@@ -144,15 +144,13 @@ def same_keys(mapping: Any, keys: list[Any]) -> bool:
 def fingerprint(thing: Any) -> Any:
     """All that can be told about an array or a table: `==` would miss names, dtypes and order."""
     if type(thing) is np.ndarray:
-        return thing.shape, thing.dtype, axis_order(thing), thing.tobytes()
+        return thing.shape, thing.dtype, layout_of(thing), thing.tobytes()
     return pickle.dumps(thing)
 
 
-def axis_order(array: np.ndarray) -> Any:
-    """How an array lies in memory, as far as `order="K"` or `"A"` can tell."""
-    if array.flags.c_contiguous:
-        return None
-    return sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+def layout_of(array: np.ndarray) -> Any:
+    """How an array lies in memory, which `order="K"` and a write to a reshape can tell."""
+    return None if array.flags.c_contiguous else array.strides
 
 
 def form_of(value: Any) -> tuple[Any, ...]:

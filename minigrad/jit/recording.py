@@ -148,7 +148,7 @@ class Recording:
         """
         box, trace, varying = run.box, run.trace, self.attempt.varying
         count = len(varying)
-        varying.update(box.records if run.error else ())  # it may change them, as it may any object
+        varying.update(box.unwritten if run.error else ())  # it may have changed one
         captured = [slot for slot in box.arrays if slot.target and trust.is_array(slot.real)]
         # The function may have caught the error from writing to a constant.
         can_improve = bool(run.error) or box.may_catch("ValueError")

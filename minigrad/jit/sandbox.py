@@ -87,7 +87,7 @@ class Sandbox:
         self.slots: list[Slot] = []
         self.arrays: list[Slot] = []  # the user's own, which are arguments if they have no target
         self.values: dict[Value, Place] = {}
-        self.records: list[str] = []  # the `written` mark of each argument that was taken apart
+        self.unwritten: list[str] = []  # the marks of records and lists, taken as never changing
         self.lazy: dict[int, Any] = {}  # by the id of a copy, what fetches its attributes
         self.states: dict[int, Any] = {}  # by id, the dicts in which an optimizer keeps things
         self.growing: list[tuple[Place, Any, Any, list[Any]]] = []  # dicts that may gain keys

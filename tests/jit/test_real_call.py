@@ -245,6 +245,37 @@ def test_a_write_to_a_result_reaches_what_it_would_without_jit(name):
     assert ".copy()" in function.explain() if name.startswith("a view") else function.compiles
 
 
+def write_to_a_reshape(x):
+    y = x * 2
+    y.reshape(-1)[::3] += 10
+    return y
+
+
+def write_to_the_source_of_a_ravel(x):
+    flat = (y := x * 2).ravel()
+    y += 1
+    return flat + 0
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("function", [write_to_a_reshape, write_to_the_source_of_a_ravel, np.ravel])
+def test_a_reshape_shares_memory_as_the_layout_of_each_call_decides(function, order):
+    square, compiled = np.arange(4.0).reshape(2, 2), mg.jit(function)
+    for x in [square, square.T][::order]:
+        for _ in range(3):
+            ours, theirs = compiled(x), function(x)
+            close(ours, theirs)
+            assert np.shares_memory(ours, x) == np.shares_memory(theirs, x)
+
+
+def test_an_integer_that_outgrows_native_code_runs_plainly():
+    state = types.SimpleNamespace(k=1)
+    grow = mg.jit(lambda: setattr(state, "k", state.k * 1000))
+    for _ in range(12):
+        grow()
+    assert state.k == 1000**12 and "not compiled" in grow.explain()
+
+
 def test_a_sum_on_the_graph_that_is_added_to_in_place_keeps_its_gradient():
     w = Value(X)
     total = w * 0

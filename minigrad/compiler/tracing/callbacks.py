@@ -1,10 +1,12 @@
 """Calls that have no kernel. Compiled code makes them in Python, between its native segments."""
 
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
 
+from ...core.arrays import opaque
 from ...core.trees import children, leaves, mapped, rebuilt
 from . import views
 from .tracer import Recorder, Tracer, actual_of, dtype_of, is_numeric, tracers_in
@@ -50,6 +52,8 @@ class _Callback:
 
     def __init__(self, function: Any, template: Any, count: int) -> None:
         self.function, (self.args, self.kwargs), self.count = function, template, count
+        # The arrays will be real, so there is no stand-in for `opaque` to look for.
+        self.call = inspect.unwrap(function) if function is opaque else function
         self.is_flat = all(children(arg) is None for arg in self.args)
 
     def __call__(self, *arrays: np.ndarray) -> Any:
@@ -61,7 +65,7 @@ class _Callback:
             return next(given).copy() if x.kind is np.ndarray else x.kind(next(given))
 
         args = list(map(filled, self.args)) if self.is_flat else mapped(filled, self.args)
-        found = self.function(*args, **(self.kwargs and mapped(filled, self.kwargs)))
+        found = self.call(*args, **(self.kwargs and mapped(filled, self.kwargs)))
         self.results = [found] if type(found) is np.ndarray else leaves(found)
         if len(self.results) != self.count:
             raise ValueError("the number of results has changed since the trace")

@@ -146,6 +146,12 @@ class Trace:
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a call of any other NumPy function."""
+        result = self._call(function, args, kwargs)
+        if args and (function is np.reshape or function is np.ravel):
+            views.note_reshape(args[0], result)
+        return result
+
+    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs.get("out") is not None:
             return self._call_into(function, args, kwargs)
         name = getattr(function, "__name__", "")

@@ -48,7 +48,7 @@ class Recorder(Protocol):
 class Tracer(StandIn):
     """Takes the place of `actual`. After its trace, or in another thread, it only acts as that."""
 
-    __slots__ = ("node", "owner", "read_only", "actual", "recorder", "replay", "version")
+    __slots__ = ("node", "owner", "read_only", "actual", "recorder", "replay", "version", "merged")
 
     def __init__(self, trace: Recorder, actual: Any, node: Expr) -> None:
         self.recorder, self.actual, self.node = trace, actual, node
@@ -57,6 +57,7 @@ class Tracer(StandIn):
         self.replay: Callable[[Expr], Expr] | None = None
         self.version = 0  # counts the writes to that memory
         self.read_only = False
+        self.merged = False  # it is one side of a reshape, which the layout made a view or a copy
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -28,6 +28,12 @@ def link(view: Tracer, source: Tracer, derive: Callable[[Tracer], Expr]) -> None
     view.version = view.owner.version
 
 
+def note_reshape(source: Any, result: Any) -> None:
+    """Whether these share memory depends on how the source lies, which a write would tell."""
+    if type(source) is type(result) is Tracer and source.shape:
+        owner_of(source).merged = owner_of(result).merged = True
+
+
 def current_node(tracer: Tracer) -> Expr:
     owner = owner_of(tracer)
     if tracer.replay and tracer.version != owner.version:
@@ -48,6 +54,7 @@ def write(trace: Recorder, target: Tracer, contents: Any) -> None:
     if owner.read_only:
         trace.unwritable = owner
         trace.fail("an array that came from outside is changed in place. Work on a .copy().")
+    trace.reads_layout |= owner.merged
     node = _after_write(trace, target, contents) if trace.live else None
     np.copyto(target.actual, actual_of(contents))
     if node:

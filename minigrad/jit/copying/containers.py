@@ -9,10 +9,10 @@ from ...core.trees import leaves
 from ...engine.value import Value
 from .. import trust
 from ..guards import ABSENT, Place, same_items, same_keys
-from ..sandbox import Sandbox
+from ..sandbox import Sandbox, written
 from .classes import class_in
 
-SHORT = 32  # beyond this, one guard covers all the items of a list
+SHORT, LONG = 32, 1000  # past the first, one guard covers a list; past the second, see `long.py`
 
 
 def label(key: Any) -> str:
@@ -33,7 +33,7 @@ def taken_items(box: Sandbox, items: Any, place: Place, holder: str = "") -> lis
 def holds_numbers(container: Any) -> bool:
     items = leaves(container)
     are_numbers = (type(x) in (*trust.NUMBERS, Value) or trust.is_array(x) for x in items)
-    return 0 < len(items) <= 1000 and all(are_numbers)
+    return 0 < len(items) <= LONG and all(are_numbers)
 
 
 def passing_container(box: Sandbox, real: Any, place: Place, take: Callable[..., Any]) -> Any:
@@ -60,9 +60,9 @@ def passing_container(box: Sandbox, real: Any, place: Place, take: Callable[...,
 
 def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
     """For a list, a deque or a set."""
-    guards, name = box.guards, box.guards.name_of(real)
+    guards, name, varying = box.guards, box.guards.name_of(real), box.attempt.varying
     items = list(base.__iter__(real))
-    by_item = len(items) <= SHORT or trust.is_array(items[0])
+    by_item = len(items) <= SHORT or trust.is_array(items[0]) or written(place) in varying
     if type(real) is list and by_item:
         guards.of_length(place.part(name), len(items))
         for i, item in enumerate(items):
@@ -71,6 +71,7 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
             copy.append(box.hold(item, its_place, now, its_place.source))
         box.unchanged.append((place, lambda: len(copy) == len(items)))
         return
+    box.unwritten += [written(place)] * (type(real) is list and len(items) <= LONG)
     current = guards.call(base.__iter__, name)
     guards.add(guards.call(same_items, current, guards.name_of(items)), place)
     holder = name if type(real) is list else f"[*{current}]"
@@ -135,7 +136,7 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
             given = box.hold(item, its_place, now, target if is_assignable else "")
         put(copy, our_key, given)
 
-    if is_state or (not keys and type(real) in (dict, collections.defaultdict)):
+    if is_state or type(real) in (dict, collections.defaultdict, collections.Counter):
         box.growing.append((place, real, copy, our_keys))
     else:
         keys_of = base.keys if issubclass(base, dict) else dict.keys

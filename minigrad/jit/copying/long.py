@@ -10,10 +10,8 @@ from ...compiler.tracing.tracer import Tracer
 from ...engine.value import Value
 from ...nn import Module
 from ..sandbox import Sandbox
-from .containers import fill_mapping, fill_sequence, label
+from .containers import LONG, fill_mapping, fill_sequence, label
 from .proxies import Proxy
-
-LONG = 1000  # items
 
 
 def is_long(box: Sandbox, thing: Any) -> bool:
