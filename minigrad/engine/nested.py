@@ -36,7 +36,7 @@ class InnerValue(Value):
         numbers = detached(self.raw)
         return numbers.data if isinstance(numbers, Value) else copied(numbers)
 
-    def backward(self, grad: Any = None) -> NoReturn:
+    def backward(self, grad: Any = None, **foreign: Any) -> NoReturn:
         raise TypeError("inside vmap each row has its own gradient: take it with mg.grad")
 
     beside_tables = OpTaker.beside_tables

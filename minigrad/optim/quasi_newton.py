@@ -18,6 +18,7 @@ from .principal import MOST_ENTRIES
 History = dict[str, Any]
 Look = Callable[[Point, History], Landscape]
 _TRIALS = 40  # along one line
+_MOST_BLIND = 30  # looks, after which only a fall that the loss itself shows will count
 _FEW = 100  # unknowns, whose whole Hessian is worth a gradient each from the start
 # Iterations in a row that gain no more than rounding: before it measures again, and gives up.
 _IDLE_BEFORE_MEASURING, _IDLE_BEFORE_LOOKING = 2, 5
@@ -121,7 +122,9 @@ def _followed(
         step = there.place - here.place
         gain = -(here.gradient + there.gradient) @ step / 2  # which no added constant can blur
         is_real = found.size(step) > math.sqrt(problem.epsilon) * found.size(here.place)
-        is_gain = (is_real and gain > 0) or here.level - there.level > _noise(problem, here)
+        is_gain = (
+            is_real and gain > 0 and history["looks"] < _MOST_BLIND
+        ) or here.level - there.level > _noise(problem, here)
         futile = 0 if is_gain or found.fall < history["fall"] / 2 else futile + is_stuck
     news = {"looks": history["looks"] + is_stuck, "unlooked": 0, "fall": found.fall}
     return there, met_an_edge, history | news | {"strikes": (futile, running)}

@@ -79,8 +79,10 @@ class Weighing:
         first, sizes = losses[0], abs(losses)
         power = _power(first, self.repeated, self.times)
         rounding = 100 * max(float(np.finfo(param.dtype).eps) for param in self.params)
-        if math.isnan(self.repeated) or power > 0.75:
-            return power > 0.75
+        if math.isnan(self.repeated):
+            return False
+        if power > 0.75 and not self.is_random:  # a lucky draw can make one row's loss tiny
+            return True
         # Where most rows add nothing, as to a hinge, a batch may show a penalty and no more.
         is_common = np.sum(np.isclose(losses, first, 0.05, 0)) > max(1, len(losses) / 10)
         is_bare = is_common and sizes[0] < sizes.mean() / 2

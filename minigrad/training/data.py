@@ -64,7 +64,14 @@ def _check_row_order(items: list[Any], name: str) -> None:
 
 
 def check_same_names(data: Any, validation: Any) -> None:
-    """Refuse frames that hold the same columns in different orders."""
+    """Refuse frames that hold the same columns in different orders, and a stray axis."""
+    for position, pair in enumerate(zip(_items(data), _items(validation))):
+        ours, theirs = (np.shape(item)[1:] for item in pair)
+        if {ours, theirs} == {(), (1,)}:
+            raise ValueError(
+                f"a row of column {position} has shape {theirs} in the validation data, and {ours} "
+                "in the training data: reshape one to match the other"
+            )
     for pair in zip(_items(data), _items(validation)):
         trained, held_out = (list(getattr(item, "columns", ())) for item in pair)
         if trained != held_out and set(trained) == set(held_out):

@@ -34,8 +34,11 @@ def check_parts(loss_fn: Any, optimizer: Any, callback: Any, schedule: Any) -> N
     if not (schedule is None or hasattr(schedule, "step")):
         raise TypeError(f"schedule must be one such as optim.StepLR, not {schedule!r}")
     scheduled = getattr(schedule, "optimizer", optimizer)
-    if scheduled is not optimizer and not set(scheduled.params).isdisjoint(optimizer.params):
-        raise ValueError("the schedule sets the rate of another optimizer: make one for this one")
+    if scheduled is not optimizer:
+        raise ValueError(
+            "the schedule sets the rate of another optimizer: make one for this one, or if you "
+            "mean that, step it in a callback"
+        )
 
 
 def check_arguments(loss_fn: Any, count: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import FLOAT64, as_floats, unboxed
+from ..engine.graph import outputs_first
 from ..engine.snapshot import borrowed
 from ..engine.value import Value
 from ..optim import LBFGS, AdamW, Optimizer
@@ -19,7 +20,7 @@ from .aside import aside
 from .data import Columns
 from .epochs import Epochs
 from .snapshot import Snapshot
-from .steps import scalar_of
+from .steps import STALE, scalar_of
 
 _MOST_ROWS, _MOST_ENTRIES = 4096, 2**18  # at once, where training is in mini-batches
 _MANY_BATCHES = 100  # whose graphs would take longer to make than one takes to compile
@@ -52,7 +53,10 @@ class Objective:
             self.decay *= run.steps_in_an_epoch
         self.place = as_vector(param.raw for param in self.params)
         self.epsilon = max([float(np.finfo(param.dtype).eps) for param in self.params], default=0)
-        self.has_kinks = self.is_random = False  # known once the loss has been called
+        self.leaves = {param.node for param in self.params}
+        self.has_kinks = self.is_random = self.is_stale = (
+            False  # known once the loss has been called
+        )
         self.graph: Graph | None = None  # kept, if all the rows go into one call
         self.found: Landscape | None = None
 
@@ -80,6 +84,8 @@ class Objective:
         except _NoDerivative:
             self.found = None
         self.graph, self.parts = None, []
+        if self.is_stale:
+            raise RuntimeError(STALE)
         return self.found
 
     def level_at(self, snapshot: Snapshot | None = None) -> float:
@@ -114,6 +120,9 @@ class Objective:
         with aside(self.run.steps.models) as has_drawn:
             loss = self.run.steps.loss_fn(*batch)
             self.is_random |= has_drawn()
+        # The parameters have been lent new leaves, so only an earlier graph can reach the old.
+        if loss.node and not self.leaves.isdisjoint(outputs_first(loss.node)):
+            self.is_stale = True
         return loss
 
     def _summed(self, name: str, rows: np.ndarray, *step: np.ndarray) -> Any:

@@ -20,6 +20,10 @@ from ..transforms.derivatives import gradients
 from .models import Models
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
+STALE = (
+    "the loss, or a part of it, was computed before fit began, so it does not follow the "
+    "parameters: compute it inside the function"
+)
 A_LOSS_FUNCTION = "write fit(lambda x, y: F.mse_loss(model(x), y), optimizer, (x, y))"
 
 
@@ -106,10 +110,7 @@ class Steps:
                 raise ValueError(f"fit takes the loss, and not the model: {A_LOSS_FUNCTION}")
             number = scalar_of(loss)
             if loss.node and loss.node.op and loss.node.born < began:
-                raise RuntimeError(
-                    "the loss was computed before fit began, so it does not follow the "
-                    "parameters: compute it inside the function"
-                )
+                raise RuntimeError(STALE)
             if observe := loss_observer.get():
                 observe(loss)
             return loss, number

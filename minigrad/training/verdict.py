@@ -11,7 +11,7 @@ from ..optim.landscape import Finding, Landscape
 from .epochs import Epochs
 from .objective import Objective, sign_of
 
-_PRODUCTS, _MOST_WHOLE = 24, 100  # with the Hessian: in a sample of it, and to take it whole
+_FEW_PRODUCTS, _MOST_PRODUCTS = 24, 100  # with the Hessian
 
 
 class ConvergenceWarning(UserWarning):
@@ -52,7 +52,11 @@ def judged(
     """
     if objective is None:
         objective = Objective(run)
-        objective.examined(_MOST_WHOLE if len(objective.place) <= _MOST_WHOLE else _PRODUCTS)
+        if len(objective.place) > _MOST_PRODUCTS:  # a small sample is enough to say no
+            objective.examined(_FEW_PRODUCTS)
+            if not (verdict := judged(run, stop, is_steered, objective)).converged:
+                return verdict
+        objective.examined(_MOST_PRODUCTS)
     found, is_lbfgs = objective.found, isinstance(run.optimizer, LBFGS)
     origin = objective.place_in(run.origin)
 

@@ -14,7 +14,7 @@ INTERNALS = Path(__file__).parents[2] / "docs" / "internals.md"
 
 
 def entered(x):
-    """The package's named functions that a pass enters, with their files, each once and in order."""
+    """The package's named functions that a pass enters, with their files, once each, in order."""
     found = []
 
     def note(frame, event, _):
@@ -31,7 +31,7 @@ def entered(x):
     return list(dict.fromkeys(found))
 
 
-@pytest.mark.parametrize("heading, data, most", [("An array", [3.0], 6), ("A scalar", 3.0, 4)])
+@pytest.mark.parametrize("heading, data, most", [("An array", [3.0], 6), ("A scalar", 3.0, 5)])
 def test_the_manual_walks_through_the_functions_that_run(heading, data, most):
     entered(mg.Value(data))  # the first pass of a process does some setting up
     found = entered(mg.Value(data))

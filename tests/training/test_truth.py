@@ -287,6 +287,36 @@ def test_one_loss_may_serve_two_optimizers_in_turn():
     assert a.data == b.data == pytest.approx(0.8**3)
 
 
+@pytest.mark.parametrize("make", [lambda p: optim.GD(p, 0.1), optim.LBFGS])
+def test_so_is_a_penalty_that_was_computed_before(make):
+    w = Value(0.0)
+    penalty = w**2
+    with pytest.raises(RuntimeError, match="a part of it"):
+        mg.fit(lambda: (w - 2) ** 2 + penalty, make([w]), tol=1e-9)
+
+
+def test_a_lucky_draw_does_not_make_a_mean_a_total():
+    w = Value(1.0)
+    for seed in range(40):
+        mg.seed(seed)
+        options = {"epochs": 1, "jit": False}
+        result = mg.fit(
+            lambda x: ((w * mg.random.normal(x.shape)) ** 2).mean(), optim.SGD([w], 0), X, **options
+        )
+        assert result.losses[0] < 2
+
+
+def test_two_columns_that_are_nearly_alike_are_found_among_many():
+    rng = np.random.default_rng(0)
+    A, b = rng.normal(size=(600, 300)), Value(np.zeros(300))
+    A[:, 1] = A[:, 0] + 0.01 * rng.normal(size=600)
+    y = A @ np.r_[7, -7, rng.normal(size=298)]
+    with pytest.warns(mg.ConvergenceWarning, match="stalled"):
+        mg.fit(
+            lambda: ((y - A @ b) ** 2).mean(), optim.GD([b], 0.1), tol=1e-5, epochs=999, jit=False
+        )
+
+
 def test_fit_inside_grad_is_refused():
     def validation_loss(penalty):
         w = Value(0.0)
@@ -372,6 +402,7 @@ COLUMNS = {"area": X, "price": Y}
         (lambda: nn.MSELoss(W, 1.0), r"MSELoss\(\)\(prediction, target\)"),
         (lambda: nn.CrossEntropyLoss(Value([[1.0, 2]]), [0]), r"\(\)\(prediction"),
         (lambda: mg.fit(W.exp, optim.GD([W]), schedule=optim.StepLR(optim.GD([W]), 1)), "another"),
+        (lambda: mg.fit(W.__mul__, optim.GD([W]), X, validation=X[:, None]), "reshape one"),
         (lambda: W ^ 2, r"\*\*"),
         (lambda: Value(2.0, "a"), "label="),
         (lambda: optim.Momentum([W], learning_rate=0.1), "Momentum has no `learning_rate=`.*lr="),
