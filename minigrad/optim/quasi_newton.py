@@ -32,7 +32,7 @@ RESUMED: History = {
     "pace": (math.inf, 0),  # the promise when it last fell a hundredfold, and the steps since
     "looks": 0,
     "unlooked": 0,  # steps since the last look
-    "fall": math.inf,  # what was left at that look
+    "fall": math.inf,  # the least that a look has found left, since the last real gain
     "strikes": (0, 0),  # looks in a row that have come to nothing, and that found a runaway
 }
 
@@ -58,7 +58,7 @@ def iterate(
         if back := _without_drift(found, problem, here, history):
             return back, history | {"pairs": [], "is_centred": True}
         other, at_an_edge = None, False
-        if is_exact and found.finding is Finding.BOWL:
+        if is_exact and found.finding in (Finding.BOWL, Finding.IDLE):
             there = None
         else:
             other, at_an_edge, history = _followed(found, problem, here, history, there is None)
@@ -70,10 +70,8 @@ def iterate(
             return here, history | {"end": "edge" if met_an_edge or at_an_edge else "flat"}
     step, turn = there.place - here.place, there.gradient - here.gradient
     news = {name: history[name] + 1 for name in ("idle", "age", "unlooked")}
-    if (
-        here.level - there.level > _noise(problem, here)
-        or promise < (history["promise"] or math.inf) / 4
-    ):
+    is_nearer = promise < (history["promise"] or math.inf) / 4
+    if is_nearer or here.level - there.level > _noise(problem, here):
         news |= {"idle": 0, "promise": promise}
     best, since = history["pace"]
     news["pace"] = (promise, 0) if promise < best / 100 else (best, since + 1)
@@ -118,15 +116,16 @@ def _followed(
         if way is not None and way.any():
             other, at_an_edge = _search(problem, here, way, 0.25)
             there, met_an_edge = _lower(there, other), met_an_edge or at_an_edge
+    is_gain = False
     if there:
         step = there.place - here.place
         gain = -(here.gradient + there.gradient) @ step / 2  # which no added constant can blur
         is_real = found.size(step) > math.sqrt(problem.epsilon) * found.size(here.place)
-        is_gain = (
-            is_real and gain > 0 and history["looks"] < _MOST_BLIND
-        ) or here.level - there.level > _noise(problem, here)
+        is_gain = is_real and gain > 0 and history["looks"] < _MOST_BLIND
+        is_gain = is_gain or here.level - there.level > _noise(problem, here)
         futile = 0 if is_gain or found.fall < history["fall"] / 2 else futile + is_stuck
-    news = {"looks": history["looks"] + is_stuck, "unlooked": 0, "fall": found.fall}
+    fall = found.fall if is_gain else min(found.fall, history["fall"])
+    news = {"looks": history["looks"] + is_stuck, "unlooked": 0, "fall": fall}
     return there, met_an_edge, history | news | {"strikes": (futile, running)}
 
 

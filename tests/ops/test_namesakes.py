@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 # The options that we lack, each with a setting other than its default.
 REFUSED = {
     **dict.fromkeys(("out", "mean", "weights"), np.ones(1)),
-    **dict.fromkeys(("hermitian", "allow_singular"), True),
+    **dict.fromkeys(("hermitian", "allow_singular", "descending"), True),
     **{"where": False, "initial": 1.0, "order": "F", "interpolation": "lower", "newshape": -1},
     **dict.fromkeys(("bias", "ddof"), 1),  # of corrcoef, before NumPy 2.4
 }

@@ -311,10 +311,10 @@ def test_two_columns_that_are_nearly_alike_are_found_among_many():
     A, b = rng.normal(size=(600, 300)), Value(np.zeros(300))
     A[:, 1] = A[:, 0] + 0.01 * rng.normal(size=600)
     y = A @ np.r_[7, -7, rng.normal(size=298)]
-    with pytest.warns(mg.ConvergenceWarning, match="stalled"):
-        mg.fit(
-            lambda: ((y - A @ b) ** 2).mean(), optim.GD([b], 0.1), tol=1e-5, epochs=999, jit=False
-        )
+    options = {"tol": 1e-5, "epochs": 999, "jit": False}
+    with warnings.catch_warnings(action="ignore", category=mg.ConvergenceWarning):
+        result = mg.fit(lambda: ((y - A @ b) ** 2).mean(), optim.GD([b], 0.1), **options)
+    assert "tol=" in result.reason and not result.converged
 
 
 def test_fit_inside_grad_is_refused():

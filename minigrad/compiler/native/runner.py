@@ -54,10 +54,11 @@ def layouts_hold() -> bool:
     base, single = np.empty(6), np.float32(1.5)
     view, bits = base.reshape(2, 3), _C_ORDER | _OWNS_DATA | _WRITEABLE
     references = field(view, 0, ctypes.c_int32)
-    before, holders = references.value, [view, view]
+    before, holders = references.value, [view] * 1000
     pointers = {_TYPE: id(np.ndarray), _DATA: view.ctypes.data, _BASE: id(base)}
     return (
-        references.value == before + len(holders)
+        # A profiler on another thread, such as Dask's, may take or drop a reference meanwhile.
+        abs(references.value - before - len(holders)) < 10
         and all(field(view, index).value == wanted for index, wanted in pointers.items())
         and field(view, _DTYPE).value == id(view.dtype)
         and field(view, _RANK, ctypes.c_int32).value == 2
