@@ -4,6 +4,7 @@ import contextlib
 import copy
 import json
 import math
+import operator
 import types
 
 import numpy as np
@@ -83,6 +84,15 @@ def test_an_array_with_no_axes_is_a_scalar_in_a_carry():
     run = lambda xs: mg.scan(step, np.array(0.0), xs)[1]  # noqa: E731
     assert_each_way(run, np.cumsum(XS) - XS, XS)
     assert_each_way(mg.grad(lambda xs: run(xs).sum()), np.arange(9.0)[::-1], XS)
+    assert_each_way(mg.vmap(run), (np.cumsum(XS) - XS)[None], XS[None])
+
+
+def test_a_write_does_not_reach_an_init_with_no_axes():
+    def loss(w):
+        first = np.where(True, w, 0)
+        return mg.scan(lambda c, x: (operator.iadd(c, w * x), None), first, XS)[0] + first
+
+    assert_each_way(mg.value_and_grad(loss), (2 + XS.sum(), 2 + XS.sum()), 1.0)
 
 
 def test_a_while_loops_carry_has_numpys_types():

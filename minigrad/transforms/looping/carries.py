@@ -12,6 +12,7 @@ from ...core.standin import Array
 from ...core.trees import leaves, located, mapped, matched, rebuilt
 from ...engine.graph import Leaf
 from ...engine.value import Value
+from ...engine.writes import Writable
 from .staging import converted, example
 from .weak import Weak, is_number, strong
 
@@ -125,6 +126,8 @@ def own(x: Any, is_a_row: bool = False) -> Any:
     """The same numbers, for a body to write into, whether or not they are a row of `xs`."""
     if type(x) in _SCALARS:
         return x
+    if isinstance(x, Writable) and not x.shape:
+        x = x.twin()  # which is a scalar, though `x` may be an array with no axes
     is_a_parameter = isinstance(x, Value) and type(x.node) is Leaf  # whose twin takes no writes
     return np.copy(x) if is_a_parameter else copied(x)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import as_array, copied, detached, holds, shape_of
+from ...core.arrays import as_array, detached, holds, shape_of
 from ...core.checks import whole
 from ...core.loops import in_a_body, loop_trace
 from ...core.modes import switched
@@ -21,7 +21,7 @@ from ...ops.dispatch import PLAIN
 from ...random import stream
 from .attempts import in_attempts, rewinder
 from .batches import borrowed, chosen
-from .carries import Carry, arrays, each
+from .carries import Carry, arrays, each, own
 from .effects import Reach, leaves_no_mark
 from .staging import OF_THE_NUMBERS, ShapesOnly, example, harmless, is_plain, require
 from .whole import Step, Whole
@@ -67,12 +67,12 @@ def scan(
 
 def _scan_in_python(step: Step, xs: Any, order: range, first: Carry) -> tuple[Any, Any]:
     rows, carry = [], first.copy()
-    is_array, own = xs is not None and children(xs) is None, carry.own
+    is_array, lend = xs is not None and children(xs) is None, carry.own
     for i in order:
-        x = own(xs[i], True) if is_array else each(lambda x: own(x[i], True), xs)  # noqa: B023
+        x = lend(xs[i], True) if is_array else each(lambda x: lend(x[i], True), xs)  # noqa: B023
         new, y = step(carry.tree, x)
         carry.update(new)
-        rows.append(list(map(copied, leaves(y))))  # the next step may write into one
+        rows.append(list(map(own, leaves(y))))  # the next step may write into one
     ys = _stacked(rows[:: order.step])
     if carry.dtypes != first.dtypes:  # the first steps saw a number that had yet to take its dtype
         ys = list(map(_narrowed, ys, rows[-1]))

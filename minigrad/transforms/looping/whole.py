@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ... import random
-from ...core.arrays import as_array, copied, shape_of
+from ...core.arrays import as_array, shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.presuming import innermost, presumed
 from ...core.standin import Array
-from .carries import Carry, arrays, each, with_arrays
+from .carries import Carry, arrays, each, own, with_arrays
 from .effects import Reach, noting_errors
 from .running import run_loop
 from .staging import Stage, Staged, example, is_plain
@@ -66,7 +66,7 @@ class Whole:
         with stage.running(), noting_errors(stage.note) if may_catch else contextlib.nullcontext():
             new, y = self.step(self.new.tree, row)
             self.new.update(new)
-            self.y = each(lambda x: copied(as_array(strong(x))), y)
+            self.y = each(lambda x: own(as_array(strong(x))), y)
             gate = [self.test(self.new.tree)] if self.test else []
         self.outputs = [*gate, *self.new.items, *arrays(self.y)]
 
