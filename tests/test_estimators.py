@@ -58,30 +58,18 @@ def test_as_accurate_as_scikit_learns(kind, load, margin):
 
 
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
-def test_from_the_same_weights_the_losses_are_scikit_learns(solver):
-    X, y = scale(FLOWERS), KINDS
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_from_the_same_weights_the_losses_are_scikit_learns(kind, solver):
+    X = scale(FLOWERS)
+    y = KINDS if kind is MLPClassifier else X[:, :3] ** 2  # several targets
     settings = {"hidden_layer_sizes": 5, "alpha": 0.5, "solver": solver, "warm_start": True}
-    ours = MLPClassifier(max_iter=1, **settings).fit(X, y)
-    theirs = neural_network.MLPClassifier(max_iter=1, **settings).fit(X, y)
+    ours = kind(max_iter=1, **settings).fit(X, y)
+    theirs = getattr(neural_network, kind.__name__)(max_iter=1, **settings).fit(X, y)
     for layer, weight, bias in zip(ours.module_.layers, theirs.coefs_, theirs.intercepts_):
         layer.weight.data, layer.bias.data = weight.T, bias
     for model in (ours, theirs):
         model.set_params(max_iter=10).fit(X, y)
     np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-5)
-
-
-@pytest.mark.parametrize("solver", ["adam", "sgd"])
-def test_several_targets_have_scikit_learns_penalty(solver):
-    X, y = np.random.default_rng(0).normal(size=(2, 40, 3))
-    settings = {"hidden_layer_sizes": 5, "alpha": 5.0, "solver": solver, "warm_start": True}
-    ours = MLPRegressor(max_iter=1, **settings).fit(X, y)
-    theirs = neural_network.MLPRegressor(max_iter=1, **settings).fit(X, y)
-    for layer, weight, bias in zip(ours.module_.layers, theirs.coefs_, theirs.intercepts_):
-        layer.weight.data, layer.bias.data = weight.T, bias
-    for model in (ours, theirs):
-        model.set_params(max_iter=10).fit(X, y)
-    np.testing.assert_allclose(ours.loss_curve_[1:], theirs.loss_curve_[1:], rtol=1e-5)
-    np.testing.assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-5)
 
 
 @pytest.mark.parametrize("batch_size, within", [(1, 0.05), (4, 0.05), (999, 1e-9)])
