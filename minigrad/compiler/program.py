@@ -191,3 +191,10 @@ def _described(kernel: fusion.Kernel) -> str:
 
 def _scalar_kind(kind: type) -> int:
     return {"f": Passing.FLOAT, "u": Passing.UNSIGNED}.get(np.dtype(kind).kind, Passing.INTEGER)
+
+
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A copy that native code may overwrite."""
+    copy = aligned_empty(array.shape, canonical_dtype(array.dtype))
+    copy[...] = array
+    return copy

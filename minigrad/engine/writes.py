@@ -25,6 +25,7 @@ from ..core.modes import recording, switched
 from ..core.op import Op, Settings, bind_with
 from ..core.signatures import by_keyword, by_position
 from ..core.standin import CannotHold, StandIn
+from ..core.trees import leaves
 from ..ops.dispatch import OpTaker
 from ..ops.indexing import GETITEM, private_index
 from ..ops.registry import OPS
@@ -68,6 +69,19 @@ class View:
         view.view_of = self
         self.watch = watch = _Watch(self.source)
         watch.view = weakref.ref(view)
+
+    def of(self, source: Any) -> "View":
+        """The same view of another source."""
+        link = View(source, self.make, self.settings)
+        link.is_recorded = self.is_recorded
+        return link
+
+    def is_fixed(self) -> bool:
+        """Whether it is taken by plain integers, and so alike of any source."""
+        parts = [
+            (x.start, x.stop, x.step) if type(x) is slice else x for x in leaves(self.settings)
+        ]
+        return type(self.make) is Op and _SIMPLE.issuperset(map(type, leaves(parts)))
 
     def taken_again(self) -> Any:
         with switched(recording, self.is_recorded):
@@ -351,6 +365,13 @@ def _renew(view: Writable) -> None:
             for x, link in zip(views, links):
                 link.watch = None
                 _outdate(x)
+
+
+def as_a_view(view: Writable, source: Writable, links: list[View]) -> None:
+    """Let writes pass between two arrays, of which one is what these views give of the other."""
+    for link in links[:-1]:
+        source = link.of(source).taken_again()
+    links[-1].of(source).follow(view)
 
 
 def outdate_views(source: Writable) -> None:

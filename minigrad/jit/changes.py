@@ -96,25 +96,26 @@ def _held_by(slot: Slot) -> Any:
     return slot.owner.grad if type(slot.owner) is Leaf else slot.real
 
 
-def overlap(box: Sandbox, things: list[Any]) -> bool:
-    """Whether a write to an array or a Value among these would reach another, or the reverse."""
+def overlap(box: Sandbox, things: list[Any]) -> tuple[bool, list[tuple[Value, Value, Any]]]:
+    """Whether these share memory in a way that cannot be built again, and the views that can."""
     ours = {id(x): x for x in things if id(x) not in box.originals}
     others = [*(x.copy for x in box.copies.values()), *(slot.now() for slot in box.slots)]
-    everything = {id(x): x for x in others} | ours
+    everything, views = {id(x): x for x in others} | ours, list[Any]()
     groups: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of what owns their memory
     for x in everything.values():
         owner = numbers = x.actual if type(x) is Tracer else x
         if issubclass(type(x), Value):
-            numbers = actual_of(x.raw)
+            numbers, steps = actual_of(x.raw), list[Any]()
             while owner.view_of is not None and owner.view_of.watch:
-                owner = owner.view_of.source
-            has_data = x.exposed and id(x.raw) in ours
-            if id(x) in ours and (has_data or (owner is not x and id(owner) in everything)):
-                return True  # its `.data` or its source has a name of its own
+                steps, owner = [owner.view_of.of(None), *steps], owner.view_of.source
+                if id(x) in ours and id(owner) in everything and numbers is not None:
+                    numbers, views = None, [*views, (x, owner, steps)]
         if type(numbers) is np.ndarray:
             groups[id(_base_of(owner) if owner is numbers else owner)][id(x)] = numbers
     pairs = (pair for group in groups.values() for pair in itertools.combinations(group.items(), 2))
-    return any((i in ours or j in ours) and np.shares_memory(a, b) for (i, a), (j, b) in pairs)
+    if not all(step.is_fixed() for *_, steps in views for step in steps):
+        return True, []
+    return any({i, j} & ours.keys() and np.shares_memory(a, b) for (i, a), (j, b) in pairs), views
 
 
 def guard_sharing(box: Sandbox, written: list[Slot]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..compiler.ir import Expr, canonical_dtype
-from ..compiler.program import Input, Output, Program, aligned_empty
+from ..compiler.program import Input, Output, Program, aligned_copy
 from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
 from ..compiler.tracing.translate import NoKernel
 from ..compiler.tracing.views import owner_of
@@ -15,6 +15,7 @@ from ..core.modes import plain_only
 from ..core.trees import leaves
 from ..engine.graph import Node
 from ..engine.value import Value
+from ..engine.writes import as_a_view
 from . import changes, linking, trust
 from .call import Miss
 from .guards import fingerprint, form_of, layout_of, native_ready
@@ -107,10 +108,12 @@ class Entry:
         box, assigned, build = run.box, run.changes.assigned, Builder(run.box)
         users = {slot.target: new for slot, new in assigned if slot.owner is None}
         named = leaves([run.value, users])
-        if not amid_eager and changes.overlap(box, named):  # eager code writes into no result
+        overlaps, views = (False, []) if amid_eager else changes.overlap(box, named)
+        if overlaps:  # which is no matter amid eager code, since that writes into no result
             run.trace.obstacle = box.blame(box.attempt.root, _OVERLAPS, stores=False)
         run.trace.reads_layout |= any(type(x) is Tracer and owner_of(x).merged for x in named)
         names = Counter(id(x) for x in named if trust.is_array(actual_of(x)))
+        names.update(id(x.raw) for x in named if issubclass(type(x), Value) and id(x.raw) in names)
         # The library's own array may be among them, as `w.grad` is. That is read after the call.
         lent = [x for x in run.changes.slots if x.owner is not None and names[id(x.now())]]
         for slot in lent:
@@ -126,6 +129,9 @@ class Entry:
         kept = {target: new for target, new in users.items() if any(map(is_shared, leaves(new)))}
         whole = (*kept.values(), run.value) if kept else run.value
         result, count = linking.linked(build(whole), run, build, jit), len(build.numbers)
+        for view, source, steps in views:
+            link = box.guards.call(as_a_view, build(view), build(source), box.guards.name_of(steps))
+            result = f"({result}, {link})[0]"
         # User code that reads `.data` in the middle of a call gives the Value another array.
         apart = {*map(id, lent + (box.slots if box.calls_back else run.primitives.shared()))}
         for slot, new in sorted(assigned, key=lambda pair: pair[0].owner is None):
@@ -179,7 +185,7 @@ class Entry:
             if kind is not np.ndarray:
                 scalars.append(target)
             elif replaces:
-                ownings.append(f"{target} = {guards.call(owned, target)}")
+                ownings.append(f"{target} = {guards.call(aligned_copy, target)}")
             else:
                 form = repr(node.shape), guards.name_of(canonical_dtype(node.dtype))
                 preparations.append(f"o{i} = {guards.call(np.empty, *form)}")
@@ -217,10 +223,3 @@ class Entry:
 
 def _in_c_order(array: Any) -> Any:
     return native_ready(array) if type(array) is np.ndarray else array
-
-
-def owned(array: np.ndarray) -> np.ndarray:
-    """A copy that native code may overwrite."""
-    copy = aligned_empty(array.shape, canonical_dtype(array.dtype))
-    copy[...] = array
-    return copy

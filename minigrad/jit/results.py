@@ -23,8 +23,10 @@ def _leaf(grad: Array, rest: tuple[Any, ...]) -> Leaf:
     return leaf
 
 
-def _labelled(value: Value, label: str) -> Value:
-    value.label = label
+def _marked(value: Value, label: str, exposed: bool) -> Value:
+    value.exposed = exposed
+    if label:
+        value.label = label
     return value
 
 
@@ -63,11 +65,12 @@ class Builder:
         if issubclass(kind, Node):
             return guards.call(Sealed)
         if issubclass(kind, Value):
-            source = guards.call(wrap, self.number(thing.raw), self(thing.node))
+            numbers = self if thing.exposed else self.number  # its `.data` may be a result too
+            source = guards.call(wrap, numbers(thing.raw), self(thing.node))
             if thing.is_table:
                 source = guards.call(tables.with_labels, source, self(thing.labels))
-            if thing.label:
-                source = guards.call(_labelled, source, self(thing.label))
+            if thing.label or thing.exposed:
+                source = guards.call(_marked, source, self(thing.label), repr(thing.exposed))
             name = self.known[id(thing)] = f"v{len(self.values)}"
             self.values[name] = thing
             return f"({name} := {source})"

@@ -219,11 +219,15 @@ def sharers():
         "state that is assigned": assigned,
         "halves that do not overlap": lambda x: np.split(w * x, [1]),
         "a view of an argument": lambda x: x[1:],
-        "a view of a parameter": lambda x: w[1:],
-        "a view of another result": lambda x: ((y := w * x), y[::-1]),
-        "a view of a result whose numbers were read": lambda x: ((y := w * x), y[1:], y.data + 1),
-        "a view that is a result's numbers": lambda x: ((y := w * x).data, y),
-        "a view that is kept": last_entries,
+        "a view that is a diagonal": lambda x: ((y := np.outer(x, x)), np.diag(y)),
+        "a view of a plain result": lambda x: ((y := 2 * x), y[::-1]),
+        "a slice of a parameter": lambda x: w[1:],
+        "a slice of another result": lambda x: ((y := w * x), y[::-1]),
+        "a slice that is written to": lambda x: ((y := w * x)[1:][::-1, None].T, y),
+        "a slice of a result whose numbers were read": lambda x: ((y := w * x), y[1:], y.data + 1),
+        "a result's numbers": lambda x: ((y := w * x).data, y),
+        "a result and its numbers": lambda x: ((y := w * x), y.data),
+        "a slice that is kept": last_entries,
     }
     return functions, lambda: [w, w.grad, total, kept.h, kept.last]
 
@@ -239,7 +243,7 @@ def test_a_write_to_a_result_reaches_what_it_would_without_jit(name):
             with mg.no_grad():
                 results[0] *= 0.5
             things = (y for y in [x, *results, *state()] if y is not None)
-            seen += [y.tolist() for y in things]
+            seen += [np.ravel(y.tolist()) for y in things]
         found.append(np.hstack(seen))
     close(*found, strict=True)
     assert ".copy()" in function.explain() if name.startswith("a view") else function.compiles

@@ -295,6 +295,7 @@ class Trace:
         if not shared:
             return self.wrap(actual, result)
         if not np.may_share_memory(result.actual, actual):
+            result = self.wrap(actual, result)  # with NumPy's own view, for all to see that it is
             views.freeze_if_shared(result, actual, shared)
         return result
 
