@@ -56,7 +56,7 @@ class Reach(Walk):
             return []  # a record, or a stale array
         if issubclass(kind, Value):
             return [item.raw, item.node, item.node and item.node.grad]
-        if kind.__module__.startswith(_RECORDERS) and not issubclass(kind, (StandIn, type)):
+        if str(kind.__module__).startswith(_RECORDERS) and not issubclass(kind, (StandIn, type)):
             return [inspect.getattr_static(item, "__wrapped__", None)]
         self.has_iterator |= issubclass(kind, Iterator)
         if issubclass(kind, (np.ndarray, bytearray, array.array)):
