@@ -1,5 +1,6 @@
 """Finding all that a function can reach, without running any of the user's code."""
 
+import builtins
 import contextlib
 import gc
 import inspect
@@ -54,8 +55,8 @@ class Walk:
             return [*variables(item).values(), item.__defaults__, item.__kwdefaults__, vars(item)]
         if kind is types.ModuleType:
             self._modules.append(vars(item))
-        if issubclass(kind, types.ModuleType):
-            return ()
+        if issubclass(kind, types.ModuleType) or item is vars(builtins):
+            return ()  # the built-ins hold whatever a prompt last showed, as `_`
         if issubclass(kind, type) and is_a_library(item.__module__):
             return ()
         if kind is np.ndarray and item.dtype == object:
