@@ -219,7 +219,10 @@ def plateau(d):
     twin = grouped(torch.optim, torch.ones(1), [torch.ones(1)])
     theirs = torch.optim.lr_scheduler.ReduceLROnPlateau(twin, *args)
     step = mg.jit(ours.step) if d.compiled else ours.step
-    for figure in [np.nan, *d.rng.normal(size=40).cumsum().tolist()]:
+    figures = d.rng.normal(size=40).cumsum()
+    if "rel" in args:  # PyTorch takes a negative figure that has not changed for a better one
+        figures = abs(figures)
+    for figure in [np.nan, *figures.tolist()]:
         step(figure), theirs.step(figure)
         assert ours.get_last_lr() == theirs.get_last_lr()
     assert not d.compiled or step.compiles == 1
