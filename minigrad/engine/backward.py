@@ -47,20 +47,23 @@ def backpropagate(
 
     A node comes after all that used it, so by its turn its gradient is complete.
     """
-    grads, wanted = {order[0]: seed}, set(order)
+    grads: dict[Any, Array] = {order[0]: seed}
+    wanted = set(order)
     for node in order:
         g = grads.get(node)
-        if type(g) is not ndarray and isinstance(g, Deferred):  # in pieces, as from x[0] and x[1]
-            g = grads[node] = g.whole()
-        if g is None or node.op is None:
+        if type(g) is not ndarray:
+            if g is None:
+                continue
+            if isinstance(g, Deferred):  # in pieces, as from x[0] and x[1]
+                g = grads[node] = g.whole()
+        if node.op is None:
             continue
         for i, part in rule(node, g, wanted):
-            parent: Any = node.parents[i]
-            x, total = node.args[i], grads.get(parent)
+            parent, x = node.parents[i], node.args[i]
             if type(part) is type(x) is ndarray and part.shape == x.shape and part.dtype is x.dtype:
-                grads[parent] = part if total is None else total + part
+                grads[parent] = grads[parent] + part if parent in grads else part
             else:  # it was broadcast, say, which has to be undone first
-                grads[parent] = accumulate(total, part, x)
+                grads[parent] = accumulate(grads.get(parent), part, x)
         if keep is not None and node not in keep:
             del grads[node]  # which frees its memory
     return grads

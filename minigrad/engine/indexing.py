@@ -13,9 +13,9 @@ from ..core.arrays import is_basic
 from ..core.modes import recording
 from ..core.op import bind_with
 from ..ops.indexing import GETITEM, SETITEM, private_index
-from .graph import Leaf
+from .graph import Leaf, Result
 from .storage import Storage
-from .writes import outdate_views
+from .writes import View, outdate_views
 
 _SMALL = 64  # entries; a picture may show the numbers of one that has no more
 
@@ -24,14 +24,21 @@ class Indexing(Storage):
     __slots__ = ()
 
     def __getitem__(self, index: Any) -> Any:
-        if type(index) is int or is_basic(index):
-            result = self.process(GETITEM, (self,), {"index": index})
-        else:
+        numbers, source = self.raw, self.node
+        is_being_filled = source is not None and source.op is SETITEM and self._is_large()
+        if type(index) is not int and not is_basic(index):
             result = super().__getitem__(index)
-            if result.level != self.level:
-                return result
-        if self.node is not None and self.node.op is SETITEM and self._is_large() and result.node:
-            result.node.args = [self.node.out]
+        elif type(numbers) is not ndarray or source is None or self.exposed or self.level > 1:
+            result = self.process(GETITEM, (self,), {"index": index})
+        else:  # the same with fewer steps, for a loop that takes many slices
+            settings = {"index": index}
+            result = self.record(Result(GETITEM, (source,), (numbers,), settings, numbers[index]))
+            if type(result.raw) is ndarray:
+                View(self, GETITEM, settings).follow(result)
+            else:
+                result.note_view(self, GETITEM, settings)
+        if is_being_filled and result.level == self.level and result.node:
+            result.node.args = [source.out]  # type: ignore[union-attr]
             if type(result.raw) is ndarray:
                 result.raw = result.node.out = result.raw.copy()  # a view would hold the array
         return result

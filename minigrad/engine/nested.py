@@ -23,7 +23,10 @@ class InnerValue(Value):
         args = [x.raw if is_at(self.level, x) else _constant(x, self) for x in operands]
         parents = [x.node if is_at(self.level, x) else None for x in operands]
         out = bind_with(list(settings.values()), op, args, settings)
-        return self.record(Result(op, parents, args, settings, out), operands)
+        result = self.record(Result(op, parents, args, settings, out))
+        if op.view:
+            result.note_view(operands[0], op, settings)
+        return result
 
     def wrap(self, numbers: Array, node: Node | None) -> Value:  # type: ignore[override]
         return value_at(self.level, numbers, node)

@@ -1,4 +1,4 @@
-"""Reading an op's operands, and noting what pictures and errors need to know of its result."""
+"""Reading an op's operands, whatever form they come in."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,84 +7,48 @@ import numpy as np
 from numpy import ndarray
 
 from ..core.arrays import FLOAT64, as_array, dtype_of, numpy_float
-from ..core.modes import recording, watcher
+from ..core.modes import recording
 from ..core.op import Kind, Op
 from ..core.standin import Array
-from .graph import Result
+from .graph import Node, Result
 from .storage import Storage, frozen
 
 _MOVES = Kind.MOVES
 
 
-def numbers_and_nodes(op: Op, operands: Sequence[Any]) -> tuple[list[Array], list[Any]]:
-    """Each operand's numbers, as floats that will not change, and its node or None."""
-    args: list[Array] = []
-    parents: list[Any] = []
-    may_widen = False
-    for operand in operands:
-        if isinstance(operand, Storage):
-            arg = operand.snapshot() if operand.exposed else operand.raw
-            parents.append(operand.node)
-            if type(arg) is not ndarray:
-                may_widen = len(operands) > 1
-        else:
-            arg = operand
-            parents.append(None)
-            if type(arg) is not float and type(arg) is not int:
-                arg = as_array(arg)
-                if arg is not operand and isinstance(arg, Storage):  # it was an array of Values
-                    return numbers_and_nodes(op, list(map(as_array, operands)))
-                if type(arg) is bool or arg.dtype.kind != "f":
-                    may_widen = True
-                elif op.kind is not _MOVES and recording.get():
-                    arg = frozen(arg)  # the caller may refill it before backward reads it
-        args.append(arg)
-    return _widened(args, operands) if may_widen else args, parents
+def read(operand: Any, op: Op, operands: Sequence[Any]) -> tuple[Array, Node | None]:
+    """An operand's numbers, as floats that will not change, and its node if it has one."""
+    if isinstance(operand, Storage):
+        numbers = operand.snapshot()
+        # A float64 scalar is kept as a Python float, which NumPy would round to float32.
+        if type(numbers) is float:
+            numbers = np.float64(numbers)
+        elif isinstance(numbers, float) and any(dtype_of(x) != FLOAT64 for x in operands):
+            numbers = numpy_float(numbers)  # a traced one, where each conversion costs a step
+        return numbers, operand.node
+    numbers = operand
+    if type(numbers) is not ndarray or numbers.dtype.char not in "fd" or not numbers.dtype.isnative:
+        numbers = as_array(operand)
+        if isinstance(numbers, Storage):  # it was an array of Values
+            return read(numbers, op, operands)
+        if type(numbers) is bool:
+            return float(numbers), None
+        if numbers.dtype.kind != "f":
+            return numbers.astype(_promoted(operands)), None
+    # The caller may refill an array before backward reads it.
+    return frozen(numbers) if op.kind is not _MOVES and recording.get() else numbers, None
 
 
-def _widened(args: list[Array], operands: Sequence[Any]) -> list[Array]:
-    """The same numbers in the dtypes that NumPy's own scalars and integers would come to."""
-    for arg in args:
-        if (
-            type(arg) is not float
-            and type(arg) is not int
-            and getattr(arg, "dtype", None) is not FLOAT64
-        ):
-            break
-    else:
-        return args
-    # A float64 scalar is kept as a Python float, which NumPy would round to float32.
-    return _all_floats(
-        [numpy_float(x) if isinstance(v, Storage) else x for x, v in zip(args, operands)]
-    )
+def _promoted(operands: Sequence[Any]) -> np.dtype:
+    """The floats that NumPy would turn integers and booleans into, beside the other operands."""
+    arrays = [as_array(x) for x in operands]
+    return np.result_type(0.0, *(x.dtype for x in arrays if not isinstance(x, (int, float))))
 
 
-def _all_floats(args: list[Array]) -> list[Array]:
-    """Turn integers and booleans into the floats that NumPy would promote them to."""
-    if all([type(arg) is not bool and dtype_of(arg).kind == "f" for arg in args]):
-        return args
-    dtype = np.result_type(0.0, *(arg.dtype for arg in args if not isinstance(arg, (int, float))))
-    return [
-        float(arg) if type(arg) is bool else arg if dtype_of(arg).kind == "f" else arg.astype(dtype)
-        for arg in args
-    ]
-
-
-def annotate(result: Storage, node: Result, operands: Sequence[Any]) -> None:
-    """Note which constants had labels, and look for anomalies."""
-    if not all(node.parents):
-        for operand in operands:
-            if isinstance(operand, Storage) and not operand.node and hasattr(operand, "pictured"):
-                _name_constants(result, node, operands)
-    if watch := watcher.get():
-        watch.forward(node)
-
-
-def _name_constants(result: Storage, node: Result, operands: Sequence[Any]) -> None:
-    if recording.get():
-        pairs = [(i, x) for i, x in enumerate(operands) if node.parents[i] is None]
-        node.named = {
-            i: x.pictured for i, x in pairs if isinstance(x, Storage) and hasattr(x, "pictured")
-        }
-        if result.node is None:
-            result.pictured = node
+def name_constants(result: Storage, node: Result, operands: Sequence[Any]) -> None:
+    """For pictures, note which of the op's constants have a label or come from one that has."""
+    for position, x in enumerate(operands):
+        if isinstance(x, Storage) and not x.node and hasattr(x, "pictured") and recording.get():
+            node.named = getattr(node, "named", {}) | {position: x.pictured}
+            if type(result) is not tuple and result.node is None:
+                result.pictured = node

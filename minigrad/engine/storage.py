@@ -18,7 +18,7 @@ _copies: "weakref.WeakValueDictionary[Any, ndarray]" = weakref.WeakValueDictiona
 
 
 class Storage(Writable):
-    """The part of a Value that holds things."""
+    """The part of a Value that holds its numbers, and knows who else may hold them."""
 
     __slots__ = (
         "__weakref__",
@@ -45,35 +45,6 @@ class Storage(Writable):
 
         @staticmethod
         def wrap(numbers: Array, node: Node | None) -> Any: ...
-
-    @property
-    def data(self) -> Array:
-        """The numbers: a Python float for a float64 scalar, and otherwise a NumPy array.
-
-        Assign to it, or change it in place. A graph keeps the numbers that it saw.
-        """
-        if type(self.raw) is float:
-            return self.raw
-        if self.view_of is not None and type(self.raw) is ndarray and self.is_view():
-            numbers = self.snapshot().copy()
-            numbers.flags.writeable = False  # a write would not reach the Value that it views
-            return numbers
-        if not self.exposed and shape_of(self.raw):
-            if not self.is_unshared():
-                self.raw = self.raw.copy()
-            self.exposed = True
-        return self.raw
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        if self.view_of is not None and self.is_view():
-            raise ValueError(
-                "this Value is a view of another, which the assignment would not change: write "
-                "`v.data[i] = w` and not `v[i].data = w`"
-            )
-        self.view_of = None
-        if data is not self.raw:
-            self.assign(self.conformed(data, "data"))
 
     def assign(self, numbers: Array) -> None:
         """Take numbers of the right shape and dtype, which nobody else will change."""

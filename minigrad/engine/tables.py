@@ -15,6 +15,7 @@ import numpy as np
 from ..core.advice import explain_missing
 from ..core.arrays import acts_as_table, as_array, holds
 from ..core.op import Op, Settings, bind
+from ..core.operators import ARITHMETIC, define_operators
 from ..core.signatures import by_position
 from ..core.standin import Array, StandIn
 from ..core.trees import mapped
@@ -32,8 +33,6 @@ _READ_AS_ARRAYS = {
     *(np.hstack, np.vstack, np.cov, np.corrcoef, np.percentile, np.trapezoid, np.isclose, np.copy),
     *(np.shape, np.ndim, np.size, np.result_type, np.ravel, np.zeros_like, np.ones_like),
 }
-_OPERATORS: dict[str, Any] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
-_OPERATORS |= {"truediv": np.divide, "pow": np.power, "matmul": np.matmul}
 _REMEDY = "call .to_numpy() on the data, before the arithmetic"
 
 
@@ -91,17 +90,10 @@ def _method(name: str) -> Callable[..., Any]:
     return method
 
 
-def _reflected(ufunc: Any) -> Callable[..., Any]:
-    """NumPy would hand this call back to a pandas array on the left, which cannot hold a Value."""
-    return lambda self, other: combined(ufunc, (other, self))
-
-
-# An array's other methods call NumPy's functions, and so do these operators.
+# An array's other methods and operators call NumPy's functions, which come to `call_numpy`.
 for _name in (*METHODS, *_ENTRYWISE, *_REDUCTIONS, "dot", "__getitem__", "__setitem__"):
     setattr(Labelled, _name, _method(_name))
-for _name, _ufunc in _OPERATORS.items():
-    setattr(Labelled, f"__{_name}__", getattr(StandIn, f"__{_name}__"))
-    setattr(Labelled, f"__r{_name}__", _reflected(_ufunc))
+define_operators(Labelled, ARITHMETIC, lambda _, operator, *pair: combined(operator.ufunc, pair))
 explain_missing(Labelled, {"values to_numpy iloc loc median quantile shift diff": _REMEDY})
 
 

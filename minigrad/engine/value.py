@@ -2,9 +2,9 @@
 
 Take `(x * x + x).backward()`.
 
-1. `x * x` hands the op `multiply` to `Value.process`, as `np.multiply(x, x)` does through `bind`.
-2. `process` multiplies the numbers, and makes a node that keeps the op, the numbers and the nodes
-   they came from. The new Value holds that node. `+ x` does the same, and so a graph grows.
+1. `x * x` runs the op `multiply` on the numbers, and makes a node that keeps the op, the numbers
+   and the nodes they came from. `np.multiply(x, x)` and all other functions do so in `process`.
+2. `record` gives the Value that holds that node. `+ x` does the same, and so a graph grows.
 3. `backward` goes through the graph from its end, and asks each op for its derivative.
 
 An op is a function together with its derivatives. `multiply`, in ops/arithmetic.py, comes to:
@@ -19,7 +19,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..core.advice import OF_A_VALUE, explain_missing, unknown_keywords
-from ..core.arrays import is_sparse, numpy_float, unboxed
+from ..core.arrays import is_sparse, numpy_float, shape_of, unboxed
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS, Op, Settings, bind
 from ..core.standin import Array
@@ -29,12 +29,18 @@ from .backward import backward
 from .graph import Leaf, Node, Result
 from .indexing import Indexing
 from .interop import Interop
-from .operands import annotate, numbers_and_nodes
+from .operands import name_constants, read
 from .scalars import ScalarResult, scalar_pass, scalar_result
 from .storage import private
 from .tables import Labelled, Labels, combined, is_pandas
 
 _new, _ONE = object.__new__, np.float64(1)
+
+
+def _of_a_scalar(op: Op, x: "Value", settings: Settings) -> "Value | None":
+    if type(x.raw) is float and x.node and not settings:
+        return scalar_result(Value, op, x.node, None, x.raw, None)
+    return None
 
 
 def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -43,29 +49,30 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 
     def method(self: "Value", other: Any) -> Any:
         x, left = self.raw, self.node
-        if type(x) is float and left is not None:  # Python floats have a faster way
-            y, right = other, None
-            if type(other) is Value and other.node is not None:
-                y, right = other.raw, other.node
-            if type(y) is float or type(y) is int:
+        if type(other) is Value:
+            y, right = other.raw, other.node
+            is_simple = type(y) is type(x) and right is not None and not other.exposed
+        else:
+            y, right = other, None  # a constant
+            is_simple = type(y) is float or type(y) is int
+        if is_simple and left is not None:  # so there is nothing to convert or to copy
+            if type(x) is float:  # Python floats have a faster way
                 if reflected:
-                    x, left, y, right = y, right, x, left
-                if (result := scalar_result(Value, op, left, right, x, y)) is not None:
+                    result = scalar_result(Value, op, right, left, y, x)
+                else:
+                    result = scalar_result(Value, op, left, right, x, y)
+                if result is not None:
                     return result
+            elif type(x) is ndarray and not (self.exposed or reflected):
+                return self.record(Result(op, (left, right), (x, y), NO_SETTINGS, op.forward(x, y)))
         operands = (other, self) if reflected else (self, other)
-        if type(other) is Value or type(other) in PLAIN:
+        if type(other) in _USUAL:
             return self.process(op, operands, NO_SETTINGS)  # as `bind` would, but sooner
         if has_own_rules(other):
             return self.beside_tables(getattr(np, name), operands)  # a pandas column, say
         return bind(op, operands, NO_SETTINGS)
 
     return method
-
-
-def _of_a_scalar(op: Op, x: "Value", settings: Settings) -> "Value | None":
-    if type(x.raw) is float and x.node and not settings:
-        return scalar_result(Value, op, x.node, None, x.raw, None)
-    return None
 
 
 class Value(Indexing, Interop):
@@ -127,37 +134,35 @@ class Value(Indexing, Interop):
         parents: list[Any] = []
         for x in operands:
             if type(x) is Value and type(x.raw) is ndarray and not x.exposed:
-                args.append(x.raw)
-                parents.append(x.node)
+                numbers, parent = x.raw, x.node
             elif type(x) is float or type(x) is int:
-                args.append(x)
-                parents.append(None)  # a constant
+                numbers, parent = x, None  # a constant
             elif len(operands) == 1 and (result := _of_a_scalar(op, self, settings)) is not None:
                 return result
             else:  # a list, say, or an array that its owner may change, has to be read with care
-                args, parents = numbers_and_nodes(op, operands)
-                break
+                numbers, parent = read(x, op, operands)
+            args.append(numbers)
+            parents.append(parent)
         out = op.forward(*args, **settings) if settings else op.forward(*args)
         node = Result(op, parents, args, settings, out)
-        if type(out) is ndarray and out.ndim and None not in parents and not op.view:
-            if recording.get() and not watcher.get():
-                return wrap(out, node)
-        return self.record(node, operands)
+        result = self.record(node)
+        if op.view:
+            result.note_view(operands[0], op, settings)
+        if None in parents:
+            name_constants(result, node, operands)
+        return result
 
-    def record(self, node: Result, operands: Sequence[Any]) -> Any:
-        """The Value for any new node, or a tuple of them if the op has several results."""
+    def record(self, node: Result) -> Any:
+        """The Value for a new node, or a tuple of them if the op has several results."""
         out = node.out
         if type(out) is not ndarray or not out.ndim:
             if type(out) is tuple:
-                return tuple([self.record(each, ()) for each in node.outputs()])
+                return tuple(map(self.record, node.outputs()))
             out = node.out = unboxed(out)  # a scalar is kept as a number, not as an array
+        if watcher.get():
+            watcher.get().forward(node)  # inside `detect_anomaly`
         # A result of constants alone, or one made under `no_grad`, is a constant.
-        result = self.wrap(out, node if any(node.parents) and recording.get() else None)
-        if node.op.view:
-            result.note_view(operands[0], node.op, node.settings)
-        if None in node.parents or watcher.get():
-            annotate(result, node, operands)  # for pictures and errors
-        return result
+        return self.wrap(out, node if recording.get() and any(node.parents) else None)
 
     @staticmethod
     def wrap(numbers: Array, node: Node | None) -> "Value":
@@ -197,6 +202,35 @@ class Value(Indexing, Interop):
         if type(numbers) is float:
             return _ONE
         return np.ones(numbers.shape, numbers.dtype) if numbers.shape else numbers.dtype.type(1)
+
+    @property
+    def data(self) -> Array:
+        """The numbers: a Python float for a float64 scalar, and otherwise a NumPy array.
+
+        Assign to it, or change it in place. A graph keeps the numbers that it saw.
+        """
+        if type(self.raw) is float:
+            return self.raw
+        if self.view_of is not None and type(self.raw) is ndarray and self.is_view():
+            numbers = self.snapshot().copy()
+            numbers.flags.writeable = False  # a write would not reach the Value that it views
+            return numbers
+        if not self.exposed and shape_of(self.raw):
+            if not self.is_unshared():
+                self.raw = self.raw.copy()
+            self.exposed = True
+        return self.raw
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if self.view_of is not None and self.is_view():
+            raise ValueError(
+                "this Value is a view of another, which the assignment would not change: write "
+                "`v.data[i] = w` and not `v[i].data = w`"
+            )
+        self.view_of = None
+        if data is not self.raw:
+            self.assign(self.conformed(data, "data"))
 
     @property
     def grad(self) -> Array:

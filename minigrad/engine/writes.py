@@ -10,8 +10,6 @@ stand-in cannot know. So a write to one side of it makes the other *stale*, and 
 """
 
 import functools
-import itertools
-import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -23,6 +21,7 @@ from ..core import arrays
 from ..core.arrays import dtype_of, is_basic, shape_of
 from ..core.modes import recording, switched
 from ..core.op import Op, Settings, bind_with
+from ..core.operators import BINARY, Operator, define_operators
 from ..core.signatures import by_keyword, by_position
 from ..core.standin import CannotHold, StandIn
 from ..core.trees import leaves
@@ -93,7 +92,7 @@ class View:
         """Whether NumPy gives a view however the source lies, as it does if no axes are merged."""
         if self.make is not _RESHAPE:
             return True
-        old, new = ({1, *itertools.accumulate(x, operator.mul)} for x in (self.source.shape, shape))
+        old, new = ({1, *np.cumprod(x).tolist()} for x in (self.source.shape, shape))
         return old <= new and not np.array_equal(self.settings["shape"], -1)  # `ravel` may copy
 
     def holders(self) -> int:
@@ -101,17 +100,6 @@ class View:
 
 
 _HELD_ONCE = View(object(), None, {}).holders()
-
-
-def _augmented(function: Callable[[Any, Any], Any], symbol: str) -> Callable[..., Any]:
-    """The method for `self += other` and the like."""
-
-    def method(self: "Writable", other: Any) -> Any:
-        if self.view_of is not None:
-            _renew(self)
-        return self.update(function(self, other), other, symbol)
-
-    return method
 
 
 class Writable(OpTaker):
@@ -274,13 +262,15 @@ class Writable(OpTaker):
         else:  # the rule of an op that only moves entries moves them back
             source.replace(make.rules[0](contents, self, source, **view.settings), how)
 
-    __iadd__, __isub__ = _augmented(operator.add, "+"), _augmented(operator.sub, "-")
-    __imul__, __itruediv__ = _augmented(operator.mul, "*"), _augmented(operator.truediv, "/")
-    __imod__, __ifloordiv__ = _augmented(operator.mod, "%"), _augmented(operator.floordiv, "//")
-    __ipow__, __imatmul__ = _augmented(operator.pow, "**"), _augmented(operator.matmul, "@")
-    __iand__, __ior__ = _augmented(operator.and_, "&"), _augmented(operator.or_, "|")
-    __ilshift__, __irshift__ = _augmented(operator.lshift, "<<"), _augmented(operator.rshift, ">>")
-    __ixor__ = _augmented(operator.xor, "^")
+
+def _augmented(target: Writable, operator: Operator, other: Any) -> Any:
+    """`target += other` and the like."""
+    if target.view_of is not None:
+        _renew(target)
+    return target.update(operator.function(target, other), other, operator.symbol)
+
+
+define_operators(Writable, BINARY, None, in_place=_augmented)
 
 
 def _picks_a_view(index: Any) -> bool:
