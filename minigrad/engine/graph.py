@@ -12,7 +12,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from ..core.arrays import unboxed
+from ..core.arrays import copied, unboxed
 from ..core.op import Op, Settings
 from ..core.standin import Array
 from .accumulate import OUTPUT
@@ -72,6 +72,27 @@ class Leaf(Node):
     def spend(self, optimizers: tuple[int, ...]) -> None:
         """Note that these optimizers have stepped along its gradient."""
         self.unspent, self.spent_by, self.stepped = False, optimizers, tick()
+
+    def gradient_for(self, optimizer: int) -> Array | None:
+        """The gradient, in an array that nobody will change, unless this optimizer has used it."""
+        is_owed = not self.unspent and self.spent_by and optimizer not in self.spent_by
+        if self.grad is None or not (self.unspent or is_owed):
+            return None
+        if self.is_stale:
+            raise RuntimeError(
+                "the loss, or the predictions in it, were computed before the last step, so this "
+                "gradient is the old parameters': compute the loss again from the inputs at each "
+                "step, and .detach() any state that is kept"
+            )
+        return copied(self.grad) if self.grad_exposed else self.grad
+
+    def spend_on(self, optimizer: int) -> None:
+        """Note that an optimizer has stepped along the gradient. A second call changes nothing."""
+        if self.unspent:
+            self.spent_by, self.unspent = (optimizer,), False
+        elif optimizer not in self.spent_by:
+            self.spent_by += (optimizer,)
+        self.stepped = tick()
 
     def set_grad(self, grad: Array | None) -> None:
         self.grad, self.grad_exposed, self.unspent = grad, False, grad is not None
