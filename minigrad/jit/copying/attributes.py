@@ -15,6 +15,7 @@ from ..sandbox import Sandbox, Slot
 _own = object.__getattribute__
 # Through these, code sees all the attributes of an object at once.
 _WHOLE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
+_NATIVE_HOOKS = types.WrapperDescriptorType, types.GetSetDescriptorType, types.MemberDescriptorType
 _PLAIN = {*trust.NUMBERS, str, bool, type(None)}
 
 
@@ -23,7 +24,10 @@ class Attributes:
         self.box, self.real, self.place = box, real, place
         guards, theirs = box.guards, _own(real, "__dict__")
         self.name, self.holder = guards.name_of(real), guards.name_of(theirs)
-        guards.identical(place.part(guards.call(_own, self.name, "'__dict__'")), theirs)
+        hooks = (_class_member(type(real), name) for name in ("__getattribute__", "__dict__"))
+        is_usual = all(type(hook) in _NATIVE_HOOKS for hook in hooks)  # which is far quicker
+        source = f"{self.name}.__dict__" if is_usual else guards.call(_own, self.name, "'__dict__'")
+        guards.identical(place.part(source), theirs)
         self.theirs, self.ours = dict(theirs), _own(copy, "__dict__")
         self.fetched: set[str] = set()
         self.is_whole = False

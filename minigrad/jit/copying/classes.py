@@ -8,9 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.frames import users_site
+from ...engine.value import Value
 from .. import trust
 from ..guards import ABSENT, Place
 from ..sandbox import CHANGED_INSIDE, Sandbox
+from ..watches import version_of
 
 # Python reads these straight from a class's dict.
 _AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")
@@ -53,9 +55,12 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     if id(real) in box.copies:  # a base has led back to it
         return box.copies[id(real)].copy
     meta, bases = kinds[0], kinds[1:]
-    members = dict(vars(real))
-    guards.add(f"[*{guards.members_of(real)}] == {guards.name_of([*members])}", place)
-    guards.identical(place.part(f"{name}.__mro__"), real.__mro__)
+    version = version_of(real)
+    number, members = version.value, dict(vars(real))
+    is_untouched = f"{guards.name_of(version)}.value == {number}" if number else "False"
+    same_names = f"[*{guards.members_of(real)}] == {guards.name_of([*members])}"
+    same_bases = f"{name}.__mro__ is {guards.name_of(real.__mro__)}"
+    guards.add(f"({is_untouched} or {same_names} and {same_bases})", place)
 
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
     # Once the class is made, a property of its metaclass would keep these from being set.
@@ -104,7 +109,7 @@ def guard_shared_class(box: Sandbox, cls: type) -> None:
         return
     box.kept[cls, "guarded"] = True
     for name in _HOOKS:
-        if hasattr(cls, name):
+        if hasattr(cls, name) and cls is not Value:  # whose `update` is no hook
             place = Place(f"{box.guards.name_of(cls)}.{name}", f"{cls.__name__}.{name}")
             box.guards.identical(place, getattr(cls, name))
     members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
