@@ -147,6 +147,12 @@ def unknown_keywords(function: str, names: Iterable[str]) -> TypeError:
     return TypeError(f"{function} has no {', and no '.join(faults)}")
 
 
+def explain_keywords(function: str, keywords: Iterable[str]) -> None:
+    """For a call that has failed: raise a better error if it had `dim=` or its kin."""
+    if foreign := [name for name in keywords if name in _KEYWORDS]:
+        raise unknown_keywords(function, foreign) from None
+
+
 def explaining_keywords(function: Function) -> Function:
     """The same function, which answers `dim=` and its kin with what to write."""
 
@@ -155,11 +161,8 @@ def explaining_keywords(function: Function) -> Function:
         try:
             return function(*args, **kwargs)
         except TypeError:
-            if not _KEYWORDS.keys().isdisjoint(kwargs):
-                owner = type(args[0]) if function.__name__ == "__init__" else function
-                raise unknown_keywords(
-                    owner.__name__, [x for x in kwargs if x in _KEYWORDS]
-                ) from None
+            owner = type(args[0]) if function.__name__ == "__init__" else function
+            explain_keywords(owner.__name__, kwargs)
             raise
 
     return cast(Function, explaining)

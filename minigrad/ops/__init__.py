@@ -1,28 +1,29 @@
 """The ops, each defined once: a forward function and its derivative, as NumPy expressions."""
-# ruff: noqa: F403
+# ruff: noqa: F401, I001
 
-from typing import TYPE_CHECKING
+import typing as _typing
 
-from . import linalg as linalg
-from . import registry
-from .arithmetic import *
-from .choice import *
-from .contraction import *
-from .elementwise import *
-from .factors import *
-from .indexing import *
-from .joining import *
-from .least_squares import *
-from .linalg import *
-from .matrices import *
-from .products import *
-from .reductions import *
-from .rounding import *
-from .scans import *
-from .shapes import *
-from .signals import *
-from .statistics import *
-from .trigonometry import *
+from . import linalg, registry
+from .arithmetic import abs, add, divide, multiply, negative, power, reciprocal, square, subtract
+from .arithmetic import ceil, floor, floor_divide, mod, round, sign, trunc
+from .choice import clip, fmax, fmin, maximum, minimum, relu, where
+from .elementwise import cbrt, exp, exp2, expm1, log, log1p, log2, log10, logaddexp, sqrt
+from .elementwise import arccos, arcsin, arctan, arctan2, cos, hypot, sin, tan
+from .elementwise import arccosh, arcsinh, arctanh, cosh, sinh, tanh
+from .elementwise import erf, gelu, sigmoid, softplus
+from .factors import eigh, eigvalsh, qr, svd, svdvals
+from .indexing import diag, diagonal, take, take_along_axis, trace, tril, triu
+from .joining import block, column_stack, dstack, hstack, pad, repeat, roll, tile, vstack
+from .joining import array_split, dsplit, hsplit, split, unstack, vsplit
+from .linalg import cholesky, det, inv, lstsq, matrix_power, norm, pinv, slogdet, solve
+from .products import cross, dot, einsum, inner, kron, matmul, multi_dot, outer, polyval, tensordot
+from .reductions import log_softmax, logsumexp, max, mean, min, softmax, std, sum, var
+from .scans import cumprod, cumsum, diff, median, prod, sort
+from .shapes import expand_dims, flip, moveaxis, ravel, reshape, squeeze, swapaxes, transpose
+from .shapes import astype, broadcast_to, concatenate, copy, stack
+from .signals import convolve, correlate, interp, meshgrid, sinc, trapezoid
+from .statistics import average, bincount, corrcoef, cov, percentile, quantile
+from .statistics import nan_to_num, nanmean, nansum
 
-if not TYPE_CHECKING:  # a type checker follows the imports above
+if not _typing.TYPE_CHECKING:  # a type checker follows the imports above
     __all__ = [*registry.FUNCTIONS, "linalg"]

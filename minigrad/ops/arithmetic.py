@@ -1,38 +1,24 @@
-"""The operators: + - * / ** and abs."""
+"""The operators `+ - * / ** // %` and `abs`, and the step functions, whose slope is 0."""
 
 import math
 import operator
+from typing import Any
 
 import numpy as np
 
 from ..core.op import Kind
 from ..core.standin import Array
-from .kinks import kinked
-from .reading import infinite_term, zero_or_infinite
+from .edges import infinite_term, kinked, zero_or_infinite
 from .registry import OPS, defop
 
-__all__ = [
-    "abs",
-    "add",
-    "divide",
-    "multiply",
-    "negative",
-    "power",
-    "reciprocal",
-    "square",
-    "subtract",
-]
+_LINEAR: dict[str, Any] = {"kind": Kind.MOVES, "pointwise": True}
+_TERMS = _LINEAR | {"absorbing": (infinite_term, infinite_term)}
+_FACTORS: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "absorbing": (zero_or_infinite,) * 2}
+SMOOTH: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "method": True}
+CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True, "kinked": True}
 
 
-@defop(
-    lambda g, out, x, y: g,
-    lambda g, out, x, y: g,
-    numpy=[np.add],
-    kind=Kind.MOVES,
-    pointwise=True,
-    scalar=operator.add,
-    absorbing=(infinite_term, infinite_term),
-)
+@defop(lambda g, out, x, y: g, lambda g, out, x, y: g, scalar=operator.add, **_TERMS)
 def add(x: Array, y: Array) -> Array:
     """`x + y`.
 
@@ -42,15 +28,7 @@ def add(x: Array, y: Array) -> Array:
     return np.add(x, y)
 
 
-@defop(
-    lambda g, out, x, y: g,
-    lambda g, out, x, y: -g,
-    numpy=[np.subtract],
-    kind=Kind.MOVES,
-    pointwise=True,
-    scalar=operator.sub,
-    absorbing=(infinite_term, infinite_term),
-)
+@defop(lambda g, out, x, y: g, lambda g, out, x, y: -g, scalar=operator.sub, **_TERMS)
 def subtract(x: Array, y: Array) -> Array:
     """`x - y`.
 
@@ -60,14 +38,7 @@ def subtract(x: Array, y: Array) -> Array:
     return np.subtract(x, y)
 
 
-@defop(
-    lambda g, out, x: -g,
-    numpy=[np.negative],
-    kind=Kind.MOVES,
-    pointwise=True,
-    scalar=operator.neg,
-    scales=(0,),
-)
+@defop(lambda g, out, x: -g, scalar=operator.neg, scales=(0,), **_LINEAR)
 def negative(x: Array) -> Array:
     """`-x`.
 
@@ -80,12 +51,10 @@ def negative(x: Array) -> Array:
 @defop(
     lambda g, out, x, y: g * y,
     lambda g, out, x, y: g * x,
-    numpy=[np.multiply],
-    kind=Kind.ELEMENTWISE,
     scalar=operator.mul,
-    absorbing=(zero_or_infinite, zero_or_infinite),
     tame=True,
     scales=(0, 1),
+    **_FACTORS,
 )
 def multiply(x: Array, y: Array) -> Array:
     """`x * y`.
@@ -99,12 +68,10 @@ def multiply(x: Array, y: Array) -> Array:
 @defop(
     lambda g, out, x, y: g / y,
     lambda g, out, x, y: g * (-out / y),
-    numpy=[np.divide],
-    kind=Kind.ELEMENTWISE,
     scalar=operator.truediv,
-    absorbing=(zero_or_infinite, zero_or_infinite),
     tame=bool,  # by a number that is not 0
     scales=(0,),
+    **_FACTORS,
 )
 def divide(x: Array, y: Array) -> Array:
     """`x / y`.
@@ -130,7 +97,6 @@ def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
 @defop(
     _power_by_base,
     _power_by_exponent,
-    numpy=[np.power],
     kind=Kind.ELEMENTWISE,
     scalar=math.pow,
     absorbing=(
@@ -151,13 +117,7 @@ def power(x: Array, y: Array) -> Array:
 
 
 @defop(
-    lambda g, out, x: g * (2 * x),
-    numpy=[np.square],
-    kind=Kind.ELEMENTWISE,
-    scalar=lambda x: x * x,
-    tame=True,
-    exponent=lambda x: 2,
-    method=True,
+    lambda g, out, x: g * (2 * x), scalar=lambda x: x * x, tame=True, exponent=lambda x: 2, **SMOOTH
 )
 def square(x: Array) -> Array:
     """`x * x`.
@@ -168,13 +128,7 @@ def square(x: Array) -> Array:
     return np.square(x)
 
 
-@defop(
-    lambda g, out, x: g * -(out * out),
-    numpy=[np.reciprocal],
-    kind=Kind.ELEMENTWISE,
-    scalar=lambda x: 1 / x,
-    method=True,
-)
+@defop(lambda g, out, x: g * -(out * out), scalar=lambda x: 1 / x, **SMOOTH)
 def reciprocal(x: Array) -> Array:
     """`1 / x`.
 
@@ -186,7 +140,7 @@ def reciprocal(x: Array) -> Array:
 
 @defop(
     lambda g, out, x: g * kinked(np.sign(x), x, x),
-    numpy=[np.absolute, np.fabs],
+    numpy=[np.fabs],
     kind=Kind.ELEMENTWISE,
     scalar=math.fabs,
     square=OPS["square"],
@@ -201,3 +155,83 @@ def abs(x: Array) -> Array:
     3.0
     """
     return np.absolute(x)
+
+
+def _flat(g: Array, *_: Any, **__: Any) -> Array:
+    """The rule of a step function. It selects nothing, so not even a NaN gets through."""
+    return np.where(False, g, 0)
+
+
+@defop(_flat, method=True, **CHOOSES)
+def sign(x: Array) -> Array:
+    """-1, 0 or 1.
+
+    >>> mg.sign(Value([-3.0, 0.0])).data
+    array([-1.,  0.])
+    """
+    return np.sign(x)
+
+
+@defop(_flat, method=True, **CHOOSES)
+def floor(x: Array) -> Array:
+    """Each entry rounded down.
+
+    >>> mg.floor(Value(-1.5)).data
+    -2.0
+    """
+    return np.floor(x)
+
+
+@defop(_flat, method=True, **CHOOSES)
+def ceil(x: Array) -> Array:
+    """Each entry rounded up.
+
+    >>> mg.ceil(Value(-1.5)).data
+    -1.0
+    """
+    return np.ceil(x)
+
+
+@defop(_flat, **CHOOSES)
+def trunc(x: Array) -> Array:
+    """Each entry rounded towards zero.
+
+    >>> mg.trunc(Value(-1.5)).data
+    -1.0
+    """
+    return np.trunc(x)
+
+
+@defop(_flat, numpy=[np.around, np.rint], **CHOOSES)
+def round(x: Array, decimals: int = 0) -> Array:
+    """Each entry rounded to some decimal places. A half goes to the even side.
+
+    >>> mg.round(Value([0.5, 1.5])).data
+    array([0., 2.])
+    """
+    return np.round(x, decimals)
+
+
+@defop(_flat, _flat, **CHOOSES)
+def floor_divide(x: Array, y: Array) -> Array:
+    """`x // y`.
+
+    >>> mg.floor_divide(Value(7.0), 2).data
+    3.0
+    """
+    return np.floor_divide(x, y)
+
+
+@defop(
+    lambda g, out, x, y: g,
+    lambda g, out, x, y: g * -np.floor_divide(x, y),
+    kind=Kind.ELEMENTWISE,
+    kinked=True,
+)
+def mod(x: Array, y: Array) -> Array:
+    """`x % y`, which has the sign of `y`.
+
+    >>> mg.mod(Value(7.0), 2).data
+    1.0
+    """
+    return np.remainder(x, y)

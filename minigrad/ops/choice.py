@@ -1,26 +1,15 @@
 """Ops that choose among entries. What they do not choose gets no gradient, not even a NaN."""
 
-from typing import Any
-
 import numpy as np
 
 from ..core.arrays import as_array
 from ..core.hot import hot
 from ..core.op import Kind, bind_with
 from ..core.standin import Array
+from .arithmetic import CHOOSES
 from .registry import bare, composite, defop, for_values
 from .shapes import copy
 from .shortcuts import masked
-
-__all__ = ["clip", "fmax", "fmin", "maximum", "minimum", "relu", "where"]
-
-
-CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True, "kinked": True}
-
-
-@hot
-def positive_part(x: Array) -> Array:
-    return np.maximum(x, 0)
 
 
 @hot
@@ -28,20 +17,19 @@ def where_positive(g: Array, out: Array) -> Array:
     return masked(out != 0, g)
 
 
-@defop(
-    lambda g, out, x: where_positive(g, out) if type(x) is not float else g if out else 0.0,
-    scalar=lambda x: 0.0 if x <= 0 else x,
-    method=True,
-    tame=True,
-    **CHOOSES,
-)
+def _relu_back(g: Array, out: Array, x: Array) -> Array:
+    return where_positive(g, out) if type(x) is not float else g if out else 0.0
+
+
+@defop(_relu_back, scalar=lambda x: 0.0 if x <= 0 else x, method=True, tame=True, **CHOOSES)
+@hot
 def relu(x: Array) -> Array:
     """`max(x, 0)`, with slope 0 at 0.
 
     >>> mg.relu(Value([-1.0, 2.0])).data
     array([0., 2.])
     """
-    return positive_part(x)
+    return np.maximum(x, 0)
 
 
 _WHERE = bare(
@@ -77,7 +65,7 @@ def _if_chosen(g: Array, out: Array, x: Array, other: Array) -> Array:
 _EITHER = _if_chosen, lambda g, out, x, y: _if_chosen(g, out, y, x)
 
 
-@defop(*_EITHER, numpy=[np.maximum], **CHOOSES)
+@defop(*_EITHER, **CHOOSES)
 def maximum(x: Array, y: Array) -> Array:
     """The larger of each pair of entries. A tie shares the gradient equally.
 
@@ -87,7 +75,7 @@ def maximum(x: Array, y: Array) -> Array:
     return np.maximum(x, y)
 
 
-@defop(*_EITHER, numpy=[np.minimum], **CHOOSES)
+@defop(*_EITHER, **CHOOSES)
 def minimum(x: Array, y: Array) -> Array:
     """The smaller of each pair of entries. A tie shares the gradient equally.
 

@@ -1,41 +1,21 @@
-"""Smooth functions of each entry."""
+"""Smooth functions of each entry: exponentials, logarithms, activations and trigonometry."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from ..core import arrays
 from ..core.arrays import as_floats
-from ..core.op import Kind
+from ..core.op import Kind, Op
 from ..core.standin import Array
-from .arithmetic import square
-from .reading import infinite_term
+from .arithmetic import SMOOTH, multiply, square
+from .edges import infinite_term, per
 from .registry import composite, defop
 
-__all__ = [
-    "cbrt",
-    "erf",
-    "exp",
-    "exp2",
-    "expm1",
-    "gelu",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "logaddexp",
-    "sigmoid",
-    "softplus",
-    "sqrt",
-    "tanh",
-]
-
-SMOOTH: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "method": True}
-STEEP = SMOOTH | {"steep": True}
+STEEP = SMOOTH | {"steep": True}  # where the result is finite, the slope may not be
 
 
-@defop(lambda g, out, x: g * out, numpy=[np.exp], scalar=math.exp, **SMOOTH)
+@defop(lambda g, out, x: g * out, scalar=math.exp, **SMOOTH)
 def exp(x: Array) -> Array:
     """e to the power of each entry.
 
@@ -45,7 +25,7 @@ def exp(x: Array) -> Array:
     return np.exp(x)
 
 
-@defop(lambda g, out, x: g / x, numpy=[np.log], scalar=math.log, **SMOOTH)
+@defop(lambda g, out, x: g / x, scalar=math.log, **SMOOTH)
 def log(x: Array) -> Array:
     """The natural logarithm.
 
@@ -55,7 +35,7 @@ def log(x: Array) -> Array:
     return np.log(x)
 
 
-@defop(lambda g, out, x: g / (2 * out), numpy=[np.sqrt], scalar=math.sqrt, **STEEP)
+@defop(lambda g, out, x: g / (2 * out), scalar=math.sqrt, **STEEP)
 def sqrt(x: Array) -> Array:
     """The square root.
 
@@ -65,7 +45,7 @@ def sqrt(x: Array) -> Array:
     return np.sqrt(x)
 
 
-@defop(lambda g, out, x: g * (1 - out * out), numpy=[np.tanh], scalar=math.tanh, **SMOOTH)
+@defop(lambda g, out, x: g * (1 - out * out), scalar=math.tanh, **SMOOTH)
 def tanh(x: Array) -> Array:
     """The hyperbolic tangent.
 
@@ -76,21 +56,17 @@ def tanh(x: Array) -> Array:
 
 
 @defop(lambda g, out, x: g * (out * (1 - out)), scalar=lambda x: 1 / (1 + math.exp(-x)), **SMOOTH)
+@np.errstate(over="ignore")  # an infinite exp gives 0, which is right
 def sigmoid(x: Array) -> Array:
     """The logistic function `1 / (1 + exp(-x))`, with no overflow.
 
     >>> mg.sigmoid(Value([-1000.0, 0.0])).data
     array([0. , 0.5])
     """
-    return _logistic(as_floats(x))
+    return np.reciprocal(1 + np.exp(-as_floats(x)))
 
 
-@np.errstate(over="ignore")  # an infinite exp gives 0, which is right
-def _logistic(x: Array) -> Array:
-    return np.reciprocal(1 + np.exp(-x))
-
-
-@defop(lambda g, out, x: g * np.exp(x), numpy=[np.expm1], scalar=math.expm1, **SMOOTH)
+@defop(lambda g, out, x: g * np.exp(x), scalar=math.expm1, **SMOOTH)
 def expm1(x: Array) -> Array:
     """`exp(x) - 1`, accurate near 0.
 
@@ -100,7 +76,7 @@ def expm1(x: Array) -> Array:
     return np.expm1(x)
 
 
-@defop(lambda g, out, x: g * (out * math.log(2)), numpy=[np.exp2], scalar=math.exp2, **SMOOTH)
+@defop(lambda g, out, x: g * (out * math.log(2)), scalar=math.exp2, **SMOOTH)
 def exp2(x: Array) -> Array:
     """2 to the power of each entry.
 
@@ -110,7 +86,7 @@ def exp2(x: Array) -> Array:
     return np.exp2(x)
 
 
-@defop(lambda g, out, x: g / (1 + x), numpy=[np.log1p], scalar=math.log1p, **SMOOTH)
+@defop(lambda g, out, x: g / (1 + x), scalar=math.log1p, **SMOOTH)
 def log1p(x: Array) -> Array:
     """`log(1 + x)`, accurate near 0.
 
@@ -120,7 +96,7 @@ def log1p(x: Array) -> Array:
     return np.log1p(x)
 
 
-@defop(lambda g, out, x: g / (x * math.log(2)), numpy=[np.log2], scalar=math.log2, **SMOOTH)
+@defop(lambda g, out, x: g / (x * math.log(2)), scalar=math.log2, **SMOOTH)
 def log2(x: Array) -> Array:
     """The logarithm to base 2.
 
@@ -130,7 +106,7 @@ def log2(x: Array) -> Array:
     return np.log2(x)
 
 
-@defop(lambda g, out, x: g / (x * math.log(10)), numpy=[np.log10], scalar=math.log10, **SMOOTH)
+@defop(lambda g, out, x: g / (x * math.log(10)), scalar=math.log10, **SMOOTH)
 def log10(x: Array) -> Array:
     """The logarithm to base 10.
 
@@ -140,7 +116,7 @@ def log10(x: Array) -> Array:
     return np.log10(x)
 
 
-@defop(lambda g, out, x: g / (3 * out * out), numpy=[np.cbrt], scalar=math.cbrt, **STEEP)
+@defop(lambda g, out, x: g / (3 * out * out), scalar=math.cbrt, **STEEP)
 def cbrt(x: Array) -> Array:
     """The cube root.
 
@@ -150,12 +126,11 @@ def cbrt(x: Array) -> Array:
     return np.cbrt(x)
 
 
-@defop(
-    lambda g, out, x: g * (np.exp(-x * x) * (2 / math.sqrt(math.pi))),
-    numpy=[arrays.erf],
-    scalar=math.erf,
-    **SMOOTH,
-)
+def _erf_back(g: Array, out: Array, x: Array) -> Array:
+    return g * (np.exp(-x * x) * (2 / math.sqrt(math.pi)))
+
+
+@defop(_erf_back, numpy=[arrays.erf], scalar=math.erf, **SMOOTH)
 def erf(x: Array) -> Array:
     """The error function.
 
@@ -207,7 +182,6 @@ def gelu(x: Array, approximate: str = "none") -> Array:
 @defop(
     lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(x - y)),
     lambda g, out, x, y: g * np.where(out == -np.inf, 0, sigmoid(y - x)),
-    numpy=[np.logaddexp],
     absorbing=(infinite_term, infinite_term),
     kind=Kind.ELEMENTWISE,
 )
@@ -218,3 +192,167 @@ def logaddexp(x: Array, y: Array) -> Array:
     1000.0
     """
     return np.logaddexp(x, y)
+
+
+@defop(lambda g, out, x: g * np.cos(x), scalar=math.sin, **SMOOTH)
+def sin(x: Array) -> Array:
+    """The sine of an angle in radians.
+
+    >>> mg.sin(Value(0.0)).data
+    0.0
+    """
+    return np.sin(x)
+
+
+@defop(lambda g, out, x: g * -np.sin(x), scalar=math.cos, **SMOOTH)
+def cos(x: Array) -> Array:
+    """The cosine of an angle in radians.
+
+    >>> mg.cos(Value(0.0)).data
+    1.0
+    """
+    return np.cos(x)
+
+
+@defop(lambda g, out, x: g * (1 + out * out), scalar=math.tan, **SMOOTH)
+def tan(x: Array) -> Array:
+    """The tangent of an angle in radians.
+
+    >>> mg.tan(Value(0.0)).data
+    0.0
+    """
+    return np.tan(x)
+
+
+@defop(lambda g, out, x: g / np.sqrt((1 - x) * (1 + x)), scalar=math.asin, **STEEP)
+def arcsin(x: Array) -> Array:
+    """The inverse of `sin`.
+
+    >>> mg.arcsin(Value(1.0)).data
+    1.5707963...
+    """
+    return np.arcsin(x)
+
+
+@defop(lambda g, out, x: g / -np.sqrt((1 - x) * (1 + x)), scalar=math.acos, **STEEP)
+def arccos(x: Array) -> Array:
+    """The inverse of `cos`.
+
+    >>> mg.arccos(Value(1.0)).data
+    0.0
+    """
+    return np.arccos(x)
+
+
+@defop(lambda g, out, x: g / (1 + x * x), scalar=math.atan, **SMOOTH)
+def arctan(x: Array) -> Array:
+    """The inverse of `tan`.
+
+    >>> mg.arctan(Value(1.0)).data
+    0.7853981...
+    """
+    return np.arctan(x)
+
+
+@defop(lambda g, out, x: g * np.cosh(x), scalar=math.sinh, **SMOOTH)
+def sinh(x: Array) -> Array:
+    """The hyperbolic sine.
+
+    >>> mg.sinh(Value(0.0)).data
+    0.0
+    """
+    return np.sinh(x)
+
+
+@defop(lambda g, out, x: g * np.sinh(x), scalar=math.cosh, **SMOOTH)
+def cosh(x: Array) -> Array:
+    """The hyperbolic cosine.
+
+    >>> mg.cosh(Value(0.0)).data
+    1.0
+    """
+    return np.cosh(x)
+
+
+@defop(lambda g, out, x: g / np.hypot(x, 1), scalar=math.asinh, **SMOOTH)
+def arcsinh(x: Array) -> Array:
+    """The inverse of `sinh`.
+
+    >>> mg.arcsinh(Value(0.0)).data
+    0.0
+    """
+    return np.arcsinh(x)
+
+
+@defop(lambda g, out, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)), scalar=math.acosh, **STEEP)
+def arccosh(x: Array) -> Array:
+    """The inverse of `cosh`.
+
+    >>> mg.arccosh(Value(1.0)).data
+    0.0
+    """
+    return np.arccosh(x)
+
+
+@defop(lambda g, out, x: g / ((1 - x) * (1 + x)), scalar=math.atanh, **SMOOTH)
+def arctanh(x: Array) -> Array:
+    """The inverse of `tanh`.
+
+    >>> mg.arctanh(Value(0.0)).data
+    0.0
+    """
+    return np.arctanh(x)
+
+
+_HYPOT_SQUARED = Op(
+    "hypot_squared",
+    lambda x, y: x * x + y * y,
+    (lambda g, out, x, y: g * (2 * x), lambda g, out, x, y: g * (2 * y)),
+    Kind.ELEMENTWISE,
+)
+
+
+@defop(
+    lambda g, out, x, y: g * per(x, out),
+    lambda g, out, x, y: g * per(y, out),
+    absorbing=(infinite_term, infinite_term),
+    square=_HYPOT_SQUARED,
+    kind=Kind.ELEMENTWISE,
+)
+def hypot(x: Array, y: Array) -> Array:
+    """`sqrt(x**2 + y**2)`, with no overflow, and with slopes of 0 at the origin.
+
+    >>> mg.hypot(Value(3.0), 4).data
+    5.0
+    """
+    return np.hypot(x, y)
+
+
+def _per_square(side: Array, radius: Array) -> Array:
+    return per(per(side, radius), radius)
+
+
+@defop(
+    lambda g, out, y, x: g * _per_square(x, np.hypot(x, y)),
+    lambda g, out, y, x: g * -_per_square(y, np.hypot(x, y)),
+    absorbing=[lambda out, other: np.isinf(other)] * 2,
+    rough=True,
+    kind=Kind.ELEMENTWISE,
+)
+def arctan2(y: Array, x: Array) -> Array:
+    """The angle of the point `(x, y)`, with slopes of 0 at the origin.
+
+    >>> mg.arctan2(Value(0.0), -1).data
+    3.1415926...
+    """
+    return np.arctan2(y, x)
+
+
+@composite(np.deg2rad, np.radians)
+def _radians(x: Array) -> Array:
+    return multiply(x, math.pi / 180)
+
+
+@composite(np.rad2deg, np.degrees)
+def _degrees(x: Array) -> Array:
+    return multiply(x, 180 / math.pi)

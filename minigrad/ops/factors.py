@@ -8,18 +8,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import detached, opaque
+from ..core.arrays import as_floats, detached, opaque
 from ..core.op import unmasked
 from ..core.standin import Array
-from .kinks import kinked
-from .reading import in_matrices
-from .registry import composite, defop
+from ..core.substitution import substituted
+from .edges import columns_in_use, in_matrices, in_systems, kinked, to_solutions
+from .registry import bare, composite, defop
 from .shapes import concatenate
-from .triangular import solve_triangle
 
-__all__ = ["eigh", "eigvalsh", "qr", "svd", "svdvals"]
-
+SYSTEMS: dict[str, Any] = {"reads": in_systems, "reaches": to_solutions, "takes_masks": True}
 _FACTORS: dict[str, Any] = {"reads": in_matrices, "takes_masks": True, "steep": True}
+
+
+def _triangle_back(g: Array, out: Array, a: Array, b: Array, lower: bool) -> list[Array]:
+    g, used = unmasked(g)
+    by_b = solve_triangle(a.mT, g, lower=not lower)
+    return [(np.tril if lower else np.triu)(by_b @ -columns_in_use(out, used).mT), by_b]
+
+
+def _substitute(a: Array, b: Array, lower: bool) -> Array:
+    return opaque(substituted, as_floats(a), as_floats(b), lower=lower)
+
+
+# The rules of the factorizations rest on this op.
+solve_triangle = bare("solve_triangle", _substitute, _triangle_back, joint=True, **SYSTEMS)
 
 
 def rounding_in(values: Array) -> Array:
@@ -63,10 +75,8 @@ def _eigh_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, UPLO:
     (values, vectors), (by_values, _), (by_vectors, used) = out, *map(unmasked, g)
     total, count = 0 if by_values is None else vectors * by_values[..., None, :], a.shape[-1]
     if by_vectors is not None:
-        turns, gaps = (
-            vectors.mT @ by_vectors,
-            _gaps(values, _idle_pairs(_in_use(used, count), count)),
-        )
+        turns = vectors.mT @ by_vectors
+        gaps = _gaps(values, _idle_pairs(_in_use(used, count), count))
         total = total + vectors @ ((turns - turns.mT) / (2 * gaps))
     whole = total @ vectors.mT
     lower = halved_lower(whole + whole.mT)
@@ -90,8 +100,6 @@ def eigh(a: Array, UPLO: str = "L") -> EighResult:
     >>> mg.linalg.eigh(Value([[2.0, 1.0], [1.0, 2.0]])).eigenvalues.data
     array([1., 3.])
     """
-    if UPLO.upper() not in ("L", "U"):
-        raise ValueError(f'UPLO must be "L" or "U", not {UPLO!r}')
     return EighResult(*_eigh(a, UPLO=UPLO.upper()))
 
 
@@ -176,12 +184,9 @@ def _qr_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array, mode: s
     g, masks = zip(*map(unmasked, g))
     by_q, by_r = (np.zeros(x.shape, x.dtype) if by is None else by for by, x in zip(g, out))
     q, r = out[0][..., :count], out[1][..., :count, :count]
-    by_q, by_r, by_rest = (
-        _leading(by_q, count),
-        by_r[..., :count, :count],
-        by_r[..., :count, count:],
-    )
-    by_q = by_q + a[..., count:] @ by_rest.mT  # a wide matrix's last columns are `q.T @ a`
+    by_r, by_rest = by_r[..., :count, :count], by_r[..., :count, count:]
+    # A wide matrix's last columns are `q.T @ a`.
+    by_q = _leading(by_q, count) + a[..., count:] @ by_rest.mT
     middle = r @ by_r.mT - by_q.mT @ q
     # A column that depends on those before it leaves only rounding on the diagonal.
     is_lost = np.eye(count, dtype=bool) & (abs(r) <= rounding_in(r.mT).mT)

@@ -1,4 +1,4 @@
-"""Reading and assigning entries by index."""
+"""Reading and assigning entries by index, and picking the diagonals and triangles of matrices."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,13 +7,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core import arrays
-from ..core.arrays import as_array, shape_of
+from ..core.arrays import as_array, dtype_of, scatter_add, shape_of
 from ..core.op import Kind, bind_with
 from ..core.standin import Array, outermost
+from .choice import where
+from .reductions import sum
 from .registry import bare, composite
-from .shapes import ravel
-
-__all__ = ["take", "take_along_axis"]
+from .shapes import moveaxis, ravel
 
 
 class Deferred:
@@ -53,11 +53,17 @@ class Scattered(Deferred):
         return self
 
     def whole(self) -> Array:
-        if type(self.rest) is Scratch and outermost((self.pieces, self.indices)) is None:
-            for piece, index in zip(self.pieces, self.indices):
+        pieces, indices = self.pieces, self.indices
+        if type(self.rest) is Scratch and outermost((pieces, indices)) is None:
+            for piece, index in zip(pieces, indices):
                 np.add.at(self.rest, index, piece)
             return self.rest
-        total = arrays.scatter_add(self.pieces, self.indices, self.shape) if self.pieces else 0
+        if set(map(type, pieces)) == {np.ndarray} and all(map(arrays.is_basic, indices)):
+            total: Array = np.zeros(self.shape, pieces[0].dtype)  # plain slices, the usual case
+            for piece, index in zip(pieces, indices):
+                total[index] += piece
+        else:
+            total = scatter_add(pieces, indices, self.shape) if pieces else 0
         return total if self.rest is None else self.rest + total
 
 
@@ -65,27 +71,21 @@ def private_index(index: Any) -> Any:
     """The same index with its lists and arrays copied, so that backward sees what forward saw."""
     if arrays.is_basic(index):
         return index
-    if isinstance(index, tuple):
-        return tuple(_private_item(item) for item in index)
-    return _private_item(index)
+    return tuple(map(_private_item, index)) if isinstance(index, tuple) else _private_item(index)
 
 
 def _private_item(item: Any) -> Any:
     if type(item) is not tuple and arrays.is_basic(item):
         return item
     if type(item) is slice:  # with a bound in an array, which the caller may change
-        return slice(
-            *(
-                _private_item(bound[()]) if type(bound) is np.ndarray else bound
-                for bound in (item.start, item.stop, item.step)
-            )
-        )
+        bounds = item.start, item.stop, item.step
+        return slice(*(_private_item(x[()]) if type(x) is np.ndarray else x for x in bounds))
     if issubclass(type(item), np.integer):
         return int(item)
     if isinstance(item, (list, tuple, range)) and not item:
         return np.zeros(0, np.intp)
-    item = arrays.as_array(item)
-    if type(item) is not bool and arrays.dtype_of(item).kind == "f":
+    item = as_array(item)
+    if type(item) is not bool and dtype_of(item).kind == "f":
         raise IndexError("an index must hold integers or booleans, not floats: use .astype(int)")
     return np.copy(item)
 
@@ -94,10 +94,8 @@ _PLAIN_ITEMS = {int, slice, np.ndarray, type(None), type(...)}
 
 
 def _getitem(x: Array, index: Any) -> Array:
-    if type(x) is np.ndarray and (
-        type(index) in _PLAIN_ITEMS
-        or (type(index) is tuple and _PLAIN_ITEMS.issuperset(map(type, index)))
-    ):
+    items = index if type(index) is tuple else (index,)
+    if type(x) is np.ndarray and _PLAIN_ITEMS.issuperset(map(type, items)):
         return x[index]
     return arrays.gather(x, index)
 
@@ -106,7 +104,7 @@ _PICKS: dict[str, Any] = {"kind": Kind.SELECTS, "linear": True}
 GETITEM = bare(
     "getitem",
     _getitem,
-    lambda g, out, x, index: Scattered([g], [index], shape_of(x)),
+    lambda g, out, x, index: Scattered([g], [index], getattr(x, "shape", ())),
     view=True,
     **_PICKS,
 )
@@ -122,14 +120,14 @@ def _gather(x: Array, index: Any) -> Array:
 
 _SCATTER = bare(
     "scatter",
-    lambda *pieces, indices, shape: arrays.scatter_add(pieces, indices, shape),
+    lambda *pieces, indices, shape: scatter_add(pieces, indices, shape),
     lambda g, out, *pieces, indices, shape: [arrays.gather(g, index) for index in indices],
     kind=Kind.MOVES,
     joint=True,
 )
 
 
-@composite(arrays.scatter_add)
+@composite(scatter_add)
 def _scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     indices = [private_index(index) for index in indices]
     return bind_with(indices, _SCATTER, pieces, {"indices": indices, "shape": shape})
@@ -222,3 +220,75 @@ def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
         raise IndexError(f"indices must be integers, not {indices.dtype}")
     lines = np.indices(x.shape, sparse=True)
     return arrays.gather(x, (*lines[:axis], indices, *lines[axis + 1 :]))
+
+
+def _triangle(x: Array, k: int, lower: bool) -> Array:
+    x = as_array(x)
+    rows, columns = x.shape[-2:] if x.ndim > 1 else 2 * x.shape
+    kept = np.tri(rows, columns, k, bool) == lower
+    return where(kept, x, np.zeros((), dtype_of(x)))
+
+
+@composite(np.tril)
+def tril(x: Array, k: int = 0) -> Array:
+    """`x` with zeros above its diagonal number `k`.
+
+    >>> mg.tril(Value(np.ones((2, 2)))).data
+    array([[1., 0.],
+           [1., 1.]])
+    """
+    return _triangle(x, k, lower=True)
+
+
+@composite(np.triu)
+def triu(x: Array, k: int = 0) -> Array:
+    """`x` with zeros below its diagonal number `k`.
+
+    >>> mg.triu(Value(np.ones((2, 2)))).data
+    array([[1., 1.],
+           [0., 1.]])
+    """
+    return _triangle(x, k - 1, lower=False)
+
+
+def _diagonal_index(rows: int, columns: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
+    row = np.arange(max(-offset, 0), min(rows, columns - offset))
+    return row, row + offset
+
+
+@composite(np.diagonal)
+def diagonal(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """The entries on a diagonal of two axes, as a new last axis.
+
+    >>> mg.diagonal(Value([[1.0, 2.0], [3.0, 4.0]])).data
+    array([1., 4.])
+    """
+    x = moveaxis(x, (axis1, axis2), (-2, -1))
+    return x[(..., *_diagonal_index(x.shape[-2], x.shape[-1], offset))][...]  # a view
+
+
+@composite(np.diag)
+def diag(x: Array, k: int = 0) -> Array:
+    """The matrix with a vector on its diagonal number `k`, or that diagonal of a matrix.
+
+    >>> mg.diag(Value([1.0, 2.0])).data
+    array([[1., 0.],
+           [0., 2.]])
+    """
+    x = as_array(x)
+    if len(shape_of(x)) not in (1, 2):
+        raise ValueError(f"diag needs a vector or a matrix, not shape {shape_of(x)}")
+    if x.ndim == 2:
+        return diagonal(x, k)
+    side = len(x) + abs(k)
+    return scatter_add([x], [_diagonal_index(side, side, k)], (side, side))
+
+
+@composite(np.trace)
+def trace(x: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """The sum of a diagonal.
+
+    >>> mg.trace(Value([[1.0, 2.0], [3.0, 4.0]])).data
+    5.0
+    """
+    return sum(diagonal(x, offset, axis1, axis2), axis=-1)

@@ -14,24 +14,6 @@ from .indexing import along, take, with_axis
 from .registry import composite, for_values
 from .shapes import astype, broadcast_to, concatenate, copy, moveaxis, ravel, reshape, with_rank
 
-__all__ = [
-    "array_split",
-    "block",
-    "column_stack",
-    "dsplit",
-    "dstack",
-    "hsplit",
-    "hstack",
-    "pad",
-    "repeat",
-    "roll",
-    "split",
-    "tile",
-    "unstack",
-    "vsplit",
-    "vstack",
-]
-
 
 @composite(np.hstack)
 def hstack(arrays: Sequence[Array]) -> Array:

@@ -5,17 +5,15 @@ import math
 from typing import Any, Literal
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.arrays import as_floats, shape_of
 from ..core.op import Kind, Op
 from ..core.standin import Array
 from .arithmetic import square
-from .kinks import per
+from .edges import per
 from .registry import COMPOSITES, bare, composite, defop
-from .shortcuts import max_along, sum_along, total
-
-__all__ = ["log_softmax", "logsumexp", "max", "mean", "min", "softmax", "std", "sum", "var"]
+from .shortcuts import max_along, sum_along, summed
 
 Axis = int | tuple[int, ...] | None
 Flag = Literal[True, False]  # a bool, as NumPy's type stubs want it spelled
@@ -23,20 +21,28 @@ Flag = Literal[True, False]  # a bool, as NumPy's type stubs want it spelled
 
 def axes_of(x: Array, axis: Axis) -> tuple[int, ...]:
     """The axes that a reduction of `x` runs over, counted from the front."""
-    rank = len(shape_of(x))
-    return tuple(range(rank)) if axis is None or not rank else normalize_axis_tuple(axis, rank)
+    rank = getattr(x, "ndim", 0)
+    if axis is None or not rank:
+        return tuple(range(rank))
+    if type(axis) is int:
+        return (normalize_axis_index(axis, rank),)
+    return normalize_axis_tuple(axis, rank)
 
 
-def _count(x: Array, axis: Axis) -> int:
-    return math.prod(x.shape[i] for i in axes_of(x, axis))
+def count_along(x: Array, axis: Axis) -> int:
+    """How many entries go into each result of a reduction."""
+    return math.prod(x.shape if axis is None else map(x.shape.__getitem__, axes_of(x, axis)))
+
+
+def kept_shape(x: Array, axis: Axis) -> tuple[int, ...]:
+    """The shape of a reduction of `x` with `keepdims`."""
+    axes = axes_of(x, axis)
+    return tuple([1 if i in axes else n for i, n in enumerate(shape_of(x))])
 
 
 def with_axes(reduced: Array, x: Array, axis: Axis) -> Array:
     """Put back the axes that a reduction of `x` removed, so that it broadcasts against `x`."""
-    if axis is None:
-        return reduced
-    axes = axes_of(x, axis)
-    return reduced.reshape([1 if i in axes else n for i, n in enumerate(shape_of(x))])
+    return reduced if axis is None else reduced.reshape(kept_shape(x, axis))
 
 
 def in_totals(used: Array, x: Array, axis: Axis = None, **_: Any) -> list[Array]:
@@ -67,19 +73,14 @@ _EXTREMES: dict[str, Any] = {"kind": Kind.SELECTS, "reaches": to_totals, "kinked
 _SHARES: dict[str, Any] = {"reads": in_lines, "reaches": _to_shares}
 
 
-@defop(
-    lambda g, out, x, axis=None, keepdims=False: with_axes(g, x, axis),
-    numpy=[np.sum],
-    kind=Kind.MOVES,
-    method=True,
-)
+@defop(lambda g, out, x, axis=None, **_: with_axes(g, x, axis), kind=Kind.MOVES, method=True)
 def sum(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The sum over some axes, or over all.
 
     >>> mg.sum(Value([[1.0, 2.0], [3.0, 4.0]]), axis=0).data
     array([4., 6.])
     """
-    return total(x, axis, keepdims)
+    return summed(x, axis, keepdims)
 
 
 @composite(np.mean, method=True)
@@ -90,7 +91,7 @@ def mean(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     1.5
     """
     x = as_floats(x)
-    return sum(x, axis=axis, keepdims=keepdims) / _count(x, axis)
+    return sum(x, axis=axis, keepdims=keepdims) / count_along(x, axis)
 
 
 @composite(np.var)
@@ -102,13 +103,13 @@ def var(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False)
     """
     x = as_floats(x)
     squares = sum(square(x - mean(x, axis, keepdims=True)), axis=axis, keepdims=keepdims)
-    return squares / builtins.max(_count(x, axis) - float(ddof), 0)
+    return squares / builtins.max(count_along(x, axis) - float(ddof), 0)
 
 
 def scale_for_powers(x: Array, axis: Axis, power: float) -> Array:
     """What to divide `x` by, so that its powers stay in range. For most numbers it is 1."""
     if not x.size:
-        return np.ones(x.sum(axis=axis, keepdims=True).shape, x.dtype)
+        return np.ones(kept_shape(x, axis), x.dtype)
     peak = np.max(np.abs(x), axis=axis, keepdims=True)
     limit = float(np.finfo(x.dtype).max) ** (0.5 / power)
     is_extreme = ((peak > limit) & (peak < np.inf)) | ((peak < 1 / limit) & (peak > 0))
@@ -119,7 +120,7 @@ def _length(x: Array, axis: Axis, keepdims: Flag, count: float = 1) -> Array:
     """The root of the sum of squares, once that is divided by `count`."""
     x = as_floats(x)
     scale = scale_for_powers(x, axis, 2)
-    squares = total(np.square(x / scale), axis, keepdims)
+    squares = summed(np.square(x / scale), axis, keepdims)
     return np.sqrt(squares / count) * scale.reshape(squares.shape)
 
 
@@ -131,12 +132,7 @@ def _squares_back(g: Array, out: Array, x: Array, axis: Axis, count: float = 1, 
     return with_axes(g / count, x, axis) * (2 * x)
 
 
-_SQUARES = Op(
-    "length_squared",
-    lambda x, **settings: _length(x, **settings) ** 2,
-    [_squares_back],
-    **TOTALS,
-)
+_SQUARES = Op("length_squared", lambda x, **how: _length(x, **how) ** 2, [_squares_back], **TOTALS)
 length = bare("length", _length, _length_back, square=_SQUARES, **TOTALS)
 
 
@@ -148,11 +144,11 @@ def std(x: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False)
     1.0
     """
     x = as_floats(x)
-    if _count(x, axis) < 2:
+    if count_along(x, axis) < 2:
         return var(x, axis, ddof=ddof, keepdims=keepdims)  # always 0 or NaN, so it has no kink
     # The mean of equal numbers is rounded, but their differences from the first are exactly 0.
     x = x - x[tuple(slice(1 if i in axes_of(x, axis) else None) for i in range(x.ndim))]
-    count = builtins.max(_count(x, axis) - float(ddof), 0)
+    count = builtins.max(count_along(x, axis) - float(ddof), 0)
     return length(x - mean(x, axis, keepdims=True), axis=axis, keepdims=keepdims, count=count)
 
 
@@ -166,7 +162,7 @@ def _share_among_ties(g: Array, out: Array, x: Array, axis: Axis = None, **_: An
     return np.where(chosen, with_axes(g, x, axis) / ties, 0)
 
 
-@defop(_share_among_ties, numpy=[np.max, np.amax], method=True, **_EXTREMES)
+@defop(_share_among_ties, numpy=[np.amax], method=True, **_EXTREMES)
 def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -176,7 +172,7 @@ def max(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return np.maximum.reduce(x, axis=axis, keepdims=keepdims)
 
 
-@defop(_share_among_ties, numpy=[np.min, np.amin], method=True, **_EXTREMES)
+@defop(_share_among_ties, numpy=[np.amin], method=True, **_EXTREMES)
 def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The smallest entry over some axes, or over all. Ties share the gradient equally.
 
@@ -184,11 +180,6 @@ def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     1.0
     """
     return np.minimum.reduce(x, axis=axis, keepdims=keepdims)
-
-
-def _peak(x: Array, axis: Axis) -> Array:
-    """What to take from `x` so that `exp` cannot overflow."""
-    return max_along(x, axis) if x.size else sum_along(x, axis)
 
 
 def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
@@ -204,10 +195,10 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     1000.0
     """
     x = as_floats(x)
-    peak = _peak(x, axis)
+    peak = max_along(x, axis)
     peak = np.where(np.abs(peak) < np.inf, peak, 0)
     with np.errstate(divide="ignore", over="ignore"):
-        logarithm = np.log(total(np.exp(x - peak), axis, keepdims))
+        logarithm = np.log(summed(np.exp(x - peak), axis, keepdims))
     return logarithm + peak.reshape(logarithm.shape)
 
 
@@ -219,7 +210,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     array([    0., -1000.])
     """
     x = as_floats(x)
-    shifted = x - _peak(x, axis)
+    shifted = x - max_along(x, axis)
     return shifted - np.log(sum_along(np.exp(shifted), axis))
 
 
@@ -231,5 +222,5 @@ def softmax(x: Array, axis: Axis = -1) -> Array:
     array([0.5, 0.5])
     """
     x = as_floats(x)
-    weights = np.exp(x - _peak(x, axis))
+    weights = np.exp(x - max_along(x, axis))
     return weights / sum_along(weights, axis)

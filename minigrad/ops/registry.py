@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from ..core.advice import Function, explaining_keywords
+import numpy as np
+
+from ..core.advice import Function, explain_keywords, explaining_keywords
 from ..core.op import Op, Rule, bind
 from ..core.standin import Array, outermost
 
@@ -16,27 +18,16 @@ COMPOSITES: dict[Any, Callable[..., Array]] = {}  # the part of FROM_NUMPY writt
 FROM_SCIPY: dict[str, Callable[..., Array]] = {}  # by name, since SciPy may not be loaded
 METHODS: dict[str, Callable[..., Array]] = {}
 
-
-def _positional_names(function: Callable[..., Array]) -> tuple[str, ...]:
-    code = function.__code__
-    return code.co_varnames[: code.co_argcount]
-
-
 _UNCHANGING = {type(None), bool, int, float, str, type}
 
 
-def _keep(settings: dict[str, Any]) -> None:
-    """Copy each setting that the caller could change before backward reads it."""
-    for name, setting in settings.items():
-        parts = setting if type(setting) is tuple else (setting,)
-        if not _UNCHANGING.issuperset(map(type, parts)) and outermost(parts) is None:
-            settings[name] = copy.deepcopy(setting)
+def _positional_names(function: Any) -> tuple[str, ...]:
+    code = getattr(function, "__wrapped__", function).__code__
+    return code.co_varnames[: code.co_argcount]
 
 
 def _register(function: Function, numpy: Sequence[Any], method: bool) -> Function:
     FROM_NUMPY.update(dict.fromkeys(numpy, function))
-    if "axis" in _positional_names(getattr(function, "__wrapped__", function)):
-        function = explaining_keywords(function)
     if not function.__name__.startswith("_"):
         FUNCTIONS[function.__name__] = function
     if method:
@@ -53,44 +44,61 @@ def bare(name: str, forward: Callable[..., Array], *rules: Rule, **traits: Any) 
 def defop(
     *rules: Rule, numpy: Sequence[Any] = (), method: bool = False, **traits: Any
 ) -> Callable[[Function], Function]:
-    """Define an op by its forward function. Its leading arguments, one per rule, are arrays."""
+    """Define an op by its forward function. Its leading arguments, one per rule, are arrays.
+
+    So are all that a `joint` op is given by position.
+    A public op answers for the function of its own name in NumPy, and for any others in `numpy`.
+    """
 
     def define(forward: Function) -> Function:
         op = bare(forward.__name__.lstrip("_"), forward, *rules, **traits)
-        names = _positional_names(forward)
+        names = () if op.joint else _positional_names(forward)
         count, is_public = len(rules), not forward.__name__.startswith("_")
 
         @functools.wraps(forward)
         def function(*args: Any, **settings: Any) -> Array:
-            if count < len(args) <= len(names) and not settings:
-                args, settings = args[:count], dict(zip(names[count:], args[count:]))
-            elif len(args) != count and names:
+            if len(args) != count and names:  # `bind` wants arrays by position, the rest by name
                 if len(args) > len(names) or not settings.keys().isdisjoint(names[: len(args)]):
                     raise TypeError(f"{op.name} takes only {names} by position, and each once")
                 settings.update(zip(names[count:], args[count:]))
-                named = [
-                    settings.pop(name) for name in names[len(args) : count] if name in settings
-                ]
-                args = (*args[:count], *named)
-            if settings and is_public:
-                _keep(settings)
-            return bind(op, args, settings)
+                args = args[:count]
+                for name in filter(settings.__contains__, names[len(args) : count]):
+                    args += (settings.pop(name),)
+            if settings and is_public:  # the caller could change a list before backward reads it
+                for name, setting in settings.items():
+                    parts = setting if type(setting) is tuple else (setting,)
+                    if not _UNCHANGING.issuperset(map(type, parts)) and outermost(parts) is None:
+                        settings[name] = copy.deepcopy(setting)
+            try:
+                return bind(op, args, settings)
+            except TypeError:
+                explain_keywords(op.name, settings)
+                raise
 
-        return cast(Function, _register(function, numpy, method))
+        namesake = vars(np).get(forward.__name__) or vars(np.linalg).get(forward.__name__)
+        return cast(
+            Function, _register(function, [namesake, *numpy] if namesake else numpy, method)
+        )
+
+    return define
+
+
+def for_values(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
+    """Define an op over other ops, so that it needs no rule. It answers for NumPy's `numpy`."""
+
+    def define(function: Function) -> Function:
+        FROM_NUMPY.update(dict.fromkeys(numpy, function))
+        has_axis = "axis" in _positional_names(function)
+        return _register(explaining_keywords(function) if has_axis else function, (), method)
 
     return define
 
 
 def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
-    """Define an op over other ops, so that it needs no rule. It answers for NumPy's `numpy`."""
+    """`for_values`, for a formula so true to NumPy's that compiled code uses it on plain arrays."""
 
     def define(function: Function) -> Function:
         COMPOSITES.update(dict.fromkeys(numpy, function))
-        return _register(function, numpy, method)
+        return for_values(*numpy, method=method)(function)
 
     return define
-
-
-def for_values(*numpy: Any) -> Callable[[Function], Function]:
-    """A `composite` whose edges may differ from NumPy's, so compiled plain arrays do not use it."""
-    return lambda function: _register(function, numpy, method=False)

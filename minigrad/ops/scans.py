@@ -1,5 +1,6 @@
 """Ops that run along an axis: running sums and products, differences and sorting."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,9 @@ from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_
 from ..core.op import Kind, unmasked
 from ..core.standin import Array
 from .indexing import along, take_along_axis
-from .reductions import TOTALS, Axis, Flag, axes_of, mean, with_axes
+from .reductions import TOTALS, Axis, Flag, axes_of, count_along, mean, with_axes
 from .registry import composite, defop
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
-
-__all__ = ["cumprod", "cumsum", "diff", "median", "prod", "sort"]
 
 
 def _cumsum_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Array:
@@ -21,17 +20,14 @@ def _cumsum_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Arr
     return flip(cumsum(flip(g, axis), axis), axis).reshape(shape_of(x))
 
 
-@defop(_cumsum_back, numpy=[np.cumsum], kind=Kind.MOVES)
+@defop(_cumsum_back, kind=Kind.MOVES)
 def cumsum(x: Array, axis: int | None = None) -> Array:
     """The running sum along an axis, or over all entries.
 
     >>> mg.cumsum(Value([1.0, 2.0, 3.0])).data
     array([1., 3., 6.])
     """
-    if (
-        dtype_of(x) == FLOAT32
-        and (x.shape[axis] if x.ndim and axis is not None else x.size) > MOST_FLOAT32_TERMS
-    ):
+    if dtype_of(x) == FLOAT32 and count_along(x, axis) > MOST_FLOAT32_TERMS:
         return np.cumsum(x.astype(FLOAT64), axis).astype(FLOAT32)
     return np.cumsum(x, axis)
 
@@ -62,7 +58,7 @@ def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Ar
     return moveaxis(total * _delayed(out), -1, axis).reshape(shape)
 
 
-@defop(_cumprod_back, numpy=[np.cumprod], reads=_up_to_the_last, takes_masks=True)
+@defop(_cumprod_back, reads=_up_to_the_last, takes_masks=True)
 def cumprod(x: Array, axis: int | None = None) -> Array:
     """The running product along an axis, or over all entries.
 
@@ -82,7 +78,7 @@ def as_last_axis(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...
     moved = moveaxis(x, axes, range(-len(axes), 0))
     shape = shape_of(moved)
     kept = len(shape) - len(axes)
-    return reshape(moved, (*shape[:kept], int(np.prod(shape[kept:])))), shape
+    return reshape(moved, (*shape[:kept], math.prod(shape[kept:]))), shape
 
 
 def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
@@ -92,7 +88,7 @@ def _prod_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> A
     return with_axes(g, x, axis) * others
 
 
-@defop(_prod_back, numpy=[np.prod], **TOTALS)
+@defop(_prod_back, **TOTALS)
 def prod(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The product over some axes, or over all. Its gradient is right at zeros too.
 

@@ -1,7 +1,7 @@
 """Ops that rearrange entries."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,22 @@ from ..core.op import Kind
 from ..core.standin import Array
 from .registry import composite, defop
 
-__all__ = [
-    "astype",
-    "broadcast_to",
-    "concatenate",
-    "copy",
-    "expand_dims",
-    "flip",
-    "moveaxis",
-    "ravel",
-    "reshape",
-    "squeeze",
-    "stack",
-    "swapaxes",
-    "transpose",
-]
-
 VIEW: dict[str, Any] = {"kind": Kind.MOVES, "view": True}
+_NO_BYTES = np.dtype([])
 
 
-@defop(lambda g, out, x, shape: g.reshape(shape_of(x)), numpy=[np.reshape], **VIEW)
+def _blank(shape: Sequence[int]) -> np.ndarray:
+    """An array that takes no memory, on which NumPy can check a call and work out its shape."""
+    return np.empty(shape, _NO_BYTES)
+
+
+def _reordered(x: Array, function: Callable[..., Array], *axes: Any) -> Array:
+    """Transpose `x` as NumPy's `function` would. It is shown an array whose axis i has length i."""
+    x = as_array(x)
+    return transpose(x, axes=function(_blank(range(len(shape_of(x)))), *axes).shape)
+
+
+@defop(lambda g, out, x, shape: g.reshape(shape_of(x)), **VIEW)
 def reshape(x: Array, shape: Any) -> Array:
     """The same entries in a new shape.
 
@@ -44,10 +40,11 @@ def reshape(x: Array, shape: Any) -> Array:
 def _transpose_back(g: Array, out: Array, x: Array, axes: Sequence[int] | None = None) -> Array:
     if axes is None:
         return g.T
-    return g.transpose(sorted(range(g.ndim), key=lambda i: axes[i] % g.ndim))
+    order = [axis % len(axes) for axis in axes]
+    return g.transpose(tuple(map(order.index, range(len(order)))))
 
 
-@defop(_transpose_back, numpy=[np.transpose], **VIEW)
+@defop(_transpose_back, **VIEW)
 def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
     """The same entries with the axes in a new order, reversed if none is given.
 
@@ -57,7 +54,7 @@ def transpose(x: Array, axes: Sequence[int] | None = None) -> Array:
     return x.transpose(axes) if type(x) is np.ndarray else np.transpose(x, axes)
 
 
-@defop(lambda g, out, x, shape: g, numpy=[np.broadcast_to], **VIEW)
+@defop(lambda g, out, x, shape: g, **VIEW)
 def broadcast_to(x: Array, shape: Any) -> Array:
     """`x` repeated to fill a shape.
 
@@ -67,7 +64,7 @@ def broadcast_to(x: Array, shape: Any) -> Array:
     return np.broadcast_to(x, shape)
 
 
-@defop(lambda g, out, x: g, numpy=[np.copy, np.positive], kind=Kind.MOVES, pointwise=True)
+@defop(lambda g, out, x: g, numpy=[np.positive], kind=Kind.MOVES, pointwise=True)
 def copy(x: Array) -> Array:
     """The same entries, in a Value that can be assigned to without changing `x`.
 
@@ -104,11 +101,7 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     >>> mg.swapaxes(Value(np.ones((1, 2, 3))), 0, -1).shape
     (3, 2, 1)
     """
-    x = as_array(x)
-    axes = list(range(len(shape_of(x))))
-    first, second = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
-    axes[first], axes[second] = second, first
-    return transpose(x, axes=tuple(axes))
+    return _reordered(x, np.ndarray.swapaxes, axis1, axis2)
 
 
 @composite(np.expand_dims)
@@ -119,14 +112,7 @@ def expand_dims(x: Array, axis: int | tuple[int, ...]) -> Array:
     (1, 2)
     """
     x = as_array(x)
-    shape = list(shape_of(x))
-    axes = axis if isinstance(axis, (tuple, list)) else (axis,)
-    positions = {normalize_axis_index(each, len(shape) + len(axes)) for each in axes}
-    if len(positions) < len(axes):
-        raise ValueError(f"repeated axis in {axis}")
-    for position in sorted(positions):
-        shape.insert(position, 1)
-    return reshape(x, shape=tuple(shape))
+    return reshape(x, shape=np.expand_dims(_blank(shape_of(x)), axis).shape)
 
 
 @composite(np.moveaxis)
@@ -136,15 +122,7 @@ def moveaxis(x: Array, source: Any, destination: Any) -> Array:
     >>> mg.moveaxis(Value(np.ones((1, 2, 3))), 0, -1).shape
     (2, 3, 1)
     """
-    x = as_array(x)
-    rank = len(shape_of(x))
-    old, new = normalize_axis_tuple(source, rank), normalize_axis_tuple(destination, rank)
-    if len(old) != len(new):
-        raise ValueError(f"moveaxis was given {len(old)} axes but {len(new)} places for them")
-    axes = [axis for axis in range(rank) if axis not in old]
-    for place, axis in sorted(zip(new, old)):
-        axes.insert(place, axis)
-    return transpose(x, axes=tuple(axes))
+    return _reordered(x, np.moveaxis, source, destination)
 
 
 @composite(np.ravel)
@@ -165,7 +143,7 @@ def squeeze(x: Array, axis: int | tuple[int, ...] | None = None) -> Array:
     (2,)
     """
     x = as_array(x)
-    return reshape(x, shape=np.broadcast_to(0, shape_of(x)).squeeze(axis).shape)
+    return reshape(x, shape=_blank(shape_of(x)).squeeze(axis).shape)
 
 
 @composite(np.flip)
@@ -209,7 +187,7 @@ def _atleast_2d(x: Array, *more: Array) -> Any:
 
 
 def _split_back(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
-    edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    edges = itertools.accumulate([part.shape[axis] for part in parts], initial=0)
     before = (slice(None),) * (axis % g.ndim)
     return [g[(*before, slice(start, stop))] for start, stop in itertools.pairwise(edges)]
 
@@ -238,4 +216,9 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     >>> mg.stack([Value(1.0), Value(2.0)]).data
     array([1., 2.])
     """
-    return _concatenate(*(expand_dims(array, axis) for array in arrays), axis=axis)
+    parts = []
+    for array in map(as_array, arrays):
+        shape = shape_of(array)
+        at = normalize_axis_index(axis, len(shape) + 1)
+        parts.append(reshape(array, shape=(*shape[:at], 1, *shape[at:])))
+    return _concatenate(*parts, axis=axis)

@@ -14,7 +14,7 @@ _BITS = {FLOAT32: np.int32, FLOAT64: np.int64}
 _SMALL_MATRIX = 8192  # entries
 
 # A NumPy reduction starts a loop for each row, so short rows are slow. BLAS sums them as a product.
-_SHORT_ROW, _MOST_ROWS = 128, 4096
+_SHORT, _MOST_ROWS = range(1, 129), 4096
 _ONES = {dtype: np.ones(_MOST_ROWS, dtype) for dtype in _BITS}
 
 
@@ -29,25 +29,21 @@ def masked(keep: Array, x: Array) -> Array:
     return np.where(keep, x, 0)
 
 
-def total(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
+def summed(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
     """`np.sum`, accurate over any number of float32 terms.
 
     NumPy adds in pairs only along a contiguous axis. Along others, a float32 total stops growing.
     """
+    if getattr(x, "level", 0):
+        return x.sum(axis=axis, keepdims=keepdims)  # which spares NumPy's dispatch
     if type(x) is ndarray and x.size > MOST_FLOAT32_TERMS and x.dtype == FLOAT32:
         axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-        in_pairs = x.ndim if x.flags.c_contiguous else 0
-        while in_pairs - 1 in axes:
+        in_pairs = x.ndim  # the axes from this one on are summed as one contiguous run
+        while x.flags.c_contiguous and in_pairs - 1 in axes:
             in_pairs -= 1
-        one_by_one = [x.shape[i] for i in axes if i < in_pairs or not x.flags.c_contiguous]
-        if math.prod(one_by_one) > MOST_FLOAT32_TERMS:
+        if math.prod([x.shape[i] for i in axes if i < in_pairs]) > MOST_FLOAT32_TERMS:
             return np.add.reduce(x, axis, FLOAT64, keepdims=keepdims).astype(FLOAT32)
     return np.add.reduce(x, axis=axis, keepdims=keepdims)
-
-
-def summed(x: Array, axis: Any, keepdims: bool = False) -> Array:
-    """`total` for an array, and a stand-in's own sum."""
-    return total(x, axis, keepdims) if type(x) is ndarray else x.sum(axis=axis, keepdims=keepdims)
 
 
 def count_true(mask: Array) -> Array:
@@ -93,28 +89,22 @@ def sum_leading(x: Array, count: int) -> Array:
     return summed(x, tuple(range(count)))
 
 
-def _short_rows(x: Array, axis: Any) -> Any:
-    """A plain array as a matrix, if `axis` is its last and is short. Otherwise None."""
-    if type(x) is ndarray and x.ndim > 1 and axis in (-1, x.ndim - 1) and x.size:
-        length = x.shape[-1]
-        if length <= _SHORT_ROW:
-            return x if x.ndim == 2 else x.reshape(-1, length)
-    return None
-
-
 def sum_along(x: Array, axis: Any) -> Array:
     """The sum of floats over some axes, which are kept."""
-    rows = _short_rows(x, axis)
-    if rows is None:
-        return summed(x, axis, keepdims=True)
-    sums = rows.dot(_ONES[x.dtype][: rows.shape[1], None])
-    return sums if rows is x else sums.reshape(*x.shape[:-1], 1)
+    if type(x) is ndarray and x.ndim > 1 and axis in (-1, x.ndim - 1) and x.shape[-1] in _SHORT:
+        ones = _ONES[x.dtype][: x.shape[-1], None]
+        if x.ndim == 2:
+            return x.dot(ones)
+        return x.reshape(-1, len(ones)).dot(ones).reshape(*x.shape[:-1], 1)
+    return summed(x, axis, keepdims=True)
 
 
 def max_along(x: Array, axis: Any) -> Array:
-    """The largest entry over some axes, which are kept."""
-    rows = _short_rows(x, axis)
-    if rows is None or rows.size > 2**16:  # turning a larger one would miss the cache
-        return np.maximum.reduce(x, axis=axis, keepdims=True)
-    peaks = np.maximum.reduce(np.asfortranarray(rows), 1, keepdims=True)
-    return peaks if rows is x else peaks.reshape(*x.shape[:-1], 1)
+    """The largest entry over some axes, which are kept, or 0 if there are no entries."""
+    if not x.size:
+        return summed(x, axis, keepdims=True)
+    if type(x) is ndarray and x.ndim > 1 and axis in (-1, x.ndim - 1) and x.shape[-1] in _SHORT:
+        if x.size <= 2**16:  # turning a larger one would miss the cache
+            rows = np.asfortranarray(x if x.ndim == 2 else x.reshape(-1, x.shape[-1]))
+            return np.maximum.reduce(rows, 1).reshape(*x.shape[:-1], 1)
+    return np.maximum.reduce(x, axis=axis, keepdims=True)

@@ -10,14 +10,12 @@ from ..core.arrays import FLOAT64, as_array, as_floats, detached, gather, opaque
 from ..core.standin import Array
 from . import reductions
 from .choice import where
+from .edges import as_in
 from .joining import pad
-from .namesakes import as_in
 from .reductions import Axis, axes_of
 from .registry import defop, for_values
 from .scans import diff
 from .shapes import broadcast_to, concatenate, copy, moveaxis, reshape, with_rank
-
-__all__ = ["convolve", "correlate", "interp", "meshgrid", "sinc", "trapezoid"]
 
 
 @for_values(np.linspace)
@@ -49,13 +47,10 @@ def meshgrid(
     >>> mg.meshgrid(Value([1.0, 2.0, 3.0]), [0.0, 1.0])[0].shape
     (2, 3)
     """
-    if indexing not in ("xy", "ij"):
-        raise ValueError(f'indexing must be "xy" or "ij", not {indexing!r}')
-    axes = list(range(len(xi)))
-    axes[:2] = axes[1::-1] if indexing == "xy" else axes[:2]
-    lines = [
-        reshape(x, [-1 if i == axis else 1 for i in range(len(xi))]) for x, axis in zip(xi, axes)
-    ]
+    xi = tuple(map(as_array, xi))
+    # On plain vectors as long as these, NumPy checks `indexing` and shows where each axis goes.
+    models = np.meshgrid(*(np.empty(np.size(x), bool) for x in xi), sparse=True, indexing=indexing)
+    lines = [reshape(x, model.shape) for x, model in zip(xi, models)]
     shape = np.broadcast_shapes(*(line.shape for line in lines))
     grids = [line if sparse else broadcast_to(line, shape) for line in lines]
     return tuple(map(np.copy, grids) if copy else grids)
@@ -145,15 +140,7 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
 
 
-def _slide_by_signal(g: Array, out: Array, a: Array, v: Array) -> Array:
-    return convolve(g, v)
-
-
-def _slide_by_kernel(g: Array, out: Array, a: Array, v: Array) -> Array:
-    return correlate(a, g)
-
-
-@defop(_slide_by_signal, _slide_by_kernel, bilinear=True)
+@defop(lambda g, out, a, v: convolve(g, v), lambda g, out, a, v: correlate(a, g), bilinear=True)
 def _slide(a: Array, v: Array) -> Array:
     """The product of `v` with each stretch of `a` that is as long."""
     if getattr(a, "level", 0) or getattr(v, "level", 0):  # a batch

@@ -4,40 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import (
-    FLOAT64,
-    as_array,
-    as_floats,
-    detached,
-    dtype_of,
-    holds,
-    opaque,
-    scatter_add,
-    shape_of,
-)
+from ..core import arrays
+from ..core.arrays import FLOAT64, as_array, as_floats, detached, dtype_of, holds, shape_of
 from ..core.presuming import innermost
 from ..core.standin import Array
 from . import reductions
 from .choice import clip, where
-from .indexing import take
-from .matrices import diagonal
-from .namesakes import as_in
-from .reductions import Axis, Flag, axes_of
+from .edges import as_in
+from .indexing import diagonal, take
+from .reductions import Axis, Flag, axes_of, kept_shape
 from .registry import for_values
 from .scans import as_last_axis, sort
 from .shapes import astype, broadcast_to, concatenate, copy, moveaxis, reshape, squeeze, with_rank
-
-__all__ = [
-    "average",
-    "bincount",
-    "corrcoef",
-    "cov",
-    "nan_to_num",
-    "nanmean",
-    "nansum",
-    "percentile",
-    "quantile",
-]
 
 
 @for_values(np.average)
@@ -94,10 +72,8 @@ def cov(
     rows = [with_rank(part if rowvar else part.T, 2) for part in parts]
     if not len(rows[0]):
         return as_floats(rows[0][:, :0])
-    if (
-        y is not None and not rowvar and parts[1].shape[:-1] == (1,)
-    ):  # NumPy leaves one row as it is
-        rows[1] = parts[1]
+    if y is not None and not rowvar and parts[1].shape[:-1] == (1,):
+        rows[1] = parts[1]  # NumPy leaves one row as it is
     x = concatenate(rows)
     counts, trust = (
         np.ones(x.shape[1]) if w is None else as_floats(w) for w in (fweights, aweights)
@@ -136,7 +112,7 @@ def _place(q: Array, count: int, method: str) -> Array:
     """Where a quantile lies among this many sorted entries."""
     if method == "linear":
         return q * (count - 1)
-    place = opaque(np.quantile, np.arange(float(count)), detached(q), method=method)
+    place = arrays.opaque(np.quantile, np.arange(float(count)), detached(q), method=method)
     slope = count + _EXTRA_PLACES[method] if method in _EXTRA_PLACES else 0
     return place + (q - detached(q)) * slope * ((place > 0) & (place < count - 1))
 
@@ -164,8 +140,7 @@ def quantile(
     result = where(np.isnan(result), where(share < 0.5, low, high), result)  # beside an infinity
     result = where(np.isnan(rows[-1:]).reshape(rows.shape[1:]), np.nan, result)  # NaN sorts last
     result = as_in(np.quantile, result, a, given, axis=axis, method=method)
-    kept = tuple(1 if i in axes else n for i, n in enumerate(a.shape))
-    return copy(reshape(result, q.shape + kept)) if keepdims else result
+    return copy(reshape(result, q.shape + kept_shape(a, axis))) if keepdims else result
 
 
 @for_values(np.percentile)
@@ -199,7 +174,7 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
         minlength = int(innermost(x).max()) + 1
         if not holds(x.max() == minlength - 1):
             raise ValueError(f"the rows' counts differ in length: give minlength={minlength}")
-    return scatter_add([weights], [x], (minlength,))
+    return arrays.scatter_add([weights], [x], (minlength,))
 
 
 @for_values(np.nansum)

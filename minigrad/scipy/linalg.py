@@ -3,16 +3,14 @@
 `overwrite_a`, `overwrite_b` and `check_finite` change nothing: a NaN gives a NaN.
 """
 
-from typing import Any
-
 import numpy as np
 
 from .. import ops
 from ..core.arrays import as_floats, detached, opaque
 from ..core.standin import Array
-from ..ops.reading import in_matrices
-from ..ops.registry import bare
-from ..ops.triangular import solve_triangle
+from ..ops.edges import in_matrices
+from ..ops.factors import solve_triangle
+from ..ops.registry import defop
 from ..transforms.batching_rules import on_the_last_axes, rule_for
 
 
@@ -90,12 +88,15 @@ def _expm_back(g: Array, out: Array, a: Array) -> Array:
     # The derivative is a corner of a larger exponential, to which a large `g` would do harm.
     side, size = a.shape[-1], detached(abs(g).sum(axis=(-2, -1), keepdims=True))
     size = np.where(size > 0, size, 1)
-    rows: Any = [a.mT, g / size], [np.zeros(a.shape, a.dtype), a.mT]
-    whole = ops.concatenate([ops.concatenate(row, -1) for row in rows], -2)
-    return _EXPM(whole)[..., :side, side:] * size
+    whole = ops.block([[a.mT, g / size], [np.zeros(a.shape, a.dtype), a.mT]])
+    return _expm(whole)[..., :side, side:] * size
 
 
-_EXPM = bare("expm", lambda a: opaque(_expm_of_arrays, as_floats(a)), _expm_back, reads=in_matrices)
+@defop(_expm_back, reads=in_matrices)
+def _expm(a: Array) -> Array:
+    return opaque(_expm_of_arrays, as_floats(a))
+
+
 rule_for("expm")(on_the_last_axes)
 
 
@@ -107,4 +108,4 @@ def expm(A: Array) -> Array:
            [0., 1.]])
     """
     A = as_floats(A)
-    return _EXPM(A.reshape(1, 1) if A.size == 1 and A.ndim < 2 else A)
+    return _expm(A.reshape(1, 1) if A.size == 1 and A.ndim < 2 else A)

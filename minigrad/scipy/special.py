@@ -14,10 +14,9 @@ from ..core.checks import whole
 from ..core.op import Kind, Rule
 from ..core.presuming import presumed
 from ..core.standin import Array
-from ..ops.kinks import kinked
-from ..ops.reading import zero_or_infinite
+from ..ops.edges import kinked, zero_or_infinite
 from ..ops.reductions import Axis
-from ..ops.registry import FROM_SCIPY, OPS, bare
+from ..ops.registry import FROM_SCIPY, OPS, bare, defop
 from .dtypes import in_one_dtype
 
 _ROOT_PI, _ROOT_2PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
@@ -78,12 +77,9 @@ def _polygamma_of_arrays(x: np.ndarray, n: Any) -> np.ndarray:
     return _scipys("polygamma", n, x).astype(x.dtype)[()]
 
 
-_POLYGAMMA = bare(
-    "polygamma",
-    lambda x, n: opaque(_polygamma_of_arrays, as_floats(x), n),
-    lambda g, out, x, n: g * polygamma(n + 1, x),
-    kind=Kind.ELEMENTWISE,
-)
+@defop(lambda g, out, x, n: g * polygamma(n + 1, x), kind=Kind.ELEMENTWISE)
+def _polygamma(x: Array, n: Any) -> Array:
+    return opaque(_polygamma_of_arrays, as_floats(x), n)
 
 
 def polygamma(n: Any, x: Array) -> Array:
@@ -94,7 +90,7 @@ def polygamma(n: Any, x: Array) -> Array:
     """
     for order in np.ravel(n).tolist():
         whole("polygamma's order n", order, 0)
-    return _POLYGAMMA(x, n=np.array(n) if np.ndim(n) else int(n))
+    return _polygamma(x, n=np.array(n) if np.ndim(n) else int(n))
 
 
 def _digamma_less_later(a: Array, b: Array) -> Array:
@@ -166,15 +162,12 @@ def _log_ndtr_slope_back(g: Array, out: Array, x: Array) -> Array:
     return g * (-out * np.where(x < -10, 1 / rest, x + out))
 
 
-_LOG_NDTR_SLOPE = bare(
-    "log_ndtr_slope",
-    lambda x: (2 / _ROOT_2PI) / _scipys("erfcx", x * -math.sqrt(0.5)),
-    _log_ndtr_slope_back,
-    kind=Kind.ELEMENTWISE,
-)
+@defop(_log_ndtr_slope_back, kind=Kind.ELEMENTWISE)
+def _log_ndtr_slope(x: Array) -> Array:
+    return (2 / _ROOT_2PI) / _scipys("erfcx", x * -math.sqrt(0.5))
 
 
-@_ufunc(lambda g, out, x: g * _LOG_NDTR_SLOPE(x))
+@_ufunc(lambda g, out, x: g * _log_ndtr_slope(x))
 def log_ndtr(x: Array) -> Array:
     """`log(ndtr(x))`, accurate in both tails.
 
@@ -194,11 +187,7 @@ def ndtri(x: Array) -> Array:
     return _scipys("ndtri", x)
 
 
-def _expit_back(g: Array, out: Array, x: Array) -> Array:
-    return g * (out * expit(-x))
-
-
-@_ufunc(_expit_back)
+@_ufunc(lambda g, out, x: g * (out * expit(-x)))
 def expit(x: Array) -> Array:
     """`mg.sigmoid`, with a slope that keeps its digits where the result rounds to 1.
 
@@ -308,13 +297,9 @@ def log_softmax(x: Array, axis: Axis = None) -> Array:
     return ops.where(ops.logsumexp(x, axis, keepdims=True) == np.inf, x - np.inf, result)
 
 
-def _bessel(x: Array, n: int) -> Array:
-    return _scipys(f"i{n}e", x) if n < 2 else _scipys("ive", n, x)
-
-
 def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
     sign = np.sign(x)
-    near = (_BESSEL(x, n=abs(n - 1)) + _BESSEL(x, n=n + 1)) / 2 - kinked(sign, x, x) * out
+    near = (_bessel(x, n=abs(n - 1)) + _bessel(x, n=n + 1)) / 2 - kinked(sign, x, x) * out
     # Far out those terms cancel, so Hankel's series is differentiated instead.
     far = np.where(abs(x) > 300, sign * x, 300)
     term, series = (2 * math.pi * far) ** -0.5 / far, 0 * far
@@ -324,7 +309,9 @@ def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
     return g * np.where(abs(x) > 300, series if n % 2 else sign * series, near)
 
 
-_BESSEL = bare("bessel", _bessel, _bessel_back, kind=Kind.ELEMENTWISE, rough=True)
+@defop(_bessel_back, kind=Kind.ELEMENTWISE, rough=True)
+def _bessel(x: Array, n: int) -> Array:
+    return _scipys(f"i{n}e", x) if n < 2 else _scipys("ive", n, x)
 
 
 def i0e(x: Array) -> Array:
@@ -333,7 +320,7 @@ def i0e(x: Array) -> Array:
     >>> mg.scipy.special.i0e(Value(0.0)).data
     1.0
     """
-    return _BESSEL(x, n=0)
+    return _bessel(x, n=0)
 
 
 def i1e(x: Array) -> Array:
@@ -342,7 +329,7 @@ def i1e(x: Array) -> Array:
     >>> mg.grad(mg.scipy.special.i1e)(0.0)
     0.5
     """
-    return _BESSEL(x, n=1)
+    return _bessel(x, n=1)
 
 
 FROM_SCIPY.update(erf=erf, i0e=i0e, i1e=i1e)

@@ -46,10 +46,15 @@ class _Continuous(_Distribution):
 
 class _Discrete(_Distribution):
     logpmf: Callable[..., Array]
+    _by_powers: Callable[..., Array]  # the chance itself, for where it is 0
 
     @classmethod
     def pmf(cls, *args: Array, **named: Array) -> Array:
-        return np.exp(cls.logpmf(*args, **named))
+        logarithm = cls.logpmf(*args, **named)
+        if presumed(logarithm != -np.inf):
+            return np.exp(logarithm)
+        # At p = 0, say, the slope of `exp(k * log(p))` is 0 * inf, but that of `p**k` is right.
+        return ops.where(logarithm == -np.inf, cls._by_powers(*args, **named), np.exp(logarithm))
 
 
 def _standard(x: Array, loc: Array, scale: Array, *shapes: Array) -> list[Array]:
@@ -75,6 +80,12 @@ def _counts(k: Array, loc: Array, *parameters: Array) -> list[Array]:
     k, loc, *rest = in_one_dtype(k, loc, *parameters)
     k = k - loc
     return [k, (k < 0) | (k > np.floor(k)), *rest]
+
+
+def _power_times(base: Array, count: Array, log_rest: Array, is_outside: Array) -> Array:
+    """`base**count * exp(log_rest)` where the base is 0, and otherwise 0."""
+    rest = np.exp(np.minimum(log_rest, 600))  # if this overflowed, 0 times it would be NaN
+    return ops.where((base == 0) & (count > 0) & ~is_outside, base**count * rest, 0)
 
 
 def _in_float64(formula: Function) -> Function:
@@ -280,6 +291,10 @@ class bernoulli(_Discrete):
         p = ops.where((p >= 0) & (p <= 1), p, np.nan)
         return _unless(is_no_count | (k > 1), xlogy(k, p) + xlog1py(1 - k, -p), p)
 
+    @staticmethod
+    def _by_powers(k: Array, p: Array, loc: Array = 0) -> Array:
+        return binom._by_powers(k, 1, p, loc)
+
 
 class binom(_Discrete):
     """The number of successes in `n` trials, each with chance `p`.
@@ -299,6 +314,14 @@ class binom(_Discrete):
         inside = _when_large(n, inside, lambda: _beta_at(p, k + 1, n - k + 1) - np.log1p(n))
         return _unless(is_no_count | (k > n), inside, p)
 
+    @staticmethod
+    @_in_float64
+    def _by_powers(k: Array, n: Array, p: Array, loc: Array = 0) -> Array:
+        k, is_no_count, n, p = _counts(k, loc, n, p)
+        k, p = ops.where(p == 1, n - k, k), ops.where(p == 1, 1 - p, p)  # there, count the failures
+        rest = xlog1py(n - k, -p) - betaln(k + 1, n - k + 1) - np.log1p(n)
+        return _power_times(p, k, rest, is_no_count | (k > n))
+
 
 class poisson(_Discrete):
     """The Poisson distribution, of mean `mu`.
@@ -315,6 +338,12 @@ class poisson(_Discrete):
         mu = ops.where(mu >= 0, mu, np.nan)
         inside = _when_large(k, xlogy(k, mu) - gammaln(k + 1) - mu, lambda: _gamma_at(mu, k + 1))
         return _unless(is_no_count, inside, mu)
+
+    @staticmethod
+    @_in_float64
+    def _by_powers(k: Array, mu: Array, loc: Array = 0) -> Array:
+        k, is_no_count, mu = _counts(k, loc, mu)
+        return _power_times(mu, k, -mu - gammaln(k + 1), is_no_count)
 
 
 class nbinom(_Discrete):
@@ -335,6 +364,12 @@ class nbinom(_Discrete):
         inside = _when_large(n + k, inside, lambda: _beta_at(p, n, k + 1) + np.log(p / (n + k)))
         return _unless(is_no_count, inside, n, p)
 
+    @staticmethod
+    @_in_float64
+    def _by_powers(k: Array, n: Array, p: Array, loc: Array = 0) -> Array:
+        k, is_no_count, n, p = _counts(k, loc, n, p)
+        return _power_times(1 - p, k, n * np.log(p) - betaln(n, k + 1) - np.log(n + k), is_no_count)
+
 
 class multivariate_normal(_Continuous):
     """The normal distribution of vectors, which lie along the last axis of `x`.
@@ -348,10 +383,8 @@ class multivariate_normal(_Continuous):
     @staticmethod
     def logpdf(x: Array, mean: Array = None, cov: Array = 1) -> Array:
         """The logarithm of the density."""
-        has_mean, (x, mean, cov) = (
-            mean is not None,
-            in_one_dtype(x, 0 if mean is None else mean, cov),
-        )
+        has_mean = mean is not None
+        x, mean, cov = in_one_dtype(x, mean if has_mean else 0, cov)
         size = mean.size if has_mean else len(cov) if cov.ndim else 1
         x = x.reshape(-1, 1) if size == 1 and x.ndim < 2 else ops.reshape(x, x.shape or 1)
         fits = mean.ndim < 2 and x.shape[-1] in (1, size)

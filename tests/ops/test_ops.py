@@ -1,8 +1,7 @@
 """The properties that every op must have, over the samples in tests/ops/samples.py."""
 
-import importlib
+import ast
 import inspect
-import pkgutil
 import sys
 
 import numpy as np
@@ -61,7 +60,7 @@ def flat(tree):
 
 def test_the_samples_reach_everything_in_the_registry(monkeypatch):
     functions = {*registry.FUNCTIONS.values(), *registry.FROM_NUMPY.values()}
-    bodies = {getattr(function, "__wrapped__", function).__code__ for function in functions}
+    bodies = {inspect.unwrap(function).__code__ for function in functions}
     bodies |= {inspect.unwrap(op.forward).__code__ for op in registry.OPS.values()}
     reached = set()
     sys.setprofile(lambda frame, event, arg: reached.add(frame.f_code))
@@ -75,9 +74,9 @@ def test_the_samples_reach_everything_in_the_registry(monkeypatch):
 
 
 def test_every_public_op_is_exported_where_a_type_checker_sees_it():
-    modules = pkgutil.iter_modules(mg.ops.__path__, "minigrad.ops.")
-    listed = [getattr(importlib.import_module(module.name), "__all__", []) for module in modules]
-    assert sorted(sum(listed, [])) == sorted(registry.FUNCTIONS)
+    imports = ast.parse(inspect.getsource(mg.ops)).body
+    imports = [x for x in imports if isinstance(x, ast.ImportFrom) and x.module]
+    assert sorted(name.name for x in imports for name in x.names) == sorted(registry.FUNCTIONS)
     assert all(getattr(mg, name) is function for name, function in registry.FUNCTIONS.items())
 
 

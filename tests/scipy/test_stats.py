@@ -59,6 +59,55 @@ def test_points_outside_the_support_leak_no_nan_and_no_warning():
     assert mg.grad(lambda p: stats.binom.logpmf(4, 4, p))(1.0) == 4
 
 
+COUNTS = np.array([-1, 0, 1, 1.5, 2, 3, 4, 5])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "pmf, edge, slopes, bends",
+    [
+        (stats.poisson.pmf, 0.0, [0, -1, 1, 0, 0, 0, 0, 0], [0, 1, -2, 0, 1, 0, 0, 0]),
+        (stats.bernoulli.pmf, 0.0, [0, -1, 1, 0, 0, 0, 0, 0], [0] * 8),
+        (stats.bernoulli.pmf, 1.0, [0, -1, 1, 0, 0, 0, 0, 0], [0] * 8),
+        (
+            lambda k, p: stats.binom.pmf(k, 4, p),
+            0.0,
+            [0, -4, 4, 0, 0, 0, 0, 0],
+            [0, 12, -24, 0, 12, 0, 0, 0],
+        ),
+        (
+            lambda k, p: stats.binom(4, p=p).pmf(k),
+            1.0,
+            [0, 0, 0, 0, 0, -4, 4, 0],
+            [0, 0, 0, 0, 12, -24, 12, 0],
+        ),
+        (
+            lambda k, p: stats.nbinom.pmf(k + 1, 3, p, loc=1),
+            1.0,
+            [0, 3, -3, 0, 0, 0, 0, 0],
+            [0, 6, -18, 0, 12, 0, 0, 0],
+        ),
+    ],
+)
+def test_a_chance_has_its_derivatives_at_the_edge_of_the_range(pmf, edge, slopes, bends):
+    def chances(p):
+        return pmf(COUNTS, p)
+
+    weights = np.cos(COUNTS)
+    gradient = mg.grad(lambda p: chances(p) @ weights)
+    assert_allclose(mg.jacobian(chances)(edge), slopes, atol=1e-12)
+    assert_allclose(mg.grad(gradient)(edge), weights @ bends, atol=1e-12)
+    assert_allclose(mg.vmap(gradient)(np.array([edge, 0.5])), [weights @ slopes, gradient(0.5)])
+    compiled = mg.jit(gradient)
+    for p in np.array([0.5, 0.5, 0.5, edge, edge, edge]):
+        assert_allclose(compiled(p), gradient(p))
+
+
+def test_so_has_one_of_very_many_trials():
+    slopes = mg.jacobian(lambda p: stats.binom.pmf([1, 2000], 4000, p))(np.float32(0))
+    assert_allclose(slopes, np.float32([4000, 0]), strict=True)
+
+
 COV = np.array([[2.0, 0.5], [0.5, 1.0]])
 
 
