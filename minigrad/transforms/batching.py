@@ -1,5 +1,6 @@
 """`Batched`: many rows that pass for one, in `vmap` and in the passes that give a Jacobian."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ from ..core.op import Op, Settings, bind_with
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array, CannotHold
 from ..core.trees import leaves, mapped, rebuilt
+from ..engine.value import Value
 from ..engine.writes import Writable, seen_through
 from ..ops.dispatch import has_own_rules
 from ..ops.reductions import axes_of
@@ -24,7 +26,7 @@ _POINTWISE = {
     *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.isposinf, np.isneginf),
 }
 _ALONG_AXES = {np.all, np.any, np.count_nonzero}
-_ALONG_AN_AXIS = {np.argmax: None, np.argmin: None, np.argsort: -1}  # each with its default
+_ALONG_AN_AXIS = {np.argmax, np.argmin, np.argsort}
 OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
@@ -71,13 +73,8 @@ class Batched(Writable):
     def entrywise(self, function: Callable[..., Any], *operands: Array, **settings: Any) -> Any:
         """Call a function that broadcasts its arguments, on all the rows at once."""
         given = [*operands, *(x for x in settings.values() if hasattr(x, "ndim"))]
-        rank = max(
-            [
-                np.ndim(x) if type(x) is list else len(shape_of(x))
-                for x in given
-                if not isinstance(x, type)
-            ]
-        )
+        given = [x for x in given if not isinstance(x, type)]  # a dtype, such as np.float32
+        rank = max([np.ndim(x) if type(x) is list else len(shape_of(x)) for x in given])
         settings = {name: self._lined_up(x, rank) for name, x in settings.items()}
         return function(*[self._lined_up(x, rank) for x in operands], **settings)
 
@@ -91,16 +88,15 @@ class Batched(Writable):
     def row_by_row(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Call a function once for each row, where there is no better way."""
 
-        def given(row: int) -> Any:
-            def picked(x: Any) -> Any:
-                if not self.has(x):
-                    return x
-                return copied(x.rows[row]) if self.count else np.zeros(x.shape, x.dtype)
-
-            return mapped(picked, (args, kwargs))
+        def picked(row: int, x: Any) -> Any:
+            if not self.has(x):
+                return x
+            return copied(x.rows[row]) if self.count else np.zeros(x.shape, x.dtype)
 
         # With no rows, one of zeros tells the shapes of the results.
-        calls = [given(row) for row in range(self.count or 1)]
+        calls = [
+            mapped(functools.partial(picked, i), (args, kwargs)) for i in range(self.count or 1)
+        ]
         results = [function(*its_args, **its_kwargs) for its_args, its_kwargs in calls]
         if results[0] is None:
             raise TypeError(
@@ -132,19 +128,11 @@ class Batched(Writable):
         if function in _POINTWISE and "shape" not in kwargs:
             return self.like(self.entrywise(function, *args, **kwargs))
         if function in _ALONG_AXES or function in _ALONG_AN_AXIS:
-            return self.like(self._along(function, *args, **kwargs))
+            along = along_axes if function in _ALONG_AXES else along_an_axis
+            return self.like(along(self, function, *args, **kwargs))
         if function in (np.nonzero, np.flatnonzero, np.argwhere, np.unique):
             refuse_a_mask()
         return self.row_by_row(function, args, kwargs)
-
-    def _along(self, function: Any, x: "Batched", *axis: Any, **options: Any) -> Array:
-        axis = axis[0] if axis else options.pop("axis", _ALONG_AN_AXIS.get(function))
-        if function in _ALONG_AXES:
-            return function(x.rows, axis=tuple(i + 1 for i in axes_of(x, axis)), **options)
-        if axis is not None:
-            return function(x.rows, axis=axes_of(x, axis)[0] + 1, **options)
-        found = function(x.ravel().rows, axis=1, **options)
-        return found.reshape(self.count, *(1,) * x.ndim) if options.get("keepdims") else found
 
     def twin(self) -> Any:
         return self.like(self.rows)
@@ -180,6 +168,28 @@ class Batched(Writable):
 
     def __repr__(self) -> str:
         return f"Batched({self.rows!r})"
+
+
+def along_axes(batch: Batched, f: Any, x: Batched, axis: Any = None, **options: Any) -> Array:
+    """The rule for a function such as `sum`, which takes all the axes unless it is told which."""
+    axes = tuple(i + 1 for i in axes_of(x, axis))
+    return f(x.rows, axis=axes[0] if len(axes) == 1 else axes, **options)
+
+
+def along_an_axis(batch: Batched, f: Any, x: Batched, axis: Any = ..., **options: Any) -> Array:
+    """The rule for a function such as `argmax`, which takes one axis or else a flat array."""
+    axis = axis if axis is not ... else -1 if f is np.argsort else None
+    if axis is not None and x.ndim:
+        return along_axes(batch, f, x, axis, **options)
+    found = f(x.ravel().rows, axis=1, **options)
+    return found.reshape(batch.count, *(1,) * x.ndim) if options.get("keepdims") else found
+
+
+def bare(x: Array, down_to: float = 0) -> Array:
+    """What the Values and batches above a level are made of."""
+    while isinstance(x, (Value, Batched)) and x.level > down_to:
+        x = x.snapshot() if isinstance(x, Value) else x.rows
+    return x
 
 
 def _shares(x: Any, y: Any) -> bool:

@@ -1,5 +1,6 @@
 """How each op that is not entry by entry runs on all the rows of a batch at once."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,14 @@ from ..core.op import Op
 from ..core.standin import Array
 from ..ops.reductions import axes_of
 from ..ops.registry import OPS
-from .batching import RULES, Batched, below, refuse_a_mask
+from .batching import RULES, Batched, along_an_axis, along_axes, below, refuse_a_mask
 
 Rule = Callable[..., Any]
 
 
 def rule_for(*names: str) -> Callable[[Rule], Rule]:
+    """Declare the rule for these ops. It takes `(batch, op, *operands)`, and gives the rows."""
+
     def register(rule: Rule) -> Rule:
         RULES.update({OPS[name]: rule for name in names})
         return rule
@@ -32,18 +35,10 @@ def on_the_last_axes(batch: Batched, op: Op, x: Batched, **settings: Any) -> Any
     return op(x.rows, **settings)
 
 
-@rule_for("sum", "prod", "max", "min", "length", "logsumexp", "softmax", "log_softmax")
-def _along_axes(batch: Batched, op: Op, x: Batched, **settings: Any) -> Array:
-    axis = settings.get("axis", -1 if "softmax" in op.name else None)
-    axes = tuple(i + 1 for i in axes_of(x, axis))
-    return op(x.rows, **settings | {"axis": axes[0] if len(axes) == 1 else axes})
-
-
-@rule_for("cumsum", "cumprod")
-def _along_an_axis(batch: Batched, op: Op, x: Batched, axis: int | None = None) -> Array:
-    if axis is None or not x.ndim:
-        return op(x.ravel().rows, axis=1)
-    return op(x.rows, axis=axes_of(x, axis)[0] + 1)
+rule_for("sum", "prod", "max", "min", "length", "logsumexp")(along_axes)
+rule_for("softmax", "log_softmax")(functools.partial(along_axes, axis=-1))
+rule_for("cumsum", "cumprod")(along_an_axis)
+rule_for("lstsq")(Batched.entrywise)
 
 
 def _as_tuple(shape: Any) -> tuple[int, ...]:
@@ -90,19 +85,13 @@ def _matmul(batch: Batched, op: Op, x: Array, y: Array) -> Array:
     return batch.entrywise(op, x, y)
 
 
-@rule_for("lstsq")
-def _each_system(batch: Batched, op: Op, a: Array, b: Array, rcond: float) -> Any:
-    return batch.entrywise(op, a, b, rcond=rcond)
-
-
 @rule_for("solve_columns", "solve_triangle")
 def _solve_columns(batch: Batched, op: Op, a: Array, b: Array, **settings: Any) -> Array:
     if batch.has(a):
         return batch.entrywise(op, a, b, **settings)
     width = b.shape[-1]  # as more columns, the rows share one factorization
-    solved = op(
-        a, ops.moveaxis(b.rows, 0, -1).reshape((*b.shape[:-1], width * batch.count)), **settings
-    )
+    columns = ops.moveaxis(b.rows, 0, -1).reshape((*b.shape[:-1], width * batch.count))
+    solved = op(a, columns, **settings)
     return ops.moveaxis(solved.reshape((*solved.shape[:-1], width, batch.count)), -1, 0)
 
 

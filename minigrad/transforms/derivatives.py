@@ -7,26 +7,28 @@ outside the call: then they give Values, which is how they nest.
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, as_floats, copied, detached, numpy_float, shape_of, unboxed
+from ..core.arrays import as_floats, copied, detached, numpy_float, unboxed
 from ..core.modes import differentiating, grad_level, plain_only, recording, switched
-from ..core.refusals import call_strictly
 from ..core.standin import Array
-from ..core.trees import leaves, mapped, matched, rebuilt
-from ..engine.graph import Leaf, Node, Result, outputs_first, tick
+from ..core.trees import children, leaves, mapped, matched, rebuilt
+from ..engine.graph import Leaf, Result, outputs_first, tick
 from ..engine.nested import is_at, value_at
 from ..engine.tables import like
 from ..engine.value import Value
+from ..ops.dispatch import PLAIN
 from ..ops.registry import OPS
-from .tape import Input, Tape, as_value, cut, flattened, joined
+from .aliases import Pair, call_on_copies
+from .batching import bare
+from .tape import Tape, as_value, cut, flattened, joined
 
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
-_COPY = OPS["copy"]
 _NOT_THROUGH_THE_ARGUMENT = (
     "the function reaches a Value that it is differentiated by, but not through its argument, so "
     "that gradient would be dropped. For a model, write mg.gradients(loss(model), "
@@ -34,17 +36,16 @@ _NOT_THROUGH_THE_ARGUMENT = (
 )
 
 
-class _Argument(Result):
-    """Where an argument that is a Value enters the graph of a differentiated function."""
+class _PlainArgument(Leaf):
+    """Where an argument that has no graph enters the graph of a differentiated function."""
 
     __slots__ = ()
 
 
-def _ordinary(x: Any) -> Node | None:
-    """The node of the ordinary Value that lies under any batches, if there is one."""
-    while getattr(x, "level", 0) > 1:
-        x = x.raw if isinstance(x, Value) else getattr(x, "rows", None)
-    return x.node if isinstance(x, Value) else None
+class _ValueArgument(Result):
+    """The same for an argument that has a graph, which the two then share."""
+
+    __slots__ = ()
 
 
 class _Call:
@@ -54,44 +55,56 @@ class _Call:
         self, f: Function, args: Sequence[Any], kwargs: Any, argnums: ArgNums, has_aux: bool = False
     ) -> None:
         positions = _positions(argnums, len(args))
-        self.start, self.given_values, self.level = tick(), False, grad_level.get()
-        self.inputs: list[Value] = []
-        self.given: list[tuple[Value, Value]] = []  # each Value argument, and our variable for it
-        as_given, args, layouts = args, list(args), []
+        self.start, self.level = tick(), grad_level.get()
+        self.inputs: list[Value] = []  # one for each leaf of the chosen arguments
+        self.pairs: list[Pair] = []  # each of those leaves, and the Value that `f` gets for it
+        self.gives_values = self.has_parameters = False
+        given, args, layouts = args, list(args), []
         for position in positions:
-            layouts.append(mapped(_nothing, args[position]))
+            layouts.append(mapped(type, args[position]))  # the nesting, without the numbers
             args[position] = mapped(self._variable, args[position])
         self.layout = tuple(layouts) if hasattr(argnums, "__len__") else layouts[0]
+        others = _others(args, kwargs, positions) if kwargs or len(args) > len(positions) else []
 
         was_recording, was_plain = recording.set(True), plain_only.set(True)
         was_differentiating = differentiating.set(True)
         try:
-            self.result = call_strictly(f, *args, **kwargs)
+            self.result = call_on_copies(f, args, kwargs, [*self.pairs, *zip(others, others)])
             if has_aux:
                 if type(self.result) not in (tuple, list) or len(self.result) != 2:
                     raise TypeError("with has_aux=True, the function must return (result, aux)")
                 self.result, self.aux = self.result
-            self.outputs = [_output(x, self.level) for x in leaves(self.result)]
+            self.outputs = list(map(self._output, leaves(self.result)))
             self.tape = Tape(joined(self.outputs, self.level), self.inputs)
         finally:
             recording.reset(was_recording)
             plain_only.reset(was_plain)
             differentiating.reset(was_differentiating)
-        if self.given:
-            others = [x for i, x in enumerate(args) if i not in positions]
-            self._check_use(leaves((others, kwargs)), [as_given[i] for i in positions])
-        self.gives_values = self._sees_outside(self.tape)
+        if self.has_parameters:
+            self._check_use(others, [given[i] for i in positions])
+        self.gives_values = self.gives_values or self.tape.has_a_leaf_before(self.start)
 
     def _variable(self, x: Any) -> Value:
         """A Value with a node of its own, so that no other use of `x` is mistaken for this one."""
-        self.given_values |= is_at(self.level, x)
-        given = as_value(as_array(x), self.level)
-        data, parent = given.snapshot(), given.node
-        node = _Argument(_COPY, [parent], [data], {}, data) if parent else Input()
-        self.inputs.append(given.wrap(data, node))
-        if is_at(1, x) and x.node:
-            self.given.append((x, self.inputs[-1]))
-        return like(x, given.wrap(data, node))  # a second Value, as `f` may assign to its entries
+        given = as_value(x, self.level)
+        numbers, parent = given.snapshot(), given.node
+        if parent is None:
+            node: Any = _PlainArgument()
+        else:
+            node = _ValueArgument(OPS["copy"], [parent], [numbers], {}, numbers)
+        self.inputs.append(given.wrap(numbers, node))
+        variable = given.wrap(numbers, node)  # a second Value, as `f` may assign to its entries
+        if type(x) not in PLAIN:
+            self.gives_values |= is_at(self.level, x)
+            self.has_parameters |= is_at(1, x) and x.requires_grad
+            variable = like(x, variable)
+        self.pairs.append((x, variable))
+        return variable
+
+    def _output(self, x: Any) -> Value:
+        if x is None:
+            raise TypeError("the function returned None: return the result to differentiate")
+        return as_value(x, self.level)
 
     def _check_use(self, others: list[Any], chosen: list[Any]) -> None:
         """Raise if `f` has reached a parameter by another name than the argument that it is.
@@ -99,114 +112,98 @@ class _Call:
         Such a use has no part in the gradient. That may be meant where one Value is both the
         argument and a constant, as in `grad(lambda x: x * w)(w)`, or is passed twice.
         """
-        root = _ordinary(self.tape.output)
-        if root is None:
+        output = bare(self.tape.output, down_to=1)
+        if not (is_at(1, output) and output.node):
             return
-        nodes = outputs_first(root)
-        new = [node for node in nodes if node.born > self.start and type(node) is not _Argument]
-        met = {root, *(parent for node in new for parent in node.parents)}
-        used = set(self.tape.order)
-        for x, variable in self.given:
-            origin: Any = x.node
-            while type(origin) is _Argument:
+        nodes, used = outputs_first(output.node), set(self.tape.order)
+        new = [n for n in nodes if n.born > self.start and type(n) is not _ValueArgument]
+        met = {output.node, *(parent for node in new for parent in node.parents)}
+        given = [(x, v) for (x, _), v in zip(self.pairs, self.inputs) if is_at(1, x) and x.node]
+        for x, variable in given:
+            origin = x.node
+            while type(origin) is _ValueArgument:
                 origin = origin.parents[0]
-            if origin not in met or any([x is other for other in others]):
-                continue
-            is_alone = any([x is each for each in chosen]) and not hasattr(x, "in_a_layer")
-            if type(origin) is Leaf and not (is_alone and variable.node in used):
-                raise ValueError(_NOT_THROUGH_THE_ARGUMENT)
-        if not used and not differentiating.get() and not others:
-            if not {x.node for x, _ in self.given}.isdisjoint(nodes):
-                raise ValueError(_NOT_THROUGH_THE_ARGUMENT)
+            if type(origin) is Leaf and origin in met and id(x) not in map(id, others):
+                is_alone = id(x) in map(id, chosen) and not hasattr(x, "in_a_layer")
+                if not (is_alone and variable.node in used):
+                    raise ValueError(_NOT_THROUGH_THE_ARGUMENT)
+        ignores_its_arguments = not (used or others or differentiating.get())
+        if ignores_its_arguments and not {x.node for x, _ in given}.isdisjoint(nodes):
+            raise ValueError(_NOT_THROUGH_THE_ARGUMENT)
 
-    def _sees_outside(self, tape: Tape) -> bool:
-        return self.given_values or any([leaf.born < self.start for leaf in tape.other_leaves])
-
-    @property
-    def record(self) -> bool:
-        """Whether anyone could differentiate what we return."""
-        return self.gives_values and recording.get()
-
-    def returned(self, x: Array) -> Any:
-        return _returned(x, self.gives_values, self.level)
-
-    def value(self) -> Any:
-        return rebuilt(self.result, map(self.returned, self.outputs))
+    def returned(self, layout: Any, parts: Iterable[Array], as_values: bool = False) -> Any:
+        """Arrays in this layout, as the caller gets them."""
+        fit = functools.partial(_returned, self.level, as_values or self.gives_values)
+        return rebuilt(layout, map(fit, parts))
 
     def auxiliary(self) -> Any:
+        """The second result of `f`, with plain numbers for the Values that only we have made."""
+
         def returned(x: Any) -> Any:
             if not is_at(self.level, x):
                 return x
-            is_seen = self.gives_values or self._sees_outside(Tape(x, self.inputs))
-            return _returned(x, is_seen, self.level)
+            as_a_value = self.gives_values or Tape(x, self.inputs).has_a_leaf_before(self.start)
+            return _returned(self.level, as_a_value, x)
 
         return mapped(returned, self.aux)
 
     def gradient(self) -> Any:
         output = self.tape.output
-        if len(self.outputs) != 1 or output.size != 1:
+        if len(self.outputs) != 1 or math.prod(output.shape) != 1:
             found = f"shape {output.shape}" if len(self.outputs) == 1 else "several results"
             raise ValueError(
                 f"a gradient needs a function that returns a scalar, but this one returns {found}: "
                 "reduce it with .sum(), use mg.jacobian, or pass has_aux=True"
             )
-        return rebuilt(self.layout, map(self.returned, self.tape.pull(output.ones(), self.record)))
+        record = self.gives_values and recording.get()
+        return self.returned(self.layout, self.tape.pull(output.ones(), record))
 
-    def product(self, multiply: Function, vector: list[Array]) -> tuple[Any, Function]:
-        """The product with a user's vector, and a function that makes its parts fit to return."""
-        gives_values = self.gives_values or any(is_at(self.level, x) for x in vector)
-        record = gives_values and recording.get()
-        if not record:
-            vector = [numpy_float(x.snapshot()) if is_at(self.level, x) else x for x in vector]
-        return multiply(vector, record), lambda x: _returned(x, gives_values, self.level)
-
-
-def _vector(layout: Any, likes: list[Value], given: Any, name: str) -> list[Array]:
-    """A user's vector, checked against the arrays that it goes with."""
-    return [_conformed(x, y, name) for x, y in zip(matched(layout, given, name), likes)]
-
-
-def _nothing(_: Any) -> None:
-    return None
+    def vector(self, given: Any, layout: Any, likes: list[Value], name: str) -> tuple[Any, bool]:
+        """A user's vector, checked against its arrays, and whether its product must be Values."""
+        parts = [as_floats(x, y.dtype) for x, y in zip(matched(layout, given, name), likes)]
+        for x, y in zip(parts, likes):
+            if x.shape != y.shape:
+                raise ValueError(f"{name} must have shape {y.shape}, not {x.shape}")
+        as_values = self.gives_values or any(is_at(self.level, x) for x in parts)
+        if not recording.get():
+            parts = [numpy_float(x.snapshot()) if is_at(self.level, x) else x for x in parts]
+        return parts, as_values
 
 
 def _positions(argnums: ArgNums, count: int) -> list[int]:
     if type(argnums) is int and 0 <= argnums < count:
         return [argnums]
     numbers = np.ravel(argnums).tolist()
-    for number in numbers:
-        if not -count <= number < count:
-            raise TypeError(
-                f"argnums={argnums}, but the call has {count} positional arguments: pass the ones "
-                "to differentiate by position"
-            )
+    if not all(-count <= number < count for number in numbers):
+        raise TypeError(
+            f"argnums={argnums}, but the call has {count} positional arguments: pass the ones "
+            "to differentiate by position"
+        )
     positions = [number % count for number in numbers]
     if len(set(positions)) < len(positions):
         raise ValueError(f"argnums={argnums} names an argument twice")
     return positions
 
 
-def _output(x: Any, level: float) -> Value:
-    if x is None:
-        raise TypeError("the function returned None: return the result to differentiate")
-    return as_value(as_array(x), level)
+def _others(args: Sequence[Any], kwargs: Any, positions: list[int]) -> list[Any]:
+    """The arguments that are not differentiated, and all that they hold, even in a circle."""
+    found, seen = [x for i, x in enumerate(args) if i not in positions] + [*kwargs.values()], set()
+    for x in found:  # it grows as we go
+        if type(x) not in PLAIN and id(x) not in seen:
+            seen.add(id(x))
+            found += (children(x) or {}).values()
+    return found
 
 
-def _conformed(given: Any, model: Value, name: str) -> Array:
-    vector = as_floats(given, model.dtype)
-    if vector.shape != model.shape:
-        raise ValueError(f"{name} must have shape {model.shape}, not {vector.shape}")
-    return vector
-
-
-def _returned(x: Array, as_a_value: bool, level: float) -> Any:
+def _returned(level: float, as_a_value: bool, x: Array) -> Any:
     """A result for the caller, which shares its memory with nothing."""
-    if as_a_value and is_at(level, x):
-        return x.wrap(x.snapshot(), x.node if recording.get() else None)
-    x = x.raw if is_at(level, x) else x
+    if isinstance(x, Value) and x.level == level:
+        if as_a_value:
+            return x.wrap(x.snapshot(), x.node if recording.get() else None)
+        x = x.snapshot()
     if getattr(x, "level", 0):  # a batch, or a Value of another level
         return copied(x) if recording.get() else detached(x)
-    x = unboxed(x.copy() if shape_of(x) else x)
+    x = x.copy() if getattr(x, "shape", ()) else unboxed(x)
     return value_at(level, x, None) if as_a_value else x
 
 
@@ -261,7 +258,8 @@ def value_and_grad(f: Function, argnums: ArgNums = 0, *, has_aux: bool = False) 
 
     def both(*args: Any, **kwargs: Any) -> Any:
         call = _Call(f, args, kwargs, argnums, has_aux)
-        return (call.value(), call.auxiliary()) if has_aux else call.value(), call.gradient()
+        value = call.returned(call.result, call.outputs)
+        return (value, call.auxiliary()) if has_aux else value, call.gradient()
 
     return _named_after(f, both)
 
@@ -278,16 +276,15 @@ def jacobian(f: Function, argnums: ArgNums = 0) -> Function:
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
         call = _Call(f, args, kwargs, argnums)
-        columns = [cut(matrix, call.outputs) for matrix in call.tape.jacobian(call.record)]
-
-        def of_output(position: int, y: Value) -> Any:
-            blocks = (
-                call.returned(_shaped(column[position], y.shape + x.shape, x.dtype))
-                for column, x in zip(columns, call.inputs)
-            )
-            return rebuilt(call.layout, blocks)
-
-        return rebuilt(call.result, (of_output(*pair) for pair in enumerate(call.outputs)))
+        ys = call.outputs
+        matrices = call.tape.jacobian(call.gives_values and recording.get())
+        # Each input's matrix has a block of rows for each output.
+        blocks = [
+            [_shaped(rows, y.shape + x.shape, x.dtype) for rows, y in zip(cut(matrix, ys), ys)]
+            for matrix, x in zip(matrices, call.inputs)
+        ]
+        by_output = ([column[i] for column in blocks] for i in range(len(ys)))
+        return rebuilt(call.result, (call.returned(call.layout, row) for row in by_output))
 
     return _named_after(f, derivatives)
 
@@ -314,13 +311,11 @@ def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
     call = _Call(f, primals, {}, range(len(primals)))
 
     def pull_back(cotangent: Any) -> Any:
-        seeds = _vector(call.result, call.outputs, cotangent, "the cotangent")
-        grads, returned = call.product(
-            lambda v, record: call.tape.pull(flattened(v), record), seeds
-        )
-        return rebuilt(call.layout, map(returned, grads))
+        seeds, as_values = call.vector(cotangent, call.result, call.outputs, "the cotangent")
+        grads = call.tape.pull(flattened(seeds), as_values and recording.get())
+        return call.returned(call.layout, grads, as_values)
 
-    return call.value(), pull_back
+    return call.returned(call.result, call.outputs), pull_back
 
 
 def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -334,11 +329,10 @@ def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
     if not _lists_arguments(f, primals):
         primals, tangents = (primals,), (tangents,)
     call = _Call(f, primals, {}, range(len(primals)))
-    seeds = _vector(call.layout, call.inputs, tangents, "the tangent")
-    change, returned = call.product(call.tape.push, seeds)
-    parts = zip(cut(change, call.outputs), call.outputs)
-    changes = (returned(_shaped(part, y.shape, y.dtype)) for part, y in parts)
-    return call.value(), rebuilt(call.result, changes)
+    seeds, as_values = call.vector(tangents, call.layout, call.inputs, "the tangent")
+    parts = cut(call.tape.push(seeds, as_values and recording.get()), call.outputs)
+    changes = (_shaped(part, y.shape, y.dtype) for part, y in zip(parts, call.outputs))
+    return call.returned(call.result, call.outputs), call.returned(call.result, changes, as_values)
 
 
 def hvp(f: Function, primals: Any, tangents: Any) -> Any:
@@ -365,14 +359,13 @@ def gradients(output: Value, inputs: Any, create_graph: bool = False) -> Any:
     >>> slope.data, mg.gradients(slope, [x])
     (12.0, [12.0])
     """
-    if hasattr(inputs, "__next__"):
-        inputs = list(inputs)
+    inputs = list(inputs) if hasattr(inputs, "__next__") else inputs
     variables = leaves(inputs)
-    if not all(isinstance(x, Value) for x in (output, *variables)):
+    if not all([isinstance(x, Value) for x in (output, *variables)]):
         raise TypeError("gradients takes Values: to differentiate a function, use mg.grad")
-    if not all(x.requires_grad for x in variables):
-        raise ValueError("an input is a constant: make it with requires_grad=True")
     for x in variables:
+        if not x.requires_grad:
+            raise ValueError("an input is a constant: make it with requires_grad=True")
         x.check_has_one_gradient()
     if output.size != 1:
         raise ValueError(
@@ -391,4 +384,4 @@ def gradients(output: Value, inputs: Any, create_graph: bool = False) -> Any:
                 grad if getattr(grad, "requires_grad", False) else np.where(True, grad, x)
                 for grad, x in zip(grads, variables)
             ]
-        return rebuilt(inputs, (_returned(grad, create_graph, output.level) for grad in grads))
+        return rebuilt(inputs, [_returned(output.level, create_graph, grad) for grad in grads])

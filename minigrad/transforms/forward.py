@@ -89,7 +89,7 @@ def _tangent(node: Node, given: list[Array | None], masks: list[Array]) -> Any:
     if op in TANGENTS:
         return TANGENTS[op](given, *node.args, **settings)
     if op.linear and not is_entrywise(node):
-        filled = [_zeros(arg) if part is None else part for part, arg in zip(given, node.args)]
+        filled = [zeros_like(arg) if part is None else part for part, arg in zip(given, node.args)]
         return fitted(linear_map(node, filled), node.out)
     if not (op.bilinear or is_entrywise(node)):
         return _turned_round(
@@ -113,13 +113,14 @@ def _share(node: Node, position: int, tangent: Array) -> Array:
     return linear_map(node, [tangent, node.args[1]] if position == 0 else [node.args[0], tangent])
 
 
-def _zeros(like: Array) -> Array:
+def zeros_like(like: Array) -> Array:
+    """Plain zeros, whatever kind of array `like` is."""
     return np.zeros(shape_of(like), dtype_of(like))
 
 
 def _turned_round(node: Node, given: list[Array | None]) -> Any:
     level = new_level()
-    g = mapped(lambda out: value_at(level, _zeros(out) + 1, Leaf()), node.out)
+    g = mapped(lambda out: value_at(level, zeros_like(out) + 1, Leaf()), node.out)
     wanted = {parent for parent, tangent in zip(node.parents, given) if tangent is not None}
     totals: dict[Node, Array] = {x.node: None for x in leaves(g)}
     for i, part in chain_rule(node, g, wanted):
@@ -129,4 +130,4 @@ def _turned_round(node: Node, given: list[Array | None]) -> Any:
             found = backpropagate(order, given[i], chain_rule, totals, recorded=True)
             for end, grad in found.items():
                 totals[end] = grad if totals[end] is None else totals[end] + grad
-    return mapped(lambda x: _zeros(x) if totals[x.node] is None else totals[x.node], g)
+    return mapped(lambda x: zeros_like(x) if totals[x.node] is None else totals[x.node], g)

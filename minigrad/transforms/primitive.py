@@ -76,7 +76,8 @@ def primitive(
                 )
             settings = mapped(_setting, settings)
             result = below(op)(*operands, **settings)
-            if _is_recorded(first := leaves(result)[0]) and outermost([first.raw]) is None:
+            if _is_recorded(first := leaves(result)[0]) and outermost([first.snapshot()]) is None:
+                # The node has these very settings, which the caller may go on to change.
                 settings = (first.node.parents[0] if type(result) is tuple else first.node).settings
                 settings.update(mapped(_as_it_is_now, settings))
             if not saved:

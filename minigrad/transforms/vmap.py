@@ -8,9 +8,9 @@ from typing import Any
 from .. import ops, random
 from ..core.arrays import as_array, copied, shape_of
 from ..core.modes import grad_level, plain_only, switched
-from ..core.refusals import call_strictly
 from ..core.standin import Array, StandIn, new_level
 from ..core.trees import leaves, located, matched, rebuilt
+from .aliases import call_on_copies
 from .batching import Batched
 
 _AN_AXIS = (int, type(None))
@@ -46,12 +46,13 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             )
         batch = Batched(ops.broadcast_to(0.0, next(iter(sizes.values()))), level)
         args, kwargs = rebuilt((args, kwargs), rows)
+        stream = InnerStream(lambda: batch.like(random.split(batch.count)))
         with (
             switched(grad_level, new_level()),
             switched(plain_only, True),
-            switched(random.stream, _RowStream(random.stream.get(), batch)),
+            switched(random.stream, stream),
         ):
-            result = call_strictly(f, *args, **kwargs)
+            result = call_on_copies(f, args, kwargs, zip([x for _, x in named], rows))
         places = matched(result, out_axes, "out_axes", _AN_AXIS)
         return rebuilt(result, (_stacked(batch, *pair) for pair in zip(leaves(result), places)))
 
@@ -86,15 +87,17 @@ def _stacked(batch: Batched, x: Any, axis: int | None) -> Any:
     return copied(ops.moveaxis(rows, 0, axis) if axis else rows)
 
 
-class _RowStream(random.Stream):
-    """A random state for each row, which is made only if something draws from it."""
+class InnerStream(random.Stream):
+    """The random state inside `vmap` or a loop's body, which is made only if something draws."""
 
-    def __init__(self, outer: random.Stream, batch: Batched) -> None:
-        self.outer, self.batch = outer, batch
+    def __init__(self, make: Callable[[], Array]) -> None:
+        self.outer, self.make = random.stream.get(), make
 
-    def __getattr__(self, name: str) -> Array:
-        if name != "words":
-            raise AttributeError(name)
+    @functools.cached_property
+    def words(self) -> Array:  # type: ignore[override]
         with switched(random.stream, self.outer):
-            self.words = self.batch.like(random.split(self.batch.count))
-        return self.words
+            return self.make()
+
+    @property
+    def is_used(self) -> bool:
+        return "words" in vars(self)

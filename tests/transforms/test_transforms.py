@@ -91,12 +91,56 @@ def test_results_are_fresh_and_arguments_untouched():
         return (x + y).sum()
 
     x = np.ones(2)
-    by_x, by_y = mg.grad(f, (0, 1))(x, x)
+    by_x, by_y = mg.grad(f, (0, 1))(x, x.copy())
     by_y += 1
     assert (x.tolist(), by_x.tolist(), by_y.tolist()) == ([1, 1], [0, 1], [2, 2])
     y, pull_back = mg.vjp(np.exp, x)
     y[:] = x[:] = 0
     assert_allclose(pull_back([1, 1])[0], math.e)
+
+
+def _shifts(a, b):
+    a += 1
+    return (a * b).sum()
+
+
+@pytest.mark.parametrize("wrap", [np.array, lambda x: Value(x) * 1], ids=["array", "Value"])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        mg.grad,
+        lambda f: mg.grad(f, 1),
+        lambda f: mg.jacobian(f, (0, 1)),
+        lambda f: lambda a, b: mg.grad(lambda p: f(*p))([a, b]),
+        lambda f: lambda a, b: mg.grad(lambda a, rest: f(a, rest["b"]))(a, rest={"b": b}),
+        mg.vmap,
+        lambda f: mg.vmap(f, (0, None)),
+        lambda f: mg.vmap(f, (None, 0)),
+    ],
+)
+def test_a_write_that_another_argument_would_see_raises(transform, wrap):
+    for second in (lambda x: x[0], lambda x: x[0][::-1]):
+        x = wrap(np.arange(8.0).reshape(2, 2, 2))
+        with pytest.raises(ValueError, match="shares its numbers with another"):
+            transform(_shifts)(x[0], second(x))
+    transform(_shifts)(x[0], x[1])  # two rows of one array share nothing
+    transform(lambda a, b: _shifts(a.copy(), b))(x, x)
+
+
+def test_a_compiled_call_with_one_array_twice_raises_too():
+    compiled = mg.jit(mg.grad(_shifts))
+    for _ in range(4):
+        assert_array_equal(compiled(X, X + 1), X + 1)
+    with pytest.raises(ValueError, match="shares its numbers with another"):
+        compiled(X, X)
+    with pytest.raises(ValueError, match="shares its numbers with another"):
+        mg.vmap(lambda row: mg.grad(_shifts)(row, row))(np.eye(2))
+
+
+def test_an_argument_that_is_not_differentiated_may_hold_itself():
+    settings = {"scale": 2.0}
+    settings["all"] = settings
+    assert mg.grad(lambda x, settings: x * settings["all"]["scale"])(1.0, settings) == 2
 
 
 def test_a_constant_function_has_zero_derivatives():

@@ -26,15 +26,6 @@ class Slopes(NamedTuple):
         return np.abs(self.right - self.left)
 
 
-class Verdict(NamedTuple):
-    """For each entry of the result."""
-
-    numeric: np.ndarray
-    excess: np.ndarray  # the error as a multiple of what is allowed, so that over 1 is a mistake
-    kinked: np.ndarray
-    slopes: Slopes
-
-
 def _slopes(line: Line, x: float, here: np.ndarray, step: float, epsilon: float) -> Slopes:
     if math.isfinite(x):
         step = (x + step) - x  # the step that the floats really take
@@ -51,8 +42,12 @@ def judged(
     epsilon: float,
     rtol: float,
     atol: float,
-) -> Verdict:
-    """Compare claimed slopes at `x` with measured ones. `epsilon` is the results' precision."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Slopes]:
+    """Compare claimed slopes at `x` with measured ones. `epsilon` is the results' precision.
+
+    For each entry of the result it gives the measured slope, whether the claim is wrong, whether
+    there is a kink, and the slopes to each side.
+    """
     scale = max(abs(x), 1.0) if math.isfinite(x) else 1.0
     first = _slopes(line, x, here, 1e-5 * scale, epsilon)
 
@@ -62,7 +57,7 @@ def judged(
         return (close & np.isfinite(allowed)) | np.isinf(here)  # a masked class has no slope
 
     if np.all(confirms(first) & ~(first.bend > 1e-2 * np.abs(first.central) + atol + first.noise)):
-        return Verdict(first.central, np.zeros(len(here)), np.zeros(len(here), bool), first)
+        return first.central, np.zeros(len(here), bool), np.zeros(len(here), bool), first
 
     # No one step suits every function, so take the one that its neighbour best agrees with.
     steps = [scale * 10.0**-power for power in range(1, 9)]
@@ -75,6 +70,7 @@ def judged(
     settles = relative.min(axis=0) < 1e-3  # which a slope of 0 never does
     best = np.where(settles, relative, doubts).argmin(axis=0), np.arange(len(here))
     numeric = centrals[1:][best]
+    # The error as a multiple of what is allowed, so that over 1 is a mistake.
     excess = np.abs(claimed - numeric) / (atol + rtol * np.abs(numeric) + 4 * doubts[best])
 
     near = ladder[-3 if epsilon < 1e-10 else 3]
@@ -86,7 +82,7 @@ def judged(
     excess = np.nan_to_num(np.where(corner, outside, excess), nan=np.inf)
     kinked = (corner | broken) & np.isfinite(here)
     excused = broken | confirms(first) | confirms(ladder[-2])
-    return Verdict(numeric, np.where(excused, 0, excess), kinked, near)
+    return numeric, (excess > 1) & ~excused, kinked, near
 
 
 def _corners(ladder: list[Slopes], atol: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,60 @@
+"""`grad` and `vmap` give a function copies of its arguments, so a write stays in one copy.
+
+Called plainly, a write to one argument reaches any other that shares its memory. With copies that
+would be another function, so it is an error.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import same_bits
+from ..core.refusals import call_strictly
+from ..engine.writes import Writable
+from .batching import bare
+
+Pair = tuple[Any, Any]  # an argument, and what the function gets for it: a copy, or itself
+
+
+def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: Iterable[Pair]) -> Any:
+    """`f(*args, **kwargs)`, unless it writes to an argument whose alias cannot see the write."""
+    by_owner: dict[int, list[Pair]] = {}
+    for given, passed in pairs:
+        owner = given
+        while isinstance(owner, Writable) and owner.view_of is not None:
+            owner = owner.view_of.source
+        while type(owner) is np.ndarray and type(owner.base) is np.ndarray:
+            owner = owner.base
+        if isinstance(owner, (np.ndarray, Writable)) and given.shape:
+            by_owner.setdefault(id(owner), []).append((given, passed))
+    watched = []
+    for group in by_owner.values():
+        if len(group) > 1 and any(given is not passed for given, passed in group):
+            watched += [(pair, _watch(pair[1]), group) for pair in group]
+    result = call_strictly(f, *args, **kwargs)
+    for pair, was_written, group in watched:
+        if was_written() and any(_were_parted(pair, other) for other in group):
+            raise ValueError(
+                "the function writes to an argument that shares its numbers with another, but "
+                "under grad or vmap each has a copy of its own. Pass a .copy(), or write "
+                "`a = a + b` for `a += b`"
+            )
+    return result
+
+
+def _watch(x: Any) -> Callable[[], bool]:
+    """A function that says whether `x` has been written to since now."""
+    if type(x) is np.ndarray:
+        before = x.copy()
+        return lambda: not same_bits(x, before)
+    view = x[...] if isinstance(x, Writable) and not x.is_table else None
+    return lambda: getattr(type(view), "is_outdated", False)
+
+
+def _were_parted(one: Pair, other: Pair) -> bool:
+    """Whether two arguments share entries, and what the function got for them does not."""
+    if one is other or (one[0] is one[1] and other[0] is other[1]):
+        return False
+    a, b = bare(one[0]), bare(other[0])
+    return a is b or (type(a) is type(b) is np.ndarray and np.shares_memory(a, b))
