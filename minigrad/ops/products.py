@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 import re
-import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -207,7 +206,7 @@ def _sparse_product(x: Array, matrix: Entries) -> Array:
 
 
 Term = tuple[Array, str]  # an operand, and a label for each of its axes
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _UNNAMED = "".join(map(chr, range(0x100, 0x140)))  # labels for the axes under "..."
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import scipy.linalg
 import scipy.sparse
 import scipy.special
@@ -43,6 +44,13 @@ class Sample(NamedTuple):
 
     def __repr__(self):
         return self.name
+
+
+def sweep(cases, one_in):
+    """Parameters for a long sweep: one case in so many always runs, and the rest with `--slow`."""
+    return [
+        pytest.param(x, marks=pytest.mark.slow) if i % one_in else x for i, x in enumerate(cases)
+    ]
 
 
 SAMPLES: list[Sample] = []
@@ -248,7 +256,8 @@ for shapes in [(V, V), (M, (3,)), ((2,), M), (M, (3, 2)), (T, (2, 2)), ((3,), T)
     add("dot", _binary(np.dot), *shapes)
 for shapes in [((2, 1, 1, 2), (2, 2, 2)), (M, T), ((2, 0), (0, 3))]:
     add("matmul", _binary(np.matmul), *shapes)
-add("dot", _binary(np.dot), M, T)
+# NumPy 2.6 deprecates this use of `np.dot`.
+add("dot", mg.dot, M, T, reference=lambda x, y: np.tensordot(x, y, (-1, -2)))
 add("dot", _binary(np.dot), (), M)
 add("inner", _binary(np.inner), M, (2, 3))
 add("vdot", _binary(np.vdot), M, (3, 2))

@@ -248,11 +248,12 @@ def chain(x, length):
     return x
 
 
-def test_a_million_ops_deep():
+@pytest.mark.parametrize("depth", [50_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
+def test_a_graph_far_deeper_than_pythons_stack(depth):
     x = Value(0.0)
-    y = chain(x, 1_000_000)
+    y = chain(x, depth)
     y.backward()
-    assert (x.grad, repr(y)) == (1, "Value(1000000.0)")
+    assert (x.grad, repr(y)) == (1, f"Value({depth}.0)")
     del y
 
 

@@ -17,6 +17,7 @@ from minigrad.core.signatures import parameters
 from minigrad.core.trees import leaves, mapped
 from minigrad.ops.registry import FROM_NUMPY
 from tests.ops.namesakes import ENTRIES, OURS, Draws, methods_of
+from tests.ops.samples import sweep
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -176,14 +177,14 @@ def test_on_values(function, seed):
     check(function, seed, on_values)
 
 
-@every_function
+@pytest.mark.parametrize("function", sweep(ENTRIES, 3), ids=name_of)
 @settings(max_examples=settings().max_examples // 5)
 @given(seed=SEEDS)
 def test_in_a_batch(function, seed):
     check(function, seed, in_a_batch)
 
 
-@every_function
+@pytest.mark.parametrize("function", sweep(ENTRIES, 7), ids=name_of)
 @settings(max_examples=settings().max_examples // 12)
 @given(seed=SEEDS)
 def test_compiled(function, seed):

@@ -18,11 +18,15 @@ from minigrad.core.trees import leaves, mapped
 from minigrad.ops import registry
 from minigrad.transforms import sparse, tape
 from minigrad.transforms.batching import Batched
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import SAMPLES, sweep
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=repr)
 both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 TOLERANCE = {np.float32: {"rtol": 2e-4, "atol": 2e-5}, np.float64: {"rtol": 1e-11, "atol": 1e-12}}
+
+
+def swept(one_in, samples=SAMPLES):
+    return pytest.mark.parametrize("sample", sweep(samples, one_in), ids=repr)
 
 
 def scalar_of(sample):
@@ -103,7 +107,7 @@ def test_first_derivatives_match_finite_differences(sample):
     assert_allclose(flat([value.grad for value in values]), expected, rtol=1e-6, atol=1e-8)
 
 
-@every_sample
+@swept(4)
 def test_second_derivatives_match_finite_differences(sample):
     args = sample.arguments()
     size = sum(arg.size for arg in args)
@@ -122,7 +126,7 @@ def test_second_derivatives_match_finite_differences(sample):
     assert_allclose(flat(product), hessian @ flat(direction), rtol=1e-9, atol=1e-11)
 
 
-@every_sample
+@swept(5)
 def test_jacobians_by_rows_and_by_columns_agree_with_finite_differences(sample):
     args = sample.arguments()
     columns = list(differences(sample.call, args))
@@ -141,7 +145,7 @@ def test_jacobians_by_rows_and_by_columns_agree_with_finite_differences(sample):
     assert_allclose(flat(change), matrix @ flat(direction), rtol=1e-9, atol=1e-11)
 
 
-@every_sample
+@swept(7)
 def test_following_unused_entries_changes_no_finite_derivative(sample):
     def f(*args):  # elementwise ops on both sides, for the masks to come from and go to
         return np.sin(np.concatenate(leaves(sample.call(*(x * 1 for x in args))), None))[::2]
@@ -152,7 +156,7 @@ def test_following_unused_entries_changes_no_finite_derivative(sample):
     assert_array_equal(flat(followed), flat(jacobian(*args)))
 
 
-@every_sample
+@swept(11)
 def test_sparse_rows_give_the_same_derivatives_as_full_ones(sample, monkeypatch):
     def f(*args):
         y = np.concatenate(leaves(sample.call(*(x + np.tanh(x) / 99 for x in args))), None)
@@ -167,7 +171,7 @@ def test_sparse_rows_give_the_same_derivatives_as_full_ones(sample, monkeypatch)
     assert_allclose(flat((jacobian(*args), second(*args))), flat(full), rtol=1e-9, atol=1e-11)
 
 
-@every_sample
+@swept(3)
 def test_float32_gradients_are_float32_and_close(sample):
     args = sample.arguments(np.float32)
     narrow = gradient_of(sample)(*args)
@@ -176,7 +180,7 @@ def test_float32_gradients_are_float32_and_close(sample):
     assert_allclose(flat(narrow), flat(wide), **TOLERANCE[np.float32])
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.broadcasts], ids=repr)
+@swept(3, [s for s in SAMPLES if s.broadcasts])
 @settings(max_examples=6)
 @given(data=st.data(), seed=st.integers(0, 1000))
 def test_any_shapes_that_broadcast(sample, data, seed):
@@ -210,7 +214,7 @@ def test_the_scalar_path_matches_the_tensor_path_even_at_the_edges(sample):
         )
 
 
-@every_sample
+@swept(9)
 @both_dtypes
 def test_compiled_matches_eager(sample, dtype):
     gradient = gradient_of(sample)
@@ -236,7 +240,7 @@ def has_a_composite(sample):
     return (getattr(np, name, None) or getattr(np.linalg, name, None)) in registry.COMPOSITES
 
 
-@pytest.mark.parametrize("sample", [s for s in SAMPLES if has_a_composite(s)], ids=repr)
+@swept(5, [s for s in SAMPLES if has_a_composite(s)])
 def test_composites_take_numpys_place_on_traced_integers(sample):
     args = [np.asarray(np.round(2 * arg), np.int32) for arg in sample.arguments()]
     compiled = mg.jit(sample.call)
@@ -254,7 +258,7 @@ def looped(f, args, axes):
     return flat([np.stack(parts) for parts in zip(*map(leaves, rows))])
 
 
-@every_sample
+@swept(3)
 def test_vmap_matches_a_loop_in_any_order_with_grad(sample, monkeypatch):
     monkeypatch.setattr(Batched, "row_by_row", None)  # only a user's primitive may loop
     stacked = [np.stack(pair) for pair in zip(sample.arguments(), sample.arguments(seed=1))]
@@ -271,7 +275,7 @@ def test_vmap_matches_a_loop_in_any_order_with_grad(sample, monkeypatch):
     )
 
 
-@every_sample
+@swept(3)
 def test_forward_mode_matches_reverse_mode(sample):
     args, direction = sample.arguments(), sample.arguments(seed=1)
     out, change = mg.jvp(sample.call, tuple(args), tuple(direction))

@@ -13,7 +13,7 @@ import minigrad as mg
 from minigrad import Value
 from minigrad.nn import functional as F
 from minigrad.scipy import linalg, special, stats
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import SAMPLES, sweep
 from tests.ops.test_ops import differences, flat
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -180,14 +180,14 @@ SMOOTH = UNUSED | AT_AN_EDGE
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("name", SMOOTH | FACTORS)
+@pytest.mark.parametrize("name", sweep(SMOOTH | FACTORS, 4))
 def test_the_gradient_is_finite_and_right(name, way):
     f = (SMOOTH | FACTORS)[name]
     expected = np.ravel(list(differences(f, [P])))
     assert_allclose(WAYS[way](f)(P), expected, rtol=1e-6, atol=1e-8, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize("name", sweep(SMOOTH, 10))
 @pytest.mark.parametrize("mode", [lambda f: f, compiled], ids=["eager", "compiled"])
 def test_so_is_the_hessian(name, mode):
     expected = list(differences(mg.grad(SMOOTH[name]), [P]))
