@@ -1,13 +1,18 @@
 """How sharply a loss bends, measured from its gradients. It takes the place of scaling the data."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_TRIES, _ROUNDS, _PROBES, _BALANCINGS = 6, 3, 6, 16
-_VAST = 1e5
+from ..core.arrays import FLOAT64
+from ..engine.value import Value
+
+_TRIES = 6  # to find a nudge that suits one row of the Hessian
+_ROUNDS, _PROBES = 3, 6  # of random nudges, to estimate its diagonal
+_BALANCINGS = 16
+_VAST = 1e5  # the largest unit, beside the number's own size
 _LONGEST = 1e-3  # first nudge, as a share of the number
 
 
@@ -17,18 +22,39 @@ class Point(NamedTuple):
     gradient: np.ndarray
 
 
-class Problem(NamedTuple):
+class Bounds:
+    """The limits on some parameters that are laid end to end, and the precision of their floats."""
+
+    def __init__(self, params: Sequence[Value], limits: Mapping[Value, Any]) -> None:
+        far = {param: np.full(param.shape, math.inf) for param in params}
+        self.low = as_vector(limits[x][0] if x in limits else -far[x] for x in params)
+        self.high = as_vector(limits[x][1] if x in limits else far[x] for x in params)
+        self.epsilon = max([float(np.finfo(param.dtype).eps) for param in params], default=0)
+
+    def held(self, place: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Which numbers are on a bound that this direction would cross."""
+        return ((place <= self.low) & (direction < 0)) | ((place >= self.high) & (direction > 0))
+
+
+class Problem(Bounds):
     """A function of one float64 vector, to minimise between bounds."""
 
-    measure: Callable[[np.ndarray], Point]
-    low: np.ndarray
-    high: np.ndarray
-    epsilon: float  # of the floats that it is computed in
+    def __init__(self, measure: Callable[[np.ndarray], Point], *bounds: Any) -> None:
+        super().__init__(*bounds)
+        self.measure = measure
+
+    def nearest(self, place: np.ndarray) -> Point:
+        """The point within the bounds that is nearest to this place."""
+        return self.measure(np.clip(place, self.low, self.high))
+
+    def noise(self, here: Point) -> float:
+        """A change in the level that may be mere rounding, of which a loss has many."""
+        return self.epsilon ** (2 / 3) * abs(here.level)
 
 
-def held(problem: Problem, place: np.ndarray, direction: np.ndarray) -> np.ndarray:
-    """Which numbers are on a bound that this direction would cross."""
-    return ((place <= problem.low) & (direction < 0)) | ((place >= problem.high) & (direction > 0))
+def as_vector(parts: Any) -> np.ndarray:
+    """Numbers and arrays, end to end in float64."""
+    return np.concatenate([np.zeros(0), *parts], axis=None, dtype=FLOAT64)
 
 
 def curvature(
@@ -119,7 +145,7 @@ def _row_sizes(problem: Problem, here: Point, bend: float) -> np.ndarray:
     for _ in range(_ROUNDS):
         turns = []
         for signs in random.choice([-1.0, 1.0], (_PROBES, len(x))):
-            there = problem.measure(np.clip(x + signs * nudges, problem.low, problem.high))
+            there = problem.nearest(x + signs * nudges)
             turns += [there.gradient - here.gradient] * (there.level < math.inf)
         if not np.any(turns):
             break

@@ -6,11 +6,10 @@ bottoms add up to the Newton step. Rescaling a parameter or adding a constant ch
 
 import enum
 import math
-from dataclasses import dataclass, field
 
 import numpy as np
 
-from .curvature import Problem, held, scales, without_dust
+from .curvature import Bounds, scales, without_dust
 from .principal import AGAIN, EPSILON, SLIGHT, Directions, Principal
 from .surface import Surface
 
@@ -26,19 +25,20 @@ class Finding(enum.Enum):
     UNCLEAR = enum.auto()  # a slope has no curvature that can be measured, as at a kink
 
 
-@dataclass
 class Landscape:
-    """What was found at `place`. In `units`, the loss bends by about 1 along each parameter."""
+    """What was found at `place`. It starts as the bottom of a bowl."""
 
-    finding: Finding
-    place: np.ndarray
-    units: np.ndarray
-    step: np.ndarray  # the Newton step, along the directions that bend up
-    fall: float = math.inf  # of the loss, over that step
-    unseen: float = 1.0  # by what factor the true step may be longer, if the Hessian was sampled
+    finding = Finding.BOWL
+    fall = 0.0  # of the loss, over the Newton step
+    unseen = 1.0  # by what factor the true step may be longer, if the Hessian was sampled
     escape: np.ndarray | None = None  # a first step down a slope that has no bottom in sight
-    culprits: list[int] = field(default_factory=list)  # the entries that are idle or running away
     level_ways: np.ndarray | None = None  # a row for each direction that changes nothing
+
+    def __init__(self, place: np.ndarray, units: np.ndarray, epsilon: float) -> None:
+        self.place, self.epsilon = place, epsilon
+        self.units = units  # along each of which the loss bends by about 1; inf if it is not free
+        self.step = np.zeros(len(place))  # the Newton step, along the directions that bend up
+        self.culprits: list[int] = []  # the entries that are idle or running away
 
     @property
     def loose(self) -> list[int]:
@@ -51,53 +51,53 @@ class Landscape:
         """The length of the longest, which does not depend on each parameter's scale."""
         return max(float(np.linalg.norm(vector / self.units)) for vector in vectors)
 
-    def is_within_rounding(self, origin: np.ndarray, epsilon: float, unseen: float) -> bool:
+    def is_within_rounding(self, origin: np.ndarray, unseen: float) -> bool:
         """Whether rounding the parameters would lose what a step `unseen` times as long gains."""
         size, rest = self.size(self.place) / unseen, math.sqrt(2 * self.fall)
-        if rest <= 30 * epsilon * size and self.size(self.step) <= 1e-3 * size:
+        if rest <= 30 * self.epsilon * size and self.size(self.step) <= 1e-3 * size:
             return True
         # Entries whose best value is 0 have no size to go by but the one that they began with.
         vanish = (abs(self.place) < 1e-6 * abs(origin)) | (origin == 0)
         vanish &= abs(self.place + self.step) <= abs(self.place)
-        is_rest_still = self.size(self.step * ~vanish) <= 30 * epsilon * size
+        is_rest_still = self.size(self.step * ~vanish) <= 30 * self.epsilon * size
         return is_rest_still and rest * unseen <= 30 * EPSILON * self.size(origin * vanish)
 
 
 @np.errstate(all="ignore")
-def examine(surface: Surface, problem: Problem, place: np.ndarray, most: int) -> Landscape:
+def examine(surface: Surface, bounds: Bounds, place: np.ndarray, most: int) -> Landscape:
     """The landscape within the bounds, from about `most` products with the Hessian."""
     gradient, *others = surface.slopes(AGAIN) / AGAIN
     noise = np.max(abs(others - gradient), axis=0) + EPSILON * abs(gradient)
-    is_pressed = held(problem, place, -gradient) & (abs(gradient) > 10 * noise)
-    free = (problem.low < problem.high) & ~is_pressed
-    units, still = np.full(len(place), math.inf), np.zeros(len(place))
+    is_pressed = bounds.held(place, -gradient) & (abs(gradient) > 10 * noise)
+    free = (bounds.low < bounds.high) & ~is_pressed
+    bare = found = Landscape(place, np.full(len(place), math.inf), bounds.epsilon)
     if not free.any():
-        return Landscape(Finding.BOWL, place, units, still, 0.0)
+        return bare
     gradient, noise = np.where(free, gradient, 0), np.where(free, noise, 0)
     try:
         principal = Principal(surface, place, free, gradient, noise, most)
-        units = principal.units
+        bare.units = principal.units
         if (straight := principal.idle & (abs(gradient) > 1000 * noise)).any():
-            down = _far(-gradient * straight * scales(place) ** 2, place)
-            return Landscape(Finding.UNCLEAR, place, units, still, escape=down)
+            bare.finding, bare.fall = Finding.UNCLEAR, math.inf
+            bare.escape = _far(-gradient * straight * scales(place) ** 2, place)
+            return bare
         free = free & ~principal.idle
-        found = Landscape(Finding.BOWL, place, units, still, 0.0)
-        while free.any():
-            found = _along(principal.directions(free), surface, problem, place, units)
+        while free.any():  # hold the entries that the step would take past a bound, and look again
+            found = _along(principal.directions(free), surface, bounds, place, bare.units)
             way = found.step if found.escape is None else found.escape
-            if not (blocked := held(problem, place, way)).any():
+            if not (blocked := bounds.held(place, way)).any():
                 break
-            free &= ~blocked
-            found = Landscape(Finding.BOWL, place, units, still, 0.0)
+            free, found = free & ~blocked, bare
     except FloatingPointError:  # a derivative is not finite
-        return Landscape(Finding.UNCLEAR, place, units, still)
+        bare.finding, bare.fall = Finding.UNCLEAR, math.inf
+        return bare
     if principal.idle.any() and found.finding is Finding.BOWL:
         found.finding, found.culprits = Finding.IDLE, np.flatnonzero(principal.idle).tolist()
     return found
 
 
 def _along(
-    found: Directions, surface: Surface, problem: Problem, place: np.ndarray, units: np.ndarray
+    found: Directions, surface: Surface, bounds: Bounds, place: np.ndarray, units: np.ndarray
 ) -> Landscape:
     """Read the parabolas along the principal directions."""
     ways, slopes, curvatures = found.ways, found.slopes, found.curvatures
@@ -124,13 +124,14 @@ def _along(
 
     counts = ~is_flat & (abs(slopes) > 10 * found.slope_noise)
     lengths = np.where(counts & (curvatures > 0), -slopes / curvatures, 0)
-    step, fall = without_dust(lengths @ ways, units), float(abs(lengths @ slopes)) / 2
-    result = Landscape(Finding.BOWL, place, units, step, fall, found.unseen(lengths, is_flat))
+    result = Landscape(place, units, bounds.epsilon)
+    result.step = without_dust(lengths @ ways, units)
+    result.fall, result.unseen = float(abs(lengths @ slopes)) / 2, found.unseen(lengths, is_flat)
     if (bends_down := ~is_flat & (curvatures < 0)).any():
         worst = np.argmin(np.where(bends_down, curvatures, 0))
         down = _far(ways[worst] * (-1 if slopes[worst] > 0 else 1), place)
         if not counts[worst]:  # either side will do, so take the one that the bounds allow
-            down = min(down, -down, key=lambda way: result.size(way * held(problem, place, way)))
+            down = min(down, -down, key=lambda way: result.size(way * bounds.held(place, way)))
         result.finding, result.escape = Finding.SADDLE, down
     elif (straight := is_flat & (abs(slopes) > slack)).any():
         result.finding = Finding.UNCLEAR
@@ -139,16 +140,14 @@ def _along(
         moves = np.where(is_flat, 0, reach)
         change = np.max(abs(changes[-2:]), axis=0) * found.units
         result.culprits = _running_away(found, surface, place, moves, firm_step, change)
-        blur = result.size((moves * found.is_soft) @ ways) - result.size(step)
+        blur = result.size((moves * found.is_soft) @ ways) - result.size(result.step)
         # Where the curvatures run down into rounding, a direction that seems level need not be,
         # and float32 cannot hold parameters that balance so finely.
-        least = max(1e-11 * is_flat.any(), (30 * problem.epsilon) ** 2)
+        least = max(1e-11 * is_flat.any(), (30 * bounds.epsilon) ** 2)
         is_murky = np.any(abs(curvatures[~is_flat]) < least)
         if result.culprits:
             result.finding = Finding.RUNAWAY
-        elif is_murky or blur > 1e-3 * result.size(
-            place
-        ):  # rounding alone leaves the bottom in doubt
+        elif is_murky or blur > 1e-3 * result.size(place):  # rounding leaves the bottom in doubt
             result.finding = Finding.UNCLEAR
         elif is_floor.any():
             result.level_ways = ways[is_floor]

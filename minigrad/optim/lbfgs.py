@@ -12,10 +12,10 @@ from ..core.checks import whole
 from ..core.interrupts import completely
 from ..core.modes import recording, switched
 from ..engine.value import Value
-from .curvature import Point, Problem
+from .curvature import Point, Problem, as_vector
 from .landscape import Landscape, examine
 from .optimizer import Optimizer, Params, State
-from .quasi_newton import RESUMED, History, iterate, new_history
+from .quasi_newton import NEW, RESUMED, History, iterate
 from .surface import Differences
 
 Evaluate = Callable[[], tuple[float, list[Any]]]  # the loss and its gradients, as things stand
@@ -135,7 +135,7 @@ class LBFGS(Optimizer):
             level, grads = evaluate()
             gradient = as_vector(grads)
             is_finite = math.isfinite(level) and np.isfinite(gradient).all()
-            place = as_vector([param.raw for param in params])  # as float32 has rounded it
+            place = as_vector([param.snapshot() for param in params])  # as float32 has rounded it
             return Point(place, level if is_finite else math.inf, gradient)
 
         def trial(place: np.ndarray) -> Point:
@@ -155,8 +155,8 @@ class LBFGS(Optimizer):
             move(place)
             state.update(history)
 
-        problem = self._problem(trial, params)
-        start = as_vector([param.raw for param in params])
+        problem = Problem(trial, params, self.bounds)
+        start = as_vector([param.snapshot() for param in params])
         try:
             move(np.clip(start, problem.low, problem.high))
             if (here := point()).level == math.inf:
@@ -168,7 +168,7 @@ class LBFGS(Optimizer):
             completely(move, start)
             raise
         which = [param.requires_grad for param in self.params]
-        history = new_history() | (state if state.get("trained") == which else {})
+        history = NEW | (state if state.get("trained") == which else {})
         if history["end"] or history.get("level") != here.level:  # the loss may be another now
             history |= RESUMED | {"trained": which}
         while True:
@@ -181,12 +181,6 @@ class LBFGS(Optimizer):
             yield before, here
             if history["end"]:
                 return
-
-    def _problem(self, measure: Callable[[np.ndarray], Point], params: list[Value]) -> Problem:
-        """A function of these parameters, joined into one vector, with their bounds."""
-        limits = [self.bounds.get(param) or _limits(param, (None, None)) for param in params]
-        low, high = (as_vector(side) for side in zip(*limits))
-        return Problem(measure, low, high, max(float(np.finfo(p.dtype).eps) for p in params))
 
     def _shared_options(self) -> dict[str, Any]:
         for group in self.param_groups:
@@ -201,11 +195,6 @@ class LBFGS(Optimizer):
 
 
 _NO_RATE = "LBFGS chooses the length of each step: give it no `lr` and no schedule"
-
-
-def as_vector(parts: Any) -> np.ndarray:
-    """Numbers and arrays, end to end in float64."""
-    return np.concatenate([np.zeros(0), *parts], axis=None, dtype=FLOAT64)
 
 
 def _limits(param: Value, pair: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ The rounding is measured: a product is taken again with its vector scaled, and w
 noise. That tells a direction along which the loss hardly changes from one where it does not at all.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ SLIGHT = 0.1  # a curvature well below that of any one parameter, which is 1
 _SOFT = 1e-8  # a curvature that has lost half its digits to the largest, which is about 1
 
 
-@dataclass
-class Directions:
+class Directions(NamedTuple):
     """A row of `ways` for each direction, with the loss's slope and curvature along it."""
 
     units: np.ndarray  # 0 for an entry that is not free

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .curvature import Point, Problem, curvature, held, without_dust
+from .curvature import Point, Problem, curvature, without_dust
 from .landscape import Finding, Landscape
 from .principal import MOST_ENTRIES
 
@@ -27,7 +27,7 @@ RESUMED: History = {
     "end": "",  # while it goes on; then "flat", or "edge" if the loss ahead is not finite
     "origin": None,  # the place and the level that it came from
     "is_centred": False,  # whether any drift has been taken back
-    "idle": 0,
+    "idle": 0,  # steps in a row that have gained no more than rounding
     "promise": None,  # of the last step that was not idle
     "pace": (math.inf, 0),  # the promise when it last fell a hundredfold, and the steps since
     "looks": 0,
@@ -35,10 +35,13 @@ RESUMED: History = {
     "fall": math.inf,  # the least that a look has found left, since the last real gain
     "strikes": (0, 0),  # looks in a row that have come to nothing, and that found a runaway
 }
-
-
-def new_history() -> History:
-    return {"units": None, "hessian": None, "root": None, "pairs": [], "age": 0} | RESUMED
+NEW: History = RESUMED | {
+    "units": None,  # along each of which the loss bends by about 1
+    "hessian": None,  # in those units, if the whole of it has been measured
+    "root": None,  # which numbers were free, and a square root of the inverse Hessian over them
+    "pairs": [],  # the latest steps, each with the change that it made in the gradient
+    "age": 0,  # steps since the Hessian was measured
+}
 
 
 @np.errstate(all="ignore")
@@ -54,7 +57,7 @@ def iterate(
     is_time = history["hessian"] is not None and history["unlooked"] >= 3 * max(10, len(here.place))
     if there is None or is_time:
         found = look(here, history)
-        is_exact = found.is_within_rounding(history["origin"][0], problem.epsilon, found.unseen)
+        is_exact = found.is_within_rounding(history["origin"][0], found.unseen)
         if back := _without_drift(found, problem, here, history):
             return back, history | {"pairs": [], "is_centred": True}
         other, at_an_edge = None, False
@@ -63,7 +66,7 @@ def iterate(
         else:
             other, at_an_edge, history = _followed(found, problem, here, history, there is None)
         if there is None and (other := other or _off_a_plateau(found, problem, here)):
-            if here.level - other.level > _noise(problem, here):  # its history was no guide here
+            if here.level - other.level > problem.noise(here):  # its history was no guide here
                 origin, promise = (history["origin"][0], other.level), math.inf
                 history = history | {"units": None, "pairs": [], "origin": origin}
         if (there := _lower(there, other)) is None:
@@ -71,7 +74,7 @@ def iterate(
     step, turn = there.place - here.place, there.gradient - here.gradient
     news = {name: history[name] + 1 for name in ("idle", "age", "unlooked")}
     is_nearer = promise < (history["promise"] or math.inf) / 4
-    if is_nearer or here.level - there.level > _noise(problem, here):
+    if is_nearer or here.level - there.level > problem.noise(here):
         news |= {"idle": 0, "promise": promise}
     best, since = history["pace"]
     news["pace"] = (promise, 0) if promise < best / 100 else (best, since + 1)
@@ -92,7 +95,7 @@ def _own_step(
     direction, history = _direction(problem, here, history)
     promise = -float(here.gradient @ direction)
     fallen = history["origin"][1] - here.level  # the only yardstick, where the least loss is 0
-    least = max(_noise(problem, here), problem.epsilon**2 * fallen)
+    least = max(problem.noise(here), problem.epsilon**2 * fallen)
     if promise <= least or history["idle"] >= _IDLE_BEFORE_LOOKING:
         return None, promise, False, history
     there, met_an_edge = None, True
@@ -122,7 +125,7 @@ def _followed(
         gain = -(here.gradient + there.gradient) @ step / 2  # which no added constant can blur
         is_real = found.size(step) > math.sqrt(problem.epsilon) * found.size(here.place)
         is_gain = is_real and gain > 0 and history["looks"] < _MOST_BLIND
-        is_gain = is_gain or here.level - there.level > _noise(problem, here)
+        is_gain = is_gain or here.level - there.level > problem.noise(here)
         futile = 0 if is_gain or found.fall < history["fall"] / 2 else futile + is_stuck
     fall = found.fall if is_gain else min(found.fall, history["fall"])
     news = {"looks": history["looks"] + is_stuck, "unlooked": 0, "fall": fall}
@@ -137,7 +140,7 @@ def _without_drift(
         return None
     ways = found.level_ways / np.linalg.norm(found.level_ways, axis=1, keepdims=True)
     drift = np.linalg.lstsq(ways.T, here.place - history["origin"][0])[0] @ ways
-    back = problem.measure(np.clip(here.place - drift, problem.low, problem.high))
+    back = problem.nearest(here.place - drift)
     return back if back.level <= here.level + problem.epsilon**0.85 * abs(here.level) else None
 
 
@@ -151,17 +154,12 @@ def _off_a_plateau(found: Landscape, problem: Problem, here: Point) -> Point | N
         place = here.place.copy()
         place[entry] *= 10.0**power
         if place[entry]:
-            best = _lower(best, problem.measure(np.clip(place, problem.low, problem.high)))
-    return best if best and best.level < here.level - 1e3 * _noise(problem, here) else None
+            best = _lower(best, problem.nearest(place))
+    return best if best and best.level < here.level - 1e3 * problem.noise(here) else None
 
 
 def _lower(one: Point | None, other: Point | None) -> Point | None:
     return other if one is None or (other and other.level < one.level) else one
-
-
-def _noise(problem: Problem, here: Point) -> float:
-    """A loss is the sum of many roundings."""
-    return problem.epsilon ** (2 / 3) * abs(here.level)
 
 
 def _is_hessian_due(unknowns: int, history: History) -> bool:
@@ -179,13 +177,13 @@ def _is_hessian_due(unknowns: int, history: History) -> bool:
 
 
 def _direction(problem: Problem, here: Point, history: History) -> tuple[np.ndarray, History]:
-    free = ~held(problem, here.place, -here.gradient) & (problem.low < problem.high)
+    free = ~problem.held(here.place, -here.gradient) & (problem.low < problem.high)
     while True:
         direction = np.zeros(len(free))
         if free.any():
             history = _factored(history, free)
             direction[free] = -_over_the_hessian(here.gradient, free, history)
-        if not (blocked := held(problem, here.place, direction)).any():
+        if not (blocked := problem.held(here.place, direction)).any():
             return without_dust(direction, history["units"]), history
         free &= ~blocked
 
@@ -232,7 +230,7 @@ def _search(
 
     Where the loss changes by no more than rounding the slope decides, which doubles the digits.
     """
-    noise = _noise(problem, here)
+    noise = problem.noise(here)
     bound = np.where(direction > 0, problem.high, problem.low)
     reach = np.where(direction != 0, (bound - here.place) / direction, math.inf)
     first_bound = float(reach.min())
@@ -247,11 +245,8 @@ def _search(
         before, after = here.gradient @ step, trial.gradient @ step
         is_lower = rise < 1e-4 * before or (rise <= noise and after < -0.9 * before)
         met_an_edge |= trial.level == math.inf
-        if (
-            (before <= 0 or rise < -(problem.epsilon**0.85) * abs(here.level))
-            and is_lower
-            and (best is None or trial.level <= best.level + noise)
-        ):
+        is_downhill = before <= 0 or rise < -(problem.epsilon**0.85) * abs(here.level)
+        if is_downhill and is_lower and (best is None or trial.level <= best.level + noise):
             best, too_short = trial, length
             if after >= flatter * before or length >= first_bound:
                 break

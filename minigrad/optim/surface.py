@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -16,20 +16,24 @@ from ..transforms.vmap import vmap
 from .curvature import Point, Problem
 
 
-class Surface(Protocol):
+class Surface:
     """Each method multiplies every row of `rows` into a derivative, and gives a row for each."""
 
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         """The gradient, where each row is one number."""
+        raise NotImplementedError
 
     def bends(self, rows: np.ndarray) -> np.ndarray:
         """The Hessian."""
+        raise NotImplementedError
 
     def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
         """The Hessian's own derivative along each of `steps` in turn. NaN if it is not known."""
+        return np.full_like(rows, math.nan)
 
     def is_saturated(self) -> bool:
         """Whether most entries of some function lie so far out on its tail that they are lost."""
+        return False
 
 
 class Graph:
@@ -46,8 +50,18 @@ class Graph:
     def second(self) -> Tape:
         return self._after(self.first, self.first.output.ones())
 
-    def higher(self, *steps: Array) -> Tape:
-        return functools.reduce(self._after, steps, self.second)
+    def tape(self, order: int, steps: Sequence[Array]) -> Tape:
+        """The tape whose Jacobian is the first or second derivative, then taken along `steps`."""
+        return functools.reduce(self._after, steps, self.first if order == 1 else self.second)
+
+    def products(self, order: int, rows: np.ndarray, steps: Sequence[Array]) -> Any:
+        """Each row times that Jacobian."""
+        tape = self.tape(order, steps)
+        count = 1 if order == 1 else tape._rows_at_once()
+        if min(count, len(rows)) < 3:  # too few to pay for a batch
+            return np.stack([product(tape, row) for row in rows])
+        together = vmap(functools.partial(product, tape))
+        return np.concatenate([together(rows[i : i + count]) for i in range(0, len(rows), count)])
 
     @functools.cached_property
     def has_kinks(self) -> bool:
@@ -59,7 +73,7 @@ class Graph:
         for side in (1, -1):
             rule = functools.partial(_beside_kinks, side, np.random.default_rng(0))
             grads: Any = backpropagate(self.first.order, ones, rule, self.first.ends)
-            slopes.append(_in_a_row([grads.get(x.node, x.raw * 0) for x in self.params]))
+            slopes.append(_in_a_row([grads.get(x.node, x.snapshot() * 0) for x in self.params]))
         return bool(np.any(free & (abs(slopes[0] - slopes[1]) > 1e-9 * np.abs(slopes).max(axis=0))))
 
     def is_saturated(self) -> bool:
@@ -70,15 +84,6 @@ class Graph:
                 if np.mean((slopes < 1e-12 * np.max(slopes, initial=0)) & (x != 0)) > 0.75:
                     return True
         return False
-
-    def slopes(self, rows: np.ndarray) -> np.ndarray:
-        return np.stack([product(self.first, row) for row in rows])
-
-    def bends(self, rows: np.ndarray) -> np.ndarray:
-        return _products(self.second, rows)
-
-    def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
-        return _products(self.higher(*steps), rows)
 
 
 def _beside_kinks(side: int, random: Any, node: Any, g: Array, wanted: Any) -> Any:
@@ -102,15 +107,7 @@ def product(tape: Tape, row: Array) -> Array:
     return _in_a_row(tape.pull(row.astype(tape.output.dtype), record=False))
 
 
-def _products(tape: Tape, rows: np.ndarray) -> np.ndarray:
-    count = tape._rows_at_once()
-    if min(count, len(rows)) < 3:  # too few to pay for a batch
-        return np.stack([product(tape, row) for row in rows])
-    together = vmap(functools.partial(product, tape))
-    return np.concatenate([together(rows[i : i + count]) for i in range(0, len(rows), count)])
-
-
-class Differences:
+class Differences(Surface):
     """Derivatives from gradients nearby, for a loss whose graph has no second derivative."""
 
     def __init__(self, problem: Problem, here: Point, units: np.ndarray) -> None:
@@ -118,28 +115,21 @@ class Differences:
         size = float(np.linalg.norm(here.place / units)) or math.sqrt(abs(here.level)) or 1.0
         self.nudge = problem.epsilon ** (1 / 2) * size
 
-    def _at(self, place: np.ndarray) -> Point:
-        return self.problem.measure(np.clip(place, self.problem.low, self.problem.high))
-
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         """Each row is taken a rounding error further on, so that each rounds in its own way."""
         places = self.here.place * (1 + 2 * self.problem.epsilon * np.arange(len(rows))[:, None])
-        return rows * [self._at(place).gradient for place in places]
+        return rows * [self.problem.nearest(place).gradient for place in places]
 
     def bends(self, rows: np.ndarray) -> np.ndarray:
         return np.stack([self._bend(row) for row in rows])
 
     def _bend(self, row: np.ndarray) -> Any:
         length = self.nudge / 2.0 ** np.frexp(np.linalg.norm(row / self.units))[1]
-        ahead, behind = (self._at(self.here.place + side * length * row) for side in (1, -1))
+        ahead, behind = (
+            self.problem.nearest(self.here.place + side * length * row) for side in (1, -1)
+        )
         if max(ahead.level, behind.level) == math.inf:
             return np.full_like(row, math.nan)
         taken = (ahead.place - behind.place) / self.units  # less than asked for, at a bound
         unit = row / self.units
         return (ahead.gradient - behind.gradient) * (unit @ unit) / (taken @ unit)
-
-    def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
-        return np.full_like(rows, math.nan)
-
-    def is_saturated(self) -> bool:
-        return False

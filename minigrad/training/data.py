@@ -1,5 +1,6 @@
 """Training data: reading its columns, and cutting them into batches."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -63,7 +64,7 @@ def _check_row_order(items: list[Any], name: str) -> None:
             )
 
 
-def check_same_names(data: Any, validation: Any) -> None:
+def check_same_columns(data: Any, validation: Any) -> None:
     """Refuse frames that hold the same columns in different orders, and a stray axis."""
     for position, pair in enumerate(zip(_items(data), _items(validation))):
         ours, theirs = (np.shape(item)[1:] for item in pair)
@@ -72,7 +73,6 @@ def check_same_names(data: Any, validation: Any) -> None:
                 f"a row of column {position} has shape {theirs} in the validation data, and {ours} "
                 "in the training data: reshape one to match the other"
             )
-    for pair in zip(_items(data), _items(validation)):
         trained, held_out = (list(getattr(item, "columns", ())) for item in pair)
         if trained != held_out and set(trained) == set(held_out):
             raise ValueError(
@@ -81,9 +81,25 @@ def check_same_names(data: Any, validation: Any) -> None:
             )
 
 
-def column_names(data: Any) -> list[list[Any]]:
-    """The names of the columns of each frame in the data."""
-    return [list(item.columns) for item in _items(data) if hasattr(item, "columns")]
+@contextlib.contextmanager
+def explaining_columns(data: Any) -> Iterator[None]:
+    """A block in which NumPy's error for a column that is picked by name gives way to ours."""
+    try:
+        yield
+    except (IndexError, AttributeError) as error:
+        frames = [list(item.columns) for item in _items(data) if hasattr(item, "columns")]
+        if isinstance(error, IndexError):
+            is_by_name = str(error).startswith("only integers, slices")
+        else:
+            is_by_name = isinstance(error.obj, np.ndarray)
+            is_by_name &= any(error.name in (*names, "loc", "iloc", "columns") for names in frames)
+        if not (frames and is_by_name):
+            raise
+        example = ", ".join(f"frame[{name!r}]" for name in frames[0][:2])
+        raise TypeError(
+            "fit gives the loss NumPy arrays, whose columns have no names: pass each column that "
+            f"the loss needs, as in data=({example},), or pick it by position with x[:, 0]"
+        ) from error
 
 
 def first_non_finite(data: Any) -> str | None:
@@ -99,18 +115,27 @@ def first_non_finite(data: Any) -> str | None:
     return None
 
 
-class Shuffles:
-    """An order of the rows for each epoch, from the seed or the library's random state."""
+class Batching:
+    """How some data's rows are cut into batches. With no data, an epoch is one empty batch."""
 
-    def __init__(self, rows: int, seed: int | None) -> None:
-        self.rows, self.is_seeded = rows, seed is not None
-        self.generator = np.random.default_rng(0 if seed is None else seed)
-        self.bits = self.generator.bit_generator
+    def __init__(self, data: Any, size: int | None, seed: int | None, drop_last: bool) -> None:
+        self.data, self.columns = data, () if data is None else read_columns(data)
+        self.rows = len(self.columns[0]) if self.columns else 1
+        self.size = self.rows if size is None else min(whole("batch_size", size), self.rows)
+        self.rows_used = self.rows - (self.rows % self.size if drop_last else 0)
+        self.starts = range(0, self.rows_used, self.size)  # of each batch in an epoch's order
+        self.is_shuffled, self.is_seeded = self.size < self.rows, seed is not None
+        if self.is_shuffled:
+            self.generator = np.random.default_rng(seed if self.is_seeded else 0)
 
-    def __next__(self) -> np.ndarray:
+    def next_order(self) -> np.ndarray:
+        """A shuffle of the rows, from the seed or else from the library's random state."""
         if not self.is_seeded:
-            random.restart(self.bits)
+            random.restart(self.generator.bit_generator)
         return self.generator.permutation(self.rows)
+
+    def take(self, rows: np.ndarray) -> Columns:
+        return tuple(column[rows] for column in self.columns)
 
 
 class batches:
@@ -136,19 +161,18 @@ class batches:
         seed: int | None = None,
         drop_last: bool = False,
     ) -> None:
-        self._columns, size = read_columns(data), whole("batch_size", batch_size)
-        rows = self._rows = len(self._columns[0])
-        self._starts = range(0, rows - rows % min(size, rows) if drop_last else rows, size)
-        self._orders = Shuffles(rows, seed) if shuffle and size < rows else None
+        if data is None or batch_size is None:
+            raise TypeError("batches needs data and a size, as in mg.batches((x, y), 32)")
+        self._batching, self._shuffle = Batching(data, batch_size, seed, drop_last), shuffle
         self._begun: Iterator[Columns] | None = None
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self._batching.starts)
 
     def __iter__(self) -> Iterator[Columns]:
-        order = next(self._orders) if self._orders else np.arange(self._rows)
-        chosen = (order[start : start + self._starts.step] for start in self._starts)
-        return (tuple(column[indices] for column in self._columns) for indices in chosen)
+        cut = self._batching
+        order = cut.next_order() if self._shuffle and cut.is_shuffled else np.arange(cut.rows)
+        return (cut.take(order[start : start + cut.size]) for start in cut.starts)
 
     def __next__(self) -> Columns:
         """The next batch of one epoch, which is apart from those of any loop."""

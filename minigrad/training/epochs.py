@@ -1,174 +1,158 @@
-"""Whole epochs of steps, and the errors for those that diverge."""
+"""Whole epochs of steps, the rules that stop them, and the errors for those that diverge."""
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import random
-from ..core.checks import whole
-from ..jit.function import Compiled
-from ..optim import LBFGS, Optimizer
-from .aside import Weighing
-from .data import Columns, Shuffles, first_non_finite
-from .runner import Runner
-from .snapshot import Snapshot, all_finite, is_finite
-from .steps import BURST_SECONDS, DivergenceError, NonFinite, Steps, largest_move, rules_met
+from ..engine.value import Value
+from ..optim import LBFGS
+from .data import Batching, first_non_finite
+from .models import Backup
+from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move
+from .weighing import Weighing
 
 _OPENING_ROWS = 32  # enough to show roughly where a run began
 
 
+class Stop(NamedTuple):
+    """The rule that stopped a run, and its tolerance. `LBFGS` may stop with neither."""
+
+    rule: str
+    tol: float = 0.0
+    step_tol: float = 0.0
+    is_at_an_edge: bool = False  # of the range in which the loss is finite
+
+
 class Epochs:
-    """Makes epochs, and sees that they leave the parameters finite."""
+    """One run of `fit`. It makes epochs, and sees that they leave the parameters finite.
+
+    `limits` has `tol` and `step_tol`, or 0 for either. `planned` has the number of epochs that the
+    run is sure to make, and the most that it may.
+    """
 
     def __init__(
         self,
         steps: Steps,
-        optimizer: Optimizer,
-        data: Any,
-        columns: Columns,
-        batch_size: int | None,
-        seed: int | None,
+        batching: Batching,
         jit: bool | None,
-        drop_last: bool = False,
+        limits: tuple[float, float],
+        planned: tuple[int, int],
     ) -> None:
-        self.steps, self.optimizer, self.data, self.columns = steps, optimizer, data, columns
-        self.rows = len(columns[0]) if columns else 1
-        if batch_size is not None:
-            whole("batch_size", batch_size)
-        self.batch_size = min(batch_size or optimizer.batch_size or self.rows, self.rows)
-        self.rows_used = self.rows - (self.rows % self.batch_size if drop_last else 0)
-        self.orders = Shuffles(self.rows, seed) if self.batch_size < self.rows else None
-        shapes = self.batch_size, *(column.shape for column in columns)
-        self.runner = Runner(jit, steps, optimizer.params, shapes)
-        self.weighing = Weighing(steps.loss_fn, steps.models, optimizer.params, columns)
+        self.steps, self.batching, self.limits = steps, batching, limits
+        self.optimizer, self.models = steps.optimizer, steps.models
+        self.sign = -1 if self.optimizer.param_groups[0].get("maximize") else 1
+        shapes = batching.size, *(column.shape for column in batching.columns)
+        self.runner = Runner(steps, jit, shapes, self._steps_in(*planned))
+        self.weighing = Weighing(steps, batching)
         self.losses: list[float] = []
+        self.moved = math.inf  # the largest move in the last epoch, if `step_tol` needs that
+        self.origin = Backup(self.optimizer.params)
         self.opening: list[float] = []  # the first batches' losses, each as if an epoch's
-        self.origin = Snapshot(optimizer.params)
-        self.moved, self.steps_in_an_epoch = math.inf, math.ceil(self.rows_used / self.batch_size)
         self.is_resumed = steps.is_total is not None
         self.one_at_a_time = self.made_a_batch = False
-        steps.forget_refusals()
-        steps.previous.raw, steps.moved.raw = np.float64(math.nan), np.float64(math.inf)
 
-    def plan(self, sure: int, most: int) -> None:
-        """Say how many epochs the run is likely to make at least, and may make at most."""
-        self.runner.planned = sure * self.steps_in_an_epoch, most * self.steps_in_an_epoch
+    def _steps_in(self, sure: int, most: int) -> tuple[int, int]:
+        return sure * len(self.batching.starts), most * len(self.batching.starts)
 
     @property
     def is_total(self) -> bool:
         """Whether the losses of an epoch's batches add up, and are not averaged."""
-        return bool(self.orders and self.steps.is_total)
+        return bool(self.batching.is_shuffled and self.steps.is_total)
 
-    @property
-    def previous(self) -> float:
-        return self.losses[-2] if len(self.losses) > 1 else math.nan
+    def stop(self) -> Stop | None:
+        """The rule that stops the run after its last epoch, if any does."""
+        tol, step_tol = self.limits
+        if len(self.losses) > 1 and abs(self.losses[-1] - self.losses[-2]) < tol:
+            return Stop(f"the loss changed by less than {tol=}", tol=tol)
+        if self.moved < step_tol:
+            return Stop(f"no parameter moved by {step_tol=}", step_tol=step_tol)
+        return None
 
-    def advance(self, most: int, limits: tuple[float, float]) -> None:
-        """Make at least one epoch, and at most this many."""
-        params, changed = self.optimizer.params, self.steps.changed_values()
-        if self.one_at_a_time or (self.orders and not changed):
+    def advance(self, most: int) -> None:
+        """Make at least one epoch, and at most this many. They share one backup and one check."""
+        params, changed, done = self.optimizer.params, self.steps.changed_values(), len(self.losses)
+        is_shuffled, stream = self.batching.is_shuffled, random.stream.get()
+        if self.one_at_a_time or (is_shuffled and (not changed or self.limits[1])):
             most = 1
-        start = Snapshot([*params, *changed, self.steps.previous], self.optimizer.state)
-        self.steps.models.guard(start)
-        rewind = self._mark_draws()
-        new: list[float] = []
+        start = Backup([*params, *changed, self.steps.previous], self.optimizer.state)
+        words, shuffles = stream.words, is_shuffled and self.batching.generator.bit_generator.state
         try:
-            with np.errstate(all="ignore"):  # an overflow is reported below, and better
-                (self._shuffled_epochs if self.orders else self._whole_epochs)(new, most, limits)
-        except NonFinite as error:
-            self.made_a_batch |= error.good_steps > 0
-            what, epochs_begun = (
-                "the loss is",
-                len(new) + 1 + (0 if self.orders else error.good_steps),
-            )
+            with self.models.guarded(start), np.errstate(all="ignore"):  # overflow is told below
+                if is_shuffled:
+                    self._shuffled_epochs(done + most)
+                else:
+                    self._whole_epochs(most := min(most, self.runner.burst))
+        except NonFinite:
+            what = "the loss is"
         except KeyboardInterrupt:
-            if not all_finite(params):
+            if not _all_finite(params):
                 start.restore()
             raise
         else:
-            if all_finite(params) or not all(is_finite(start.data[p]) for p in params):
-                return self._keep(new, start, limits)
-            what, epochs_begun = "a gradient or a parameter is", len(new)
+            if _all_finite(params) or not all(np.isfinite(start.data[p]).all() for p in params):
+                if is_shuffled and self.limits[1]:
+                    self.moved = largest_move((start.data[param] for param in params), params)
+                return
+            what = "a gradient or a parameter is"
 
         start.restore()
-        if epochs_begun == 1:
-            raise self._error(what)
-        rewind()
-        self.one_at_a_time = True  # go over the same ground again, to find the epoch
-        self.advance(most, limits)
+        del self.losses[done:]
+        if most == 1:
+            raise self._divergence(what)
+        # Go over the same ground again with the same draws, to find the epoch that failed.
+        stream.words, self.one_at_a_time = words, True
+        if shuffles:
+            self.batching.generator.bit_generator.state = shuffles
+        self.advance(1)
 
-    def _keep(self, losses: list[float], start: Snapshot, limits: tuple[float, float]) -> None:
-        self.losses += losses
-        if limits[1]:
-            params = self.optimizer.params
-            before = (start.data[param] for param in params)
-            self.moved = largest_move(before, params) if self.orders else self.steps.moved.raw
+    def _whole_epochs(self, most: int) -> None:
+        """Each epoch is one step, which checks the stopping rules itself."""
+        log, tolerances = np.empty(most), map(float, self.limits)
+        count = self.runner.repeat(self.steps.on_all_rows, log, *tolerances, *self.batching.columns)
+        self.losses += log[:count].tolist()
+        if self.limits[1]:
+            self.moved = self.steps.moved.snapshot()
 
-    def _mark_draws(self) -> Callable[[], None]:
-        """A function after which the shuffles and dropout masks from here on come again."""
-        stream, bits = random.stream.get(), self.orders.bits if self.orders else None
-        words, state = stream.words, bits.state if bits else None
-
-        def rewind() -> None:
-            stream.words = words
-            if bits and state:
-                bits.state = state
-
-        return rewind
-
-    def _whole_epochs(self, losses: list[float], most: int, limits: tuple[float, float]) -> None:
-        log = np.empty(min(most, self.runner.burst))
-        count, _ = self.runner.run(self.steps.on_all_rows, log, *limits, *self.columns)
-        losses += log[:count].tolist()
-
-    def _shuffled_epochs(self, losses: list[float], most: int, limits: tuple[float, float]) -> None:
-        """Short compiled epochs come in bursts, which share one snapshot and one check."""
-        tol, step_tol = limits
-        end, previous = time.perf_counter() + BURST_SECONDS, (self.losses or [math.nan])[-1]
-        while True:
-            losses.append(loss := self._shuffled_epoch())
-            flat, _ = rules_met(loss, previous, math.inf, tol, step_tol)
-            if flat or step_tol or len(losses) == most:
+    def _shuffled_epochs(self, goal: int) -> None:
+        """Only short, compiled epochs come several at a time."""
+        end = time.perf_counter() + BURST_SECONDS
+        self.losses.append(self._shuffled_epoch())
+        while len(self.losses) < goal and time.perf_counter() < end:
+            if self.runner.is_eager or self.stop():
                 return
-            if self.runner.is_eager or time.perf_counter() > end:
-                return
-            previous = loss
+            self.losses.append(self._shuffled_epoch())
 
     def _shuffled_epoch(self) -> float:
-        assert self.orders is not None
-        order, steps = next(self.orders), self.steps
-        cut = self.rows - self.rows % self.batch_size
-        full, short = order[:cut].reshape(-1, self.batch_size), order[None, cut : self.rows_used]
+        """Make a step on each batch, and give the epoch's loss."""
+        steps, batching, order = self.steps, self.batching, self.batching.next_order()
+        rows, size = batching.rows, batching.size
+        cut = rows - rows % size
+        full, short = order[:cut].reshape(-1, size), order[None, cut : batching.rows_used]
         if steps.is_total is None:
             self.weighing.begin(full[0])
-        log = np.empty(self.steps_in_an_epoch)
-        self._through(steps.on_next_batch, full, log[: len(full)])
-        self._through(steps.on_short_batch, short, log[len(full) :])
+        log = np.empty(len(batching.starts))
+        of_full, of_short = log[: len(full)], log[len(full) :]
+        parts = (steps.on_next_batch, full, of_full), (steps.on_short_batch, short, of_short)
+        for step, batches, left in parts:
+            steps.turn.assign(0.0)
+            while len(left):
+                left = left[self.runner.repeat(step, left, batches, *batching.columns) :]
+                self.made_a_batch = True
         if steps.is_total is None:
             steps.is_total = self.weighing.is_total([*full, *short], log)
-        # Rows that `drop_last` leaves out count as the others do.
-        shares = (self.rows, self.rows) if steps.is_total else (self.batch_size, short.size)
+        # A total is scaled up for any rows that `drop_last` left out. A mean counts by its rows.
+        share, short_share = (rows, rows) if steps.is_total else (size, short.size)
         if not self.opening:
-            first = log[: min(len(full), math.ceil(_OPENING_ROWS / self.batch_size))]
-            self.opening = (first * shares[0] / self.batch_size).tolist()
+            self.opening = (of_full[: math.ceil(_OPENING_ROWS / size)] * share / size).tolist()
         last = float(log[-1]) if short.size else 0.0
-        return (
-            float(np.add.reduce(log[: len(full)])) * shares[0] + last * shares[1]
-        ) / self.rows_used
+        return (float(np.add.reduce(of_full)) * share + last * short_share) / batching.rows_used
 
-    def _through(self, step: Compiled, batches: np.ndarray, log: np.ndarray) -> None:
-        """Make a step on each of these batches of rows, and log its loss."""
-        self.steps.turn.raw, done = 0.0, 0
-        while done < len(log):
-            done += self.runner.run(step, log[done:], batches, *self.columns)[0]
-            self.made_a_batch = True
-
-    def _error(self, what: str) -> Exception:
-        epoch = len(self.losses)
-        if not epoch and self.columns and (where := first_non_finite(self.data)):
+    def _divergence(self, what: str) -> Exception:
+        epoch, data = len(self.losses), self.batching.data
+        if not epoch and data is not None and (where := first_non_finite(data)):
             return ValueError(f"the data holds {where}: drop the row, or fill it in")
         remedy = "Lower the rate, or scale the data. optim.LBFGS needs neither."
         if not epoch and not self.made_a_batch:
@@ -178,3 +162,7 @@ class Epochs:
             )
         rate = "" if isinstance(self.optimizer, LBFGS) else f", with lr={self.optimizer.lr}"
         return DivergenceError(f"{what} not finite at epoch {epoch}{rate}. {remedy}", self.losses)
+
+
+def _all_finite(values: list[Value]) -> bool:
+    return not any([np.count_nonzero(~np.isfinite(value.snapshot())) for value in values])

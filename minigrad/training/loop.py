@@ -1,5 +1,10 @@
-"""`fit`: epochs of steps, until a rule says to stop."""
+"""`fit`: epochs of steps, until a rule says to stop.
 
+`fit` asks `Epochs` for some epochs, which has the `Runner` repeat one of the `Steps`. Between
+epochs come the `Monitor`, the schedule and the callback, and at the end the verdict.
+"""
+
+import math
 import sys
 import time
 import warnings
@@ -15,18 +20,16 @@ from ..engine.value import Value
 from ..jit.function import is_disabled
 from ..nn import Module
 from ..nn.module import on_call
-from ..optim import LBFGS, Optimizer, Schedule
-from .data import check_same_names, read_columns
+from ..optim import LBFGS, OneCycleLR, Optimizer, ReduceLROnPlateau, Schedule
+from .data import Batching, explaining_columns
 from .epochs import Epochs
 from .iterations import Iterations
-from .metrics import Functions, Metrics, check_cycle, step_schedule, unfinished_cycle
-from .mistakes import check_arguments, check_limits, check_mode, check_parts, explaining_columns
-from .objective import sign_of
+from .mistakes import check_arguments, check_limits, check_mode, check_parts
+from .models import Backup
+from .monitor import Metrics, Monitor
 from .result import FitResult
-from .snapshot import Snapshot
-from .steps import Steps, rules_met
-from .validation import Validation
-from .verdict import ConvergenceWarning, Stop, Verdict, judged, no_progress
+from .steps import Steps
+from .verdict import ConvergenceWarning, Verdict, judged, no_progress
 
 SECONDS_BEFORE_SAYING_EAGER = 3
 SECONDS_BEFORE_A_BAR = 2
@@ -50,7 +53,7 @@ def fit(
     validation: Any = None,
     patience: int | None = None,
     model: Module | None = None,
-    metrics: Functions | None = None,
+    metrics: Metrics | None = None,
     drop_last: bool = False,
 ) -> FitResult:
     """Minimise `loss_fn(*batch)`, or `loss_fn()` if there is no data.
@@ -74,7 +77,7 @@ def fit(
         patience: Stop after this many epochs with no better validation loss. However the run
             ends, the best weights are then restored.
         model: A module to treat as one that the loss uses. Those that it does use are found.
-        metrics: Functions by name, which take the same columns as the loss and give a number.
+        metrics: Metrics by name, which take the same columns as the loss and give a number.
             Each is taken after each epoch, on the validation data or else the training data.
         drop_last: Leave out each epoch's short last batch.
 
@@ -89,124 +92,86 @@ def fit(
     must_converge = epochs is None and isinstance(optimizer, LBFGS)
     epochs = optimizer.epochs if epochs is None else epochs
     check_limits(epochs, tol, step_tol, patience, validation)
-    columns = () if data is None else read_columns(data)
-    check_arguments(loss_fn, len(columns))
+    batch_size = optimizer.batch_size if batch_size is None else batch_size
+    batching = Batching(data, batch_size, seed, drop_last)
+    check_arguments(loss_fn, len(batching.columns))
     steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
-    steps.look_in_loss(optimizer.params)
     if model is not None:
         steps.models.note(model)
-    kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
-    run = kind(steps, optimizer, data, columns, batch_size, seed, jit, drop_last)
-    check_cycle(schedule)
     check_mode(steps.models, optimizer)
-    limits = float(tol or 0), float(step_tol or 0)
-    run.plan(2 if any(limits) else min(epochs, 5 * (patience or epochs)), epochs)
-    held_out = None
-    if validation is not None:
-        check_same_names(data, validation)
-        sign = sign_of(optimizer)
-        measure = (steps.models.has_loops and run.runner.compiled(steps.loss)) or loss_fn
-        held_out = Validation(validation, measure, steps.models, optimizer.params, patience, sign)
-    scores = Metrics(metrics, held_out.columns if held_out else columns, steps.models)
-    acts_between_epochs = any(part is not None for part in (callback, schedule, held_out, metrics))
-    say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER
+    sure_epochs = 2 if tol or step_tol else min(epochs, 5 * (patience or epochs))
+    kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
+    run = kind(steps, batching, jit, (tol or 0, step_tol or 0), (sure_epochs, epochs))
+    monitor = Monitor(run, validation, patience, metrics)
+    acts_between_epochs = any(x is not None for x in (callback, schedule, validation, metrics))
+    say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER if jit is None else math.inf
 
-    ending, verdict = "", Verdict("")
-    is_steered = not optimizer._is_ours()
-    try:
-        with _bar(progress, epochs) as bar, switched(recording, True), explaining_columns(data):
-            while not (ending or verdict.reason) and len(run.losses) < epochs:
-                done = len(run.losses)
+    verdict, stop = None, None
+    is_steered = not optimizer._is_ours()  # whether more than the gradient moves the parameters
+    with _bar(progress, epochs) as bar, switched(recording, True), explaining_columns(data):
+        try:
+            while verdict is None and (done := len(run.losses)) < epochs:
                 with switched(on_call, steps.models.note):
-                    run.advance(1 if acts_between_epochs else epochs - done, limits)
-                    stop, verdict = _stopped(run, tol, step_tol, is_steered)
-                    if held_out:
-                        held_out.measure()
-                    scores.measure()
-                if held_out and held_out.out_of_patience:
+                    run.advance(1 if acts_between_epochs else epochs - done)
+                    if stop := run.stop():
+                        verdict = judged(run, stop, is_steered)
+                    monitor.measure()
+                if patience and monitor.epochs_since_best >= patience:
                     ending = f"stopped early: no better validation loss for {patience} epochs"
-                step_schedule(schedule, (held_out or run).losses[-1])
+                    verdict = verdict or Verdict(ending)
+                if isinstance(schedule, ReduceLROnPlateau):
+                    schedule.step((run if validation is None else monitor).losses[-1])
+                elif schedule is not None:
+                    schedule.step()
                 if callback is not None:
-                    before = Snapshot(optimizer.params if stop or any(limits) else ())
-                    if _is_true(callback(done, run.losses[-1])):
-                        ending = ending or "stopped by the callback"
-                    if before.is_stale():
+                    before = Backup(optimizer.params if stop or tol or step_tol else ())
+                    answer = callback(done, run.losses[-1])
+                    if answer is True or answer is np.True_:  # and not the 1 that `write` gives
+                        verdict = verdict or Verdict("stopped by the callback")
+                    if any(not np.array_equal(p.snapshot(), x) for p, x in before.data.items()):
                         is_steered = True
-                        verdict = judged(run, stop, is_steered) if stop else verdict
+                        verdict = judged(run, stop, is_steered, afresh=True) if stop else verdict
                 if bar is not None:
-                    bar.set_postfix_str(
-                        f"loss {run.losses[-1]:.6g}{scores.latest()}", refresh=False
-                    )
+                    figures = (f", {name} {each[-1]:.4g}" for name, each in monitor.figures.items())
+                    bar.set_postfix_str(f"loss {run.losses[-1]:.6g}{''.join(figures)}", False)
                     bar.update(len(run.losses) - done)
-                if jit is None and time.perf_counter() > say_eager_at and not is_disabled():
-                    say_eager_at = np.inf
-                    _say_why_eager(run.runner.obstacle())
-            if held_out and held_out.best:
-                held_out.restore_best()
-                if stop and held_out.best_epoch < len(run.losses) - 1:  # it judged other weights
-                    verdict = _after_going_back(run, stop)
-            remarks = [Verdict(held_out.fault(), warns=True)] if held_out else []
-            remarks += [] if verdict.converged else [no_progress(run)]
-    except BaseException:  # Ctrl-C too, even if it came as the weights were being restored
-        if held_out:
-            held_out.restore_best()
-        raise
-    finally:
-        steps.models.rollback = None
+                if time.perf_counter() > say_eager_at and not is_disabled():
+                    say_eager_at = math.inf
+                    if why := run.runner.obstacle():
+                        message = "fit is running eagerly, which is slower (jit=False hides this)"
+                        warnings.warn(f"{message}: {why}", RuntimeWarning, stacklevel=3)
+            monitor.restore_best()
+        except BaseException:  # Ctrl-C too, even if it came as the weights were to be restored
+            monitor.restore_best()
+            raise
+        if stop and monitor.best and monitor.epochs_since_best:  # the verdict was on other weights
+            verdict = judged(run, stop, False, afresh=True)
+            if not verdict.converged:  # to end short of the minimum is what `patience` is for
+                verdict = Verdict(f"stopped: {stop.rule}")
 
-    if not (verdict.reason or ending):
-        ending = f"ran out of epochs after {epochs}"
-        remarks.append(Verdict(unfinished_cycle(schedule)))
-        if must_converge:
-            remedy = "give more epochs, or check that it has a minimum"
-            remarks.append(Verdict(f"the loss is still falling: {remedy}", warns=True))
-    if held_out and held_out.best:
-        remarks.insert(0, Verdict(f"the weights are those of epoch {held_out.best_epoch}"))
-    said = [
-        each for each in (verdict if verdict.reason else Verdict(ending), *remarks) if each.reason
-    ]
+        said = [verdict or Verdict(f"ran out of epochs after {epochs}")]
+        if monitor.best:
+            said.append(Verdict(f"the weights are those of epoch {monitor.best_epoch}"))
+        if fault := monitor.fault():
+            said.append(Verdict(fault, warns=True))
+        if not said[0].converged and (remark := no_progress(run)):
+            said.append(remark)
+    if verdict is None and isinstance(schedule, OneCycleLR):  # which may have counted batches
+        if (made := schedule.state["count"]) < (total := schedule.total_steps):
+            said.append(
+                Verdict(f"the cycle has made {made:.0f} of its {total} steps, one an epoch")
+            )
+    if verdict is None and must_converge:
+        remedy = "give more epochs, or check that it has a minimum"
+        said.append(Verdict(f"the loss is still falling: {remedy}", warns=True))
     reason = "; ".join(each.reason for each in said)
     if any(each.warns for each in said):
         warnings.warn(reason, ConvergenceWarning, stacklevel=3)
-    losses, obstacle = run.losses, run.runner.obstacle()
-    checked = held_out.losses if held_out else []
+    obstacle = run.runner.why_eager or (run.runner.obstacle if run.runner.untried else "")
+    losses, converged = run.losses, said[0].converged
     return FitResult(
-        losses, len(losses), verdict.converged, reason, obstacle, checked, scores.history
+        losses, len(losses), converged, reason, obstacle, monitor.losses, monitor.figures
     )
-
-
-def _stopped(
-    run: Epochs, tol: float | None, step_tol: float | None, is_steered: bool
-) -> tuple[Stop | None, Verdict]:
-    """The rule that stops the run after this epoch, if any does, and the verdict."""
-    flat, still = rules_met(run.losses[-1], run.previous, run.moved, tol or 0, step_tol or 0)
-    objective = None
-    if isinstance(run, Iterations) and (ending := run.ending()):
-        stop, objective = Stop("no step lowers the loss", is_at_an_edge=ending[0]), ending[1]
-    elif flat:
-        stop = Stop(f"the loss changed by less than {tol=}", tol=tol or 0)
-    elif still:
-        stop = Stop(f"no parameter moved by {step_tol=}", step_tol=step_tol or 0)
-    else:
-        return None, Verdict("")
-    return stop, judged(run, stop, is_steered, objective)
-
-
-def _after_going_back(run: Epochs, stop: Stop) -> Verdict:
-    """To end short of the minimum is what `patience` is for, so that is no fault."""
-    verdict = judged(run, stop, False)
-    return verdict if verdict.converged else Verdict(f"stopped: {stop.rule}")
-
-
-def _say_why_eager(obstacle: str | Callable[[], str]) -> None:
-    if why := obstacle() if callable(obstacle) else obstacle:
-        message = f"fit is running eagerly, which is slower (jit=False hides this): {why}"
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
-
-
-def _is_true(answer: Any) -> bool:
-    """A callback may give back anything in passing, such as the 1 that `write` does."""
-    return answer is True or answer is np.True_
 
 
 def _bar(progress: bool | None, epochs: int) -> Any:

@@ -1,19 +1,14 @@
 """The mistakes that are commonly made in a call of `fit`, each with its remedy."""
 
-import contextlib
 import inspect
 import warnings
-from collections.abc import Iterator
 from typing import Any
-
-import numpy as np
 
 from ..core.checks import whole
 from ..core.modes import differentiating
-from ..nn import Module
-from ..optim import LBFGS, Optimizer
-from .data import column_names
-from .models import Models
+from ..nn import Dropout, Module
+from ..optim import LBFGS, OneCycleLR, Optimizer
+from .models import Models, parameters_of
 from .steps import A_LOSS_FUNCTION
 
 
@@ -33,11 +28,16 @@ def check_parts(loss_fn: Any, optimizer: Any, callback: Any, schedule: Any) -> N
         raise TypeError(f"callback must be a function of (epoch, loss), not {callback!r}")
     if not (schedule is None or hasattr(schedule, "step")):
         raise TypeError(f"schedule must be one such as optim.StepLR, not {schedule!r}")
-    scheduled = getattr(schedule, "optimizer", optimizer)
-    if scheduled is not optimizer:
+    if getattr(schedule, "optimizer", optimizer) is not optimizer:
         raise ValueError(
             "the schedule sets the rate of another optimizer: make one for this one, or if you "
             "mean that, step it in a callback"
+        )
+    # A cycle that counts batches, as is usual in PyTorch, would never leave its warm-up.
+    if isinstance(schedule, OneCycleLR) and (each := schedule.steps_per_epoch or 1) > 1:
+        raise ValueError(
+            f"fit steps a schedule after each epoch, but this cycle has {each} steps in each: "
+            f"pass total_steps={schedule.total_steps // each}"
         )
 
 
@@ -70,32 +70,18 @@ def check_limits(epochs: Any, tol: Any, step_tol: Any, patience: Any, validation
 
 
 def check_mode(models: Models, optimizer: Optimizer) -> None:
-    """Warn of a model that was left in eval mode. `LBFGS` needs that, to switch dropout off."""
-    if not isinstance(optimizer, LBFGS) and (layer := models.forgotten_in_eval(optimizer.params)):
-        warnings.warn(
-            f"the model is in eval mode, so its {type(layer).__name__} does not work as in "
-            "training: call model.train() first. If you mean that, call .eval() on those layers "
-            "alone, and not on the whole model",
-            stacklevel=4,
-        )
-
-
-@contextlib.contextmanager
-def explaining_columns(data: Any) -> Iterator[None]:
-    """A block in which NumPy's error for a column that is picked by name gives way to ours."""
-    try:
-        yield
-    except (IndexError, AttributeError) as error:
-        frames = column_names(data)
-        if isinstance(error, IndexError):
-            is_by_name = str(error).startswith("only integers, slices")
-        else:
-            is_by_name = isinstance(error.obj, np.ndarray)
-            is_by_name &= any(error.name in (*names, "loc", "iloc", "columns") for names in frames)
-        if not (frames and is_by_name):
-            raise
-        example = ", ".join(f"frame[{name!r}]" for name in frames[0][:2])
-        raise TypeError(
-            "fit gives the loss NumPy arrays, whose columns have no names: pass each column that "
-            f"the loss needs, as in data=({example},), or pick it by position with x[:, 0]"
-        ) from error
+    """Warn of a model that is wholly trained, and was left wholly in eval mode."""
+    trained = {param for param in optimizer.params if param.requires_grad}
+    for model in () if isinstance(optimizer, LBFGS) else models.outermost():  # it needs no dropout
+        layers, own = model.modules(), set(parameters_of(model).values())
+        if any(layer.training for layer in layers) or not (own and own <= trained):
+            continue
+        for layer in layers:
+            drops = isinstance(layer, Dropout) and layer.p
+            if drops or getattr(layer, "running_mean", None) is not None:
+                return warnings.warn(
+                    f"the model is in eval mode, so its {type(layer).__name__} does not work as in "
+                    "training: call model.train() first. If you mean that, call .eval() on those "
+                    "layers alone, and not on the whole model",
+                    stacklevel=4,
+                )

@@ -1,18 +1,69 @@
-"""Finding the modules that a loss uses, so that nobody has to list them."""
+"""The modules that a loss uses: finding them, and keeping their state whole.
+
+Nobody has to list them for `fit`. It looks through the variables that the loss names, and hears of
+any other module just before that module is first called.
+"""
 
 import contextlib
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator
+import random as pythons_random
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from .. import random
+from ..core.arrays import copied
+from ..core.interrupts import completely
 from ..core.reach import Walk, codes_in, variables
+from ..core.standin import StandIn
+from ..engine.snapshot import Snapshot
 from ..engine.value import Value
-from ..jit.function import Compiled
-from ..nn import Dropout, Module
-from .snapshot import Snapshot
+from ..jit.function import Compiled, disable_jit
+from ..nn import Module
+
+
+class Backup(Snapshot):
+    """Values' numbers, modules' buffers, and the entries of dicts such as an optimizer's state."""
+
+    def __init__(self, values: Iterable[Value] = (), states: Iterable[dict[str, Any]] = ()) -> None:
+        super().__init__(values)
+        self.states = [(state, _copied_entries(state)) for state in states]
+        self.modules: list[tuple[Module, dict[str, Any]]] = []  # each with its attributes
+        self.buffers: list[tuple[Module, str, Any, Any]] = []
+
+    def include(self, constants: Iterable[Value], modules: Iterable[Module]) -> "Backup":
+        """Keep these Values too, and these modules' own buffers."""
+        self.share(constants)
+        for module in modules:
+            self.modules.append((module, attributes := dict(vars(module))))
+            for name in module._buffers.keys() & attributes.keys():
+                buffer = attributes[name]
+                if isinstance(buffer, Value):
+                    self.share([buffer])
+                if isinstance(buffer, Value) or not isinstance(buffer, StandIn):
+                    self.buffers.append((module, name, buffer, copied(buffer)))
+        return self
+
+    def put_back(self) -> None:
+        super().put_back()
+        for module, name, buffer, numbers in self.buffers:
+            vars(module)[name] = buffer
+            if isinstance(buffer, np.ndarray) and buffer.flags.writeable:
+                buffer[...] = numbers
+        for state, entries in self.states:
+            state.clear()
+            state.update(_copied_entries(entries))
+
+
+def _copied_entries(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: copied(entry) for name, entry in state.items()}
+
+
+def parameters_of(module: Module) -> dict[str, Value]:
+    """By name, and without the warnings that `named_parameters` may give."""
+    return {name: item for name, item, role in module._members() if role == "parameter"}
 
 
 class Models:
@@ -23,87 +74,40 @@ class Models:
         self.frozen: list[Value] = []  # their constant Values, which a forward pass may set
         self.loose: list[Value] = []  # constant Values that the loss names, outside any module
         self.has_loops = False  # a guess, from the names in the loss's code
-        self.rollback: Snapshot | None = None  # which must learn of a module before it runs
+        self.backups: list[Backup] = []  # which must learn of a module before it runs
         self.modes: dict[int, bool] | None = None  # during validation, those to go back to
 
     def look_in(self, loss_fn: Any, params: list[Value]) -> None:
-        """A model that is used as `model.loss(x)` is never called itself."""
+        """Find what the loss names. A model used as `model.loss(x)` is never called itself."""
         named, trained = _Named([loss_fn]).found.values(), set(params)
         self.loose = [x for x in named if isinstance(x, Value) and not x.requires_grad]
         self.has_loops = any(map(_names_a_loop, named))
         for module in named:
-            if isinstance(module, Module):
-                if any(m.role == "parameter" and m.item in trained for m in module._members()):
-                    self.note(module)
+            if isinstance(module, Module) and trained & set(parameters_of(module).values()):
+                self.note(module)
 
     def names(self, loss_fn: Any) -> dict[Value, str]:
         """What the user's code calls each Value: its name in a module, or else its variable's."""
-        names: dict[Value, str] = {}
-        for function in filter(inspect.isfunction, _Named([loss_fn]).found.values()):
-            names |= {x: name for name, x in variables(function).items() if isinstance(x, Value)}
-        for module in self._outermost():
-            names |= {m.item: m.name for m in module._members() if m.role == "parameter"}
-        return names
-
-    def forgotten_in_eval(self, params: list[Value]) -> Module | None:
-        """A layer that would train otherwise, in a model that is all trained and in eval mode."""
-        trained = {param for param in params if param.requires_grad}
-        for model in self._outermost():
-            own = {member.item for member in model._members() if member.role == "parameter"}
-            if own and own <= trained and not any(each.training for each in model.modules()):
-                for layer in model.modules():
-                    if getattr(layer, "running_mean", None) is not None or _drops(layer):
-                        return layer
-        return None
+        functions = filter(inspect.isfunction, _Named([loss_fn]).found.values())
+        scopes = [*map(variables, functions), *map(parameters_of, self.outermost())]
+        return {x: name for scope in scopes for name, x in scope.items() if isinstance(x, Value)}
 
     def note(self, module: Module) -> None:
         """Called before each module runs."""
         if id(module) in self.modules:
             return
         new = [each for each in module.modules() if id(each) not in self.modules]
-        frozen = [
-            item
-            for each in new
-            for _, item, role in each._own_members()
-            if role == "parameter" and not item.requires_grad
-        ]
+        frozen = [param for param in parameters_of(module).values() if not param.requires_grad]
         self.modules.update({id(each): each for each in new})
         self.frozen += frozen
-        if self.rollback:
-            self.rollback.include(frozen, new)
+        for backup in self.backups:
+            backup.include(frozen, new)
         if self.modes is not None:
             self.modes.update({id(each): each.training for each in new})
             module.eval()
 
-    def weights(self, params: list[Value]) -> Snapshot:
-        """What decides the models' predictions."""
-        return Snapshot(params).include(self.frozen, self.modules.values())
-
-    def guard(self, snapshot: Snapshot) -> Snapshot:
-        """Add to a snapshot all that the loss may change, and whatever it goes on to use."""
-        self.rollback = snapshot.include(self.frozen + self.loose, self.modules.values())
-        return snapshot
-
-    @contextlib.contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Eval mode for a block. Afterwards each module has its own mode and buffers again."""
-        before = self.guard(Snapshot([]))
-        modes = {key: module.training for key, module in self.modules.items()}
-        try:
-            self.modes = modes
-            for module in self._outermost():
-                module.eval()
-            yield
-        finally:
-            self.modes = None
-            for module in self._outermost():
-                module.train(modes[id(module)])
-            for key, mode in modes.items():
-                if self.modules[key].training != mode:
-                    self.modules[key].train(mode)
-            before.restore()
-
-    def _outermost(self) -> list[Module]:
+    def outermost(self) -> list[Module]:
+        """The modules that are not inside another."""
         below: set[int] = set()
         outermost: list[Module] = []
         for key, module in self.modules.items():
@@ -113,9 +117,69 @@ class Models:
                 below |= inside
         return outermost
 
+    def weights(self, params: list[Value]) -> Backup:
+        """What decides the models' predictions."""
+        return Backup(params).include(self.frozen, self.modules.values())
 
-def _drops(layer: Module) -> bool:
-    return isinstance(layer, Dropout) and bool(layer.p)
+    @contextlib.contextmanager
+    def guarded(self, backup: Backup) -> Iterator[None]:
+        """Add to a backup all that the loss may change, and any module that it meets in a block."""
+        outer = self.backups
+        try:
+            self.backups = [*outer, backup.include(self.frozen + self.loose, self.modules.values())]
+            yield
+        finally:
+            self.backups = outer
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Eval mode for a block. Afterwards each module has its own mode and buffers again."""
+        modes = {key: module.training for key, module in self.modules.items()}
+        with self.guarded(before := Backup()):
+            try:
+                self.modes = modes
+                for module in self.outermost():
+                    module.eval()
+                yield
+            finally:
+                self.modes = None
+                for module in self.outermost():
+                    module.train(modes[id(module)])
+                for key, module in self.modules.items():
+                    if module.training != modes[key]:
+                        module.train(modes[key])
+                before.restore()
+
+    @contextlib.contextmanager
+    def aside(self) -> Iterator[Callable[[], bool]]:
+        """A block for calls that are no part of the training, and so must leave no trace in it.
+
+        Afterwards the modules' attributes and all the random states are as they were. It gives a
+        function that says whether anything has been drawn in it.
+        """
+        before, stream = Backup(), random.stream.get()
+        words, numpys, pythons = stream.words, np.random.get_state(), pythons_random.getstate()
+
+        def has_drawn() -> bool:
+            is_same = np.array_equal(words, stream.words) and pythons == pythons_random.getstate()
+            return not (is_same and all(map(np.array_equal, numpys, np.random.get_state())))
+
+        def restore() -> None:
+            for module, attributes in before.modules:
+                made = {k: x for k, x in vars(module).items() if k not in attributes}
+                layers = {k: x for k, x in made.items() if isinstance(x, Module)}  # which stay
+                vars(module).clear()
+                vars(module).update(attributes | layers)
+            before.put_back()
+            stream.words = words
+            np.random.set_state(numpys)
+            pythons_random.setstate(pythons)
+
+        try:
+            with self.guarded(before), disable_jit():
+                yield has_drawn
+        finally:
+            completely(restore)
 
 
 def _names_a_loop(item: Any) -> bool:

@@ -1,6 +1,5 @@
 """The loss over all the rows and its derivatives, with no trace left of having asked."""
 
-import contextlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -12,14 +11,11 @@ from ..engine.graph import outputs_first
 from ..engine.snapshot import borrowed
 from ..engine.value import Value
 from ..optim import LBFGS, AdamW, Optimizer
-from ..optim.curvature import Problem
+from ..optim.curvature import Bounds, as_vector
 from ..optim.landscape import Finding, Landscape, examine
-from ..optim.lbfgs import as_vector
-from ..optim.surface import Graph
-from .aside import aside
+from ..optim.surface import Graph, Surface
 from .data import Columns
 from .epochs import Epochs
-from .snapshot import Snapshot
 from .steps import STALE, scalar_of
 
 _MOST_ROWS, _MOST_ENTRIES = 4096, 2**18  # at once, where training is in mini-batches
@@ -27,57 +23,51 @@ _MANY_BATCHES = 100  # whose graphs would take longer to make than one takes to 
 
 
 class _NoDerivative(Exception):
-    pass
+    """The loss has no exact derivative of this order."""
 
 
-def sign_of(optimizer: Optimizer) -> int:
-    """-1 if the optimizer climbs."""
-    return -1 if optimizer.param_groups[0].get("maximize") else 1
+class Objective(Surface):
+    """What a run's optimizer descends, as a function of its parameters laid end to end.
 
-
-class Objective:
-    """What a run's optimizer descends, as a `Surface` over its parameters laid end to end."""
+    That is the loss, or its negative under `maximize`, and the penalty of any `weight_decay`.
+    """
 
     def __init__(self, run: Epochs) -> None:
-        self.run, self.sign, optimizer = run, sign_of(run.optimizer), run.optimizer
+        self.run, optimizer = run, run.optimizer
         groups = [g for g in optimizer.param_groups if g["lr"]] or optimizer.param_groups
         states = dict(zip(optimizer.params, optimizer.state))
         decays = {
             param: _decay(optimizer, group, states[param]) * np.ones(param.shape)
             for group in groups
             for param in group["params"]
-            if param.requires_grad and bool(group.get("maximize")) == (self.sign < 0)
+            if param.requires_grad and bool(group.get("maximize")) == (run.sign < 0)
         }
         self.params, self.decay = list(decays), as_vector(decays.values())
         if run.is_total:  # each step of an epoch has added its own penalty
-            self.decay *= run.steps_in_an_epoch
-        self.place = as_vector(param.raw for param in self.params)
-        self.epsilon = max([float(np.finfo(param.dtype).eps) for param in self.params], default=0)
+            self.decay *= len(run.batching.starts)
+        self.place = as_vector(param.snapshot() for param in self.params)
+        self.origin = as_vector(run.origin.data.get(p, p.snapshot()) for p in self.params)
         self.leaves = {param.node for param in self.params}
-        self.has_kinks = self.is_random = self.is_stale = (
-            False  # known once the loss has been called
-        )
+        self.has_kinks = self.is_random = self.is_stale = False  # as the calls of the loss show
         self.graph: Graph | None = None  # kept, if all the rows go into one call
         self.found: Landscape | None = None
 
-    def place_in(self, snapshot: Snapshot) -> np.ndarray:
-        return as_vector(snapshot.data.get(param, param.raw) for param in self.params)
-
     def examined(self, most: int) -> Landscape | None:
-        """The landscape where the run stands, or None if the loss has no second derivative."""
+        """The landscape where the run stands, from about `most` products with the Hessian.
+
+        It is None if the loss has no second derivative.
+        """
+        run, optimizer = self.run, self.run.optimizer
         self.parts, self.native = list(self._parts()), None
         is_large = len(self.parts) > (1 if len(self.place) > most else _MANY_BATCHES)
-        if self.run.steps.models.has_loops or is_large:
-            self.native = self.run.runner.compiled(self.run.steps.product, tuple(self.params))
-        optimizer, far = self.run.optimizer, np.full(len(self.place), math.inf)
-        problem = Problem(None, -far, far, self.epsilon)  # type: ignore[arg-type]
-        if isinstance(optimizer, LBFGS):
-            problem = optimizer._problem(problem.measure, self.params)
+        if run.models.has_loops or is_large:
+            self.native = run.runner.native(run.steps.product, tuple(self.params))
+        bounds = Bounds(self.params, optimizer.bounds if isinstance(optimizer, LBFGS) else {})
         try:
-            with self._borrowed():
+            with borrowed(optimizer.params), np.errstate(all="ignore"):
                 for param in self.params:  # the same numbers, with the digits to judge them by
-                    param.assign(unboxed(as_floats(param.raw, FLOAT64)))
-                found = self.found = examine(self, problem, self.place, most)
+                    param.assign(unboxed(as_floats(param.snapshot(), FLOAT64)))
+                found = self.found = examine(self, bounds, self.place, most)
                 if found.finding is Finding.BOWL and self.has_kinks:
                     if self._first_graph().is_on_a_kink(found.units < math.inf):
                         found.finding, found.fall = Finding.UNCLEAR, math.inf
@@ -88,36 +78,31 @@ class Objective:
             raise RuntimeError(STALE)
         return self.found
 
-    def level_at(self, snapshot: Snapshot | None = None) -> float:
-        """The loss now, or at the parameters of a snapshot, as an epoch would report it."""
-        with self._borrowed():
-            for param in self.params if snapshot else ():
-                param.assign(snapshot.data.get(param, param.raw))  # type: ignore[union-attr]
+    def level(self, numbers: dict[Value, Any]) -> float:
+        """The loss as an epoch would report it, with these numbers in place of the parameters'."""
+        with borrowed(self.run.optimizer.params):
+            for param in numbers.keys() & self.params:
+                param.assign(numbers[param])
             return sum(share * float(scalar_of(self._loss(part))) for share, part in self._parts())
-
-    @contextlib.contextmanager
-    def _borrowed(self) -> Iterator[None]:
-        with borrowed(self.run.optimizer.params), np.errstate(all="ignore"):
-            yield
 
     def _parts(self) -> Iterator[tuple[float, Columns]]:
         """The rows in batches, each with its weight. They are large if their size is no matter."""
-        run, entries = self.run, sum(column.size for column in self.run.columns)
-        if not run.orders:
-            yield 1.0, run.columns
+        run, batching = self.run, self.run.batching
+        if not batching.is_shuffled:
+            yield 1.0, batching.columns
             return
-        size, rows = run.batch_size, run.rows_used
-        order = np.random.default_rng(0).permutation(run.rows)
+        size, rows = batching.size, batching.rows_used
+        order = np.random.default_rng(0).permutation(batching.rows)
         if abs(run.weighing.power(order[:64]) - run.is_total) < 1e-5:  # as a penalty would spoil
-            most = min(_MOST_ENTRIES * run.rows // max(1, entries), _MOST_ROWS)
-            rows, size = run.rows, max(size, most)
+            entries = sum(column.size for column in batching.columns)
+            most = min(_MOST_ENTRIES * batching.rows // max(1, entries), _MOST_ROWS)
+            rows, size = batching.rows, max(size, most)
         for start in range(0, rows, size):
             chosen = order[start : min(start + size, rows)]
-            share = run.rows / rows if run.is_total else len(chosen) / rows
-            yield share, tuple(column[chosen] for column in run.columns)
+            yield (batching.rows if run.is_total else len(chosen)) / rows, batching.take(chosen)
 
     def _loss(self, batch: Columns) -> Value:
-        with aside(self.run.steps.models) as has_drawn:
+        with self.run.models.aside() as has_drawn:
             loss = self.run.steps.loss_fn(*batch)
             self.is_random |= has_drawn()
         # The parameters have been lent new leaves, so only an earlier graph can reach the old.
@@ -125,46 +110,45 @@ class Objective:
             self.is_stale = True
         return loss
 
-    def _summed(self, name: str, rows: np.ndarray, *step: np.ndarray) -> Any:
-        """The products that the `Surface` method of this name gives, over all the batches."""
+    def _summed(self, order: int, rows: np.ndarray, *steps: np.ndarray) -> Any:
+        """`Graph.products`, over all the batches."""
         try:
-            return self.sign * sum(
-                share * self._products(name, rows, step, batch) for share, batch in self.parts
-            )
+            parts = (share * self._products(order, rows, steps, x) for share, x in self.parts)
+            return self.run.sign * sum(parts)
         except Exception as error:  # a rule of the user's may fail in any way when given Values
             raise _NoDerivative from error
 
-    def _products(self, name: str, rows: np.ndarray, step: Any, batch: Columns) -> Any:
+    def _products(self, order: int, rows: np.ndarray, steps: Any, batch: Columns) -> np.ndarray:
         if self.native:
-            with aside(self.run.steps.models) as has_drawn:
-                products, kinks = zip(*[self.native(name, row, step, *batch) for row in rows])
+            with self.run.models.aside() as has_drawn:
+                products, kinks = zip(*[self.native(order, row, steps, *batch) for row in rows])
                 self.is_random |= has_drawn()
         else:
             graph = self.graph or Graph(self._loss(batch), self.params)
             self.graph = graph if len(self.parts) == 1 else None
-            products, kinks = getattr(graph, name)(rows, *step), (graph.has_kinks,)
+            products, kinks = graph.products(order, rows, steps), (graph.has_kinks,)
         self.has_kinks |= kinks[0]
         if self.is_random:
             raise _NoDerivative  # each call is of another function
         return np.array(products)
 
-    def is_saturated(self) -> bool:
-        return self._first_graph().is_saturated()
-
     def _first_graph(self) -> Graph:
         return self.graph or Graph(self._loss(self.parts[0][1]), self.params)
 
     def slopes(self, rows: np.ndarray) -> np.ndarray:
-        return self._summed("slopes", rows) + rows * (self.decay * self.place)
+        return self._summed(1, rows) + rows * (self.decay * self.place)
 
     def bends(self, rows: np.ndarray) -> np.ndarray:
-        return self._summed("bends", rows) + rows * self.decay
+        return self._summed(2, rows) + rows * self.decay
 
     def twists(self, rows: np.ndarray, *steps: np.ndarray) -> np.ndarray:
         try:
-            return self._summed("twists", rows, *steps)
+            return self._summed(2, rows, *steps)
         except _NoDerivative:
-            return np.full_like(rows, math.nan)
+            return super().twists(rows)
+
+    def is_saturated(self) -> bool:
+        return self._first_graph().is_saturated()
 
 
 def _decay(optimizer: Optimizer, group: dict[str, Any], state: dict[str, Any]) -> Any:

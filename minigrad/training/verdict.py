@@ -1,6 +1,8 @@
-"""What a run may claim: that it converged, that it stalled, or that it got nowhere."""
+"""What a run may claim: that it converged, that it stalled, or that it got nowhere.
 
-import functools
+docs/verdict.md gives the thresholds that are used here.
+"""
+
 import math
 from typing import NamedTuple
 
@@ -8,8 +10,9 @@ import numpy as np
 
 from ..optim import LBFGS
 from ..optim.landscape import Finding, Landscape
-from .epochs import Epochs
-from .objective import Objective, sign_of
+from .epochs import Epochs, Stop
+from .iterations import Iterations
+from .objective import Objective
 
 _FEW_PRODUCTS, _MOST_PRODUCTS = 24, 100  # with the Hessian
 
@@ -33,32 +36,26 @@ class Verdict(NamedTuple):
     warns: bool = False
 
 
-class Stop(NamedTuple):
-    """The rule that stopped a run, and its tolerance. `LBFGS` may stop with neither."""
-
-    rule: str
-    tol: float = 0.0
-    step_tol: float = 0.0
-    is_at_an_edge: bool = False
-
-
 @np.errstate(all="ignore")
-def judged(
-    run: Epochs, stop: Stop, is_steered: bool, objective: Objective | None = None
-) -> Verdict:
-    """The verdict on the parameters as they stand, where `objective` may have examined them.
+def judged(run: Epochs, stop: Stop, is_steered: bool, afresh: bool = False) -> Verdict:
+    """The verdict on the parameters as they stand, which is `afresh` if they have been changed.
 
     A run `is_steered` if something besides the gradient moves it, and may hold it on a slope.
     """
-    if objective is None:
-        objective = Objective(run)
-        if len(objective.place) > _MOST_PRODUCTS:  # a small sample is enough to say no
-            objective.examined(_FEW_PRODUCTS)
-            if not (verdict := judged(run, stop, is_steered, objective)).converged:
-                return verdict
-        objective.examined(_MOST_PRODUCTS)
-    found, is_lbfgs = objective.found, isinstance(run.optimizer, LBFGS)
-    origin = objective.place_in(run.origin)
+    if isinstance(run, Iterations) and not (afresh or stop.tol or stop.step_tol):
+        return _verdict(run.looked, stop, is_steered)  # LBFGS has just examined this very point
+    objective = Objective(run)
+    if len(objective.place) > _MOST_PRODUCTS:  # a small sample is enough to say no
+        objective.examined(_FEW_PRODUCTS)
+        if not (verdict := _verdict(objective, stop, is_steered)).converged:
+            return verdict
+    objective.examined(_MOST_PRODUCTS)
+    return _verdict(objective, stop, is_steered)
+
+
+def _verdict(objective: Objective, stop: Stop, is_steered: bool) -> Verdict:
+    run, found, origin = objective.run, objective.found, objective.origin
+    is_lbfgs = isinstance(run.optimizer, LBFGS)
 
     def unclear(why: str, warns: bool = is_lbfgs) -> Verdict:
         return Verdict(f"stopped: {stop.rule}, but this may not be a minimum: {why}", False, warns)
@@ -70,22 +67,15 @@ def judged(
         return unclear("the loss draws random numbers")
     if found is None:
         return unclear("the loss has no second derivative to judge it by")
-    is_negligible = functools.partial(
-        _is_negligible, found, stop, origin, objective, run.losses[-1]
-    )
-    is_near = is_negligible(found.unseen)
+    is_near = _is_negligible(found, stop, objective, found.unseen)
     if found.finding is Finding.BOWL and is_near:
         has_come_far = found.size(found.place - origin) > found.size(found.step)
-        is_resolved = found.fall > max(50 * stop.tol, 1e3 * objective.epsilon * abs(run.losses[-1]))
-        if (
-            stop.tol
-            and is_resolved
-            and not (has_come_far or found.is_within_rounding(origin, objective.epsilon, 1))
-        ):
+        is_resolved = found.fall > max(50 * stop.tol, 1e3 * found.epsilon * abs(run.losses[-1]))
+        if stop.tol and is_resolved and not (has_come_far or found.is_within_rounding(origin, 1)):
             # So it is near only beside the parameters' size, which depends on where 0 is.
             return unclear("it has not come half the way, so try a smaller tolerance", warns=False)
         return Verdict(f"converged: {stop.rule}", True)
-    names = _names(run, objective, found.culprits)
+    names = _names(objective, found.culprits)
     if found.finding is Finding.IDLE and is_near and not stop.is_at_an_edge:
         return stalled(
             f"the loss does not depend on {names} here. Start nearer to the data, or leave out "
@@ -98,15 +88,17 @@ def judged(
         )
     if is_steered:
         return unclear("a callback or the optimizer's own rule may hold it on a slope")
-    may_be_near = found.fall == math.inf or is_negligible(1.0)
-    if (found.finding is Finding.UNCLEAR and may_be_near) or (
-        objective.has_kinks and not _falls_steadily(run)
-    ):
+    seems_near = _is_negligible(found, stop, objective, 1.0)  # if a sample has missed nothing
+    may_be_near = found.fall == math.inf or seems_near
+    # While the steps cross a kink, some of the late epochs gain nothing.
+    falls_steadily = not is_lbfgs and np.all(run.sign * np.diff(run.losses[-10:]) <= 0)
+    may_be_on_a_kink = objective.has_kinks and not falls_steadily
+    if may_be_on_a_kink or (found.finding is Finding.UNCLEAR and may_be_near):
         return unclear(
             "check that the loss has a minimum, and is smooth: it may have a kink here, "
             "or be too ill-conditioned to tell"
         )
-    if found.finding is Finding.SADDLE and is_negligible(1.0):
+    if found.finding is Finding.SADDLE and seems_near:
         return stalled(
             "it can still fall, since it bends down as on a saddle. Start from other values, "
             "with no two alike" + ("" if is_lbfgs else ", or use optim.LBFGS")
@@ -118,28 +110,18 @@ def judged(
         )
     if may_be_near and found.finding is Finding.BOWL:
         return unclear("the loss has too many unknowns, and is too ill-conditioned, to tell")
-    if (
-        found.escape is None
-        and found.fall < 100 * stop.tol
-        and abs(run.losses[0] - run.losses[-1]) < 10 * stop.tol
-    ):
+    gained = abs(run.losses[0] - run.losses[-1])
+    if found.escape is None and found.fall < 100 * stop.tol and gained < 10 * stop.tol:
         return unclear("it began within the tolerance, so try a smaller one", warns=False)
     amount = "" if found.finding is not Finding.BOWL else f" by about {found.fall:.2g}"
     return stalled(f"it can still fall{amount}. {_remedy(run, stop)}")
 
 
-def _is_negligible(
-    found: Landscape,
-    stop: Stop,
-    origin: np.ndarray,
-    objective: Objective,
-    level: float,
-    unseen: float,
-) -> bool:
+def _is_negligible(found: Landscape, stop: Stop, objective: Objective, unseen: float) -> bool:
     """Whether the Newton step, were it `unseen` times as long, would be too small to matter."""
-    step, fall, epsilon = abs(found.step) * unseen, found.fall * unseen**2, objective.epsilon
-    size = found.size(found.place)
-    if found.is_within_rounding(origin, epsilon, unseen):
+    step, fall, epsilon = abs(found.step) * unseen, found.fall * unseen**2, found.epsilon
+    size, origin, level = found.size(found.place), objective.origin, objective.run.losses[-1]
+    if found.is_within_rounding(origin, unseen):
         return True
     # As a share of the parameters: of them all, and of the one for which that is largest.
     share = np.divide(found.size(step), max(size, found.size(origin)))
@@ -162,12 +144,6 @@ def _is_negligible(
     return (times <= 1e3 and share <= 0.03) or (times <= 1e6 and worst <= 1e-3)
 
 
-def _falls_steadily(run: Epochs) -> bool:
-    """Whether every late epoch gained, which they do not while the steps cross a kink."""
-    changes = sign_of(run.optimizer) * np.diff(run.losses[-10:])
-    return not isinstance(run.optimizer, LBFGS) and bool(np.all(changes <= 0))
-
-
 def _remedy(run: Epochs, stop: Stop) -> str:
     if isinstance(run.optimizer, LBFGS):
         if stop.tol or stop.step_tol:
@@ -175,13 +151,16 @@ def _remedy(run: Epochs, stop: Stop) -> str:
         return "Look in the loss for a kink, a jump or a wrong gradient, or start elsewhere"
     remedy = "Standardise the data, or try a smaller tolerance or another rate than "
     remedy += f"lr={run.optimizer.lr:.3g}"
-    remedy += f", or a larger batch_size than {run.batch_size}" if run.orders else ""
+    remedy += (
+        f", or a larger batch_size than {run.batching.size}" if run.batching.is_shuffled else ""
+    )
     return f"{remedy}. optim.LBFGS needs no rate"
 
 
-def _names(run: Epochs, objective: Objective, entries: list[int]) -> str:
+def _names(objective: Objective, entries: list[int]) -> str:
     """The first few of these entries, by the names that the user knows them by."""
-    known = run.steps.models.names(run.steps.loss_fn)
+    run = objective.run
+    known = run.models.names(run.steps.loss_fn)
     ends, names = np.cumsum([param.size for param in objective.params]), []
     for entry in entries[:4]:
         param = objective.params[position := int(np.searchsorted(ends, entry, "right"))]
@@ -193,34 +172,32 @@ def _names(run: Epochs, objective: Objective, entries: list[int]) -> str:
 
 
 @np.errstate(all="ignore")
-def no_progress(run: Epochs) -> Verdict:
+def no_progress(run: Epochs) -> Verdict | None:
     """What there is to say, if the run ended no better than it began.
 
     A run that starts at its minimum jitters there, and that is no fault. So it warns only if the
     parameters have been thrown far, and the loss on all the rows is well above where it began.
     """
-    sign, losses = sign_of(run.optimizer), run.losses
-    settings = f"with lr={run.optimizer.lr:.3g} and batch_size={run.batch_size}"
+    sign, losses = run.sign, run.losses
+    settings = f"with lr={run.optimizer.lr:.3g} and batch_size={run.batching.size}"
     if len(losses) > 1 and math.isclose(min(losses), max(losses), rel_tol=1e-14):
         return Verdict(f"the loss stayed at {losses[0]:.6g} {settings}")
-    if not losses:
-        return Verdict("")
     objective = Objective(run)
-    origin = objective.place_in(run.origin)
-    if np.linalg.norm(objective.place - origin) <= np.linalg.norm(origin) / 2:
-        return Verdict("")
+    moved = np.linalg.norm(objective.place - objective.origin)
+    if not losses or moved <= np.linalg.norm(objective.origin) / 2:
+        return None
     # The first epoch's figure may hide the harm that its first steps did, and its opening rows
     # give only a hint. To measure costs two epochs, so a weak hint counts only for a new net.
     opening = run.opening or losses[:1]
-    is_new_net = not run.is_resumed and run.steps.models.modules
+    is_new_net = not run.is_resumed and run.models.modules
     hint = opening[0] if is_new_net else np.mean(opening) + sign * abs(np.mean(opening))
     if not (_is_worse(sign, hint, losses[-1]) or _is_worse(sign, losses[0], losses[-1])):
-        return Verdict("")
-    began, ended = objective.level_at(run.origin), objective.level_at()
+        return None
+    began, ended = objective.level(run.origin.data), objective.level({})
     if not _is_worse(sign, began, ended):
-        return Verdict("")
+        return None
     course = f"{'grew' if sign > 0 else 'fell'} from {began:.6g} to {ended:.6g}"
-    remedy = "try a lower rate" + (" or a larger batch" if run.orders else "")
+    remedy = "try a lower rate" + (" or a larger batch" if run.batching.is_shuffled else "")
     return Verdict(f"the loss {course} {settings}, so {remedy}", warns=True)
 
 

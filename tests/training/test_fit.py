@@ -1,7 +1,8 @@
+import itertools
 import pickle
 import signal
 import threading
-import time
+import types
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.nn import functional as F
+from minigrad.training.epochs import Epochs
 
 X = np.linspace(-1, 1, 50)
 Y = 2 * X + 1 + np.sin(40 * X) / 10
@@ -271,10 +273,20 @@ def test_a_bad_loss_is_named(jit):
 
 @both_ways
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
-def test_ctrl_c_stops_a_run_with_the_parameters_whole(jit):
-    a, b = Value(0.0), Value(np.zeros(1000))
+def test_ctrl_c_stops_a_run_with_the_parameters_whole(jit, monkeypatch, request):
+    # A test run that is started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    a, b, bursts, advance = Value(0.0), Value(np.zeros(1000)), itertools.count(), Epochs.advance
+    ctrl_c = threading.Timer(0.01, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+
+    def advance_and_interrupt(run, most):
+        if next(bursts) == 8:  # by when the step is native, if it is to be
+            ctrl_c.start()
+        advance(run, most)
+
+    monkeypatch.setattr(Epochs, "advance", advance_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
         mg.fit(lambda: a + b.sum(), optim.GD([a, b], lr=1.0), epochs=10**12, jit=jit)
     assert a.data < 0 and (b.data == a.data).all()
 
@@ -282,10 +294,11 @@ def test_ctrl_c_stops_a_run_with_the_parameters_whole(jit):
 def test_the_bar_shows_only_when_asked_or_on_long_interactive_runs(capsys, monkeypatch):
     Line().fit(epochs=3)
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr(mg.training.loop, "SECONDS_BEFORE_A_BAR", 10**6)
     Line().fit(epochs=3)
     assert not capsys.readouterr().err
-    monkeypatch.setattr(mg.training.loop, "SECONDS_BEFORE_A_BAR", 0.05)
-    Line().fit(epochs=3, callback=lambda *_: time.sleep(0.11))
+    monkeypatch.setattr(mg.training.loop, "SECONDS_BEFORE_A_BAR", 0)
+    Line().fit(epochs=3)
     assert "3/3" in capsys.readouterr().err
 
 
@@ -324,3 +337,16 @@ def test_a_short_run_still_says_what_would_stand_in_the_way():
     w = Value(1.0)
     result = mg.fit(lambda x: w * w if x.sum() > 0 else -w, optim.SGD([w]), ([1, 2],), epochs=2)
     assert "x.sum() > 0" in pickle.loads(pickle.dumps(result)).why_eager and not result.compiled
+
+
+@pytest.mark.parametrize("optimizer", [optim.GD, optim.Adam])
+def test_an_error_about_the_whole_step_names_the_users_function(optimizer):
+    w, kept = Value(1.0), types.SimpleNamespace(whole=np.zeros(4), part=np.zeros(2))
+
+    def my_loss(x):
+        kept.whole = x[:, None] * np.ones(4)
+        kept.part = kept.whole.reshape(-1)[::3]
+        return (w * x).sum()
+
+    with pytest.raises(mg.TraceError, match="`my_loss` returns or keeps a view"):
+        mg.fit(my_loss, optimizer([w]), np.ones(64), epochs=3, jit=True)

@@ -1,69 +1,31 @@
-"""Calls of the loss that are no part of the training, and so must leave no trace in it."""
+"""Is a loss a total over its rows, or a mean? An epoch's batches add up, or are averaged.
 
-import contextlib
+To find out, a batch is given to the loss with its rows repeated: only a total grows.
+"""
+
 import math
-import random as pythons_random
-from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from .. import random
-from ..core.interrupts import completely
 from ..engine.snapshot import borrowed
-from ..engine.value import Value
-from ..jit import disable_jit
-from .data import Columns
-from .models import Models
-from .snapshot import Snapshot
+from .data import Batching
+from .steps import Steps
 
 _ENOUGH_ROWS = 64  # for a total to stand well clear of a mean
 
 
-@contextlib.contextmanager
-def aside(models: Models) -> Iterator[Callable[[], bool]]:
-    """A block after which the modules and the random states are as they were.
-
-    It gives a function that says whether anything has been drawn in it.
-    """
-    outer, stream = models.rollback, random.stream.get()
-    state, words = models.guard(Snapshot([], keeps_attributes=True)), stream.words
-    frozen, modules = len(models.frozen), len(models.modules)
-    numpys, pythons = np.random.get_state(), pythons_random.getstate()
-
-    def has_drawn() -> bool:
-        is_same = np.array_equal(words, stream.words) and pythons == pythons_random.getstate()
-        return not (is_same and all(map(np.array_equal, numpys, np.random.get_state())))
-
-    def restore() -> None:
-        state.put_back()
-        stream.words, models.rollback = words, outer
-        if outer:  # which has yet to learn of any module that the block found
-            outer.include(models.frozen[frozen:], list(models.modules.values())[modules:])
-        np.random.set_state(numpys)
-        pythons_random.setstate(pythons)
-
-    try:
-        with disable_jit():
-            yield has_drawn
-    finally:
-        completely(restore)
-
-
 class Weighing:
-    """How a loss grows with its batch, measured by repeating the batch's rows."""
+    """Measures how a loss grows with its batch, by calls that leave no trace."""
 
-    def __init__(
-        self, loss_fn: Callable[..., Any], models: Models, params: list[Value], columns: Columns
-    ) -> None:
-        self.loss_fn, self.models, self.params, self.columns = loss_fn, models, params, columns
+    def __init__(self, steps: Steps, batching: Batching) -> None:
+        self.steps, self.batching, self.params = steps, batching, steps.optimizer.params
         self.is_random = False
 
     def loss(self, rows: np.ndarray, times: int = 1) -> float:
+        """On these rows, each repeated so many times."""
         try:
-            with aside(self.models) as has_drawn, borrowed(self.params):
-                chosen = np.tile(rows, times)
-                loss = self.loss_fn(*(column[chosen] for column in self.columns)).item()
+            with self.steps.models.aside() as has_drawn, borrowed(self.params):
+                loss = self.steps.loss_fn(*self.batching.take(np.tile(rows, times))).item()
                 self.is_random |= has_drawn()
                 return loss
         except Exception:  # it takes one size of batch only, or the first step will say more
@@ -94,11 +56,11 @@ class Weighing:
         once, twice, thrice = (self.loss(rows, times) for times in (1, 2, 3))
         growth = abs(twice - once)
         is_straight = abs(thrice - 2 * twice + once) < growth / 100
-        is_straight &= growth * len(self.columns[0]) / len(rows) > abs(once) / 100  # and it counts
+        is_straight &= growth * self.batching.rows / len(rows) > abs(once) / 100  # and it counts
         return is_straight or _power(once, thrice, 3) > 0.4
 
     def power(self, rows: np.ndarray) -> float:
-        """By these rows, at the parameters as they stand."""
+        """The `_power` that these rows show, at the parameters as they stand."""
         return _power(self.loss(rows), self.loss(rows, 2), 2)
 
 
