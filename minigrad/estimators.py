@@ -4,6 +4,7 @@ import copy
 import math
 import sys
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -37,46 +38,29 @@ _FEATURES: dict[str, Any] = {"dtype": (np.float64, np.float32), "accept_sparse":
 _DENSE_ROWS = 1024  # of a sparse matrix at once, for a module that needs an array
 
 
+@dataclass(repr=False, eq=False)  # for the constructor, whose signature scikit-learn reads
 class _MLP(BaseEstimator):
-    module_: Any
-    loss_curve_: list[float]
-
-    def __init__(
-        self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
-        *,
-        solver: str = "adam",
-        alpha: float = 1e-4,
-        batch_size: int | str = "auto",
-        learning_rate_init: float = 1e-3,
-        max_iter: int = 200,
-        random_state: Any = None,
-        tol: float = 1e-4,
-        verbose: bool = False,
-        warm_start: bool = False,
-        momentum: float = 0.9,
-        nesterovs_momentum: bool = True,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        beta_1: float = 0.9,
-        beta_2: float = 0.999,
-        epsilon: float = 1e-8,
-        n_iter_no_change: int = 10,
-        module: Any = None,
-    ) -> None:
-        self.hidden_layer_sizes, self.activation = hidden_layer_sizes, activation
-        self.module, self.alpha, self.random_state = module, alpha, random_state
-        self.solver, self.learning_rate_init, self.batch_size = (
-            solver,
-            learning_rate_init,
-            batch_size,
-        )
-        self.momentum, self.nesterovs_momentum = momentum, nesterovs_momentum
-        self.beta_1, self.beta_2, self.epsilon = beta_1, beta_2, epsilon
-        self.max_iter, self.tol, self.n_iter_no_change = max_iter, tol, n_iter_no_change
-        self.early_stopping, self.validation_fraction = early_stopping, validation_fraction
-        self.verbose, self.warm_start = verbose, warm_start
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    solver: str = "adam"
+    alpha: float = 1e-4
+    batch_size: int | str = "auto"
+    learning_rate_init: float = 1e-3
+    max_iter: int = 200
+    random_state: Any = None
+    tol: float = 1e-4
+    verbose: bool = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: int = 10
+    module: Any = None
 
     def _read(self, X: Any, y: Any, is_new: bool) -> tuple[np.ndarray, np.ndarray, int]:
         """The features, the targets as numbers, and how many outputs the net needs."""
@@ -106,23 +90,17 @@ class _MLP(BaseEstimator):
                 raise ValueError(
                     f"the module must give {outputs} outputs for each row, but gives shape {shape}"
                 )
-            optimizer, data = (
-                self._optimizer(net.parameters()),
-                [x[weights > 0] for x in (X, y, weights)],
-            )
+            optimizer = self._optimizer(net.parameters())
+            data = [column[weights > 0] for column in (X, y, weights)]
             result = self._train(net.train(), optimizer, data, seed)
-        self.module_, self.result_, self.n_iter_ = net.eval(), result, result.epochs
-        self.loss_curve_ = ([] if is_new else self.loss_curve_) + result.losses
-        self.loss_ = result.losses[-1]
-        if isinstance(
-            optimizer, optim.LBFGS
-        ):  # one of its steps may gain much, so take the last too
+        self.module_: Any = net.eval()
+        self.loss_curve_: list[float] = [*([] if is_new else self.loss_curve_), *result.losses]
+        self.result_, self.n_iter_, self.loss_ = result, result.epochs, result.losses[-1]
+        if isinstance(optimizer, optim.LBFGS):  # one step may gain much, so take the last too
             self.loss_ = optimizer._history["level"]
         if result.reason.startswith("ran out"):
-            message = f"the loss had not settled after max_iter={self.max_iter} epochs"
-            warnings.warn(
-                f"{message}: raise it, or scale the data", ConvergenceWarning, stacklevel=2
-            )
+            problem = f"the loss had not settled after max_iter={self.max_iter} epochs: raise it"
+            warnings.warn(f"{problem}, or scale the data", ConvergenceWarning, stacklevel=2)
         return self
 
     def _new_net(self, X: np.ndarray, outputs: int) -> Any:
@@ -137,8 +115,9 @@ class _MLP(BaseEstimator):
             return net
         if self.activation not in _ACTIVATIONS:
             raise ValueError(f"activation must be in {list(_ACTIVATIONS)}, not {self.activation!r}")
-        hidden = self.hidden_layer_sizes
-        widths = [whole("hidden_layer_sizes", n) for n in np.ravel(hidden).tolist()]
+        widths = [
+            whole("hidden_layer_sizes", n) for n in np.ravel(self.hidden_layer_sizes).tolist()
+        ]
         net = nn.MLP([X.shape[1], *widths, outputs], _ACTIVATIONS[self.activation], dtype=X.dtype)
         for layer in net.layers:  # as scikit-learn starts them (Glorot and Bengio, 2010)
             bound = math.sqrt((2 if self.activation == "logistic" else 6) / sum(layer.weight.shape))

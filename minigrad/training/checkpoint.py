@@ -81,8 +81,7 @@ def load(
     module = None if model is None else _as_module(model)
     # A schedule sets the optimizer's rates as it loads, so the optimizer has the last word.
     parts = _given(schedule=schedule, optimizer=optimizer)
-    everything = parts | _given(model=module)
-    before = {name: part.state_dict() for name, part in everything.items()}
+    before = {name: part.state_dict() for name, part in (parts | _given(model=module)).items()}
     groups = schedule.optimizer.param_groups if schedule else []
     rates, words = [group["lr"] for group in groups], stream.get().words
 
@@ -98,9 +97,8 @@ def load(
     try:
         tensors, metadata = _read_tensors(path)
         weights, saved = _parts(tensors, metadata)
-        for name in everything:
-            if not saved.get(name):
-                raise ValueError(f"it holds no {name}: leave out `{name}=`")
+        if lacking := [name for name in before if not saved.get(name)]:
+            raise ValueError(f"it holds no {lacking[0]}: leave out `{lacking[0]}=`")
         for name, part in parts.items():
             part.load_state_dict(saved[name])
         mismatch = Mismatch([], [])
@@ -146,9 +144,7 @@ def _as_module(model: Model) -> Module:
         if isinstance(item, Value) and item.node is not None and item.node.op:
             raise TypeError(f"item {name!r} of the model is the result of an op, not a parameter")
         vars(holder)[str(name)] = item
-        if (
-            isinstance(item, Value) and not item.is_declared
-        ):  # a constant, which is listed to be kept
+        if isinstance(item, Value) and not item.is_declared:  # a constant, listed to be kept
             holder._buffers = {**holder._buffers, str(name): True}
     return holder
 
