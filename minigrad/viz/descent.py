@@ -13,7 +13,7 @@ from ..optim import LBFGS, Optimizer
 from ..training import ConvergenceWarning, DivergenceError, fit
 from ..training.data import read_columns
 from ..training.plots import axes_or_new, plain_legend
-from .walk import Labels
+from .walk import parameter_names
 
 _GRID = 60  # points along each side
 
@@ -76,9 +76,9 @@ def plot_descent(
         if not diverged:
             ax.scatter(*path[-1], color=line.get_color(), edgecolor="white", s=55, zorder=3)
     ax.plot(*runs[0][1][0], "ko", label="start")
-    label_of = Labels()
+    keys = {} if all(param.label for param in params) else parameter_names()
     names = [
-        f"{param.label or label_of(param.node, param.raw)}{list(index) if param.size > 1 else ''}"
+        f"{param.label or keys.get(param, '')}{list(index) if param.size > 1 else ''}"
         for param in params
         for index in np.ndindex(param.shape)
     ] + ["loss"]

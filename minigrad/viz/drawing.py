@@ -1,7 +1,6 @@
 """`draw`: the graph as a picture, written in the DOT language and laid out by Graphviz."""
 
 import os
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,7 +30,6 @@ node [shape=box, style="rounded,filled", color="#555555", fontname=Helvetica, fo
 edge [color="#555555", arrowsize=0.6, fontname=Helvetica, fontsize=10]"""
 
 
-@dataclass(frozen=True)
 class Drawing:
     """A picture of a graph. Jupyter shows it inline, and `dot` is its Graphviz source.
 
@@ -39,7 +37,8 @@ class Drawing:
     True
     """
 
-    dot: str = field(repr=False)
+    def __init__(self, dot: str) -> None:
+        self.dot = dot
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture to a file whose name ends in .svg, .png or .dot."""
@@ -72,7 +71,7 @@ def draw(value: Value, *, max_nodes: int = 300) -> Drawing:
     if max_nodes < 1:
         raise ValueError(f"max_nodes must be at least 1, not {max_nodes}")
     root = node_of(value)
-    boxes = [(root, value.raw, not value.requires_grad)]
+    boxes = [(root, value.snapshot(), not value.requires_grad)]
     numbers = {root: 0}
     lines, cut, label_of = [], False, Labels()
     for number, (node, data, constant) in enumerate(boxes):  # it grows, breadth first

@@ -9,7 +9,7 @@ from ..core.arrays import shape_of
 from ..core.extras import require
 from ..core.standin import Array
 from ..engine.accumulate import unbroadcast
-from ..engine.graph import Node
+from ..engine.graph import Node, birth
 from ..engine.value import Value
 from .walk import Labels, inputs_of, maker_of, node_of
 
@@ -45,7 +45,7 @@ def formula(output: Value, wrt: Value) -> Any:
     sympy = require("sympy")
     from . import symbolic
 
-    order, ends = _inputs_first(root, output.raw, target, label_of)
+    order, ends = _inputs_first(root, output.snapshot(), target, label_of)
     with sympy.core.parameters.distribute(False):  # keeps 2*(a + b) as it was written
         symbols = {node: symbolic.named(label_of(node), data) for node, data in ends.items()}
         labels = {label_of(node) for node in ends}
@@ -56,16 +56,12 @@ def _inputs_first(
     root: Node, data: Array, target: Node, label_of: Labels
 ) -> tuple[list[Node], dict[Node, Array]]:
     """The ops behind `root`, each after its inputs, and the numbers at the graph's ends."""
-    order: list[Node] = []
+    ops: list[Node] = []
     ends: dict[Node, Array] = {}
     labelled: dict[str, tuple[Array, bool]] = {}
-    seen = set()
-    stack: list[Any] = [(root, data, False)]
-    while stack:
-        if isinstance(stack[-1], Node):
-            order.append(stack.pop())
-            continue
-        node, data, constant = stack.pop()
+    seen: set[Node] = set()
+    found: list[Any] = [(root, data, False)]
+    for node, data, constant in found:  # it grows as we go
         if node is None or node in seen:
             continue
         seen.add(node)
@@ -73,7 +69,8 @@ def _inputs_first(
             raise ValueError(f"formula takes at most {MOST_NODES} nodes: ask about a part of this")
         label = label_of(node)
         if node.op and node is not target and not (constant and label):
-            stack += [node, *inputs_of(node)]
+            ops.append(node)
+            found += inputs_of(node)
             continue
         if label in labelled:
             other, other_constant = labelled[label]
@@ -82,7 +79,7 @@ def _inputs_first(
         if label:
             labelled[label] = data, constant
             ends[node] = data
-    return order, ends
+    return sorted(ops, key=birth), ends
 
 
 def _derivative(

@@ -5,11 +5,17 @@ none. So moving axes about is only a matter of renaming indices.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import sympy
 
 Shape = tuple[int, ...]
+
+
+class Unwritable(Exception):
+    """Says why an op has no formula."""
 
 
 @functools.cache
@@ -29,13 +35,28 @@ def indices(shape: Shape) -> list[Any]:
     return [index_of(axis) if shape[axis] != 1 else sympy.S.Zero for axis in range(-len(shape), 0)]
 
 
-def entry(expr: Any, shape: Shape, chosen: list[Any]) -> Any:
-    """The entry at these indices, one for each axis."""
-    pairs = {old: new for old, new in zip(indices(shape), chosen) if old != 0 and old != new}
-    return expr.xreplace(pairs) if pairs else expr
+def picks(shape: Shape, move: Callable[[np.ndarray], Any]) -> tuple[dict[Any, Any], Shape]:
+    """What each index becomes under a reshape, a transpose or an indexing, and the new shape.
+
+    NumPy makes the move, on an array of its own. An axis that has kept its length and its stride
+    has only changed places, and along any other, one entry was picked.
+    """
+    before = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    after = move(before)
+    if after.ndim and not np.may_share_memory(before, after):
+        raise Unwritable("it picks entries by an array")
+    axes = zip(after.shape, after.strides, indices(after.shape))
+    kept = {(length, stride): index for length, stride, index in axes if length != 1}
+    first = np.unravel_index(after.flat[0], shape)
+    old_axes = zip(indices(shape), shape, before.strides, first)
+    new = {i: kept.pop((n, stride), sympy.Integer(at)) for i, n, stride, at in old_axes if n != 1}
+    if kept:
+        raise Unwritable("it takes a part of an axis, or splits or joins axes")
+    return new, after.shape
 
 
 def summed(expr: Any, index: Any, length: int) -> Any:
+    """The sum over an index, with any factor that does not depend on it outside."""
     factor, term = expr.as_independent(index, as_Add=False)
     if not term.has(index):
         return factor * term * length

@@ -17,13 +17,9 @@ from ..core.arrays import FLOAT64, shape_of
 from ..core.op import Op
 from ..core.standin import Array, StandIn
 from ..ops.registry import COMPOSITES
-from .indices import entry, index_of, indices, summed
+from .indices import Unwritable, index_of, indices, picks, summed
 
 MOST_TERMS, MOST_DEPTH = 20_000, 80  # a shared node is written out at each use, which can explode
-
-
-class Unwritable(Exception):
-    """Says why an op has no formula."""
 
 
 @contextlib.contextmanager
@@ -60,15 +56,17 @@ class Symbolic(StandIn):
             return _entrywise(_SPECIAL[op.name], *operands, *settings.values())
         return _TEXTBOOK.get(op.name, op.forward)(*operands, **settings)
 
+    def moved(self, move: Callable[[np.ndarray], Any]) -> "Symbolic":
+        new, shape = picks(self.shape, move)
+        renamed = {old: index for old, index in new.items() if old != index}
+        return Symbolic(self.expr.xreplace(renamed), shape)
+
     def __getitem__(self, index: Any) -> "Symbolic":
-        items = _spelt_out(index, self.shape)
-        shape = np.broadcast_to(0, self.shape)[index].shape
-        new = iter(indices(shape))
-        chosen = [item if type(item) is int else next(new) for item in items]
-        chosen = [sympy.sympify(at) for at, item in zip(chosen, items) if item is not None]
-        return Symbolic(entry(self.expr, self.shape, chosen), shape)
+        return self.moved(lambda x: x[index])
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function in (np.reshape, np.transpose):
+            return self.moved(lambda x: function(x, *args[1:], **kwargs))
         if function in _SHAPING:
             return _SHAPING[function](*args, **kwargs)
         if function in (np.equal, np.not_equal) and _is_guard(*args):
@@ -205,23 +203,7 @@ def _sum(x: Symbolic, axis: Any = None, keepdims: bool = False) -> Symbolic:
     for each in reversed(axes):
         expr = summed(expr, index_of(each - x.ndim), x.shape[each])
     total = Symbolic(expr, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
-    return (
-        total if keepdims else _reshape(total, [n for i, n in enumerate(x.shape) if i not in axes])
-    )
-
-
-def _reshape(x: Symbolic, shape: Any) -> Symbolic:
-    shape = np.broadcast_to(0, x.shape).reshape(shape).shape
-    if [n for n in shape if n != 1] != [n for n in x.shape if n != 1]:
-        raise Unwritable("it splits or joins axes")
-    new = (index for index in indices(shape) if index != 0)
-    return Symbolic(entry(x.expr, x.shape, [next(new) if n != 1 else 0 for n in x.shape]), shape)
-
-
-def _transpose(x: Symbolic, axes: Any = None) -> Symbolic:
-    axes = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    shape = tuple(x.shape[axis] for axis in axes)
-    return Symbolic(entry(x.expr, x.shape, [indices(shape)[i] for i in np.argsort(axes)]), shape)
+    return total if keepdims else total.moved(lambda x: x.squeeze(tuple(axes)))
 
 
 def _matmul(x: Array, y: Array) -> Symbolic:
@@ -231,35 +213,12 @@ def _matmul(x: Array, y: Array) -> Symbolic:
     return _sum(x[..., None] * (y if x.ndim == 1 else y[..., None, :, :]), -2)
 
 
-def _spelt_out(index: Any, shape: tuple[int, ...]) -> list[Any]:
-    """An index with a number from 0 or a whole slice for each axis, and None for each new one."""
-    items = list(index if type(index) is tuple else [index])
-    if not all(x is None or x is ... or _is_whole(x) or type(x) is slice for x in items):
-        raise Unwritable("it picks entries by an array")
-    items += [] if ... in items else [...]
-    gap = items.index(...)
-    items[gap : gap + 1] = [slice(None)] * (len(shape) - len(items) + 1 + items.count(None))
-    lengths = iter(shape)
-    for position, item in enumerate(items):
-        length = 1 if item is None else next(lengths)
-        if _is_whole(item):
-            items[position] = int(item) % length
-        elif item not in (None, slice(None)):
-            raise Unwritable("it takes a part of an axis")
-    return items
-
-
-def _is_whole(item: Any) -> bool:
-    return type(item) is int or isinstance(item, np.integer)
-
-
 def _put_back(g: Symbolic, out: Symbolic, x: Symbolic, index: Any) -> Symbolic:
     """The rule for `x[index]`, whose own deals in real arrays."""
-    items = [item for item in _spelt_out(index, x.shape) if item is not None]
-    pairs = list(zip(items, indices(x.shape)))
-    picked = sympy.Mul(*(sympy.KroneckerDelta(at, i) for i, at in pairs if type(i) is int))
-    shape = [1 if type(item) is int else n for item, n in zip(items, x.shape)]
-    return _reshape(g, shape) * Symbolic(picked, x.shape)
+    pairs = picks(x.shape, lambda x: x[index])[0].items()
+    picked = sympy.Mul(*(sympy.KroneckerDelta(old, new) for old, new in pairs if new.is_Integer))
+    back = {new: old for old, new in pairs if not new.is_Integer}
+    return Symbolic(g.expr.xreplace(back) * picked, x.shape)
 
 
 def one_hot(chosen: np.ndarray, name: str) -> Symbolic:
@@ -286,8 +245,6 @@ def _cross_entropy(x: Symbolic, chosen: Symbolic, count: Array) -> tuple[Array, 
 _SHAPING: dict[Any, Callable[..., Any]] = {
     np.sum: _sum,
     np.add.reduce: _sum,
-    np.reshape: _reshape,
-    np.transpose: _transpose,
     np.matmul: _matmul,
     np.broadcast_to: lambda x, shape: Symbolic(x.expr, np.broadcast_shapes(shape)),
     np.copy: lambda x: x,

@@ -1,6 +1,8 @@
 """The graph as a reader wants it: with the labelled constants that backward passes by."""
 
+import contextlib
 import functools
+import gc
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from ..core.standin import Array
 from ..engine.accumulate import OUTPUT
 from ..engine.graph import Node
 from ..engine.value import Value
-from .names import parameter_names
+from ..nn import Module
 
 
 def node_of(value: Any) -> Node | None:
@@ -19,13 +21,31 @@ def node_of(value: Any) -> Node | None:
     return value.node or getattr(value, "pictured", None)
 
 
+def parameter_names() -> dict[Value, str]:
+    """Each parameter's key in the largest module that holds it, such as "layers.0.weight".
+
+    A Value does not know its module, and training should not pay to tell it. So a picture looks
+    through the modules that are alive.
+    """
+    keyed: list[list[Any]] = []
+    for module in [thing for thing in gc.get_objects() if issubclass(type(thing), Module)]:
+        with contextlib.suppress(Exception):  # someone else's module may be half made
+            keyed.append([member for member in module._members() if member.role != "result"])
+    return {
+        item: name
+        for members in sorted(keyed, key=len)
+        for name, item, _ in reversed(members)  # so that a tied weight has its first key
+        if isinstance(item, Value)
+    }
+
+
 class Labels:
     """Gives a node's label, or for a module's parameter that has none, its key."""
 
     @functools.cached_property
     def keys(self) -> dict[Any, str]:
         """By node, or for a frozen parameter, which has none, by the id of its numbers."""
-        return {value.node or id(value.raw): key for value, key in parameter_names().items()}
+        return {x.node or id(x.snapshot()): key for x, key in parameter_names().items()}
 
     def __call__(self, node: Node | None, numbers: Array = None) -> str:
         label = str(getattr(node, "label", ""))
