@@ -1,7 +1,10 @@
-"""Whether another trace is likely to pay. It counts calls and reads no clock, because compiled code
-rounds differently, and a seeded run must give the same digits however busy the machine is.
+"""When to compile. `jit`, `fit` and the pieces of eager code all go by `calls_to_wait`.
+
+`jit` and `fit` count calls and read no clock, because compiled code rounds differently, and a
+seeded run must give the same digits however busy the machine is.
 """
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -20,7 +23,27 @@ SHARE_TO_RISK = 0.1  # of the plain calls' time, on programs that may never be u
 MAX_SHAPES = 1024  # that are counted
 
 
+def calls_to_wait(
+    price: float, made: int, repaid_in: float = 0, sure: int = -1, most: float = math.inf
+) -> float:
+    """How many more plain calls to make before compiling, after those that were `made`.
+
+    Nobody knows how many calls are to come, so wait until `price` of them have been made, which is
+    what compiling is taken to cost. If none then follows, only as much time again has been lost.
+
+    A caller may know that at least `sure` calls are to come, and at most `most`. Compiling is
+    `repaid_in` so many native calls: it is done at once if those are sure, and never if they
+    cannot come.
+    """
+    if sure >= repaid_in:
+        return 0
+    wait = max(0.0, float(np.ceil(price)) - made)
+    return math.inf if wait and most - wait < repaid_in else wait
+
+
 class Budget:
+    """For a function under `jit`, whose calls may each need another program."""
+
     def __init__(self) -> None:
         self._unpaid_traces, self.plain_calls_left = 0.0, 0
         self._failures = 0
@@ -49,7 +72,7 @@ class Budget:
             self._calls = Counter(dict(self._calls.most_common(MAX_SHAPES // 2)))
         self._calls[shapes] += 1
         self._credit += SHARE_TO_RISK
-        if min(self._calls[shapes], self._credit) < CALLS_A_PROGRAM:
+        if calls_to_wait(CALLS_A_PROGRAM, min(self._calls[shapes], int(self._credit))):
             return False
         self._credit -= CALLS_A_PROGRAM
         del self._calls[shapes]

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.hot import hooks
 from ..core.modes import plain_only, switched
+from .budget import calls_to_wait
 from .function import BAR_PIECES, Compiled
 
 SECONDS_BEFORE_COMPILING = 0.05  # the unit of cost: about what a small function takes to compile
@@ -20,49 +21,55 @@ MAX_COST = 6  # a longer wait would be felt as a stall, however much time it sav
 MAX_ENTRIES, LEAST_ENTRIES = 2**24, 2**17
 
 
-class Promoted:
+class Piece:
     """A function, whose `call` turns into native code.
 
     It makes about this many `operations` on arrays, which need this many different `kernels`.
-    If it raises it must have changed nothing, since it may then be called again plainly.
+    If it raises it must have changed nothing, since it may then be called again plainly. Its
+    numbers are the same either way, so here the clock may say what a plain call costs.
     """
 
     def __init__(self, function: Callable[..., Any], operations: int, kernels: int = 1) -> None:
-        self.function, self.seconds, self.traces_paid = function, 0.0, 0
+        self.function, self.traces_paid = function, 0
+        self.native: Compiled | None = None
         self.cost = max(1, operations / OPERATIONS_A_UNIT + kernels / KERNELS_A_UNIT)
-        self.native: Any = None
+        self.made, self.due = 0, 1 if self.cost <= MAX_COST else math.inf  # plain calls
+        self.seconds = math.inf  # of the quickest that was timed
 
     def call(self, *args: Any) -> Any:
-        if plain_only.get() is BAR_PIECES:
+        if (is_plain := plain_only.get()) is BAR_PIECES:
             with switched(plain_only, False):
                 return self.call(*args)
-        # A call of a new kind is traced and compiled again, so eager time pays for each trace.
-        if self.native is not None and self.native.traces <= self.traces_paid:
+        # A call of a new kind is traced and compiled again, so plain calls pay for each trace.
+        if self.native and self.native.traces <= self.traces_paid:
             try:
                 return self.native(*args)
             except (ImportError, MemoryError, RecursionError):  # the function itself needs less
-                self.native, self.cost = None, math.inf
-        started = time.perf_counter()
-        result = self.function(*args)
-        if self.cost <= MAX_COST and not plain_only.get():
-            self.seconds += time.perf_counter() - started
-            if self.seconds > self.cost * SECONDS_BEFORE_COMPILING:
-                self.seconds, self.traces_paid = 0.0, self.traces_paid + 1
-                self.native = self.native or Compiled(self.function, strict=False, amid_eager=True)
+                self.native, self.due = None, math.inf
+        self.made += not is_plain
+        if is_plain or self.made < self.due:
+            return self.function(*args)
+        started, result = time.perf_counter(), self.function(*args)
+        self.seconds = min(self.seconds, time.perf_counter() - started + 1e-9)
+        wait = calls_to_wait(self.cost * SECONDS_BEFORE_COMPILING / self.seconds, self.made)
+        self.due = self.made + wait
+        if not wait:
+            self.made, self.due, self.traces_paid = 0, 1, self.traces_paid + 1
+            self.native = self.native or Compiled(self.function, strict=False, amid_eager=True)
         return result
 
 
-_recent: dict[Any, tuple[Promoted, int]] = {}  # each with its entries, in order of use
+_recent: dict[Any, tuple[Piece, int]] = {}  # each with its entries, in order of use
 
 
-def _promoted_for(function: Any, forms: list[Any], settings: Any, entries: int) -> Promoted:
-    """The Promoted for this kind of call. A new one pushes out those that are longest unused."""
+def _piece_for(function: Any, forms: list[Any], settings: Any, entries: int) -> Piece:
+    """The Piece for this kind of call. A new one pushes out those that are longest unused."""
     key = function, *forms, *settings.items()
     found = _recent.pop(key, None)
     if found is None:
         total = max(entries, LEAST_ENTRIES)
         operations = sum(getattr(setting, "operations", 1) for setting in settings.values())
-        found = Promoted(functools.partial(function, **settings), operations), total
+        found = Piece(functools.partial(function, **settings), operations), total
         for other, (_, its_entries) in reversed(_recent.copy().items()):
             total += its_entries
             if total > MAX_ENTRIES:
@@ -71,4 +78,4 @@ def _promoted_for(function: Any, forms: list[Any], settings: Any, entries: int) 
     return found[0]
 
 
-hooks.piece, hooks.piece_for = Promoted, _promoted_for
+hooks.piece, hooks.piece_for = Piece, _piece_for

@@ -1,8 +1,4 @@
-"""Whether compiling a step will save more time than it costs.
-
-The times are estimated from the step's graph. No clock is read, because compiled code rounds
-differently, and a seeded run must give the same digits however busy the machine is.
-"""
+"""What a step costs eagerly, and what compiling it would cost and save, judged by its graph."""
 
 import math
 from typing import NamedTuple
@@ -10,6 +6,7 @@ from typing import NamedTuple
 from ..core.arrays import shape_of
 from ..engine.graph import Result, outputs_first
 from ..engine.value import Value
+from ..jit.budget import calls_to_wait
 
 # Seconds, forward and backward together, on a core of about 3 GHz.
 _AN_OP, _A_SCALAR_OP, _AN_ENTRY, _A_MULTIPLY = 12e-6, 2e-6, 3e-9, 1e-10
@@ -27,10 +24,8 @@ class Costs(NamedTuple):
         Where the run may end at any time, compiling waits until it is a quarter of the time spent,
         which counts the steps `made` in earlier runs.
         """
-        if sure * self.saving >= self.compiling:
-            return 0
-        wait = max(0, math.ceil(4 * self.compiling / self.step) - made)
-        return wait if not wait or (most - wait) * self.saving >= self.compiling else math.inf
+        price, repaid_in = 4 * self.compiling / self.step, self.compiling / self.saving
+        return calls_to_wait(price, made, repaid_in, sure, most)
 
 
 def costs_of(loss: Value, params: list[Value]) -> Costs:
