@@ -27,12 +27,15 @@ class Walk:
     def __init__(self, roots: list[Any]) -> None:
         self.found: dict[int, Any] = {}  # by id
         self.parts: dict[int, list[Any]] = {}  # by the id of what holds them
-        self.members: list[Any] = []  # of the modules
+        self.members: list[Any] = []  # of the namespaces
         self.codes: list[types.CodeType] = []  # the user's
-        self._modules: list[dict[str, Any]] = []
+        self.namespaces: list[Any] = []  # of which only the named members count, as in a module
         while self._visit(roots + self.members):  # what is found may name more members
-            names = {name: None for code in self.codes for name in code.co_names}
-            self.members = [x[name] for x in self._modules for name in names if name in x]
+            self.members = self.named({name: None for code in self.codes for name in code.co_names})
+
+    def named(self, names: Iterable[str]) -> list[Any]:
+        """The members of the namespaces that code with these names in it could read."""
+        return [x[name] for x in self.namespaces for name in names if name in x]
 
     def _visit(self, pending: list[Any]) -> bool:
         """Says whether any of these was new."""
@@ -54,7 +57,7 @@ class Walk:
             self.codes += codes_in(item)
             return [*variables(item).values(), item.__defaults__, item.__kwdefaults__, vars(item)]
         if kind is types.ModuleType:
-            self._modules.append(vars(item))
+            self.namespaces.append(vars(item))
         if issubclass(kind, types.ModuleType) or item is vars(builtins):
             return ()  # the built-ins hold whatever a prompt last showed, as `_`
         if issubclass(kind, type) and is_a_library(item.__module__):

@@ -15,7 +15,7 @@ Answer = tuple[Any, Any, Any, Exception | None]  # a primitive, its arguments, i
 
 
 class Miss(enum.Enum):
-    """What an entry gives when it did nothing. After the first, they are in the runner's order."""
+    """What a variant gives when it did nothing. After the first, they are in the runner's order."""
 
     GUARD, CHECK, NOT_READY, BUSY = range(4)
 
@@ -23,7 +23,7 @@ class Miss(enum.Enum):
 class Call:
     """It calls each primitive once: what that gave to one attempt is given to the next."""
 
-    watch: Any = None  # goes round each call of a primitive, unless no other attempt will follow
+    monitor: Any = None  # goes round each call of a primitive, unless no other attempt will follow
     refusal: TraceError | None = None  # a primitive has changed what the function reads
     is_asking = False
 
@@ -32,9 +32,11 @@ class Call:
         self.given: list[Answer] = []  # in this attempt,
         self.waiting: list[Answer] = []  # and in earlier ones
 
-    def attempt(self, watch: Any, function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
-        self.given, self.waiting, self.watch = [], self.given + self.waiting, watch
-        if not (watch or self.waiting):
+    def attempt(
+        self, monitor: Any, function: Callable[..., Any], /, *args: Any, **named: Any
+    ) -> Any:
+        self.given, self.waiting, self.monitor = [], self.given + self.waiting, monitor
+        if not (monitor or self.waiting):
             return function(*args, **named)
         token = asker.set(self)
         try:
@@ -55,7 +57,9 @@ class Call:
     def ask(self, primitive: Callable[..., Any], *args: Any) -> Any:
         if self.is_asking:  # one primitive calls another
             return primitive(*args)
-        answer = self.watch(self, primitive, args) if self.watch else self.answer(primitive, args)
+        answer = (
+            self.monitor(self, primitive, args) if self.monitor else self.answer(primitive, args)
+        )
         self.given.append(answer)
         _, _, result, error = answer
         if error:

@@ -12,7 +12,7 @@ from ..core.arrays import same_bits
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
 from .guards import Place, same
-from .sandbox import CHANGED_INSIDE, Sandbox, Slot
+from .sandbox import CHANGED_INSIDE, Growing, Sandbox, Slot
 from .trust import NUMBERS, is_array, is_constant
 
 _ALIASED = (
@@ -24,7 +24,7 @@ _ALIASED = (
 class Changes(NamedTuple):
     assigned: list[tuple[Slot, Any]]  # each with what it now holds
     written: list[Slot]  # the user's arrays that were changed in place
-    grown: list[Any]  # the real dicts that have other keys now
+    grown: list[Growing]  # the dicts that have other keys now
     slots: list[Slot]  # all the places that are still the program's
 
 
@@ -48,13 +48,11 @@ def find(box: Sandbox) -> Changes:
     for place, is_unchanged in box.unchanged:
         if not is_unchanged():
             box.refuse(place, CHANGED_INSIDE, stores=True)
-    grown = []
-    for place, real, copy, keys in box.growing:
-        if list(copy) != keys:
-            if id(real) not in box.states and not _is_state(dict(copy)):
-                box.refuse(place, CHANGED_INSIDE, stores=True)
-            grown.append(real)
-    remade = tuple(f"{box.guards.name_of(real)}[" for real in grown)
+    grown = [x for x in box.growing if x.has_grown()]
+    for place, real, copy, _ in grown:
+        if id(real) not in box.states and not _is_state(dict(copy)):
+            box.refuse(place, CHANGED_INSIDE, stores=True)
+    remade = tuple(f"{box.guards.name_of(x.real)}[" for x in grown)
     slots = [slot for slot in box.slots if not slot.target.startswith(remade)]
     # Freezing a Value drops its leaf, and with it the gradient.
     dropped = {id(x.real) for x in slots if type(x.real) is Leaf and is_changed(box, x)}

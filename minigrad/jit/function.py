@@ -23,12 +23,12 @@ from .call import Call, Miss
 
 if TYPE_CHECKING:
     from ..engine.value import Value
-    from .entry import Entry
+    from .variant import Variant
 
 _GUARD, _NOT_READY, _BUSY = Miss.GUARD, Miss.NOT_READY, Miss.BUSY  # quicker to look up
-MAX_ENTRIES = 64
-# Past this many entries, older ones are kept only while their programs need little memory.
-FEW_ENTRIES, MAX_BYTES = 16, 2**28
+MAX_VARIANTS = 64
+# Past this many variants, older ones are kept only while their programs need little memory.
+FEW_VARIANTS, MAX_BYTES = 16, 2**28
 # A setting of `plain_only` under which the pieces in `eager.py` turn native, as with no `jit`.
 BAR_PIECES: Any = object()
 
@@ -105,7 +105,7 @@ class Compiled:
         # Amid eager code a graph still holds each Value's array, so none may be overwritten. And
         # threads would only move the data away from the core that NumPy goes on with.
         self._amid_eager = amid_eager
-        self._entries: list[Entry] = []  # most recently used first
+        self._variants: list[Variant] = []  # most recently used first
         self._enter: Any = None  # that of the first, unless it calls primitives
         self._unfinished: Call | None = None  # the step at which `repeat` last stopped short
         self._varying: set[str] = set()
@@ -127,8 +127,8 @@ class Compiled:
         call, self._unfinished = self._unfinished or Call(args, {}), None
         call.args = args
         count, stop = self._search(call, log)
-        if call.watch:  # what primitives gave to a step that failed must serve for its next try
-            del call.given[: count * call.watch.count]
+        if call.monitor:  # what primitives gave to a step that failed must serve for its next try
+            del call.given[: count * call.monitor.count]
             self._unfinished = call if call.given else None
         return count, stop
 
@@ -145,21 +145,21 @@ class Compiled:
 
     def _changed_values(self) -> "list[Value]":
         """The Values to which the calls traced so far give new numbers."""
-        return [value for entry in self._entries for value in entry.changed_values]
+        return [value for variant in self._variants for value in variant.changed_values]
 
     def _search(self, call: Call, log: Any, tried: Any = None, miss: Any = None) -> Any:
-        """Make a call by some entry, or else by Python. The one `tried` has given that `miss`."""
+        """Make a call by some variant, or else by Python. The one `tried` has given that `miss`."""
         args, kwargs, result = call.args, call.kwargs, None
-        for entry in () if self.refusal or plain_only.get() else self._likely(args, kwargs):
-            given = args, kwargs, log if entry.repeats or log is None else log[:1]
-            is_tried = entry.enter is tried
-            result = miss if is_tried else call.attempt(entry.watch, entry.enter, *given)
-            if result is _NOT_READY and entry.guards.hold(args, kwargs) and self._ready(entry):
-                result = call.attempt(entry.watch, entry.run, *given)
+        for variant in () if self.refusal or plain_only.get() else self._likely(args, kwargs):
+            given = args, kwargs, log if variant.repeats or log is None else log[:1]
+            is_tried = variant.enter is tried
+            result = miss if is_tried else call.attempt(variant.monitor, variant.enter, *given)
+            if result is _NOT_READY and variant.guards.hold(args, kwargs) and self._ready(variant):
+                result = call.attempt(variant.monitor, variant.run, *given)
             if type(result) is not Miss:
-                if self._entries[:1] != [entry]:
-                    self._entries = [entry, *[x for x in self._entries if x is not entry]]
-                self._enter = None if entry.watch else entry.enter
+                if self._variants[:1] != [variant]:
+                    self._variants = [variant, *[x for x in self._variants if x is not variant]]
+                self._enter = None if variant.monitor else variant.enter
                 return result
             if result is _BUSY or call.refusal:  # the first, if another thread is in it
                 break
@@ -178,20 +178,22 @@ class Compiled:
         log[0], stop = result
         return 1, stop
 
-    def _likely(self, args: Any, kwargs: Any) -> "list[Entry]":
-        """The entries worth trying. One for other shapes may do, if it never read those arrays."""
-        entries = self._entries
-        if len(entries) <= FREE_SHAPES:
-            return entries
+    def _likely(self, args: Any, kwargs: Any) -> "list[Variant]":
+        """The variants worth trying. One for other shapes may do, if it never read those arrays."""
+        variants = self._variants
+        if len(variants) <= FREE_SHAPES:
+            return variants
         shapes = shapes_in(args, kwargs)
-        entries = [entry for entry in entries if entry.shapes == shapes] or entries[:FREE_SHAPES]
+        variants = [variant for variant in variants if variant.shapes == shapes] or variants[
+            :FREE_SHAPES
+        ]
         if self._budget.plain_calls_left:  # which should not pay for a long search
-            entries = [x for i, x in enumerate(entries) if x.program or i < FREE_SHAPES]
-        return [entry for entry in entries if not entry.guards.fail_again(args, kwargs)]
+            variants = [x for i, x in enumerate(variants) if x.program or i < FREE_SHAPES]
+        return [variant for variant in variants if not variant.guards.fail_again(args, kwargs)]
 
     def _should_trace(self, call: Call) -> bool:
         self._calls_missed += 1
-        self._budget.earn(sum(e.program.take_passes() for e in self._entries if e.program))
+        self._budget.earn(sum(e.program.take_passes() for e in self._variants if e.program))
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
         shapes = shapes_in(call.args, call.kwargs) if self._strict else None
         if reason := self._budget.reason_to_wait(shapes):
@@ -213,26 +215,26 @@ class Compiled:
 
     def _plain(self, call: Call) -> Any:
         """A call with no trace. If it raises, what the latest traces changed is put back."""
-        undos = {x.undo.targets: x.undo for x in self._entries[:FREE_SHAPES] if x.changes_state}
+        undos = {x.undo.targets: x.undo for x in self._variants[:FREE_SHAPES] if x.changes_state}
         with switched(plain_only, BAR_PIECES if self._strict else True):
             return call.finish(self.__wrapped__, *undos.values())
 
-    def _ready(self, entry: "Entry") -> bool:
-        """Compile an entry, unless that has been done or cannot be."""
+    def _ready(self, variant: "Variant") -> bool:
+        """Compile a variant, unless that has been done or cannot be."""
         with _lock, _collector_paused():
-            is_wanted = not entry.program and entry in self._entries and not is_disabled()
+            is_wanted = not variant.program and variant in self._variants and not is_disabled()
             if is_wanted and self._can_compile():
                 self._return_free_memory()  # the traced calls'
                 try:
-                    entry.compile(threaded=not self._amid_eager)
+                    variant.compile(threaded=not self._amid_eager)
                     self.compiles += 1
                 except BaseException as error:  # the passes may have begun to rewrite its graph
-                    self._entries = [other for other in self._entries if other is not entry]
+                    self._variants = [other for other in self._variants if other is not variant]
                     if self._strict or not isinstance(error, Exception):
                         raise
                     self._refuse(TraceError(f"compiling failed with {error!r}"))
                 self._return_free_memory()  # LLVM's
-        return bool(entry.program) and not self.refusal
+        return bool(variant.program) and not self.refusal
 
     def _return_free_memory(self) -> None:
         """glibc would keep it, in pieces that eager code can use again and compiled code cannot."""
@@ -243,7 +245,7 @@ class Compiled:
 
     def _record(self, call: Call) -> Any:
         """Trace the call, and then make it."""
-        failures = (list(x.guards.failing(call.args, call.kwargs)) for x in self._entries)
+        failures = (list(x.guards.failing(call.args, call.kwargs)) for x in self._variants)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
         shapes = shapes_in(call.args, call.kwargs)
@@ -261,9 +263,9 @@ class Compiled:
             with switched(plain_only, True):
                 result = recording.call()
         self.failure = "" if recording.is_in_doubt else recording.failure
-        if recording.entry:
-            recording.entry.shapes = shapes
-            self._entries = _worth_keeping([recording.entry, *self._entries])
+        if recording.variant:
+            recording.variant.shapes = shapes
+            self._variants = _worth_keeping([recording.variant, *self._variants])
         elif self.failure:
             self._note(f"not compiled: {self.failure}")
             self._budget.count_failure()
@@ -290,9 +292,9 @@ class Compiled:
 
     def kernels(self, llvm: bool = False) -> str:
         """The kernels that last ran, one a line, or their LLVM IR."""
-        for entry in self._entries:
-            if entry.program is not None:
-                return entry.program.llvm_ir() if llvm else entry.program.describe()
+        for variant in self._variants:
+            if variant.program is not None:
+                return variant.program.llvm_ir() if llvm else variant.program.describe()
         return "nothing is compiled yet: call the function again"
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -311,9 +313,11 @@ class Compiled:
 _for_backward = functools.partial(Compiled, strict=False, amid_eager=True)
 
 
-def _worth_keeping(entries: "list[Entry]") -> "list[Entry]":
-    sizes = itertools.accumulate(x.program.arena.size if x.program else 0 for x in entries)
-    return entries[: min(MAX_ENTRIES, max(FEW_ENTRIES, sum(size <= MAX_BYTES for size in sizes)))]
+def _worth_keeping(variants: "list[Variant]") -> "list[Variant]":
+    sizes = itertools.accumulate(x.program.arena.size if x.program else 0 for x in variants)
+    return variants[
+        : min(MAX_VARIANTS, max(FEW_VARIANTS, sum(size <= MAX_BYTES for size in sizes)))
+    ]
 
 
 def _reason(failing: list[Any] | None) -> str:

@@ -1,6 +1,6 @@
 """Joins a compiled call's results to the eager graph, so that `backward` can go through them.
 
-The graph that the call recorded in its sandbox is kept as a `Plan`, and stands in the real graph
+The graph that the call recorded in its sandbox is kept as a `Replay`, and stands in the real graph
 as one node. That node holds the numbers that the call's ops took from outside: weights, data and
 dropout masks. Its rule runs the ops again on those and goes back through them, and is compiled in
 its turn. It reads nothing of the user's program, so it does not matter what has changed since.
@@ -36,7 +36,7 @@ _PLAIN = np.ndarray, np.generic
 _ON_THE_GRAPH = "is on a graph, and is changed in place. Write `a = a + b` for `a += b`."
 
 
-class _Unplannable(Exception):
+class _NoReplay(Exception):
     """The results stay sealed, so that a backward pass through them raises."""
 
 
@@ -62,8 +62,8 @@ def linked(source: str, run: Run, builder: Builder, jit: Any) -> str:
     copies = {place.source: box.copies[id(real)].copy for real, place in box.values.items()}
     outside = {id(copy.node): source for source, copy in copies.items()}
     try:
-        plan = Plan([*ends.values()], outside, {x.node for x in builder.values.values()}, jit)
-    except _Unplannable:
+        replay = Replay([*ends.values()], outside, {x.node for x in builder.values.values()}, jit)
+    except _NoReplay:
         return source
 
     # What the call only reads need not come out of native code, and one copy serves all calls.
@@ -80,15 +80,15 @@ def linked(source: str, run: Run, builder: Builder, jit: Any) -> str:
             return box.guards.call(frozen, given.place.source)
         return builder.number(numbers)
 
-    values = [box.guards.as_it_was(outside[key]) for key in plan.inputs]
-    saved = [kept(x) for x in plan.saved.values()]
-    plan.saved = dict.fromkeys(plan.saved)  # or it would keep the trace alive
+    values = [box.guards.as_it_was(outside[key]) for key in replay.inputs]
+    saved = [kept(x) for x in replay.saved.values()]
+    replay.saved = dict.fromkeys(replay.saved)  # or it would keep the trace alive
     lists = ends, [f"{x}.node" for x in values], [f"{x}.raw" for x in values], saved
-    attach = box.guards.call(plan.attach, *(f"[{', '.join(items)}]" for items in lists))
+    attach = box.guards.call(replay.attach, *(f"[{', '.join(items)}]" for items in lists))
     return f"({source}, {attach})[0]"
 
 
-class Plan:
+class Replay:
     """The ops that lead to some ends. Numbers and nodes are named by the ids that they had."""
 
     never_changes = True  # so a sandbox need not copy it
@@ -107,7 +107,7 @@ class Plan:
         # Any other is of a Value made inside, whose gradient nobody can read unless it is returned.
         is_read = any(sources[key] in returned for key in sources.keys() - outside)
         if is_read or not self.inputs or _may_be_crossed(ends, order):
-            raise _Unplannable
+            raise _NoReplay
         self.steps = list(map(self._step, order))
         self.ends = [(id(end), _mark_of(end), end in used) for end in ends]
         self.op, self.pull = Op("compiled", tuple, [self._back], joint=True), jit(self._pull)
@@ -115,7 +115,7 @@ class Plan:
 
     def _step(self, node: Result) -> tuple[Any, ...]:
         if not trust.is_our_op(node.op):
-            raise _Unplannable  # a user's primitive, which may not give the same numbers again
+            raise _NoReplay  # a user's primitive, which may not give the same numbers again
         args = [  # the number of an `OUTPUT` is picked from its op's results
             id(parent) if node.op is OUTPUT or getattr(parent, "out", ...) is x else self._number(x)
             for parent, x in zip(node.parents, node.args)
@@ -125,7 +125,7 @@ class Plan:
 
     def _number(self, thing: Any) -> int:
         if not (type(thing) in (Tracer, np.ndarray) or trust.is_shared(thing)):
-            raise _Unplannable
+            raise _NoReplay
         (self.saved if type(thing) is Tracer else self.constants)[id(thing)] = thing
         return id(thing)
 

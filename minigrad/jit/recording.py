@@ -1,4 +1,4 @@
-"""A call that no entry can make. It is traced on a copy, and then made on the real program.
+"""A call that no variant can make. It is traced on a copy, and then made on the real program.
 
 The user gets that real call's result and effects. The trace is kept only if it foretold them.
 """
@@ -24,12 +24,12 @@ from ..engine.value import Value
 from ..ops.registry import COMPOSITES
 from . import changes, trust
 from .call import Call
-from .entry import Entry
 from .forecast import Forecast, Path, noting, parting
 from .guards import ABSENT, Place
 from .run import INNER_GRADS, Run
 from .sandbox import Attempt, written
 from .undo import Undo
+from .variant import Variant
 
 MAX_TRACES = 20  # for one call
 MANY_NODES, LONG_CHAIN = 30_000, 3_000  # a long chain of ops comes from a Python loop
@@ -63,9 +63,9 @@ class Recording:
         self.attempt = Attempt(root, call, varying)
         self.run: Any = None  # the latest, until it is freed
         self.count, self.path = 0, Path()
-        self.entry: Entry | None = None
+        self.variant: Variant | None = None
         self.notes: list[str] = []  # for `explain`
-        self.failure = ""  # why there is no entry, if another trace would probably do no better
+        self.failure = ""  # why there is no variant, if another trace would probably do no better
         self.is_in_doubt = False  # the next trace will look more closely
         self.false_alarm = ""  # the failure, if the real call does not raise as the trace did
 
@@ -79,7 +79,7 @@ class Recording:
         try:
             run = self._traced()
         except TraceError as refusal:
-            if Tracer not in self.run.box.kept or self.run.trace.is_too_long:
+            if not self.run.box.has_varying_numbers or self.run.trace.is_too_long:
                 raise
             attempt.numbers_vary = False  # the code that fails may work on constants
             try:
@@ -94,12 +94,12 @@ class Recording:
             problem = f"on a copy of its state it raised {error!r}. Wrap that call in mg.primitive."
             self.false_alarm = problem + users_line(error)
         if trace.live and not (error or self.failure):
-            entry = Entry(run, self.amid_eager, self.jit)
+            variant = Variant(run, self.amid_eager, self.jit)
             if len(trace.graph.nodes) >= MANY_NODES:
                 _suggest_scan(trace.graph.nodes, attempt)
             self.failure = trace.obstacle
             # An optimizer's first step makes its state, so no later step will be like this one.
-            self.entry = None if self.failure or trace.disturbed or run.changes.grown else entry
+            self.variant = None if self.failure or trace.disturbed or run.changes.grown else variant
         trace.close()
 
     def _traced(self) -> Run:
@@ -170,16 +170,16 @@ class Recording:
         return can_improve and not trace.is_too_long
 
     def call(self) -> Any:
-        """The real call. It leaves `entry` set only if all went as the trace foretold."""
+        """The real call. It leaves `variant` set only if all went as the trace foretold."""
         run, varying = self.run, self.attempt.varying
         box, trace, nodes, is_careful = run.box, run.trace, run.nodes, CAREFUL in varying
         has_loops, codes, path = trace.has_loops, set(box.codes), Path()
         is_native = trace.has_long_loops and not (run.error or trace.has_type_tests)
         loops = NativeLoops(trace.masks_loops) if is_native else None
-        forecast = self.entry and Forecast(run, is_careful or has_loops)
+        forecast = self.variant and Forecast(run, is_careful or has_loops)
         # Draws stay drawn, or a retry would repeat them.
         slots = (x for x in [*box.slots, *box.arrays] if x is not run.words)
-        grown = [real for _, real, copy, keys in box.growing if list(copy) != keys]
+        grown = [x.real for x in box.growing if x.has_grown()]
         undo = Undo(box.guards, [slot for slot in slots if changes.is_changed(box, slot)], grown)
         is_nan = type(run.error) is FloatingPointError  # which comes of these numbers alone
         del run, trace
@@ -197,8 +197,8 @@ class Recording:
             self.failure = self.failure or self.false_alarm
         elif self.false_alarm and not (self.failure or is_nan):
             varying.add(UNROLL)
-        if self.entry:
-            self.entry.undo = undo
+        if self.variant:
+            self.variant.undo = undo
         return result
 
     def _really(self, undo: Undo, loops: "NativeLoops | None") -> Any:
@@ -211,13 +211,13 @@ class Recording:
         except Exception:
             if loops is None:
                 raise
-        stream.words, self.entry = words, None
+        stream.words, self.variant = words, None
         return self._really(undo, None)  # for the error that Python's own loop gives
 
     def _judge(self, mistake: str, parted: Any, may_unroll: bool) -> None:
         if not (mistake or parted):
             return
-        root, varying, self.entry = self.attempt.root, self.attempt.varying, None
+        root, varying, self.variant = self.attempt.root, self.attempt.varying, None
         name = mistake if mistake.startswith(("the ", "its ")) else f"`{mistake}`"
         self.failure = _NOT_FORETOLD.format(name) + quoted(*root.site)
         if parted:
@@ -233,8 +233,8 @@ def _may_set_up(run: Run) -> bool:
     if box.error or not run.trace.wrote_into_plain:
         return False
     for _, real, copy, keys in box.growing:
-        owner = box.states.get(id(real), (None,))[0]
-        if not keys and (copy if owner is None else not trust.is_pure(type(owner))):
+        owned = box.states.get(id(real))
+        if not keys and (not trust.is_pure(type(owned.owner)) if owned else copy):
             return True
     empty = (x for x in box.slots if x.owner is None and (x.real is None or x.real is ABSENT))
     return any(slot.now() is not slot.given for slot in empty)

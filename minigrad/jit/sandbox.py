@@ -49,11 +49,33 @@ class Slot(NamedTuple):
     start: Any = None  # the numbers that it began with, if this is an array that may be written to
 
 
-class Input(NamedTuple):
+class Feed(NamedTuple):
+    """Numbers that compiled code is given at each call."""
+
     place: Place
     real: Any
+    tracer: Tracer
     node: Expr  # as it arrives,
     first: Expr  # and as the function first saw it
+
+
+class Owned(NamedTuple):
+    """A dict that an optimizer or a schedule keeps."""
+
+    owner: Any
+    is_state: bool  # or else it is a group of options
+
+
+class Growing(NamedTuple):
+    """A dict that may gain keys."""
+
+    place: Place
+    real: Any
+    copy: Any
+    keys: list[Any]  # those that the copy began with
+
+    def has_grown(self) -> bool:
+        return list(self.copy) != self.keys
 
 
 class Copy(NamedTuple):
@@ -83,14 +105,14 @@ class Sandbox:
         self.error: TraceError | None = None
         self.copies: dict[int, Copy] = {}  # by the id of the real object,
         self.originals: dict[int, Copy] = {}  # and by the id of the copy
-        self.inputs: dict[int, Input] = {}  # by the id of the tracer
+        self.inputs: dict[int, Feed] = {}  # by the id of the tracer
         self.slots: list[Slot] = []
         self.arrays: list[Slot] = []  # the user's own, which are arguments if they have no target
         self.values: dict[Value, Place] = {}
         self.unwritten: list[str] = []  # the marks of records and lists, taken as never changing
         self.lazy: dict[int, Any] = {}  # by the id of a copy, what fetches its attributes
-        self.states: dict[int, Any] = {}  # by id, the dicts in which an optimizer keeps things
-        self.growing: list[tuple[Place, Any, Any, list[Any]]] = []  # dicts that may gain keys
+        self.states: dict[int, Owned] = {}  # by the id of the real dict
+        self.growing: list[Growing] = []
         self.unchanged: list[tuple[Place, Callable[[], bool]]] = []  # what must hold at the end
         self.at_end: list[Callable[[], None]] = []
         self.at_close: list[Callable[[], None]] = []
@@ -100,7 +122,11 @@ class Sandbox:
         self.nodes_copied = 0  # of the graph
         self.reads_ahead = False  # an input is worked out, before the native call, from the state
         self.calls_back = False  # NumPy is given a function of the user's
-        self.kept: dict[Any, Any] = {}  # whatever else is made once for each sandbox
+        self.has_varying_numbers = False  # a number that is no argument has become a tracer
+        self.primitive_site: Site | None = None  # while a primitive from outside is being called
+        self.is_copying_a_class = False
+        self.scopes: dict[int, Any] = {}  # by the id of a module's real globals
+        self.guarded_classes: set[type] = set()  # of the library's
 
     def take(self, thing: Any, place: Place) -> Any:
         """Guard what a place holds, and give what the call is to see there."""
@@ -141,8 +167,8 @@ class Sandbox:
         """Make numbers an input of the compiled code. Python may look at a setting's."""
         tracer, node = self.trace.input(actual, setting)
         tracer.read_only = type(actual) is ndarray and not actual.flags.writeable
-        self.inputs[id(tracer)] = Input(place, actual if real is None else real, node, tracer.node)
-        self.kept[id(tracer)] = tracer
+        real = actual if real is None else real
+        self.inputs[id(tracer)] = Feed(place, real, tracer, node, tracer.node)
         return tracer
 
     def varies(self, place: Place) -> bool:

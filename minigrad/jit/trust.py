@@ -172,6 +172,6 @@ def is_mixed(thing: Any) -> bool:
     return _within(home_of(thing if is_code else kind), allowed.MIXED)
 
 
-def is_table(thing: Any) -> bool:
+def is_frame_or_series(thing: Any) -> bool:
     kind = type(thing)
     return is_mixed(kind) and hasattr(kind, "equals") and hasattr(kind, "to_numpy")

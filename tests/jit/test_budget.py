@@ -41,10 +41,10 @@ def test_a_long_run_compiles_each_of_many_lengths_once():
 def test_few_programs_are_kept_if_they_are_large(monkeypatch):
     monkeypatch.setattr(function, "MAX_BYTES", 0)
     f = total()
-    for length in range(1, 2 * function.FEW_ENTRIES):
+    for length in range(1, 2 * function.FEW_VARIANTS):
         for _ in range(200):
             f(np.ones(length))
-    assert len(f._entries) == function.FEW_ENTRIES
+    assert len(f._variants) == function.FEW_VARIANTS
 
 
 def trained(wrap, fails):

@@ -21,7 +21,7 @@ from minigrad import Value, nn, optim
 from minigrad.compiler.native import machine
 from minigrad.compiler.passes import memory
 from minigrad.jit.budget import CALLS_THAT_PAY
-from minigrad.jit.function import MAX_ENTRIES
+from minigrad.jit.function import MAX_VARIANTS
 from minigrad.jit.recording import Recording
 
 X = np.linspace(-1, 1, 200 * 200).reshape(200, 200)
@@ -109,11 +109,11 @@ def test_pickles_and_copies_rebuild_their_code(function, clone):
 def test_the_cache_is_bounded_and_frees_native_code():
     f = mg.jit(lambda x: np.tanh(x) * 7)
     libraries = []
-    for length in range(1, 3 * MAX_ENTRIES):
+    for length in range(1, 3 * MAX_VARIANTS):
         for _ in range(2 * CALLS_THAT_PAY):
             f(np.ones(1000 + length))
-        libraries += map(weakref.ref, f._entries[0].program.libraries.values())
-    assert len(f._entries) == MAX_ENTRIES and libraries[0]() is None
+        libraries += map(weakref.ref, f._variants[0].program.libraries.values())
+    assert len(f._variants) == MAX_VARIANTS and libraries[0]() is None
     del f
     machine._recent.clear()
     gc.collect()
@@ -128,7 +128,7 @@ def test_a_function_that_never_repeats_is_not_traced_for_ever():
 
 def test_more_shapes_than_the_cache_holds_do_not_compile_for_ever():
     f = mg.jit(lambda x: x.sum())
-    lengths = np.random.default_rng(0).integers(1, 3 * MAX_ENTRIES, 2000).tolist()
+    lengths = np.random.default_rng(0).integers(1, 3 * MAX_VARIANTS, 2000).tolist()
     assert [f(np.ones(n)) for n in lengths] == lengths
     assert f.traces < 50
 
@@ -252,4 +252,4 @@ def test_a_model_of_many_values_is_recorded_once(cleared):
     for _ in range(4):
         halve()
     assert [w.data for w in weights] == [i / 16 for i in range(150)]
-    assert (len(halve._entries), halve.compiles) == (1, 1)
+    assert (len(halve._variants), halve.compiles) == (1, 1)

@@ -30,6 +30,7 @@ class Attributes:
         guards.identical(place.part(source), theirs)
         self.theirs, self.ours = dict(theirs), _own(copy, "__dict__")
         self.fetched: set[str] = set()
+        self.passed_over: set[str] = set()  # by a module that looked for its parameters
         self.is_whole = False
         # A module gains this attribute at its first `train()`, which need not cost a trace.
         is_plain = issubclass(type(real), Module) and type(real).__setattr__ is Module.__setattr__
@@ -80,10 +81,10 @@ class Attributes:
                 continue
             if not only_members or name in always or _holds_members(thing):
                 self._fetch(name)
-            elif (self, name) not in self.box.kept:
+            elif name not in self.passed_over:
                 test = guards.call(_holds_members, guards.item(self.holder, name))
                 guards.add(f"not {test}", self.place.part("", f".{name}"))
-                self.box.kept[self, name] = True
+                self.passed_over.add(name)
         order = [name for name in self.theirs if name in self.ours]
         order += [name for name in self.ours if name not in self.theirs]
         if order != list(self.ours):

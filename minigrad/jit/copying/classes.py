@@ -30,8 +30,8 @@ class _Member:
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         member = self.fetch()
-        bind = getattr(type(member), "__get__", None)
-        return bind(member, instance, owner) if bind else member
+        get = getattr(type(member), "__get__", None)
+        return get(member, instance, owner) if get else member
 
 
 class _DataMember(_Member):
@@ -69,9 +69,9 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
         if isinstance(above, property) or (key == "__name__" and type(member) not in _LAYOUT):
             own[key] = _stand_in(box, real, key, member)
     make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
-    box.kept["__init_subclass__"] = classmethod(lambda cls: None)  # the real class has had its call
+    box.is_copying_a_class = True
     copy = box.remember(real, make.__new__(meta, real.__name__, bases, own))
-    del box.kept["__init_subclass__"]
+    box.is_copying_a_class = False
     stand_ins: dict[str, Any] = {"__qualname__": real.__qualname__}
     if "__abstractmethods__" in members:
         stand_ins["__abstractmethods__"] = members["__abstractmethods__"]
@@ -105,9 +105,9 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
 
 def guard_shared_class(box: Sandbox, cls: type) -> None:
     """Our own classes are shared, so a method that the user puts in one would run on real state."""
-    if (cls, "guarded") in box.kept or not cls.__module__.startswith("minigrad"):
+    if cls in box.guarded_classes or not cls.__module__.startswith("minigrad"):
         return
-    box.kept[cls, "guarded"] = True
+    box.guarded_classes.add(cls)
     for name in _HOOKS:
         if hasattr(cls, name) and cls is not Value:  # whose `update` is no hook
             place = Place(f"{box.guards.name_of(cls)}.{name}", f"{cls.__name__}.{name}")
@@ -143,8 +143,8 @@ def _stand_in(box: Sandbox, real: type, key: str, member: Any) -> Any:
     box.at_close.append(lambda: fetched.__setitem__(slice(None), [member]))  # an ABC may yet ask
 
     def fetch() -> Any:
-        if key == "__init_subclass__" and key in box.kept:
-            return box.kept[key]
+        if key == "__init_subclass__" and box.is_copying_a_class:
+            return classmethod(lambda cls: None)  # the real class has had its call
         if not fetched:
             place = Place(source, f"{real.__name__}.{key}", users_site(), key)
             fetched.append(box.take(member, place))

@@ -9,7 +9,7 @@ from ...core.trees import leaves
 from ...engine.value import Value
 from .. import trust
 from ..guards import ABSENT, Place, same_items, same_keys
-from ..sandbox import Sandbox, written
+from ..sandbox import Growing, Sandbox, written
 from .classes import class_in
 
 SHORT, LONG = 32, 1000  # past the first, one guard covers a list; past the second, see `long.py`
@@ -137,7 +137,7 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
         put(copy, our_key, given)
 
     if is_state or type(real) in (dict, collections.defaultdict, collections.Counter):
-        box.growing.append((place, real, copy, our_keys))
+        box.growing.append(Growing(place, real, copy, our_keys))
     else:
         keys_of = base.keys if issubclass(base, dict) else dict.keys
         box.unchanged.append((place, lambda: same_items(keys_of(copy), our_keys)))

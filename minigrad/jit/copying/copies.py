@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.tracing.tracer import Tracer
 from ...core import modes
 from ...core.frames import users_site
 from ...core.op import Op
@@ -20,7 +19,7 @@ from ...engine.value import Value
 from ...optim import LBFGS, Optimizer, Schedule
 from .. import trust
 from ..guards import Place
-from ..sandbox import Sandbox
+from ..sandbox import Owned, Sandbox
 from . import attributes, classes, containers, introspection, numerics, primitives, scopes
 from .foreign import Table, foreign
 from .long import LONG_KINDS, LongDict, is_long
@@ -47,7 +46,7 @@ _OF_A_GRAPH = (
 def take(box: Sandbox, thing: Any, place: Place) -> Any:
     guards, kind = box.guards, type(thing)
     if kind in trust.NUMBERS and box.varies(place) and box.attempt.numbers_vary:
-        box.kept[Tracer] = True
+        box.has_varying_numbers = True
         return box.input(thing, place, setting=True)
     if issubclass(kind, Value) and kind.is_outdated:  # a view, which catches up when it is read
         _, kind = thing.raw, type(thing)
@@ -67,7 +66,7 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
             return containers.passing_container(box, thing, place._replace(fixed=False), _hold_item)
     if kind is Value and box.varies(place):
         return numerics.copy_value(box, thing, place, place.source)
-    if trust.is_table(thing):
+    if trust.is_frame_or_series(thing):
         return Table(box, thing, place)._as_given()
 
     if kind is types.MethodType and not place.fixed:  # each look-up makes a new one
@@ -241,8 +240,8 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
     kind = type(real)
     own = attributes.Attributes(box, real, copy, place)
     if issubclass(kind, Optimizer):
-        box.states.update({id(state): (real, True) for state in real.state})
-        box.states.update({id(group): (real, False) for group in real.param_groups})
+        box.states.update({id(state): Owned(real, True) for state in real.state})
+        box.states.update({id(group): Owned(real, False) for group in real.param_groups})
         own.share("_compiled")
         if issubclass(kind, LBFGS):
             own.share("_history")  # only its step reads it, and that cannot be compiled
@@ -250,7 +249,7 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
             defaults = place.part(f"{own.name}.defaults", ".defaults")
             own.share("defaults", LongDict(box, real.defaults, defaults))
     elif issubclass(kind, Schedule):
-        box.states[id(real.state)] = real, True
+        box.states[id(real.state)] = Owned(real, True)
 
     if type(copy) is not kind and kind.__getattribute__.__class__ is not types.FunctionType:
         box.lazy[id(copy)] = own

@@ -1,8 +1,8 @@
 """Objects of pandas and its like in a sandbox. Only their allowed members can be used.
 
 A table is not an array: `.std()`, NaN and `a - b` mean other things. So its own methods always run
-on a real table. Where all that they need is the arguments, the entry repeats them before its native
-call. Otherwise it holds only for the same contents.
+on a real table. Where all that they need is the arguments, compiled code repeats them before its
+native call. Otherwise it holds only for the same contents.
 """
 
 import datetime
@@ -18,13 +18,14 @@ import numpy as np
 
 from ...compiler.tracing.tracer import Tracer, actual_of
 from ...core.arrays import read_only
+from ...core.operators import define_builtins
 from ...core.standin import StandIn
 from ...core.trees import leaves, mapped
 from .. import trust
 from ..allowed import MEMBERS
 from ..guards import Place, fingerprint, native_ready
 from ..sandbox import Sandbox
-from .proxies import Opaque, Proxy, define, refuse_use
+from .proxies import Opaque, Proxy, refuse_use
 
 MAX_SOURCE = 1000  # characters; an expression repeats its parts, so it may grow very fast
 _SIMPLE_MEMBERS = "to_numpy astype abs sum mean std var min max loc iloc at iat".split()  # noqa: SIM905
@@ -100,8 +101,7 @@ class Foreign(Proxy):
     __copy__ = __deepcopy__
 
 
-for _function in (setattr, hash, next):
-    define(Foreign, _function.__name__, _function)
+define_builtins(Foreign, [setattr, hash, next], Foreign._used)
 
 
 def _is_foreign(x: Any) -> bool:
@@ -169,7 +169,7 @@ class Table(Foreign):
             result = function(*(x._real if type(x) is Table else actual_of(x) for x in args))
         except Exception:  # if the function catches it, other tables may not raise
             return self._called(function, *args)
-        if trust.is_table(result):
+        if trust.is_frame_or_series(result):
             return Table(box, result, place)
         if trust.is_array(result) or (type(result) in trust.NUMBERS and function is not len):
             return box.input(read_only(result) if trust.is_array(result) else result, place, True)

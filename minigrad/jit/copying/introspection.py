@@ -46,7 +46,7 @@ def _isinstance(box: Sandbox, thing: Any, kinds: Any) -> bool:
     if issubclass(type(thing), Staged) and kinds in (tuple, list, dict, str, type(None)):
         return False  # at every step, whatever kind of array it is
     thing = _behind(thing)
-    if kinds is box.kept.get(type):
+    if box.original(kinds) is type:
         return isinstance(thing, type)
     is_registered = type(kinds) is abc.ABCMeta and _issubclass(box, type(thing), kinds)
     return is_registered or isinstance(thing, kinds)
@@ -104,8 +104,7 @@ def _type(box: Sandbox) -> type:
                 return cls if kind is type else kind
             return box.take(kind, Place(box.guards.name_of(kind), kind.__name__, fixed=True))
 
-    box.kept[type] = type.__new__(Meta, "type", (type,), {"__module__": "builtins"})
-    return box.kept[type]
+    return type.__new__(Meta, "type", (type,), {"__module__": "builtins"})
 
 
 _REPLACEMENTS: dict[int, Any] = {
@@ -123,7 +122,7 @@ _REPLACEMENTS: dict[int, Any] = {
 def replacement(box: Sandbox, builtin: Any) -> Any:
     """What the call is to use for a shared object: nearly always that object itself."""
     if builtin is type:
-        return box.kept.get(type) or box.remember(type, _type(box))
+        return box.remember(type, _type(box))
     if id(builtin) in _REPLACEMENTS:
         return box.remember(builtin, functools.partial(_REPLACEMENTS[id(builtin)], box))
     return builtin

@@ -7,9 +7,10 @@ import contextvars
 import dataclasses
 import functools
 import re
+import sys
 import types
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,13 @@ import numpy as np
 from ...compiler.tracing.errors import TraceError
 from ...compiler.tracing.tracer import Tracer
 from ...core.arrays import opaque, same_bits
-from ...core.frames import quoted, users_site
+from ...core.frames import is_a_librarys, quoted, users_site
 from ...core.loops import in_a_body
 from ...core.op import Op
+from ...core.reach import Walk, codes_in
 from ...core.standin import outermost
-from ...core.trees import mapped
-from ...engine.graph import Leaf
+from ...core.trees import leaves, mapped
+from ...engine.graph import Leaf, Result
 from ...engine.value import Value
 from ...transforms.primitive import primitive
 from .. import changes, trust
@@ -32,9 +34,9 @@ from ..sandbox import Sandbox, Slot
 from ..undo import Undo
 from .long import Long
 from .proxies import Opaque, Proxy
-from .reach import Reach
 from .scopes import Scope, contents_of
 
+_READ_ANYTHING = {"getattr", "attrgetter", "vars", "__dict__"}
 _SHARES_STATE = (
     "is changed by the function or by a primitive or a callback, and read by the other. Compiled "
     "code keeps its changes to itself until it ends, so pass it along as an argument."
@@ -51,20 +53,75 @@ def _forward(box: Sandbox, forward: Callable[..., Any], /, *arrays: Any, **setti
     if in_a_body.get():  # it may give other numbers each time, and backward repeats each step
         raise TypeError("the body calls a primitive, which must run just once for each step")
     settings = mapped(lambda x: x if hasattr(type(x), "dtype") else box.original(x), settings)
-    box.kept[Op] = users_site()
+    box.primitive_site = users_site()
     try:
         if type(outermost(arrays)) in (Tracer, type(None)):
             return box.trace.call(opaque, (forward, *arrays), settings)
         return forward(*arrays, **settings)
     finally:
-        del box.kept[Op]
+        box.primitive_site = None
+
+
+class Readable(Walk):
+    """What a primitive could read or change. Of the user's objects, only the named attributes."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.names: set[str] = set()
+        self.openers: dict[int, set[str]] = {}  # by id, the names that may read all of an object
+        super().__init__(list(roots))
+
+    def may_take(self, holder: int, name: str) -> bool:
+        """Whether it could read an item or an attribute of the object with this id."""
+        if holder not in self.openers:
+            return holder in self.found
+        return name in self.names or not self.names.isdisjoint(self.openers[holder])
+
+    def named(self, names: Iterable[str]) -> list[Any]:
+        self.names = {*names, "forward"}  # which calling a module leads to
+        members = ((id(x), *item) for x in self.namespaces for item in list(x.items()))
+        return [member for holder, name, member in members if self.may_take(holder, name)]
+
+    def _by_name(self, members: Any, *bases: type) -> None:
+        self.namespaces.append(members)
+        self.openers[id(members)] = _READ_ANYTHING.union(*map(vars, bases))
+
+    def parts_of(self, item: Any) -> Iterable[Any]:
+        kind = type(item)
+        if kind is types.FunctionType:
+            if not is_a_librarys(item.__globals__):
+                self.codes += codes_in(item)
+                self._by_name(item.__globals__)
+                self._by_name(vars(item))
+            return [item.__closure__, item.__defaults__, item.__kwdefaults__]
+        if issubclass(kind, type) and _is_the_users(item):
+            self._by_name(vars(item))
+            special = {x for x in vars(item) if x.startswith("__")} - {"__init__", "__new__"}
+            return [*item.__bases__, *(vars(item)[name] for name in special)]
+        if issubclass(kind, types.ModuleType) and not is_a_librarys(vars(item)):
+            self._by_name(vars(item))
+        if issubclass(kind, (type, types.ModuleType, Result)):
+            return []
+        own = [object.__getattribute__(item, "__dict__")] if kind.__dictoffset__ else []
+        if not (own and _is_the_users(kind)) or issubclass(kind, (dict, list, tuple, set)):
+            return [*own, *super().parts_of(item)]
+        # A library's method may read any attribute, and its code is not looked into.
+        self._by_name(own[0], *(base for base in kind.__mro__[:-1] if not _is_the_users(base)))
+        self.openers[id(item)] = self.openers[id(own[0])]
+        return [kind]
+
+
+def _is_the_users(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is None or not is_a_librarys(vars(module))
 
 
 class Primitives:
     """Makes sure that no state passes between a function and its primitives, bar as arguments."""
 
     def __init__(self, box: Sandbox, words: Slot) -> None:
-        self.box, self.words, self.reach, self.site = box, words, Reach(), ("", 0)
+        self.box, self.words, self.site = box, words, ("", 0)
+        self.roots: dict[int, Any] = {}  # by id, those that have been called, and their settings
+        self.reach = Readable([])
         self.context = contextvars.copy_context()  # the caller's, with the real random state
 
     def shared(self) -> list[Slot]:
@@ -73,10 +130,12 @@ class Primitives:
 
         def is_reached(slot: Slot) -> bool:
             if type(slot.owner) is Leaf:
-                return reach.may_read("grad") and id(slot.owner) in reach.found
+                return id(slot.owner) in reach.found and bool(
+                    reach.names & {"grad", *_READ_ANYTHING}
+                )
             if slot.start is not None or slot.owner in box.values:
                 return id(slot.real if slot.owner is None else slot.owner) in reach.found
-            return (slot.real is ABSENT or id(slot.real) in reach.found) and self._names(slot)
+            return self._names(slot)
 
         return [x for x in [*box.slots, *box.arrays] if x is not self.words and is_reached(x)]
 
@@ -88,10 +147,11 @@ class Primitives:
 
     def traced_call(self, call: Call, function: Any, args: Any) -> Answer:
         box = self.box
-        if Op not in box.kept:  # it was made inside the function, so it is all in the sandbox
+        if not box.primitive_site:  # it was made inside the function, so it is all in the sandbox
             return call.answer(function, args)
-        self.site = box.kept[Op]
-        self.reach.add(function, args[1])
+        self.site = box.primitive_site
+        self.roots |= {id(x): x for x in [function, *leaves(args[1])] if type(x) is not np.ndarray}
+        self.reach = Readable(self.roots.values())
         for slot in self.shared():
             if changes.is_changed(box, slot):
                 box.refuse(Place("", slot.place.name, self.site), _SHARES_STATE)
@@ -99,20 +159,20 @@ class Primitives:
             if type(copy) in (list, dict, set, deque) and len(copy) != len(real):
                 raise RuntimeError(f"a primitive reads a {type(real).__name__} that has changed")
         try:
-            return self.context.run(self.watch(), call, function, args)
+            return self.context.run(self.monitor(), call, function, args)
         except TraceError as error:
             box.error, call.refusal = error, None
             raise
         finally:
-            self.reach.add(function, args[1])  # with whatever it has just made
+            self.reach = Readable(self.roots.values())  # with whatever it has just made
 
-    def watch(self) -> "Watch":
+    def monitor(self) -> "Monitor":
         draws = changes.is_changed(self.box, self.words)
         guards = [guard for guard in self.box.guards.all if self._names(guard)]
-        return Watch(self.box, self.shared() + [self.words] * draws, guards, self.site)
+        return Monitor(self.box, self.shared() + [self.words] * draws, guards, self.site)
 
 
-class Watch:
+class Monitor:
     """Calls a primitive, and refuses it if that changes some slots or fails some guards."""
 
     def __init__(self, box: Sandbox, slots: list[Slot], guards: list[Guard], site: Site) -> None:
@@ -144,7 +204,7 @@ def _are_same(old: Any, new: Any) -> bool:
 def for_compiled_code(box: Sandbox, argument: Any) -> Any:
     """What compiled code is to pass for this argument of a call that has no kernel."""
     is_ours = trust.home_of(argument) == primitive.__module__
-    if Op in box.kept and (is_ours or id(argument) in box.copies):
+    if box.primitive_site and (is_ours or id(argument) in box.copies):
         return argument  # a real primitive or its real setting, which `Primitives` looks after
     made: dict[Any, Any] = {}
     real = _real(box, made, argument)

@@ -1,11 +1,12 @@
 """What a sandbox holds in place of an object that it neither shares nor copies."""
 
 import inspect
-import operator
 from collections.abc import Callable
+from operator import contains, delitem, getitem, setitem
 from typing import Any, NoReturn
 
 from ...core.frames import users_site
+from ...core.operators import OPERATORS, define_builtins, define_operators
 from ..guards import Place
 from ..sandbox import Sandbox
 from ..trust import home_of
@@ -49,6 +50,9 @@ class Proxy:
         result = function(*[x._pinned() if issubclass(type(x), Proxy) else x for x in args])
         return self if result is self._pinned() else result
 
+    def _used(self, function: Callable[..., Any], *args: Any) -> Any:
+        return self._called(function, self, *args)
+
     def _operator(self, function: Callable[..., Any], *args: Any) -> Any:
         """The same, for one that changes nothing."""
         return self._called(function, *args)
@@ -79,22 +83,12 @@ def refuse_use(box: Sandbox, real: Any, name: str) -> NoReturn:
     box.refuse(Place("", name, users_site()), problem)
 
 
-def define(kind: type, name: str, function: Any, way: str = "_called", order: int = 1) -> None:
-    """Give a class the special method that Python calls for `function`."""
-
-    def method(self: Proxy, *args: Any) -> Any:
-        return getattr(self, way)(function, *(self, *args)[::order])
-
-    setattr(kind, f"__{name}__", method)
-
-
-for _name in "add sub mul truediv floordiv mod pow matmul and or xor".split():  # noqa: SIM905
-    define(Proxy, _name, getattr(operator, f"__{_name}__"), "_operator")
-    define(Proxy, f"r{_name}", getattr(operator, f"__{_name}__"), "_operator", order=-1)
-    define(Proxy, f"i{_name}", getattr(operator, f"__i{_name}__"))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "getitem"):
-    define(Proxy, _name, getattr(operator, _name), "_operator")
-for _name in ("setitem", "delitem", "contains"):
-    define(Proxy, _name, getattr(operator, _name))
-for _function in (len, iter, reversed, bool, float, int, round, format, repr, str):
-    define(Proxy, _function.__name__, _function, "_operator" if _function is len else "_called")
+define_operators(
+    Proxy,
+    OPERATORS,
+    lambda self, operator, *operands: self._operator(operator.function, *operands),
+    lambda self, operator, other: self._called(operator.in_place, self, other),
+)
+define_builtins(Proxy, [len, getitem], lambda self, use, *x: self._operator(use, self, *x))
+_USES = setitem, delitem, contains, iter, reversed, bool, float, int, round, format, repr, str
+define_builtins(Proxy, _USES, Proxy._used)

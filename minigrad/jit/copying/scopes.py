@@ -38,9 +38,9 @@ class Scope(dict[str, Any]):
 
     @classmethod
     def of(cls, box: Sandbox, real: dict[str, Any]) -> "Scope":
-        if (cls, id(real)) not in box.kept:
-            box.kept[cls, id(real)] = cls(box, real)
-        return box.kept[cls, id(real)]
+        if id(real) not in box.scopes:
+            box.scopes[id(real)] = cls(box, real)
+        return box.scopes[id(real)]
 
     def __missing__(self, name: str) -> Any:
         box, found = self.box, self.fetch(name, name)

@@ -1,4 +1,4 @@
-"""A cache entry: a recorded graph, and the function that guards and calls its native code."""
+"""A kept trace, for calls of one kind, and the function that guards and calls its native code."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -57,7 +57,7 @@ _OVERLAPS = (
 _READ_BY_PYTHON = "changes at every call, and Python reads its number. Use NumPy's functions on it."
 
 
-class Entry:
+class Variant:
     undo: Undo  # for a plain call, which is likely to change what this one does
     shapes: Any  # of its arguments
 
@@ -87,7 +87,7 @@ class Entry:
         box, guards, trace = run.box, self.guards, run.trace
         changed = {id(slot.given) for slot, _ in run.changes.assigned}
         changed.update(id(slot.given) for slot in run.changes.written)
-        for key, (place, real, node, _) in box.inputs.items():
+        for key, (place, real, _, node, _) in box.inputs.items():
             if node in trace.pinned and key in changed:
                 trace.obstacle = box.blame(place, _READ_BY_PYTHON, stores=True)
             elif node in trace.pinned and type(real) is np.ndarray:
@@ -97,9 +97,9 @@ class Entry:
         for slot in [*box.arrays, *box.slots] if trace.reads_layout else ():
             if trust.is_array(slot.real):
                 guards.gives(slot.place, layout_of, layout_of(slot.real))
-        self.watch = run.primitives.watch() if run.primitives.reach.found else None
+        self.monitor = run.primitives.monitor() if run.primitives.roots else None
         self.quick = [guard.source for guard in guards.all]  # native code tests the forms itself
-        for key, (place, real, node, _) in box.inputs.items():
+        for key, (place, real, _, node, _) in box.inputs.items():
             if key != id(run.words.given) or key in changed:
                 guards.gives(place, form_of, form_of(real))
                 self.inputs.append((place.source, Input(node, type(real))))
