@@ -75,16 +75,75 @@ def test_a_python_number_in_a_carry_acts_as_numpys(name, xs):
     assert_each_way(lambda xs: mg.scan(step, init, xs)[1], expected, xs)
 
 
-def test_an_array_with_no_axes_is_a_scalar_in_a_carry():
-    def step(total, x):
-        before = total
-        total += x
-        return np.where(True, total, 0), before
+def _sees_its_write(total, x):
+    before = total
+    total += x
+    return total, before
 
-    run = lambda xs: mg.scan(step, np.array(0.0), xs)[1]  # noqa: E731
-    assert_each_way(run, np.cumsum(XS) - XS, XS)
-    assert_each_way(mg.grad(lambda xs: run(xs).sum()), np.arange(9.0)[::-1], XS)
-    assert_each_way(mg.vmap(run), (np.cumsum(XS) - XS)[None], XS[None])
+
+def _writes_in_a_function(total, x):
+    operator.iadd(total, x)
+    return np.where(total > 1, 0.5, total), total
+
+
+def _forgets_the_old_name(total, x):
+    total += x
+    return np.where(total > 1, 0.5, total), total
+
+
+@pytest.mark.parametrize("start", [np.float64, np.array], ids=["scalar", "array"])
+@pytest.mark.parametrize("step", [_sees_its_write, _writes_in_a_function, _forgets_the_old_name])
+def test_an_array_with_no_axes_is_written_in_place_and_a_scalar_is_not(step, start):
+    def loss(xs, scan=mg.scan):
+        return (scan(step, start(0.0), xs)[1] * XS).sum() + 0 * xs[0]
+
+    def plain(xs):
+        return loss(xs, python_scan)
+
+    slopes = np.array([slope_of(lambda w, e=e: plain(XS + w * e), 0.0) for e in np.eye(9)])
+    rows = np.stack([XS, -XS])
+    for function, xs, expected in [
+        (loss, XS, plain(XS)),
+        (mg.grad(loss), XS, slopes),
+        (mg.vmap(loss), rows, np.array([plain(XS), plain(-XS)])),
+    ]:
+        compiled = mg.jit(function)
+        for each in (function, compiled, compiled, compiled):
+            assert_close(each(xs), expected, 1e-6)
+        is_alike = step is _forgets_the_old_name or (step, start) == (_sees_its_write, np.float64)
+        assert ("unrolled" not in compiled.explain()) == is_alike
+
+
+@pytest.mark.parametrize("start", [np.float64, np.array], ids=["scalar", "array"])
+def test_a_finished_row_leaves_a_scalar_a_scalar_and_an_array_an_array(start):
+    def run(limit):
+        def body(state):
+            total, before = _sees_its_write(state[0], 1.0)
+            return total, state[1] + before
+
+        return mg.while_loop(lambda state: state[0] < limit, body, (start(0.0), 0.0))[1]
+
+    expected = [1.0, 10.0] if start is np.array else [0.0, 6.0]
+    assert [run(1), run(4)] == mg.vmap(run)(np.array([1, 4])).tolist() == expected
+
+
+@pytest.mark.parametrize("index", [lambda i: np.where(i < 2, i + 1, 0), lambda i: (i + 1) % 3])
+def test_an_index_with_no_axes_in_a_carry_picks_a_copy(index):
+    def step(carry, x):
+        i, line = carry
+        oldest = line[i]
+        line[i] = x
+        return (index(i), line), oldest
+
+    def run(xs):
+        return mg.scan(step, (0, np.zeros((3, 2))), xs)[1]
+
+    carry, expected, compiled = (0, np.zeros((3, 2))), [], mg.jit(run)
+    for x in XS:
+        carry, y = step(carry, x)
+        expected.append(y.copy())
+    for each in (run, compiled, compiled, compiled):
+        assert_close(each(XS), np.array(expected))
 
 
 def test_a_write_does_not_reach_an_init_with_no_axes():
@@ -577,6 +636,52 @@ def test_a_late_step_gives_the_plain_result_or_an_error(name):
         with contextlib.suppress(mg.TraceError):
             assert_close(compiled(each), function(each))
     assert_close(function(xs), function(xs))
+
+
+def _drifts(xs):
+    state = [1.0]
+
+    def step(c, x):
+        state[0] += 1e-11
+        return c + x * state[0], None
+
+    return mg.scan(step, 0.0, xs)[0]
+
+
+def _swaps_two_arrays(xs):
+    a, b, c = np.ones(1), np.ones(1) + 1e-10, np.ones(1) + 2e-10
+
+    def step(total, x):
+        a[0], b[0], c[0] = b[0], c[0], a[0]
+        return total + x * a[0], None
+
+    return mg.scan(step, 0.0, xs)[0]
+
+
+@pytest.mark.parametrize("function", [_drifts, _swaps_two_arrays])
+def test_a_difference_in_the_last_digits_is_not_taken_for_rounding(function):
+    compiled = mg.jit(function)
+    for _ in range(4):
+        assert_close(compiled(XS), function(XS), 1e-14)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: mg.vmap(f, (None, 0))])
+def test_a_first_step_is_told_from_the_others_though_their_numbers_are_equal_at_first(wrap):
+    def run(xs, scales):
+        state = {}
+
+        def step(c, x):
+            scale = state.get("scale", first)
+            state["scale"] = later
+            return c + scale * x, None
+
+        first, later = scales
+        return mg.scan(step, 0.0, xs)[0]
+
+    function, compiled = wrap(run), mg.jit(wrap(run))
+    for scales in [[1.0, 1.0]] * 4 + [[5.0, 1.0]] * 3:
+        scales = np.array(scales if function is run else [[1.0, 1.0], scales])
+        assert_close(compiled(XS, scales), function(XS, scales))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ class Reach(Walk):
     """All that some functions can reach, as it is now."""
 
     def __init__(self, roots: list[Any]) -> None:
-        self.checksums: Counter[int] = Counter()  # of arrays
+        self.checksums: list[int] = []  # of arrays
         self.states: list[bytes] = []  # of random generators
         self.has_iterator = False  # whose position cannot be read
         super().__init__(roots)
@@ -60,7 +60,7 @@ class Reach(Walk):
             return [inspect.getattr_static(item, "__wrapped__", None)]
         self.has_iterator |= issubclass(kind, Iterator)
         if issubclass(kind, (np.ndarray, bytearray, array.array)):
-            self.checksums[zlib.crc32(np.asarray(item).tobytes())] += 1
+            self.checksums.append(zlib.crc32(np.asarray(item).tobytes()))
         elif issubclass(kind, (random.Random, np.random.RandomState, np.random.BitGenerator)):
             self.states.append(_state_of(item))
         return super().parts_of(item)

@@ -1,31 +1,40 @@
-"""`scan` and `while_loop`: Python loops, whose body is staged once when `jit` is tracing."""
+"""`scan` and `while_loop`: Python loops, whose body is staged once when `jit` is tracing.
+
+A plain array cannot hold a Value or a batch, and nothing tells beforehand that a body will write
+one into its carry. So a loop runs until that is refused, *lifts* its carry to that kind, and
+starts again.
+"""
 
 import contextlib
 import functools
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ...core.arrays import as_array, detached, holds, shape_of
+from ...core.arrays import as_array, detached, holds, numpy_float, shape_of, unboxed
 from ...core.checks import whole
-from ...core.loops import in_a_body, loop_trace
-from ...core.modes import switched
+from ...core.loops import in_a_body, loop_trace, unrolling
+from ...core.modes import grad_level, switched
 from ...core.presuming import innermost
-from ...core.refusals import raise_if_caught
-from ...core.standin import Array
-from ...core.trees import children, leaves, located, rebuilt
+from ...core.refusals import call_strictly, raise_if_caught, refusal_behind
+from ...core.standin import Array, new_level
+from ...core.trees import children, leaves, located, mapped, rebuilt
+from ...engine.nested import value_at
 from ...engine.value import Value
 from ...ops.dispatch import PLAIN
 from ...random import stream
-from .attempts import in_attempts, rewinder
-from .batches import borrowed, chosen
-from .carries import Carry, arrays, each, own
+from ..batching import Batched
+from ..vmap import InnerStream
+from .carries import Carry, arrays, as_scalar, each, is_0d_array, own
 from .effects import Reach, leaves_no_mark
+from .running import borrowed
 from .staging import OF_THE_NUMBERS, ShapesOnly, example, harmless, is_plain, require
 from .whole import Step, Whole
 
+Run = Callable[[Carry], tuple[Any, Any]]
 MOST_UNROLLED = 2  # steps; so few are not worth a loop
 _NO_TRIAL = (
     "a scan of no steps must try its body to learn the shapes of its results, and this one "
@@ -62,7 +71,7 @@ def scan(
     if loop_trace.get() and length > MOST_UNROLLED:
         return Whole(step, [f], carry, xs).run(length, bool(reverse))
     order = range(length)[:: -1 if reverse else 1]
-    return in_attempts(functools.partial(_scan_in_python, step, xs, order), carry, [f])
+    return _in_attempts(functools.partial(_scan_in_python, step, xs, order), carry, [f])
 
 
 def _scan_in_python(step: Step, xs: Any, order: range, first: Carry) -> tuple[Any, Any]:
@@ -105,12 +114,12 @@ def _no_rows(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
 def _no_rows_by_a_trial(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
     """The same for a body in which Python reads the numbers, from a step on invented ones."""
     row = each(lambda x: harmless(np.zeros(x.shape[1:], x.dtype))[None], xs)
-    run, rewind = functools.partial(_scan_in_python, step, row, range(1)), rewinder(stream.get())
+    run, rewind = functools.partial(_scan_in_python, step, row, range(1)), _rewinder(stream.get())
 
     def trial() -> Any:
         try:
             with np.errstate(all="ignore"), switched(loop_trace, None):
-                return in_attempts(run, carry, users)
+                return _in_attempts(run, carry, users)
         except (*OF_THE_NUMBERS, ArithmeticError, ValueError) as error:
             raise ValueError(_NO_TRIAL) from error
         finally:
@@ -162,7 +171,7 @@ def while_loop(
         last, goes_on = staged(carry)
     else:
         in_python = functools.partial(_while_in_python, test, body, max_steps, users)
-        last, goes_on = in_attempts(in_python, carry, users, staged)
+        last, goes_on = _in_attempts(in_python, carry, users, staged)
     if max_steps is not None:
         problem = f"while_loop has not ended after max_steps={max_steps}: allow it more steps"
         require(~goes_on, RuntimeError, problem)
@@ -184,13 +193,12 @@ def _while_in_python(
         else:  # a row that has finished takes the first step again, and keeps its result
             if not before:
                 before, spare = Reach(users), [borrowed(detached(x), starts) for x in first.items]
-            old = carry.items
-            carry = carry.holding(chosen(goes_on, old, spare))
-            carry.update(body(carry.tree))
-            carry = carry.holding(chosen(goes_on, carry.items, old))
+            stepping = carry.where(goes_on, spare)
+            stepping.update(body(stepping.tree))
+            carry = stepping.where(goes_on, carry.items)
         raise_if_caught()  # or a write that was refused could keep the loop from ending
         goes_on = goes_on & test(carry.tree)
-    if before and not before.checksums <= Reach(users).checksums:
+    if before and not Counter(before.checksums) <= Counter(Reach(users).checksums):
         raise TypeError(
             "inside vmap, while_loop's body changes an array outside it, and would go on doing so "
             "for the rows that have finished: keep that array in the carry"
@@ -233,3 +241,91 @@ def _joined(rows: tuple[Array, ...]) -> Array:
     if not (shape := shape_of(rows[0])):
         return np.stack(rows)
     return np.copy(np.reshape(np.concatenate(rows), (len(rows), *shape)))
+
+
+def _in_attempts(run: Run, carry: Carry, users: list[Any], staged: Run | None = None) -> Any:
+    """The last carry and the other result of `run`. `users` are the user's functions in that.
+
+    `staged` is the same loop with its body staged. Only there can a row of a batch that has
+    finished borrow what the body closes over, so it is the last resort if such a row raises.
+    """
+    refused: list[Any] = []  # the stand-ins that the carry could not hold, lowest level first
+    newest, rewind = new_level(), _rewinder(stream.get())
+    trace = None if in_a_body.get() else unrolling.get() or loop_trace.get()
+    lift = functools.partial(_lifted, refused, getattr(trace, "writable", None))
+    carry.own = lift if hasattr(trace, "writable") else own
+
+    def again(run: Run = run) -> tuple[Any, Any]:
+        rewind()
+        carry.own = lift
+        return call_strictly(run, carry)
+
+    while True:
+        try:
+            return _lowered(again(), carry.tree) if refused else call_strictly(run, carry)
+        except (TypeError, ValueError, IndexError) as error:
+            kind: Any = getattr(refusal_behind(error), "stand_in", None)
+            if kind is None and staged and isinstance(error, OF_THE_NUMBERS):
+                if grad_level.get() > 1 and leaves_no_mark(again, users):  # inside vmap
+                    with contextlib.suppress(TypeError, FloatingPointError):
+                        return again(staged)
+            is_from_outside = isinstance(kind, (Value, Batched)) and kind.level <= newest
+            if not is_from_outside or _times(refused, kind.level) == 2:
+                raise
+            if not leaves_no_mark(again, users):
+                error.add_note(
+                    f"{carry.loop} could not start again with a carry that can hold it, since its "
+                    "body changes something outside it, or draws from a generator."
+                )
+                raise
+            refused.append(kind)
+            refused.sort(key=lambda x: x.level)
+
+
+def _rewinder(state: Any) -> Callable[[], None]:
+    """A function that puts a random stream back to where it is now."""
+    if not isinstance(state, InnerStream) or state.is_used:
+        return functools.partial(setattr, state, "words", state.words)
+    rewind_outer = _rewinder(state.outer)  # from which it is made again when it is needed
+
+    def rewind() -> None:
+        vars(state).pop("words", None)
+        rewind_outer()
+
+    return rewind
+
+
+def _times(refused: list[Any], level: float) -> int:
+    return sum(kind.level == level for kind in refused)
+
+
+def _lifted(refused: list[Any], tracing: Any, x: Any, is_a_row: bool = False) -> Any:
+    """The floats of a carry are lifted first. Integers and rows wait for a second refusal."""
+    x = own(x)
+    if not (shape_of(x) or is_0d_array(x)):
+        return x
+    if tracing and type(x) is np.ndarray:
+        x = tracing(x)  # a trace cannot start again, but lets Python read a constant
+    for kind in refused:
+        is_float = x.dtype.kind == "f"
+        is_due = (is_float and not is_a_row) or _times(refused, kind.level) == 2
+        if is_due and getattr(x, "level", 0) < kind.level:
+            lifted = x if x.shape else as_scalar(x)
+            if isinstance(kind, Batched):
+                lifted = kind.like(kind.rows_of(lifted))
+            elif is_float:
+                lifted = value_at(kind.level, unboxed(lifted), None)
+            x = lifted if x.shape else np.where(True, lifted, lifted)  # an array, with no axes
+    return x
+
+
+def _lowered(results: tuple[Any, Any], init: Any) -> tuple[Any, Any]:
+    """A lifted array into which no Value was ever written is plain again."""
+
+    def plain(x: Array, first: Array = None) -> Array:
+        while isinstance(x, Value) and not (x.requires_grad or isinstance(first, Value)):
+            x = numpy_float(x.data if x.level == 1 else x.snapshot())
+        return x
+
+    last, other = results
+    return rebuilt(last, map(plain, leaves(last), leaves(init))), mapped(plain, other)

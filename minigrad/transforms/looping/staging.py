@@ -24,6 +24,7 @@ from ...core.trees import leaves, mapped, rebuilt
 from ...engine.value import Value
 from ...engine.writes import GIVE_VIEWS, Writable, seen_through
 from ..batching import OF_THE_SHAPE, Batched
+from ..vmap import InnerStream
 
 OF_THE_NUMBERS = (np.linalg.LinAlgError, IndexError)  # errors that other numbers might not give
 _LITERALS = (bool, int, float, str, slice, range)
@@ -31,6 +32,13 @@ _LITERALS = (bool, int, float, str, slice, range)
 
 class Variable:
     """A place in a stage's list of calls, which each replay fills anew."""
+
+
+_IN_DOUBT = Variable()  # for an old name, which a write would reach at some steps only
+_AS_AN_ARRAY = (
+    "the body depends on whether a number in the carry is a scalar or an array with no axes, such "
+    "as np.where gives: return it as `x[()]`, and write `x = x + y` for `x += y`"
+)
 
 
 class _Call(NamedTuple):
@@ -60,10 +68,15 @@ class Stage:
         self.level, self.is_open = new_level(), True
         self.calls: list[_Call] = []
         self.shared: dict[Any, tuple[Variable, Array]] = {}
-        self.stream = _StepStream(self, random.stream.get())
+        self.words = Variable()  # the random state, which becomes a carry only if the body uses it
+        self.stream = InnerStream(self._staged_words)
         self.problem: BaseException | None = None  # the first error that the plain loop may lack
         self.has_type_tests = False
         self.takes_any_numbers = True  # see `Loop`
+
+    def _staged_words(self) -> "Staged":
+        words = self.stream.outer.words
+        return Staged(self, example(words), is_plain(words), self.words)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -89,13 +102,14 @@ class Stage:
         if not isinstance(x, StandIn):
             return copied(x)
         if isinstance(x, Staged) and x.stage is self:
-            return x.variable
+            return self.refuse(_AS_AN_ARRAY) if x.variable is _IN_DOUBT else x.variable
         if x.is_table:
             self.refuse("a table would lose its labels: use .to_numpy() on the data")
         key, kept = _as_it_is_now(x)
         return self.shared.setdefault(key, (Variable(), kept))[0]
 
     def record(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """List a call, and make it on the examples to learn the form of its results."""
         if not self.is_open:
             raise TypeError("an array has left its loop by a side door: return it from the body")
         if not {"ignore", "warn"}.issuperset(np.geterr().values()):
@@ -115,21 +129,23 @@ class Stage:
         self.calls.append(_Call(function, arguments, variables, recording.get()))
         return results
 
-    def summary(self, inputs: Sequence[Variable], outputs: Sequence[Array]) -> list[Any]:
-        """Equal for two runs whose outputs come from the same calls on the same numbers."""
+    def summary(self, inputs: Sequence[Variable], outputs: Sequence[Array]) -> tuple[Any, Any]:
+        """The calls that the outputs come from, in a form to compare, and the shared arrays."""
         parts = list(map(self.variable, outputs))
         needed = {x for x in parts if type(x) is Variable}
         for call in reversed(self.calls):
             if not needed.isdisjoint(call.results):
                 parts += (more := leaves(call))
                 needed.update(x for x in more if type(x) is Variable)
-        names = {variable: _summary(example(x)) for variable, x in self.shared.values()}
+        shared = dict(self.shared.values())
+        names = {variable: _summary(example(x)) for variable, x in shared.items()}
         names |= {variable: -1 - i for i, variable in enumerate(inputs)}
         order: dict[Variable, int] = {}
-        return [
+        calls = [
             names.get(x) or order.setdefault(x, len(order)) if type(x) is Variable else _summary(x)
             for x in parts
         ]
+        return calls, [shared[x] for x in parts if type(x) is Variable and x in shared]
 
     def finish(
         self, inputs: Sequence[Any], outputs: Sequence[Array]
@@ -207,7 +223,7 @@ def _as_it_is_now(x: Any) -> tuple[Any, Array]:
     """A key that is the same for the same numbers, and a twin that no assignment will change."""
     if isinstance(x, Value):
         twin = x.twin()
-        return (id(twin.raw), id(x.node), x.level), twin
+        return (id(twin.snapshot()), id(x.node), x.level), twin
     if isinstance(x, Batched):
         return (id(x.rows), x.level), x.twin()
     if isinstance(x, Staged):
@@ -228,7 +244,7 @@ def example(x: Any) -> Any:
     if isinstance(x, Staged):
         return x.example
     if isinstance(x, Value):
-        return numpy_float(example(x.raw))
+        return numpy_float(example(x.snapshot()))
     if isinstance(x, Batched):
         return example(x.rows)[0] if x.count else np.zeros(x.shape, x.dtype)[()]
     return x.actual
@@ -260,10 +276,11 @@ class Staged(Writable):
 
     view_of = None
     is_lent = False  # it views a plain array from outside, or a `.data`, which no write would reach
+    may_be_0d = False  # a carry that at some steps is an array with no axes, and not a scalar
 
-    def __init__(self, stage: Stage, example: Array, is_plain: bool) -> None:
+    def __init__(self, stage: Stage, example: Array, is_plain: bool, variable: Any = None) -> None:
         self.stage, self.level, self.example, self.is_plain = stage, stage.level, example, is_plain
-        self.variable, self.dtype = Variable(), np.asarray(example).dtype
+        self.variable, self.dtype = variable or Variable(), np.asarray(example).dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -278,13 +295,28 @@ class Staged(Writable):
         """Numbers of the type that the plain loop has here."""
         if not self.is_plain:
             self.stage.refuse("the body tests the type of what may be a Value or a batch")
+        if self.may_be_0d:
+            self.stage.refuse(_AS_AN_ARRAY)
         self.stage.has_type_tests = True
         return self.example
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         result = self.stage.record(functools.partial(bound, op), operands, settings)
-        if op.view:
+        if op.view and result.shape and any(getattr(i, "may_be_0d", 0) for i in leaves(settings)):
+            # An array as an index picks a copy, and a scalar a view. Only a write tells them apart.
+            if isinstance(source := operands[0], Writable):
+                return seen_through(source, result, self.stage.refuse, [_AS_AN_ARRAY], {})
+        elif op.view:
             result.note_view(operands[0], op, settings)
+        return result
+
+    def update(self, result: Any, other: Any, symbol: str) -> Any:
+        if not self.may_be_0d:
+            return super().update(result, other, symbol)
+        # A scalar and an array give the same, unless the old one is used again.
+        if (result.level, result.shape, result.dtype) != (self.level, (), self.dtype):
+            self.stage.refuse(_AS_AN_ARRAY)
+        self.variable, result.may_be_0d = _IN_DOUBT, True
         return result
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
@@ -314,8 +346,8 @@ class Staged(Writable):
         return rebuilt(results, itertools.starmap(linked, enumerate(leaves(results))))
 
     def twin(self) -> "Staged":
-        twin = Staged(self.stage, self.example, self.is_plain)
-        twin.variable = self.variable
+        twin = Staged(self.stage, self.example, self.is_plain, self.variable)
+        twin.may_be_0d = self.may_be_0d
         return twin
 
     def become(self, other: "Staged") -> None:
@@ -363,23 +395,3 @@ class Staged(Writable):
 def converted(x: Array, dtype: np.dtype) -> Array:
     """`x.astype(dtype)`, for Python's numbers too."""
     return dtype.type(x) if type(x) in (bool, int, float, np.float64, np.int64) else x.astype(dtype)
-
-
-class _StepStream(random.Stream):
-    """The random state, which becomes a carry only if the body draws from it."""
-
-    def __init__(self, stage: Stage, outer: random.Stream) -> None:
-        self.stage, self.outer = stage, outer
-        self.first: Variable | None = None
-
-    def __getattr__(self, name: str) -> Array:
-        if name != "words":
-            raise AttributeError(name)
-        self.words = Staged(self.stage, example(self.outer.words), is_plain(self.outer.words))
-        self.first = self.words.variable
-        return self.words
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "words":  # which `mg.seed` sets without reading
-            self.first = self.first or Variable()
-        super().__setattr__(name, value)

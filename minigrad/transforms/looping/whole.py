@@ -2,21 +2,20 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ... import random
-from ...core.arrays import as_array, shape_of
+from ...core.arrays import as_array, holds, shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.presuming import innermost, presumed
 from ...core.standin import Array
-from .carries import Carry, arrays, each, own, with_arrays
+from ..batching import bare
+from .carries import Carry, arrays, each, is_0d_array, own, strong, with_arrays
 from .effects import Reach, noting_errors
 from .running import run_loop
 from .staging import Stage, Staged, example, is_plain
-from .weak import strong
 
 Step = Callable[[Any, Any], Any]
 _CHANGES = "the body changes something outside it, or holds an iterator: use the carry or `xs`"
@@ -29,7 +28,9 @@ class Whole:
         self, step: Step, users: list[Any], carry: Carry, xs: Any, test: Any = None
     ) -> None:
         self.step, self.carry, self.xs, self.test = step, carry, xs, test
-        self.plain = list(map(is_plain, carry.items))  # at every step
+        # For each carry, whether it is plain at every step, and an array of no axes at any step.
+        self.plain = list(map(is_plain, carry.items))
+        self.may_be_0d = list(map(is_0d_array, arrays(carry.tree)))
         self.may_leave_a_mark = False  # that the first step makes, and later ones only repeat
         # The real call that follows a trace has no namespaces, and need not look again.
         namespaces = getattr(loop_trace.get(), "namespaces", [])
@@ -50,16 +51,20 @@ class Whole:
         if not (after := Reach(self.roots)).is_as(before):
             # A first run also fills caches, and fetches what `jit` guards.
             self.may_leave_a_mark = True
-            first = self.stage.summary(self.inputs, self.outputs)
+            first, first_shared = self.stage.summary(self.inputs, self.outputs)
             self._run(after.may_catch)
-            second = self.stage.summary(self.inputs, self.outputs)
+            second, second_shared = self.stage.summary(self.inputs, self.outputs)
             sets_a_flag = self.test and not before.flags() <= after.flags()  # it may take no step
             if sets_a_flag or second != first or not Reach(self.roots).is_as(after):
+                raise TypeError(_CHANGES)
+            if not all(map(_stay_equal, first_shared, second_shared)):
                 raise TypeError(_CHANGES)
 
     def _run(self, may_catch: bool) -> None:
         stage = self.stage = Stage()
         carried = [Staged(stage, example(x), p) for x, p in zip(self.carry.items, self.plain)]
+        for x, may_be_0d in zip(carried, self.may_be_0d):
+            x.may_be_0d = may_be_0d
         row = each(lambda x: Staged(stage, _some_row(example(x)), is_plain(x)), self.xs)
         self.inputs = [x.variable for x in (*carried, *arrays(row))]
         self.new = self.carry.holding(carried)
@@ -74,11 +79,13 @@ class Whole:
         """Let the first carry be of the kind that later ones are. Says whether it was not."""
         old, new = self.carry, self.new
         plain = [was and is_plain(x) for was, x in zip(self.plain, new.items)]
-        if (plain, new.dtypes, new.open) == (self.plain, old.dtypes, old.open):
+        may_be_0d = [was or is_0d_array(x) for was, x in zip(self.may_be_0d, arrays(new.tree))]
+        is_alike = (new.dtypes, new.open) == (old.dtypes, old.open)
+        if is_alike and (plain, may_be_0d) == (self.plain, self.may_be_0d):
             return False
         if self.stage.has_type_tests and new.dtypes != old.dtypes:
             raise TypeError("the body tests a type, and its carry changes type: give `init` that")
-        self.carry, self.plain = new.holding(old.items), plain
+        self.carry, self.plain, self.may_be_0d = new.holding(old.items), plain, may_be_0d
         return True
 
     def run(self, length: int | None, reverse: bool = False, goes_on: Array = None) -> Any:
@@ -87,18 +94,18 @@ class Whole:
         firsts = [goes_on][:gates] + self.carry.items
         inputs, outputs = [object()][:gates] + self.inputs, list(self.outputs)
         count, words = len(firsts), None
-        if stage.stream.first:
+        if stage.stream.is_used:
             words, count = count, count + 1
             firsts.append(stream.words)
-            inputs.insert(words, stage.stream.first)
+            inputs.insert(words, stage.words)
             outputs.insert(words, stage.stream.words)
         if self.test and self.may_leave_a_mark and not in_a_body.get():
             # Compiled code would always leave it, so `jit` must try a call that takes no step.
             presumed(np.any(innermost(goes_on)))
         replay, shared = stage.finish(inputs, outputs)
         gate = 0 if self.test else None
-        loop = Loop(replay, count, len(inputs) - count, length, reverse, gate, words)
-        loop = replace(loop, takes_any_numbers=stage.takes_any_numbers)
+        form = count, len(inputs) - count, length, reverse, gate, words
+        loop = Loop(replay, *form, takes_any_numbers=stage.takes_any_numbers)
         with _seen_by_the_trace():
             results = run_loop(loop, [*firsts, *arrays(self.xs), *shared])
         if words is not None:
@@ -116,6 +123,12 @@ def _seen_by_the_trace() -> Any:
         if hasattr(trace := loop_trace.get(), "loop_error"):
             trace.loop_error = trace.loop_error or error
         raise
+
+
+def _stay_equal(a: Array, b: Array) -> bool:
+    """Two arrays that are equal now may not be at the next call, so compiled code checks them."""
+    a, b = bare(a), bare(b)
+    return getattr(a, "node", a) is getattr(b, "node", b) or holds((a == b) | (a != a))
 
 
 def _some_row(x: Array) -> Array:
