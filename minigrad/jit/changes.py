@@ -1,7 +1,5 @@
 """What a call has changed in its sandbox, and whether compiled code could change it likewise."""
 
-import itertools
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -94,36 +92,14 @@ def _held_by(slot: Slot) -> Any:
     return slot.owner.grad if type(slot.owner) is Leaf else slot.real
 
 
-def overlap(box: Sandbox, things: list[Any]) -> tuple[bool, list[tuple[Value, Value, Any]]]:
-    """Whether these share memory in a way that cannot be built again, and the views that can."""
-    ours = {id(x): x for x in things if id(x) not in box.originals}
-    others = [*(x.copy for x in box.copies.values()), *(slot.now() for slot in box.slots)]
-    everything, views = {id(x): x for x in others} | ours, list[Any]()
-    groups: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of what owns their memory
-    for x in everything.values():
-        owner = numbers = x.actual if type(x) is Tracer else x
-        if issubclass(type(x), Value):
-            numbers, steps = actual_of(x.raw), list[Any]()
-            while owner.view_of is not None and owner.view_of.watch:
-                steps, owner = [owner.view_of.of(None), *steps], owner.view_of.source
-                if id(x) in ours and id(owner) in everything and numbers is not None:
-                    numbers, views = None, [*views, (x, owner, steps)]
-        if type(numbers) is np.ndarray:
-            groups[id(_base_of(owner) if owner is numbers else owner)][id(x)] = numbers
-    pairs = (pair for group in groups.values() for pair in itertools.combinations(group.items(), 2))
-    if not all(step.is_fixed() for *_, steps in views for step in steps):
-        return True, []
-    return any({i, j} & ours.keys() and np.shares_memory(a, b) for (i, a), (j, b) in pairs), views
-
-
 def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
     """An array that is written in place stays that very array, and no other overlaps it."""
     guards, arrays = box.guards, [slot.real for slot in written]
     own = set(map(id, written))
-    bases = {id(_base_of(array)) for array in arrays}
+    bases = {id(base_of(array)) for array in arrays}
 
     def are_apart(*others: Any) -> bool:
-        near = (x for x in others if id(_base_of(x)) in bases)
+        near = (x for x in others if id(base_of(x)) in bases)
         return not any(np.may_share_memory(x, array) for x in near for array in arrays)
 
     for slot in written:
@@ -133,6 +109,6 @@ def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
         guards.add(guards.call(are_apart, *others), Place("", "which arrays share memory"))
 
 
-def _base_of(array: Any) -> Any:
+def base_of(array: Any) -> Any:
     base = getattr(array, "base", None)
-    return array if base is None else _base_of(base)
+    return array if base is None else base_of(base)

@@ -1,20 +1,29 @@
 """What a call leaves in its sandbox, as source code that builds a fresh one in the real program."""
 
 import copy
-from collections import OrderedDict
+import itertools
+from collections import OrderedDict, defaultdict
 from typing import Any
 
 import numpy as np
 
-from ..compiler.tracing.tracer import Tracer
+from ..compiler.tracing.tracer import Tracer, actual_of
+from ..compiler.tracing.views import owner_of
 from ..core.standin import Array
 from ..engine import tables
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value, wrap
+from ..engine.writes import View
 from . import trust
+from .changes import base_of
 from .copying.foreign import Foreign, Table
 from .copying.numerics import Sealed
 from .sandbox import Sandbox
+
+_OVERLAPS = (
+    "returns or keeps a view of an array that has another name too, and compiled code cannot take "
+    "that view again. Make it a .copy()."
+)
 
 
 def _leaf(grad: Array, rest: tuple[Any, ...]) -> Leaf:
@@ -38,6 +47,27 @@ class Builder:
         self.numbers: list[Array] = []
         self.values: dict[str, Value] = {}
         self.known: dict[int, str] = {}  # by id, what must be the same object wherever it appears
+        self.bases: dict[int, Array] = {}  # by the id of a plain view, what it is to be taken of
+        self.views: list[tuple[Value, Value, list[View]]] = []  # Values, sources and the steps
+
+    def follow_views(self, things: list[Any]) -> list[Any]:
+        """Prepare to build things that may share memory. Gives them with each view as its base."""
+        box = self.box
+        for x in _overlapping(box, things, self.bases)[0]:
+            if (base := _fixed_base(box, x)) is not None:
+                self.bases[id(x)], box.trace.reads_layout = base, True
+        things = [self.bases.get(id(x), x) for x in things]
+        others, self.views = _overlapping(box, things, self.bases)
+        if others:
+            box.trace.obstacle = box.blame(box.attempt.root, _OVERLAPS, stores=False)
+        return things
+
+    def _view(self, thing: Array) -> str:
+        guards, base, view = self.box.guards, self.bases[id(thing)], actual_of(thing)
+        offset = view.ctypes.data - actual_of(base).ctypes.data
+        parts = view.shape, guards.name_of(view.dtype), self(base), offset, view.strides
+        name = self.known[id(thing)] = f"w{len(self.known)}"
+        return f"({name} := {guards.call(np.ndarray, *map(str, parts))})"
 
     def number(self, number: Array) -> str:
         self.numbers.append(number)
@@ -49,6 +79,8 @@ class Builder:
             return self.known[id(thing)]
         if id(thing) in box.originals and kind is not tuple:
             return guards.as_it_was(box.originals[id(thing)].source)
+        if id(thing) in self.bases:
+            return self._view(thing)
         if type(thing.actual if kind is Tracer else thing) is np.ndarray:
             return self.known.setdefault(id(thing), self.number(thing))
         if kind in (Tracer, float, bool) or issubclass(kind, (np.floating, np.bool_)):
@@ -87,3 +119,41 @@ class Builder:
             return guards.call(tuple.__new__, real_kind, f"({items})")
         remedy = "Return Values, arrays and numbers, in tuples, lists, dicts and dataclasses."
         box.refuse(box.attempt.root, f"returns a {kind.__name__}. {remedy}")
+
+
+def _overlapping(box: Sandbox, things: list[Any], settled: Any) -> tuple[list[Any], list[Any]]:
+    """Those that share memory with another name, apart from the Values that can be linked again."""
+    ours = {id(x): x for x in things if id(x) not in box.originals}
+    others = [*(x.copy for x in box.copies.values()), *(slot.now() for slot in box.slots)]
+    others += [x.raw for x in things if issubclass(type(x), Value) and x.exposed]
+    everything, views = {id(x): x for x in others if id(x) not in settled} | ours, list[Any]()
+    groups: dict[int, dict[int, Any]] = defaultdict(dict)  # by the id of what owns their memory
+    for x in everything.values():
+        owner = numbers = x.actual if type(x) is Tracer else x
+        if issubclass(type(x), Value):
+            numbers, steps = actual_of(x.raw), list[Any]()
+            while owner.view_of is not None and owner.view_of.watch:
+                steps, owner = [owner.view_of.of(None), *steps], owner.view_of.source
+                if id(x) in ours and id(owner) in everything and numbers is not None:
+                    numbers, views = None, [*views, (x, owner, steps)]
+        if type(numbers) is np.ndarray:
+            groups[id(base_of(owner) if owner is numbers else owner)][id(x)] = numbers
+    found = {id(x) for x, _, steps in views if not all(step.is_fixed() for step in steps)}
+    for group in groups.values():
+        for (i, a), (j, b) in itertools.combinations(group.items(), 2):
+            found |= {i, j} if {i, j} & ours.keys() and np.shares_memory(a, b) else set()
+    return [x for key, x in ours.items() if key in found], views
+
+
+def _fixed_base(box: Sandbox, view: Any) -> Any:
+    """The array that a plain view is of, if the view lies at the same place in it at every call."""
+    if not trust.is_array(actual_of(view)):
+        return None
+    base = owner_of(view) if type(view) is Tracer else base_of(view)
+    wholes = [actual_of(base), *(x.real for x in [*box.slots, *box.arrays] if x.given is base)]
+    if base is view or not all(trust.is_array(x) and x.flags.c_contiguous for x in wholes):
+        return None
+    if type(view) is Tracer and box.trace.node(view).base is not box.trace.node(base).base:
+        return None  # it was picked by a traced index
+    steps = zip(view.shape, actual_of(view).strides)
+    return None if any(size > 1 and not step for size, step in steps) else base  # as a broadcast

@@ -50,10 +50,6 @@ def enter(args, kwargs, log=None):
 def own(args, kwargs):
     {ownings}
 """
-_OVERLAPS = (
-    "returns or keeps a view of an array that has another name too, so a write to either would "
-    "reach the other. Make it a .copy()."
-)
 _READ_BY_PYTHON = "changes at every call, and Python reads its number. Use NumPy's functions on it."
 
 
@@ -108,9 +104,8 @@ class Variant:
         box, assigned, build = run.box, run.changes.assigned, Builder(run.box)
         users = {slot.target: new for slot, new in assigned if slot.owner is None}
         named = leaves([run.value, users])
-        overlaps, views = (False, []) if amid_eager else changes.overlap(box, named)
-        if overlaps:  # which is no matter amid eager code, since that writes into no result
-            run.trace.obstacle = box.blame(box.attempt.root, _OVERLAPS, stores=False)
+        if not amid_eager:  # which writes into no result, and so cannot tell a view from a copy
+            named = build.follow_views(named)
         run.trace.reads_layout |= any(type(x) is Tracer and owner_of(x).merged for x in named)
         names = Counter(id(x) for x in named if trust.is_array(actual_of(x)))
         names.update(id(x.raw) for x in named if issubclass(type(x), Value) and id(x.raw) in names)
@@ -123,13 +118,14 @@ class Variant:
 
         def is_shared(x: Any) -> bool:
             is_known = id(x) in box.originals or id(x) in build.known
-            return issubclass(type(x), (Value, Node)) or names[id(x)] + is_known > 1
+            is_linked = issubclass(type(x), (Value, Node)) or id(x) in build.bases
+            return is_linked or names[id(x)] + is_known > 1
 
         # What has another name, or may share a graph with the result, is built along with that.
         kept = {target: new for target, new in users.items() if any(map(is_shared, leaves(new)))}
         whole = (*kept.values(), run.value) if kept else run.value
         result, count = linking.linked(build(whole), run, build, jit), len(build.numbers)
-        for view, source, steps in views:
+        for view, source, steps in build.views:
             link = box.guards.call(as_a_view, build(view), build(source), box.guards.name_of(steps))
             result = f"({result}, {link})[0]"
         # User code that reads `.data` in the middle of a call gives the Value another array.
