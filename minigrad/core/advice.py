@@ -219,14 +219,15 @@ def _plain(name: str) -> str:
 
 def missing_names(members: dict[str, Any]) -> Callable[[str], NoReturn]:
     """A `__getattr__` for the module with these globals, which names the nearest that we have."""
-    module = members["__name__"]
-    table = _by_name(_OF_MODULES.get(".".join(module.split(".")[:2]), _OF_THE_PACKAGE))
-    remedies = {_plain(name): remedy for name, remedy in table.items()}
 
     def missing(name: str) -> NoReturn:
+        module = members["__name__"]
+        if name.startswith("_"):  # as `import` asks for `__path__`, and needs no advice
+            raise AttributeError(f"{module} has no `{name}`")
+        table = _by_name(_OF_MODULES.get(".".join(module.split(".")[:2]), _OF_THE_PACKAGE))
+        remedies = {_plain(key): remedy for key, remedy in table.items()}
         remedy = remedies.get(_plain(name)) or remedies.get(re.sub(r"\dd$", "", _plain(name)))
-        remedy = "" if name.startswith("_") else remedy or _nearest(name, members)
-        raise AttributeError(f"{module} has no `{name}`" + (f": {remedy}" if remedy else ""))
+        raise AttributeError(f"{module} has no `{name}`: {remedy or _nearest(name, members)}")
 
     return missing
 

@@ -12,7 +12,7 @@ from .edges import infinite_term, kinked, zero_or_infinite
 from .registry import OPS, defop
 
 _LINEAR: dict[str, Any] = {"kind": Kind.MOVES, "pointwise": True}
-_TERMS = _LINEAR | {"absorbing": (infinite_term, infinite_term)}
+_TERMS: dict[str, Any] = _LINEAR | {"absorbing": (infinite_term, infinite_term)}
 _FACTORS: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "absorbing": (zero_or_infinite,) * 2}
 SMOOTH: dict[str, Any] = {"kind": Kind.ELEMENTWISE, "method": True}
 CHOOSES: dict[str, Any] = {"kind": Kind.SELECTS, "pointwise": True, "kinked": True}

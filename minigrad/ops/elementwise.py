@@ -1,6 +1,7 @@
 """Smooth functions of each entry: exponentials, logarithms, activations and trigonometry."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from .arithmetic import SMOOTH, multiply, square
 from .edges import infinite_term, per
 from .registry import composite, defop
 
-STEEP = SMOOTH | {"steep": True}  # where the result is finite, the slope may not be
+STEEP: dict[str, Any] = SMOOTH | {"steep": True}  # a finite result may have an infinite slope
 
 
 @defop(lambda g, out, x: g * out, scalar=math.exp, **SMOOTH)

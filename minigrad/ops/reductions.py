@@ -36,8 +36,10 @@ def count_along(x: Array, axis: Axis) -> int:
 
 def kept_shape(x: Array, axis: Axis) -> tuple[int, ...]:
     """The shape of a reduction of `x` with `keepdims`."""
-    axes = axes_of(x, axis)
-    return tuple([1 if i in axes else n for i, n in enumerate(shape_of(x))])
+    shape = list(shape_of(x))
+    for i in axes_of(x, axis):
+        shape[i] = 1
+    return tuple(shape)
 
 
 def with_axes(reduced: Array, x: Array, axis: Axis) -> Array:

@@ -26,8 +26,7 @@ def _positional_names(function: Any) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount]
 
 
-def _register(function: Function, numpy: Sequence[Any], method: bool) -> Function:
-    FROM_NUMPY.update(dict.fromkeys(numpy, function))
+def _register(function: Function, method: bool) -> Function:
     if not function.__name__.startswith("_"):
         FUNCTIONS[function.__name__] = function
     if method:
@@ -44,9 +43,9 @@ def bare(name: str, forward: Callable[..., Array], *rules: Rule, **traits: Any) 
 def defop(
     *rules: Rule, numpy: Sequence[Any] = (), method: bool = False, **traits: Any
 ) -> Callable[[Function], Function]:
-    """Define an op by its forward function. Its leading arguments, one per rule, are arrays.
+    """Define an op by its forward function.
 
-    So are all that a `joint` op is given by position.
+    Its leading arguments, one per rule, are arrays, as are all that a `joint` op gets by position.
     A public op answers for the function of its own name in NumPy, and for any others in `numpy`.
     """
 
@@ -76,26 +75,28 @@ def defop(
                 raise
 
         namesake = vars(np).get(forward.__name__) or vars(np.linalg).get(forward.__name__)
-        return cast(
-            Function, _register(function, [namesake, *numpy] if namesake else numpy, method)
-        )
+        FROM_NUMPY.update(dict.fromkeys([namesake, *numpy] if namesake else numpy, function))
+        return cast(Function, _register(function, method))
 
     return define
 
 
 def for_values(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
-    """Define an op over other ops, so that it needs no rule. It answers for NumPy's `numpy`."""
+    """Define an op over other ops, so that it needs no rule. It answers for NumPy's `numpy`.
+
+    Compiled code on plain arrays still calls NumPy's function, whose edge cases may differ.
+    """
 
     def define(function: Function) -> Function:
         FROM_NUMPY.update(dict.fromkeys(numpy, function))
         has_axis = "axis" in _positional_names(function)
-        return _register(explaining_keywords(function) if has_axis else function, (), method)
+        return _register(explaining_keywords(function) if has_axis else function, method)
 
     return define
 
 
 def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
-    """`for_values`, for a formula so true to NumPy's that compiled code uses it on plain arrays."""
+    """The same, for a formula so true to NumPy's that compiled code uses it on plain arrays too."""
 
     def define(function: Function) -> Function:
         COMPOSITES.update(dict.fromkeys(numpy, function))

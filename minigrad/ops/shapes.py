@@ -1,7 +1,7 @@
 """Ops that rearrange entries."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,13 +21,7 @@ def _blank(shape: Sequence[int]) -> np.ndarray:
     return np.empty(shape, _NO_BYTES)
 
 
-def _reordered(x: Array, function: Callable[..., Array], *axes: Any) -> Array:
-    """Transpose `x` as NumPy's `function` would. It is shown an array whose axis i has length i."""
-    x = as_array(x)
-    return transpose(x, axes=function(_blank(range(len(shape_of(x)))), *axes).shape)
-
-
-@defop(lambda g, out, x, shape: g.reshape(shape_of(x)), **VIEW)
+@defop(lambda g, out, x, shape: g.reshape(getattr(x, "shape", ())), **VIEW)
 def reshape(x: Array, shape: Any) -> Array:
     """The same entries in a new shape.
 
@@ -40,8 +34,10 @@ def reshape(x: Array, shape: Any) -> Array:
 def _transpose_back(g: Array, out: Array, x: Array, axes: Sequence[int] | None = None) -> Array:
     if axes is None:
         return g.T
-    order = [axis % len(axes) for axis in axes]
-    return g.transpose(tuple(map(order.index, range(len(order)))))
+    back = [0] * len(axes)
+    for place, axis in enumerate(axes):
+        back[axis] = place
+    return g.transpose(tuple(back))
 
 
 @defop(_transpose_back, **VIEW)
@@ -101,7 +97,11 @@ def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     >>> mg.swapaxes(Value(np.ones((1, 2, 3))), 0, -1).shape
     (3, 2, 1)
     """
-    return _reordered(x, np.ndarray.swapaxes, axis1, axis2)
+    x = as_array(x)
+    axes = list(range(getattr(x, "ndim", 0)))
+    first, second = normalize_axis_index(axis1, len(axes)), normalize_axis_index(axis2, len(axes))
+    axes[first], axes[second] = second, first
+    return transpose(x, axes=tuple(axes))
 
 
 @composite(np.expand_dims)
@@ -111,8 +111,11 @@ def expand_dims(x: Array, axis: int | tuple[int, ...]) -> Array:
     >>> mg.expand_dims(Value([1.0, 2.0]), 0).shape
     (1, 2)
     """
-    x = as_array(x)
-    return reshape(x, shape=np.expand_dims(_blank(shape_of(x)), axis).shape)
+    shape = shape_of(x := as_array(x))
+    if type(axis) is not int:
+        return reshape(x, shape=np.expand_dims(_blank(shape), axis).shape)
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    return reshape(x, shape=(*shape[:axis], 1, *shape[axis:]))
 
 
 @composite(np.moveaxis)
@@ -122,7 +125,9 @@ def moveaxis(x: Array, source: Any, destination: Any) -> Array:
     >>> mg.moveaxis(Value(np.ones((1, 2, 3))), 0, -1).shape
     (2, 3, 1)
     """
-    return _reordered(x, np.moveaxis, source, destination)
+    x = as_array(x)
+    numbered = _blank(range(getattr(x, "ndim", 0)))  # axis i has length i, so it shows where i goes
+    return transpose(x, axes=np.moveaxis(numbered, source, destination).shape)
 
 
 @composite(np.ravel)
@@ -216,9 +221,4 @@ def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     >>> mg.stack([Value(1.0), Value(2.0)]).data
     array([1., 2.])
     """
-    parts = []
-    for array in map(as_array, arrays):
-        shape = shape_of(array)
-        at = normalize_axis_index(axis, len(shape) + 1)
-        parts.append(reshape(array, shape=(*shape[:at], 1, *shape[at:])))
-    return _concatenate(*parts, axis=axis)
+    return _concatenate(*[expand_dims(array, axis) for array in arrays], axis=axis)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def _linspace(
 
 @for_values(np.meshgrid)
 def meshgrid(
-    *xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+    *xi: Array, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Array, ...]:
     """Each coordinate at every point of a grid. With "xy" the first two axes are swapped.
 
@@ -140,7 +140,15 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
 
 
-@defop(lambda g, out, a, v: convolve(g, v), lambda g, out, a, v: correlate(a, g), bilinear=True)
+def _slide_by_signal(g: Array, out: Array, a: Array, v: Array) -> Array:
+    return convolve(g, v)
+
+
+def _slide_by_kernel(g: Array, out: Array, a: Array, v: Array) -> Array:
+    return correlate(a, g)
+
+
+@defop(_slide_by_signal, _slide_by_kernel, bilinear=True)
 def _slide(a: Array, v: Array) -> Array:
     """The product of `v` with each stretch of `a` that is as long."""
     if getattr(a, "level", 0) or getattr(v, "level", 0):  # a batch

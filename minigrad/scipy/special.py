@@ -187,7 +187,11 @@ def ndtri(x: Array) -> Array:
     return _scipys("ndtri", x)
 
 
-@_ufunc(lambda g, out, x: g * (out * expit(-x)))
+def _expit_back(g: Array, out: Array, x: Array) -> Array:
+    return g * (out * expit(-x))
+
+
+@_ufunc(_expit_back)
 def expit(x: Array) -> Array:
     """`mg.sigmoid`, with a slope that keeps its digits where the result rounds to 1.
 
