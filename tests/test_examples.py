@@ -8,9 +8,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+CHEAP = {"check_gradients", "curve_fit", "ensemble", "oscillator"}  # the rest run with --slow
+SCRIPTS = [
+    pytest.param(path, id=path.name, marks=() if path.stem in CHEAP else pytest.mark.slow)
+    for path in sorted(ROOT.glob("examples/*.py"))
+]
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("script", SCRIPTS)
 def test_example_runs(script, tmp_path):
     done = subprocess.run(
         [sys.executable, script, "--quick"],

@@ -103,52 +103,12 @@ def fit(
     kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
     run = kind(steps, batching, jit, (tol or 0, step_tol or 0), (sure_epochs, epochs))
     monitor = Monitor(run, validation, patience, metrics)
-    acts_between_epochs = any(x is not None for x in (callback, schedule, validation, metrics))
-    say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER if jit is None else math.inf
-
-    verdict, stop = None, None
-    is_steered = not optimizer._is_ours()  # whether more than the gradient moves the parameters
     with _bar(progress, epochs) as bar, switched(recording, True), explaining_columns(data):
         try:
-            while verdict is None and (done := len(run.losses)) < epochs:
-                with switched(on_call, steps.models.note):
-                    run.advance(1 if acts_between_epochs else epochs - done)
-                    if stop := run.stop():
-                        verdict = judged(run, stop, is_steered)
-                    monitor.measure()
-                if patience and monitor.epochs_since_best >= patience:
-                    ending = f"stopped early: no better validation loss for {patience} epochs"
-                    verdict = verdict or Verdict(ending)
-                if isinstance(schedule, ReduceLROnPlateau):
-                    schedule.step((run if validation is None else monitor).losses[-1])
-                elif schedule is not None:
-                    schedule.step()
-                if callback is not None:
-                    before = Backup(optimizer.params if stop or tol or step_tol else ())
-                    answer = callback(done, run.losses[-1])
-                    if answer is True or answer is np.True_:  # and not the 1 that `write` gives
-                        verdict = verdict or Verdict("stopped by the callback")
-                    if any(not np.array_equal(p.snapshot(), x) for p, x in before.data.items()):
-                        is_steered = True
-                        verdict = judged(run, stop, is_steered, afresh=True) if stop else verdict
-                if bar is not None:
-                    figures = (f", {name} {each[-1]:.4g}" for name, each in monitor.figures.items())
-                    bar.set_postfix_str(f"loss {run.losses[-1]:.6g}{''.join(figures)}", False)
-                    bar.update(len(run.losses) - done)
-                if time.perf_counter() > say_eager_at and not is_disabled():
-                    say_eager_at = math.inf
-                    if why := run.runner.obstacle():
-                        message = "fit is running eagerly, which is slower (jit=False hides this)"
-                        warnings.warn(f"{message}: {why}", RuntimeWarning, stacklevel=3)
-            monitor.restore_best()
+            verdict = _train(run, monitor, epochs, schedule, callback, bar, jit is None)
         except BaseException:  # Ctrl-C too, even if it came as the weights were to be restored
             monitor.restore_best()
             raise
-        if stop and monitor.best and monitor.epochs_since_best:  # the verdict was on other weights
-            verdict = judged(run, stop, False, afresh=True)
-            if not verdict.converged:  # to end short of the minimum is what `patience` is for
-                verdict = Verdict(f"stopped: {stop.rule}")
-
         said = [verdict or Verdict(f"ran out of epochs after {epochs}")]
         if monitor.best:
             said.append(Verdict(f"the weights are those of epoch {monitor.best_epoch}"))
@@ -157,10 +117,8 @@ def fit(
         if not said[0].converged and (remark := no_progress(run)):
             said.append(remark)
     if verdict is None and isinstance(schedule, OneCycleLR):  # which may have counted batches
-        if (made := schedule.state["count"]) < (total := schedule.total_steps):
-            said.append(
-                Verdict(f"the cycle has made {made:.0f} of its {total} steps, one an epoch")
-            )
+        if (made := int(schedule.state["count"])) < (total := schedule.total_steps):
+            said.append(Verdict(f"the cycle has made {made} of its {total} steps, one an epoch"))
     if verdict is None and must_converge:
         remedy = "give more epochs, or check that it has a minimum"
         said.append(Verdict(f"the loss is still falling: {remedy}", warns=True))
@@ -168,10 +126,55 @@ def fit(
     if any(each.warns for each in said):
         warnings.warn(reason, ConvergenceWarning, stacklevel=3)
     obstacle = run.runner.why_eager or (run.runner.obstacle if run.runner.untried else "")
-    losses, converged = run.losses, said[0].converged
-    return FitResult(
-        losses, len(losses), converged, reason, obstacle, monitor.losses, monitor.figures
-    )
+    outcome = len(run.losses), said[0].converged, reason, obstacle
+    return FitResult(run.losses, *outcome, monitor.losses, monitor.figures)
+
+
+def _train(
+    run: Epochs, monitor: Monitor, epochs: int, schedule: Any, callback: Any, bar: Any, warns: bool
+) -> Verdict | None:
+    """Make the epochs, and say why they ended early if they did. It `warns` of a long eager run."""
+    parts = callback, schedule, monitor.validation, monitor.metrics or None
+    acts_between_epochs = any(part is not None for part in parts)
+    say_eager_at = time.perf_counter() + SECONDS_BEFORE_SAYING_EAGER if warns else math.inf
+    is_steered = not run.optimizer._is_ours()  # whether more than the gradient moves it
+    verdict, stop = None, None
+    while verdict is None and (done := len(run.losses)) < epochs:
+        with switched(on_call, run.models.note):
+            run.advance(1 if acts_between_epochs else epochs - done)
+            if stop := run.stop():
+                verdict = judged(run, stop, is_steered)
+            monitor.measure()
+        if monitor.epochs_since_best == monitor.patience:
+            ending = f"stopped early: no better validation loss for {monitor.patience} epochs"
+            verdict = verdict or Verdict(ending)
+        if isinstance(schedule, ReduceLROnPlateau):
+            schedule.step((monitor.losses or run.losses)[-1])
+        elif schedule is not None:
+            schedule.step()
+        if callback is not None:
+            before = Backup(run.optimizer.params if stop or any(run.limits) else ())
+            answer = callback(done, run.losses[-1])
+            if answer is True or answer is np.True_:  # and not the 1 that `write` gives
+                verdict = verdict or Verdict("stopped by the callback")
+            if not all([np.array_equal(x.snapshot(), old) for x, old in before.data.items()]):
+                is_steered = True
+                verdict = judged(run, stop, is_steered, afresh=True) if stop else verdict
+        if bar is not None:
+            figures = "".join(f", {name} {each[-1]:.4g}" for name, each in monitor.figures.items())
+            bar.set_postfix_str(f"loss {run.losses[-1]:.6g}{figures}", refresh=False)
+            bar.update(len(run.losses) - done)
+        if time.perf_counter() > say_eager_at and not is_disabled():
+            say_eager_at = math.inf
+            if why := run.runner.obstacle():
+                message = f"fit is running eagerly, which is slower (jit=False hides this): {why}"
+                warnings.warn(message, RuntimeWarning, stacklevel=4)
+    monitor.restore_best()
+    if stop and monitor.best and monitor.epochs_since_best:  # the verdict was on other weights
+        # To end short of the minimum is what `patience` is for, so that is no fault.
+        verdict = judged(run, stop, False, afresh=True)
+        return verdict if verdict.converged else Verdict(f"stopped: {stop.rule}")
+    return verdict
 
 
 def _bar(progress: bool | None, epochs: int) -> Any:

@@ -3,6 +3,7 @@ import pickle
 import signal
 import threading
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -96,12 +97,13 @@ def test_both_stopping_rules(jit, batch_size):
 
     line, path = Line(), [(0, 0)]
     options = {"epochs": 999, "step_tol": 1e-2, "batch_size": batch_size, "seed": 0, "jit": jit}
-    result = line.fit(
-        callback=lambda *_: path.append((line.slope.data, line.intercept.data)), **options
-    )
+    with warnings.catch_warnings(action="ignore", category=mg.ConvergenceWarning):  # it is coarse
+        result = line.fit(
+            callback=lambda *_: path.append((line.slope.data, line.intercept.data)), **options
+        )
+        assert Line().fit(**options).epochs == result.epochs
     moves = np.abs(np.diff(path, axis=0)).max(axis=1)
     assert "step_tol" in result.reason and moves[-1] < 1e-2 <= moves[:-1].min()
-    assert Line().fit(**options).epochs == result.epochs
 
 
 @both_ways

@@ -91,6 +91,7 @@ def test_a_cycle_counts_epochs_under_fit():
         schedule.step()
 
 
+@pytest.mark.filterwarnings("ignore:.*the loss grew")  # it does, at the top of the cycle
 @pytest.mark.parametrize("stop", [0, 4])
 @pytest.mark.parametrize(
     "rule, kind, args",

@@ -1,5 +1,7 @@
 """Two textbook descents, against figures worked out in float64 from the analytic gradients."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -60,7 +62,10 @@ Y = np.array(
     float,
 )
 
-pytestmark = pytest.mark.parametrize("jit", [False, True])
+both_ways = pytest.mark.parametrize("jit", [False, True])
+eagerly_if_slow = pytest.mark.parametrize(
+    "jit", [pytest.param(False, marks=pytest.mark.slow), True]
+)
 
 
 def descend(slope, intercept, lr, jit, **options):
@@ -86,6 +91,7 @@ def descend(slope, intercept, lr, jit, **options):
         (1900, 743.5335072, 39.0628, 1e-9),
     ],
 )
+@both_ways
 def test_intercept_only(jit, iteration, ssr, after, within):
     intercept = Value(50.0)
     result = descend(-1.2, intercept, 0.001, jit, epochs=iteration + 1)
@@ -93,6 +99,7 @@ def test_intercept_only(jit, iteration, ssr, after, within):
     assert iteration or intercept.grad == approx(437.488, abs=1e-9)
 
 
+@both_ways
 def test_intercept_only_stops_by_tol(jit):
     intercept = Value(50.0)
     result = descend(-1.2, intercept, 0.001, jit, epochs=2000, tol=1e-6)
@@ -109,39 +116,51 @@ def test_intercept_only_stops_by_tol(jit):
         (1900, (676.6293052881647, 29.650337485634847, -0.6541273695123809)),
     ],
 )
+@both_ways
 def test_slope_and_intercept(jit, iteration, expected):
     slope, intercept = Value(3.3), Value(13.0)
     result = descend(slope, intercept, 1e-4, jit, epochs=iteration + 1)
     assert (result.losses[iteration], intercept.data, slope.data) == approx(expected, abs=1e-9)
 
 
+@both_ways
 def test_two_thousand_updates_fall_short_of_least_squares(jit):
     slope, intercept = Value(3.3), Value(13.0)
     result = descend(slope, intercept, 1e-4, jit, epochs=2000, tol=1e-6)
     assert (intercept.data, slope.data) == approx((29.98987596, -0.67130279), abs=1e-8)
     assert not result.converged and "ran out of epochs" in result.reason
-    result = descend(slope, intercept, 1e-4, jit, epochs=100_000, step_tol=1e-12)
+
+
+@eagerly_if_slow
+def test_many_more_reach_it(jit):
+    slope, intercept = Value(3.3), Value(13.0)
+    result = descend(slope, intercept, 1e-4, jit, epochs=102_000, step_tol=1e-12)
     assert result.converged
     assert (intercept.data, slope.data) == approx((33.89301229, -0.86874138), abs=1e-8)
     assert result.losses[-1] == approx(600.5074433, abs=1e-7)
 
 
+@both_ways
 def test_too_high_a_rate(jit):
     slope, intercept = Value(3.3), Value(13.0)
     with pytest.raises(mg.DivergenceError, match=r"epoch 144, with lr=0\.001\b"):
         descend(slope, intercept, 0.001, jit, epochs=2000)
     assert np.isfinite([slope.data, intercept.data]).all()
-    result = descend(Value(3.3), Value(13.0), 0.000162, jit, epochs=2000)
+    with pytest.warns(mg.ConvergenceWarning, match="grew"):
+        result = descend(Value(3.3), Value(13.0), 0.000162, jit, epochs=2000)
     assert np.isfinite(result.losses).all() and "grew" in result.reason
 
 
 @pytest.mark.parametrize(("lr", "rises"), [(0.00016153, False), (0.00016155, True)])
+@eagerly_if_slow
 def test_the_edge_of_stability(jit, lr, rises):
-    losses = descend(Value(3.3), Value(13.0), lr, jit, epochs=5000).losses
+    with pytest.warns(mg.ConvergenceWarning, match="grew") if rises else contextlib.nullcontext():
+        losses = descend(Value(3.3), Value(13.0), lr, jit, epochs=5000).losses
     assert (losses[-1] > losses[-3]) == rises
 
 
 @pytest.mark.parametrize(("loss", "share"), [(F.ssr, 1), (F.mse_loss, 1 / 3)])
+@both_ways
 def test_three_points(jit, loss, share):
     slope, intercept = Value(0.0), Value(0.0)
     optimizer = optim.GD([slope, intercept], lr=0.01)
