@@ -22,11 +22,9 @@ from .activations import (
     Tanh,
     Unflatten,
 )
-from .adaptive import AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveMaxPool1d, AdaptiveMaxPool2d
-from .attention import MultiheadAttention
-from .cells import GRUCell, LSTMCell, RNNCell
+from .attention import MultiheadAttention, TransformerEncoder, TransformerEncoderLayer
 from .containers import ModuleDict, ModuleList, Sequential
-from .convolution import Conv1d, Conv2d
+from .convolution import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from .dense import MLP, Embedding, Linear
 from .loss_modules import (
     BCELoss,
@@ -40,13 +38,19 @@ from .loss_modules import (
     SmoothL1Loss,
 )
 from .module import Module, Parameter, stack
-from .normalization import BatchNorm1d, BatchNorm2d, LayerNorm
-from .pooling import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
-from .recurrent import GRU, LSTM, RNN
-from .rescaling import GroupNorm, RMSNorm
+from .normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
+from .pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    MaxPool1d,
+    MaxPool2d,
+)
+from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .resizing import Upsample
-from .transformer import TransformerEncoder, TransformerEncoderLayer
-from .transposed import ConvTranspose1d, ConvTranspose2d
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__ = _advice.missing_names(globals())

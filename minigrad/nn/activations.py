@@ -1,19 +1,18 @@
 """Layers with no parameters: the activations, dropout and flattening."""
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import ops, random
-from ..core.advice import Function
 from ..core.op import Kind
+from ..core.options import Share, fraction, with_options
 from ..core.standin import Array
 from ..ops.registry import bare
-from .common import fraction, read
+from .common import read
 from .module import Module
 
 _leaky = bare(
@@ -113,16 +112,12 @@ def _dropped(x: Array, draws: tuple[int, ...], p: float, training: bool) -> Arra
     return np.where(random.uniform(draws) >= p, x * scale, 0)
 
 
-def _never_in_place(init: Function) -> Function:
-    """For a constructor that in PyTorch ends with the flag `inplace`."""
+class _NeverInPlace(Module):
+    """For a layer whose constructor in PyTorch ends with the flag `inplace`."""
 
-    @functools.wraps(init)
-    def checked(self: Module, *args: Any, **kwargs: Any) -> None:
-        if "inplace" in kwargs or any(type(arg) is bool for arg in args):
+    def _refuse(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if "inplace" in kwargs or bool in map(type, args):
             raise TypeError(f"{type(self).__name__} never works in place: leave out `inplace`")
-        init(self, *args, **kwargs)
-
-    return cast(Function, checked)
 
 
 class Identity(Module):
@@ -191,6 +186,7 @@ class SiLU(Module):
         return silu(input)
 
 
+@with_options
 class GELU(Module):
     """`mg.gelu` as a module.
 
@@ -198,43 +194,41 @@ class GELU(Module):
     0.8413
     """
 
-    def __init__(self, approximate: str = "none") -> None:
-        self.approximate = approximate
+    approximate: str = "none"
 
     def forward(self, input: Array) -> Array:
         return ops.gelu(input, self.approximate)
 
 
-class LeakyReLU(Module):
+@with_options
+class LeakyReLU(_NeverInPlace):
     """`leaky_relu` as a module.
 
     >>> mg.nn.LeakyReLU()(Value(-1.0)).data
     -0.01
     """
 
-    @_never_in_place
-    def __init__(self, negative_slope: float = 0.01) -> None:
-        self.negative_slope = negative_slope
+    negative_slope: float = 0.01
 
     def forward(self, input: Array) -> Array:
         return leaky_relu(input, self.negative_slope)
 
 
-class ELU(Module):
+@with_options
+class ELU(_NeverInPlace):
     """`elu` as a module.
 
     >>> mg.nn.ELU(alpha=2.0)(Value(-1000.0)).data
     -2.0
     """
 
-    @_never_in_place
-    def __init__(self, alpha: float = 1.0) -> None:
-        self.alpha = alpha
+    alpha: float = 1.0
 
     def forward(self, input: Array) -> Array:
         return elu(input, self.alpha)
 
 
+@with_options
 class Softmax(Module):
     """`softmax` as a module.
 
@@ -242,13 +236,13 @@ class Softmax(Module):
     array([0.5, 0.5])
     """
 
-    def __init__(self, dim: int | None = None) -> None:
-        self.dim = dim
+    dim: int | None = None
 
     def forward(self, input: Array) -> Array:
         return softmax(input, self.dim)
 
 
+@with_options
 class LogSoftmax(Module):
     """`log_softmax` as a module.
 
@@ -256,23 +250,21 @@ class LogSoftmax(Module):
     array([0.])
     """
 
-    def __init__(self, dim: int | None = None) -> None:
-        self.dim = dim
+    dim: int | None = None
 
     def forward(self, input: Array) -> Array:
         return log_softmax(input, self.dim)
 
 
-class Dropout(Module):
+@with_options
+class Dropout(_NeverInPlace):
     """`dropout` while training, and nothing after `eval()`.
 
     >>> mg.nn.Dropout(0.9).eval()(Value([1.0, 2.0])).data
     array([1., 2.])
     """
 
-    @_never_in_place
-    def __init__(self, p: float = 0.5) -> None:
-        self.p = fraction("the dropout probability", p)
+    p: Share = 0.5
 
     def forward(self, input: Array) -> Array:
         return dropout(input, self.p, self.training)
@@ -289,6 +281,7 @@ class Dropout2d(Dropout):
         return dropout2d(input, self.p, self.training)
 
 
+@with_options
 class Flatten(Module):
     """Joins the axes from `start_dim` to `end_dim` into one. The batch axis is kept unless told.
 
@@ -296,8 +289,8 @@ class Flatten(Module):
     (5, 6)
     """
 
-    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
-        self.start_dim, self.end_dim = start_dim, end_dim
+    start_dim: int = 1
+    end_dim: int = -1
 
     def forward(self, input: Array) -> Array:
         x = read(input)
@@ -307,6 +300,7 @@ class Flatten(Module):
         return x.reshape(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :])
 
 
+@with_options
 class Unflatten(Module):
     """Splits axis `dim` into axes of these lengths, of which one may be -1.
 
@@ -314,8 +308,8 @@ class Unflatten(Module):
     (5, 2, 3)
     """
 
-    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
-        self.dim, self.unflattened_size = dim, tuple(unflattened_size)
+    dim: int
+    unflattened_size: Annotated[Sequence[int], lambda name, sizes: tuple(sizes)]
 
     def forward(self, input: Array) -> Array:
         x = read(input)

@@ -1,18 +1,27 @@
-"""Attention (Vaswani and others, 2017). A query that may see no key gets weights of zero."""
+"""Attention, and the transformer's encoder (Vaswani and others, 2017).
 
+A query that may see no key gets weights of zero. With `is_causal`, the encoder is a GPT's body.
+"""
+
+import copy
 import math
+from collections.abc import Callable
+from dataclasses import KW_ONLY, InitVar
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import as_array, dtype_of
 from ..core.checks import whole
+from ..core.options import Count, Share, with_options
 from ..core.standin import Array
-from ..ops import softmax
-from .activations import dropout
-from .common import draw_evenly, fill, fraction, parameter, read
+from ..ops import gelu, relu, softmax
+from .activations import Dropout, dropout
+from .common import draw_evenly, fill, parameter, read
+from .containers import ModuleList
 from .dense import Linear, linear
 from .module import Module
+from .normalization import LayerNorm
 
 
 def _penalty(mask: Any, like: Array, true_hides: bool) -> Array:
@@ -63,12 +72,8 @@ def scaled_dot_product_attention(
     """
     query = read(query)
     key, value = read(key, query), read(value, query)
-    shapes = query.shape, key.shape, value.shape
-    if (
-        min(map(len, shapes)) < 2
-        or shapes[0][-1] != shapes[1][-1]
-        or shapes[1][-2] != shapes[2][-2]
-    ):
+    shapes = asked, keys, values = query.shape, key.shape, value.shape
+    if min(map(len, shapes)) < 2 or asked[-1] != keys[-1] or keys[-2] != values[-2]:
         raise ValueError(
             "queries and keys must be equally wide, and keys and values equally many, but the "
             f"three have shapes {shapes}"
@@ -77,6 +82,7 @@ def scaled_dot_product_attention(
     return dropout(_weights(query, key, penalty, is_causal, scale), dropout_p) @ value
 
 
+@with_options
 class MultiheadAttention(Module):
     """Attention in several heads, between learned projections.
 
@@ -89,25 +95,21 @@ class MultiheadAttention(Module):
     ((2, 5, 8), (2, 5, 5))
     """
 
-    def __init__(
-        self,
-        embed_dim: int,
-        num_heads: int,
-        dropout: float = 0.0,
-        bias: bool = True,
-        *,
-        batch_first: bool = False,
-        dtype: Any = None,
-    ) -> None:
-        self.embed_dim = whole("embed_dim", embed_dim)
-        self.num_heads = whole("num_heads", num_heads)
-        if embed_dim % num_heads:
-            raise ValueError(f"num_heads={num_heads} must divide embed_dim={embed_dim}")
-        self.dropout, self.batch_first = fraction("dropout", dropout), batch_first
-        self.in_proj_weight = parameter(np.zeros((3 * embed_dim, embed_dim)), dtype)
+    embed_dim: Count
+    num_heads: Count
+    dropout: Share = 0.0
+    bias: InitVar[bool] = True
+    _: KW_ONLY
+    batch_first: bool = False
+    dtype: InitVar[Any] = None
+
+    def __post_init__(self, bias: bool, dtype: Any) -> None:
+        if (width := self.embed_dim) % self.num_heads:
+            raise ValueError(f"num_heads={self.num_heads} must divide embed_dim={width}")
+        self.in_proj_weight = parameter(np.zeros((3 * width, width)), dtype)
         self._draw_projections()
-        self.in_proj_bias = parameter(np.zeros(3 * embed_dim), dtype) if bias else None
-        self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
+        self.in_proj_bias = parameter(np.zeros(3 * width), dtype) if bias else None
+        self.out_proj = Linear(width, width, bias, dtype=dtype)
         fill((self.out_proj.bias, 0.0))
 
     def _draw_projections(self) -> None:
@@ -194,3 +196,105 @@ class MultiheadAttention(Module):
             padding = padding.reshape(*rows, 1, 1, keys)
             penalty = padding if penalty is None else penalty + padding
         return penalty
+
+
+class _OfLayers(Module):
+    def reset_parameters(self) -> None:
+        """Draw new starting weights."""
+        for module in reversed(self.modules()):  # so that attention has the last word on its parts
+            if not isinstance(module, _OfLayers) and hasattr(module, "reset_parameters"):
+                module.reset_parameters()
+
+
+class TransformerEncoderLayer(_OfLayers):
+    """Self-attention and then two linear layers, each added to its input and normalised.
+
+    >>> layer = mg.nn.TransformerEncoderLayer(8, nhead=2, dim_feedforward=16, batch_first=True)
+    >>> layer(np.ones((2, 5, 8)), is_causal=True).shape
+    (2, 5, 8)
+    """
+
+    def __init__(
+        self,
+        d_model: int,
+        nhead: int,
+        dim_feedforward: int = 2048,
+        dropout: float = 0.1,
+        activation: str | Callable[[Array], Array] = relu,
+        layer_norm_eps: float = 1e-5,
+        batch_first: bool = False,
+        norm_first: bool = False,
+        bias: bool = True,
+        *,
+        dtype: Any = None,
+    ) -> None:
+        named: dict[str, Any] = {"relu": relu, "gelu": gelu}
+        if not callable(activation) and activation not in named:
+            raise ValueError(f'activation must be "relu", "gelu" or a function, not {activation!r}')
+        self.self_attn = MultiheadAttention(
+            d_model, nhead, dropout, bias, batch_first=batch_first, dtype=dtype
+        )
+        self.linear1 = Linear(d_model, dim_feedforward, bias, dtype=dtype)
+        self.dropout = Dropout(dropout)
+        self.linear2 = Linear(dim_feedforward, d_model, bias, dtype=dtype)
+        self.norm1 = LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype)
+        self.norm2 = LayerNorm(d_model, layer_norm_eps, bias=bias, dtype=dtype)
+        self.dropout1, self.dropout2 = Dropout(dropout), Dropout(dropout)
+        self.norm_first = norm_first
+        self.activation = activation if callable(activation) else named[activation]
+
+    def forward(
+        self,
+        src: Array,
+        src_mask: Array | None = None,
+        src_key_padding_mask: Array | None = None,
+        is_causal: bool = False,
+    ) -> Array:
+        """The masks are those of `MultiheadAttention`: True is where a token may not look."""
+
+        def attend(x: Array) -> Array:
+            output, _ = self.self_attn(
+                x, x, x, src_key_padding_mask, False, src_mask, is_causal=is_causal
+            )
+            return self.dropout1(output)
+
+        def feed_forward(x: Array) -> Array:
+            return self.dropout2(self.linear2(self.dropout(self.activation(self.linear1(x)))))
+
+        x = read(src, self.linear1.weight)
+        for block, norm in ((attend, self.norm1), (feed_forward, self.norm2)):
+            x = x + block(norm(x)) if self.norm_first else norm(x + block(x))
+        return x
+
+
+class TransformerEncoder(_OfLayers):
+    """Copies of a layer, called in turn, and then `norm`. They start alike, as in PyTorch.
+
+    `enable_nested_tensor` is PyTorch's switch for a faster path, and changes nothing here.
+
+    >>> encoder = mg.nn.TransformerEncoder(mg.nn.TransformerEncoderLayer(8, 2, 16), num_layers=3)
+    >>> encoder(np.ones((5, 2, 8))).shape
+    (5, 2, 8)
+    """
+
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = True,
+    ) -> None:
+        self.num_layers = whole("num_layers", num_layers)
+        self.layers = ModuleList(copy.deepcopy(encoder_layer) for _ in range(num_layers))
+        self.norm = norm
+
+    def forward(
+        self,
+        src: Array,
+        mask: Array | None = None,
+        src_key_padding_mask: Array | None = None,
+        is_causal: bool | None = None,
+    ) -> Array:
+        for layer in self.layers:
+            src = layer(src, mask, src_key_padding_mask, bool(is_causal))
+        return src if self.norm is None else self.norm(src)

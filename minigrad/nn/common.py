@@ -1,4 +1,4 @@
-"""What the layers share: reading their inputs and settings, and drawing their starting weights."""
+"""What the layers share: reading their inputs, and drawing their starting weights."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from .. import random
-from ..core.arrays import FLOAT32, as_array, as_floats, dtype_of, holds
+from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats
 from ..core.standin import Array
 from ..engine.value import Value
 
@@ -15,14 +15,7 @@ def read(x: Any, like: Array | None = None) -> Array:
     """An input as floats. A plain one takes the dtype of `like`, and a Value keeps its own."""
     if type(x) is Value or (type(x) is not ndarray and isinstance(x := as_array(x), Value)):
         return x
-    return as_floats(x, None if like is None else dtype_of(like))
-
-
-def fraction(name: str, number: Any) -> Any:
-    """A probability or a share, once it is known to be one."""
-    if not (isinstance(number, (int, float, np.number)) and holds((number >= 0) & (number <= 1))):
-        raise ValueError(f"{name} must be a number from 0 to 1, not {number!r}")
-    return number.item() if isinstance(number, np.generic) else number
+    return as_floats(x, None if like is None else getattr(like, "dtype", FLOAT64))
 
 
 def parameter(numbers: Any, dtype: Any) -> Value:

@@ -1,18 +1,21 @@
-"""Convolution, as one matrix product with the windows laid out as columns."""
+"""Convolution and its transpose, as one matrix product with the windows laid out as columns."""
 
 import math
-from typing import Any
+from dataclasses import KW_ONLY, InitVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ..core.checks import whole
 from ..core.hot import hot
 from ..core.op import Kind
+from ..core.options import Count, with_options
 from ..core.standin import Array
 from ..ops.registry import bare
 from ..transforms.batching_rules import rule_for
 from .common import draw_evenly, parameter, read
 from .module import Module
+from .resizing import pad
 from .windows import Size, Sizes, Windows, check_axes, over_rows, sizes
 
 
@@ -30,7 +33,7 @@ def unstacked(g: Array, windows: Windows) -> Array:
 # Gives each channel an axis for the places in a window, ahead of the axes for the windows.
 _unfold = bare(
     "unfold",
-    lambda x, windows: stacked(x, windows=windows),
+    stacked,
     lambda g, out, x, windows: unstacked(g, windows=windows),
     kind=Kind.SELECTS,
     linear=True,
@@ -52,6 +55,17 @@ def _margins(
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+def _operands(axes: int, input: Array, weight: Array, groups: int, layout: str) -> list[Array]:
+    """The input and the weight as floats. `layout` says what the weight's first two axes are."""
+    weight = read(weight)
+    if len(shape := weight.shape) != axes + 2 or shape[0] % whole("groups", groups):
+        raise ValueError(
+            f"the weight needs {axes + 2} axes ({layout}, *kernel), with the first a multiple of "
+            f"groups={groups}, but has shape {shape}"
+        )
+    return [read(input, weight), weight]
+
+
 def _convolve(
     axes: int,
     input: Array,
@@ -62,13 +76,7 @@ def _convolve(
     dilation: Size,
     groups: int,
 ) -> Array:
-    weight = read(weight)
-    x = read(input, weight)
-    if weight.ndim != axes + 2 or len(weight) % whole("groups", groups):
-        raise ValueError(
-            f"the weight needs {axes + 2} axes (outputs, inputs / groups, *kernel), with the "
-            f"outputs a multiple of groups={groups}, but has shape {weight.shape}"
-        )
+    x, weight = _operands(axes, input, weight, groups, "outputs, inputs / groups")
     outputs, kernel = len(weight), weight.shape[2:]
     check_axes(x, axes, weight.shape[1] * groups)
     stride, dilation = sizes("stride", stride, axes), sizes("dilation", dilation, axes)
@@ -117,67 +125,139 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
-class Filters(Module):
-    """The layer for a convolution or its transpose, whose weight has the channels swapped."""
+def _spread(
+    axes: int,
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    stride: Size,
+    padding: Size,
+    output_padding: Size,
+    groups: int,
+    dilation: Size,
+) -> Array:
+    """The transpose of `_convolve`: each entry of the input adds a filter's worth to the output."""
+    x, weight = _operands(axes, input, weight, groups, "inputs, outputs / groups")
+    check_axes(x, axes, len(weight))
+    stride, dilation = sizes("stride", stride, axes), sizes("dilation", dilation, axes)
+    crops = sizes("padding", padding, axes, least=0)
+    extras = sizes("output_padding", output_padding, axes, least=0)
+    if any(extra >= max(step, gap) for extra, step, gap in zip(extras, stride, dilation)):
+        raise ValueError(f"output_padding {extras} must be less than the stride or the dilation")
+    batch, grid, kernel = x.shape[: -axes - 1], x.shape[-axes:], weight.shape[2:]
+    full = [(n - 1) * s + d * (k - 1) + 1 for n, s, d, k in zip(grid, stride, dilation, kernel)]
+    if any(n + extra <= 2 * crop for n, extra, crop in zip(full, extras, crops)):
+        raise ValueError(f"padding {crops} leaves nothing of an output of size {tuple(full)}")
 
-    _axes: int
-    _is_transposed = False
+    outputs, depth = weight.shape[1] * groups, len(weight) // groups
+    split = (groups,) if groups > 1 else ()
+    filters = weight.reshape(*split, depth, -1).mT
+    columns = filters @ x.reshape(*batch, *split, depth, math.prod(grid))
+    windows = Windows((*batch, outputs, *full), kernel, stride, dilation, ((0, 0),) * axes)
+    columns = columns.reshape(*batch, outputs, math.prod(kernel), *grid)
+    result = unstacked(columns, windows=windows)
+    if any(crops + extras):
+        result = pad(result, [n for c, e in zip(crops[::-1], extras[::-1]) for n in (-c, e - c)])
+    return result if bias is None else result + read(bias, weight).reshape(outputs, *(1,) * axes)
 
-    def __init__(
-        self, inputs: int, outputs: int, kernel_size: Size, groups: int, bias: bool, dtype: Any
-    ) -> None:
-        self.groups = whole("groups", groups)
-        if whole("in_channels", inputs) % groups or whole("out_channels", outputs) % groups:
-            raise ValueError(f"groups={groups} must divide {inputs} and {outputs} channels")
-        first, second = (inputs, outputs) if self._is_transposed else (outputs, inputs)
-        kernel = sizes("kernel_size", kernel_size, self._axes)
+
+def conv_transpose1d(
+    input: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Array:
+    """The transpose of `conv1d`, with filters of shape (channels, outputs, size).
+
+    >>> mg.nn.functional.conv_transpose1d([[1, 2]], Value([[[1.0, 10.0]]]), stride=2).data
+    array([[ 1., 10.,  2., 20.]])
+    """
+    return _spread(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+def conv_transpose2d(
+    input: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Array:
+    """The transpose of `conv2d`, with filters of shape (channels, outputs, *size).
+
+    >>> mg.nn.functional.conv_transpose2d([[[1, 2]]], Value([[[[1.0, 3.0]]]]), stride=2).data
+    array([[[1., 3., 2., 6.]]])
+    """
+    return _spread(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
+
+
+@with_options
+class _Filters(Module):
+    """What a convolution's layer shares with its transpose's."""
+
+    in_channels: Count
+    out_channels: Count
+    kernel_size: Size
+    stride: Size = 1
+    _: KW_ONLY
+    dtype: InitVar[Any] = None
+
+    _axes: ClassVar[int]
+
+    def _add_filters(self, first: int, second: int, groups: int, bias: bool, dtype: Any) -> None:
+        """`first` and `second` are the channels, in the order that the weight has them."""
+        if first % groups or second % groups:
+            raise ValueError(f"groups={groups} must divide {first} and {second} channels")
+        kernel = self.kernel_size = sizes("kernel_size", self.kernel_size, self._axes)
         self.weight = parameter(np.zeros((first, second // groups, *kernel)), dtype)
-        self.bias = parameter(np.zeros(outputs), dtype) if bias else None
+        self.bias: Any = parameter(np.zeros(self.out_channels), dtype) if bias else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw new starting weights."""
         draw_evenly(math.prod(self.weight.shape[1:]) ** -0.5, self.weight, self.bias)
 
-    @property
-    def in_channels(self) -> int:
-        """The number of channels that it takes."""
-        return len(self.weight) if self._is_transposed else self.weight.shape[1] * self.groups
 
-    @property
-    def out_channels(self) -> int:
-        """The number of channels that it gives."""
-        return self.weight.shape[1] * self.groups if self._is_transposed else len(self.weight)
+@with_options
+class _Conv(_Filters):
+    padding: Size | str = 0
+    dilation: Size = 1
+    groups: Count = 1
+    bias: InitVar[bool] = True
 
-    @property
-    def kernel_size(self) -> Sizes:
-        """The size of a filter along each axis."""
-        return self.weight.shape[2:]
-
-
-class _Conv(Filters):
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(in_channels, out_channels, kernel_size, groups, bias, dtype)
-        self.stride = sizes("stride", stride, self._axes)
-        self.dilation = sizes("dilation", dilation, self._axes)
-        _margins(padding, self.kernel_size, self.stride, self.dilation)
-        self.padding = padding
+    def __post_init__(self, dtype: Any, bias: bool) -> None:
+        self.stride = sizes("stride", self.stride, self._axes)
+        self.dilation = sizes("dilation", self.dilation, self._axes)
+        self._add_filters(self.out_channels, self.in_channels, self.groups, bias, dtype)
+        _margins(self.padding, self.weight.shape[2:], self.stride, self.dilation)  # or raise now
 
     def forward(self, input: Array) -> Array:
         settings = self.stride, self.padding, self.dilation, self.groups
         return _convolve(self._axes, input, self.weight, self.bias, *settings)
+
+
+@with_options
+class _ConvTranspose(_Filters):
+    padding: Size = 0
+    output_padding: Size = 0
+    groups: Count = 1
+    bias: InitVar[bool] = True
+    dilation: Size = 1
+
+    def __post_init__(self, dtype: Any, bias: bool) -> None:
+        for name, least in ("stride", 1), ("padding", 0), ("output_padding", 0), ("dilation", 1):
+            setattr(self, name, sizes(name, getattr(self, name), self._axes, least))
+        self._add_filters(self.in_channels, self.out_channels, self.groups, bias, dtype)
+
+    def forward(self, input: Array) -> Array:
+        settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return _spread(self._axes, input, self.weight, self.bias, *settings)
 
 
 class Conv1d(_Conv):
@@ -195,6 +275,26 @@ class Conv2d(_Conv):
 
     >>> mg.nn.Conv2d(1, 8, 3, padding=1)(np.ones((5, 1, 28, 28))).shape
     (5, 8, 28, 28)
+    """
+
+    _axes = 2
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """`conv_transpose1d` with learned filters.
+
+    >>> mg.nn.ConvTranspose1d(4, 2, 3, stride=2)(np.ones((5, 4, 4))).shape
+    (5, 2, 9)
+    """
+
+    _axes = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """`conv_transpose2d` with learned filters.
+
+    >>> mg.nn.ConvTranspose2d(8, 1, 4, stride=2, padding=1)(np.ones((5, 8, 14, 14))).shape
+    (5, 1, 28, 28)
     """
 
     _axes = 2

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, InitVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from .. import random
 from ..core.arrays import as_array, gather, holds
 from ..core.checks import whole
 from ..core.op import bind
+from ..core.options import Count, with_options
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops import relu
@@ -22,29 +24,37 @@ from .module import Module
 
 def _rows(x: Array) -> Array:
     """Fold the leading axes into one, so that a batch of products is a single large one."""
-    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
 def _times(x: Array, matrix: Array) -> Array:
-    if x.ndim == 2:
-        return product(x, matrix)
     return (_rows(x) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 def _affine(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    result = _times(x, weight.T)
+    given, shape = getattr(x, "shape", ()), getattr(weight, "shape", ())
+    if len(shape) != 2:
+        raise ValueError(f"the weight must have shape (outputs, inputs), not {shape}")
+    if not given or given[-1] != shape[1]:
+        raise ValueError(
+            f"this layer takes {shape[1]} features, but the input has shape {given}: its last "
+            f"axis must have length {shape[1]}"
+            + (", so write x[:, None] for a column of numbers" if shape[1] == 1 else "")
+        )
+    result = product(x, weight.T) if len(given) == 2 else _times(x, weight.T)
     return result if bias is None else result + bias
 
 
+def _by_input(g: Array, out: Array, x: Array, weight: Array, bias: Array = None) -> Array:
+    return product(g, weight) if g.ndim == 2 else _times(g, weight)
+
+
+def _by_weight(g: Array, out: Array, x: Array, weight: Array, bias: Array = None) -> Array:
+    return product(g.T, x) if g.ndim == x.ndim == 2 else product(_rows(g).T, _rows(x))
+
+
 # One op, in place of a transpose, a product and a sum.
-_linear = bare(
-    "linear",
-    _affine,
-    lambda g, out, x, weight, bias=None: _times(g, weight),
-    lambda g, out, x, weight, bias=None: product(_rows(g).T, _rows(x)),
-    lambda g, out, x, weight, bias: g,
-    bilinear=True,
-)
+_linear = bare("linear", _affine, _by_input, _by_weight, lambda g, *_: g, bilinear=True)
 
 
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
@@ -53,17 +63,12 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     >>> mg.nn.functional.linear([1, 2], Value([[3.0, 4.0]]), [0.5]).data
     array([11.5])
     """
-    weight = read(weight)
-    x, shape = read(input, weight), weight.shape
-    if len(shape) != 2:
-        raise ValueError(f"the weight must have shape (outputs, inputs), not {shape}")
-    if x.shape[-1:] != shape[1:]:
-        raise ValueError(
-            f"this layer takes {shape[1]} features, but the input has shape {x.shape}: its last "
-            f"axis must have length {shape[1]}"
-            + (", so write x[:, None] for a column of numbers" if shape[1] == 1 else "")
-        )
-    return bind(_linear, (x, weight) if bias is None else (x, weight, read(bias, weight)), {})
+    # A Value needs no reading, and skipping the calls shows in the time of a small net.
+    weight = weight if type(weight) is Value else read(weight)
+    x = input if type(input) is Value else read(input, weight)
+    if bias is None:
+        return bind(_linear, (x, weight), {})
+    return bind(_linear, (x, weight, bias if type(bias) is Value else read(bias, weight)), {})
 
 
 def _integers(input: Array, purpose: str) -> Array:
@@ -169,6 +174,7 @@ class MLP(Module):
         return last(input)
 
 
+@with_options
 class Embedding(Module):
     """A table of vectors, looked up by integers. The row `padding_idx` starts and stays at zero.
 
@@ -176,19 +182,17 @@ class Embedding(Module):
     (1, 3, 4)
     """
 
-    def __init__(
-        self,
-        num_embeddings: int,
-        embedding_dim: int,
-        padding_idx: int | None = None,
-        *,
-        dtype: Any = None,
-    ) -> None:
-        shape = whole("num_embeddings", num_embeddings), whole("embedding_dim", embedding_dim)
-        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
-            raise ValueError(f"padding_idx {padding_idx} is not one of {num_embeddings} rows")
-        self.weight = parameter(np.zeros(shape), dtype)
-        self.padding_idx = padding_idx
+    num_embeddings: Count
+    embedding_dim: Count
+    padding_idx: int | None = None
+    _: KW_ONLY
+    dtype: InitVar[Any] = None
+
+    def __post_init__(self, dtype: Any) -> None:
+        count = self.num_embeddings
+        if self.padding_idx is not None and not -count <= self.padding_idx < count:
+            raise ValueError(f"padding_idx {self.padding_idx} is not one of {count} rows")
+        self.weight = parameter(np.zeros((count, self.embedding_dim)), dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -197,16 +201,6 @@ class Embedding(Module):
         if self.padding_idx is not None:
             table[self.padding_idx] = 0
         self.weight.data = table
-
-    @property
-    def num_embeddings(self) -> int:
-        """The number of rows."""
-        return self.weight.shape[0]
-
-    @property
-    def embedding_dim(self) -> int:
-        """The length of each row."""
-        return self.weight.shape[1]
 
     def forward(self, input: Array) -> Array:
         return embedding(input, self.weight, self.padding_idx)

@@ -1,47 +1,47 @@
 """The loss functions as modules, which hold their settings."""
 
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from ..core.arrays import as_floats
+from ..core.options import Share, one_of, options_of, with_options
 from ..core.standin import Array
 from ..engine.value import Value
-from .common import fraction
-from .divergences import binary_cross_entropy, kl_div
-from .losses import (
-    binary_cross_entropy_with_logits,
-    checked_reduction,
-    cross_entropy,
-    huber_loss,
-    l1_loss,
-    mse_loss,
-    nll_loss,
-    smooth_l1_loss,
-)
+from . import losses
 from .module import Module
 
 
-class _Loss(Module):
-    _buffers = {"weight": True, "pos_weight": True}
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        if len(args) == 2 and cls.__module__ == __name__ and not isinstance(args[0], str):
-            raise TypeError(
-                f"{cls.__name__} takes its settings by keyword, and then is called: write "
-                f"nn.{cls.__name__}()(prediction, target)"
-            )
-        return super().__new__(cls)
-
-    def __init__(self, *, reduction: str = "mean") -> None:
-        self.reduction = checked_reduction(reduction)
-
-
-def _kept(weight: Array | None) -> Array | None:
+def _kept(name: str, weight: Array | None) -> Array | None:
     """A copy of some weights. It is plain, so that it takes the dtype of the predictions."""
     if weight is None:
         return None
     return np.array(as_floats(weight.data if isinstance(weight, Value) else weight))
+
+
+Weights = Annotated[Array | None, _kept]
+Reduction = Annotated[str, losses.a_reduction]
+
+
+@with_options
+class _Loss(Module):
+    _: KW_ONLY
+    reduction: Reduction = "mean"
+
+    _function: ClassVar[Callable[..., Array]]
+    _buffers = {"weight": True, "pos_weight": True}
+
+    def _refuse(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        if len(args) == 2 and not isinstance(args[0], str):
+            raise TypeError(
+                f"{type(self).__name__} takes its settings by keyword, and then is called: write "
+                f"nn.{type(self).__name__}()(prediction, target)"
+            )
+
+    def forward(self, input: Array, target: Array) -> Array:
+        return type(self)._function(input, target, **options_of(self))
 
 
 class MSELoss(_Loss):
@@ -51,8 +51,7 @@ class MSELoss(_Loss):
     5.0
     """
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return mse_loss(input, target, reduction=self.reduction)
+    _function = losses.mse_loss
 
 
 class L1Loss(_Loss):
@@ -62,10 +61,10 @@ class L1Loss(_Loss):
     1.5
     """
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return l1_loss(input, target, reduction=self.reduction)
+    _function = losses.l1_loss
 
 
+@with_options
 class HuberLoss(_Loss):
     """`huber_loss` as a module.
 
@@ -73,14 +72,13 @@ class HuberLoss(_Loss):
     4.0
     """
 
-    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
-        super().__init__(reduction=reduction)
-        self.delta = delta
+    reduction: Reduction = "mean"
+    delta: float = 1.0
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return huber_loss(input, target, self.reduction, self.delta)
+    _function = losses.huber_loss
 
 
+@with_options
 class SmoothL1Loss(_Loss):
     """`smooth_l1_loss` as a module.
 
@@ -88,14 +86,13 @@ class SmoothL1Loss(_Loss):
     2.0
     """
 
-    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
-        super().__init__(reduction=reduction)
-        self.beta = beta
+    _: KW_ONLY
+    beta: float = 1.0
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
+    _function = losses.smooth_l1_loss
 
 
+@with_options
 class KLDivLoss(_Loss):
     """`kl_div` as a module.
 
@@ -103,14 +100,14 @@ class KLDivLoss(_Loss):
     2.0
     """
 
-    def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
-        self.reduction = reduction if reduction == "batchmean" else checked_reduction(reduction)
-        self.log_target = log_target
+    _: KW_ONLY
+    reduction: Annotated[str, one_of("mean", "batchmean", "sum", "none")] = "mean"
+    log_target: bool = False
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return kl_div(input, target, reduction=self.reduction, log_target=self.log_target)
+    _function = losses.kl_div
 
 
+@with_options
 class BCELoss(_Loss):
     """`binary_cross_entropy` as a module.
 
@@ -118,14 +115,12 @@ class BCELoss(_Loss):
     0.6931
     """
 
-    def __init__(self, weight: Array | None = None, *, reduction: str = "mean") -> None:
-        super().__init__(reduction=reduction)
-        self.weight = _kept(weight)
+    weight: Weights = None
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return binary_cross_entropy(input, target, self.weight, reduction=self.reduction)
+    _function = losses.binary_cross_entropy
 
 
+@with_options
 class BCEWithLogitsLoss(_Loss):
     """`binary_cross_entropy_with_logits` as a module.
 
@@ -133,26 +128,14 @@ class BCEWithLogitsLoss(_Loss):
     0.6931
     """
 
-    def __init__(
-        self,
-        weight: Array | None = None,
-        *,
-        reduction: str = "mean",
-        pos_weight: Array | None = None,
-    ) -> None:
-        super().__init__(reduction=reduction)
-        self.weight, self.pos_weight = _kept(weight), _kept(pos_weight)
+    weight: Weights = None
+    _: KW_ONLY
+    pos_weight: Weights = None
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return binary_cross_entropy_with_logits(
-            input,
-            target,
-            self.weight,
-            reduction=self.reduction,
-            pos_weight=self.pos_weight,
-        )
+    _function = losses.binary_cross_entropy_with_logits
 
 
+@with_options
 class NLLLoss(_Loss):
     """`nll_loss` as a module.
 
@@ -160,18 +143,14 @@ class NLLLoss(_Loss):
     1.0
     """
 
-    def __init__(
-        self, weight: Array | None = None, *, ignore_index: int = -100, reduction: str = "mean"
-    ) -> None:
-        super().__init__(reduction=reduction)
-        self.weight, self.ignore_index = _kept(weight), ignore_index
+    weight: Weights = None
+    _: KW_ONLY
+    ignore_index: int = -100
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return nll_loss(
-            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
-        )
+    _function = losses.nll_loss
 
 
+@with_options
 class CrossEntropyLoss(_Loss):
     """`cross_entropy` as a module.
 
@@ -179,24 +158,9 @@ class CrossEntropyLoss(_Loss):
     0.6931
     """
 
-    def __init__(
-        self,
-        weight: Array | None = None,
-        *,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-    ) -> None:
-        super().__init__(reduction=reduction)
-        self.weight, self.ignore_index = _kept(weight), ignore_index
-        self.label_smoothing = fraction("label_smoothing", label_smoothing)
+    weight: Weights = None
+    _: KW_ONLY
+    ignore_index: int = -100
+    label_smoothing: Share = 0.0
 
-    def forward(self, input: Array, target: Array) -> Array:
-        return cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
+    _function = losses.cross_entropy

@@ -8,47 +8,46 @@ import numpy as np
 from .. import ops
 from ..core.arrays import as_array, holds, numpy_float, shape_of
 from ..core.op import Kind, bind_with
+from ..core.options import fraction, one_of
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops.registry import OPS, bare
 from ..ops.shortcuts import count_true, masked, sum_along, sum_where
-from .common import first_bad, fraction, read
+from .common import first_bad, read
 
+Shape = tuple[int, ...]
 _SUM, _EXP, _LOG_SOFTMAX = OPS["sum"], OPS["exp"], OPS["log_softmax"]
 _ROUNDING = 0.0201  # probabilities may be typed to two places
+a_reduction = one_of("mean", "sum", "none")
 
 
-def reduced(losses: Array, reduction: str) -> Array:
-    if checked_reduction(reduction) == "none":
-        return losses
-    if reduction == "mean" and not losses.size:
+def _reduced(losses: Array, reduction: str) -> Array:
+    if reduction != "mean":
+        return losses.sum() if a_reduction("reduction", reduction) == "sum" else losses
+    if 0 in losses.shape:
         raise ValueError(f"there is nothing to average: the batch has shape {losses.shape}")
-    return losses.mean() if reduction == "mean" else losses.sum()
+    return losses.mean()
 
 
-def checked_reduction(reduction: str) -> str:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}')
-    return reduction
-
-
-def paired(input: Array, target: Array) -> tuple[Array, Array]:
+def _paired(input: Array, target: Array) -> tuple[Array, Array]:
     """A prediction and its target, of one shape unless either is a single number."""
     input = read(input, target if isinstance(target, Value) else None)
     target = read(target, input)
-    if input.shape != target.shape and input.shape and target.shape:
-        fix = f"prediction.reshape({target.shape})" if input.size == target.size else "one shape"
+    ours, theirs = input.shape, target.shape
+    if ours != theirs and ours and theirs:
+        fix = f"prediction.reshape({theirs})" if input.size == target.size else "one shape"
         raise ValueError(
-            f"predictions of shape {input.shape} do not match targets of shape {target.shape}, "
-            f"and broadcasting them would compare the wrong pairs: use {fix}"
+            f"predictions of shape {ours} do not match targets of shape {theirs}, and "
+            f"broadcasting them would compare the wrong pairs: use {fix}"
         )
     return input, target
 
 
-def maker(x: Array, class_axis: int = -1) -> str:
+def _maker(x: Array, class_axis: int = -1) -> str:
     """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
     node = x.node if isinstance(x, Value) else None
-    axis = class_axis % x.ndim if node and x.ndim else None
+    ndim = len(x.shape)
+    axis = class_axis % ndim if ndim else None
     while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
         node, axis = node.parents[0], None if axis is None else _axis_before(node, axis)
     if not (node and node.op):
@@ -91,8 +90,8 @@ def mse_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     >>> mg.nn.functional.mse_loss(Value([1.0, 2.0]), [0, 0]).data
     2.5
     """
-    input, target = paired(input, target)
-    return reduced((input - target) ** 2, reduction)
+    input, target = _paired(input, target)
+    return _reduced((input - target) ** 2, reduction)
 
 
 def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
@@ -101,8 +100,8 @@ def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     >>> mg.nn.functional.l1_loss(Value([1.0, -2.0]), [0, 0]).data
     1.5
     """
-    input, target = paired(input, target)
-    return reduced(abs(input - target), reduction)
+    input, target = _paired(input, target)
+    return _reduced(abs(input - target), reduction)
 
 
 def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Array:
@@ -113,10 +112,10 @@ def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: floa
     """
     if not holds(delta > 0):
         raise ValueError(f"delta must be above 0, not {delta}")
-    input, target = paired(input, target)
+    input, target = _paired(input, target)
     error = input - target
     near = np.clip(error, -delta, delta)
-    return reduced(near * (error - near / 2), reduction)
+    return _reduced(near * (error - near / 2), reduction)
 
 
 def smooth_l1_loss(
@@ -134,11 +133,48 @@ def smooth_l1_loss(
     return huber_loss(input, target, reduction, beta) / beta
 
 
-def check_fractions(name: str, x: Array, remedy: str = "", slack: float = 1e-6) -> None:
+def _check_fractions(name: str, x: Array, remedy: str = "", slack: float = 1e-6) -> None:
     """A target that was computed may be out by a rounding error, which is the `slack`."""
     valid = (x >= -slack) & (x <= 1 + slack)
     if not holds(valid):
         raise ValueError(f"{name} must be from 0 to 1, but one is {first_bad(x, valid)}{remedy}")
+
+
+def _logs(p: Array) -> tuple[Array, Array]:
+    """Of `p` and of `1 - p`. The floor is PyTorch's, and keeps a sure mistake finite."""
+    with np.errstate(divide="ignore"):
+        return np.maximum(np.log(p), -100), np.maximum(np.log1p(-p), -100)
+
+
+def _binary_loss(p: Array, target: Array) -> Array:
+    yes, no = _logs(p)
+    return (target - 1) * no - target * yes
+
+
+# An op, so that a prediction at the floor still has a slope to learn by.
+_binary_op = bare(
+    "binary_cross_entropy",
+    _binary_loss,
+    lambda g, out, p, target: g * (p - target) / np.maximum(p * (1 - p), 1e-12),
+    lambda g, out, p, target: -g * np.subtract(*_logs(p)),
+    kind=Kind.ELEMENTWISE,
+)
+
+
+def binary_cross_entropy(
+    input: Array, target: Array, weight: Array | None = None, *, reduction: str = "mean"
+) -> Array:
+    """The logistic loss of probabilities. The one that takes logits is more accurate near 0 and 1.
+
+    >>> round(mg.nn.functional.binary_cross_entropy(Value([0.5]), [1]).data, 4)
+    0.6931
+    """
+    input, target = _paired(input, target)
+    remedy = ": apply a sigmoid, or use binary_cross_entropy_with_logits"
+    # A NaN passes, so that `fit` can report a run that has diverged as one.
+    _check_fractions("predictions", np.where(input == input, input, 0), remedy, slack=0)
+    _check_fractions("targets", target)
+    return _reduced(_weighted(_binary_op(input, target), weight, input), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -157,12 +193,12 @@ def binary_cross_entropy_with_logits(
     >>> loss.data
     1000.0
     """
-    input, target = paired(input, target)
-    if maker(input) == "sigmoid":
+    input, target = _paired(input, target)
+    if _maker(input) == "sigmoid":
         raise ValueError("this loss applies the sigmoid itself: leave it out, and pass the logits")
-    check_fractions("targets", target)
-    positive = weighted(target, pos_weight, input)
-    return reduced(weighted(_logistic_op(input, positive, 1 - target), weight, input), reduction)
+    _check_fractions("targets", target)
+    positive = _weighted(target, pos_weight, input)
+    return _reduced(_weighted(_logistic_op(input, positive, 1 - target), weight, input), reduction)
 
 
 def _logistic_loss(x: Array, positive: Array, negative: Array) -> Array:
@@ -181,7 +217,7 @@ _logistic_op = bare(
 )
 
 
-def weighted(x: Array, weight: Array | None, input: Array) -> Array:
+def _weighted(x: Array, weight: Array | None, input: Array) -> Array:
     if weight is None:
         return x
     weight = read(weight, input)
@@ -192,7 +228,7 @@ def weighted(x: Array, weight: Array | None, input: Array) -> Array:
     return x * weight
 
 
-def share_of(share: Array, log: Array) -> Array:
+def _share_of(share: Array, log: Array) -> Array:
     """`share * log`, where no share of an infinite logarithm is nothing."""
     is_nothing = (share == 0) & np.isinf(log)
     if type(is_nothing) is np.ndarray and not is_nothing.any():  # which `mg.formula` can write
@@ -200,34 +236,23 @@ def share_of(share: Array, log: Array) -> Array:
     return share * np.where(is_nothing, 0, log)
 
 
-def _class_axis(scores: Array) -> int:
-    shape = scores.shape
+def _class_axis(shape: Shape) -> int:
     if not shape or 0 in shape:
         raise ValueError(f"expected scores of shape (rows, classes), not {shape}")
     return 1 if len(shape) > 1 else 0
 
 
-def _check_several_classes(logits: Array, axis: int) -> None:
-    """One row of one class is let through: it is what a last batch leaves of a square matrix."""
-    if logits.shape[axis] == 1 < logits.size:
-        raise ValueError(
-            f"logits of shape {logits.shape} have one class, whose loss is always 0: one logit a "
-            "row needs binary_cross_entropy_with_logits"
-        )
-
-
-def _along(axis: int, per_class: Array, scores: Array) -> Array:
+def _along(axis: int, per_class: Array, shape: Shape) -> Array:
     """Shape a vector with an entry for each class so that it broadcasts against the scores."""
-    if per_class.shape != scores.shape[axis : axis + 1]:
+    if per_class.shape != shape[axis : axis + 1]:
         raise ValueError(
-            f"there are {scores.shape[axis]} classes, but the weights have shape {per_class.shape}"
+            f"there are {shape[axis]} classes, but the weights have shape {per_class.shape}"
         )
-    return per_class.reshape(-1, *(1,) * (scores.ndim - axis - 1))
+    return per_class.reshape(-1, *(1,) * (len(shape) - axis - 1))
 
 
-def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Array | None, Array]:
+def _one_hot(shape: Shape, axis: int, target: Array, ignore_index: int) -> tuple[Array, ...]:
     """Which score each class number picks, which rows count (None if all do), and how many."""
-    axis, shape = _class_axis(scores), scores.shape
     classes, wanted = shape[axis], shape[:axis] + shape[axis + 1 :]
     labels: Array = np.int64(target) if type(target) is int else numpy_float(target)
     if labels.shape != wanted:
@@ -237,7 +262,7 @@ def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Ar
         )
     labels = labels[:, None] if axis else labels[None]
     numbers = np.arange(classes)
-    chosen = labels == (numbers if len(shape) <= 2 else _along(axis, numbers, scores))
+    chosen = labels == (numbers if len(shape) <= 2 else _along(axis, numbers, shape))
     if 0 <= ignore_index < classes:
         chosen = chosen & (labels != ignore_index)
     found = count_true(chosen)
@@ -257,16 +282,16 @@ def _one_hot(scores: Array, target: Array, ignore_index: int) -> tuple[Array, Ar
 def _class_loss(
     log_p: Array, chosen: Array, weight: Array | None, reduction: str, smoothing: float = 0.0
 ) -> Array:
-    axis = _class_axis(log_p)
-    weight = 1.0 if weight is None else _along(axis, read(weight, log_p), log_p)
+    axis = _class_axis(log_p.shape)
+    weight = 1.0 if weight is None else _along(axis, read(weight, log_p), log_p.shape)
     shares = chosen.astype(log_p.dtype)
     if smoothing:
         even = shares.sum(axis=axis, keepdims=True) / log_p.shape[axis]
-        terms = share_of(weight * ((1 - smoothing) * shares + smoothing * even), log_p)
+        terms = _share_of(weight * ((1 - smoothing) * shares + smoothing * even), log_p)
     else:
-        terms = share_of(weight, np.where(chosen, log_p, 0))
+        terms = _share_of(weight, np.where(chosen, log_p, 0))
     if reduction != "mean":
-        return reduced(-terms.sum(axis=axis), reduction)
+        return _reduced(-terms.sum(axis=axis), reduction)
     total = (weight * shares).sum()
     return -terms.sum() / np.where(total == 0, 1, total)
 
@@ -280,7 +305,9 @@ def _mean_surprise(x: Array, chosen: Array, count: Array) -> tuple[Array, Array]
 def _mean_surprise_back(g: Any, out: Any, x: Array, chosen: Array, count: Array) -> Array:
     (by_loss, by_log_p), p = g, np.exp(out[1])
     grad = 0 if by_loss is None else (p - chosen) * (by_loss / count)
-    return grad if by_log_p is None else grad + by_log_p - p * sum_along(by_log_p, _class_axis(x))
+    return (
+        grad if by_log_p is None else grad + by_log_p - p * sum_along(by_log_p, min(1, x.ndim - 1))
+    )
 
 
 _MEAN_SURPRISE = bare("cross_entropy", _mean_surprise, _mean_surprise_back)
@@ -300,9 +327,10 @@ def nll_loss(
     1.0
     """
     log_p = read(input)
-    if maker(log_p, _class_axis(log_p)) == "softmax":
+    axis = _class_axis(log_p.shape)
+    if _maker(log_p, axis) == "softmax":
         raise ValueError("nll_loss takes the logarithms of probabilities: use log_softmax")
-    chosen, *_ = _one_hot(log_p, as_array(target), ignore_index)
+    chosen, *_ = _one_hot(log_p.shape, axis, as_array(target), ignore_index)
     return _class_loss(log_p, chosen, weight, reduction)
 
 
@@ -324,13 +352,18 @@ def cross_entropy(
     0.6931
     """
     logits, target = read(input), as_array(target)
-    axis, shape = _class_axis(logits), logits.shape
-    if maker(logits, axis) == "softmax":
+    axis = _class_axis(shape := logits.shape)
+    if _maker(logits, axis) == "softmax":
         raise ValueError("cross_entropy applies softmax itself: leave it out, and pass the logits")
+    # One row of one class is let through: it is what a last batch leaves of a square matrix.
+    if shape[axis] == 1 < math.prod(shape):
+        raise ValueError(
+            f"logits of shape {shape} have one class, whose loss is always 0: one logit a row "
+            "needs binary_cross_entropy_with_logits"
+        )
     smoothing = label_smoothing and fraction("label_smoothing", label_smoothing)
     if shape_of(target) != shape:
-        _check_several_classes(logits, axis)
-        chosen, kept, count = _one_hot(logits, target, ignore_index)
+        chosen, kept, count = _one_hot(shape, axis, target, ignore_index)
         if kept is not None:
             logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
             count = np.maximum(count, 1).astype(logits.dtype)
@@ -349,10 +382,35 @@ def cross_entropy(
             f"add up to 1 along axis {axis}, or are below 0: class numbers need logits of shape "
             "(rows, classes), and separate yes-or-no targets need binary_cross_entropy_with_logits"
         )
-    _check_several_classes(logits, axis)
     if smoothing:
         shares = (1 - smoothing) * shares + smoothing / logits.shape[axis]
     if weight is not None:
-        shares = shares * _along(axis, read(weight, logits), logits)
+        shares = shares * _along(axis, read(weight, logits), shape)
     log_p = ops.log_softmax(logits, axis=axis)
-    return reduced(-share_of(shares, log_p).sum(axis=axis), reduction)
+    return _reduced(-_share_of(shares, log_p).sum(axis=axis), reduction)
+
+
+def kl_div(
+    input: Array, target: Array, *, reduction: str = "mean", log_target: bool = False
+) -> Array:
+    """`target * (log(target) - input)`, where the input holds the logarithms of probabilities.
+
+    For the mean Kullback-Leibler divergence of the rows, pass `reduction="batchmean"`. As in
+    PyTorch, "mean" divides by the number of entries.
+
+    >>> log_q = Value(np.log([[0.5, 0.5]]))
+    >>> round(mg.nn.functional.kl_div(log_q, [[1, 0]], reduction="batchmean").data, 4)
+    0.6931
+    """
+    log_q, target = _paired(input, target)
+    if _maker(log_q) == "softmax":
+        raise ValueError("kl_div takes the logarithms of probabilities: use log_softmax")
+    if log_target:
+        p, log_p = np.exp(target), np.where(target == -np.inf, 0, target)
+    else:
+        _check_fractions("targets", target, ": for logarithms, pass log_target=True")
+        p, log_p = target, np.log(np.where(target == 0, 1, target))
+    losses = _share_of(p, log_p - log_q)
+    if reduction == "batchmean":
+        return losses.sum() / (len(losses) if losses.ndim else 1)
+    return _reduced(losses, reduction)

@@ -1,14 +1,20 @@
-"""Pooling: the largest entry of each window, or its mean."""
+"""Pooling: the largest entry of each window, or its mean.
+
+In adaptive pooling, the windows are as large as they must be to give an output of a set size.
+"""
 
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import ClassVar
 
 import numpy as np
 
 from ..core.hot import hot
 from ..core.op import Kind, Op
+from ..core.options import options_of, with_options
 from ..core.standin import Array
 from ..ops.registry import bare
 from ..ops.shortcuts import masked
@@ -16,6 +22,8 @@ from ..transforms.batching_rules import rule_for
 from .common import read
 from .module import Module
 from .windows import Size, Windows, check_axes, over_rows, sizes
+
+OutputSize = int | Sequence[int | None]  # None keeps an axis as it is
 
 
 @hot
@@ -46,16 +54,11 @@ def even_shares(g: Array, windows: Windows) -> Array:
 
 
 _largest = bare(
-    "max_pool",
-    lambda x, windows: largest_piece(x, windows=windows),
-    lambda g, out, x, windows: all_to_the_first(g, out, x, windows=windows),
-    kind=Kind.SELECTS,
-    tame=True,
-    kinked=True,
+    "max_pool", largest_piece, all_to_the_first, kind=Kind.SELECTS, tame=True, kinked=True
 )
 _average = bare(
     "avg_pool",
-    lambda x, windows: mean_piece(x, windows=windows),
+    mean_piece,
     lambda g, out, x, windows: even_shares(g, windows=windows),
     kind=Kind.SELECTS,
     tame=True,
@@ -149,32 +152,100 @@ def avg_pool2d(
     return _pooled(_average, 2, input, kernel_size, stride, padding)
 
 
+def _adapted(reduce: Callable[..., Array], axes: int, input: Array, size: OutputSize) -> Array:
+    x = read(input)
+    check_axes(x, axes)
+    if isinstance(size, Sequence) and len(size) == axes:
+        size = [old if new is None else new for old, new in zip(x.shape[-axes:], size)]
+    for count in reversed(sizes("output_size", size, axes)):  # type: ignore[arg-type]
+        x = reduce(*_cut(x, count))
+        x = x.mT if axes == 2 else x
+    return x
+
+
+def _cut(x: Array, count: int) -> tuple[Array, np.ndarray | None]:
+    """The last axis as (windows, places), and if their widths differ, which places are real."""
+    length = x.shape[-1]
+    if length % count == 0:
+        return x.reshape(*x.shape[:-1], count, length // count), None
+    edges = np.arange(count + 1)[:, None] * length
+    starts, stops = edges[:-1] // count, -(-edges[1:] // count)
+    places = starts + np.arange((stops - starts).max())
+    return np.take(x, np.minimum(places, stops - 1), -1), places < stops
+
+
+def _mean_of(windows: Array, real: np.ndarray | None) -> Array:
+    if real is None:
+        return windows.mean(axis=-1)
+    return np.where(real, windows, 0).sum(axis=-1) / real.sum(axis=-1).astype(windows.dtype)
+
+
+def _largest_of(windows: Array, real: np.ndarray | None) -> Array:
+    """Unlike `max`, it gives the whole gradient to the first of a tie."""
+    *others, width = windows.shape
+    return max_pool1d(windows.reshape(-1, width), width).reshape(others)
+
+
+def adaptive_avg_pool1d(input: Array, output_size: OutputSize) -> Array:
+    """The mean of each of this many windows along the last axis.
+
+    >>> mg.nn.functional.adaptive_avg_pool1d(Value([[1.0, 2.0, 4.0]]), 2).data
+    array([[1.5, 3. ]])
+    """
+    return _adapted(_mean_of, 1, input, output_size)
+
+
+def adaptive_avg_pool2d(input: Array, output_size: OutputSize) -> Array:
+    """The mean of each of this many windows over the last two axes.
+
+    >>> mg.nn.functional.adaptive_avg_pool2d(Value([[[1.0, 2.0], [4.0, 3.0]]]), 1).data
+    array([[[2.5]]])
+    """
+    return _adapted(_mean_of, 2, input, output_size)
+
+
+def adaptive_max_pool1d(input: Array, output_size: OutputSize) -> Array:
+    """The largest entry of each of this many windows along the last axis.
+
+    >>> mg.nn.functional.adaptive_max_pool1d(Value([[1.0, 2.0, 4.0]]), 2).data
+    array([[2., 4.]])
+    """
+    return _adapted(_largest_of, 1, input, output_size)
+
+
+def adaptive_max_pool2d(input: Array, output_size: OutputSize) -> Array:
+    """The largest entry of each of this many windows over the last two axes.
+
+    >>> mg.nn.functional.adaptive_max_pool2d(Value([[[1.0, 2.0], [4.0, 3.0]]]), 1).data
+    array([[[4.]]])
+    """
+    return _adapted(_largest_of, 2, input, output_size)
+
+
 class _Pool(Module):
-    _pool: Callable[..., Array]
-
-    def __init__(self, kernel_size: Size, stride: Size | None = None, padding: Size = 0) -> None:
-        self.kernel_size, self.stride, self.padding = kernel_size, stride, padding
+    _function: ClassVar[Callable[..., Array]]
 
     def forward(self, input: Array) -> Array:
-        return type(self)._pool(input, self.kernel_size, self.stride, self.padding)
+        return type(self)._function(input, **options_of(self))
 
 
-class _MaxPool(_Pool):
-    def __init__(
-        self,
-        kernel_size: Size,
-        stride: Size | None = None,
-        padding: Size = 0,
-        dilation: Size = 1,
-        *,
-        ceil_mode: bool = False,
-    ) -> None:
-        super().__init__(kernel_size, stride, padding)
-        self.dilation, self.ceil_mode = dilation, ceil_mode
+@with_options
+class _SlidingPool(_Pool):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Size = 0
 
-    def forward(self, input: Array) -> Array:
-        settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
-        return type(self)._pool(input, *settings)
+
+@with_options
+class _MaxPool(_SlidingPool):
+    dilation: Size = 1
+    _: KW_ONLY
+    ceil_mode: bool = False
+
+
+@with_options
+class _AdaptivePool(_Pool):
+    output_size: OutputSize
 
 
 class MaxPool1d(_MaxPool):
@@ -184,7 +255,7 @@ class MaxPool1d(_MaxPool):
     (5, 3, 4)
     """
 
-    _pool = max_pool1d
+    _function = max_pool1d
 
 
 class MaxPool2d(_MaxPool):
@@ -194,24 +265,64 @@ class MaxPool2d(_MaxPool):
     (5, 3, 4, 4)
     """
 
-    _pool = max_pool2d
+    _function = max_pool2d
 
 
-class AvgPool1d(_Pool):
+class AvgPool1d(_SlidingPool):
     """`avg_pool1d` as a module.
 
     >>> mg.nn.AvgPool1d(2, stride=1)(np.ones((5, 3, 8))).shape
     (5, 3, 7)
     """
 
-    _pool = avg_pool1d
+    _function = avg_pool1d
 
 
-class AvgPool2d(_Pool):
+class AvgPool2d(_SlidingPool):
     """`avg_pool2d` as a module.
 
     >>> mg.nn.AvgPool2d((2, 4))(np.ones((5, 3, 8, 8))).shape
     (5, 3, 4, 2)
     """
 
-    _pool = avg_pool2d
+    _function = avg_pool2d
+
+
+class AdaptiveAvgPool1d(_AdaptivePool):
+    """`adaptive_avg_pool1d` as a module.
+
+    >>> mg.nn.AdaptiveAvgPool1d(2)(np.ones((5, 3, 7))).shape
+    (5, 3, 2)
+    """
+
+    _function = adaptive_avg_pool1d
+
+
+class AdaptiveAvgPool2d(_AdaptivePool):
+    """`adaptive_avg_pool2d` as a module.
+
+    >>> mg.nn.AdaptiveAvgPool2d(2)(np.ones((5, 3, 7, 7))).shape
+    (5, 3, 2, 2)
+    """
+
+    _function = adaptive_avg_pool2d
+
+
+class AdaptiveMaxPool1d(_AdaptivePool):
+    """`adaptive_max_pool1d` as a module.
+
+    >>> mg.nn.AdaptiveMaxPool1d(2)(np.ones((5, 3, 7))).shape
+    (5, 3, 2)
+    """
+
+    _function = adaptive_max_pool1d
+
+
+class AdaptiveMaxPool2d(_AdaptivePool):
+    """`adaptive_max_pool2d` as a module.
+
+    >>> mg.nn.AdaptiveMaxPool2d(2)(np.ones((5, 3, 7, 7))).shape
+    (5, 3, 2, 2)
+    """
+
+    _function = adaptive_max_pool2d

@@ -1,68 +1,110 @@
-"""Recurrent layers. Each is one short step, which the base class runs along a sequence."""
+"""Recurrent nets. Each kind is one short step, which a cell takes once and a layer at every row."""
 
-from typing import Any
+from dataclasses import KW_ONLY, InitVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ..core.checks import whole
+from ..core.options import Count, Share, one_of, with_options
 from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
 from ..transforms.looping import scan
 from .activations import dropout
-from .common import draw_evenly, fraction, parameter, read
+from .common import draw_evenly, parameter, read
 from .dense import linear
 from .module import Module
 
 State = tuple[Array, ...]  # the hidden state, and for an LSTM the cell state too
+_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 
 
+@with_options
 class _Recurrent(Module):
-    _gates: int
-    _states = 1
-    weight_ih_l0: Array
+    """What a cell and a layer share: the weights of a step, and the reading of a state."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
-        *,
-        dtype: Any = None,
-    ) -> None:
-        self.input_size = whole("input_size", input_size)
-        self.hidden_size = whole("hidden_size", hidden_size)
-        self.num_layers = whole("num_layers", num_layers)
-        self.batch_first, self.bidirectional = batch_first, bidirectional
-        self.dropout = fraction("dropout", dropout)
-        rows = self._gates * hidden_size
-        for layer in range(num_layers):
-            names = self._directions(layer)
-            inputs = hidden_size * len(names) if layer else input_size
-            shapes: dict[str, Any] = {"weight_ih": (rows, inputs), "weight_hh": (rows, hidden_size)}
-            shapes |= {"bias_ih": (rows,), "bias_hh": (rows,)} if bias else {}
-            for name in names:
-                for part, shape in shapes.items():
-                    setattr(self, part + name, parameter(np.zeros(shape), dtype))
-        self.reset_parameters()
+    input_size: Count
+    hidden_size: Count
+    _: KW_ONLY
+    dtype: InitVar[Any] = None
+
+    _gates: ClassVar[int]  # the weights have `hidden_size` rows for each
+    _step: ClassVar[Any]  # the next state, from the input's share, the hidden share and the state
+    _has_cell = False  # its state is a pair
+
+    def _add_weights(self, ending: str, inputs: int, bias: bool, dtype: Any) -> None:
+        rows = self._gates * self.hidden_size
+        shapes = (rows, inputs), (rows, self.hidden_size), rows, rows
+        for name, shape in zip(_WEIGHTS, shapes):
+            is_wanted = bias or name.startswith("weight")
+            setattr(self, name + ending, parameter(np.zeros(shape), dtype) if is_wanted else None)
+
+    def _weights(self, ending: str = "") -> list[Array]:
+        return [getattr(self, name + ending) for name in _WEIGHTS]
 
     def reset_parameters(self) -> None:
         """Draw new starting weights."""
         draw_evenly(self.hidden_size**-0.5, *self.parameters())
 
+    def _state(self, hx: Any, like: Array, shape: tuple[int, ...], axes: str) -> State:
+        """The state that the user gave, or else zeros. `axes` names its axes, for the error."""
+        if hx is None:
+            return (np.zeros(shape, like.dtype),) * (2 if self._has_cell else 1)
+        if self._has_cell and not (isinstance(hx, (tuple, list)) and len(hx) == 2):
+            raise TypeError(f"an {type(self).__name__}'s state is a pair: pass (hidden, cell)")
+        state = (read(hx[0], like), read(hx[1], like)) if self._has_cell else (read(hx, like),)
+        for part in state:
+            if part.shape != shape:
+                raise ValueError(f"the state must have shape {shape}, for {axes}, not {part.shape}")
+        return state
+
+
+@with_options
+class _Cell(_Recurrent):
+    bias: bool = True
+
+    def __post_init__(self, dtype: Any) -> None:
+        self._add_weights("", self.input_size, self.bias, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Array, hx: Any = None) -> Any:
+        """The next state, from an input of shape (rows, input_size) and the state so far."""
+        weight_ih, weight_hh, bias_ih, bias_hh = self._weights()
+        from_input = linear(input, weight_ih, bias_ih)
+        shape = (*from_input.shape[:-1], self.hidden_size)
+        state = self._state(hx, from_input, shape, "(rows, hidden_size)")
+        state = self._step(from_input, linear(state[0], weight_hh, bias_hh), *state)
+        return state if self._has_cell else state[0]
+
+
+@with_options
+class _Stacked(_Recurrent):
+    """Apart from `_Layer`, since PyTorch's RNN takes `nonlinearity` right after this option."""
+
+    num_layers: Count = 1
+
+
+@with_options
+class _Layer(_Stacked):
+    bias: bool = True
+    batch_first: bool = False
+    dropout: Share = 0.0
+    bidirectional: bool = False
+
+    def __post_init__(self, dtype: Any) -> None:
+        for layer in range(self.num_layers):
+            endings = self._directions(layer)
+            inputs = self.hidden_size * len(endings) if layer else self.input_size
+            for ending in endings:
+                self._add_weights(ending, inputs, self.bias, dtype)
+        self.reset_parameters()
+
     def _directions(self, layer: int) -> list[str]:
         """How the names of a layer's parameters end, for each direction that it runs in."""
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
 
-    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
-        raise NotImplementedError
-
     def forward(self, input: Array, hx: Any = None) -> tuple[Array, Any]:
         """The last layer's hidden state at every step, and every layer's last state."""
-        x = read(input, self.weight_ih_l0)
+        x = read(input, self._weights("_l0")[0])
         swapped = self.batch_first and x.ndim == 3
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[int(swapped)]:
             axes = "rows, steps" if self.batch_first else "steps, rows"
@@ -71,7 +113,8 @@ class _Recurrent(Module):
                 f"(steps, {self.input_size}), with at least one step, not {x.shape}"
             )
         x = x.swapaxes(0, 1) if swapped else x
-        first = self._first_states(hx, x)
+        shape = (self.num_layers * len(self._directions(0)), *x.shape[1:-1], self.hidden_size)
+        first = self._state(hx, x, shape, "(layers * directions, rows, hidden_size)")
         last: list[State] = []
         for layer in range(self.num_layers):
             x = dropout(x, self.dropout, self.training and layer > 0)
@@ -82,29 +125,11 @@ class _Recurrent(Module):
                 last.append(state)
             x = np.concatenate(outputs, axis=-1) if self.bidirectional else outputs[0]
         states = tuple(np.stack(parts) for parts in zip(*last))
-        return x.swapaxes(0, 1) if swapped else x, states if self._states > 1 else states[0]
-
-    def _first_states(self, hx: Any, x: Array) -> State:
-        shape = (self.num_layers * len(self._directions(0)), *x.shape[1:-1], self.hidden_size)
-        if hx is None:
-            return (np.zeros(shape, x.dtype),) * self._states
-        if self._states > 1 and not (isinstance(hx, (tuple, list)) and len(hx) == self._states):
-            raise TypeError("an LSTM's state is a pair: pass (hidden, cell)")
-        states = tuple(read(part, x) for part in (hx if self._states > 1 else [hx]))
-        for state in states:
-            if state.shape != shape:
-                raise ValueError(
-                    f"the first state must have shape {shape}, which is (layers * directions, "
-                    f"rows, hidden_size), not {state.shape}"
-                )
-        return states
+        return x.swapaxes(0, 1) if swapped else x, states if self._has_cell else states[0]
 
     def _run(self, name: str, x: Array, state: State) -> tuple[Array, State]:
         """One layer in one direction. The input's share of every step is a single product."""
-        weight_ih, weight_hh, bias_ih, bias_hh = (
-            getattr(self, part + name, None)
-            for part in ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-        )
+        weight_ih, weight_hh, bias_ih, bias_hh = self._weights(name)
         from_input = linear(x, weight_ih, bias_ih)
 
         def step(state: State, row: Array) -> tuple[State, Array]:
@@ -115,7 +140,18 @@ class _Recurrent(Module):
         return hidden, state
 
 
-class RNN(_Recurrent):
+@with_options
+class _Elman(_Recurrent):
+    nonlinearity: Annotated[str, one_of("tanh", "relu")] = "tanh"
+
+    _gates = 1
+
+    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
+        return ((tanh if self.nonlinearity == "tanh" else relu)(from_input + from_hidden),)
+
+
+@with_options
+class RNN(_Layer, _Elman, _Stacked):
     """Elman's recurrent layer: `h = tanh(linear(x) + linear(h))`, or the same with "relu".
 
     >>> output, last = mg.nn.RNN(3, 8)(np.ones((5, 2, 3)))
@@ -123,27 +159,8 @@ class RNN(_Recurrent):
     ((5, 2, 8), (1, 2, 8))
     """
 
-    _gates = 1
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        num_layers: int = 1,
-        nonlinearity: str = "tanh",
-        *args: Any,
-        **settings: Any,
-    ) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f'nonlinearity must be "tanh" or "relu", not {nonlinearity!r}')
-        super().__init__(input_size, hidden_size, num_layers, *args, **settings)
-        self.nonlinearity = nonlinearity
-
-    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
-        return ((tanh if self.nonlinearity == "tanh" else relu)(from_input + from_hidden),)
-
-
-class GRU(_Recurrent):
+class GRU(_Layer):
     """A gated recurrent unit (Cho and others, 2014), with the gates ordered reset, update, new.
 
     >>> output, last = mg.nn.GRU(3, 8, batch_first=True)(np.ones((2, 5, 3)))
@@ -161,7 +178,7 @@ class GRU(_Recurrent):
         return (new + update * (state[0] - new),)
 
 
-class LSTM(_Recurrent):
+class LSTM(_Layer):
     """Long short-term memory (Hochreiter and Schmidhuber, 1997). Its state is (hidden, cell).
 
     The gates are ordered input, forget, cell, output.
@@ -171,10 +188,41 @@ class LSTM(_Recurrent):
     ((5, 2, 8), (2, 2, 8))
     """
 
-    _gates, _states = 4, 2
+    _gates, _has_cell = 4, True
 
     def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
         n, gates = self.hidden_size, from_input + from_hidden
         write, forget, new, show = (gates[..., k * n : (k + 1) * n] for k in range(4))
         cell = sigmoid(forget) * state[1] + sigmoid(write) * tanh(new)
         return sigmoid(show) * tanh(cell), cell
+
+
+@with_options
+class RNNCell(_Elman, _Cell):
+    """One step of `RNN`.
+
+    >>> mg.nn.RNNCell(3, 8)(np.ones((2, 3))).shape
+    (2, 8)
+    """
+
+
+class GRUCell(_Cell):
+    """One step of `GRU`.
+
+    >>> cell = mg.nn.GRUCell(3, 8)
+    >>> cell(np.ones((2, 3)), cell(np.ones((2, 3)))).shape
+    (2, 8)
+    """
+
+    _gates, _step = GRU._gates, GRU._step
+
+
+class LSTMCell(_Cell):
+    """One step of `LSTM`. Its state is (hidden, cell).
+
+    >>> hidden, cell = mg.nn.LSTMCell(3, 8)(np.ones((2, 3)))
+    >>> hidden.shape
+    (2, 8)
+    """
+
+    _gates, _step, _has_cell = LSTM._gates, LSTM._step, True

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import as_array
+from ..core.options import options_of, with_options
 from ..core.standin import Array
 from .common import read
 from .module import Module
@@ -111,6 +112,7 @@ def _blended(x: Array, axis: int, length: int, step: float, corners: bool | None
     return (1 - share) * low + share * high
 
 
+@with_options
 class Upsample(Module):
     """`interpolate` as a module.
 
@@ -118,15 +120,10 @@ class Upsample(Module):
     (5, 3, 8, 8)
     """
 
-    def __init__(
-        self,
-        size: Size | None = None,
-        scale_factor: Scale | None = None,
-        mode: str = "nearest",
-        align_corners: bool | None = None,
-    ) -> None:
-        self.size, self.scale_factor = size, scale_factor
-        self.mode, self.align_corners = mode, align_corners
+    size: Size | None = None
+    scale_factor: Scale | None = None
+    mode: str = "nearest"
+    align_corners: bool | None = None
 
     def forward(self, input: Array) -> Array:
-        return interpolate(input, self.size, self.scale_factor, self.mode, self.align_corners)
+        return interpolate(input, **options_of(self))

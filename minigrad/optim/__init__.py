@@ -5,7 +5,6 @@ import typing as _typing
 
 from ..core import advice as _advice
 from . import lr_scheduler
-from .adagrad import Adadelta, Adagrad
 from .lbfgs import LBFGS
 from .lr_scheduler import (
     CosineAnnealingLR,
@@ -16,7 +15,7 @@ from .lr_scheduler import (
     StepLR,
 )
 from .optimizer import Optimizer
-from .rules import GD, SGD, Adam, AdamW, MiniBatchGD, Momentum, RMSprop
+from .rules import GD, SGD, Adadelta, Adagrad, Adam, AdamW, MiniBatchGD, Momentum, RMSprop
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__ = _advice.missing_names(globals())

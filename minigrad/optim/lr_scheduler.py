@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import KW_ONLY, field
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
@@ -10,13 +11,23 @@ from ..core.advice import missing_names
 from ..core.arrays import FLOAT64, as_floats, holds, python_float
 from ..core.checks import whole
 from ..core.interrupts import completely
+from ..core.options import NotNegative, Share, not_negative, number_in, one_of, with_options
 from ..core.standin import Array
 from ..engine.value import Value
 from .optimizer import Optimizer, check_kind, checked_rate
 
 PerGroup = float | Sequence[float]  # one number for all the groups, or one for each
+Period = Annotated[int, number_in(1, is_open=True)]
+Wait = Annotated[int, lambda name, steps: whole(name, steps, least=0)]
 
 
+def _an_optimizer(name: str, optimizer: Any) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
+    return optimizer
+
+
+@with_options
 class Schedule:
     """Sets each group's rate from the one it began with. A subclass overrides `rate`.
 
@@ -32,10 +43,11 @@ class Schedule:
     0.5
     """
 
-    def __init__(self, optimizer: Optimizer, *, warmup: int = 0) -> None:
-        _groups_of(optimizer)
-        self.optimizer = optimizer
-        self.warmup = _at_least(0, warmup=warmup)
+    optimizer: Annotated[Optimizer, _an_optimizer]
+    _: KW_ONLY
+    warmup: Annotated[int, not_negative] = 0
+
+    def __post_init__(self) -> None:
         self.state = {"count": 0.0}  # and "initial_lr.0", "last_lr.0" and so on for each group
         self._set_rates(0.0)
 
@@ -71,6 +83,14 @@ class Schedule:
         for position, group in enumerate(self.optimizer.param_groups):
             group["lr"] = state.get(f"last_lr.{position}", group["lr"])
 
+    def _for_each_group(self, option: str) -> list[float]:
+        """An option of the type `PerGroup`, as a number for each group."""
+        given, count = getattr(self, option), len(self.optimizer.param_groups)
+        numbers = given if isinstance(given, (list, tuple)) else [given] * count
+        if len(numbers) != count:
+            raise ValueError(f"{option} must be a number, or one for each of {count} groups")
+        return [float(not_negative(option, number)) for number in numbers]
+
     def state_dict(self) -> dict[str, Any]:
         """A copy of the count and the rates. The formula's settings are not in it."""
         return {"kind": type(self).__name__, "state": dict(self.state)}
@@ -87,6 +107,7 @@ class Schedule:
         completely(self._become, saved)
 
 
+@with_options
 class StepLR(Schedule):
     """Multiplies the rate by `gamma` every `step_size` steps.
 
@@ -96,17 +117,15 @@ class StepLR(Schedule):
     0.5
     """
 
-    def __init__(
-        self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, *, warmup: int = 0
-    ) -> None:
-        self.step_size, self.gamma = _at_least(1, step_size=step_size), _at_least(0, gamma=gamma)
-        super().__init__(optimizer, warmup=warmup)
+    step_size: Period
+    gamma: NotNegative = 0.1
 
     def rate(self, initial: float, count: float) -> Array:
         return initial * self.gamma ** np.floor(count / self.step_size)
 
 
-class ExponentialLR(StepLR):
+@with_options
+class ExponentialLR(Schedule):
     """Multiplies the rate by `gamma` at every step.
 
     >>> optimizer = mg.optim.GD([Value(1.0)], lr=1.0)
@@ -115,10 +134,13 @@ class ExponentialLR(StepLR):
     0.9
     """
 
-    def __init__(self, optimizer: Optimizer, gamma: float, *, warmup: int = 0) -> None:
-        super().__init__(optimizer, 1, gamma, warmup=warmup)
+    gamma: NotNegative
+
+    def rate(self, initial: float, count: float) -> Array:
+        return initial * self.gamma**count
 
 
+@with_options
 class CosineAnnealingLR(Schedule):
     """Lowers the rate along half a cosine, to `eta_min` after `T_max` steps.
 
@@ -130,17 +152,15 @@ class CosineAnnealingLR(Schedule):
     0.5
     """
 
-    def __init__(
-        self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, *, warmup: int = 0
-    ) -> None:
-        self.T_max, self.eta_min = _at_least(1, T_max=T_max), _at_least(0, eta_min=eta_min)
-        super().__init__(optimizer, warmup=warmup)
+    T_max: Period
+    eta_min: NotNegative = 0.0
 
     def rate(self, initial: float, count: float) -> Array:
         height = (1 + np.cos(math.pi * count / self.T_max)) / 2
         return self.eta_min + (initial - self.eta_min) * height
 
 
+@with_options
 class OneCycleLR(Schedule):
     """Raises the rate to `max_lr` and then lowers it far, in `total_steps` (Smith and Topin, 2017).
 
@@ -154,45 +174,46 @@ class OneCycleLR(Schedule):
     (None, None, 1.0)
     """
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        max_lr: PerGroup,
-        total_steps: int | None = None,
-        epochs: int | None = None,
-        steps_per_epoch: int | None = None,
-        pct_start: float = 0.3,
-        anneal_strategy: str = "cos",
-        cycle_momentum: bool = True,
-        base_momentum: PerGroup = 0.85,
-        max_momentum: PerGroup = 0.95,
-        div_factor: float = 25.0,
-        final_div_factor: float = 1e4,
-        three_phase: bool = False,
-    ) -> None:
-        groups = _groups_of(optimizer)
-        if total_steps is None:
-            if epochs is None or steps_per_epoch is None:
+    max_lr: PerGroup
+    total_steps: Any = None  # a whole number, or None for `epochs * steps_per_epoch`
+    epochs: int | None = None
+    steps_per_epoch: int | None = None
+    pct_start: Share = 0.3
+    anneal_strategy: Annotated[str, one_of("cos", "linear")] = "cos"
+    cycle_momentum: bool = True
+    base_momentum: PerGroup = 0.85
+    max_momentum: PerGroup = 0.95
+    div_factor: float = 25.0
+    final_div_factor: float = 1e4
+    three_phase: bool = False
+    warmup: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        groups, total = self.optimizer.param_groups, self.total_steps
+        if total is None:
+            if self.epochs is None or self.steps_per_epoch is None:
                 raise ValueError("give total_steps, or both epochs and steps_per_epoch")
-            total_steps = whole("epochs", epochs) * whole("steps_per_epoch", steps_per_epoch)
-        self.total_steps, self.steps_per_epoch = whole("total_steps", total_steps), steps_per_epoch
-        self.anneal_strategy = _one_of(("cos", "linear"), anneal_strategy=anneal_strategy)
-        if not (0 <= pct_start <= 1 and div_factor > 0 and final_div_factor > 0):
-            raise ValueError("pct_start must be from 0 to 1, and each div_factor above 0")
-        if cycle_momentum and not groups[0].keys() & {"momentum", "betas"}:
-            name = type(optimizer).__name__
+            total = whole("epochs", self.epochs) * whole("steps_per_epoch", self.steps_per_epoch)
+        self.total_steps = whole("total_steps", total)
+        if not (self.div_factor > 0 and self.final_div_factor > 0):
+            raise ValueError("div_factor and final_div_factor must be above 0")
+        if self.cycle_momentum and not groups[0].keys() & {"momentum", "betas"}:
+            name = type(self.optimizer).__name__
             raise ValueError(f"{name} has no momentum to cycle: pass cycle_momentum=False")
         # Where each phase ends: the count, the rate as a multiple of the first, and how much of
         # the way the momentum is from its base to its most.
-        peak = pct_start * total_steps - 1
-        back = ((2 * peak, 1.0, 1.0),) if three_phase else ()
-        self._ends = (peak, div_factor, 0.0), *back, (total_steps - 1, 1 / final_div_factor, 1.0)
-        lows = _for_each(groups, base_momentum=base_momentum)
-        highs = _for_each(groups, max_momentum=max_momentum)
-        self._momenta = tuple(zip(lows, highs)) if cycle_momentum else ()
-        for group, top in zip(groups, _for_each(groups, max_lr=max_lr)):
-            group["lr"] = top / div_factor
-        super().__init__(optimizer)
+        peak = self.pct_start * total - 1
+        back = ((2 * peak, 1.0, 1.0),) if self.three_phase else ()
+        self._ends = (
+            (peak, self.div_factor, 0.0),
+            *back,
+            (total - 1, 1 / self.final_div_factor, 1.0),
+        )
+        lows, highs = self._for_each_group("base_momentum"), self._for_each_group("max_momentum")
+        self._momenta = tuple(zip(lows, highs)) if self.cycle_momentum else ()
+        for group, top in zip(groups, self._for_each_group("max_lr")):
+            group["lr"] = top / self.div_factor
+        super().__post_init__()
 
     def _levels(self, count: float) -> list[Array]:
         start, *before = 0.0, 1.0, 1.0
@@ -221,6 +242,7 @@ class OneCycleLR(Schedule):
                 group["momentum"] = momentum
 
 
+@with_options
 class ReduceLROnPlateau(Schedule):
     """Multiplies the rate by `factor` once a figure has not improved for over `patience` steps.
 
@@ -234,30 +256,20 @@ class ReduceLROnPlateau(Schedule):
     0.1
     """
 
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        mode: str = "min",
-        factor: float = 0.1,
-        patience: int = 10,
-        threshold: float = 1e-4,
-        threshold_mode: str = "rel",
-        cooldown: int = 0,
-        min_lr: PerGroup = 0.0,
-        eps: float = 1e-8,
-    ) -> None:
-        super().__init__(optimizer)
-        if not 0 <= factor < 1:
-            raise ValueError(f"factor must be from 0 to below 1, not {factor!r}")
-        self.mode = _one_of(("min", "max"), mode=mode)
-        self.threshold_mode = _one_of(("rel", "abs"), threshold_mode=threshold_mode)
-        self.patience, self.cooldown = (
-            whole("patience", patience, 0),
-            whole("cooldown", cooldown, 0),
-        )
-        self.factor, self.threshold, self.min_lr, self.eps = factor, threshold, min_lr, eps
-        _for_each(optimizer.param_groups, min_lr=min_lr)
-        self.state.update(best=math.inf if mode == "min" else -math.inf, bad=0.0, resting=0.0)
+    mode: Annotated[str, one_of("min", "max")] = "min"
+    factor: Annotated[float, number_in(0, 1, is_open=True)] = 0.1
+    patience: Wait = 10
+    threshold: float = 1e-4
+    threshold_mode: Annotated[str, one_of("rel", "abs")] = "rel"
+    cooldown: Wait = 0
+    min_lr: PerGroup = 0.0
+    eps: float = 1e-8
+    warmup: int = field(default=0, init=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._for_each_group("min_lr")  # raises now, and not at the first step
+        self.state.update(best=math.inf if self.mode == "min" else -math.inf, bad=0.0, resting=0.0)
 
     def step(self, metrics: Array) -> None:  # type: ignore[override]
         """Take the latest figure, such as a validation loss."""
@@ -278,40 +290,12 @@ class ReduceLROnPlateau(Schedule):
             "resting": np.where(is_due, self.cooldown, np.maximum(resting - 1, 0.0)),
         }
         groups = self.optimizer.param_groups
-        for position, least in enumerate(_for_each(groups, min_lr=self.min_lr)):
+        for position, least in enumerate(self._for_each_group("min_lr")):
             rate = groups[position]["lr"]
             lower = np.maximum(rate * self.factor, least)
             state[f"last_lr.{position}"] = np.where(is_due & (rate - lower > self.eps), lower, rate)
             state[f"initial_lr.{position}"] = self.state.get(f"initial_lr.{position}", rate)
         self._become({name: python_float(number) for name, number in state.items()})
-
-
-def _groups_of(optimizer: Optimizer) -> list[dict[str, Any]]:
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"a schedule needs an optimizer, not a {type(optimizer).__name__}")
-    return optimizer.param_groups
-
-
-def _for_each(groups: list[Any], **setting: Any) -> list[float]:
-    ((name, given),) = setting.items()
-    numbers = given if isinstance(given, (list, tuple)) else [given] * len(groups)
-    if len(numbers) != len(groups):
-        raise ValueError(f"{name} must be a number, or one for each of {len(groups)} groups")
-    return [float(_at_least(0, **{name: number})) for number in numbers]
-
-
-def _one_of(choices: tuple[str, ...], **setting: str) -> str:
-    ((name, choice),) = setting.items()
-    if choice not in choices:
-        raise ValueError(f"{name} must be one of {choices}, not {choice!r}")
-    return choice
-
-
-def _at_least(least: int, **setting: Any) -> Any:
-    ((name, number),) = setting.items()
-    if not (isinstance(number, (int, float, np.number)) and least <= number < math.inf):
-        raise ValueError(f"{name} must be a number from {least} up, not {number!r}")
-    return number
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any name

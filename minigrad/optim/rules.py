@@ -1,37 +1,39 @@
 """The built-in optimizers. Their formulas, defaults and names of state are PyTorch's."""
-# Each rule names the options that it takes, which mypy counts as narrowing the base class's.
-# mypy: disable-error-code="override"
 
-import math
-from typing import Any, ClassVar
+import inspect
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ..core.advice import explaining_keywords
+from ..core.advice import unknown_keywords
 from ..core.arrays import FLOAT32, python_float
+from ..core.options import NotNegative, Share, checked, number_in, with_options
 from ..core.standin import Array
 from ..engine.value import Value
 from .optimizer import Optimizer, Params, State
 
-# The largest that each numeric option may be. None may be negative.
-_BELOW_ONE = math.nextafter(1, 0)
-_LIMITS = {"alpha": 1, "betas": _BELOW_ONE, "dampening": 1, "rho": 1}
-_LIMITS |= dict.fromkeys(["eps", "momentum", "weight_decay"], math.inf)
-_LIMITS |= dict.fromkeys(["initial_accumulator_value", "lr_decay"], math.inf)
 
-
+@with_options
 class _BuiltIn(Optimizer):
-    """Checks the options and the saved state of the rules below."""
+    """The fields of a rule are its `defaults`, and `update` is given those of a group."""
+
+    params: Params  # type: ignore[assignment]
+    _: KW_ONLY
+    maximize: bool = False
+
+    _declared: ClassVar[dict[str, inspect.Parameter]]
+
+    def __post_init__(self) -> None:
+        Optimizer.__init__(self, **{name: vars(self).pop(name) for name in self._declared})
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         options = super()._checked(options)
-        for name in _LIMITS.keys() & options.keys():
-            option, limit = np.asarray(options[name]), _LIMITS[name]
-            shape, wanted = ((2,), "two numbers") if name == "betas" else ((), "a number")
-            is_numeric = option.dtype.kind in "iuf" and option.shape == shape
-            if not (is_numeric and np.all((option >= 0) & (option <= limit))):
-                top = {1: " to 1", _BELOW_ONE: " to below 1"}.get(limit, " up")
-                raise ValueError(f"{name} must be {wanted} from 0{top}, not {options[name]!r}")
+        known = self.defaults.keys() | inspect.signature(self.update).parameters.keys()
+        if unknown := [name for name in options if name not in known]:
+            raise unknown_keywords(type(self).__name__, unknown)
+        for name in options.keys() & self._declared.keys():
+            checked(self._declared[name], options[name])
         if options.get("nesterov") and (options["dampening"] or not options["momentum"]):
             raise ValueError("nesterov=True needs a momentum above 0, and no dampening")
         return options
@@ -44,6 +46,12 @@ class _BuiltIn(Optimizer):
                     f"has shape {param.shape}"
                 )
         return super()._fitted(state, param)
+
+
+def _two_decays(name: str, decays: Any) -> tuple[float, ...]:
+    if np.shape(decays) != (2,):
+        raise ValueError(f"{name} must be two numbers from 0 to below 1, not {decays!r}")
+    return tuple(number_in(0, 1, is_open=True)(f"each of {name}", decay) for decay in decays)
 
 
 def _uphill(data: Array, grad: Array, weight_decay: float, maximize: bool) -> Array:
@@ -64,6 +72,7 @@ def _running(state: State, name: str, sample: Array, decay: float, weight: float
     return state[name]
 
 
+@with_options
 class GD(_BuiltIn):
     """Gradient descent: `p = p - lr * grad`. Under `fit`, each step sees all the rows.
 
@@ -75,48 +84,20 @@ class GD(_BuiltIn):
     0.8
     """
 
-    batch_size: ClassVar[int | None] = None
+    lr: float = 1e-3
+    momentum: NotNegative = 0.0
+    dampening: Share = 0.0
+    weight_decay: NotNegative = 0.0
+    nesterov: bool = False
 
-    @explaining_keywords
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        momentum: float = 0.0,
-        dampening: float = 0.0,
-        weight_decay: float = 0.0,
-        nesterov: bool = False,
-        *,
-        maximize: bool = False,
-    ) -> None:
-        super().__init__(
-            params,
-            lr,
-            momentum=momentum,
-            dampening=dampening,
-            weight_decay=weight_decay,
-            nesterov=nesterov,
-            maximize=maximize,
-        )
+    batch_size = None
 
-    def update(
-        self,
-        data: Array,
-        grad: Array,
-        state: State,
-        lr: float,
-        *,
-        momentum: float,
-        dampening: float,
-        weight_decay: float,
-        nesterov: bool,
-        maximize: bool,
-    ) -> Array:
-        grad = _uphill(data, grad, weight_decay, maximize)
-        if momentum:
-            weight = 1 - dampening if "momentum_buffer" in state else 1
+    def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
+        grad = _uphill(data, grad, options["weight_decay"], options["maximize"])
+        if momentum := options["momentum"]:
+            weight = 1 - options["dampening"] if "momentum_buffer" in state else 1
             velocity = _running(state, "momentum_buffer", grad, momentum, weight)
-            grad = grad + momentum * velocity if nesterov else velocity
+            grad = grad + momentum * velocity if options["nesterov"] else velocity
         return data - lr * grad
 
 
@@ -140,6 +121,7 @@ class MiniBatchGD(GD):
     batch_size = 32
 
 
+@with_options
 class Momentum(MiniBatchGD):
     """Descent with momentum (Polyak, 1964): `v = momentum * v + grad`, `p = p - lr * v`.
 
@@ -154,13 +136,10 @@ class Momentum(MiniBatchGD):
     -0.29
     """
 
-    @explaining_keywords
-    def __init__(
-        self, params: Params, lr: float = 1e-3, momentum: float = 0.9, *args: Any, **options: Any
-    ) -> None:
-        super().__init__(params, lr, momentum, *args, **options)
+    momentum: NotNegative = 0.9
 
 
+@with_options
 class RMSprop(_BuiltIn):
     """Steps scaled by the root of a running mean of squares (Tieleman and Hinton, 2012).
 
@@ -173,55 +152,27 @@ class RMSprop(_BuiltIn):
     -0.1
     """
 
-    @explaining_keywords
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-2,
-        alpha: float = 0.99,
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-        momentum: float = 0.0,
-        centered: bool = False,
-        *,
-        maximize: bool = False,
-    ) -> None:
-        super().__init__(
-            params,
-            lr,
-            alpha=alpha,
-            eps=eps,
-            weight_decay=weight_decay,
-            momentum=momentum,
-            centered=centered,
-            maximize=maximize,
-        )
+    lr: float = 1e-2
+    alpha: Share = 0.99
+    eps: NotNegative = 1e-8
+    weight_decay: NotNegative = 0.0
+    momentum: NotNegative = 0.0
+    centered: bool = False
 
-    def update(
-        self,
-        data: Array,
-        grad: Array,
-        state: State,
-        lr: float,
-        *,
-        alpha: float,
-        eps: float,
-        weight_decay: float,
-        momentum: float,
-        centered: bool,
-        maximize: bool,
-    ) -> Array:
-        grad = _uphill(data, grad, weight_decay, maximize)
+    def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
+        grad = _uphill(data, grad, options["weight_decay"], options["maximize"])
+        alpha = options["alpha"]
         square = _running(state, "square_avg", grad * grad, alpha, 1 - alpha)
-        if centered:
+        if options["centered"]:
             mean = _running(state, "grad_avg", grad, alpha, 1 - alpha)
             square = np.maximum(square - mean * mean, 0)  # rounding can take it below zero
-        scaled = grad / (np.sqrt(square) + eps)
-        if momentum:
-            scaled = _running(state, "momentum_buffer", scaled, momentum, 1)
+        scaled = grad / (np.sqrt(square) + options["eps"])
+        if options["momentum"]:
+            scaled = _running(state, "momentum_buffer", scaled, options["momentum"], 1)
         return data - lr * scaled
 
 
+@with_options
 class Adam(_BuiltIn):
     """Running means of the gradient and of its square (Kingma and Ba, 2015).
 
@@ -234,58 +185,31 @@ class Adam(_BuiltIn):
     -0.01
     """
 
+    lr: float = 1e-3
+    betas: Annotated[tuple[float, float], _two_decays] = (0.9, 0.999)
+    eps: NotNegative = 1e-8
+    weight_decay: NotNegative = 0.0
+    amsgrad: bool = False
+
     _decays_directly = False
 
-    @explaining_keywords
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0.0,
-        amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-    ) -> None:
-        super().__init__(
-            params,
-            lr,
-            betas=betas,
-            eps=eps,
-            weight_decay=weight_decay,
-            amsgrad=amsgrad,
-            maximize=maximize,
-        )
-
-    def update(
-        self,
-        data: Array,
-        grad: Array,
-        state: State,
-        lr: float,
-        *,
-        betas: tuple[float, float],
-        eps: float,
-        weight_decay: float,
-        amsgrad: bool,
-        maximize: bool,
-    ) -> Array:
-        beta1, beta2 = betas
+    def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
+        (beta1, beta2), weight_decay = options["betas"], options["weight_decay"]
         if self._decays_directly:
             data, weight_decay = data * (1 - lr * weight_decay), 0.0
-        grad = _uphill(data, grad, weight_decay, maximize)
+        grad = _uphill(data, grad, weight_decay, options["maximize"])
         step = state["step"] = state.get("step", 0.0) + 1
         mean = _running(state, "exp_avg", grad, beta1, 1 - beta1)
         square = _running(state, "exp_avg_sq", grad * grad, beta2, 1 - beta2)
-        if amsgrad:
+        if options["amsgrad"]:
             square = state["max_exp_avg_sq"] = np.maximum(state.get("max_exp_avg_sq", 0.0), square)
         # The corrections go into two scalars, which leaves one root and one division an entry.
         root = python_float(np.sqrt(1 - beta2**step))
         rate = lr * root / (1 - beta1**step)
-        return data - rate * (mean / (np.sqrt(square) + eps * root))
+        return data - rate * (mean / (np.sqrt(square) + options["eps"] * root))
 
 
+@with_options
 class AdamW(Adam):
     """Adam whose weight decay shrinks the weights directly (Loshchilov and Hutter, 2019).
 
@@ -298,18 +222,61 @@ class AdamW(Adam):
     0.95
     """
 
+    weight_decay: NotNegative = 1e-2
+
     _decays_directly = True
 
-    @explaining_keywords
-    def __init__(
-        self,
-        params: Params,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-    ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+
+@with_options
+class Adagrad(_BuiltIn):
+    """Steps scaled by the root of the sum of all squares so far (Duchi, Hazan and Singer, 2011).
+
+    `v = v + grad**2`, `p = p - lr * grad / (sqrt(v) + eps)`.
+
+    >>> w = Value(0.0)
+    >>> w.grad = 5.0
+    >>> mg.optim.Adagrad([w], lr=0.1).step()
+    >>> round(w.data, 6)
+    -0.1
+    """
+
+    lr: float = 1e-2
+    lr_decay: NotNegative = 0.0
+    weight_decay: NotNegative = 0.0
+    initial_accumulator_value: NotNegative = 0.0
+    eps: NotNegative = 1e-10
+
+    def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
+        grad = _uphill(data, grad, options["weight_decay"], options["maximize"])
+        step = state["step"] = state.get("step", 0.0) + 1
+        total = state["sum"] = state.get("sum", options["initial_accumulator_value"]) + grad * grad
+        rate = lr / (1 + (step - 1) * options["lr_decay"])
+        return data - rate * (grad / (np.sqrt(total) + options["eps"]))
+
+
+@with_options
+class Adadelta(_BuiltIn):
+    """Steps as large as the recent ones, scaled by the recent gradients (Zeiler, 2012).
+
+    `d = grad * sqrt(u + eps) / sqrt(v + eps)`, `p = p - lr * d`, where `v` and `u` are running
+    means of `grad**2` and of the earlier `d**2`.
+
+    >>> w = Value(0.0)
+    >>> w.grad = 5.0
+    >>> mg.optim.Adadelta([w]).step()
+    >>> round(w.data, 6)
+    -0.003162
+    """
+
+    lr: float = 1.0
+    rho: Share = 0.9
+    eps: NotNegative = 1e-6
+    weight_decay: NotNegative = 0.0
+
+    def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
+        grad = _uphill(data, grad, options["weight_decay"], options["maximize"])
+        rho, eps = options["rho"], options["eps"]
+        square = _running(state, "square_avg", grad * grad, rho, 1 - rho)
+        delta = grad * np.sqrt((state.get("acc_delta", 0.0) + eps) / (square + eps))
+        _running(state, "acc_delta", delta * delta, rho, 1 - rho)
+        return data - lr * delta
