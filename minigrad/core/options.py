@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, Field, InitVar, field
 from inspect import Parameter
-from typing import Annotated, Any, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform, get_origin
 
 import numpy as np
 
@@ -44,7 +44,7 @@ def with_options(cls: Class) -> Class:
         elif isinstance(default, Field):  # it takes away an option of a base
             del fields[name]
             setattr(cls, name, default.default)
-        elif not name.startswith("_"):
+        elif get_origin(hint) is not ClassVar:
             fields[name] = Parameter(name, kind, default=default, annotation=hint)
             if default is not Parameter.empty:
                 delattr(cls, name)  # or it would hide a property of a base

@@ -231,7 +231,7 @@ class _Conv(_Filters):
     groups: Count = 1
     bias: InitVar[bool] = True
 
-    def __post_init__(self, dtype: Any, bias: bool) -> None:
+    def __post_init__(self, bias: bool, dtype: Any) -> None:
         self.stride = sizes("stride", self.stride, self._axes)
         self.dilation = sizes("dilation", self.dilation, self._axes)
         self._add_filters(self.out_channels, self.in_channels, self.groups, bias, dtype)
@@ -250,7 +250,7 @@ class _ConvTranspose(_Filters):
     bias: InitVar[bool] = True
     dilation: Size = 1
 
-    def __post_init__(self, dtype: Any, bias: bool) -> None:
+    def __post_init__(self, bias: bool, dtype: Any) -> None:
         for name, least in ("stride", 1), ("padding", 0), ("output_padding", 0), ("dilation", 1):
             setattr(self, name, sizes(name, getattr(self, name), self._axes, least))
         self._add_filters(self.in_channels, self.out_channels, self.groups, bias, dtype)

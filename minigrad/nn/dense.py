@@ -21,6 +21,8 @@ from ..ops.shortcuts import product
 from .common import draw_evenly, first_bad, parameter, read
 from .module import Module
 
+_SCALAR: tuple[int, ...] = ()  # the shape of a Python number, which has no `.shape`
+
 
 def _rows(x: Array) -> Array:
     """Fold the leading axes into one, so that a batch of products is a single large one."""
@@ -32,7 +34,7 @@ def _times(x: Array, matrix: Array) -> Array:
 
 
 def _affine(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    given, shape = getattr(x, "shape", ()), getattr(weight, "shape", ())
+    given, shape = getattr(x, "shape", _SCALAR), getattr(weight, "shape", _SCALAR)
     if len(shape) != 2:
         raise ValueError(f"the weight must have shape (outputs, inputs), not {shape}")
     if not given or given[-1] != shape[1]:

@@ -21,6 +21,7 @@ from .common import parameter
 
 on_call: ContextVar[Any] = ContextVar("on_call", default=None)  # how `fit` finds the modules
 _above: ContextVar[tuple[int, ...]] = ContextVar("above", default=())  # the modules being visited
+_PLAIN = {type(None), bool, int, float, str}  # these hold no parameters
 
 
 class Mismatch(NamedTuple):
@@ -84,15 +85,15 @@ class Module:
 
     def _own_members(self) -> Iterator[_Member]:
         for name, item in vars(self).items():
-            if name not in self._buffers:
-                yield from _found_in(item, name, ())
-            elif item is not None:
+            if name in self._buffers and item is not None:
                 yield _Member(name, item, "buffer" if self._buffers[name] else "transient")
+            elif type(item) not in _PLAIN:
+                yield from _found_in(item, name, ())
 
     def _members(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[_Member]:
         """Everything in the tree under each name that it has, this module's own Values first."""
         above = (*above, id(self))
-        members = [member._replace(name=prefix + member.name) for member in self._own_members()]
+        members = [_Member(prefix + name, item, role) for name, item, role in self._own_members()]
         yield from (member for member in members if member.role != "module")
         for member in members:
             if member.role == "module" and id(member.item) not in above:  # not a link back up
@@ -332,7 +333,7 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
         if isinstance(item, deque) or (type(item) is np.ndarray and item.dtype == object):
             item = item.tolist() if type(item) is np.ndarray else list(item)
         for key, entry in (item if isinstance(item, Mapping) else children(item) or {}).items():
-            if type(entry) not in (int, float, str):  # so that a long history costs little
+            if type(entry) not in _PLAIN:  # so that a long history costs little
                 yield from _found_in(entry, f"{name}.{key}", (*above, identity))
 
 

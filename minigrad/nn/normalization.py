@@ -85,7 +85,7 @@ def _shaped(numbers: Array, x: Array, shape: Axes) -> Array:
     return numbers.reshape(shape)
 
 
-def _as_shape(name: str, shape: int | Sequence[int]) -> Axes:
+def _as_shape(name: str, shape: Any) -> Axes:
     is_several = type(shape) is tuple or isinstance(shape, Sequence)
     return tuple([whole(name, size) for size in (shape if is_several else [shape])])
 
@@ -300,7 +300,7 @@ class LayerNorm(_Norm):
     elementwise_affine: bool = True
     bias: InitVar[bool] = True
 
-    def __post_init__(self, dtype: Any, bias: bool) -> None:
+    def __post_init__(self, bias: bool, dtype: Any) -> None:
         self._add_weights(self.normalized_shape, self.elementwise_affine, bias, dtype)
         self.reset_parameters()
 
@@ -347,11 +347,12 @@ class _BatchNorm(_Norm):
             raise ValueError(f"{type(self).__name__} takes shape {wanted}, not {x.shape}")
         has_stats = self.running_mean is not None
         tracks = has_stats and self.training and self.track_running_stats
-        uses_stats = has_stats and not self.training
+        training = self.training or not has_stats  # whether the batch's own statistics are used
         batches = self.num_batches_tracked.data + 1 if tracks else 1
-        stats = (self.running_mean, self.running_var) if tracks or uses_stats else (None, None)
+        is_read = tracks or not training
+        mean, var = (self.running_mean, self.running_var) if is_read else (None, None)
         momentum = 1 / batches if self.momentum is None else self.momentum
-        result = batch_norm(x, *stats, self.weight, self.bias, not uses_stats, momentum, self.eps)
+        result = batch_norm(x, mean, var, self.weight, self.bias, training, momentum, self.eps)
         if tracks:
             self.num_batches_tracked.data = batches
         return result

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy import ndarray
 
 from ..core.arrays import FLOAT64, as_floats, copied, holds, numpy_float, unboxed
 from ..core.hot import hooks
@@ -114,7 +115,7 @@ class Optimizer:
         self.state.extend({} for _ in params)
         self._compiled.step = None  # the cost of compiling it has changed
         for leaf in filter(None, map(_leaf_of, params)):
-            if self._is_owed(leaf):  # a gradient used before now is not ours to use again
+            if leaf.grad is not None and leaf.spent_by:  # used before now, so not ours to use again
                 leaf.spent_by += (id(self._compiled),)
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
@@ -150,68 +151,50 @@ class Optimizer:
             return loss
         cache = self._compiled
         if cache.step is None and self._is_ours():
-            shapes = [param.shape for param in self.params]  # a rule has up to 15 operations or so
+            # The step turns into native code once it has run for as long as compiling would take.
+            # That is judged by the operations, up to 15 or so for a parameter, and by the shapes.
+            shapes = [param.shape for param in self.params]
             cache.step = hooks.piece(Optimizer._step, 15 * len(shapes), len(set(shapes)))
         return cache.step.call(self) if cache.step else self._step()
 
-    def _step(self) -> Any:
-        stepped, inputs = [], []
-        states = iter(self.state)
+    def _step(self) -> None:
+        """Work out every parameter's next numbers and state, and only then change any."""
+        steps, states = [], iter(self.state)
+        key, is_ours = id(self._compiled), self._is_ours()
         for group in self.param_groups:
-            options = _options_of(group)
-            options["lr"] = checked_rate(options["lr"])
+            options = {**_options_of(group), "lr": checked_rate(group["lr"])}
             for param, state in zip(group["params"], states):
                 leaf = _leaf_of(param)
-                if leaf is not None and (leaf.unspent or self._is_owed(leaf)):
-                    if leaf.is_stale:
-                        raise RuntimeError(
-                            "the loss, or the predictions in it, were computed before the last "
-                            "step, so this gradient is the old parameters': compute the loss again "
-                            "from the inputs at each step, and .detach() any state that is kept"
-                        )
-                    grad: Array = leaf.grad
-                    grad = grad.copy() if leaf.grad_exposed else grad
-                    spent_by = (
-                        (id(self._compiled),)
-                        if leaf.unspent
-                        else (*leaf.spent_by, id(self._compiled))
-                    )
-                    stepped.append((param, leaf, spent_by, state))
-                    inputs.append((param.snapshot(), grad, state, options))
-        if not stepped:
+                if leaf is None or (grad := leaf.gradient_for(key)) is None:
+                    continue
+                data, grad, new_state = (
+                    numpy_float(param.snapshot()),
+                    numpy_float(grad),
+                    dict(state),
+                )
+                if not is_ours:  # a user's rule may work in place, on what a graph is still reading
+                    data, grad = copied(data), copied(grad)
+                    new_state = {name: copied(entry) for name, entry in state.items()}
+                new = self.update(data, grad, new_state, **options)
+                if type(new) is not ndarray or new.dtype != data.dtype or new.shape != data.shape:
+                    new = self._conformed(new, data)
+                steps.append((param, unboxed(new), state, new_state))
+        if not steps:
             raise RuntimeError(
                 "no parameter has been given a gradient since the last step: check that the loss "
                 "is computed from this optimizer's parameters. In a loop of your own, call "
                 "backward() first, or set `p.grad = ...`"
             )
-        completely(_assign, stepped, self._updates(inputs))
+        completely(_assign, steps, key)
 
     def _is_ours(self) -> bool:
+        """Whether the rule is a built-in one, which never works in place and can be compiled."""
         return self.update.__module__.startswith("minigrad.optim")
 
-    def _is_owed(self, leaf: Leaf) -> bool:
-        """Whether another optimizer has used this gradient, and this one has not."""
-        return (
-            leaf.grad is not None
-            and bool(leaf.spent_by)
-            and id(self._compiled) not in leaf.spent_by
-        )
-
-    def _updates(self, inputs: list[tuple[Any, ...]]) -> list[tuple[Array, State]]:
-        """The next (data, state) for each (data, grad, state, options). It changes nothing."""
-        # A user's rule may work in place, so it gets copies of what a graph may still be reading.
-        is_ours = self._is_ours()
-        results = []
-        for data, grad, state, options in inputs:
-            data, grad, state = numpy_float(data), numpy_float(grad), dict(state)
-            if not is_ours:
-                data, grad = copied(data), copied(grad)
-                state = {name: copied(entry) for name, entry in state.items()}
-            new = self.update(data, grad, state, **options)
-            if type(new) is not np.ndarray or new.dtype != data.dtype or new.shape != data.shape:
-                new = self._conformed(new, data)
-            results.append((unboxed(new), state))
-        return results
+    def _has_used_a_gradient(self) -> bool:
+        """Whether a parameter still holds a gradient that this optimizer has stepped along."""
+        leaves = [leaf for leaf in map(_leaf_of, self.params) if leaf and leaf.grad is not None]
+        return any([not leaf.unspent and id(self._compiled) in leaf.spent_by for leaf in leaves])
 
     def _conformed(self, new: Array, data: Array) -> Array:
         rule = f"{type(self).__name__}.update"
@@ -242,9 +225,7 @@ class Optimizer:
                 f"the optimizer's state is for groups of parameters with shapes {theirs}, but "
                 f"this optimizer's have shapes {ours}"
             )
-        options = [
-            self._checked({**self.defaults, **_options_of(g)}) for g in saved["param_groups"]
-        ]
+        options = [self._checked(self.defaults | _options_of(x)) for x in saved["param_groups"]]
         states = [self._fitted(state, param) for state, param in zip(saved["state"], self.params)]
         completely(self._become, options, states)
 
@@ -257,10 +238,11 @@ class Optimizer:
 
     def _fitted(self, state: State, param: Value) -> State:
         """A parameter's saved state, with the floats of its shape in its dtype."""
-        return {
-            name: entry.astype(param.dtype) if _is_like(entry, param) else entry
-            for name, entry in state.items()
-        }
+        for name, entry in state.items():
+            is_array = isinstance(entry, (ndarray, np.generic))
+            if is_array and entry.dtype.kind == "f" and entry.shape == param.shape:
+                state[name] = entry.astype(param.dtype)
+        return state
 
     def __repr__(self) -> str:
         groups = (
@@ -292,10 +274,10 @@ def check_kind(owner: object, state_dict: dict[str, Any], keys: set[str]) -> Non
         raise ValueError(f"the state was saved from {state_dict['kind']}, but this is {name}")
 
 
-def _assign(stepped: list[tuple[Any, ...]], results: list[tuple[Array, State]]) -> None:
-    for (param, leaf, spent_by, state), (data, new_state) in zip(stepped, results):
+def _assign(steps: list[tuple[Any, ...]], key: int) -> None:
+    for param, data, state, new_state in steps:
         param.assign(data)
-        leaf.spend(spent_by)
+        param.node.spend_on(key)
         state.clear()
         state.update(new_state)
 
@@ -329,8 +311,3 @@ def _plain(option: Any) -> Any:
     if type(option) in (tuple, list):
         return tuple(map(_plain, option))
     return option.item() if isinstance(option, np.generic) else option
-
-
-def _is_like(entry: Any, param: Value) -> bool:
-    is_array = isinstance(entry, (np.ndarray, np.generic))
-    return is_array and entry.dtype.kind == "f" and entry.shape == param.shape

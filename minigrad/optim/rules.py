@@ -90,7 +90,7 @@ class GD(_BuiltIn):
     weight_decay: NotNegative = 0.0
     nesterov: bool = False
 
-    batch_size = None
+    batch_size: ClassVar[int | None] = None
 
     def update(self, data: Array, grad: Array, state: State, lr: float, **options: Any) -> Array:
         grad = _uphill(data, grad, options["weight_decay"], options["maximize"])
