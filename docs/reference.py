@@ -1,4 +1,4 @@
-"""Fills in reference.md: MkDocs runs the hook, and mkdocstrings the extension."""
+"""Fills in reference.md: MkDocs runs the hook, and mkdocstrings the extensions."""
 
 import importlib
 import inspect
@@ -23,6 +23,25 @@ def _entries(module):
             heading = f"## Ops: {home.rpartition('.')[2]}" if is_op else ""
             groups.setdefault(heading, {})[f"::: {home}.{item.__name__}"] = None
     return "\n\n".join(line for title in sorted(groups) for line in (title, *groups[title]))
+
+
+class ShowOptions(griffe.Extension):
+    """Give a class the constructor that `with_options` makes, which is not in its source."""
+
+    def on_class_members(self, *, cls, **_):
+        if not any(
+            decorator.callable_path.endswith("with_options") for decorator in cls.decorators
+        ):
+            return
+        real = getattr(importlib.import_module(cls.module.path), cls.name)
+        shown = [griffe.Parameter("self", kind=griffe.ParameterKind.positional_or_keyword)]
+        for option in inspect.signature(real).parameters.values():
+            default = None if option.default is option.empty else repr(option.default)
+            kind = griffe.ParameterKind[option.kind.name.lower()]
+            shown.append(griffe.Parameter(option.name, kind=kind, default=default))
+        cls.set_member(
+            "__init__", griffe.Function("__init__", parameters=griffe.Parameters(*shown))
+        )
 
 
 class FenceExamples(griffe.Extension):

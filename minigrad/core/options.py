@@ -13,6 +13,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, Field, InitVar, field
+from functools import cached_property
 from inspect import Parameter
 from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform, get_origin
 
@@ -33,54 +34,81 @@ def with_options(cls: Class) -> Class:
     `KW_ONLY`, `InitVar`, `field(init=False)` and `__post_init__` mean what they do in a dataclass.
     A class can explain a common mistake in `_refuse(args, kwargs)`, which sees the call first.
     """
-    fields: dict[str, Parameter] = {}
-    for base in reversed(cls.__mro__):
-        fields |= vars(base).get("_declared", {})
-    kind: Any = Parameter.POSITIONAL_OR_KEYWORD
-    for name, hint in inspect.get_annotations(cls).items():
-        default = vars(cls).get(name, Parameter.empty)
-        if hint is KW_ONLY:
-            kind = Parameter.KEYWORD_ONLY
-        elif isinstance(default, Field):  # it takes away an option of a base
-            del fields[name]
-            setattr(cls, name, default.default)
-        elif get_origin(hint) is not ClassVar:
-            fields[name] = Parameter(name, kind, default=default, annotation=hint)
-            if default is not Parameter.empty:
-                delattr(cls, name)  # or it would hide a property of a base
-    in_order = sorted(fields.values(), key=lambda option: option.kind)
-    signature = inspect.Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *in_order])
+    fields = Fields(cls)
 
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        if hasattr(self, "_refuse"):
-            self._refuse(args, kwargs)
-        if unknown := [name for name in kwargs if name not in fields]:
-            raise unknown_keywords(type(self).__name__, unknown)
-        try:
-            given = signature.bind(self, *args, **kwargs).arguments
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__}: {error}") from None
-        options = {x.name: checked(x, given.get(x.name, x.default)) for x in in_order}
-        passed = {x.name: options.pop(x.name) for x in in_order if type(x.annotation) is InitVar}
-        vars(self).update(options)
-        if hasattr(cls, "__post_init__"):
-            cls.__post_init__(self, **passed)
+        fields(self, *args, **kwargs)
 
     __init__.__module__, __init__.__qualname__ = cls.__module__, f"{cls.__qualname__}.__init__"
-    __init__.__signature__ = signature  # type: ignore[attr-defined]
-    cls.__init__, cls._declared = __init__, {x.name: x for x in in_order}  # type: ignore[misc, attr-defined]
+    __init__.__wrapped__ = fields  # type: ignore[attr-defined]  # where `inspect` and `help` look
+    cls.__init__, cls._declared = __init__, fields  # type: ignore[misc, attr-defined]
     return cls
+
+
+class Fields:
+    """A class's fields, and the constructor made from them. Both are worked out at first use."""
+
+    def __init__(self, cls: type) -> None:
+        hints, members = inspect.get_annotations(cls), dict(vars(cls))
+        self.cls = cls
+        self.hints = {name: x for name, x in hints.items() if get_origin(x) is not ClassVar}
+        self.defaults = {name: members[name] for name in self.hints if name in members}
+        for name in self.defaults:
+            delattr(cls, name)  # or an optimizer's default `lr` would hide its property
+
+    @cached_property
+    def options(self) -> dict[str, Parameter]:
+        """Each field, in the order of the signature. One that is declared again keeps its place."""
+        found = {}
+        for base in reversed(self.cls.__mro__):
+            kind: Any = Parameter.POSITIONAL_OR_KEYWORD
+            own = vars(base).get("_declared")
+            for name, hint in own.hints.items() if own else ():
+                if hint is KW_ONLY:
+                    kind = Parameter.KEYWORD_ONLY
+                else:
+                    default = own.defaults.get(name, Parameter.empty)
+                    found[name] = Parameter(name, kind, default=default, annotation=hint)
+        return {option.name: option for option in sorted(found.values(), key=lambda x: x.kind)}
+
+    @cached_property
+    def __signature__(self) -> inspect.Signature:
+        taken = [x for x in self.options.values() if not isinstance(x.default, Field)]
+        shown = [x.replace(annotation=_bare(x.annotation)) for x in taken]
+        return inspect.Signature([Parameter("self", Parameter.POSITIONAL_ONLY), *shown])
+
+    def __call__(self, owner: Any, /, *args: Any, **kwargs: Any) -> None:
+        if hasattr(owner, "_refuse"):
+            owner._refuse(args, kwargs)
+        if unknown := [name for name in kwargs if name not in self.__signature__.parameters]:
+            raise unknown_keywords(type(owner).__name__, unknown)
+        try:
+            given = self.__signature__.bind(owner, *args, **kwargs).arguments
+        except TypeError as error:
+            raise TypeError(f"{type(owner).__name__}: {error}") from None
+        passed_on: dict[str, Any] = {}
+        for name, option in self.options.items():
+            default = option.default.default if type(option.default) is Field else option.default
+            place = passed_on if type(option.annotation) is InitVar else vars(owner)
+            place[name] = self.checked(name, given.get(name, default))
+        if hasattr(self.cls, "__post_init__"):
+            self.cls.__post_init__(owner, **passed_on)
+
+    def checked(self, name: str, value: Any) -> Any:
+        """An option's value, once it has passed any check in its type, `Annotated[type, check]`."""
+        for check in getattr(self.options[name].annotation, "__metadata__", ()):
+            value = check(name, value)
+        return value
+
+
+def _bare(hint: Any) -> Any:
+    """A field's type, without the `Annotated` or `InitVar` round it."""
+    return hint.__origin__ if get_origin(hint) is Annotated else getattr(hint, "type", hint)
 
 
 def options_of(owner: Any) -> dict[str, Any]:
     """An object's fields by name, to hand on to the function that it stands for."""
-    return {name: getattr(owner, name) for name in owner._declared}
-
-
-def checked(option: Parameter, value: Any) -> Any:
-    """An option's value, once it has passed the check in its type, `Annotated[type, check]`."""
-    hint = option.annotation.type if type(option.annotation) is InitVar else option.annotation
-    return hint.__metadata__[0](option.name, value) if hasattr(hint, "__metadata__") else value
+    return {name: getattr(owner, name) for name in owner._declared.options}
 
 
 def number_in(least: float, most: float = math.inf, *, is_open: bool = False) -> Check:

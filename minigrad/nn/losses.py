@@ -7,8 +7,9 @@ import numpy as np
 
 from .. import ops
 from ..core.arrays import as_array, holds, numpy_float, shape_of
-from ..core.op import Kind, bind_with
+from ..core.op import Kind, bind, bind_with
 from ..core.options import fraction, one_of
+from ..core.presuming import presumed
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops.registry import OPS, bare
@@ -266,8 +267,9 @@ def _one_hot(shape: Shape, axis: int, target: Array, ignore_index: int) -> tuple
     if 0 <= ignore_index < classes:
         chosen = chosen & (labels != ignore_index)
     found = count_true(chosen)
-    if type(found) is int and found == labels.size:
-        return chosen, None, found
+    # Compiled code presumes that every row counts, and is traced again once one does not.
+    if found == labels.size if type(found) is int else presumed(found == labels.size):
+        return chosen, None, labels.size
     kept = labels != ignore_index
     count = kept.sum()
     if not holds(found == count):
@@ -298,7 +300,7 @@ def _class_loss(
 
 def _mean_surprise(x: Array, chosen: Array, count: Array) -> tuple[Array, Array]:
     """The commonest loss as one op, which saves the log-probabilities for its rule."""
-    log_p = _LOG_SOFTMAX(x, axis=min(1, x.ndim - 1))
+    log_p = bind(_LOG_SOFTMAX, (x,), {"axis": min(1, x.ndim - 1)})
     return sum_where(chosen, log_p) / -count, log_p
 
 

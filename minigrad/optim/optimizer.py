@@ -191,11 +191,6 @@ class Optimizer:
         """Whether the rule is a built-in one, which never works in place and can be compiled."""
         return self.update.__module__.startswith("minigrad.optim")
 
-    def _has_used_a_gradient(self) -> bool:
-        """Whether a parameter still holds a gradient that this optimizer has stepped along."""
-        leaves = [leaf for leaf in map(_leaf_of, self.params) if leaf and leaf.grad is not None]
-        return any([not leaf.unspent and id(self._compiled) in leaf.spent_by for leaf in leaves])
-
     def _conformed(self, new: Array, data: Array) -> Array:
         rule = f"{type(self).__name__}.update"
         if new is None or isinstance(new, Value):

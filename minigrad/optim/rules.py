@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.advice import unknown_keywords
 from ..core.arrays import FLOAT32, python_float
-from ..core.options import NotNegative, Share, checked, number_in, with_options
+from ..core.options import Fields, NotNegative, Share, number_in, with_options
 from ..core.standin import Array
 from ..engine.value import Value
 from .optimizer import Optimizer, Params, State
@@ -22,18 +22,18 @@ class _BuiltIn(Optimizer):
     _: KW_ONLY
     maximize: bool = False
 
-    _declared: ClassVar[dict[str, inspect.Parameter]]
+    _declared: ClassVar[Fields]
 
     def __post_init__(self) -> None:
-        Optimizer.__init__(self, **{name: vars(self).pop(name) for name in self._declared})
+        Optimizer.__init__(self, **{name: vars(self).pop(name) for name in self._declared.options})
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         options = super()._checked(options)
         known = self.defaults.keys() | inspect.signature(self.update).parameters.keys()
         if unknown := [name for name in options if name not in known]:
             raise unknown_keywords(type(self).__name__, unknown)
-        for name in options.keys() & self._declared.keys():
-            checked(self._declared[name], options[name])
+        for name in options.keys() & self._declared.options.keys():
+            self._declared.checked(name, options[name])
         if options.get("nesterov") and (options["dampening"] or not options["momentum"]):
             raise ValueError("nesterov=True needs a momentum above 0, and no dampening")
         return options
