@@ -185,7 +185,8 @@ def test_a_partial_load_gives_the_keys_that_it_passed_over(tmp_path):
     assert (missing, unexpected) == (["body.weight"], ["backbone.weight"])
 
 
-def test_no_changed_bit_gives_other_numbers(tmp_path):
+@pytest.mark.parametrize("stride", [13, pytest.param(1, marks=pytest.mark.slow)])
+def test_no_changed_bit_gives_other_numbers(tmp_path, stride):
     path, model = tmp_path / "net", nn.Linear(1, 1)
     optimizer = optim.Momentum(model.parameters())
     model([1.0]).backward()
@@ -196,7 +197,8 @@ def test_no_changed_bit_gives_other_numbers(tmp_path):
         return model.state_dict(), optimizer.state_dict(), mg.random.stream.get().words.copy()
 
     content, saved, refused = path.read_bytes(), state(), 0
-    for place in range(len(content)):
+    places = range(0, len(content), stride)
+    for place in places:
         damaged = bytearray(content)
         damaged[place] ^= 1 << place % 7
         path.write_bytes(damaged)
@@ -205,4 +207,4 @@ def test_no_changed_bit_gives_other_numbers(tmp_path):
         except ValueError:
             refused += 1
         np.testing.assert_equal(state(), saved)
-    assert refused > 0.95 * len(content)
+    assert refused > 0.95 * len(places)

@@ -23,7 +23,7 @@ def descend(optimizer, steps=1):
         optimizer.step()
 
 
-@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("jit", [pytest.param(False, marks=pytest.mark.slow), True])
 @EACH_KIND
 def test_each_reaches_the_least_squares_line(kind, jit):
     rng = np.random.default_rng(0)

@@ -228,15 +228,27 @@ def plateau(d):
     assert not d.compiled or step.compiles == 1
 
 
-@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "compiled, divisor",
+    [
+        pytest.param(False, 8, id="a few"),
+        pytest.param(False, 1, id="eager", marks=pytest.mark.slow),
+        pytest.param(True, 8, id="compiled", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("name", CASES)
-def test_drawn_options(name, compiled):
-    @settings(max_examples=settings().max_examples // (8 if compiled else 1))
+def test_drawn_options(name, compiled, divisor):
+    @settings(max_examples=settings().max_examples // divisor)
     @given(st.data())
     def check(data):
         CASES[name](Draws(data, compiled))
 
     check()
+
+
+@pytest.mark.parametrize("name", ["conv_transpose", "upsample", "one_cycle", "plateau"])
+def test_the_first_options_compiled(name):
+    test_drawn_options(name, compiled=True, divisor=settings().max_examples)
 
 
 @given(st.lists(st.integers(0, 4), min_size=1), st.sampled_from([-1, 5, 7]))

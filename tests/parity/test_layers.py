@@ -13,6 +13,10 @@ from minigrad import Value, nn, optim
 
 torch = pytest.importorskip("torch")
 MODES = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+# For variants of what another test here already compiles, which are compiled only with --slow.
+SLOW_IF_COMPILED = pytest.mark.parametrize(
+    "compiled", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["eager", "compiled"]
+)
 rng = np.random.default_rng(0)
 
 
@@ -138,7 +142,7 @@ LAYERS = [
 ]
 
 
-@MODES
+@SLOW_IF_COMPILED
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("name, shape, args, settings", LAYERS)
 def test_layer(name, shape, args, settings, compiled):
@@ -171,7 +175,7 @@ def test_embedding(padding_idx, compiled):
     compare(*pair("Embedding", 5, 3, padding_idx), [], compiled, constants=[indices])
 
 
-@MODES
+@SLOW_IF_COMPILED
 def test_first_states(compiled):
     compare(*pair("GRU", 3, 4, 2), [normal(3, 2, 3), normal(2, 2, 4)], compiled)
     inputs = [normal(3, 2, 3), normal(1, 2, 4), normal(1, 2, 4)]
@@ -211,7 +215,7 @@ def test_causal_self_attention(batch_first, compiled):
     )
 
 
-@MODES
+@SLOW_IF_COMPILED
 @pytest.mark.parametrize(
     "padding, mask, flags",
     [
@@ -229,7 +233,7 @@ def test_cross_attention(padding, mask, flags, compiled):
     compare(*pair("MultiheadAttention", 6, 2), inputs, compiled, call, [padding, mask])
 
 
-@MODES
+@SLOW_IF_COMPILED
 def test_attention_with_no_batch_and_no_bias(compiled):
     inputs = [normal(3, 6), normal(5, 6), normal(5, 6)]
     layers = pair("MultiheadAttention", 6, 3, bias=False)
@@ -275,7 +279,7 @@ LOSSES = {
 }
 
 
-@MODES
+@SLOW_IF_COMPILED
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("key", LOSSES)
 def test_loss(key, reduction, compiled):
@@ -284,7 +288,12 @@ def test_loss(key, reduction, compiled):
     compare(*layers, [normal(5, 3)], compiled, constants=[target])
 
 
-@MODES
+@pytest.mark.parametrize("key", ["huber", "logistic weighted", "nll", "classes", "shares smoothed"])
+def test_a_loss_of_each_kind_compiled(key):
+    test_loss(key, "mean", compiled=True)
+
+
+@SLOW_IF_COMPILED
 @pytest.mark.parametrize("settings", [{}, {"weight": WEIGHT}], ids=["plain", "weighted"])
 @pytest.mark.parametrize("shape", [(3,), (2, 3, 4), (2, 3, 2, 2)], ids=str)
 def test_cross_entropy_has_its_classes_along_axis_1(shape, settings, compiled):
@@ -297,7 +306,7 @@ def test_cross_entropy_has_its_classes_along_axis_1(shape, settings, compiled):
     )
 
 
-@MODES
+@SLOW_IF_COMPILED
 @pytest.mark.parametrize("name", ["MSELoss", "HuberLoss", "BCEWithLogitsLoss", "CrossEntropyLoss"])
 def test_targets_get_gradients_too(name, compiled):
     def call(loss, scores, targets):

@@ -65,7 +65,9 @@ RULES = [
 ]
 
 
-@MODES
+@pytest.mark.parametrize(
+    "compiled", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["eager", "compiled"]
+)
 @pytest.mark.parametrize("name, their_name, options", RULES, ids=str)
 def test_a_hundred_steps(name, their_name, options, compiled):
     follow(
