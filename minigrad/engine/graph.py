@@ -69,10 +69,6 @@ class Leaf(Node):
         self.grad = self.grad + grad if self.unspent else grad
         self.unspent, self.grad_exposed, self.is_stale = True, False, False
 
-    def spend(self, optimizers: tuple[int, ...]) -> None:
-        """Note that these optimizers have stepped along its gradient."""
-        self.unspent, self.spent_by, self.stepped = False, optimizers, tick()
-
     def gradient_for(self, optimizer: int) -> Array | None:
         """The gradient, in an array that nobody will change, unless this optimizer has used it."""
         is_owed = not self.unspent and self.spent_by and optimizer not in self.spent_by

@@ -194,11 +194,11 @@ class Interop(Storage):
         return self.snapshot(), self.label, self.requires_grad, marks[0], *grad, marks[1]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        data, label, requires_grad, in_a_layer, grad, unspent, *declared = state
+        data, label, requires_grad, in_a_layer, grad, unspent, declared = state
         self.__init__(data, label=label, requires_grad=requires_grad)  # type: ignore[misc]
         if in_a_layer:
             self.in_a_layer = True
-        if declared == [False]:  # an older pickle does not say
+        if not declared:
             del self.declared
         if type(self.node) is Leaf:
             self.node.set_grad(None if grad is None else self.conformed(grad, "grad"))

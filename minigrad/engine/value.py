@@ -49,7 +49,7 @@ def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 
     def method(self: "Value", other: Any) -> Any:
         x, left = self.raw, self.node
-        if type(other) is Value:
+        if type(other) is Value is type(self):
             y, right = other.raw, other.node
             is_simple = type(y) is type(x) and right is not None and not other.exposed
         else:

@@ -248,3 +248,12 @@ def test_errors_give_advice_that_keeps_the_gradient(mistake, advice):
     with pytest.raises(TypeError, match=advice) as caught:
         mistake(Value([1.0, 2.0]))
     assert advice == "X @ v" or ".data" not in str(caught.value)
+
+
+def test_an_operator_keeps_an_inner_derivative_apart_from_an_outer_value():
+    w = Value([2.0, 3.0])
+    slopes = mg.vmap(lambda row: mg.grad(lambda x: (x * w).sum())(np.ones(2)) * row)(
+        np.ones((3, 2))
+    )
+    slopes.sum().backward()
+    assert slopes.tolist() == [[2, 3]] * 3 and w.grad.tolist() == [3, 3]
