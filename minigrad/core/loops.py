@@ -18,7 +18,7 @@ unrolling: ContextVar[Any] = ContextVar("unrolling", default=None)  # a trace th
 in_a_body: ContextVar[bool] = ContextVar("in_a_body", default=False)  # that runs once for all
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Loop:
     """A step that depends on its arguments alone, and how often to take it.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.arrays import same_bits
 from ..core.refusals import call_strictly
+from ..engine.value import Value
 from ..engine.writes import Writable
 from .batching import bare
 
@@ -26,7 +27,7 @@ def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: Iterabl
             owner = owner.view_of.source
         while type(owner) is np.ndarray and type(owner.base) is np.ndarray:
             owner = owner.base
-        if isinstance(owner, (np.ndarray, Writable)) and given.shape:
+        if isinstance(given, np.ndarray) or (isinstance(given, Writable) and given.shape):
             by_owner.setdefault(id(owner), []).append((given, passed))
     watched = []
     for group in by_owner.values():
@@ -48,6 +49,9 @@ def _watch(x: Any) -> Callable[[], bool]:
     if type(x) is np.ndarray:
         before = x.copy()
         return lambda: not same_bits(x, before)
+    if isinstance(x, Value) and not x.shape:  # it stands for an array with no axes
+        node = x.node
+        return lambda: x.node is not node
     view = x[...] if isinstance(x, Writable) and not x.is_table else None
     return lambda: getattr(type(view), "is_outdated", False)
 

@@ -94,6 +94,8 @@ class _Call:
             node = _ValueArgument(OPS["copy"], [parent], [numbers], {}, numbers)
         self.inputs.append(given.wrap(numbers, node))
         variable = given.wrap(numbers, node)  # a second Value, as `f` may assign to its entries
+        if isinstance(x, np.ndarray) and not x.shape:
+            variable.is_an_array = True  # so `x += 1` writes into it, as it does plainly
         if type(x) not in PLAIN:
             self.gives_values |= is_at(self.level, x)
             self.has_parameters |= is_at(1, x) and x.requires_grad

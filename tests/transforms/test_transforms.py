@@ -127,6 +127,13 @@ def test_a_write_that_another_argument_would_see_raises(transform, wrap):
     transform(lambda a, b: _shifts(a.copy(), b))(x, x)
 
 
+def test_an_argument_with_no_axes_is_an_array_too():
+    x = np.array(3.0)
+    assert mg.value_and_grad(lambda a: _shifts(a, a))(x) == (16, 8)
+    with pytest.raises(ValueError, match="shares its numbers with another"):
+        mg.grad(_shifts)(x, x)
+
+
 def test_a_compiled_call_with_one_array_twice_raises_too():
     compiled = mg.jit(mg.grad(_shifts))
     for _ in range(4):

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ... import ops
 from ...core.arrays import as_array, detached, holds, numpy_float, shape_of, unboxed
 from ...core.checks import whole
 from ...core.loops import in_a_body, loop_trace, unrolling
@@ -27,11 +28,11 @@ from ...engine.value import Value
 from ...ops.dispatch import PLAIN
 from ...random import stream
 from ..batching import Batched
-from ..vmap import InnerStream
-from .carries import Carry, arrays, as_scalar, each, is_0d_array, own
+from ..vmap import InnerStream, vmap
+from .carries import Carry, as_scalar, each, is_0d_array, own
 from .effects import Reach, leaves_no_mark
 from .running import borrowed
-from .staging import OF_THE_NUMBERS, ShapesOnly, example, harmless, is_plain, require
+from .staging import OF_THE_NUMBERS, harmless, require
 from .whole import Step, Whole
 
 Run = Callable[[Carry], tuple[Any, Any]]
@@ -95,40 +96,32 @@ def _narrowed(stacked: Array, last: Array) -> Array:
 
 
 def _no_rows(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
-    """The stacked results of no steps. Only the body knows their shapes, so it is staged."""
-    with contextlib.suppress(Exception), switched(loop_trace, ShapesOnly()):
-        loop = Whole(step, users, carry, xs)
-        # A sum of no entries puts the results in the graph, and passes nothing back.
-        used = [*carry.items, *arrays(xs), *loop.stage.finish([], loop.outputs)[1]]
-        nothing = sum(np.sum(np.ravel(x)[:0]) for x in used if isinstance(x, Value))
+    """The stacked results of no steps. Only the body knows their shapes, so it has to be tried."""
+    rewind = _rewinder(stream.get())
 
-        def empty(y: Array) -> Array:
-            rows = np.zeros((0, *shape_of(y)), np.result_type(example(y)))
-            is_constant = is_plain(y) or rows.dtype.kind != "f"
-            return rows if is_constant else (rows + nothing).astype(rows.dtype)
-
-        return each(empty, loop.y)
-    return _no_rows_by_a_trial(step, users, carry, xs)
-
-
-def _no_rows_by_a_trial(step: Step, users: list[Any], carry: Carry, xs: Any) -> Any:
-    """The same for a body in which Python reads the numbers, from a step on invented ones."""
-    row = each(lambda x: harmless(np.zeros(x.shape[1:], x.dtype))[None], xs)
-    run, rewind = functools.partial(_scan_in_python, step, row, range(1)), _rewinder(stream.get())
+    def some_y(items: list[Array], row: Any, *_: Any) -> Any:
+        rows = each(lambda x: np.stack([x, x]), row)  # two, as a number may take another dtype
+        run = functools.partial(_scan_in_python, step, rows, range(2))
+        return each(lambda y: y[1], _in_attempts(run, carry.holding(items), users)[1])
 
     def trial() -> Any:
         try:
-            with np.errstate(all="ignore"), switched(loop_trace, None):
-                return _in_attempts(run, carry, users)
-        except (*OF_THE_NUMBERS, ArithmeticError, ValueError) as error:
+            with contextlib.suppress(TypeError):  # a batch of no rows has no numbers to fail on
+                none = [ops.broadcast_to(x, (0, *x.shape)) for x in carry.items]
+                return vmap(some_y)(none, xs, np.zeros(0))
+            # Python reads the numbers, so it is given invented ones.
+            row = each(lambda x: harmless(np.zeros(x.shape[1:], x.dtype))[()], xs)
+            return each(lambda y: y[None][:0], some_y(carry.items, row))
+        except (IndexError, ArithmeticError, ValueError) as error:
             raise ValueError(_NO_TRIAL) from error
         finally:
             rewind()
 
-    _, ys = trial()
-    if not leaves_no_mark(trial, users):
-        raise ValueError(_NO_TRIAL)
-    return each(lambda y: y[:0], ys)
+    with np.errstate(all="ignore"), switched(loop_trace, None):
+        ys = trial()
+        if not leaves_no_mark(trial, users):
+            raise ValueError(_NO_TRIAL)
+    return ys
 
 
 def while_loop(
