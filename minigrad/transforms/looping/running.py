@@ -29,7 +29,8 @@ from ...engine.squares import smoothed
 from ...engine.value import Value
 from ..batching import Batched
 from ..forward import TANGENTS
-from ..tape import Tape
+from ..tape import Tape, as_value
+from .carries import arrays, each, with_arrays
 from .staging import ShapesOnly, Staged, example, require
 
 Marks = list[bool]
@@ -50,6 +51,24 @@ def run_loop(loop: Loop, operands: Sequence[Array]) -> list[Array]:
         return _recorded(loop, operands, taker)
     trace = loop_trace.get()  # with none, the loop is being run again for an eager backward
     return trace.loop(loop, operands) if trace else loop.in_python(operands)
+
+
+def _run_nested(like: Loop, step: Any, carries: Any, sliced: Any, shared: Any) -> Any:
+    """A loop whose three kinds of operand are nested, with None for any that is absent.
+
+    `step` takes the three, and gives the next carries and a row of results. The rest is `like`'s.
+    """
+    operands = carries, sliced, shared
+    layouts = {"operands": each(type, operands)}
+
+    def flat_step(arguments: list[Array]) -> list[Array]:
+        results = step(*with_arrays(layouts["operands"], arguments))
+        layouts["results"] = each(type, results)
+        return arrays(results)
+
+    loop = replace(like, step=flat_step, carries=len(arrays(carries)), sliced=len(arrays(sliced)))
+    found = run_loop(loop, arrays(operands))
+    return with_arrays(layouts["results"], found)
 
 
 def _reached(
@@ -207,10 +226,6 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
     ]
 
 
-def _chosen(items: Sequence[Any], marks: Marks) -> list[Any]:
-    return [item for item, mark in zip(items, marks) if mark]
-
-
 def _or_zeros(x: Array | None, like: Array) -> Array:
     return np.zeros(like.shape, like.dtype)[()] if x is None else numpy_float(x)
 
@@ -219,10 +234,8 @@ def _on_values(run: RecordedLoop, arguments: list[Array]) -> tuple[list[Any], li
     """A step's arguments and results, where the active ones are Values of a new level."""
     level = new_level()
     given = [value_at(level, x, Leaf()) if mark else x for x, mark in zip(arguments, run.active)]
-    found = zip(run.loop.step(given), run.varying)
-    return given, [
-        value_at(level, x, None) if mark and not is_at(level, x) else x for x, mark in found
-    ]
+    results = [as_value(x, level) if m else None for x, m in zip(run.loop.step(given), run.varying)]
+    return [x if mark else None for x, mark in zip(given, run.active)], results
 
 
 def _tape(outputs: list[Value], inputs: list[Value]) -> Tape:
@@ -231,21 +244,17 @@ def _tape(outputs: list[Value], inputs: list[Value]) -> Tape:
     return Tape(inputs[0].wrap(0.0, node), inputs)
 
 
-def _pulled(outputs: list[Value], inputs: list[Any], seeds: list[Masked]) -> list[Masked]:
-    tape = _tape(outputs, inputs)
+def _pulled(outputs: list[Any], inputs: list[Any], seeds: list[Any]) -> list[Any]:
+    """Each input's gradient with its mask, from those of the outputs. Any may be None."""
+    tape = _tape([y for y, seed in zip(outputs, seeds) if seed], arrays(inputs))
     order = smoothed(tape.order, tape.ends)
     masks = Masks(order, None, True, tape.ends)
     pull: Any = backpropagate.__wrapped__  # type: ignore[attr-defined]
-    grads = pull(order, seeds, masks.around(chain_rule), tape.ends) if order else {}
-    found = [Masked(grads[x.node], masks.of(x.node)) if x.node in grads else None for x in inputs]
-    return list(map(_filled, found, inputs))
-
-
-def _filled(g: Masked | None, like: Array) -> Masked:
-    """A gradient and a mask that are both arrays."""
-    if g is None or g.used is None:
-        return Masked(_or_zeros(g and g.grad, like), np.full(like.shape, g is not None)[()])
-    return Masked(numpy_float(g.grad), g.used)
+    grads = (
+        pull(order, [*filter(None, seeds)], masks.around(chain_rule), tape.ends) if order else {}
+    )
+    found = {node: Masked(grads[node], masks.of(node)) for node in grads if node in tape.ends}
+    return [x if x is None else found.get(x.node) for x in inputs]
 
 
 def _backward(
@@ -256,77 +265,63 @@ def _backward(
     Masks that go from step to step would slow every loop. So they come along only once a
     derivative has been NaN without them.
     """
-    loop, trace = run.loop, loop_trace.get()
+    loop, count, trace = run.loop, run.loop.carries, loop_trace.get()
     if loop.length is None:
         if trace:
             trace.fail(_NEEDS_A_LIMIT)
         raise RuntimeError(_NEEDS_A_LIMIT)
-    (carried, sliced, shared), (_, xs, others) = loop.parts(run.active), loop.parts(operands)
+    has_masks = trace is None or trace.masks_loops
+
+    def filled(g: Masked | None, like: Array, is_needed: bool) -> Masked | None:
+        """A gradient and any mask as arrays, since a loop passes on nothing else."""
+        if not is_needed:
+            return None
+        used = g.used if g and g.used is not None else np.full(like.shape, g is not None)[()]
+        return Masked(_or_zeros(g and g.grad, like), used if has_masks else None)
+
+    def step(carries: Any, row: Any, same: list[Array]) -> Any:
+        (later, totals), (numbers, seeds) = carries, row
+        with switched(recording, True):
+            inputs, results = _on_values(run, numbers + same)
+            grads = _pulled(results + inputs[:count], inputs, later + seeds)
+        earlier, by_row, by_shared = loop.parts(list(map(filled, grads, inputs, run.active)))
+        return (earlier, [total and total + x for total, x in zip(totals, by_shared)]), by_row
+
+    (carried, _, shared), (_, xs, others) = loop.parts(run.active), loop.parts(operands)
     # At a higher order every result comes as a Value, even one that has no gradient.
     history = zip(out[len(run.varying) :], carried)
-    steps = [*(x.snapshot() if not mark and is_at(run.level, x) else x for x, mark in history), *xs]
+    numbers = [x.snapshot() if not mark and is_at(run.level, x) else x for x, mark in history]
     # A step is seeded at its carries, at its rows of the results, and at its row of the history.
-    count, moving, stacked = loop.carries, sum(carried), sum(sliced)
     arriving = [m and x is not None for x, m in zip(g[count:], run.varying[count:] + carried)]
-    first = _chosen(list(map(_filled, g, out[:count])), carried)
-    first += [_filled(None, x) for x in _chosen(others, shared)]
-    rows = [_filled(*pair) for pair in _chosen(list(zip(g, out))[count:], arriving)]
-    width = 2 if trace is None or trace.masks_loops else 1
-
-    def packed(grads: list[Masked]) -> list[Array]:
-        return [x for each in grads for x in (each.grad, each.used)[:width]]
-
-    def unpacked(arrays: list[Array]) -> list[Masked]:
-        return [Masked(*arrays[i : i + width]) for i in range(0, len(arrays), width)]
-
-    def step(arguments: list[Array]) -> list[Array]:
-        state, row, same = back.parts(arguments)
-        before, seeds = unpacked(state), unpacked(row[len(steps) :])
-        with switched(recording, True):
-            given, results = _on_values(run, row[: len(steps)] + same)
-            outputs = _chosen(results + given[:count], carried + arriving)
-            grads = _pulled(outputs, _chosen(given, run.active), before[:moving] + seeds)
-        totals = [old + new for old, new in zip(before[moving:], grads[moving + stacked :])]
-        return packed(grads[:moving] + totals + grads[moving : moving + stacked])
-
-    size = width * len(first)
-    gate = None if loop.gate is None else size + loop.gate
-    back = Loop(step, size, len(steps) + width * len(rows), loop.length, not loop.reverse, gate)
-    back = replace(back, takes_any_numbers=loop.takes_any_numbers)
-    found = unpacked(run_loop(back, [*packed(first), *steps, *packed(rows), *others]))
-    grads = iter(found[:moving] + found[len(first) :] + found[moving : len(first)])
-    return [next(grads) if mark else None for mark in run.active]
+    seeds = list(map(filled, g[count:], out[count:], arriving))
+    last = list(map(filled, g, out, carried)), [filled(None, *pair) for pair in zip(others, shared)]
+    gate = None if loop.gate is None else len(arrays(last)) + loop.gate  # now one of the sliced
+    back = replace(loop, reverse=not loop.reverse, gate=gate, ungated=None, row_gates=())
+    (by_init, by_shared), by_xs = _run_nested(back, step, last, (numbers + xs, seeds), others)
+    return by_init + by_xs + by_shared
 
 
-def _forward(
-    given: list[Array | None], *operands: Array, run: RecordedLoop
-) -> tuple[Array | None, ...]:
-    """The loop again, with a tangent after the operands of each part."""
+def _forward(given: list[Array | None], *operands: Array, run: RecordedLoop) -> tuple[Any, ...]:
+    """The loop again, with their tangents after each of the three kinds of operand."""
     loop, count = run.loop, run.loop.carries
-    carried, sliced, _ = loop.parts(run.active)
-    moving, parts = sum(carried), loop.parts(operands)
     tangents = [_or_zeros(*pair) if m else None for *pair, m in zip(given, operands, run.active)]
 
-    def step(arguments: list[Array]) -> list[Array]:
-        pairs = list(zip(both.parts(arguments), map(len, parts)))
-        numbers = [x for part, size in pairs for x in part[:size]]
-        changes = [x for part, size in pairs for x in part[size:]]
+    def step(*pairs: Any) -> Any:
+        numbers, changes = ([x for part in parts for x in part] for parts in zip(*pairs))
         with switched(recording, True):
             inputs, results = _on_values(run, numbers)
-            outputs = _chosen(results, run.varying)
-            found = _tape(outputs, _chosen(inputs, run.active)).push(changes, record=False)
+            outputs = arrays(results)
+            found = _tape(outputs, arrays(inputs)).push(arrays(changes), record=False)
         found = found if type(found) is list else [None] * len(outputs)
-        found = [fitted(_or_zeros(x, y), y) for x, y in zip(found, outputs)]
-        return loop.step(numbers)[:count] + found + (changes[:moving] if loop.length else [])
+        found = with_arrays(results, [fitted(_or_zeros(x, y), y) for x, y in zip(found, outputs)])
+        history = changes[:count] if loop.length else []
+        return (loop.step(numbers)[:count], found[:count]), found[count:] + history
 
-    gate = loop.gate if loop.gate is None or loop.gate < count else loop.gate + moving
-    both = replace(
-        loop, step=step, gate=gate, carries=count + moving, sliced=loop.sliced + sum(sliced)
-    )
-    pairs = zip(parts, loop.parts(tangents))
-    found = run_loop(both, [x for own, more in pairs for x in own + more if x is not None])
-    changes, marks = iter(found[count:]), run.varying + (carried if loop.length else [])
-    return tuple(next(changes) if mark else None for mark in marks)
+    both = loop
+    if loop.gate is not None and loop.gate >= count:  # it now comes after the carries' tangents
+        both = replace(loop, gate=loop.gate + sum(run.active[:count]))
+    (_, last), stacked = _run_nested(both, step, *zip(loop.parts(operands), loop.parts(tangents)))
+    return (*last, *stacked)
 
 
 def _without_nan(derivatives: list[Array]) -> None:
