@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import minigrad as mg
 from minigrad import Value, nn
 from minigrad.nn import functional as F
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import SAMPLES, sweep
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.KinkWarning")
 X = np.array([0.5, -1.0, 2.0])
@@ -19,7 +19,7 @@ def sine_with(rule):
     return mg.primitive(rule)(np.sin)
 
 
-@pytest.mark.parametrize("sample", SAMPLES[::3], ids=repr)
+@pytest.mark.parametrize("sample", sweep(SAMPLES[::3], 8), ids=repr)
 def test_right_derivatives_pass(sample):
     assert mg.gradcheck(sample.call, *sample.arguments(np.float32), order=2)
 

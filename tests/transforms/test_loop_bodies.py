@@ -14,6 +14,7 @@ import minigrad as mg
 from minigrad import Value, nn
 from minigrad.core.trees import leaves
 from tests.compiler.native import in_loops
+from tests.ops.samples import sweep
 
 XS = np.random.default_rng(0).normal(size=9)
 XS32 = XS.astype(np.float32)
@@ -256,7 +257,7 @@ WRITERS = [_adds, _diffuses, _sets_an_entry, _writes_a_copy, _writes_through_vie
 
 
 @pytest.mark.parametrize("steps", [2, 5])
-@pytest.mark.parametrize("step", [*WRITERS, _writes_its_row])
+@pytest.mark.parametrize("step", sweep([*WRITERS, _writes_its_row], 4))
 def test_a_body_writes_into_a_carry_that_starts_plain(step, steps):
     rows = np.outer(XS, XS[:4]) if step is _writes_its_row else XS
     start, xs = np.arange(4.0) ** 2, rows[:steps].copy()
@@ -788,7 +789,7 @@ ROWS = {
 }
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", sweep(ROWS, 4))
 def test_a_finished_row_neither_raises_nor_leaks_nan(name):
     f, a, b = ROWS[name]
     a, b = np.array(a), np.array(b)
@@ -811,6 +812,7 @@ def test_an_eager_backward_through_compiled_rows_leaks_no_nan():
         assert_close(mg.gradients(compiled(np.array(b)), w), slopes)
 
 
+@pytest.mark.slow
 def test_second_derivatives_beside_a_row_of_padding():
     def fitted(x):
         def body(w):

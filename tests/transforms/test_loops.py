@@ -13,6 +13,7 @@ import minigrad as mg
 from minigrad import Value, nn
 from minigrad.core.trees import leaves
 from tests.compiler.native import in_loops
+from tests.ops.samples import sweep
 
 XS = np.random.default_rng(0).normal(size=9)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -82,7 +83,7 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.parametrize("name", sweep(TRANSFORMS, 3))
 @pytest.mark.parametrize("f, expected", [(by_scan, written_out), (by_while, while_written_out)])
 def test_a_loop_is_the_same_function_under_each_transform(name, f, expected):
     transform = TRANSFORMS[name]
@@ -457,9 +458,9 @@ def test_an_error_at_step_900_changes_no_parameter():
     assert step.compiles and np.array_equal(w.data, before)
 
 
-@pytest.mark.parametrize("size", [1, 100])
+@pytest.mark.parametrize("size", sweep([1, 100], 2))
 @pytest.mark.parametrize("calls_before", [0, 3])
-def test_ctrl_c_stops_an_endless_loop(size, calls_before):
+def test_ctrl_c_stops_an_endless_loop(size, calls_before, request):
     w = Value(0.0)
 
     @mg.jit
@@ -469,6 +470,9 @@ def test_ctrl_c_stops_an_endless_loop(size, calls_before):
 
     for _ in range(calls_before):
         run(np.ones(size))
+    # A process that was started in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     timer = threading.Timer(0.5, signal.raise_signal, [signal.SIGINT])
     with pytest.raises(KeyboardInterrupt):
         timer.start()
@@ -477,6 +481,7 @@ def test_ctrl_c_stops_an_endless_loop(size, calls_before):
     assert not run(np.ones(size)).any()
 
 
+@pytest.mark.slow
 def test_work_in_python_and_code_do_not_grow_with_the_steps():
     def costs(steps):
         slope, xs, events = mg.jit(mg.grad(by_scan)), np.resize(XS, steps), []
@@ -498,6 +503,7 @@ def test_work_in_python_and_code_do_not_grow_with_the_steps():
     assert many[2] - few[2] < 16 * 8 * 290_000
 
 
+@pytest.mark.slow
 def test_a_long_python_loop_gets_a_hint():
     def run(x):
         for _ in range(16_000):
@@ -508,7 +514,7 @@ def test_a_long_python_loop_gets_a_hint():
         assert mg.jit(run)(0.0) == 2
 
 
-@pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
+@pytest.mark.parametrize("layer", sweep([nn.RNN, nn.GRU, nn.LSTM], 3))
 def test_recurrent_layers_compile_to_loops(layer):
     net = layer(3, 10, num_layers=2, bidirectional=True, dropout=0.2, dtype=np.float64)
     x = np.random.default_rng(0).normal(size=(7, 8, 3))
@@ -525,6 +531,7 @@ def test_an_eager_backward_goes_through_a_compiled_loop(f):
     assert "scan of" in compiled.kernels()
 
 
+@pytest.mark.slow
 def test_fit_never_takes_a_long_loop_in_python():
     rate, calls = Value(0.3), []
 

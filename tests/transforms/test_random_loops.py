@@ -1,6 +1,7 @@
 """Random bodies with views and writes give what a Python loop over NumPy's arrays gives."""
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -70,6 +71,7 @@ def as_a_while_loop(step, carry, xs):
     return mg.while_loop(lambda s: s[0][3] < len(xs), body, (carry, np.zeros((4, 2, 3))), 4)
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 5)
 @given(
     st.lists(st.sampled_from(LINES.split("\n    ")[1:]), min_size=2, max_size=7),

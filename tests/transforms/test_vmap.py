@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.nn import functional as F
+from tests.ops.samples import sweep
 
 rng = np.random.default_rng(0)
 X, W = rng.normal(size=(5, 3)), rng.normal(size=(4, 3))
@@ -81,11 +82,15 @@ def test_axes_nest_as_the_arguments_do():
 
 
 ITEMS = st.sampled_from(["rows", "vectors", "array", "mask", 1, slice(None), slice(1, None), None])
+INDICES = st.lists(ITEMS, min_size=1, max_size=4), st.integers(0, 6), st.booleans()
 
 
-@settings(max_examples=8 * settings().max_examples)
-@given(st.lists(ITEMS, min_size=1, max_size=4), st.integers(0, 6), st.booleans())
-def test_any_index(items, ellipsis_at, is_shared):
+@pytest.mark.parametrize("times", sweep([1, 8], 2))
+def test_any_index(times):
+    settings(max_examples=times * settings().max_examples)(given(*INDICES)(_check_an_index))()
+
+
+def _check_an_index(items, ellipsis_at, is_shared):
     x, each, pairs = rng.normal(size=(2, 3, 3, 3, 3)), np.array([2, 0]), np.array([[1, 1], [0, 2]])
     items = [*items[:ellipsis_at], ..., *items[ellipsis_at:]] if ellipsis_at < 4 else items
 

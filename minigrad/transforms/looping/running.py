@@ -273,7 +273,7 @@ def _backward(
     has_masks = trace is None or trace.masks_loops
 
     def filled(g: Masked | None, like: Array, is_needed: bool) -> Masked | None:
-        """A gradient and any mask as arrays, since a loop passes on nothing else."""
+        """A gradient and any mask as arrays, in a dataclass that `_run_nested` can take apart."""
         if not is_needed:
             return None
         used = g.used if g and g.used is not None else np.full(like.shape, g is not None)[()]
