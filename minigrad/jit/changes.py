@@ -1,16 +1,19 @@
-"""What a call has changed in its sandbox, and whether compiled code could change it likewise."""
+"""What a call has changed, whether compiled code could change it likewise, and how to undo it."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
-from ..core.arrays import same_bits
+from ..core.arrays import copied, same_bits
+from ..core.interrupts import completely
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
-from .guards import Place, same
-from .sandbox import CHANGED_INSIDE, Growing, Sandbox, Slot
+from .guards import ABSENT, Guards, Place, same
+from .sandbox import CHANGED_INSIDE, HUGE_ARRAY, Growing, Sandbox, Slot
 from .trust import NUMBERS, is_array, is_constant
 
 _ALIASED = (
@@ -92,6 +95,24 @@ def _held_by(slot: Slot) -> Any:
     return slot.owner.grad if type(slot.owner) is Leaf else slot.real
 
 
+def guard_aliasing(box: Sandbox, changes_containers: bool) -> None:
+    """What were different objects must be so again, though the next call may bring others."""
+    guards = box.guards
+    place = Place("", "which arguments are the same object")
+    groups: list[tuple[list[str], set[int]]] = [([slot.place.source for slot in box.arrays], set())]
+    for kinds in [(Value,), (list, dict)] if changes_containers else [(Value,)]:
+        found = [known for known in box.copies.values() if issubclass(type(known.real), kinds)]
+        passing = [known.source for known in found if not known.source.isidentifier()]
+        groups.append((passing, {id(known.real) for known in found if known.source.isidentifier()}))
+    for sources, fixed in groups:
+        if len(sources) == 2:
+            guards.add(" is not ".join(sources), place)
+        elif len(sources) > 2:
+            guards.add(f"len({{*map(id, ({', '.join(sources)}))}}) == {len(sources)}", place)
+        if sources and fixed:
+            guards.add(guards.call(fixed.isdisjoint, f"map(id, [{', '.join(sources)}])"), place)
+
+
 def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
     """An array that is written in place stays that very array, and no other overlaps it."""
     guards, arrays = box.guards, [slot.real for slot in written]
@@ -112,3 +133,63 @@ def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
 def base_of(array: Any) -> Any:
     base = getattr(array, "base", None)
     return array if base is None else base_of(base)
+
+
+class Undo:
+    """Puts back some real places, and dicts that may gain keys, if a real call raises."""
+
+    def __init__(self, guards: Guards, slots: list[Slot], dicts: list[Any]) -> None:
+        slots = [slot for slot in slots if slot.target and slot.real is not ABSENT]
+        self.namespace, self.dicts = guards.namespace, dicts
+        self.targets = ", ".join(f"{x.target}{'[...]' * (x.start is not None)}" for x in slots)
+        self._sources = ", ".join(_kept(guards, slot) for slot in slots)
+
+    @functools.cached_property
+    def read(self) -> Callable[..., list[Any]]:
+        """Gives what the places hold, for a call's `args` and `kwargs`."""
+        return eval(f"lambda args, kwargs: [{self._sources}]", self.namespace)
+
+    def put_back(self, args: Any, kwargs: Any, values: list[Any]) -> None:
+        names = {"args": args, "kwargs": kwargs, "values": values}
+        exec(f"[{self.targets}] = values", self.namespace, names)
+
+    def prepare(self, args: Any, kwargs: Any) -> Callable[[], None]:
+        """Call before the change. It gives the function that puts all back."""
+        try:
+            values, contents = self.read(args, kwargs), list(map(dict, self.dicts))
+        except (LookupError, AttributeError):  # this call has other arguments or other state
+            return lambda: None
+
+        def undo() -> None:
+            self.put_back(args, kwargs, values)
+            for real, items in zip(self.dicts, contents):
+                real.clear()
+                real.update(items)
+
+        return functools.partial(completely, undo)
+
+
+def _kept(guards: Guards, slot: Slot) -> str:
+    """An expression for what a place holds, which the call cannot write into."""
+    holder, _, field = slot.target.rpartition(".")
+    if isinstance(slot.owner, Value) and field == "raw":
+        return guards.call(_numbers_of, holder)
+    if type(slot.owner) is Leaf and field == "grad":
+        return guards.call(_gradient_of, holder)
+    is_written = slot.start is not None or (type(slot.given) is Tracer and slot.given.version > 0)
+    # An optimizer's native step overwrites its state, but only while nothing else holds that.
+    is_written |= slot.owner is not None and 1 < getattr(slot.real, "size", 1) <= HUGE_ARRAY
+    return guards.call(copied, slot.target) if is_written else slot.target
+
+
+def _numbers_of(value: Value) -> Any:
+    """As after a native call, an array that the user has kept is the Value's no longer."""
+    if value.exposed:
+        value.assign(copied(value.raw))
+    return value.raw
+
+
+def _gradient_of(leaf: Leaf) -> Any:
+    if leaf.grad_exposed:
+        leaf.grad, leaf.grad_exposed = copied(leaf.grad), False
+    return leaf.grad

@@ -1,12 +1,18 @@
 """Guards: Python expressions that are true for as long as a trace still holds.
 
 They are kept as source, to be joined into one function. Objects appear in them under made-up
-names, and a user's own text only as a quoted string or an identifier.
+names, and a user's own text only as a quoted string or an identifier. Native code tests the
+plainest for itself, by reading words of Python's objects.
 """
 
+import ctypes
+import functools
 import gc
 import operator
 import pickle
+import re
+import sys
+import types
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -14,10 +20,26 @@ import numpy as np
 
 from ..compiler.ir import canonical_dtype
 from ..core.arrays import as_array
+from ..engine.graph import Leaf
+from ..engine.value import Value
 
 NAME = r"\bc[0-9a-f]+"  # as `Guards.name_of` makes them
 ABSENT: Any = object()
 Site = tuple[str, int]  # a file and a line
+Row = tuple[int, int, int, int]  # as the runner's `Watch`
+
+_HOLDS = re.compile(rf"({NAME}\w*)(?:\.(\w+)|\[(\d+)\]|\['([\w.]+)'\]) is ({NAME}|True|False|None)")
+_LENGTH = re.compile(rf"len\(({NAME})\) == (\d+)|not ({NAME})")
+_TYPE = re.compile(rf"type\(({NAME})\) is ({NAME})")
+_TYPE_WORD = object.__basicsize__ // 8 - 1  # the last word of the header that all objects have
+
+# Attributes that are one word of their object, each with a way to make a sample.
+_FIELDS: dict[tuple[type, str], Callable[[], Any]] = {
+    (Value, "node"): lambda: Value(0.0),
+    (Leaf, "unspent"): Leaf,
+    (types.CellType, "cell_contents"): types.CellType,
+    (types.FunctionType, "__code__"): lambda: lambda: None,
+}
 
 
 class Place(NamedTuple):
@@ -30,6 +52,11 @@ class Place(NamedTuple):
     fixed: bool = False  # it always holds the same object, as an item of a tuple does
     plain: bool = False  # an array here must stay a plain array
 
+    @property
+    def is_an_argument(self) -> bool:
+        """Whether the next call brings another object here, of which only the form is guarded."""
+        return self.source.startswith(("args", "kwargs"))
+
     def part(self, source: str, suffix: str = "", fixed: bool = False) -> "Place":
         return Place(source, self.name + suffix, self.site, self.key, fixed, self.plain)
 
@@ -40,6 +67,8 @@ class Guard(NamedTuple):
 
 
 class Guards:
+    """Those of one trace, with the `namespace` in which all its generated code runs."""
+
     def __init__(self) -> None:
         self.all: list[Guard] = []
         self.namespace: dict[str, Any] = {}
@@ -86,6 +115,13 @@ class Guards:
 
     def of_length(self, place: Place, length: int) -> None:
         self.add(f"len({place.source}) == {length}" if length else f"not {place.source}", place)
+
+    def of_keys(self, place: Place, keys: list[Any]) -> None:
+        """In their order, which a loop would see."""
+        source = place.source
+        self.add(f"[*{source}] == {self.name_of(keys)}" if keys else f"not {source}", place)
+        if any(type(key) is not str for key in keys):  # since 1, 1.0 and True are equal
+            self.add(f"[*map(type, {source})] == {self.name_of([*map(type, keys)])}", place)
 
     def equal(self, place: Place, value: Any) -> None:
         """The place holds a constant that cannot be told from this one."""
@@ -137,10 +173,6 @@ def same_items(items: Iterable[Any], snapshot: list[Any]) -> bool:
     return len(items) == len(snapshot) and all(map(operator.is_, items, snapshot))
 
 
-def same_keys(mapping: Any, keys: list[Any]) -> bool:
-    return [*mapping] == keys and all(type(a) is type(b) for a, b in zip(mapping, keys))
-
-
 def fingerprint(thing: Any) -> Any:
     """All that can be told about an array or a table: `==` would miss names, dtypes and order."""
     if type(thing) is np.ndarray:
@@ -161,3 +193,64 @@ def native_ready(data: Any) -> Any:
     """An array, a column or a frame as the runner needs it: in C order, with NumPy's own dtype."""
     array = np.asarray(as_array(data), order="C")
     return array.view(canonical_dtype(array.dtype))
+
+
+def watch_for(guard: str, namespace: dict[str, Any]) -> Row | None:
+    """The same test as a row for the runner, if it can be. `namespace` keeps its parts alive."""
+    if match := _LENGTH.fullmatch(guard):
+        holder = namespace[match[1] or match[3]]
+        is_plain = type(holder) in (list, dict)
+        return (_api("PyObject_Size"), id(holder), 0, int(match[2] or 0)) if is_plain else None
+    if match := _TYPE.fullmatch(guard):
+        return 0, id(namespace[match[1]]), _TYPE_WORD, id(namespace[match[2]])
+    if not (match := _HOLDS.fullmatch(guard)):
+        return None
+    name, attribute, position, key, held = match.groups()
+    holder, expected = namespace[name], id(eval(held, namespace))
+    if (type(holder), attribute) in _FIELDS:
+        return 0, id(holder), _word_of(type(holder), attribute), expected
+    if position and type(holder) is list:
+        return _api("PyList_GetItem"), id(holder), int(position), expected
+    if key and type(holder) is dict:
+        key = namespace.setdefault(f"key {key}", sys.intern(key))
+        return _api("PyDict_GetItemWithError"), id(holder), id(key), expected
+    return None
+
+
+@functools.cache
+def _api(name: str) -> Any:
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+
+
+@functools.cache
+def _word_of(kind: type, attribute: str) -> int:
+    """Found by setting it on a sample, so that nothing is assumed of the layout."""
+    sample, mark = _FIELDS[kind, attribute](), compile("", "", "exec")
+    setattr(sample, attribute, mark)
+    words = (ctypes.c_size_t * (kind.__basicsize__ // 8)).from_address(id(sample))
+    return list(words).index(id(mark))
+
+
+def version_of(cls: type) -> ctypes.c_uint:
+    """A live view of the number by which CPython knows that its own caches of a class are valid.
+
+    Any change to the class or to a base retires that number for good. It is 0 if there is none.
+    """
+    type.__getattribute__(cls, "__init__")  # a look-up gives it a number
+    offset = _version_offset()
+    return ctypes.c_uint.from_address(id(cls) + offset) if offset else ctypes.c_uint(0)
+
+
+@functools.cache
+def _version_offset() -> int:
+    """Where a sample has a number that a change to its base clears, and a look-up makes larger."""
+    base: Any = type("Base", (), {})
+    sample = type("Sample", (base,), {})
+    words = (ctypes.c_uint * (type.__basicsize__ // 4)).from_address(id(sample))
+    hasattr(sample, "member")
+    first = list(words)
+    base.member = None
+    retired = list(words)
+    hasattr(sample, "member")
+    found = [4 * i for i, word in enumerate(words) if retired[i] == 0 < first[i] < word]
+    return found[0] if len(found) == 1 else 0

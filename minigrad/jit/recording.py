@@ -24,11 +24,11 @@ from ..engine.value import Value
 from ..ops.registry import COMPOSITES
 from . import changes, trust
 from .call import Call
+from .changes import Undo
 from .forecast import Forecast, Path, noting, parting
 from .guards import ABSENT, Place
 from .run import INNER_GRADS, Run
 from .sandbox import Attempt, written
-from .undo import Undo
 from .variant import Variant
 
 MAX_TRACES = 20  # for one call

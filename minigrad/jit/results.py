@@ -16,8 +16,8 @@ from ..engine.value import Value, wrap
 from ..engine.writes import View
 from . import trust
 from .changes import base_of
-from .copying.foreign import Foreign, Table
 from .copying.numerics import Sealed
+from .copying.proxies import Foreign, Table
 from .sandbox import Sandbox
 
 _OVERLAPS = (

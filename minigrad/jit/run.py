@@ -11,7 +11,7 @@ from ..core.modes import keeps_inner_grads, plain_only, recording, switched
 from ..engine.graph import tick
 from ..nn.module import on_call
 from ..ops.registry import COMPOSITES
-from . import arguments, changes
+from . import changes
 from .copying import copies, scopes
 from .copying.primitives import Primitives, for_compiled_code
 from .guards import Place
@@ -56,7 +56,7 @@ class Run:
         try:
             self._call(function)
             self.changes = changes.find(box)
-            arguments.guard_aliasing(box, any(s.owner is None for s, _ in self.changes.assigned))
+            changes.guard_aliasing(box, any(s.owner is None for s, _ in self.changes.assigned))
             for value, place in box.values.items() if box.may_read("label") else ():
                 box.guards.equal(place.part(f"{place.source}.label", ".label"), value.label)
         except Exception as error:
@@ -75,8 +75,8 @@ class Run:
         self.words = box.slots[-1]
         self.primitives = Primitives(box, self.words)
         box.trace.problems[box.inputs[id(stream.words)].node] = _READS_A_DRAW
-        args = arguments.take(box, call.args, Place("args", "args", root.site, fixed=True))
-        kwargs = arguments.take(box, call.kwargs, Place("kwargs", "kwargs", root.site, fixed=True))
+        args = box.take(call.args, Place("args", "args", root.site, fixed=True))
+        kwargs = box.take(call.kwargs, Place("kwargs", "kwargs", root.site, fixed=True))
         function = box.take(function, Place(guards.name_of(function), root.name, fixed=True))
         with (
             switched(plain_only, True),

@@ -129,9 +129,8 @@ def is_pure(thing: Any) -> bool:
     home = home_of(thing)
     if issubclass(type(thing), type):
         if not is_native(thing):  # `namedtuple` and its kin may name their own module
-            is_theirs = home.startswith(("minigrad", "numpy", "scipy")) or _is_in_module(
-                thing, home
-            )
+            is_theirs = home.startswith(("minigrad", "numpy", "scipy"))
+            is_theirs |= _is_in_module(thing, home)
             return is_theirs and _is_allowed(home, thing.__name__)
         if issubclass(thing, (BaseException, np.number, np.bool_, np.character)):
             return True

@@ -18,11 +18,10 @@ from ..engine.value import Value
 from ..engine.writes import as_a_view
 from . import changes, linking, trust
 from .call import Miss
-from .guards import fingerprint, form_of, layout_of, native_ready
+from .changes import Undo
+from .guards import fingerprint, form_of, layout_of, native_ready, watch_for
 from .results import Builder
 from .run import Run
-from .undo import Undo
-from .watches import watch_for
 
 # Nothing is called between the native code and the assignments after it, and Python looks for
 # Ctrl-C only at calls and loops. So state is updated whole or not at all.

@@ -173,7 +173,9 @@ def test_it_shows_its_kernels():
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
 @pytest.mark.parametrize("delay", [0.05, 0.051, 0.052])
-def test_ctrl_c_never_leaves_half_an_update(delay):
+def test_ctrl_c_never_leaves_half_an_update(delay, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     scalar, tensor = Value(0.0), Value(np.zeros(100_000))
 
     @mg.jit

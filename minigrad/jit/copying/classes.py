@@ -1,18 +1,21 @@
-"""Classes in a sandbox: the same hierarchy, whose members are fetched when they are first used."""
+"""Classes and their instances in a sandbox.
+
+The hierarchy is the same. Each member and attribute is fetched and guarded when it is first read.
+"""
 
 import abc
 import functools
-import inspect
+import keyword
 import types
-from collections.abc import Callable
+from inspect import getattr_static, isdatadescriptor
 from typing import Any
 
 from ...core.frames import users_site
 from ...engine.value import Value
+from ...nn.module import Module, _found_in
 from .. import trust
-from ..guards import ABSENT, Place
-from ..sandbox import CHANGED_INSIDE, Sandbox
-from ..watches import version_of
+from ..guards import ABSENT, Place, version_of
+from ..sandbox import CHANGED_INSIDE, Sandbox, Slot
 
 # Python reads these straight from a class's dict.
 _AS_THEY_ARE = ("__module__", "__doc__", "__slots__", "__orig_bases__", "__parameters__")
@@ -20,13 +23,30 @@ _LEFT_OUT = {"__del__", "_abc_impl", "__abstractmethods__", "__slotnames__"}
 _LAYOUT = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _HOOKS = ("forward", "update", "rate")  # the methods that users write
 _REPLACED = "has been put into a class of minigrad's. Define it in a subclass instead."
+_own = object.__getattribute__
+# Through these, code sees all the attributes of an object at once.
+_WHOLE = {"__dict__", "__dir__", "__getstate__", "__reduce__", "__reduce_ex__"}
+_PLAIN = {*trust.NUMBERS, str, bool, type(None)}
 
 
 class _Member:
-    """Stands in a class for one of its members."""
+    """Stands in the copy of a class for one of its members."""
 
-    def __init__(self, fetch: Callable[[], Any]) -> None:
-        self.fetch = fetch
+    def __init__(self, box: Sandbox, real: type, key: str, member: Any) -> None:
+        self.box, self.real, self.key, self.member = box, real, key, member
+        self.is_fetched = False
+        # An abstract class may still ask for it once the sandbox is closed.
+        box.at_close.append(lambda: vars(self).update(member=member, is_fetched=True))
+
+    def fetch(self) -> Any:
+        box, key = self.box, self.key
+        if key == "__init_subclass__" and box.is_copying_a_class:
+            return classmethod(lambda cls: None)  # the real class has had its call
+        if not self.is_fetched:
+            source = box.guards.item(box.guards.members_of(self.real), key)
+            place = Place(source, f"{self.real.__name__}.{key}", users_site(), key)
+            self.member, self.is_fetched = box.take(self.member, place), True
+        return self.member
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         member = self.fetch()
@@ -65,7 +85,7 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
     # Once the class is made, a property of its metaclass would keep these from being set.
     for key, member in members.items():
-        above = inspect.getattr_static(type(real), key, None)
+        above = getattr_static(type(real), key, None)
         if isinstance(above, property) or (key == "__name__" and type(member) not in _LAYOUT):
             own[key] = _stand_in(box, real, key, member)
     make: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
@@ -83,7 +103,7 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     for key, member in stand_ins.items():
         type.__setattr__(copy, key, member)
 
-    def watch() -> None:
+    def check_unchanged() -> None:
         for key in before.keys() | vars(copy).keys():
             now, first = vars(copy).get(key, ABSENT), before.get(key, ABSENT)
             if now is first or key.startswith(("__slotnames", "__annot")):
@@ -98,7 +118,7 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
                 type.__setattr__(copy, key, before[key])
 
     before = dict(vars(copy))
-    box.at_end.append(watch)
+    box.at_end.append(check_unchanged)
     box.when_named({"vars", "__dict__"}, show_settings)
     return copy
 
@@ -136,21 +156,9 @@ def class_in(box: Sandbox, real: type, place: Place) -> Any:
 
 
 def _stand_in(box: Sandbox, real: type, key: str, member: Any) -> Any:
-    source = box.guards.item(box.guards.members_of(real), key)
     if key == "__hash__" and member is None:
         return None
-    fetched: list[Any] = []
-    box.at_close.append(lambda: fetched.__setitem__(slice(None), [member]))  # an ABC may yet ask
-
-    def fetch() -> Any:
-        if key == "__init_subclass__" and box.is_copying_a_class:
-            return classmethod(lambda cls: None)  # the real class has had its call
-        if not fetched:
-            place = Place(source, f"{real.__name__}.{key}", users_site(), key)
-            fetched.append(box.take(member, place))
-        return fetched[0]
-
-    return (_DataMember if inspect.isdatadescriptor(member) else _Member)(fetch)
+    return (_DataMember if isdatadescriptor(member) else _Member)(box, real, key, member)
 
 
 def _hooks(box: Sandbox, cls: Any) -> dict[str, Any]:
@@ -185,3 +193,126 @@ def _namespace_class(box: Sandbox) -> type:
             setattr(SimpleNamespace, name, method)
         box.remember(real, SimpleNamespace)
     return box.copies[id(real)].copy
+
+
+class Attributes:
+    """The dict of a real instance, `theirs`, and that of its copy, `ours`."""
+
+    def __init__(self, box: Sandbox, real: Any, copy: Any, place: Place) -> None:
+        self.box, self.real, self.place = box, real, place
+        guards, theirs = box.guards, _own(real, "__dict__")
+        self.name, self.holder = guards.name_of(real), guards.name_of(theirs)
+        # Reading it as an attribute is far quicker, if that runs none of the user's code.
+        hooks = [getattr_static(type(real), x, None) for x in ("__getattribute__", "__dict__")]
+        is_usual = all(type(hook) in (*_LAYOUT, types.WrapperDescriptorType) for hook in hooks)
+        source = f"{self.name}.__dict__" if is_usual else guards.call(_own, self.name, "'__dict__'")
+        guards.identical(place.part(source), theirs)
+        self.theirs, self.ours = dict(theirs), _own(copy, "__dict__")
+        self.fetched: set[str] = set()
+        self.passed_over: set[str] = set()  # by a module that looked for its parameters
+        self.is_whole = False
+        # A module gains this attribute at its first `train()`, which need not cost a trace.
+        is_plain = issubclass(type(real), Module) and type(real).__setattr__ is Module.__setattr__
+        self.has_mode = is_plain and type(getattr_static(type(real), "training")) is bool
+        if self.has_mode:
+            self.theirs.setdefault("training", type(real).training)
+        box.at_end.append(self._fetch_assigned)
+
+    def share(self, name: str, stand_in: Any = None) -> None:
+        """For an attribute on which no result depends, or that guards itself."""
+        self.ours[name] = self.theirs[name] if stand_in is None else stand_in
+        self.fetched.add(name)
+
+    def fetch(self, name: str) -> None:
+        if name in _WHOLE:
+            self.fetch_all()
+        elif name not in self.fetched and name != "__class__":
+            self._fetch(name, users_site())
+
+    def _fetch(self, name: str, site: Any = None) -> None:
+        box, guards = self.box, self.box.guards
+        self.fetched.add(name)
+        thing, now = self.theirs.get(name, ABSENT), functools.partial(self.ours.get, name, ABSENT)
+        is_mode = self.has_mode and name == "training"
+        source = f"{self.name}.{name}" if is_mode else guards.item(self.holder, name)
+        place = self.place.part(source, f".{name}")._replace(site=site or self.place.site, key=name)
+        if name not in self.ours and thing is not ABSENT:
+            self.ours[name] = box.hold(thing, place, now, source)
+            return
+        box.slots.append(Slot(place, source, thing, ABSENT, now))
+        # If it was assigned before it was read, what it held does not matter.
+        if not (self.is_whole or name in self.ours):
+            guards.add(f"{name!r} not in {self.holder}", place)
+
+    def bare_module(self) -> Module:
+        """For a module that looks for its parameters, one with the attributes that hold some."""
+        self.fetch_all(only_members=True)
+        return trust.record(Module, self.ours)
+
+    def fetch_all(self, only_members: bool = False) -> None:
+        guards = self.box.guards
+        if not self.is_whole:
+            self.is_whole = True
+            guards.add(self._same_names(), self.place)
+        always = {"training", "_buffers", *self.theirs.get("_buffers", ())}
+        for name, thing in self.theirs.items():
+            if name in self.fetched:
+                continue
+            if not only_members or name in always or _holds_members(thing):
+                self._fetch(name)
+            elif name not in self.passed_over:
+                test = guards.call(_holds_members, guards.item(self.holder, name))
+                guards.add(f"not {test}", self.place.part("", f".{name}"))
+                self.passed_over.add(name)
+        order = [name for name in self.theirs if name in self.ours]
+        order += [name for name in self.ours if name not in self.theirs]
+        if order != list(self.ours):
+            self.ours.update({name: self.ours.pop(name) for name in order})
+
+    def _same_names(self) -> str:
+        names, holder = list(self.theirs), self.holder
+        if trust.is_pure(type(self.real)):  # each is guarded, so none can have been swapped
+            if not self.has_mode:
+                return f"len({holder}) == {len(names)}"
+            return f"len({holder}) - ('training' in {holder}) == {len(names) - 1}"
+        choices = [names, names[:-1]] if self.has_mode and names[-1] == "training" else [names]
+        return f"[*{holder}] in {self.box.guards.name_of(choices)}"
+
+    def _fetch_assigned(self) -> None:
+        for name in [name for name in self.ours if name not in self.fetched]:
+            self._fetch(name)
+
+
+def copy_slots(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
+    guards = box.guards
+    for theirs, ours in zip(type(real).__mro__, type(copy).__mro__):
+        if "__slots__" not in vars(theirs) or theirs in Value.__mro__:
+            continue
+        for name, member in vars(theirs).items():
+            if type(member) is not types.MemberDescriptorType:
+                continue
+            source = guards.call(in_slot, guards.name_of(member), guards.name_of(real))
+            is_plain = type(real).__setattr__ is object.__setattr__ and not keyword.iskeyword(name)
+            is_plain &= getattr_static(type(real), name, None) is member
+            target = f"{guards.name_of(real)}.{name}" if is_plain else ""
+            thing = in_slot(member, real)
+            source = source if thing is ABSENT else target or source
+            its_place = place.part(source, f".{name}")._replace(key=name)
+            now = functools.partial(in_slot, vars(ours)[name], copy)
+            given = box.hold(thing, its_place, now, "" if thing is ABSENT else target)
+            if given is not ABSENT:
+                vars(ours)[name].__set__(copy, given)
+
+
+def in_slot(member: Any, thing: Any) -> Any:
+    """What a slot or a cell holds, or ABSENT."""
+    try:
+        return member.__get__(thing)
+    except (AttributeError, ValueError):
+        return ABSENT
+
+
+def _holds_members(item: Any) -> bool:
+    """Whether a module finds a Value or a module in an attribute. A long history costs little."""
+    kinds = map(type, item if type(item) is list else [item])
+    return not _PLAIN.issuperset(kinds) and any(_found_in(item, "", ()))

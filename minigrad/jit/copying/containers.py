@@ -1,18 +1,24 @@
 """Lists, dicts and sets in a sandbox, whatever their class."""
 
 import collections
+import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Iterator, MutableMapping, MutableSequence
 from typing import Any
 
+from ...compiler.tracing.tracer import Tracer
 from ...core.trees import leaves
 from ...engine.value import Value
+from ...nn import Module
 from .. import trust
-from ..guards import ABSENT, Place, same_items, same_keys
+from ..guards import ABSENT, Place, same_items
 from ..sandbox import Growing, Sandbox, written
 from .classes import class_in
+from .proxies import Proxy
 
-SHORT, LONG = 32, 1000  # past the first, one guard covers a list; past the second, see `long.py`
+MAX_NESTING = 100
+SHORT, LONG = 32, 1000  # past the first, one guard covers a list; past the second, see `Long`
 
 
 def label(key: Any) -> str:
@@ -36,26 +42,43 @@ def holds_numbers(container: Any) -> bool:
     return 0 < len(items) <= LONG and all(are_numbers)
 
 
-def passing_container(box: Sandbox, real: Any, place: Place, take: Callable[..., Any]) -> Any:
-    """For a tuple, a list or a dict that is made anew from call to call. `take` gets each item."""
+def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
+    """For a tuple, a list or a dict that is made anew from call to call: an argument, or state."""
     guards, kind, source = box.guards, type(real), place.source
+    if source.count("[") > MAX_NESTING:
+        box.refuse(place, f"is nested over {MAX_NESTING} deep. Flatten it.")
     keys = list(real if kind is dict else range(len(real)))
     if not place.fixed:
         guards.of_type(place, kind)
-    if kind is not dict or not keys:
-        guards.of_length(place, len(keys))
-    elif all(type(key) is str for key in keys):
-        guards.add(f"[*{source}] == {guards.name_of(keys)}", place)
+    if kind is dict:
+        guards.of_keys(place, keys)
     else:
-        guards.add(guards.call(same_keys, source, guards.name_of(keys)), place)
+        guards.of_length(place, len(keys))
     copy: Any = {} if kind is dict else [None] * len(keys)
     for key, ours in zip(keys, taken_items(box, keys, place)):
-        its_place = place.part(guards.item(source, key), label(key))
-        copy[ours] = take(box, real[key], its_place, functools.partial(_item, copy, ours))
+        item = place.part(guards.item(source, key), label(key))
+        now = functools.partial(_item, copy, ours)
+        if place.is_an_argument:
+            copy[ours] = given = box.take(real[key], item)
+            box.unchanged.append((item, lambda now=now, given=given: now() is given))
+        else:
+            box.attempt.varying.add(item.source)
+            copy[ours] = box.hold(real[key], item, now, item.source)
     if issubclass(kind, tuple):
         return tuple.__new__(class_in(box, kind, place), copy)
     box.unchanged.append((place, lambda: len(copy) == len(keys)))
     return copy if place.fixed else box.remember(real, copy, source)
+
+
+def passing_record(box: Sandbox, real: Any, place: Place) -> Any:
+    """The same for an argument that is a dataclass or a namespace."""
+    box.unwritten.append(written(place))
+    box.guards.of_type(place, type(real))
+    fields = Place(f"{place.source}.__dict__", f"vars({place.name})", place.site)
+    items = passing_container(box, vars(real), fields)
+    copy = trust.record(class_in(box, type(real), place), items)
+    box.at_end.append(lambda: items.clear() or items.update(vars(copy)))  # for a change to be seen
+    return box.remember(real, copy, place.source)
 
 
 def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -> None:
@@ -114,8 +137,8 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
         pass  # a built-in rule keeps the same entries for given options, and reads each of them
     elif is_exact and (owner or not keys or (len(keys) == 1 and type(keys[0]) is str)):
         guards.of_length(place.part(name), len(keys))
-    elif is_exact and all(type(key) is str for key in keys):  # a loop would see their order
-        guards.add(f"[*{name}] == {guards.name_of(keys)}", place)
+    elif is_exact and all(type(key) is str for key in keys):
+        guards.of_keys(place.part(name), keys)
     else:
         current = guards.call(base.keys, name)
         guards.add(guards.call(same_items, current, guards.name_of(keys)), place)
@@ -141,3 +164,73 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
     else:
         keys_of = base.keys if issubclass(base, dict) else dict.keys
         box.unchanged.append((place, lambda: same_items(keys_of(copy), our_keys)))
+
+
+def is_long(box: Sandbox, thing: Any) -> bool:
+    """The parameters of a model and their state are all used, and by code that tests types."""
+    if type(thing) not in (list, dict, set) or len(thing) <= LONG:
+        return False
+    first = next(iter(thing.values() if type(thing) is dict else thing))
+    return not issubclass(type(first), (Value, Module)) and id(first) not in box.states
+
+
+class Long(Proxy):
+    """A long list, dict or set. A call that looks up a few items guards only those."""
+
+    _copy: Any = None  # of all of it, once that is needed
+
+    @functools.cached_property
+    def _name(self) -> str:
+        self._box.guards.identical(self._place, self._real)
+        return self._box.guards.name_of(self._real)
+
+    def _pinned(self) -> Any:
+        if self._copy is None:
+            kind, _ = type(self._real), self._name
+            self._copy = kind()
+            fill = fill_mapping if kind is dict else fill_sequence
+            fill(self._box, self._real, self._copy, kind, self._place)
+        return self._copy
+
+    def _is_quick(self, key: Any) -> bool:
+        return self._copy is None and type(key) in (int, str)
+
+    def _read(self, source: str, answer: Any, suffix: str = "") -> Any:
+        return self._box.take(answer, self._place.part(source, suffix))
+
+    def __len__(self) -> int:
+        if self._copy is not None:
+            return len(self._copy)
+        return operator.index(self._read(f"len({self._name})", len(self._real)))
+
+    def __bool__(self) -> bool:
+        if self._copy is not None:
+            return bool(self._copy)
+        return self._read(f"bool({self._name})", bool(self._real))
+
+    def __contains__(self, key: Any) -> bool:
+        if not self._is_quick(key):
+            return key in self._pinned()
+        return self._read(f"({key!r} in {self._name})", key in self._real)
+
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is Tracer:
+            key = key.recorder.untraced(key, "use as a key or an index of a list")
+        if type(key) is slice and type(self._real) is list and self._copy is None:
+            return [self[i] for i in range(*key.indices(len(self)))]
+        if self._is_quick(key):
+            with contextlib.suppress(LookupError):
+                return self._read(f"{self._name}[{key!r}]", self._real[key], label(key))
+        return self._pinned()[key]
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(self._real, name)
+        if name == "get":
+            return lambda key, default=None: self[key] if key in self else default  # noqa: SIM401
+        return getattr(self._pinned(), name)
+
+
+# Registering is what lets `match` take these for a sequence and a mapping.
+LongList: Any = MutableSequence.register(type("LongList", (Long,), {}))
+LongDict: Any = MutableMapping.register(type("LongDict", (Long,), {}))
+LONG_KINDS: dict[type, Any] = {list: LongList, dict: LongDict, set: Long}

@@ -19,11 +19,10 @@ from ...engine.value import Value
 from ...optim import LBFGS, Optimizer, Schedule
 from .. import trust
 from ..guards import Place
-from ..sandbox import Owned, Sandbox
-from . import attributes, classes, containers, introspection, numerics, primitives, scopes
-from .foreign import Table, foreign
-from .long import LONG_KINDS, LongDict, is_long
-from .proxies import Opaque
+from ..sandbox import Owned, Sandbox, written
+from . import classes, containers, numerics, primitives, scopes
+from .containers import LONG_KINDS, LongDict, is_long
+from .proxies import Opaque, Table, foreign
 
 _SEQUENCES = (list, collections.deque, set)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict)
@@ -44,16 +43,19 @@ _OF_A_GRAPH = (
 
 
 def take(box: Sandbox, thing: Any, place: Place) -> Any:
-    guards, kind = box.guards, type(thing)
-    if kind in trust.NUMBERS and box.varies(place) and box.attempt.numbers_vary:
-        box.has_varying_numbers = True
-        return box.input(thing, place, setting=True)
+    guards, kind, varies = box.guards, type(thing), box.varies(place)
+    if kind in trust.NUMBERS:
+        if place.is_an_argument and (varies or isinstance(thing, (float, np.floating))):
+            return box.input(thing, place, setting=True)
+        if varies and box.attempt.numbers_vary:
+            box.has_varying_numbers = True
+            return box.input(thing, place, setting=True)
     if issubclass(kind, Value) and kind.is_outdated:  # a view, which catches up when it is read
         _, kind = thing.raw, type(thing)
     if thing is None or kind is bool or trust.is_plain_value(thing):
         guards.equal(place, thing)
         return thing
-    if known := box.copies.get(id(thing)):
+    if (known := box.copies.get(id(thing))) and not (kind is tuple and place.is_an_argument):
         if known.source != place.source and not (place.fixed and known.source.isidentifier()):
             guards.add(f"{place.source} is {known.source}", place)
         return known.copy
@@ -61,13 +63,18 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     # The next call may bring another of these, and still run the same code.
     if issubclass(kind, np.ndarray) and (kind is np.memmap or trust.is_pure(kind)):
         return numerics.copy_array(box, thing, place)
-    if kind in (tuple, list, dict) and box.varies(place) and containers.holds_numbers(thing):
-        if id(thing) not in box.states:
-            return containers.passing_container(box, thing, place._replace(fixed=False), _hold_item)
-    if kind is Value and box.varies(place):
+    if kind is Value and (varies or place.is_an_argument):
         return numerics.copy_value(box, thing, place, place.source)
     if trust.is_frame_or_series(thing):
         return Table(box, thing, place)._as_given()
+    if place.is_an_argument:
+        if kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+            return containers.passing_container(box, thing, place)
+        if varies and trust.is_record(thing) and written(place) not in box.attempt.varying:
+            return containers.passing_record(box, thing, place)
+    elif varies and kind in (tuple, list, dict) and containers.holds_numbers(thing):
+        if id(thing) not in box.states:
+            return containers.passing_container(box, thing, place._replace(fixed=False))
 
     if kind is types.MethodType and not place.fixed:  # each look-up makes a new one
         for part in _PARTS[kind]:
@@ -86,14 +93,9 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         return numerics.copy_value(box, thing, place, guards.name_of(thing))
     if trust.is_shared(thing):
         thing = classes.class_in(box, thing, place) if kind is type else thing
-        return introspection.replacement(box, thing)
+        return scopes.replacement(box, thing)
     copy = _copy(box, thing, place)
     return copy if id(thing) in box.copies else box.remember(thing, copy)
-
-
-def _hold_item(box: Sandbox, item: Any, place: Place, now: Any) -> Any:
-    box.attempt.varying.add(place.source)
-    return box.hold(item, place, now, place.source)
 
 
 def _copy(box: Sandbox, thing: Any, place: Place) -> Any:
@@ -175,7 +177,7 @@ def _with_added_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> 
     """For a wrapper that has been rebuilt, and so lacks whatever the user has set on it."""
     if id(real) in box.copies:  # the function in it has led back to it
         return box.copies[id(real)].copy
-    own = attributes.Attributes(box, real, box.remember(real, copy), place)
+    own = classes.Attributes(box, real, box.remember(real, copy), place)
     own.fetched.update(vars(copy))
     own.fetch_all()
     return copy
@@ -230,7 +232,7 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
         containers.fill_mapping(box, real, copy, base, place)
     elif issubclass(kind, Value):
         numerics.fill_value(box, real, copy, place, name)
-    attributes.copy_slots(box, real, copy, place)
+    classes.copy_slots(box, real, copy, place)
     if kind.__dictoffset__:
         _copy_attributes(box, real, copy, place)
     return copy
@@ -238,7 +240,7 @@ def _copy_instance(box: Sandbox, real: Any, place: Place) -> Any:
 
 def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
     kind = type(real)
-    own = attributes.Attributes(box, real, copy, place)
+    own = classes.Attributes(box, real, copy, place)
     if issubclass(kind, Optimizer):
         box.states.update({id(state): Owned(real, True) for state in real.state})
         box.states.update({id(group): Owned(real, False) for group in real.param_groups})

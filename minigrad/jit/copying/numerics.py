@@ -13,9 +13,9 @@ from ...core.frames import users_line
 from ...engine.graph import Leaf, Node
 from ...engine.value import Value, wrap
 from ...engine.writes import View
-from ..guards import Place, fingerprint
+from ..guards import Place, fingerprint, native_ready
 from ..sandbox import Sandbox, Slot
-from ..trust import is_array
+from ..trust import KERNEL_DTYPES, is_array
 from .classes import guard_shared_class
 from .containers import taken_items
 
@@ -51,6 +51,9 @@ class Sealed(Node):
 def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
     """A small array is a constant until it changes. Any other is an input."""
     guards = box.guards
+    if place.is_an_argument and type(real) in (np.ndarray, np.memmap):
+        if real.dtype.char in KERNEL_DTYPES:
+            return _array_argument(box, real, place)
     if type(real) is np.memmap:
         guards.identical(place, real)
         place = place.part(guards.call(np.asarray, guards.name_of(real)))
@@ -76,6 +79,18 @@ def copy_array(box: Sandbox, real: np.ndarray, place: Place) -> Any:
         given.flags.writeable = array.flags.writeable and (place.plain or not box.trace.live)
     box.arrays.append(Slot(place, place.source, array, given, lambda: given, start=start))
     return box.remember(real, given, place.source)
+
+
+def _array_argument(box: Sandbox, given: Any, place: Place) -> Any:
+    native, array = place, given
+    if not (is_array(given) and given.flags.c_contiguous):
+        box.guards.of_type(place, type(given))
+        native = place.part(box.guards.call(native_ready, place.source))
+        array = given if is_array(given) else native_ready(given)
+    real = array if native is place else native_ready(array)
+    copy = box.input(read_only(array), native, False, real)
+    box.arrays.append(Slot(place, "", given, copy, lambda: copy))
+    return box.remember(given, copy, place.source)
 
 
 def copy_value(box: Sandbox, real: Value, place: Place, source: str) -> Value:

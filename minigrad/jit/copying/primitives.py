@@ -29,10 +29,10 @@ from ...engine.value import Value
 from ...transforms.primitive import primitive
 from .. import changes, trust
 from ..call import Answer, Call
+from ..changes import Undo
 from ..guards import ABSENT, NAME, Guard, Guards, Place, Site
 from ..sandbox import Sandbox, Slot
-from ..undo import Undo
-from .long import Long
+from .containers import Long
 from .proxies import Opaque, Proxy
 from .scopes import Scope, contents_of
 
