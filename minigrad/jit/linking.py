@@ -25,7 +25,7 @@ from ..engine.scalars import ScalarResult
 from ..engine.storage import frozen
 from ..engine.value import Value
 from ..ops.registry import OPS
-from ..transforms.looping.derivatives import LOOP
+from ..transforms.looping.running import LOOP
 from . import trust
 from .copying.numerics import LARGE_ARRAY
 from .results import Builder

@@ -13,7 +13,7 @@ import numpy as np
 from ..core.op import Op
 from ..nn import Module
 from ..ops.registry import OPS
-from ..transforms.looping.derivatives import RecordedLoop
+from ..transforms.looping.running import RecordedLoop
 from . import allowed
 
 NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
