@@ -6,7 +6,13 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.jit import function
-from minigrad.jit.budget import CALLS_A_PROGRAM, FREE_SHAPES
+from minigrad.jit.budget import CALLS_A_PROGRAM, FREE_SHAPES, calls_to_wait
+
+
+def test_compiling_waits_for_its_price_unless_the_calls_to_come_are_known():
+    assert [calls_to_wait(9.5, made) for made in (0, 4, 10, 50)] == [10, 6, 0, 0]
+    assert calls_to_wait(10, 0, repaid_in=5, sure=5) == 0
+    assert [calls_to_wait(10, 0, 5, 4, most) for most in (15, 14)] == [10, np.inf]
 
 
 def total():
@@ -32,6 +38,7 @@ def test_a_shape_compiles_once_it_has_come_often_and_is_paid_for():
     assert f.compiles == FREE_SHAPES + 1
 
 
+@pytest.mark.slow
 def test_a_long_run_compiles_each_of_many_lengths_once():
     f, lengths = total(), np.random.default_rng(0).integers(1, 41, 6000).tolist()
     assert [f(np.ones(n)) for n in lengths] == lengths

@@ -35,7 +35,7 @@ def train(rule, options, dtype):
     return optimizer, [param.data for param in params], optimizer.state, kept
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("rule", "options"), RULES)
 def test_it_gives_the_same_bits(monkeypatch, rule, options, dtype):
     with mg.disable_jit():

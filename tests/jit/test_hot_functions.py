@@ -1,7 +1,9 @@
 """Much-used parts of eager layers are compiled, and nobody can tell."""
 
 import gc
+import itertools
 import tracemalloc
+import types
 
 import numpy as np
 import pytest
@@ -46,7 +48,7 @@ def called(monkeypatch):
     return found
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", LAYERS)
 def test_they_give_the_same_numbers(monkeypatch, called, name, dtype):
     with mg.disable_jit():
@@ -63,7 +65,9 @@ def test_relu_of_minus_zero_stays_plus_zero(monkeypatch):
         assert not np.signbit(mg.relu(np.full(10_000, -0.0))).any()
 
 
-def test_shapes_that_keep_changing_are_not_compiled(called):
+def test_shapes_that_keep_changing_are_not_compiled(monkeypatch, called):
+    clock = itertools.count(step=eager.SECONDS_BEFORE_COMPILING / 10)
+    monkeypatch.setattr(eager, "time", types.SimpleNamespace(perf_counter=clock.__next__))
     for length in range(9000, 9400):
         F.max_pool1d(np.ones((1, length)), 2)
     assert not called
@@ -76,6 +80,7 @@ def test_a_window_that_would_take_long_to_compile_is_not(monkeypatch, called):
     assert not called
 
 
+@pytest.mark.slow
 def test_the_memory_that_they_keep_is_limited(monkeypatch):
     monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", 0)
     monkeypatch.setattr(eager, "MAX_ENTRIES", 2**20)

@@ -15,6 +15,7 @@ import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.jit import forecast
 from tests.jit.visitor import Visitor
+from tests.ops.samples import sweep
 
 X = np.arange(6.0).reshape(2, 3)
 identity = mg.primitive(lambda g, out, x: g)
@@ -71,6 +72,7 @@ def test_a_primitive_may_wait_for_a_function_that_another_thread_compiles():
     assert (inner.compiles, outer.compiles) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_thread_trains_eagerly_while_another_keeps_tracing():
     def train(reads):
         mg.seed(0)
@@ -176,7 +178,7 @@ def readers(size):
     }
 
 
-@pytest.mark.parametrize("name", readers(100))
+@pytest.mark.parametrize("name", sweep(readers(100), 3))
 def test_a_call_does_not_go_through_data_that_it_does_not_read(name):
     f = mg.jit(readers(1_100_000)[name])
     for _ in range(4):

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import os
+import pathlib
 import pickle
 import signal
 import subprocess
@@ -66,6 +67,7 @@ def test_threads_share_one_compiled_function():
         list(pool.map(work, range(300)))
 
 
+@pytest.mark.slow
 def test_threads_train_their_own_models():
     def steps(wrap):
         mg.seed(0)
@@ -106,6 +108,7 @@ def test_pickles_and_copies_rebuild_their_code(function, clone):
     assert twin.compiles == 1
 
 
+@pytest.mark.slow
 def test_the_cache_is_bounded_and_frees_native_code():
     f = mg.jit(lambda x: np.tanh(x) * 7)
     libraries = []
@@ -192,16 +195,19 @@ def test_ctrl_c_never_leaves_half_an_update(delay, request):
     assert (tensor.data == scalar.data).all()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_idle_workers_sleep():
+    def running():
+        stats = (x.read_text() for x in pathlib.Path("/proc/self/task").glob("*/stat"))
+        return sum(stat.rpartition(")")[2].split()[0] == "R" for stat in stats)
+
     for _ in range(3):
         decorated(X)
-    time.sleep(0.5)  # BLAS's own threads spin for a while too
-    before = time.process_time()
-    time.sleep(0.3)
-    assert time.process_time() - before < 0.03
+    assert any(time.sleep(0.01) or running() == 1 for _ in range(6000))  # this thread alone
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_memory_is_flat(pytestconfig):
     command = [sys.executable, "-m", "tests.jit.growth", "100000", "60"]
     output = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)

@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad import Value, nn
 from minigrad.core.trees import leaves
 from minigrad.nn import functional as F
-from tests.ops.samples import SAMPLES
+from tests.ops.samples import SAMPLES, sweep
 
 X = np.random.default_rng(0).normal(size=(6, 5, 3))
 close = np.testing.assert_allclose
@@ -37,7 +37,7 @@ def with_parameters(net):
     return net.double(), net.parameters()
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=repr)
+@pytest.mark.parametrize("sample", sweep(SAMPLES, 8), ids=repr)
 def test_every_op_is_replayed(sample):
     found = []
     for function in (sample.call, mg.jit(sample.call)):

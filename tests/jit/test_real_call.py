@@ -15,6 +15,7 @@ import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.core.trees import leaves
 from minigrad.jit import eager
+from tests.ops.samples import sweep
 
 X = np.array([1.0, 2.0, 3.0])
 close = np.testing.assert_allclose
@@ -43,7 +44,7 @@ def test_a_default_fit_keeps_a_penalty_on_every_parameter():
     assert result.compiled
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", sweep(range(4), 4))
 def test_a_loss_that_was_widened_from_float32_need_agree_only_as_that_does(seed):
     mg.seed(seed)
     net, rng = nn.MLP([64, 64, 10]), np.random.default_rng(seed)

@@ -1,6 +1,7 @@
 """Two equal models go through the same random history. Only one of them ever compiles."""
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -194,5 +195,5 @@ class Twins(RuleBasedStateMachine):
             np.testing.assert_allclose(ours, expected, rtol=1e-6, atol=1e-7)
 
 
-TestTwins = Twins.TestCase
+TestTwins = pytest.mark.slow(Twins.TestCase)
 TestTwins.settings = settings(max_examples=settings().max_examples // 3, stateful_step_count=25)

@@ -35,11 +35,15 @@ K = 2.0
 """
 
 
-def ways(name):
+def ways(name, one_in=1):
+    """One way in so many always runs, and the rest with `--slow`."""
     parts = re.split(
         r"^### (.*)\n", (Path(__file__).parent / "ways" / name).read_text(), flags=re.M
     )
-    return [pytest.param(text, id=title) for title, text in zip(parts[1::2], parts[2::2])]
+    return [
+        pytest.param(text, id=title, marks=pytest.mark.slow if i % one_in else ())
+        for i, (title, text) in enumerate(zip(parts[1::2], parts[2::2]))
+    ]
 
 
 class Program:
@@ -89,18 +93,18 @@ def check(text, folder):
     return expected
 
 
-@pytest.mark.parametrize("text", ways("followed.txt"))
+@pytest.mark.parametrize("text", ways("followed.txt", 3))
 def test_a_change_is_followed(text, tmp_path):
     rounds = [repr(each) for each in check(text, tmp_path)]
     assert len(rounds) > 1 and all(map(str.__ne__, rounds, rounds[1:])), "a change does nothing"
 
 
-@pytest.mark.parametrize("text", ways("everyday.txt"))
+@pytest.mark.parametrize("text", ways("everyday.txt", 6))
 def test_an_everyday_step_compiles(text, tmp_path):
     check((Path(__file__).parent / "ways" / "model.txt").read_text() + text, tmp_path)
 
 
-@pytest.mark.parametrize("text", ways("real.txt"))
+@pytest.mark.parametrize("text", ways("real.txt", 2))
 def test_a_compiled_call_is_the_real_one(text, tmp_path):
     for package in re.findall("^import (attrs|pydantic)", text, re.M):
         pytest.importorskip(package)
