@@ -28,10 +28,14 @@ IRIS = datasets.load_iris(as_frame=True)
 FLOWERS, KINDS = IRIS.data, pd.Series(IRIS.target_names[IRIS.target])
 
 
-@parametrize_with_checks(
-    [MLPClassifier(**QUICK), MLPRegressor(**QUICK), MLPRegressor(4, solver="lbfgs", max_iter=20)]
-)
+@parametrize_with_checks([MLPClassifier(**QUICK)])
 def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([MLPRegressor(**QUICK), MLPRegressor(4, solver="lbfgs", max_iter=20)])
+def test_scikit_learns_checks_of_a_regressor(estimator, check):
     check(estimator)
 
 
@@ -42,6 +46,7 @@ def test_defaults_are_scikit_learns_and_feature_names_are_checked(kind):
     check_dataframe_column_names_consistency(kind.__name__, kind(**QUICK))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kind, load, margin",
     [(MLPClassifier, datasets.load_digits, 0.01), (MLPRegressor, datasets.load_diabetes, 0.03)],

@@ -7,18 +7,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.sweeps import mostly_slow
+
 ROOT = Path(__file__).parents[1]
-CHEAP = {"check_gradients", "curve_fit", "ensemble", "oscillator"}  # the rest run with --slow
-SCRIPTS = [
-    pytest.param(path, id=path.name, marks=() if path.stem in CHEAP else pytest.mark.slow)
-    for path in sorted(ROOT.glob("examples/*.py"))
-]
+SCRIPTS = sorted(path.name for path in ROOT.glob("examples/*.py"))
+CHEAP = ["check_gradients.py", "curve_fit.py", "ensemble.py", "oscillator.py"]
 
 
-@pytest.mark.parametrize("script", SCRIPTS)
+@pytest.mark.parametrize("script", mostly_slow(SCRIPTS, CHEAP))
 def test_example_runs(script, tmp_path):
     done = subprocess.run(
-        [sys.executable, script, "--quick"],
+        [sys.executable, ROOT / "examples" / script, "--quick"],
         cwd=tmp_path,
         env={**os.environ, "PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"},
         capture_output=True,

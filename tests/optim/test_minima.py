@@ -13,8 +13,11 @@ import minigrad as mg
 from minigrad import Value, optim
 from minigrad.scipy import special, stats
 from tests.optim.problems import PROBLEMS, boundary_value, joined, rosenbrock, upto
+from tests.sweeps import mostly_slow
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.ConvergenceWarning")
+QUICK_PROBLEMS = ["brown_badly_scaled", "helical_valley", "powell_singular", "watson", "wood"]
+QUICK_PROBLEMS += ["linear_rank_one", "linear_with_zero_columns"]
 
 
 def solved(f, start, bounds=None, make=None, **options):
@@ -29,8 +32,8 @@ def solved(f, start, bounds=None, make=None, **options):
     return x.data, result, "".join(said)
 
 
-@pytest.mark.parametrize("far", [1, 10])
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("far", mostly_slow([1, 10], [1]))
+@pytest.mark.parametrize("name", mostly_slow(PROBLEMS, QUICK_PROBLEMS))
 def test_the_problems_of_more_garbow_and_hillstrom(name, far):
     residuals, start = PROBLEMS[name]
     x, result, said = solved(lambda x: (residuals(x) ** 2).sum(), far * start, epochs=500)
@@ -129,6 +132,7 @@ def test_from_any_start_converged_means_a_minimum(case):
         assert cost(x) - polished(cost, x, (low, high)) < 1e-7 * max(1, abs(cost(x)))
 
 
+@pytest.mark.slow
 @given(fits(spread=0.2))
 def test_a_well_posed_fit_converges_and_says_so(case):
     cost, start, (low, high), units, disguised = case
@@ -138,6 +142,7 @@ def test_a_well_posed_fit_converges_and_says_so(case):
     assert cost(x) - polished(cost, x, (low, high)) < 1e-7 * max(1, abs(cost(x)))
 
 
+@pytest.mark.slow
 @given(fits(spread=0.5), st.sampled_from([1e-5, 1e-8]), st.floats(-3, -1))
 def test_with_a_rate_converged_means_near_a_minimum(case, tol, power):
     cost, start, *_ = case
@@ -303,7 +308,7 @@ def test_a_direction_that_changes_nothing_spoils_nothing(options):
         assert result.converged and abs(x).max() < 10
 
 
-@pytest.mark.parametrize("size", [100, 101, 150, 300])
+@pytest.mark.parametrize("size", mostly_slow([100, 101, 150, 300], [101]))
 def test_there_is_no_cliff_at_a_size(size):
     for f in (
         lambda x: (boundary_value(x) ** 2).sum(),

@@ -17,6 +17,7 @@ from safetensors.numpy import load_file, save_file
 
 import minigrad as mg
 from minigrad import Value, nn, optim
+from tests.sweeps import mostly_slow
 
 HERE = Path(__file__).parent
 SCRIPT = HERE / "training_run.py"
@@ -38,7 +39,7 @@ def saved(tmp_path):
     return tmp_path / "run.safetensors"
 
 
-@pytest.mark.parametrize("jit", [False, True])
+@pytest.mark.parametrize("jit", mostly_slow([False, True], [False]))
 def test_resuming_in_a_new_process_equals_the_unbroken_run(tmp_path, jit):
     run = build()
     train(**run, jit=jit)
@@ -72,7 +73,7 @@ for count in itertools.count(1):
 """
 
 
-@pytest.mark.parametrize("attempt", range(3))
+@pytest.mark.parametrize("attempt", mostly_slow(range(3), [0]))
 def test_a_process_killed_while_saving_leaves_a_file_that_loads(tmp_path, attempt):
     command = [sys.executable, "-c", SAVE_FOREVER, tmp_path / "run"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=ENVIRONMENT) as process:

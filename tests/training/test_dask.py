@@ -47,6 +47,7 @@ def test_the_local_cluster_listens_on_loopback_only(client):
     assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_connects_to_a_scheduler_by_its_address(client):
     with example.connect(client.scheduler.address) as second:
         assert second.nthreads() == client.nthreads()

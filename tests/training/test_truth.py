@@ -31,7 +31,10 @@ LOSSES = {
 }
 
 
-@pytest.mark.parametrize("batch_size, jit", [(1, False), (8, False), (32, True), (69, False)])
+@pytest.mark.parametrize(
+    "batch_size, jit",
+    [(1, False), (8, False), pytest.param(32, True, marks=pytest.mark.slow), (69, False)],
+)
 @pytest.mark.parametrize("name", LOSSES)
 def test_an_epochs_loss_is_that_of_all_the_rows(name, batch_size, jit):
     w, seen = Value(0.5), []
@@ -188,7 +191,7 @@ def test_weights_that_patience_restores_are_the_ones_judged(make):
         (lambda p: optim.SGD(p, 0.02), {"epochs": 5}),
     ],
 )
-@pytest.mark.parametrize("y", [Y, 2 * X + 1, 0 * X])
+@pytest.mark.parametrize("y", [Y, 2 * X + 1, pytest.param(0 * X, marks=pytest.mark.slow)])
 def test_a_cell_that_is_run_again_at_its_minimum_is_silent(make, options, y):
     a, b = Value(1.0), Value(3.0)
     for _ in range(6):

@@ -14,6 +14,7 @@ from sklearn.datasets import load_digits
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.nn import functional as F
+from tests.sweeps import mostly_slow
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.ConvergenceWarning")
 both_ways = pytest.mark.parametrize("jit", [False, True])
@@ -51,8 +52,8 @@ def fitted(kind, x, y, make, **options):
 orders = st.floats(-4, 4).map(lambda power: 10**power)
 
 
-@pytest.mark.parametrize("kind", [squared, logistic])
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("kind", mostly_slow([squared, logistic], [squared]))
+@pytest.mark.parametrize("optimizer", mostly_slow(OPTIMIZERS, [optim.Adam]))
 @settings(max_examples=max(8, settings().max_examples // 3))
 @given(
     st.lists(st.tuples(orders, orders | st.just(0)), min_size=1, max_size=4),
@@ -79,7 +80,7 @@ def test_converged_means_near_the_least_loss(kind, optimizer, columns, speed, to
         assert loss - least > min(500 * tol, 1e-5 * least)  # it does not cry wolf
 
 
-@pytest.mark.parametrize("kind", [squared, logistic])
+@pytest.mark.parametrize("kind", mostly_slow([squared, logistic], [squared]))
 @pytest.mark.parametrize(
     "optimizer, rule",  # RMSprop's steps do not shrink at a fixed rate
     [
@@ -95,7 +96,7 @@ def test_standardised_runs_converge_and_say_so(kind, optimizer, rule):
     assert result.converged and loss < 1.001 * least
 
 
-@pytest.mark.parametrize("features", [30, 200])
+@pytest.mark.parametrize("features", mostly_slow([30, 200], [200]))
 def test_a_stall_is_found_among_many_features(features):
     z, y, least = problem(squared, features, 0, rows=1000)
     x = z * np.logspace(-4, 4, features) + np.logspace(2, -2, features)
@@ -137,7 +138,7 @@ def test_and_a_saddle():
         assert not mg.fit(lambda: (a * b - 1) ** 2, optim.GD([a, b], lr=0.1), tol=1e-9).converged
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", mostly_slow([np.float32, np.float64], [np.float32]))
 @pytest.mark.parametrize(
     "rule, batch_size",
     [({"tol": 1e-40}, 40), *itertools.product([{"tol": 1e-4}, {"step_tol": 1e-5}], [1, 40])],
@@ -186,7 +187,7 @@ def test_the_verdict_leaves_no_trace(jit, share):
     np.testing.assert_equal(judged, run(epochs=2, callback=lambda *_: None))
 
 
-@both_ways
+@pytest.mark.parametrize("jit", mostly_slow([False, True], [True]))
 def test_a_run_that_gets_nowhere_names_the_rate_and_the_batch_size(jit):
     x, y = load_digits(return_X_y=True)
     model = nn.MLP([64, 32, 10])

@@ -9,6 +9,7 @@ from pytest import approx
 import minigrad as mg
 from minigrad import Value, optim
 from minigrad.nn import functional as F
+from tests.sweeps import mostly_slow
 
 # Twenty rows of the Boston housing data (Harrison and Rubinfeld, 1978): lstat and medv.
 X = np.array(
@@ -63,9 +64,7 @@ Y = np.array(
 )
 
 both_ways = pytest.mark.parametrize("jit", [False, True])
-eagerly_if_slow = pytest.mark.parametrize(
-    "jit", [pytest.param(False, marks=pytest.mark.slow), True]
-)
+eagerly_if_slow = pytest.mark.parametrize("jit", mostly_slow([False, True], [True]))
 
 
 def descend(slope, intercept, lr, jit, **options):
