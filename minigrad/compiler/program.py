@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .body import entries, holds_any
-from .ir import INT64, Expr, Graph, Shape, canonical_dtype, cell_dtype
+from .graph import Graph
+from .ir import INT64, Call, Constant, Empty, Expr, Reduce, Scan, Shape, canonical_dtype
 from .kernels.code import Function
 from .native import machine, runner, threads
-from .native.runner import Passing, Plan
+from .native.runner import Argument, Passing, Plan
 from .passes import fusion, memory
-from .passes.schedule import own_node, schedule, with_lean_loops
+from .passes.schedule import schedule
 from .writing import written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
+_FLOATS = {"d": Passing.FLOAT, "f": Passing.SINGLE}
 
 
 class Input(NamedTuple):
@@ -37,12 +38,20 @@ def aligned_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
     return np.ndarray(shape, dtype, block, -block.ctypes.data % memory.ALIGNMENT)
 
 
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """A copy that native code may overwrite."""
+    copy = aligned_empty(array.shape, canonical_dtype(array.dtype))
+    copy[...] = array
+    return copy
+
+
 class Program:
     """Native code for a graph. Call `run(results, log, *inputs, *new_arrays)`.
 
     `new_arrays` are empty arrays for the array outputs that replace no input. Scalar outputs are
     appended to `results`, after the number of passes. Given a float64 array as `log`, the program
-    makes a pass for each entry and writes its last output but one there, until its last is true.
+    makes a pass for each entry. It writes its last output but one there, which must be a float64,
+    and stops once its last, a boolean, is true.
     """
 
     def __init__(
@@ -55,118 +64,96 @@ class Program:
         watches: Sequence[tuple[int, ...]] = (),  # rows of `runner.Watch`
     ) -> None:
         graph.check(checks)
-        graph, nodes = with_lean_loops(graph, [output.node for output in outputs])
-        arguments = list(inputs)
-        targets: dict[Expr, Expr] = {}
-        boxes: list[tuple[Expr, type]] = []
-        for node, (_, kind, target) in zip(nodes, outputs):
-            if kind is not np.ndarray:
-                node = graph.cast(node, cell_dtype(node.dtype))
-            if target is None:
-                target = Expr("empty", (), node.shape, node.dtype)
-                arguments += [Input(target, kind)] if kind is np.ndarray else []
-            if kind is not np.ndarray:
-                boxes.append((target, kind))
-            if node.size:
-                targets[own_node(graph, node, targets)] = target
-        cells = [node for node, kind in inputs if kind is not np.ndarray]
-        cells = list(dict.fromkeys([*cells, *(node for node, _ in boxes)]))
-
+        places = [Input(old or Empty((), x.shape, x.dtype), kind) for x, kind, old in outputs]
+        goals = {place: x.node for (place, _), x in zip(places, outputs) if place.size}
+        scalars = [place for place in places if place.type is not np.ndarray]
+        cells = dict.fromkeys(node for node, kind in (*inputs, *scalars) if kind is not np.ndarray)
         thread_count = threads.thread_count() if threaded else 1
-        self.layout = schedule(graph, targets, cells, thread_count)
-        self.calls = written(self.layout.kernels, machine.host())
-        inner = [slot for call in self.calls for slot in call.slots if type(slot) is Function]
-        self.functions = [*(call.function for call in self.calls), *inner]
+        self.layout = schedule(graph, goals, list(cells), thread_count)
+
+        self.launches = written(self.layout.kernels, machine.host())
+        inner = [slot for x in self.launches for slot in x.slots if type(slot) is Function]
+        self.functions = [*(launch.function for launch in self.launches), *inner]
         self.libraries = machine.load(self.functions, machine.host())
-        if any(call.parts > 1 or call.has_threads for call in self.calls):
+        if any(kernel.parts > 1 for kernel in self.layout.all_kernels()):
             threads.start_workers(thread_count - 1)
 
         self.arena = aligned_empty((self.layout.arena_size,), np.dtype(np.uint8))
-        for node, home in self.layout.homes.items():
-            if node.op == "constant":
-                self.arena[home : home + len(node.detail)] = memoryview(node.detail)  # type: ignore
-        self._tables: list[Any] = []  # the runner has their addresses
-        self._fields = self._plan(arguments, set(targets.values()), boxes)
-        self._fields[Plan.WATCHES] = self._table(watches)
-        self.run: Callable[..., int] = runner.bind(self._fields)
+        for node in self.layout.homes:
+            if isinstance(node, Constant):
+                self._in_arena(node)[:] = node.contents.ravel()
+        self._kept: list[Any] = []  # the runner has their addresses
+        self._plan = np.zeros(len(Plan), INT64)
+        new = [x for x in places if x.type is np.ndarray and isinstance(x.node, Empty)]
+        self._plan_launches(self._plan_arguments([*inputs, *new], goals))
+        self._plan_results(scalars)
+        self._plan[Plan.WATCHES] = self._table(watches)
+        self.run: Callable[..., int] = runner.bind(self._plan)
 
     def take_passes(self) -> int:
         """How many passes it has made since this was last asked."""
-        passes, self._fields[Plan.PASSES] = int(self._fields[Plan.PASSES]), 0
+        passes, self._plan[Plan.PASSES] = int(self._plan[Plan.PASSES]), 0
         return passes
 
+    def _in_arena(self, node: Expr) -> np.ndarray:
+        return self.arena[self.layout.homes[node] :][: node.nbytes].view(node.dtype)
+
     def _address(self, thing: Any) -> int:
+        """Where native code finds a Function, an array's entries or any other object."""
         if type(thing) is Function:
             return self.libraries[thing.name].addresses[thing.name]
+        self._kept.append(thing)
         return thing.ctypes.data if type(thing) is np.ndarray else id(thing)
 
-    def _table(self, rows: Sequence[Any], counted: bool = True) -> int:
-        table = np.array([len(rows)] * counted + [field for row in rows for field in row], INT64)
-        self._tables.append(table)
-        return table.ctypes.data
+    def _table(self, rows: Sequence[Sequence[int]]) -> int:
+        return self._address(np.array([len(rows), *(x for row in rows for x in row)], INT64))
 
-    def _plan(
-        self,
-        arguments: list[Input],
-        written: set[Expr],
-        boxes: list[tuple[Expr, type]],
-    ) -> np.ndarray:
-        homes: dict[Expr, Any] = self.layout.homes
-        arena = self.arena.ctypes.data
+    def _plan_arguments(self, arguments: list[Input], goals: dict[Expr, Expr]) -> dict[Expr, int]:
+        """Gives, for each argument, the field in which the runner notes where its entries are."""
         rows: list[Any] = []
         for node, kind in arguments:
             if kind is np.ndarray:
-                how = (
-                    Passing.OVERWRITTEN if node in written and node.op == "input" else Passing.ARRAY
-                )
-                dtype, shape = (
-                    id(canonical_dtype(node.dtype)),
-                    self._table([node.shape], counted=False),
-                )
-                rows.append((how, id(kind), dtype, len(node.shape), shape, 0))
+                is_overwritten = node in goals and not isinstance(node, Empty)
+                passing = Passing.OVERWRITTEN if is_overwritten else Passing.ARRAY
+                dtype, shape = canonical_dtype(node.dtype), np.array(node.shape, INT64)
+                rows.append((passing, id(kind), id(dtype), len(shape), self._address(shape), 0))
             else:
-                rows.append((_scalar_kind(kind), id(kind), 0, 0, 0, arena + homes[node]))
-        fields = {Plan.ARGUMENTS: self._table(rows)}
-        first = fields[Plan.ARGUMENTS] + 8 * (1 + runner.Argument.DATA)
-        data_of = {
-            node: first + 8 * len(runner.Argument) * i for i, (node, _) in enumerate(arguments)
-        }
+                passing = _FLOATS.get(node.dtype.char, Passing.INTEGER)
+                rows.append((passing, id(kind), 0, 0, 0, self._in_arena(node).ctypes.data))
+        self._plan[Plan.ARGUMENTS] = table = self._table(rows)
+        first = table + 8 * (1 + Argument.DATA)
+        return {node: first + 8 * len(Argument) * i for i, (node, _) in enumerate(arguments)}
 
-        slots = np.zeros(sum(len(call.slots) for call in self.calls), INT64)
-        self._tables.append(slots)
-        start, patches, steps = slots.ctypes.data, [], []
-        values: list[int] = []
-        for function, its_slots, parts, _ in self.calls:
-            steps.append((self._address(function), start + 8 * len(values), parts))
+    def _plan_launches(self, noted: dict[Expr, int]) -> None:
+        """The kernels' own tables lie end to end. A patch fills a slot afresh at each call."""
+        slots = np.zeros(sum(len(launch.slots) for launch in self.launches), INT64)
+        start, arena = self._address(slots), self.arena.ctypes.data
+        patches, steps, filled = [], [], 0
+        for function, its_slots, parts in self.launches:
+            steps.append((self._address(function), start + 8 * filled, parts))
             for slot in its_slots:
                 if type(slot) is not tuple:
-                    values.append(self._address(slot))
-                    continue
-                home, offset = slot[0], slot[1] * slot[0].dtype.itemsize
-                while type(home) is Expr and home in homes:
-                    home = homes[home]
-                if type(home) is Expr:  # in an argument, whose address is known only at the call
-                    patches.append((start + 8 * len(values), data_of[home], offset))
-                values.append(0 if type(home) is Expr else arena + home + offset)
-        slots[:] = values
-
-        box_rows = [
-            (
-                arena + homes[node],
-                Passing.SINGLE if kind is np.float32 else _scalar_kind(kind),
-                id(kind),
-            )
-            for node, kind in boxes
-        ]
-        fields[Plan.PATCHES], fields[Plan.CALLS] = self._table(patches), self._table(steps)
-        fields[Plan.BOXES], fields[Plan.POOL] = self._table(box_rows), threads.pool.ctypes.data
-        fields.update(zip((Plan.STOP, Plan.LOGGED), (row[0] for row in reversed(box_rows))))
-        kernels = self.layout.kernels
-        work = sum(entries(node) for kernel in kernels for node in kernel.nodes)
-        needs_python = any(holds_any(kernel.nodes[0], ["call"]) for kernel in kernels)
+                    slots[filled] = self._address(slot)
+                elif isinstance(home := self.layout.home(slot[0]), int):
+                    slots[filled] = arena + home + slot[1] * slot[0].dtype.itemsize
+                else:
+                    patches.append((start + 8 * filled, noted[home], slot[1] * home.dtype.itemsize))
+                filled += 1
+        self._plan[Plan.PATCHES], self._plan[Plan.CALLS] = self._table(patches), self._table(steps)
+        self._plan[Plan.POOL] = threads.pool.ctypes.data
+        work = sum(node.entries for kernel in self.layout.kernels for node in kernel.nodes)
+        needs_python = any(isinstance(x.nodes[0], Call) for x in self.layout.all_kernels())
         passes = sys.maxsize if needs_python else MIN_ENTRIES_TO_RELEASE_GIL // (work + 1)
-        fields[Plan.PASSES_WITH_GIL] = passes
-        return np.array([fields.get(field, 0) for field in Plan], INT64)
+        self._plan[Plan.PASSES_WITH_GIL] = passes
+
+    def _plan_results(self, scalars: list[Input]) -> None:
+        """Indexing an array gives NumPy's scalar, and indexing its memoryview gives Python's."""
+        cells: list[np.ndarray] = [self._in_arena(node).view(kind) for node, kind in scalars]
+        boxes = [x if kind is x.dtype.type else x.data for x, (_, kind) in zip(cells, scalars)]
+        self._kept.append(boxes)
+        self._plan[Plan.BOXES] = self._table([[id(box)] for box in boxes])
+        for field, cell in zip((Plan.STOP, Plan.LOGGED), reversed(cells)):
+            self._plan[field] = cell.ctypes.data
 
     def describe(self) -> str:
         """One line for each kernel, in the order they run."""
@@ -177,24 +164,12 @@ class Program:
 
 
 def _described(kernel: fusion.Kernel) -> str:
-    if kernel.kind == "scan":
-        body = kernel.nodes[0].detail
-        head = f"scan of {body.length or 'any number of'} steps"
-        inner = "\n".join(map(_described, body.layout.kernels)) if body.layout else ""
+    if isinstance(scan := kernel.nodes[0], Scan):
+        head = f"scan of {scan.length or 'any number of'} steps"
+        inner = "\n".join(map(_described, scan.layout.kernels)) if scan.layout else ""
         return f"{head}:\n{textwrap.indent(inner, '  ')}" if inner else f"{head}, in registers"
     shape = kernel.domain if kernel.kind == "loops" else kernel.nodes[-1].shape
-    ops = [f"{node.detail[0]}.reduce" if node.op == "reduce" else node.op for node in kernel.nodes]
+    ops = [f"{x.how}.reduce" if isinstance(x, Reduce) else x.name for x in kernel.nodes]
     more = f" and {len(ops) - 24} more" if len(ops) > 24 else ""
     parts = f" [{kernel.parts} parts]" if kernel.parts > 1 else ""
     return f"{shape}: {' '.join(ops[:24])}{more}{parts}"
-
-
-def _scalar_kind(kind: type) -> int:
-    return {"f": Passing.FLOAT, "u": Passing.UNSIGNED}.get(np.dtype(kind).kind, Passing.INTEGER)
-
-
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    """A copy that native code may overwrite."""
-    copy = aligned_empty(array.shape, canonical_dtype(array.dtype))
-    copy[...] = array
-    return copy

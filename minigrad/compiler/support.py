@@ -66,7 +66,8 @@ def _no_executable_memory() -> str:
 
 def _failed_trial() -> str:
     """Run a program that only checks its argument. It needs no code that others do not."""
-    from .ir import FLOAT64, Graph
+    from .graph import Graph
+    from .ir import FLOAT64
     from .native.runner import MISMATCH
     from .program import Input, Program
 

@@ -60,7 +60,7 @@ def assert_native_and_right(functions, *inputs, signed_zeros=True):
     def everything(*inputs):
         return [function(*inputs) for function in functions.values()]
 
-    assert all(kernel.kind != "call" for kernel in build(everything, *inputs)[0].layout.kernels)
+    assert "call" not in build(everything, *inputs)[0].describe()
     faults = {}
     for name, found, expected in zip(functions, run(everything, *inputs), everything(*inputs)):
         if (wrong := differ(found, expected, signed_zeros)).any():
@@ -145,7 +145,7 @@ def test_norms(order):
 def hands_over_or_agrees(function, ordinary, cases):
     """Compile for ordinary arguments, and run each case. Gives those that were handed over."""
     program, (result,) = build(lambda *args: [function(*args)], *ordinary)
-    assert all(kernel.kind != "call" for kernel in program.layout.kernels)
+    assert "call" not in program.describe()
     found, handed_over = np.empty(result.shape, canonical_dtype(result.dtype)), []
     for case in cases:
         if status := program.run([], None, *case, found):

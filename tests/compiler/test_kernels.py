@@ -89,7 +89,7 @@ def test_repeated_kernels_are_written_once():
         return [h]
 
     program, _ = build(unrolled, np.ones((8, 8)), np.ones((8, 8)))
-    assert (len(program.calls), len(program.libraries)) == (100, 2)
+    assert (len(program.launches), len(program.libraries)) == (100, 2)
 
 
 def test_positions_of_extremes():

@@ -35,7 +35,7 @@ def test_a_wide_convolution_makes_no_stack(layer):
     x, weight = np.ones((4, 16, 12, 12), np.float32), np.ones((16, 16, 3, 3), np.float32)
     kernels = build(with_gradients(layer, padding=1), x, weight)[0].describe()
     assert (kernels.count("gather_matmul"), kernels.count("scatter_matmul")) == (2, 1)
-    assert "place place" not in kernels
+    assert "put put" not in kernels
 
 
 def test_slices_that_are_not_windows_keep_their_meaning(always):

@@ -1,23 +1,21 @@
-"""A small writer of LLVM IR: functions, loops, branches, loads and stores."""
+"""A small writer of LLVM IR: values whose operators write instructions, and functions of them."""
 
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import BOOL, BYTE, INT64
-from .registers import Val, lanes_for, type_name
+from ..ir import BOOL, BYTE, INT64, Expr
 
 POINTER = np.dtype(object)
 INT32 = np.dtype(np.int32)
 
 
-@dataclass(frozen=True)
-class Vectors:
+class Vectors(NamedTuple):
     """What a processor's vector unit offers."""
 
     size: int  # in bytes
@@ -44,6 +42,125 @@ class Function:
         return Function(name, text, self.needs)
 
 
+def type_name(dtype: np.dtype, lanes: int = 1) -> str:
+    by_kind = {"O": "ptr", "b": "i1", "f": "float" if dtype.itemsize == 4 else "double"}
+    name = by_kind.get(dtype.kind) or f"i{8 * dtype.itemsize}"
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+def lanes_for(count: int) -> int:
+    """The narrowest vector, a power of two, that holds this many entries."""
+    return 1 << (count - 1).bit_length()
+
+
+def _operator(names: str, dtype: np.dtype | None = None) -> Callable[["Val", Any], "Val"]:
+    return lambda x, y: x.op(names, y, dtype)
+
+
+class Val:
+    """A scalar or a vector in a register. Its operators write instructions."""
+
+    __slots__ = ("code", "dtype", "lanes", "name", "type")
+
+    def __init__(self, code: "Code", name: str, dtype: np.dtype, lanes: int = 1) -> None:
+        self.code, self.name, self.dtype, self.lanes = code, name, dtype, lanes
+        self.type = type_name(dtype, lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, other: Any) -> "Val":
+        """A Python number as a constant of this value's type."""
+        return other if type(other) is Val else self.code.constant(other, self.dtype, self.lanes)
+
+    def op(self, names: str, other: Any, dtype: np.dtype | None = None) -> "Val":
+        """`names` gives the instruction for floats, signed integers and unsigned ones."""
+        choices = names.split(",")
+        name = choices[min({"f": 0, "i": 1}.get(self.dtype.kind, 2), len(choices) - 1)]
+        text = f"{name} {self}, {self.like(other).name}"
+        return self.code.emit(text, dtype or self.dtype, self.lanes)
+
+    __add__ = __radd__ = _operator("fadd,add")
+    __sub__ = _operator("fsub,sub")
+    __mul__ = __rmul__ = _operator("fmul,mul")
+    __truediv__ = _operator("fdiv,udiv")
+    __mod__ = _operator("urem")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator(",ashr,lshr")
+    __lt__ = _operator("fcmp olt,icmp slt,icmp ult", BOOL)
+    __le__ = _operator("fcmp ole,icmp sle,icmp ule", BOOL)
+    __eq__ = _operator("fcmp oeq,icmp eq", BOOL)  # type: ignore[assignment]
+    __ne__ = _operator("fcmp une,icmp ne", BOOL)  # type: ignore[assignment]
+
+    def __rsub__(self, other: Any) -> "Val":
+        return self.like(other) - self
+
+    def __gt__(self, other: Any) -> "Val":
+        return self.like(other) < self
+
+    def __ge__(self, other: Any) -> "Val":
+        return self.like(other) <= self
+
+    def __invert__(self) -> "Val":
+        return self ^ self.code.constant(-1, self.dtype, self.lanes)
+
+    def __neg__(self) -> "Val":
+        if self.dtype.kind != "f":
+            return 0 - self
+        return self.code.emit(f"fneg {self}", self.dtype, self.lanes)
+
+    def __abs__(self) -> "Val":
+        return self.intrinsic("fabs")
+
+    def choose(self, yes: Any, no: Any) -> "Val":
+        """`yes` in the lanes where this is true, and `no` in the others."""
+        model = yes if type(yes) is Val else no
+        text = f"select {self}, {model.like(yes)}, {model.like(no)}"
+        return self.code.emit(text, model.dtype, model.lanes)
+
+    def convert(self, instruction: str, dtype: Any) -> "Val":
+        dtype = np.dtype(dtype)
+        text = f"{instruction} {self} to {type_name(dtype, self.lanes)}"
+        return self.code.emit(text, dtype, self.lanes)
+
+    def intrinsic(self, name: str, *others: Any) -> "Val":
+        """An LLVM intrinsic whose arguments and result all have this value's type."""
+        args = [self, *map(self.like, others)]
+        return self.code.call(f"llvm.{name}.{self.suffix}", args, self.dtype, self.lanes)
+
+    @property
+    def suffix(self) -> str:
+        scalar = f"{'f' if self.dtype.kind == 'f' else 'i'}{8 * self.dtype.itemsize}"
+        return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
+
+    def shuffle(self, picks: Sequence[int], other: "Val | None" = None) -> "Val":
+        """The chosen lanes of this vector followed by `other`."""
+        if len(picks) == 1:
+            return self.code.emit(f"extractelement {self}, i32 {picks[0]}", self.dtype)
+        order = ", ".join(f"i32 {pick}" for pick in picks)
+        text = f"shufflevector {self}, {other or self}, <{len(picks)} x i32> <{order}>"
+        return self.code.emit(text, self.dtype, len(picks))
+
+    def any(self) -> "Val":
+        name = f"llvm.vector.reduce.or.v{self.lanes}i1"
+        return self if self.lanes == 1 else self.code.call(name, [self], BOOL)
+
+    def lane(self, position: int) -> "Val":
+        return self if self.lanes == 1 else self.shuffle([position])
+
+    def widened(self, lanes: int) -> "Val":
+        """The same lanes, repeated to fill a longer vector."""
+        if self.lanes == 1:
+            return self.splat(lanes)
+        return self.shuffle([i % self.lanes for i in range(lanes)])
+
+    def splat(self, lanes: int) -> "Val":
+        return self if lanes == 1 else self.code.vector([self], lanes).shuffle([0] * lanes)
+
+
 class Code:
     """One function being written."""
 
@@ -67,6 +184,10 @@ class Code:
         self.lines.append(f"  ret {self.integer(result)}")
         self.start(f"b{len(self.lines)}")
         self.lines.append("  unreachable")
+
+    def leave_if(self, condition: Val, result: Any, rarely: bool = False) -> None:
+        with self.when(condition, rarely=rarely):
+            self.leave(result)
 
     def start(self, block: str) -> None:
         self.lines.append(f"{block}:")
@@ -246,3 +367,22 @@ class Code:
     def mask(self, chosen: Sequence[int], lanes: int) -> Val:
         bits = ", ".join(f"i1 {int(lane in chosen)}" for lane in range(lanes))
         return Val(self, f"<{bits}>", BOOL, lanes)
+
+
+class KernelCode(Code):
+    """A kernel being written: a function of a table and a part's number, which gives 0 to go on."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        super().__init__(vectors, POINTER, INT64)
+        self.table, self.part = self.parameters
+        self.slots: list[Any] = []  # the table: nodes' addresses, and objects whose own it needs
+
+    def width_for(self, nodes: Iterable[Expr]) -> int:
+        """How many of the widest floats among these nodes fill a vector."""
+        sizes = (node.dtype.itemsize for node in nodes if node.dtype.kind == "f")
+        return self.vectors.size // max(sizes, default=8)
+
+    def slot(self, thing: Any) -> Val:
+        """Add something to the table, and load its address."""
+        self.slots.append(thing)
+        return self.field(self.table, len(self.slots) - 1)

@@ -6,32 +6,27 @@ for a check to find.
 
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ..ir import Expr
+from ..ir import Factor
 from ..passes.fusion import Kernel
-from .call import Call, address, start_kernel
-from .code import POINTER, Code, Function, Vectors
+from .code import POINTER, Code, Function, KernelCode, Val, Vectors
 from .functions import multiply_add
-from .registers import Val
 
 Spans = list[tuple[int, int]]  # runs of columns: where each starts, and how many
 
 
-def write_factor(kernel: Kernel, vectors: Vectors) -> Call:
-    (node,), code = kernel.nodes, start_kernel(vectors)
-    source, result = (code.field(code.parameters[0], slot) for slot in range(2))
-    code.copy(source, result, node.size * node.dtype.itemsize)
-    in_place(code, node, result)
-    return Call(code.finish(kind="factor"), [address(node.args[0]), address(node)])
+def write_factor(code: KernelCode, kernel: Kernel, source: Val, result: Val) -> None:
+    code.copy(source, result, kernel.nodes[0].nbytes)
+    in_place(code, cast(Factor, kernel.nodes[0]), result)
 
 
-def in_place(code: Code, node: Expr, pointer: Val) -> None:
+def in_place(code: Code, node: Factor, pointer: Val) -> None:
     """Factor each matrix of a batch."""
     *batch, rows, columns = node.shape
-    function = _written(node.detail, code.vectors, node.dtype, rows, columns)
+    function = _written(node.method, code.vectors, node.dtype, rows, columns)
     for index in code.range(0, math.prod(batch)):
         code.call(function, [code.at(pointer, node.dtype, index, rows * columns)])
 
@@ -128,9 +123,9 @@ class _Matrix:
 
     def _bring_up_pivot(self, k: Any, spans: Spans) -> None:
         code = self.code
-        best = [code.integer(k), self.get(k, k).intrinsic("fabs")]
+        best = [code.integer(k), abs(self.get(k, k))]
         for row in self.between(k + 1, self.rows, best):
-            size = self.get(row, k).intrinsic("fabs")
+            size = abs(self.get(row, k))
             is_larger = size > best[1]
             best[:] = is_larger.choose(row, best[0]), is_larger.choose(size, best[1])
         with code.when(best[0] != k):

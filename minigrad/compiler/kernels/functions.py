@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import FLOAT64
-from .registers import Val
+from .code import Val
 
 
 def _by_width(x: Val, single: Any, double: Any) -> Any:
@@ -88,7 +88,7 @@ def expm1(x: Val) -> Val:
 
 
 def tanh(x: Val) -> Val:
-    size = x.intrinsic("fabs")
+    size = abs(x)
     grown = moderate_expm1((size > 20).choose(40, size + size))
     return (grown / (grown + 2)).intrinsic("copysign", x)
 
@@ -135,7 +135,7 @@ def log1p(x: Val) -> Val:
 def log_to(base: int, x: Val) -> Val:
     """A result that is nearly whole comes from the C library, which makes it exact."""
     result = log(x) * getattr(math, f"log{base}")(math.e)
-    is_usual = (result - result.intrinsic("rint")).intrinsic("fabs") > 1e-4
+    is_usual = abs(result - result.intrinsic("rint")) > 1e-4
     return unless_rare(is_usual, result, f"log{base}", x)
 
 
@@ -178,7 +178,7 @@ def sine(x: Val, quarter_turns: int) -> Val:
     odd = multiply_add(r * square, odd, r).intrinsic("copysign", r)
     near = ((n & 1) == 0).choose(odd, multiply_add(square, even, 1))
     result = ((n & 2) == 0).choose(near, -near)
-    return unless_rare(~(x.intrinsic("fabs") > 1e6), result, ("sin", "cos")[quarter_turns], x)
+    return unless_rare(~(abs(x) > 1e6), result, ("sin", "cos")[quarter_turns], x)
 
 
 @functools.cache
@@ -195,8 +195,123 @@ def _erf_series() -> tuple[list[float], list[float]]:
 
 def erf_single(x: Val) -> Val:
     near, far = _erf_series()
-    size = _clamped(x.intrinsic("fabs"), 0, 4)
+    size = _clamped(abs(x), 0, 4)
     root = polynomial(size - 2, far)
     square = root * root
     outer = multiply_add(-square, square, 1)
     return (size < 1).choose(size * polynomial(size * size, near), outer).intrinsic("copysign", x)
+
+
+LARGEST_LOGARITHM = 32  # of a power, past which the error in that logarithm would show
+
+
+def power(x: Val, y: Val) -> Val:
+    """exp(y * log(x)), with the exponent kept in two parts. Whole powers must be exact."""
+    if x.lanes == 1 or not x.code.has_fma:
+        return from_c("pow", x, y)
+    a, b = as_float(x, FLOAT64), as_float(y, FLOAT64)
+    high, low = _long_log(a)
+    exponent = b * high
+    lost = multiply_add(b, low, b.intrinsic("fma", high, -exponent))
+    q, n = exp_parts(exponent)
+    result = (multiply_add(lost, q + 1, q) + 1) * two_to(n, FLOAT64)
+    is_normal = (a >= np.finfo(FLOAT64).smallest_normal) & (a < math.inf)
+    is_usual = is_normal & (abs(exponent) <= LARGEST_LOGARITHM) & (b != b.intrinsic("trunc"))
+    return unless_rare(is_usual, as_float(result, x.dtype), "pow", x, y)
+
+
+def _long_log(x: Val) -> tuple[Val, Val]:
+    """The logarithm, and what rounding took from it."""
+    f, whole = log_parts(x)
+    divisor = f + 2
+    s = f / divisor  # log(1 + f) = 2 artanh(s)
+    left_over = (-s).intrinsic("fma", divisor, f) - s * (f - (divisor - 2))
+    square = s * s
+    rest = s * square * polynomial(square, [2 / (2 * k + 3) for k in range(11)])
+    small = multiply_add(left_over, 1 - s + square, multiply_add(whole, LN2_TAIL, rest))
+    large, lost = _two_sum(whole * LN2_HEAD, s + s)
+    return _two_sum(large, small + lost)
+
+
+def _two_sum(larger: Val, smaller: Val) -> tuple[Val, Val]:
+    total = larger + smaller
+    return total, smaller - (total - larger)
+
+
+def sinh(x: Val) -> Val:
+    grown = moderate_expm1(abs(x))
+    result = ((grown + grown / (grown + 1)) * 0.5).intrinsic("copysign", x)
+    return unless_rare(abs(x) < 80, result, "sinh", x)
+
+
+def cosh(x: Val) -> Val:
+    grown = moderate_expm1(abs(x)) + 1
+    return unless_rare(abs(x) < 80, (grown + x.like(1) / grown) * 0.5, "cosh", x)
+
+
+def arcsinh(x: Val) -> Val:
+    square = x * x
+    result = log1p(abs(x) + square / ((square + 1).intrinsic("sqrt") + 1))
+    return unless_rare(square < math.inf, result.intrinsic("copysign", x), "asinh", x)
+
+
+def hypot(x: Val, y: Val) -> Val:
+    limits, square = np.finfo(x.dtype), multiply_add(x, x, y * y)
+    is_usual = (square > limits.smallest_normal / limits.eps) & (square < math.inf)
+    return unless_rare(is_usual, square.intrinsic("sqrt"), "hypot", x, y)
+
+
+# `gammaln` and `digamma` work in float64: Stirling's series from 8 on, and the recurrence below.
+_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798]
+_FAR = 8
+
+
+@functools.cache
+def _series_about_two() -> list[float]:
+    """A polynomial for gammaln(2 + t) / t, where t is within a half of 0."""
+    from scipy.special import zetac
+
+    taylor = [1 - np.euler_gamma, *((-1) ** k * zetac(k) / k for k in range(2, 30))]
+    halves = 0.5 ** np.arange(len(taylor))
+    chebyshev: Any = np.polynomial.chebyshev
+    return list(chebyshev.cheb2poly(chebyshev.poly2cheb(taylor * halves)[:19]) / halves[:19])
+
+
+def gammaln(given: Val) -> Val:
+    x = as_float(given, FLOAT64)
+    whole, is_far = x.intrinsic("rint"), x >= _FAR
+    t = x - whole
+    # The recurrence leads to 2 + t, so the zeros at 1 and 2 keep their digits.
+    product = (whole < 1).choose(x * (x + 1), (whole < 2).choose(x, 1))
+    for k in range(2, _FAR):
+        product = product * (whole > k).choose(t + k, 1)
+    logarithm = log(is_far.choose(x, product))
+    signed = (whole < 2).choose(-logarithm, logarithm)
+    near = multiply_add(t, polynomial(t, _series_about_two()), signed)
+    inverse = x.like(1) / x
+    terms = [b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI[:8])]
+    series = polynomial(inverse * inverse, terms)
+    rest = multiply_add(inverse, series, math.log(2 * math.pi) / 2 - 0.5)
+    result = is_far.choose(multiply_add(x - 0.5, logarithm - 1, rest), near)
+    result = unless_rare(~(x < 0), result, "lgamma", x)
+    return as_float((x == -math.inf).choose(x, result), given.dtype)
+
+
+def digamma(given: Val) -> Val:
+    signed = as_float(given, FLOAT64)
+    x = (signed < 0).choose(1 - signed, signed)
+    is_far = x >= _FAR
+    # 1/x + ... + 1/(x + 7) as one fraction, in which the first and last terms pair up, and so on.
+    pair = x * (x + 7)
+    outer, inner = pair * (pair + 12), (pair + 6) * (pair + 10)
+    above = (x + x + 7) * ((pair + pair + 12) * inner + (pair + pair + 16) * outer)
+    steps = above / (outer * inner)
+    far = is_far.choose(x, x + _FAR)
+    inverse = x.like(1) / far
+    series = polynomial(inverse * inverse, [b / (2 * k + 2) for k, b in enumerate(_BERNOULLI)])
+    result = [log(far) - inverse * multiply_add(inverse, series, 0.5) - is_far.choose(0, steps)]
+    with x.code.when((signed < 0).any(), result):
+        turn = signed - signed.intrinsic("rint")
+        reflected = result[0] - x.like(math.pi) / from_c("tan", turn * math.pi)
+        result[0] = (signed < 0).choose((turn == 0).choose(math.nan, reflected), result[0])
+    return as_float(result[0], given.dtype)

@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT64, Expr, Shape, Window, dense_strides
+from ..ir import INT64, Expr, Gather, Put, Reduce, Shape, Window, dense_window
 from ..passes.fusion import Kernel
 from . import maths
-from .call import Address, Call, start_kernel
-from .code import Function, Vectors
-from .registers import Val, lanes_for
+from .code import Function, KernelCode, Val, lanes_for
 
 CACHED_BYTES = 2**21  # a larger array comes from beyond the core's own caches
 RUN = 32  # a sum adds this many vectors plainly, then banks them with their rounding error
@@ -34,13 +32,13 @@ class _Stream:
 Pointers = dict[_Stream, Val]
 
 
-def write_loops(kernel: Kernel, vectors: Vectors) -> Call:
-    loops = _Loops(kernel, vectors)
+def write_loops(code: KernelCode, kernel: Kernel) -> Function:
+    loops = _Loops(code, kernel)
     if (function := _written.get(key := loops.signature())) is None:
         function = _written[key] = loops.write()
         if len(_written) > MAX_WRITTEN:
             _written.clear()
-    return Call(function, loops.slots, kernel.parts)
+    return function
 
 
 def literal(node: Expr) -> Any:
@@ -50,50 +48,46 @@ def literal(node: Expr) -> Any:
 
 
 def _is_far(node: Expr) -> bool:
-    return node.base.size * node.dtype.itemsize > CACHED_BYTES
+    return node.base.nbytes > CACHED_BYTES
 
 
 class _Loops:
-    def __init__(self, kernel: Kernel, vectors: Vectors) -> None:
-        self.kernel, self.code = kernel, start_kernel(vectors)
-        self.slots: list[Address] = []
+    def __init__(self, code: KernelCode, kernel: Kernel) -> None:
+        self.code, self.kernel = code, kernel
         self.loads: dict[Expr, _Stream] = {}  # by the argument that is read
         self.stores: dict[Expr, _Stream] = {}
         self.gathers: dict[Expr, _Stream] = {}
         self.streams: list[_Stream] = []
         self.uniform: dict[Expr, Val] = {}  # arguments that are one number, loaded once
-        self.reductions = [node for node in kernel.nodes if node.op == "reduce"]
+        self.reductions = [node for node in kernel.nodes if isinstance(node, Reduce)]
+        self.puts = [node for node in kernel.nodes if isinstance(node, Put)]
         self._find_streams()
         self._merge_loops()
-        dtypes = {x.dtype for node in kernel.nodes for x in (node, *node.args)}
-        floats = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
-        self.width = vectors.size // max(floats, default=8)
+        self.width = code.width_for(x for node in kernel.nodes for x in (node, *node.args))
         self._order_loops()
         # A masked store holds up any load that its whole vector overlaps, such as the next row's.
-        self.code.masks &= not any(n.op == "place" and n.detail[1] == "add" for n in kernel.nodes)
+        code.masks &= not any(node.mode == "add" for node in self.puts)
 
     def _stream(self, node: Expr, window: Window, shape: Shape) -> _Stream:
         strides = [stride for stride, length in zip(window.strides, shape) if length != 1]
-        self.streams.append(_Stream(len(self.slots), node.dtype, strides))
-        self.slots.append((node.base, window.offset))
+        self.streams.append(_Stream(len(self.code.slots), node.dtype, strides))
+        self.code.slots.append((node.base, window.offset))
         return self.streams[-1]
 
     def _find_streams(self) -> None:
         own = set(self.kernel.nodes)
         for node in self.kernel.nodes:
-            args = node.args[1:] if node.op in ("place", "gather") else node.args
-            for arg in args:
+            for arg in node.args[1:] if isinstance(node, (Put, Gather)) else node.args:
                 if arg.base not in own and arg not in self.loads:
                     if literal(arg) is None or arg.dtype == INT64:
                         self.loads[arg] = self._stream(arg, arg.window, arg.shape)
-            if node.op == "gather":
-                self.gathers[node] = self._stream(node.args[0], node.detail, node.shape)
-            if node.op == "place":
-                self.stores[node] = self._stream(node, node.detail[0], args[0].shape)
-            elif node.op == "reduce":
-                shape, axes = args[0].shape, node.detail[1]
-                kept = tuple(1 if axis in axes else n for axis, n in enumerate(shape))
-                self.stores[node] = self._stream(node, Window(dense_strides(kept)), shape)
+            if isinstance(node, Gather):
+                self.gathers[node] = self._stream(node.args[0], node.where, node.shape)
+            if isinstance(node, Put):
+                self.stores[node] = self._stream(node, node.where, node.domain)
+            elif isinstance(node, Reduce):
+                kept = tuple(1 if axis in node.axes else n for axis, n in enumerate(node.domain))
+                self.stores[node] = self._stream(node, dense_window(kept), node.domain)
             elif node in self.kernel.stored:
                 self.stores[node] = self._stream(node, node.window, node.shape)
 
@@ -118,14 +112,14 @@ class _Loops:
         """Reductions go innermost. Vectors run along the last axis, unless it is very short."""
         axes = range(len(self.lengths))
         self.along = axes[-1]
-        ordered = any(node.op == "place" and len(node.args) > 2 for node in self.kernel.nodes)
+        ordered = any(node.offsets for node in self.puts)
         if len(axes) > 1 and self.lengths[-1] * 4 <= self.width <= self.lengths[-2] and not ordered:
             if all(abs(stream.strides[-2]) <= 4 for stream in self.streams):
                 self.along = axes[-2]
         goes_down_columns = any(self.reduced) and not self.reduced[self.along]
         if goes_down_columns and self.lengths[self.along] >= 8 * self.width:
             self.width *= 4  # take several cache lines from each row
-        elif any(node.op in ("exp", "tanh", "erf") for node in self.kernel.nodes):
+        elif any(node.name in ("exp", "tanh", "erf") for node in self.kernel.nodes):
             # Each step of a series waits for the last, so interleave a few vectors.
             fits = self.lengths[self.along] >= 4 * self.width and len(self.kernel.nodes) <= 20
             if fits and not any(self.reduced):
@@ -144,21 +138,19 @@ class _Loops:
             return slot, arg.dtype, repr(literal(arg)), _is_far(arg)
 
         def work(node: Expr) -> Any:
-            how = node.op == "reduce" and (node.detail[0], node.size)
-            how = node.detail[1] if node.op == "place" else how
-            return node.op, node.dtype, how, node in self.stores, *map(source, node.args)
+            how = (node.how, node.size) if isinstance(node, Reduce) else getattr(node, "mode", "")
+            return node.name, node.dtype, how, node in self.stores, *map(source, node.args)
 
         walks = [(stream.dtype, *stream.strides) for stream in self.streams]
         nest = *self.lengths, *self.reduced, self.along, self.width, self.kernel.parts
         return self.code.vectors, nest, tuple(walks), *map(work, self.kernel.nodes)
 
     def write(self) -> Function:
-        code, (table, self.part) = self.code, self.code.parameters
-        pointers = {stream: code.field(table, stream.slot) for stream in self.streams}
+        code = self.code
+        pointers = {stream: code.field(code.table, stream.slot) for stream in self.streams}
         for arg, stream in self.loads.items():
             if not any(stream.strides):
                 self.uniform[arg] = code.load(pointers[stream], arg.dtype)
-        self.parts = self.kernel.parts
         self._nest(self.outer, pointers, 1, [], self._reduce if self.inner else self._body)
         return code.finish(kind="loops")
 
@@ -178,20 +170,20 @@ class _Loops:
         """Write one loop, and then its tail if the vectors do not fill the axis."""
         code, step = self.code, self.width if axis == self.along else 1
         whole, tail = divmod(self.lengths[axis], step)
-        parts = self.parts if axis == 0 else 1
+        parts = self.kernel.parts if axis == 0 else 1
 
         def moved(index: Any) -> Pointers:
             steps = {stream: stream.strides[axis] * step for stream in pointers}
             return {s: code.at(p, s.dtype, index, steps[s]) for s, p in pointers.items()}
 
-        start, stop = code.share(whole, self.part, parts) if whole else (0, 0)
+        start, stop = code.share(whole, code.part, parts) if whole else (0, 0)
         every_part_has_work = parts <= whole or not whole
         with code.when(every_part_has_work or start < stop, carried):
             banks = innermost and self.reduced[axis] and self.careful
             for index in (self._banked if banks else code.range)(start, stop, carried):
                 yield moved(index), step if axis == self.along else count
         if tail:
-            with code.when(parts == 1 or self.part == parts - 1, carried):
+            with code.when(parts == 1 or code.part == parts - 1, carried):
                 yield moved(whole), tail
 
     def _banked(self, start: Any, stop: Any, carried: list[Val]) -> Iterator[Any]:
@@ -219,12 +211,9 @@ class _Loops:
         code, across = self.code, self.reduced[self.along]
         lanes = lanes_for(min(self.width, self.lengths[self.along]) if across else count)
         terms = math.prod(self.lengths[axis] for axis in self.inner) // (lanes if across else 1)
-        kinds = [(node.detail[0], node.dtype.kind) for node in self.reductions]
+        kinds = [(node.how, node.dtype.kind) for node in self.reductions]
         self.careful = [i for i, kind in enumerate(kinds) if kind == ("add", "f") and terms > RUN]
-        carried = [
-            code.constant(maths.neutral(n.detail[0], n.dtype), n.dtype, lanes)
-            for n in self.reductions
-        ]
+        carried = [code.constant(maths.neutral(x), x.dtype, lanes) for x in self.reductions]
         carried += [carried[position] for position in self.careful for _ in range(2)]
         self._nest(self.inner, pointers, count, carried, self._body)
 
@@ -236,11 +225,11 @@ class _Loops:
             while across and result.lanes > 1:
                 half = result.lanes // 2
                 halves = result.shuffle(range(half)), result.shuffle(range(half, 2 * half))
-                result = maths.apply(node.detail[0], *halves)
+                result = maths.apply(node.how, *halves)
             stream = self.stores[node]
             pointer = pointers[stream]
-            if self.reduced[0] and self.parts > 1:
-                pointer = code.at(pointer, node.dtype, self.part, node.size // self.parts)
+            if self.reduced[0] and self.kernel.parts > 1:
+                pointer = code.at(pointer, node.dtype, code.part, node.size // self.kernel.parts)
             code.store(result, pointer, count, stream.strides[self.along])
 
     def _body(self, pointers: Pointers, count: int, carried: list[Val]) -> None:
@@ -265,32 +254,31 @@ class _Loops:
 
         computed: dict[Expr, Val] = {}
         for node in self.kernel.nodes:
-            if node.op == "gather":
+            if isinstance(node, Gather):
                 runs = self._runs(pointers, self.gathers[node], node.args[1], count)
                 loaded = [code.load(pointer, node.dtype, n, stride) for pointer, n, stride in runs]
                 computed[node] = loaded[0] if len(runs) == 1 else code.vector(loaded, lanes)
-            elif node.op == "reduce":
+            elif isinstance(node, Reduce):
                 position = self.reductions.index(node)
                 term = read(node.args[0])
                 carried[position] = self._combined(node, carried[position], term, count)
-            elif node.op == "place":
+            elif isinstance(node, Put):
                 read(node.args[1])
             else:
-                computed[node] = maths.evaluate(node, [read(arg) for arg in node.args])
+                computed[node] = maths.evaluate(node.name, node.dtype, *map(read, node.args))
 
         # Stores come last, so that a result may overwrite an argument.
         for node, stream in self.stores.items():
-            if node.op == "place":
-                self._place(node, read(node.args[1]), pointers, count)
-            elif node.op != "reduce":
+            if isinstance(node, Put):
+                self._put(node, read(node.args[1]), pointers, count)
+            elif not isinstance(node, Reduce):
                 code.store(computed[node], pointers[stream], count, stream.strides[self.along])
 
-    def _combined(self, node: Expr, total: Val, term: Val, count: int) -> Val:
-        name = node.detail[0]
+    def _combined(self, node: Reduce, total: Val, term: Val, count: int) -> Val:
         if self.reduced[self.along] and count < total.lanes:
             live = self.code.mask(range(count), total.lanes)
-            term = live.choose(term.widened(total.lanes), maths.neutral(name, node.dtype))
-        return maths.apply(name, total, term)
+            term = live.choose(term.widened(total.lanes), maths.neutral(node))
+        return maths.apply(node.how, total, term)
 
     def _runs(
         self, pointers: Pointers, stream: _Stream, offsets: Expr | None, count: int
@@ -307,14 +295,13 @@ class _Loops:
             runs.append((code.at(pointer, stream.dtype, shift), 1 if step else count, stride))
         return runs
 
-    def _place(self, node: Expr, piece: Val, pointers: Pointers, count: int) -> None:
-        offsets = node.args[2] if len(node.args) > 2 else None
-        runs = self._runs(pointers, self.stores[node], offsets, count)
+    def _put(self, node: Put, piece: Val, pointers: Pointers, count: int) -> None:
+        runs = self._runs(pointers, self.stores[node], node.offsets, count)
         if len(runs) < count and not runs[0][2]:  # every lane goes to the same entry
             runs = [(runs[0][0], 1, 0)] * count
         for lane, (pointer, length, stride) in enumerate(runs):
             value = piece if len(runs) == 1 else piece.lane(lane)
-            if node.detail[1] == "add":
+            if node.mode == "add":
                 old = self.code.load(pointer, node.dtype, length, stride)
                 value = maths.apply("add", old, value)
             self.code.store(value, pointer, length, stride)

@@ -8,15 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT64, Expr
-from . import division, functions, gamma, powers
-from .registers import Val
+from ..ir import BOOL, Reduce
+from . import functions
+from .code import Val
 
 Table = dict[str, Callable[..., Val]]
 
 
 def _from_c(name: str) -> Callable[..., Val]:
     return functools.partial(functions.from_c, name)
+
+
+def _intrinsic(name: str) -> Callable[..., Val]:
+    return lambda x, *others: x.intrinsic(name, *others)
 
 
 def _sign(x: Val) -> Val:
@@ -29,13 +33,37 @@ def _shift(x: Val, by: Val, shifted: Val, emptied: Any) -> Val:
 
 
 def _logaddexp(x: Val, y: Val) -> Val:
-    extra = functions.log1p(functions.exp(-(x - y).intrinsic("fabs")))
+    extra = functions.log1p(functions.exp(-abs(x - y)))
     return (x == y).choose(x + math.log(2), (x > y).choose(x, y) + extra)
 
 
 def _half_power(x: Val) -> Val:
     """C's pow(x, 0.5)."""
-    return (x == -math.inf).choose(math.inf, x.intrinsic("sqrt").intrinsic("fabs"))
+    return (x == -math.inf).choose(math.inf, abs(x.intrinsic("sqrt")))
+
+
+def _divide_integers(x: Val, y: Val) -> tuple[Val, Val]:
+    """The quotient, rounded down, and the remainder. As in NumPy, a divisor of 0 gives 0s."""
+    if x.dtype.kind == "u":
+        divisor = (y == 0).choose(1, y)
+        return (y == 0).choose(0, x / divisor), x % divisor
+    divisor = ((y == 0) | (y == -1)).choose(1, y)  # the least integer over -1 would trap too
+    quotient, rest = x.op("sdiv", divisor), x.op("srem", divisor)
+    is_over = (rest != 0) & ((rest ^ y) < 0)
+    quotient = (y == 0).choose(0, (y == -1).choose(-x, is_over.choose(quotient - 1, quotient)))
+    return quotient, is_over.choose(rest + y, rest)
+
+
+def _divide_floats(x: Val, y: Val) -> tuple[Val, Val]:
+    rest, zero = functions.from_c("fmod", x, y), x.like(0)
+    is_over = (rest != 0) & ((y < 0) ^ (rest < 0))
+    near = (x - rest) / y
+    near = is_over.choose(near - 1, near)  # a whole number, but for rounding
+    below = near.intrinsic("floor")
+    quotient = (near - below > 0.5).choose(below + 1, below)
+    quotient = (near == 0).choose(zero.intrinsic("copysign", x / y), quotient)
+    rest = (rest == 0).choose(zero.intrinsic("copysign", y), is_over.choose(rest + y, rest))
+    return (y == 0).choose(x / y, quotient), rest
 
 
 _ANY: Table = {
@@ -70,8 +98,8 @@ _NUMBERS: Table = {
     "sign": _sign,
 }
 _INTEGERS: Table = {
-    "floor_divide": lambda x, y: division.of_integers(x, y)[0],
-    "remainder": lambda x, y: division.of_integers(x, y)[1],
+    "floor_divide": lambda x, y: _divide_integers(x, y)[0],
+    "remainder": lambda x, y: _divide_integers(x, y)[1],
     "absolute": lambda x: (x < 0).choose(-x, x),
     "left_shift": lambda x, by: _shift(x, by, x << by, 0),
     "right_shift": lambda x, by: _shift(x, by, x >> by, (x < 0).choose(x.like(-1), 0)),
@@ -79,35 +107,31 @@ _INTEGERS: Table = {
 _FLOATS: Table = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
-    "absolute": lambda x: x.intrinsic("fabs"),
-    "copysign": lambda x, y: x.intrinsic("copysign", y),
+    "absolute": abs,
+    "copysign": _intrinsic("copysign"),
     "isnan": lambda x: x != x,
-    "isinf": lambda x: x.intrinsic("fabs") == math.inf,
-    "isfinite": lambda x: x.intrinsic("fabs") < math.inf,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
     "logaddexp": _logaddexp,
     "sin": lambda x: functions.sine(x, 0),
     "cos": lambda x: functions.sine(x, 1),
     "log2": functools.partial(functions.log_to, 2),
     "log10": functools.partial(functions.log_to, 10),
-    "power": powers.power,
-    "floor_divide": lambda x, y: division.of_floats(x, y)[0],
-    "remainder": lambda x, y: division.of_floats(x, y)[1],
+    "power": functions.power,
+    "floor_divide": lambda x, y: _divide_floats(x, y)[0],
+    "remainder": lambda x, y: _divide_floats(x, y)[1],
     "half_power": _half_power,
-    "gammaln": gamma.gammaln,  # SciPy's ufuncs go by their names too
-    "psi": gamma.digamma,
+    "gammaln": functions.gammaln,  # SciPy's ufuncs go by their names too
+    "psi": functions.digamma,
     "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else _from_c("erf")(x),
     **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
-    **{
-        name: operator.methodcaller("intrinsic", name)
-        for name in ("sqrt", "floor", "ceil", "trunc", "rint")
-    },
-    **{name: getattr(powers, name) for name in ("sinh", "cosh", "arcsinh", "hypot")},
+    **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
+    **{name: getattr(functions, name) for name in ("sinh", "cosh", "arcsinh", "hypot")},
     **{name: _from_c(name) for name in ("tan", "cbrt", "erfc")},
     **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "cosh", "tanh")},
 }
 if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0
-    _FLOATS["maximum"] = lambda x, y: x.intrinsic("maximum", y)
-    _FLOATS["minimum"] = lambda x, y: x.intrinsic("minimum", y)
+    _FLOATS |= {name: _intrinsic(name) for name in ("maximum", "minimum")}
 _BY_KIND: dict[str, Table] = {
     "b": {**_ANY, **_BITS, "add": operator.or_, "multiply": operator.and_},
     "i": {**_ANY, **_BITS, **_NUMBERS, **_INTEGERS},
@@ -124,8 +148,9 @@ def apply(name: str, *args: Val) -> Val:
     return _BY_KIND[args[-1].dtype.kind][name](*args)
 
 
-def evaluate(node: Expr, args: list[Val]) -> Val:
-    return cast(args[0], node.dtype) if node.op == "cast" else apply(node.op, *args)
+def evaluate(name: str, dtype: np.dtype, *args: Val) -> Val:
+    """What a Map of this name and dtype gives."""
+    return cast(args[0], dtype) if name == "cast" else apply(name, *args)
 
 
 def cast(x: Val, dtype: np.dtype) -> Val:
@@ -135,7 +160,7 @@ def cast(x: Val, dtype: np.dtype) -> Val:
     if target == "b":
         return x != 0
     if source == "f" and target == "f":
-        return x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
+        return functions.as_float(x, dtype)
     if source == "f":  # out of range a check will fail, and till then `freeze` keeps it harmless
         wide = np.int32 if np.can_cast(dtype, np.int32) else np.int64  # the first is much quicker
         whole = x.convert("fptoui" if dtype == np.uint64 else "fptosi", wide)
@@ -147,8 +172,9 @@ def cast(x: Val, dtype: np.dtype) -> Val:
     return x.convert("trunc" if dtype.itemsize < x.dtype.itemsize else "bitcast", dtype)
 
 
-def neutral(name: str, dtype: np.dtype) -> Any:
+def neutral(node: Reduce) -> Any:
     """The number that a reduction starts from."""
+    name, dtype = node.how, node.dtype
     if name not in ("maximum", "minimum"):
         return int(name in ("multiply", "logical_and"))
     if dtype.kind in "fb":

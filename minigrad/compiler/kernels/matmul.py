@@ -4,42 +4,71 @@ C is made of tiles, a few rows by a few vectors. Around them, B is cut into pane
 the first-level cache, and each panel is used for many rows of A before the next is fetched.
 """
 
+import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..ir import INT64, Shape
 from ..passes.fusion import Kernel
-from .call import Call, address, start_kernel
-from .code import Vectors
-from .registers import Val, lanes_for
-from .tiles import Matrix, Tile, multiply
-from .transpose import copy_matrix, unravel
+from .code import POINTER, Code, Function, KernelCode, Val, Vectors, lanes_for
+from .functions import multiply_add
+from .transpose import copy_matrix, shared_jobs, unravel
 
+BUSY_SUMS = 8  # as many as keep the multipliers busy
 PANEL_BYTES = 32 * 1024
 BAND_ROWS = 256  # rows of A for each panel: few enough to stay in the second-level cache
 
 
-def write_matmul(kernel: Kernel, vectors: Vectors) -> Call:
-    return _KINDS[kernel.nodes[0].op](kernel, vectors).write()
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    is_deep: bool
 
 
-class _Product:
-    """A job is one band of rows by one panel of columns, in one matrix of the batch."""
+class Matrix(NamedTuple):
+    """Where a matrix lies. Each axis has a stride, or a pointer to a list of offsets."""
 
-    def __init__(self, kernel: Kernel, vectors: Vectors) -> None:
+    start: Val
+    dtype: np.dtype
+    down: Any
+    across: Any
+
+    def moved(self, row: Any, column: Any) -> "Matrix":
+        """The part from this row and column on."""
+        code, start, axes = self.start.code, self.start, []
+        for index, axis in (row, self.down), (column, self.across):
+            if _is_listed(axis):
+                axis = code.at(axis, INT64, index)
+            else:
+                start = code.at(start, self.dtype, index, axis)
+            axes.append(axis)
+        return Matrix(start, self.dtype, *axes)
+
+
+def _is_listed(axis: Any) -> bool:
+    return type(axis) is Val and axis.dtype is POINTER
+
+
+class PlainProduct:
+    """Writes a Matmul. A job is one band of rows by one panel of columns, in one matrix."""
+
+    def __init__(self, code: KernelCode, kernel: Kernel, *starts: Val) -> None:
         (self.node,) = (node,) = kernel.nodes
-        self.kernel, self.dtype, self.code = kernel, node.dtype, start_kernel(vectors)
+        self.kernel, self.dtype, self.code = kernel, node.dtype, code
         self.batch, self.rows = self._matrices()
         self.depth, self.columns = node.args[1].shape[-2:]
-        self.width = vectors.size // node.dtype.itemsize
+        self.width, registers = code.vectors.size // node.dtype.itemsize, code.vectors.registers
 
-        self.panel = _panel_width(self.columns, self.width, vectors.registers)
-        self.height = _tile_height(self.rows, math.ceil(self.panel / self.width), vectors.registers)
+        self.panel = _panel_width(self.columns, self.width, registers)
+        self.height = _tile_height(self.rows, math.ceil(self.panel / self.width), registers)
         self.panels = panels = math.ceil(self.columns / self.panel)
         most = min(BAND_ROWS, math.ceil(self.rows / self._fewest_bands(kernel.parts, panels)))
         self.band = _even_share(self.rows, most, self.height)
         self.jobs = [*self.batch, math.ceil(self.rows / self.band), panels]
+        self._write_jobs(*starts)
 
     def _matrices(self) -> tuple[Shape, int]:
         """The batch axes, and the rows of each product."""
@@ -55,22 +84,10 @@ class _Product:
             return 1
         return min(math.ceil(parts / matrices), max(2, self.rows // 256 * 2))
 
-    def write(self) -> Call:
-        code, operands = self.code, (*self.node.args, self.node)
-        self._write_jobs(*(code.field(code.parameters[0], i) for i in range(len(operands))))
-        return Call(code.finish(kind="matmul"), list(map(address, operands)), self.kernel.parts)
-
-    def _shared(self, jobs: list[int]) -> Iterator[list[Any]]:
-        """Write the loop over one thread's share of the jobs, and give each one's position."""
-        code, count = self.code, math.prod(jobs)
-        parts = self.kernel.parts = min(self.kernel.parts, count)
-        for job in code.range(*code.share(count, code.parameters[1], parts)):
-            yield unravel(job, jobs)
-
     def _write_jobs(self, *starts: Val) -> None:
         code, dtype = self.code, self.dtype
         strides = [operand.window.strides for operand in (*self.node.args, self.node)]
-        for *matrix, band, panel in self._shared(self.jobs):
+        for *matrix, band, panel in shared_jobs(self.code, self.kernel, self.jobs):
             for axis, index in enumerate(matrix):
                 starts = tuple(code.at(p, dtype, index, s[axis]) for p, s in zip(starts, strides))
             a, b, c = (Matrix(p, dtype, *s[-2:]) for p, s in zip(starts, strides))
@@ -107,15 +124,14 @@ class _Product:
                 shape, strides = (depth, columns), (b.down, b.across)
                 copy_matrix(code, dtype, shape, right.start, strides, packed, padded)
                 right = Matrix(packed, dtype, padded, 1)
-            count, full = rows / height, Tile(height, columns, self.depth >= 128)
+            count, done = rows / height, start + adds
+            tile = Tile(height, columns, is_deep=self.depth >= 128)
             with code.when(self.rows % height == 0 or count > 0):
-                multiply(full, count, left, right, c, depth, start + adds)
+                _multiply(tile, count, left, right, c, depth, done)
             if self.rows % height:
                 with code.when(rows % height != 0):
-                    row, short = count * height, full._replace(rows=self.rows % height)
-                    multiply(
-                        short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, start + adds
-                    )
+                    row, short = count * height, tile._replace(rows=self.rows % height)
+                    _multiply(short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, done)
 
     def _block_depth(self, most: int) -> int:
         """Blocks of the depth that fit the panel. The last is no shorter than a vector."""
@@ -125,7 +141,7 @@ class _Product:
         return next(size for size in sizes if not 0 < self.depth % size < self.width)
 
 
-class _Gathering(_Product):
+class GatheringProduct(PlainProduct):
     """The rows and columns of A are at listed offsets."""
 
     def _matrices(self) -> tuple[Shape, int]:
@@ -138,11 +154,11 @@ class _Gathering(_Product):
     def _write_jobs(self, *starts: Val) -> None:
         source, right, rows, depth, result = starts
         b, c = (Matrix(start, self.dtype, self.columns, 1) for start in (right, result))
-        for band, panel in self._shared(self.jobs):
+        for band, panel in shared_jobs(self.code, self.kernel, self.jobs):
             self._job(Matrix(source, self.dtype, rows, depth), b, c, band, panel)
 
 
-class _Scattering(_Product):
+class ScatteringProduct(PlainProduct):
     """The rows of C are at listed offsets, shifted for each B of several, and their sums are kept.
 
     They overlap, so a thread takes whole items of the first axis: as many as fill a band.
@@ -157,7 +173,7 @@ class _Scattering(_Product):
     def _write_jobs(self, *starts: Val) -> None:
         code, dtype, (left, right, rows, shifts, result) = self.code, self.dtype, starts
         size = self.node.size // self.batch[0]
-        for (group,) in self._shared([*self.batch]):
+        for (group,) in shared_jobs(self.code, self.kernel, [*self.batch]):
             code.clear(code.at(result, dtype, group, size), size * dtype.itemsize)
             a = Matrix(left, dtype, self.depth, 1).moved(group * self.rows, 0)
             jobs = [self.jobs[1], self.node.args[3].size, self.panels]
@@ -167,9 +183,6 @@ class _Scattering(_Product):
                 shifted = code.at(result, dtype, code.field(shifts, place, INT64))
                 c = Matrix(shifted, dtype, rows, 1).moved(group * self.rows, 0)
                 self._job(a, b, c, band, panel, adds=1)
-
-
-_KINDS = {"matmul": _Product, "gather_matmul": _Gathering, "scatter_matmul": _Scattering}
 
 
 def _panel_width(columns: int, width: int, registers: int) -> int:
@@ -189,3 +202,68 @@ def _tile_height(rows: int, vectors: int, registers: int) -> int:
     """As many rows as the registers hold, or a few fewer if that leaves none over."""
     most = min(rows, 8, (registers - vectors - 1) // vectors)
     return next((n for n in range(most, 0, -1) if rows % n == 0 and n * vectors >= 12), most)
+
+
+def _multiply(
+    tile: Tile, count: Any, a: Matrix, b: Matrix, c: Matrix, depth: Any, adds: Any
+) -> None:
+    """Write a call for a column of tiles, each from `depth` products.
+
+    If `adds` is not 0, they add to C. The rows of B and C must be dense.
+    """
+    code, axes = a.start.code, (a.down, a.across, b.down, c.down)
+    function = _tiles(code.vectors, a.dtype, tile, tuple(map(_is_listed, axes)))
+    code.call(function, [count, a.start, b.start, c.start, *axes, depth, adds])
+
+
+@functools.cache
+def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ...]) -> Function:
+    """The heart of a product: each tile of C stays in registers while it adds up.
+
+    The strides are arguments, so that products of different shapes share the code.
+    """
+    axes = [POINTER if is_listed else INT64 for is_listed in listed]
+    code = Code(vectors, INT64, POINTER, POINTER, POINTER, *axes, INT64, INT64)
+    count, a, b, c, a_down, a_across, b_down, c_down, depth, adds = code.parameters
+    (rows, columns, is_deep), width = tile, vectors.size // dtype.itemsize
+    spans = [(start, min(width, columns - start)) for start in range(0, columns, width)]
+    if len(spans) > 1 and not vectors.masks:  # a short vector is slow, so it steps back to be whole
+        spans[-1] = columns - width, width
+    # Each addition to a sum waits for the last, so a small tile has several sets take turns.
+    size = rows * len(spans)
+    sets = max(1, BUSY_SUMS // size) if is_deep else 1
+
+    def offset(axis: Val, index: Any) -> Val:
+        return code.field(axis, index, INT64) if _is_listed(axis) else axis * index
+
+    def add_products(a_rows: list[Val], k: Val, sums: list[Val], first: int) -> None:
+        b_row, along = code.at(b, dtype, offset(b_down, k)), offset(a_across, k)
+        rights = [code.load(code.at(b_row, dtype, start), dtype, n) for start, n in spans]
+        for row, a_row in enumerate(a_rows):
+            left = code.load(code.at(a_row, dtype, along), dtype)
+            for i, right in enumerate(rights, start=first + row * len(spans)):
+                sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
+
+    for index in code.range(0, count):
+        code.masks = vectors.size >= 32  # AVX2 can mask a load cheaply, though not a store
+        a_rows = [code.at(a, dtype, offset(a_down, index * rows + row)) for row in range(rows)]
+        sums = [code.constant(0, dtype, lanes_for(n)) for _ in range(rows) for _, n in spans]
+        rest: Any = 0
+        if sets > 1:
+            sums, rest = sums * sets, (depth - 1) / sets * sets  # which leaves one at least
+            with code.when(rest > 0, sums):
+                for turn in code.range(0, rest / sets, sums):
+                    for each in range(sets):
+                        add_products(a_rows, turn * sets + each, sums, each * size)
+            sums = [functools.reduce(operator.add, sums[i::size]) for i in range(size)]
+        for k in code.range(rest, depth, sums):
+            add_products(a_rows, k, sums, 0)
+
+        code.masks = vectors.masks
+        c_rows = [code.at(c, dtype, offset(c_down, index * rows + row)) for row in range(rows)]
+        places = [(code.at(c_row, dtype, start), n) for c_row in c_rows for start, n in spans]
+        with code.when(adds != 0, sums):
+            sums[:] = [s + code.load(pointer, dtype, n) for s, (pointer, n) in zip(sums, places)]
+        for total, (pointer, n) in zip(sums, places):
+            code.store(total, pointer, n)
+    return code.finish(kind="tiles")

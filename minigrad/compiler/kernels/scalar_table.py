@@ -12,35 +12,28 @@ import numpy as np
 from ..ir import INT64, Expr
 from ..passes.fusion import Kernel
 from . import maths
-from .call import Address, Call, address, start_kernel
-from .code import Function, Vectors
-from .registers import Val
+from .code import Function, KernelCode, Val
 
 MIN_NODES = 200
 _INDEX = np.dtype(np.int32)
 Signature = tuple[str, np.dtype, tuple[np.dtype, ...]]  # an op, its dtype and its arguments'
 
 
-def write_table(kernel: Kernel, vectors: Vectors) -> Call:
-    kinds, slots = _lay_out(kernel)
-    return Call(_interpreter(kinds, vectors), slots)
-
-
-def _lay_out(kernel: Kernel) -> tuple[dict[Signature, int], list[Any]]:
-    """A number for each kind of step, and the kernel's table: the steps, cells, then addresses."""
+def write_table(code: KernelCode, kernel: Kernel) -> Function:
     outside = list(dict.fromkeys(kernel.reads()))
     results = [node for node in kernel.nodes if node in kernel.stored]
     depth = dict.fromkeys((arg.base for arg in outside), 0)
     steps: list[tuple[int, Any, Expr]] = [(0, ("load", arg.dtype, ()), arg) for arg in outside]
     for node in kernel.nodes:
         depth[node] = 1 + max([depth[arg.base] for arg in node.args])
-        steps.append((depth[node], (node.op, node.dtype, tuple(a.dtype for a in node.args)), node))
+        kind = node.name, node.dtype, tuple(arg.dtype for arg in node.args)
+        steps.append((depth[node], kind, node))
     steps += [(len(depth) + 1, ("store", node.dtype, (node.dtype,)), node) for node in results]
     kinds = {kind: number for number, kind in enumerate(dict.fromkeys(s[1] for s in steps))}
     steps.sort(key=lambda step: (step[0], kinds[step[1]]))
 
     # Step i leaves its result in cell i. A load or a store names its slot in place of a cell.
-    slots: list[Address] = []
+    slots = code.slots
     cell: dict[Expr, int] = {}
     listing: list[int] = []
     runs = done = 0
@@ -50,17 +43,18 @@ def _lay_out(kernel: Kernel) -> tuple[dict[Signature, int], list[Any]]:
         for node in nodes:
             if kind[0] in ("load", "store"):
                 listing += [cell[node], 2 + len(slots)] if kind[2] else [2 + len(slots)]
-                slots.append(address(node))
+                slots.append(node.address)
             else:
                 listing += [cell[arg] if arg in cell else cell[arg.base] for arg in node.args]
             cell[node], done = done, done + 1
         runs += 1
-    return kinds, [np.array([runs, *listing], _INDEX), np.empty(len(steps), INT64), *slots]
+    slots[:0] = np.array([runs, *listing], _INDEX), np.empty(len(steps), INT64)
+    return _interpreter(code, kinds)
 
 
-def _interpreter(kinds: dict[Signature, int], vectors: Vectors) -> Function:
-    code = start_kernel(vectors)
-    table = code.parameters[0]
+def _interpreter(code: KernelCode, kinds: dict[Signature, int]) -> Function:
+    """The kernel, whose table has the steps, the cells, and then the addresses of nodes."""
+    table = code.table
     start, cells = code.field(table, 0), code.field(table, 1)
 
     def read(pointer: Val, position: int) -> Val:
@@ -80,7 +74,7 @@ def _interpreter(kinds: dict[Signature, int], vectors: Vectors) -> Function:
                     elif op == "store":
                         code.store(args[0], code.field(table, read(row, 1)))
                     else:
-                        code.store(maths.evaluate(Expr(op, (), (), dtype), args), result)
+                        code.store(maths.evaluate(op, dtype, *args), result)
                     length = len(args) + (op in ("load", "store"))
                     cursors[:] = code.at(row, _INDEX, length), code.at(result, INT64, 1)
     return code.finish(kind="scalar_table")

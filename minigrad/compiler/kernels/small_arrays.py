@@ -1,35 +1,37 @@
 """Arrays so small that they live in registers, for which each op is written out in full.
 
-Such an array is a NumPy array of `Entry`. So a view, a transpose or a join writes no code: the
+Such an array is a NumPy array of `Location`. So a view, a transpose or a join writes no code: the
 entries are only brought together when some op needs them in one vector.
 """
 
+import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from .. import ir
 from ..ir import Expr, Shape, Window
-from ..passes.scans import SLOW
 from . import factor, maths
-from .code import POINTER, Code
+from .code import POINTER, Code, Val, lanes_for
+from .control import FAILED
 from .functions import multiply_add
-from .registers import Val, lanes_for
 
-Entries = np.ndarray
-
-
-class Entry:
-    """A lane of a register, or an offset from a pointer."""
-
-    __slots__ = ("dtype", "place", "source")
-
-    def __init__(self, source: Val, place: int, dtype: np.dtype) -> None:
-        self.source, self.place, self.dtype = source, place, dtype
+Small = np.ndarray  # of Locations
 
 
-def entries_of(source: Val, count: int, dtype: np.dtype) -> list[Entry]:
-    return [Entry(source, place, dtype) for place in range(count)]
+@dataclass(eq=False, slots=True)
+class Location:
+    """Where an entry is: a lane of a register, or an offset from a pointer."""
+
+    source: Val
+    place: int
+    dtype: np.dtype
+
+
+def lanes_of(register: Val, count: int = 1) -> list[Location]:
+    return [Location(register, lane, register.dtype) for lane in range(count)]
 
 
 def offsets_in(window: Window, shape: Shape) -> np.ndarray:
@@ -40,15 +42,15 @@ def offsets_in(window: Window, shape: Shape) -> np.ndarray:
 class SmallArrays:
     def __init__(self, code: Code, width: int) -> None:
         self.code, self.width = code, width
-        self.arrays: dict[Expr, Entries] = {}  # each is flat
+        self.arrays: dict[Expr, Small] = {}  # each is flat
         self.pointers: dict[Expr, Val] = {}  # for those that are in memory
         self._vectors: dict[Any, Val] = {}
 
-    def read(self, node: Expr) -> Entries:
+    def read(self, node: Expr) -> Small:
         offsets, base = offsets_in(node.window, node.shape), node.base
         if base not in self.pointers:
             return self.arrays[base][offsets.ravel()].reshape(node.shape)
-        found = [Entry(self.pointers[base], int(i), node.dtype) for i in offsets.flat]
+        found = [Location(self.pointers[base], int(i), node.dtype) for i in offsets.flat]
         return np.array(found).reshape(node.shape)
 
     def groups(self, shape: Shape, is_slow: bool = False) -> list[slice]:
@@ -62,14 +64,14 @@ class SmallArrays:
             for start in range(first, first + row, width)
         ]
 
-    def vector(self, entries: Sequence[Entry] | Entries) -> Val:
+    def vector(self, entries: Sequence[Location] | Small) -> Val:
         """These entries in one register. Spare lanes repeat the last."""
         key = tuple((x.source.name, x.place, x.dtype) for x in entries)
         if key not in self._vectors:
             self._vectors[key] = self._assembled(list(entries), lanes_for(len(entries)))
         return self._vectors[key]
 
-    def _assembled(self, entries: list[Entry], lanes: int) -> Val:
+    def _assembled(self, entries: list[Location], lanes: int) -> Val:
         code, first, count = self.code, entries[0], len(entries)
         sources = {x.source.name: x.source for x in entries}
         if len(sources) == 1:
@@ -80,9 +82,8 @@ class SmallArrays:
                 return source.shuffle(places + places[-1:] * (lanes - count))
             stride = places[1] - places[0] if count > 1 else 0
             if stride in (0, 1) and places == [places[0] + stride * i for i in range(count)]:
-                return code.load(
-                    code.at(source, first.dtype, first.place), first.dtype, count, stride
-                )
+                start = code.at(source, first.dtype, first.place)
+                return code.load(start, first.dtype, count, stride)
         entries = entries + entries[-1:] * (lanes - count)
         if any(source.lanes == 1 for source in sources.values()):  # as a pointer is
             return code.vector([self.vector([x]) for x in entries], lanes)
@@ -95,39 +96,52 @@ class SmallArrays:
         assert result is not None
         return result
 
-    def map(self, function: Callable[..., Val], *arrays: Entries, is_slow: bool = False) -> Entries:
+    def map(self, function: Callable[..., Val], *arrays: Small, is_slow: bool = False) -> Small:
         arrays = np.broadcast_arrays(*arrays)
-        found: list[Entry] = []
+        found: list[Location] = []
         for group in self.groups(arrays[0].shape, is_slow):
             result = function(*(self.vector(array.flat[group]) for array in arrays))
-            found += entries_of(result, group.stop - group.start, result.dtype)
+            found += lanes_of(result, group.stop - group.start)
         return np.array(found).reshape(arrays[0].shape)
 
-    def store(self, array: Entries, pointer: Val) -> None:
+    def store(self, array: Small, pointer: Val) -> None:
         for group in self.groups(array.shape):
             entries = array.flat[group]
             place = self.code.at(pointer, entries[0].dtype, group.start)
             self.code.store(self.vector(entries), place, len(entries))
 
     def compute(self, node: Expr) -> None:
-        if node.op in ("constant", "empty"):
-            numbers = node.contents.flat if node.op == "constant" else [0] * node.size
-            found: Any = [Entry(self.code.constant(x, node.dtype), 0, node.dtype) for x in numbers]
-        elif node.op in _METHODS:
-            found = _METHODS[node.op](self, node)
-        else:
-            arrays, is_slow = map(self.read, node.args), node.op in SLOW
-            found = self.map(
-                lambda *args: maths.evaluate(node, list(args)), *arrays, is_slow=is_slow
-            )
+        """Write the code for a node of a loop's body."""
+        found: Any = None  # which it stays for a node that is left in memory, or holds nothing
+        match node:
+            case ir.Constant() | ir.Empty():
+                numbers = node.contents.flat if isinstance(node, ir.Constant) else [0] * node.size
+                found = [lanes_of(self.code.constant(x, node.dtype)) for x in numbers]
+            case ir.Transposed() | ir.Map(name="copy"):
+                found = self.read(node.args[0])
+            case ir.Map():
+                function = functools.partial(maths.evaluate, node.name, node.dtype)
+                found = self.map(function, *map(self.read, node.args), is_slow=node.name in ir.SLOW)
+            case ir.Reduce():
+                found = self._reduce(node)
+            case ir.Matmul():
+                found = self._matmul(*map(self.read, node.args))
+            case ir.Gather(args=[source, offsets]):
+                start = self.pointers.get(source) or self._spilled(self.read(source))
+                addresses = self._addresses(start, node, offsets)
+                found = [lanes_of(self.code.load(x, node.dtype)) for x in addresses]
+            case ir.Put():
+                found = self._put(node)
+            case ir.Factor():
+                self.pointers[node] = self._spilled(self.read(node.args[0]))
+                factor.in_place(self.code, node, self.pointers[node])
+            case ir.Check(args=[verdict]):
+                self.code.leave_if(~self.vector(self.read(verdict).ravel()), FAILED, rarely=True)
         if found is not None:
             self.arrays[node] = np.array(found).reshape(-1)
 
-    def _same(self, node: Expr) -> Entries:
-        return self.read(node.args[0])
-
-    def _reduce(self, node: Expr) -> Entries:
-        name, axes = node.detail
+    def _reduce(self, node: ir.Reduce) -> Small:
+        name, axes = node.how, node.axes
         terms = np.moveaxis(self.read(node.args[0]), axes, range(len(axes))).reshape(-1, node.size)
         while len(terms) > 1:  # in pairs, so that few additions wait for another
             half = len(terms) // 2
@@ -137,40 +151,29 @@ class SmallArrays:
             return self.map(lambda x: x + 0, terms)
         return terms
 
-    def _matmul(self, node: Expr) -> Entries:
-        a, b = map(self.read, node.args)
+    def _matmul(self, a: Small, b: Small) -> Small:
         total = self.map(lambda x, y: multiply_add(x, y, 0), a[..., :1], b[..., :1, :])
         for k in range(1, a.shape[-1]):
             total = self.map(multiply_add, a[..., k : k + 1], b[..., k : k + 1, :], total)
         return total
 
-    def _spilled(self, array: Entries) -> Val:
+    def _spilled(self, array: Small) -> Val:
         """A copy in memory, for what needs an address."""
         pointer = self.code.scratch(array.size * array.flat[0].dtype.itemsize)
         self.store(array, pointer)
         return pointer
 
-    def _addresses(self, start: Val, node: Expr, window: Window, offsets: Expr) -> list[Val]:
-        fixed, shifts = offsets_in(window, offsets.shape).flat, self.read(offsets).flat
+    def _addresses(self, start: Val, node: ir.Gather | ir.Put, offsets: Expr) -> list[Val]:
+        fixed, shifts = offsets_in(node.where, offsets.shape).flat, self.read(offsets).flat
         places = (self.vector([shift]) + int(offset) for offset, shift in zip(fixed, shifts))
         return [self.code.at(start, node.dtype, place) for place in places]
 
-    def _gather(self, node: Expr) -> list[Entry]:
-        source, offsets = node.args
-        start = (
-            self.pointers[source] if source in self.pointers else self._spilled(self.read(source))
-        )
-        addresses = self._addresses(start, node, node.detail, offsets)
-        return [Entry(self.code.load(x, node.dtype), 0, node.dtype) for x in addresses]
-
-    def _place(self, node: Expr) -> Entries | None:
-        (window, mode), code = node.detail, self.code
+    def _put(self, node: ir.Put) -> Small | None:
+        window, mode, code = node.where, node.mode, self.code
         whole, piece = self.read(node.args[0]).flatten(), self.read(node.args[1])
-        if len(node.args) > 2:
+        if node.offsets:
             start = self.pointers[node] = self._spilled(whole)
-            for pointer, entry in zip(
-                self._addresses(start, node, window, node.args[2]), piece.flat
-            ):
+            for pointer, entry in zip(self._addresses(start, node, node.offsets), piece.flat):
                 value = self.vector([entry])
                 if mode == "add":
                     value = maths.apply("add", code.load(pointer, node.dtype), value)
@@ -182,19 +185,3 @@ class SmallArrays:
             piece = self.map(lambda x, y: maths.apply("add", x, y), old, piece)
         whole[places] = piece.ravel()
         return whole
-
-    def _factor(self, node: Expr) -> None:
-        self.pointers[node] = self._spilled(self.read(node.args[0]))
-        factor.in_place(self.code, node, self.pointers[node])
-
-
-_METHODS: dict[str, Callable[[SmallArrays, Expr], Any]] = {
-    "view": lambda arrays, node: None,
-    "copy": SmallArrays._same,
-    "transposed": SmallArrays._same,
-    "reduce": SmallArrays._reduce,
-    "matmul": SmallArrays._matmul,
-    "gather": SmallArrays._gather,
-    "place": SmallArrays._place,
-    "factor": SmallArrays._factor,
-}

@@ -7,30 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import INT64, dense_strides
+from ..ir import INT64
 from ..passes.fusion import Kernel
-from .call import Call, address, start_kernel
-from .code import POINTER, Code, Function, Vectors
-from .registers import Val, lanes_for
+from .code import POINTER, Code, Function, KernelCode, Val, Vectors, lanes_for
 
 
-def write_transposed(kernel: Kernel, vectors: Vectors) -> Call:
+def write_transposed(code: KernelCode, kernel: Kernel, source: Val, target: Val) -> None:
     (node,) = kernel.nodes
-    code = start_kernel(vectors)
-    table, part = code.parameters
-    source, target = code.field(table, 0), code.field(table, 1)
-    reading, writing = node.args[0].window.strides, dense_strides(node.shape)
+    reading, writing = node.args[0].window.strides, node.window.strides
     axis = reading.index(1) if 1 in reading else len(node.shape) - 2
     others = [i for i in range(len(node.shape) - 1) if i != axis]
-    planes = math.prod(node.shape[i] for i in others)
-    parts = kernel.parts = min(kernel.parts, planes)
-    for plane in code.range(*code.share(planes, part, parts)):
-        for i, index in zip(others, unravel(plane, [node.shape[i] for i in others])):
+    for plane in shared_jobs(code, kernel, [node.shape[i] for i in others]):
+        for i, index in zip(others, plane):
             source = code.at(source, node.dtype, index, reading[i])
             target = code.at(target, node.dtype, index, writing[i])
         shape, strides = (node.shape[axis], node.shape[-1]), (reading[axis], reading[-1])
         copy_matrix(code, node.dtype, shape, source, strides, target, writing[axis])
-    return Call(code.finish(kind="transpose"), [address(node.args[0]), address(node)], parts)
+
+
+def shared_jobs(code: KernelCode, kernel: Kernel, lengths: list[int]) -> Iterator[list[Any]]:
+    """Write the loop over one part's share of a grid of jobs, and give each job's position."""
+    count = math.prod(lengths)
+    kernel.parts = min(kernel.parts, count)
+    for job in code.range(*code.share(count, code.part, kernel.parts)):
+        yield unravel(job, lengths)
 
 
 def unravel(flat: Any, lengths: list[int]) -> list[Any]:

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import FLOAT64, INT64
-from ..kernels.code import INT32, POINTER, Code, Function
+from ..ir import BOOL, FLOAT64, INT64
+from ..kernels.code import INT32, POINTER, Code, Function, Val
 from ..kernels.control import FAILED
-from ..kernels.registers import Val
+from ..kernels.functions import as_float
 from ..passes.memory import ALIGNMENT
 from . import threads
 from .machine import Target, host
@@ -32,10 +32,10 @@ Plan = enum.IntEnum(
 # What `GETTER(HOLDER, KEY)` must give. With no getter, KEY counts the holder's words.
 Watch = enum.IntEnum("Watch", "GETTER HOLDER KEY EXPECTED", start=0)
 Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
-Passing = enum.IntEnum("Passing", "ARRAY OVERWRITTEN FLOAT INTEGER UNSIGNED SINGLE", start=0)
+Passing = enum.IntEnum("Passing", "ARRAY OVERWRITTEN FLOAT INTEGER SINGLE", start=0)
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
 Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
-Box = enum.IntEnum("Box", "CELL KIND TYPE", start=0)
+
 
 # Fields of CPython's object header, and of the array struct that is part of NumPy's C interface.
 _TYPE = object.__basicsize__ // 8 - 1
@@ -84,20 +84,17 @@ def _take_argument(target: Target) -> Function:
     code = Code(target.vectors, POINTER, POINTER)
     row, given = code.parameters
 
-    def refuse_if(condition: Val) -> None:
-        with code.when(condition):
-            code.leave(MISMATCH)
-
+    refuse_if = functools.partial(code.leave_if, result=MISMATCH)
     refuse_if(code.field(given, _TYPE) != code.field(row, Argument.TYPE))
-    kind = code.field(row, Argument.KIND, INT64)
-    with code.when(kind == Passing.FLOAT):
-        code.store(code.call("PyFloat_AsDouble", [given], FLOAT64), code.field(row, Argument.DATA))
-        code.leave(0)
-    with code.when(kind == Passing.INTEGER):
+    kind, cell = code.field(row, Argument.KIND, INT64), code.field(row, Argument.DATA)
+    for passing, dtype in (Passing.FLOAT, FLOAT64), (Passing.SINGLE, np.dtype(np.float32)):
+        with code.when(kind == passing):
+            code.store(as_float(code.call("PyFloat_AsDouble", [given], FLOAT64), dtype), cell)
+            code.leave(0)
+    with code.when(kind == Passing.INTEGER):  # a shorter one is read from the cell's first bytes
         overflow = code.scratch(4)
-        number = code.call("PyLong_AsLongLongAndOverflow", [given, overflow])
+        code.store(code.call("PyLong_AsLongLongAndOverflow", [given, overflow]), cell)
         refuse_if(code.load(overflow, INT32) != 0)
-        code.store(number, code.field(row, Argument.DATA))
         code.leave(0)
 
     rank, flags = code.field(row, Argument.RANK, INT64), code.field(given, _FLAGS, INT32)
@@ -147,8 +144,7 @@ def _run_passes(target: Target) -> Function:
             parts = code.field(step, Step.PARTS, INT64)
             with code.when(parts == 1):
                 status = code.call(kernel, [table, 0])
-                with code.when(status != 0):
-                    code.leave(status)
+                code.leave_if(status != 0, status)
             with code.when(parts != 1):
                 pool = code.field(plan, Plan.POOL)
                 code.call(threads.write_share_out(target), [pool, kernel, table, parts])
@@ -156,8 +152,7 @@ def _run_passes(target: Target) -> Function:
         with code.when(log != 0):
             logged = code.load(code.field(plan, Plan.LOGGED), FLOAT64)
             code.store(logged, code.at(log, FLOAT64, turn))
-            with code.when(code.load(code.field(plan, Plan.STOP), INT64) != 0):
-                code.leave(0)
+            code.leave_if(code.load(code.field(plan, Plan.STOP), BOOL), 0)
     return code.finish(kind="passes")
 
 
@@ -189,10 +184,8 @@ def write_runner(target: Target) -> Function:
     repeat = [code.constant(0, POINTER), code.integer(1)]
     with code.when(code.field(log, _TYPE) == code.field(holder, _TYPE), repeat):
         repeat[:] = code.field(log, _DATA), code.field(code.field(log, _SHAPE), 0, INT64)
-    releases, saved = (
-        code.field(plan, Plan.PASSES_WITH_GIL, INT64) < repeat[1],
-        [code.constant(0, POINTER)],
-    )
+    releases = code.field(plan, Plan.PASSES_WITH_GIL, INT64) < repeat[1]
+    saved = [code.constant(0, POINTER)]
     with code.when(releases, saved):
         saved[0] = code.call("PyEval_SaveThread", [], POINTER)
     counter = code.scratch(8)
@@ -208,37 +201,14 @@ def write_runner(target: Target) -> Function:
         with code.when(status < 0):
             code.call("PyErr_Fetch", error, None)
         append(code.call("PyLong_FromLongLong", [passes], POINTER))
-        for _, row in _rows(code, plan, Plan.BOXES, Box):
-            append(_boxed(code, row))
+        for _, row in _rows(code, plan, Plan.BOXES, ["a sequence of one scalar"]):
+            append(code.call("PySequence_GetItem", [code.field(row, 0), 0], POINTER))
         with code.when(status < 0):
             code.call("PyErr_Restore", [code.load(part, POINTER) for part in error], None)
     code.store(code.integer(0), in_use)
     with code.when(status >= 0):
         answer(status)
     return code.finish(0, "run").unoptimized()
-
-
-def _boxed(code: Code, row: Val) -> Val:
-    cell, item = code.field(row, Box.CELL), [code.constant(0, POINTER)]
-    wanted = code.field(row, Box.TYPE)
-    with code.when(
-        code.field(row, Box.KIND, INT64) == Passing.SINGLE, item
-    ):  # as PyArrayScalar_New
-        item[0] = code.call("PyType_GenericAlloc", [wanted, 0], POINTER)
-        single = code.load(cell, FLOAT64).convert("fptrunc", np.float32)
-        code.store(single, code.at(item[0], INT64, _DATA))
-    for kind, maker, dtype in [
-        (Passing.FLOAT, "PyFloat_FromDouble", FLOAT64),
-        (Passing.INTEGER, "PyLong_FromLongLong", INT64),
-        (Passing.UNSIGNED, "PyLong_FromUnsignedLongLong", INT64),
-    ]:
-        with code.when(code.field(row, Box.KIND, INT64) == kind, item):
-            item[0] = code.call(maker, [code.load(cell, dtype)], POINTER)
-    plain = item[0]
-    with code.when(code.field(plain, _TYPE) != wanted, item):
-        item[0] = code.call("PyObject_CallOneArg", [wanted, plain], POINTER)
-        code.call("Py_DecRef", [plain], None)
-    return item[0]
 
 
 @functools.cache
@@ -252,7 +222,6 @@ def _definition() -> np.ndarray:
 
 def bind(plan: np.ndarray) -> Any:
     """The runner as a built-in function of this plan: a tenth of the cost of a ctypes call."""
-    signature = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    return signature(("PyCFunction_NewEx", ctypes.pythonapi))(_definition().ctypes.data, plan, None)
+    types = ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    new_function = ctypes.PYFUNCTYPE(*types)(("PyCFunction_NewEx", ctypes.pythonapi))
+    return new_function(_definition().ctypes.data, plan, None)

@@ -12,8 +12,7 @@ import os
 import numpy as np
 
 from ..ir import BOOL, INT64
-from ..kernels.code import INT32, POINTER, Code, Function
-from ..kernels.registers import Val
+from ..kernels.code import INT32, POINTER, Code, Function, Val
 from .machine import Library, Target, host
 
 MAX_THREADS = 16
@@ -85,8 +84,7 @@ def _run_one(target: Target, from_front: bool) -> Function:
     (shared,) = code.parameters
     seen = _read(code, shared, RANGE)
     first, end = seen & 0xFFFF, seen >> 16
-    with code.when(first >= end):
-        code.leave(0)
+    code.leave_if(first >= end, 0)
     rest = seen + 1 if from_front else seen - (1 << 16)
     address = code.at(shared, INT64, RANGE)
     swap = code.emit(f"cmpxchg {address}, {seen}, {rest} seq_cst seq_cst", INT64)
@@ -115,6 +113,7 @@ def write_worker(target: Target) -> Function:
     return code.finish(kind="worker").unoptimized()
 
 
+@functools.cache
 def write_share_out(target: Target) -> Function:
     """Run all the parts of a kernel: alone, if another program has the workers."""
     code = Code(target.vectors, POINTER, POINTER, POINTER, INT64)

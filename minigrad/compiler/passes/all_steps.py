@@ -7,177 +7,154 @@ What depends on the rows alone goes before the loop. What is only stacked or add
 from collections import Counter
 from dataclasses import replace
 
-from ..body import Body, add_scan, may_fail, parameter
-from ..ir import Expr, Graph
-from .dead_code import needed_for
-from .scans import SLOW, cut, spare_entries
+from ..graph import Graph, Rule, Twins, needed_for, rewritten
+from ..ir import SLOW, Constant, Expr, Map, Matmul, Put, Reduce, Scan, ScanResult, Transposed, View
+from .scans import cut, read_rows, spare_entries
 
-_STAYS = {"gather", "place", "empty", "factor", "scan", "result", "check", "call", "input"}
 Terms = list[tuple[str, Expr]]  # each to "add" or to "subtract"
 
 
-def spread(graph: Graph, body: Body, args: tuple[Expr, ...]) -> list[Expr]:
+def lean_loops() -> Rule:
+    """A rule for one graph, which leaves in its loops only what must be done step by step."""
+    results: dict[Expr, list[Expr]] = {}
+
+    def rule(graph: Graph, node: Expr) -> Expr | None:
+        if isinstance(node, Scan):
+            _scatter_into_totals(node)
+            results[node] = _spread(graph, node) if node.gate is None else graph.scan(node)
+            return node
+        return results[node.args[0]][node.index] if isinstance(node, ScanResult) else None
+
+    return rule
+
+
+def _spread(graph: Graph, scan: Scan) -> list[Expr]:
     """Add a loop to a graph, with such work outside it. Gives its results."""
-    body = _scattering(body)
-    if body.gate is not None:
-        return add_scan(graph, body, args)
-    body, args = _hoisted(graph, body, args)
-    sums = _sums(body)
-    roots = [x for i, x in enumerate(body.outputs[: body.carries]) if i not in sums]
-    stays = needed_for(roots + [x for x in body.nodes if may_fail(x) or not _moves(x, body)])
-    stays = {x for x in stays if x.op not in ("view", "constant")} | {*body.inputs[: body.carries]}
+    _hoist(graph, scan)
+    sums, count = _sums(scan), scan.carries
+    roots = [x for i, x in enumerate(scan.outputs[:count]) if i not in sums]
+    stays = needed_for(roots + [x for x in scan.nodes if not _moves(x, scan)])
+    stays = {x for x in stays if not isinstance(x, (View, Constant))} | {*scan.inputs[:count]}
 
     def gains(ends: list[Expr]) -> bool:
-        return any(map(_gains, _between(ends, stays) - stays))
+        return any(map(_gains, needed_for(ends, stays) - stays))
 
     sums = {i: terms for i, terms in sums.items() if gains([x for _, x in terms])}
-    rows = [i for i, x in enumerate(body.outputs) if i >= body.carries and gains([x])]
-    ends = [*(x for terms in sums.values() for _, x in terms), *(body.outputs[i] for i in rows)]
-    outside, later = set(body.inputs[body.carries :]), _between(ends, stays)
-    needed = [x for x in (*body.inputs, *body.nodes) if x in later & stays and x not in outside]
-    if sum(x.size for x in needed) > spare_entries(body):
-        return add_scan(graph, body, args)
-    results = add_scan(graph, replace(body, outputs=body.outputs + needed), args)
-    steps = _AllSteps(graph, body, args)
-    steps.twins.update(zip(needed, results[len(body.outputs) :]))
+    rows = [i for i, x in enumerate(scan.outputs) if i >= count and gains([x])]
+    ends = [*(x for terms in sums.values() for _, x in terms), *(scan.outputs[i] for i in rows)]
+    read_later = needed_for(ends, stays) & stays
+    stacked = [x for x in (*scan.inputs[:count], *scan.nodes) if x in read_later]
+    if sum(x.size for x in stacked) > spare_entries(scan):
+        return graph.scan(scan)
+    results = graph.scan(replace(scan, outputs=(*scan.outputs, *stacked)))
+    steps = _for_all_steps(graph, scan)
+    steps.update(zip(stacked, results[len(scan.outputs) :]))
     for i in rows:
-        results[i] = steps.of(body.outputs[i])
+        results[i] = steps[scan.outputs[i]]
     for i, terms in sums.items():
-        results[i] = args[i]
-        for op, term in terms:
-            results[i] = graph.map(op, results[i], steps.total(term))
+        results[i] = scan.args[i]
+        for name, term in terms:
+            results[i] = graph.map(name, results[i], _total(steps, term))
     return [graph.dense(x) for x in results]
 
 
-def _moves(node: Expr, body: Body) -> bool:
-    is_product = node.op == "matmul" and len(node.shape) == 2
-    return node.op not in _STAYS and (is_product or node.size <= spare_entries(body))
+def _moves(node: Expr, scan: Scan) -> bool:
+    is_product = isinstance(node, Matmul) and len(node.shape) == 2
+    return node.batches and (is_product or node.size <= spare_entries(scan))
 
 
 def _gains(node: Expr) -> bool:
-    if node.op == "matmul":
+    if isinstance(node, Matmul):
         return len(node.shape) == 2 and node.size >= 128
-    return node.op in SLOW and node.size < 4
+    return node.name in SLOW and node.size < 4
 
 
-def _between(ends: list[Expr], starts: set[Expr]) -> set[Expr]:
-    found, pending = set(ends), list(ends)
-    for node in pending:
-        new = set() if node in starts else set(node.args) - found
-        found |= new
-        pending += new
-    return found
-
-
-def _hoisted(graph: Graph, body: Body, args: tuple[Expr, ...]) -> tuple[Body, tuple[Expr, ...]]:
-    free = set(body.inputs[body.carries :])
-    gaining: set[Expr] = set()
-    for node in body.nodes:
-        if _moves(node, body) and node.size <= spare_entries(body) and free.issuperset(node.args):
+def _hoist(graph: Graph, scan: Scan) -> None:
+    """Compute before a loop what depends on no carry, and change the loop to read it."""
+    free, gaining, spare = set(scan.inputs[scan.carries :]), set[Expr](), spare_entries(scan)
+    for node in scan.nodes:
+        if node.batches and node.size <= spare and free.issuperset(node.args):
             free.add(node)
             if _gains(node) or not gaining.isdisjoint(node.args):
                 gaining.add(node)
-    early = cut(body, lambda node: node in gaining and node.op != "view")
-    if not early or sum(node.size for node in early) > spare_entries(body):
-        return body, args
-    steps = _AllSteps(graph, body, args)
-    rows = [graph.dense(steps.of(node)) for node in early]
-    return body.reading({node: parameter(node) for node in early}, args, rows)
+    early = cut(scan, lambda node: node in gaining and not isinstance(node, View))
+    if early and sum(node.size for node in early) <= spare:
+        steps = _for_all_steps(graph, scan)
+        read_rows(scan, {node: graph.dense(steps[node]) for node in early})
 
 
-def _sums(body: Body) -> dict[int, Terms]:
+def _sums(scan: Scan) -> dict[int, Terms]:
     """The carries that nothing reads but the chain of additions which gives the next."""
-    uses = Counter([arg for node in body.nodes for arg in node.args] + body.outputs)
-    user = {arg: node for node in body.nodes for arg in node.args}
+    uses = Counter([*(arg for node in scan.nodes for arg in node.args), *scan.outputs])
+    user = {arg: node for node in scan.nodes for arg in node.args}
     found = {}
-    for i, (link, last) in enumerate(zip(body.inputs[: body.carries], body.outputs)):
+    for i, (link, last) in enumerate(zip(scan.inputs[: scan.carries], scan.outputs)):
         terms: Terms = []
         while uses[link] == 1 and link in user and link.dtype.kind == "f":
             node = user[link]
-            if not (node.op == "add" or (node.op == "subtract" and node.args[0] is link)):
+            if not (node.name == "add" or (node.name == "subtract" and node.args[0] is link)):
                 break
-            terms.append((node.op, node.args[node.args[0] is link]))
+            terms.append((node.name, node.args[node.args[0] is link]))
             link = node
         if terms and link is last and uses[link] == 1:
             found[i] = terms
     # In `a + b`, where both are carries, neither is a term like any other.
-    inputs = {body.inputs[i] for i in found}
+    inputs = {scan.inputs[i] for i in found}
     return {i: t for i, t in found.items() if inputs.isdisjoint(needed_for(x for _, x in t))}
 
 
-def _scattering(body: Body) -> Body:
+def _scatter_into_totals(scan: Scan) -> None:
     """Add the gradient of `table[i]` straight to its total, and not first to a table of zeros."""
-    body, graph = body.copy()
+    graph, scan.outputs = rewritten(scan.nodes, scan.outputs)
+    scan.nodes, outputs = tuple(graph.nodes), list(scan.outputs)
 
     def onto(total: Expr, term: Expr) -> Expr | None:
-        if term.op != "place" or term.detail[1] != "add":
+        if not isinstance(term, Put) or term.mode != "add":
             return total if term.number == 0 else None
         base = onto(total, term.args[0])
-        return base and graph.add(
-            "place", (base, *term.args[1:]), term.shape, term.dtype, term.detail
-        )
+        return base and graph.add(*term.form((base, *term.args[1:])))
 
-    for i, terms in _sums(body).items():
-        total = body.inputs[i]
-        for op, term in terms:
-            total = (onto(total, term) if op == "add" else None) or graph.map(op, total, term)
-        body.outputs[i] = total
-    return body
+    for i, terms in _sums(scan).items():
+        total = scan.inputs[i]
+        for name, term in terms:
+            total = (onto(total, term) if name == "add" else None) or graph.map(name, total, term)
+        outputs[i] = total
+    scan.nodes, scan.outputs = tuple(graph.nodes), tuple(outputs)
 
 
-class _AllSteps:
-    """Gives a body's nodes a first axis for the steps, in the graph outside."""
+def _for_all_steps(graph: Graph, scan: Scan) -> Twins:
+    """Copies a body's nodes to the graph outside, where each has a first axis for the steps."""
+    steps = (scan.length or 0,)
 
-    def __init__(self, graph: Graph, body: Body, args: tuple[Expr, ...]) -> None:
-        assert body.length
-        self.graph, self.length = graph, body.length
-        pairs = list(zip(body.inputs, args))[body.carries :]
-        self.twins = dict(pairs[: body.sliced])
-        self.twins.update({x: self._repeated(arg) for x, arg in pairs[body.sliced :]})
+    def rule(graph: Graph, node: Expr) -> Expr:
+        match node:
+            case Constant():
+                return graph.broadcast(graph.constant(node.contents), steps + node.shape)
+            case View(args=[base], where=(strides, offset)):
+                (step, *_), start = base.window
+                return graph.view(base, steps + node.shape, (step, *strides), start + offset)
+            case Reduce(args=[terms]):
+                return graph.reduce(node.how, terms, [axis + 1 for axis in node.axes])
+            case Transposed() | Map(name="copy"):
+                return graph.dense(node.args[0])
+            case Matmul(args=[a, b]) if len(node.shape) == 2 and not b.window.strides[0]:
+                product = graph.matmul(graph.as_matrix(a), graph.first(b))  # all steps share B
+                return graph.reshape(product, steps + node.shape)
+            case Matmul():
+                return graph.matmul(*node.args)
+        return graph.map(node.name, *node.args, dtype=node.dtype)
 
-    def _repeated(self, node: Expr) -> Expr:
-        return self.graph.broadcast(node, (self.length, *node.shape))
+    given = list(zip(scan.inputs, scan.args))[scan.carries :]
+    return Twins(graph, {x: graph.broadcast(arg, steps + x.shape) for x, arg in given}, [rule])
 
-    def of(self, node: Expr) -> Expr:
-        if node not in self.twins:
-            self.twins[node] = self._made(node, *map(self.of, node.args))
-        return self.twins[node]
 
-    def _made(self, node: Expr, *args: Expr) -> Expr:
-        graph, shape = self.graph, (self.length, *node.shape)
-        if node.op == "constant":
-            return self._repeated(graph.constant(node.contents))
-        if node.op == "view":
-            (step, *_), start = args[0].window
-            return graph.view(
-                args[0], shape, (step, *node.detail.strides), start + node.detail.offset
-            )
-        if node.op == "reduce":
-            return graph.reduce(node.detail[0], args[0], [axis + 1 for axis in node.detail[1]])
-        if node.op in ("transposed", "copy"):
-            return graph.dense(args[0])
-        if node.op != "matmul":
-            return graph.map(node.op, *args, dtype=node.dtype)
-        a, b = args
-        if len(shape) > 3 or b.window.strides[0]:
-            return graph.add("matmul", args, shape, node.dtype)
-        a = graph.reshape(a, (a.size // a.shape[-1], a.shape[-1]))
-        b = graph.view(b, b.shape[1:], b.window.strides[1:], b.window.offset)
-        return graph.reshape(graph.add("matmul", (a, b), (a.shape[0], shape[-1]), a.dtype), shape)
-
-    def total(self, node: Expr) -> Expr:
-        """A node's sum over the steps. That of a product is one product, which is deeper."""
-        graph = self.graph
-        if node in self.twins or not (
-            node.op == "transposed" or _gains(node) and node.op == "matmul"
-        ):
-            return graph.reshape(graph.reduce("add", self.of(node), [0]), node.shape)
-        if node.op == "transposed":
-            (view,) = node.args
-            return graph.view(graph.dense(self.total(view.base)), view.shape, *view.window)
-        a, b = map(self.of, node.args)
-        depth = self.length * a.shape[-1]
-        a = graph.flipped(graph.reshape(graph.flipped(a), (depth, node.shape[0])))
-        return graph.add(
-            "matmul", (a, graph.reshape(b, (depth, node.shape[1]))), node.shape, a.dtype
-        )
+def _total(steps: Twins, node: Expr) -> Expr:
+    """A node's sum over the steps. That of a product is one product, which is deeper."""
+    graph = steps.graph
+    if node not in steps and isinstance(node, Transposed):
+        (view,) = node.args
+        return graph.view(graph.dense(_total(steps, view.base)), view.shape, *view.window)
+    if node not in steps and isinstance(node, Matmul) and _gains(node):
+        a, b = (steps[arg] for arg in node.args)
+        return graph.matmul(graph.flipped(graph.as_matrix(graph.flipped(a))), graph.as_matrix(b))
+    return graph.reshape(graph.reduce("add", steps[node], [0]), node.shape)

@@ -4,19 +4,17 @@ It works from the last node to the first. A node joins the first kernel that use
 kernel loops over the same shape and reads the node entry by entry. If not, it starts a new one.
 """
 
+import math
 from dataclasses import dataclass, field
 
-from ..ir import Expr, Shape, dense_strides, squeezed
+from ..ir import Expr, Gather, Map, Put, Reduce, ScanResult, Shape, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
-NO_WORK = {"input", "constant", "empty", "view"}
-PRODUCTS = {"matmul", "gather_matmul", "scatter_matmul"}
-ALONE = {*PRODUCTS, "transposed", "check", "call", "factor", "scan", "result"}
 
 
 @dataclass(eq=False)
 class Kernel:
-    kind: str  # "loops", "scalars", or an op that runs alone
+    kind: str  # "loops", "scalars", or "alone" for an op that has a writer of its own
     domain: Shape  # what it loops over, without the axes of length 1
     nodes: list[Expr] = field(default_factory=list)
     stored: set[Expr] = field(default_factory=set)  # the nodes that it leaves in memory
@@ -28,36 +26,43 @@ class Kernel:
         own = set(self.nodes)
         return [arg for node in self.nodes for arg in node.args if arg.base not in own]
 
+    def cycles(self) -> float:
+        """A rough guess at its time on one core, which handles 64 bytes or 16 entries at once."""
+        if self.kind == "alone":
+            node, each = self.nodes[0], self.nodes[0].cost
+        else:
+            node, each = self.nodes[-1], sum(node.cost for node in self.nodes)
+            each += len(set(self.reads())) + 2 * len(self.stored)
+        return max(1, math.prod(self.domain) * max(node.dtype.itemsize, 4) / 64) * each
+
 
 def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
     kernels: list[Kernel] = []  # last to run first, so that a higher position runs earlier
     users: dict[Expr, set[int]] = {}
     from_memory = dict.fromkeys(outputs, -1)  # the earliest kernel that must load the node
     newest: dict[tuple[str, Shape], int] = {}
-    results: dict[Expr, list[Expr]] = {}  # of each scan, whose kernel writes them
+    results: dict[Expr, list[ScanResult]] = {}  # of each scan, whose kernel writes them
 
     for node in reversed(nodes):
-        if node.op in NO_WORK:
-            continue
-        if node.op == "result":
+        if isinstance(node, ScanResult):
             results.setdefault(node.args[0], []).append(node)
+        if node.kernel == "none" or isinstance(node, ScanResult):
             continue
-        kind, domain, reduced = _loops_of(node)
+        domain, reduced = squeezed(node.domain), _reduced_axes(node)
+        kind = "scalars" if isinstance(node, Map) and not domain else node.kernel
         using = users.pop(node, set())
         position = max(using, default=-1)
-        if kind == "scalars" or node.op == "reduce":  # these may share a loop with a stranger
+        if kind == "scalars" or reduced:  # these may share a loop with a stranger
             position = max(position, newest.get((kind, domain), -1))
         is_loaded = position <= from_memory.get(node, -1)
         if is_loaded or not _fits(kernels[position], kind, domain, reduced):
             position = newest[kind, domain] = len(kernels)
-            kernels.append(Kernel(kind, domain))
+            own = sorted(results.get(node, []), key=lambda result: -result.index)
+            kernels.append(Kernel(kind, domain, [*own], {*own}))
         kernel = kernels[position]
-        if kind == "scan":
-            kernel.nodes += sorted(results.get(node, []), key=lambda result: -result.detail)
-            kernel.stored.update(kernel.nodes)
         kernel.nodes.append(node)
         kernel.reduced = reduced or kernel.reduced
-        if node in from_memory or using != {position} or node.op == "place":
+        if node in from_memory or using != {position} or isinstance(node, Put):
             kernel.stored.add(node)
         for place, arg in enumerate(node.args):
             base = arg.base
@@ -70,19 +75,14 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
     return kernels[::-1]
 
 
-def _loops_of(node: Expr) -> tuple[str, Shape, Shape | None]:
-    if node.op in ALONE:
-        return "matmul" if node.op in PRODUCTS else node.op, (), None
-    if node.op == "reduce":
-        shape = node.args[0].shape
-        long_axes = [axis for axis, length in enumerate(shape) if length != 1]
-        return "loops", squeezed(shape), tuple(map(long_axes.index, node.detail[1]))
-    domain = squeezed(node.args[1].shape if node.op == "place" else node.shape)
-    return "loops" if domain or node.op in ("place", "gather") else "scalars", domain, None
+def _reduced_axes(node: Expr) -> Shape | None:
+    if not isinstance(node, Reduce):
+        return None
+    return tuple(len(squeezed(node.domain[:axis])) for axis in node.axes)
 
 
 def _fits(kernel: Kernel, kind: str, domain: Shape, reduced: Shape | None) -> bool:
-    if kind in ALONE or (kernel.kind, kernel.domain) != (kind, domain):
+    if kind == "alone" or (kernel.kind, kernel.domain) != (kind, domain):
         return False
     same_axes = not reduced or kernel.reduced in (None, reduced)
     return same_axes and (kind == "scalars" or len(kernel.nodes) < MAX_FUSED)
@@ -91,9 +91,8 @@ def _fits(kernel: Kernel, kind: str, domain: Shape, reduced: Shape | None) -> bo
 def _in_registers(user: Expr, place: int, arg: Expr) -> bool:
     """Whether `user` could take this argument straight from the op that makes it."""
     base = arg.base
-    if user.op == "place" and place != 1:
-        return place == 0 and base.op == "place" and user.detail[1] == "fill"
-    if user.op in ALONE or user.op == "gather" or base.op in ("reduce", "place"):
+    if isinstance(user, Put) and place != 1:
+        return place == 0 and isinstance(base, Put) and user.mode == "fill"
+    if user.kernel == "alone" or isinstance(user, Gather) or isinstance(base, (Reduce, Put)):
         return False
-    in_order = arg is base or arg.detail == (dense_strides(arg.shape), 0)
-    return in_order and (arg is base or squeezed(arg.shape) == squeezed(base.shape))
+    return arg is base or (arg.is_in_order and squeezed(arg.shape) == squeezed(base.shape))

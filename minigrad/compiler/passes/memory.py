@@ -1,11 +1,11 @@
 """Gives every stored node a home: an array of the caller's, or an offset in one arena."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from ..body import may_fail
-from ..ir import Expr, dense_strides, squeezed
+from ..graph import needed_for
+from ..ir import Constant, Empty, Expr, Gather, Placeholder, Put, Reduce, Scan, copy_of, squeezed
 from .fusion import Kernel
 
 ALIGNMENT = 64
@@ -17,6 +17,44 @@ class Layout:
     homes: dict[Expr, Expr | int]  # the input whose memory it uses, or an offset in bytes
     arena_size: int
 
+    def all_kernels(self) -> list[Kernel]:
+        """Its kernels, and those inside its loops."""
+        scans = [x for kernel in self.kernels for x in kernel.nodes if isinstance(x, Scan)]
+        return self.kernels + [k for x in scans if x.layout for k in x.layout.all_kernels()]
+
+    def home(self, node: Expr) -> Expr | int:
+        """The memory outside the arena that holds a node, or else its offset in the arena."""
+        home = self.homes.get(node, node)
+        return home if home is node or isinstance(home, int) else self.home(home)
+
+
+def own_bases(nodes: list[Expr], targets: dict[Expr, Expr], is_body: bool) -> list[Expr]:
+    """The same nodes, with a copy under each Put that may not overwrite its first argument."""
+    uses = Counter([*(arg for node in nodes for arg in node.args), *targets])
+    in_place = {_writes_into(carry, node, uses) for node, carry in targets.items() if is_body}
+    result: list[Expr] = []
+    for node in nodes:
+        if isinstance(node, Put) and node not in in_place:
+            base, *rest = node.args
+            if base.kernel == "none" or uses[base] > 1:
+                own = Empty((), base.shape, base.dtype) if type(base) is Empty else copy_of(base)
+                result.append(own)
+                node.args = (own, *rest)
+        result.append(node)
+    return result
+
+
+def _writes_into(carry: Expr, node: Expr, uses: Counter[Expr]) -> Expr | None:
+    """The first Put of a chain that may change a loop's carry where it is, and need not copy it."""
+    while isinstance(node, Put) and isinstance(node.args[0], Put) and uses[node.args[0]] == 1:
+        node = node.args[0]
+    if not isinstance(node, Put) or node.args[0] is not carry:
+        return None
+    # What a single entry is computed from has been read by the time that it is written.
+    earlier = needed_for([node.args[1]]) if node.args[1].size == 1 else ()
+    reads = sum(isinstance(x, Gather) and x.args[0] is carry for x in earlier)
+    return node if uses[carry] == 1 + reads else None
+
 
 def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) -> Layout:
     """`targets` says which input each output ends up in. `cells` are the inputs kept in the arena.
@@ -24,19 +62,19 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
     An output is written straight to its target, unless the old contents are still needed or the
     program may yet fail. Then it waits in the arena, and is copied at the end.
     """
-    root: dict[Expr, Expr] = {}  # a `place` lives where its base does
+    root: dict[Expr, Expr] = {}  # a Put lives where its first argument does
     first_write: dict[Expr, int] = {}
     last_use: dict[Expr, int] = {}
     for turn, kernel in enumerate(kernels):
         for node in kernel.nodes:
-            if node.op == "place":
+            if isinstance(node, Put):
                 root[node] = root.get(node.args[0], node.args[0])
             if node in kernel.stored:
                 first_write.setdefault(root.get(node, node), turn)
                 last_use[root.get(node, node)] = turn
         for arg in kernel.reads():
             last_use[root.get(arg.base, arg.base)] = turn
-    last_risk = max((i for i, k in enumerate(kernels) if may_fail(k.nodes[0])), default=-1)
+    last_risk = max((i for i, k in enumerate(kernels) if k.nodes[0].may_fail), default=-1)
 
     homes: dict[Expr, Expr | int] = {}
     late: list[Kernel] = []
@@ -46,21 +84,21 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
         if buffer is target:  # a carry that is changed where it is
             continue
         turn, read = first_write[buffer], last_use.get(target, -1)
-        in_place = read == turn and target in overwrites[turn] and buffer.op != "reduce"
+        in_place = read == turn and target in overwrites[turn] and type(buffer) is not Reduce
         unread = read < turn or in_place
-        if target.op == "empty" or (turn > last_risk and unread):
+        if isinstance(target, Empty) or (turn > last_risk and unread):
             homes[buffer] = target
         else:
-            copy = Expr("copy", (output,), output.shape, output.dtype)
+            copy = copy_of(output)
             late.append(Kernel("loops", squeezed(output.shape), [copy], {copy}))
             homes[copy], last_use[buffer] = target, len(kernels)
 
     arena = _Arena()
-    for node in [*cells, *(node for node in last_use if node.op == "constant")]:
+    for node in [*cells, *(node for node in last_use if isinstance(node, Constant))]:
         homes[node] = arena.take(node)
     starts, ends = defaultdict(list), defaultdict(list)
     for node, turn in first_write.items():
-        if node not in homes and node.op != "input":
+        if node not in homes and not isinstance(node, Placeholder):
             starts[turn].append(node)
             ends[last_use[node]].append(node)
     for turn in range(len(kernels)):
@@ -72,7 +110,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
         for node in starts[turn]:
             alike = (old for old in dying if (old.size, old.dtype) == (node.size, node.dtype))
             heir = next(alike, None)
-            if heir is None or node.op in ("reduce", "empty"):
+            if heir is None or isinstance(node, (Reduce, Empty)):
                 homes[node] = arena.take(node)
             else:
                 homes[node] = homes[heir]
@@ -88,10 +126,10 @@ def _safe_to_overwrite(kernel: Kernel) -> set[Expr]:
     """The buffers of which a kernel reads each entry only just before it writes that entry."""
     if kernel.kind == "scalars":
         return {arg.base for arg in kernel.reads()}  # it stores nothing until the end
-    if kernel.kind != "loops" or any(node.op in ("place", "gather") for node in kernel.nodes):
+    if kernel.kind != "loops" or any(isinstance(node, (Put, Gather)) for node in kernel.nodes):
         return set()
     reads = kernel.reads()
-    shuffled = {arg.base for arg in reads if arg.window != (dense_strides(arg.shape), 0)}
+    shuffled = {arg.base for arg in reads if not arg.is_in_order}
     return {arg.base for arg in reads} - shuffled
 
 
@@ -108,7 +146,7 @@ class _Arena:
         self.lengths: dict[object, int] = {}
 
     def take(self, node: Expr) -> int:
-        length = node.size * node.dtype.itemsize
+        length = node.nbytes
         unit = max(ALIGNMENT, 2 ** length.bit_length() // 32)  # near sizes round to the same one
         length = 8 if length <= 8 else length + -length % unit
         if self.free[length]:

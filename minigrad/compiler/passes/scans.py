@@ -1,98 +1,116 @@
-"""Drops what a loop computes for nothing, and tells which loops are small."""
+"""Drops what is computed for nothing or computed twice, in a graph and in its loops."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 
-from ..body import Body, may_fail
-from ..ir import Expr
-from .dead_code import needed_for
-
-# A small loop's arrays stay in registers, and each op on them is written out entry by entry.
-MOST_ENTRIES, MOST_OPERATIONS = 64, 6000
-SLOW = ("exp", "expm1", "log", "log1p", "logaddexp", "tanh", "sin", "cos", "erf", "divide", "sqrt")
+from ..graph import needed_for, rewritten, scan_result
+from ..ir import SLOW, Expr, Factor, Matmul, Placeholder, Scan, ScanResult
 
 
-def trimmed(nodes: list[Expr], outputs: list[Expr]) -> list[Expr]:
+def trimmed(nodes: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
     """The live nodes. Each scan among them is left with just the results that are needed."""
-    live, kept = set(outputs), []
-    results: dict[Expr, list[Expr]] = {}
+    live, kept = set(outputs), list[Expr]()
+    results: dict[Expr, dict[int, ScanResult]] = {}  # the live ones of each scan
     for node in reversed(nodes):
-        if node.op == "result":
-            results.setdefault(node.args[0], []).insert(0, node)
-        elif node.op == "scan":
-            own = results.get(node, [])
-            if may_fail(node) or not live.isdisjoint(own):
-                kept += [*reversed(_trim(node, own, live)), node]
-                live.update(node.args)
-        elif node in live or may_fail(node):
+        if isinstance(node, ScanResult):
+            if node in live:
+                results.setdefault(node.args[0], {})[node.index] = node
+        elif node in live or node in results or node.may_fail:
+            if isinstance(node, Scan):
+                kept += reversed(_trim(node, results.get(node, {})))
             kept.append(node)
             live.update(node.args)
     return kept[::-1]
 
 
-def _trim(scan: Expr, results: list[Expr], live: set[Expr]) -> list[Expr]:
-    body: Body = scan.detail
-    wanted = {result.detail for result in results if result in live}
-    roots = [node for node in body.nodes if may_fail(node)]
-    roots += [] if body.gate is None else [body.inputs[body.gate]]
+def _trim(scan: Scan, results: dict[int, ScanResult]) -> list[Expr]:
+    """Change a loop to do only what these results need. Gives them, and one for each carry."""
+    roots = [node for node in scan.nodes if node.may_fail]
+    roots += [] if scan.gate is None else [scan.inputs[scan.gate]]
+    wanted = set(results)
     while True:  # a carry is needed if anything that is needed reads it
-        needed = needed_for([*roots, *(body.outputs[i] for i in wanted)])
-        carries = {i for i in range(body.carries) if body.inputs[i] in needed or i in wanted}
+        needed = needed_for([*roots, *(scan.outputs[i] for i in wanted)])
+        carries = {i for i in range(scan.carries) if scan.inputs[i] in needed or i in wanted}
         if carries <= wanted:
             break
         wanted |= carries
-    inputs = [i for i, x in enumerate(body.inputs) if i in carries or x in needed]
+    kept = [results.get(i) or scan_result(scan, i) for i in sorted(wanted)]
+    for index, result in enumerate(kept):
+        result.index = index
+    inputs = [i for i, x in enumerate(scan.inputs) if i in carries or x in needed]
     scan.args = tuple(scan.args[i] for i in inputs)
-    scan.detail = replace(
-        body,
-        nodes=[node for node in body.nodes if node in needed],
-        inputs=[body.inputs[i] for i in inputs],
-        outputs=[body.outputs[i] for i in sorted(wanted)],
-        carries=len(carries),
-        sliced=sum(body.carries <= i < body.carries + body.sliced for i in inputs),
-        gate=None if body.gate is None else inputs.index(body.gate),
-    )
-    known = {result.detail: result for result in results}  # an outer loop may have dropped some
-    results = [
-        known.get(i) or Expr("result", (scan,), body.outputs[i].shape, body.outputs[i].dtype)
-        for i in sorted(wanted)
-    ]
-    for position, result in enumerate(results):
-        result.detail = position
-    return results
+    scan.inputs = tuple(scan.inputs[i] for i in inputs)
+    scan.nodes = tuple(node for node in scan.nodes if node in needed)
+    scan.outputs = tuple(scan.outputs[i] for i in sorted(wanted))
+    scan.sliced = sum(0 <= i - scan.carries < scan.sliced for i in inputs)
+    scan.carries = len(carries)
+    scan.gate = None if scan.gate is None else inputs.index(scan.gate)
+    return [*kept]
 
 
-def spare_entries(body: Body) -> int:
+def remembered(nodes: list[Expr]) -> list[Expr]:
+    """Lets a loop read what an earlier loop has computed, in place of computing it again.
+
+    A backward loop runs each step again, from the carries that the forward loop stacked. A product
+    or an exponential is quicker to stack as well. Gives the same nodes, and those new results.
+    """
+    added: dict[Expr, list[Expr]] = {}
+    for scan in [node for node in nodes if isinstance(node, Scan)]:
+        rows = scan.args[scan.carries :][: scan.sliced]
+        for earlier in dict.fromkeys(arg for row in rows for arg in row.args):
+            if isinstance(earlier, Scan) and (earlier.gate, earlier.length) == (None, scan.length):
+                added.setdefault(earlier, []).extend(_share(earlier, scan))
+    return [x for node in nodes for x in (node, *added.get(node, ()))]
+
+
+def _share(earlier: Scan, scan: Scan) -> list[Expr]:
+    same = _same_nodes(earlier, scan)
+    slow = cut(scan, lambda x: x in same and (x.name in SLOW or isinstance(x, (Matmul, Factor))))
+    if sum(node.size for node in slow) > spare_entries(earlier):
+        return []
+    first = len(earlier.outputs)
+    earlier.outputs += tuple(same[node] for node in slow)
+    rows = {node: scan_result(earlier, index) for index, node in enumerate(slow, first)}
+    read_rows(scan, rows)
+    return list(rows.values())
+
+
+def _same_nodes(earlier: Scan, scan: Scan) -> dict[Expr, Expr]:
+    """For the nodes of a loop that have one, the earlier loop's node with the same numbers."""
+
+    def given(loop: Scan) -> list[tuple[tuple[Expr, bool], Expr]]:
+        """Its inputs other than the carries, each after its argument and whether that is sliced."""
+        pairs = list(zip(loop.args, loop.inputs))[loop.carries :]
+        return [((arg, i < loop.sliced), node) for i, (arg, node) in enumerate(pairs)]
+
+    theirs = dict(given(earlier))
+    for arg in scan.args:
+        if isinstance(arg, ScanResult) and arg.args == (earlier,) and arg.index >= earlier.carries:
+            theirs[arg, True] = earlier.outputs[arg.index]
+    same = {node: theirs[key] for key, node in given(scan) if key in theirs}
+    by_form = {node.form(node.args): node for node in earlier.nodes}
+    for node in scan.nodes:
+        if twin := by_form.get(node.form(tuple(same.get(arg, arg) for arg in node.args))):
+            same[node] = twin
+    return same
+
+
+def read_rows(scan: Scan, rows: Mapping[Expr, Expr]) -> None:
+    """Change a loop to take some of its nodes from arrays with a row for each step."""
+    inputs = {node: Placeholder((), node.shape, node.dtype) for node in rows}
+    graph, scan.outputs = rewritten(scan.nodes, scan.outputs, known=inputs)
+    at = scan.carries + scan.sliced
+    scan.args = (*scan.args[:at], *rows.values(), *scan.args[at:])
+    scan.inputs = (*scan.inputs[:at], *inputs.values(), *scan.inputs[at:])
+    scan.nodes, scan.sliced = tuple(graph.nodes), scan.sliced + len(rows)
+
+
+def spare_entries(scan: Scan) -> int:
     """How many more entries a step may keep, with memory still in proportion to what it must."""
-    return 6 * sum(x.size for x in body.inputs[: body.carries + body.sliced])
+    return 6 * sum(x.size for x in scan.inputs[: scan.carries + scan.sliced])
 
 
-def cut(body: Body, is_wanted: Callable[[Expr], bool]) -> list[Expr]:
+def cut(scan: Scan, is_wanted: Callable[[Expr], bool]) -> list[Expr]:
     """The wanted nodes that are met first, on the way back from a body's outputs."""
-    live, found = set(body.outputs), []
-    for node in reversed(body.nodes):
-        if node in live and is_wanted(node):
-            found.append(node)
-        elif node in live or may_fail(node):
-            live.update(node.args)
-    return found
-
-
-def carries_in(nodes: list[Expr]) -> list[Expr]:
-    """The results that a loop needs for itself, to keep its carries in."""
-    return [x for x in nodes if x.op == "result" and x.detail < x.args[0].detail.carries]
-
-
-def fits_in_registers(body: Body) -> bool:
-    operations = 0
-    for node in body.nodes:
-        if node.op in ("call", "scan"):
-            return False
-        if node.op != "view":
-            depth = node.args[0].shape[-1] if node.op == "matmul" else 1
-            size = node.args[1].size if node.op == "place" else node.size
-            arguments = node.args[1:] if node.op == "gather" else node.args
-            if any(x.size > MOST_ENTRIES for x in (node, *arguments)):
-                return False
-            operations += size * depth
-    return operations <= MOST_OPERATIONS and all(x.size <= MOST_ENTRIES for x in body.outputs)
+    wanted = set(filter(is_wanted, scan.nodes))
+    met = needed_for([*scan.outputs, *(x for x in scan.nodes if x.may_fail)], stops=wanted)
+    return [node for node in reversed(scan.nodes) if node in wanted and node in met]

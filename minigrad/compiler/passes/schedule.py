@@ -1,84 +1,76 @@
 """Runs the passes on a graph, and on the body of each loop in it."""
 
-from dataclasses import replace
+import functools
+from collections.abc import Sequence
 
-from ..ir import Expr, Graph, dense_strides
-from . import (
-    all_steps,
-    dead_code,
-    fusion,
-    memory,
-    ownership,
-    products,
-    remembering,
-    scans,
-    splitting,
-    windows,
-)
+from ..graph import Graph, Rule, needed_for, rewritten
+from ..ir import Call, Empty, Expr, Gather, Matmul, Placeholder, Put, Scan, View, copy_of
+from . import all_steps, fusion, memory, splitting, windows
+from .scans import remembered, trimmed
+
+# A small loop's arrays stay in registers, and each op on them is written out entry by entry.
+MOST_ENTRIES, MOST_OPERATIONS = 64, 6000
 
 
-def with_lean_loops(graph: Graph, outputs: list[Expr]) -> tuple[Graph, list[Expr]]:
-    """A graph for the same outputs, whose loops do only what must be done step by step."""
-    if not any(node.op == "scan" for node in graph.nodes):
-        return graph, outputs
-    nodes = scans.trimmed(remembering.remembered(scans.trimmed(graph.nodes, outputs)), outputs)
-    lean, results = Graph(), {}
-    twins: dict[Expr, Expr] = {}
-
-    def twin(node: Expr) -> Expr:
-        return twins.get(node, node)  # an input stays itself
-
-    for node in nodes:
-        if node.op == "scan":
-            results[node] = all_steps.spread(lean, node.detail, tuple(map(twin, node.args)))
-        elif node.op == "result":
-            twins[node] = results[node.args[0]][node.detail]
-        elif node.op != "input":
-            twins[node] = lean.repeat(node, twin)
-    outputs = list(map(twin, outputs))
-    lean.nodes = scans.trimmed(lean.nodes, outputs)
-    return lean, outputs
+def _stages(threads: int) -> list[tuple[type[Expr], list[Rule]]]:
+    """The rewrites, in order. Each stage is skipped for a graph that has no node of its op."""
+    by_thread = functools.partial(splitting.product_by_thread, threads)
+    return [(Scan, [all_steps.lean_loops()]), (Matmul, [*windows.RULES, by_thread])]
 
 
 def schedule(
-    graph: Graph, targets: dict[Expr, Expr], cells: list[Expr], threads: int, is_body: bool = False
+    graph: Graph, goals: dict[Expr, Expr], cells: list[Expr], threads: int, is_body: bool = False
 ) -> memory.Layout:
-    """`targets` says which input each output ends up in. `cells` are inputs kept in the arena."""
-    state = {node for node, target in targets.items() if target.op == "input"}
-    roots = [*targets, *scans.carries_in(graph.nodes)]
-    nodes = dead_code.live_nodes(graph.nodes, roots, state)
-    if any(node.op == "matmul" and len(node.shape) == 3 for node in nodes):
-        nodes = dead_code.live_nodes(windows.without_stacks(nodes), roots, state)
-    if threads > 1 and any(node.op == "matmul" for node in nodes):
-        nodes = dead_code.live_nodes(products.by_thread(nodes, threads), roots, state)
+    """`goals` has the node that is to end up in each place. `cells` are places in the arena."""
+    outputs: Sequence[Expr] = [graph.in_rows(node) for node in goals.values()]
+    nodes = trimmed(graph.nodes, outputs)
+    if any(isinstance(node, Scan) for node in nodes):
+        nodes = trimmed(remembered(nodes), outputs)
+    for op, rules in _stages(threads):
+        if any(isinstance(node, op) for node in nodes):
+            graph, outputs = rewritten(nodes, outputs, *rules)
+            nodes = trimmed(graph.nodes, outputs)
     for node in nodes:
-        if node.op == "scan" and not scans.fits_in_registers(node.detail):
+        if isinstance(node, Scan) and not _fits_in_registers(node):
             _schedule_body(node, threads)
-    nodes = ownership.own_bases(nodes, list(targets), targets if is_body else {})
+
+    targets: dict[Expr, Expr] = {}  # the place for each output, which is now a node of its own
+    for place, node in zip(goals, outputs):
+        if node.is_in_order and node.size == node.base.size:
+            node = node.base  # the same bytes under another shape
+        if node.kernel == "none" or node in targets or node.size == 1:  # scalars are stored last
+            nodes.append(node := copy_of(node))
+        targets[node] = place
+    nodes = memory.own_bases(_risks_first(nodes, targets), targets, is_body)
     kernels = splitting.split(fusion.fuse(nodes, list(targets)), threads)
     return memory.plan(kernels, targets, cells)
 
 
-def _schedule_body(scan: Expr, threads: int) -> None:
+def _risks_first(nodes: list[Expr], targets: dict[Expr, Expr]) -> list[Expr]:
+    """The same nodes, with all that may fail moved before the first that replaces an input."""
+    risky = needed_for(node for node in nodes if node.may_fail)
+    replacing = (i for i, node in enumerate(nodes) if isinstance(targets.get(node), Placeholder))
+    first = next(replacing, len(nodes))
+    return nodes[:first] + sorted(nodes[first:], key=lambda node: node not in risky)
+
+
+def _schedule_body(scan: Scan, threads: int) -> None:
     """The body's outputs become the places that its kernels write, and the scan their arena."""
-    body, graph = scan.detail.copy()
-    graph, outputs = with_lean_loops(graph, body.outputs)
-    rows = [Expr("empty", (), x.shape, x.dtype) for x in body.outputs[body.carries :]]
-    places = body.inputs[: body.carries] + rows
-    targets: dict[Expr, Expr] = {}
-    for output, place in zip(outputs, places):
-        if output is not place:
-            targets[own_node(graph, output, targets)] = place
-    layout = schedule(graph, targets, [], threads, is_body=True)
-    scan.detail, scan.shape = replace(body, outputs=places, layout=layout), (layout.arena_size,)
+    graph, outputs = rewritten(scan.nodes, scan.outputs)  # a copy, since passes change nodes
+    rows = [Empty((), x.shape, x.dtype) for x in outputs[scan.carries :]]
+    scan.outputs = (*scan.inputs[: scan.carries], *rows)
+    goals = {place: node for place, node in zip(scan.outputs, outputs) if node is not place}
+    scan.layout = schedule(graph, goals, [], threads, is_body=True)
+    scan.shape = (scan.layout.arena_size,)
 
 
-def own_node(graph: Graph, node: Expr, taken: dict[Expr, Expr]) -> Expr:
-    """A node with the same entries that some kernel computes, and that no other output uses."""
-    node = graph.in_rows(node)
-    if node.window == (dense_strides(node.shape), 0) and node.size == node.base.size:
-        node = node.base  # the same bytes under another shape
-    if node.op in fusion.NO_WORK or node in taken or node.size == 1:  # scalars are stored last
-        node = Expr("copy", (node,), node.shape, node.dtype)
-        graph.nodes.append(node)
-    return node
+def _fits_in_registers(scan: Scan) -> bool:
+    operations, held = 0, list(scan.outputs)
+    for node in scan.nodes:
+        if isinstance(node, (Call, Scan)):
+            return False
+        if not isinstance(node, View):
+            held += node, *node.args[isinstance(node, Gather) :]  # whose source stays in memory
+            depth = node.args[0].shape[-1] if isinstance(node, Matmul) else 1
+            operations += depth * (node.args[1] if isinstance(node, Put) else node).size
+    return operations <= MOST_OPERATIONS and all(x.size <= MOST_ENTRIES for x in held)

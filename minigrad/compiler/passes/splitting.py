@@ -1,10 +1,32 @@
-"""Decides which kernels are worth sharing among threads."""
+"""Decides which kernels are worth sharing among threads, and keeps each thread to its own rows."""
 
-from ..ir import Expr, Window, squeezed
-from .costs import cycles
+import functools
+
+from ..graph import Graph
+from ..ir import Expr, Matmul, Reduce, View, Window, squeezed
 from .fusion import Kernel
 
 MIN_CYCLES_A_PART = 10_000  # to be worth waking another core
+MIN_PRODUCTS_A_THREAD = 2**18
+
+
+def product_by_thread(threads: int, graph: Graph, node: Expr) -> Expr | None:
+    """A rule for a product that sums over rows, as a weight's gradient does: one for each thread.
+
+    Only the threads' partial sums then pass between cores, so it is done where those are few.
+    """
+    if threads == 1 or not isinstance(node, Matmul) or len(node.shape) != 2:
+        return None
+    (rows, columns), (a, b) = node.shape, node.args
+    depth, rest = divmod(b.shape[0], threads)
+    pays = node.size * depth >= MIN_PRODUCTS_A_THREAD and 2 * node.size <= depth * (rows + columns)
+    if a.window.strides[0] != 1 or rest or not pays:
+        return None
+    a = graph.flipped(graph.reshape(graph.flipped(a), (threads, depth, rows)))
+    whole = graph.matmul(a, graph.reshape(b, (threads, depth, columns)))
+    strides = node.window.strides
+    parts = [graph.view(whole, node.shape, strides, i * node.size) for i in range(threads)]
+    return functools.reduce(functools.partial(graph.map, "add"), parts)
 
 
 def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
@@ -12,7 +34,7 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
 
     If that axis is reduced, each part gives a partial result and a second kernel combines them.
     """
-    costs = [cycles(kernel) if _may_split(kernel) else 0 for kernel in kernels]
+    costs = [kernel.cycles() if _may_split(kernel) else 0 for kernel in kernels]
     shareable = sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART)
     if threads == 1 or shareable < sum(costs) / 4:
         return kernels
@@ -29,19 +51,18 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
 
 
 def _may_split(kernel: Kernel) -> bool:
-    scatters = any(node.op == "place" and len(node.args) > 2 for node in kernel.nodes)
-    return kernel.kind in ("loops", "matmul", "transposed") and not scatters  # two might collide
+    return kernel.kind != "scalars" and all(node.splits for node in kernel.nodes)
 
 
 def _finishers(kernel: Kernel) -> list[Kernel]:
     finishers = []
     for position, node in enumerate(kernel.nodes):
-        if node.op == "reduce":
+        if isinstance(node, Reduce):
             parts, dtype = kernel.parts, node.dtype
-            partial = Expr("reduce", node.args, (parts, *node.shape), dtype, node.detail)
-            stacked = Expr("view", (partial,), (parts, node.size), dtype, Window((node.size, 1)))
+            partial = Reduce(node.args, (parts, *node.shape), dtype, node.how, node.axes)
+            stacked = View((partial,), (parts, node.size), dtype, Window((node.size, 1)))
             kernel.nodes[position] = partial
             kernel.stored ^= {node, partial}
             finishers.append(Kernel("loops", squeezed(stacked.shape), [node], {node}, (0,)))
-            node.args, node.detail = (stacked,), (node.detail[0], (0,))
+            node.args, node.axes = (stacked,), (0,)
     return finishers

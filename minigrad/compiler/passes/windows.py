@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir import INT64, Expr, Graph, Window, rewritten
+from .. import ir
+from ..graph import Graph
+from ..ir import INT64, Expr, Matmul, Put, Window
 
 MIN_ROW_BYTES = 40  # fewer channels would leave most of a tile's lanes idle
 MIN_GROWTH = 1.5  # the stack must be this many times larger than what is turned in its place
@@ -24,52 +26,43 @@ class _Piece(NamedTuple):
     spread: Window
 
 
-def without_stacks(nodes: list[Expr]) -> list[Expr]:
-    """The same nodes and some new ones. Those that made the stacks are left, to be dropped."""
-    unfinished = {node.args[0] for node in nodes if node.op == "place"}
-
-    def rule(graph: Graph, node: Expr) -> Expr | None:
-        is_ready = node.op in _REWRITES and node not in unfinished
-        return _REWRITES[node.op](graph, node) if is_ready else None
-
-    return rewritten(nodes, rule)
-
-
 def _each_product(graph: Graph, node: Expr) -> Expr | None:
     """Windows times one matrix, as in a convolution."""
-    for a, b, is_flipped in _both_ways(graph, node):
+    for a, b, is_flipped in _both_ways(graph, node) if isinstance(node, Matmul) else ():
         if not b.window.strides[0] and (found := _gathered(a, b.shape[2], a.shape[2])):
             source, (matrices, rows, depth) = found
-            b = graph.view(b, b.shape[1:], b.window.strides[1:], b.window.offset)
-            args = source, graph.dense(b), _list(graph, matrices, rows), _list(graph, depth)
-            product = graph.add("gather_matmul", args, (*a.shape[:2], b.shape[1]), node.dtype)
+            b = graph.dense(graph.first(b))
+            args = source, b, _list(graph, matrices, rows), _list(graph, depth)
+            product = graph.add(ir.GatherMatmul, args, (*a.shape[:2], b.shape[1]), node.dtype)
             return graph.dense(graph.flipped(product)) if is_flipped else product
     return None
 
 
 def _sum_of_products(graph: Graph, node: Expr) -> Expr | None:
     """Products with windows, summed over the batch, as in the gradient of a filter."""
-    if node.detail != ("add", (0,)):
+    if not isinstance(node, ir.Reduce) or (node.how, node.axes) != ("add", (0,)):
         return None
     for a, b, is_flipped in _both_ways(graph, node.args[0]):
         if found := _gathered(a, b.shape[2], a.shape[1]):
             source, (matrices, rows, depth) = found
-            args = source, _as_rows(graph, b), _list(graph, rows), _list(graph, matrices, depth)
-            product = graph.add("gather_matmul", args, (1, len(rows), b.shape[2]), node.dtype)
+            b = graph.as_matrix(graph.dense(b))
+            args = source, b, _list(graph, rows), _list(graph, matrices, depth)
+            product = graph.add(ir.GatherMatmul, args, (1, len(rows), b.shape[1]), node.dtype)
             return graph.dense(graph.flipped(product)) if is_flipped else product
     return None
 
 
 def _added_slices(graph: Graph, node: Expr) -> Expr | None:
     """A product whose slices are added into windows, as in a transposed convolution."""
+    if not isinstance(node, Put) or len(node.shape) < 3:
+        return None
+    product = node.args[1].base
+    if not (ways := _both_ways(graph, product)):
+        return None
     chain, first = _chain(node, "add")
-    if not chain or first.number != 0 or len(node.shape) < 3:
+    if first.number != 0:
         return None
-    product = chain[0].args[1].base
-    ways = _both_ways(graph, product)
-    if not ways or any(x.args[1].base is not product for x in chain):
-        return None
-    pieces = [_Piece(x.args[1].shape, x.args[1].window, x.detail[0]) for x in chain]
+    pieces = [_Piece(x.domain, x.args[1].window, x.where) for x in chain]
     (b, a, _), (count, channels, *grid) = ways[0], node.shape
     offsets, plane, places = _offsets(pieces, product), math.prod(grid), len(chain)
     if not offsets or b.window.strides[0] or product.shape[:2] != (count, channels * places):
@@ -86,17 +79,13 @@ def _added_slices(graph: Graph, node: Expr) -> Expr | None:
     _, down, across = b.window.strides
     b = graph.view(b, (places, depth, channels), (down, across, down * places), b.window.offset)
     starts = _list(graph, np.arange(count) * plane * channels, rows * channels)
-    args = (
-        _as_rows(graph, graph.flipped(a)),
-        graph.dense(b),
-        starts,
-        _list(graph, shifts * channels),
-    )
-    total = graph.add("scatter_matmul", args, (count, *grid, channels), node.dtype)
+    a = graph.as_matrix(graph.dense(graph.flipped(a)))
+    args = a, graph.dense(b), starts, _list(graph, shifts * channels)
+    total = graph.add(ir.ScatterMatmul, args, (count, *grid, channels), node.dtype)
     return graph.dense(graph.transpose(total, [0, -1, *range(1, len(grid) + 1)]))
 
 
-_REWRITES = {"matmul": _each_product, "reduce": _sum_of_products, "place": _added_slices}
+RULES = [_each_product, _sum_of_products, _added_slices]
 
 
 def _pays(dtype: np.dtype, channels: int, growth: float) -> bool:
@@ -107,10 +96,10 @@ def _both_ways(graph: Graph, node: Expr) -> list[tuple[Expr, Expr, bool]]:
     """For a batch of products: its operands, and then those of its transpose."""
     if len(node.shape) != 3:
         return []
-    if node.op == "matmul":
+    if isinstance(node, Matmul):
         a, b = node.args
-    elif node.op == "transposed" and (inner := node.args[0].base).op == "matmul":
-        if len(inner.shape) != 3 or not _same_view(graph.flipped(inner), node.args[0]):
+    elif isinstance(node, ir.Transposed) and isinstance(inner := node.args[0].base, Matmul):
+        if len(inner.shape) != 3 or graph.flipped(inner) is not node.args[0]:
             return []
         b, a = map(graph.flipped, inner.args)
     else:
@@ -118,14 +107,12 @@ def _both_ways(graph: Graph, node: Expr) -> list[tuple[Expr, Expr, bool]]:
     return [(a, b, False), (graph.flipped(b), graph.flipped(a), True)]
 
 
-def _same_view(one: Expr, other: Expr) -> bool:
-    return (one.shape, one.window) == (other.shape, other.window)
-
-
-def _chain(node: Expr, mode: str) -> tuple[list[Expr], Expr]:
-    """The slices that were placed to make a node, and what they were placed in."""
-    chain = []
-    while node.op == "place" and node.detail[1] == mode and len(node.args) == 2:
+def _chain(node: Expr, mode: str) -> tuple[list[Put], Expr]:
+    """The slices of one array that were last put into a node, and what they were put into."""
+    chain: list[Put] = []
+    while isinstance(node, Put) and node.mode == mode and not node.offsets:
+        if chain and node.args[1].base is not chain[0].args[1].base:
+            break
         chain.append(node)
         node = node.args[0]
     return chain, node
@@ -136,11 +123,8 @@ def _gathered(a: Expr, channels: int, window: int) -> tuple[Expr, list[np.ndarra
     if not _pays(a.dtype, channels, window / channels):
         return None
     chain, first = _chain(a.base, "fill")
-    sources = {x.args[1].base for x in chain}
-    if first.op != "empty" or len(sources) != 1:
-        return None
-    offsets = _offsets([_Piece(x.args[1].shape, x.detail[0], x.args[1].window) for x in chain], a)
-    return (sources.pop(), offsets) if offsets else None
+    offsets = _offsets([_Piece(x.domain, x.where, x.args[1].window) for x in chain], a)
+    return (chain[0].args[1].base, offsets) if offsets and isinstance(first, ir.Empty) else None
 
 
 def _offsets(pieces: list[_Piece], view: Expr) -> list[np.ndarray] | None:
@@ -173,10 +157,4 @@ def _offsets(pieces: list[_Piece], view: Expr) -> list[np.ndarray] | None:
 
 def _list(graph: Graph, outer: np.ndarray, inner: np.ndarray | int = 0) -> Expr:
     offsets = np.add.outer(outer, inner).astype(INT64)
-    return graph.add("constant", (), (offsets.size,), INT64, offsets.tobytes())
-
-
-def _as_rows(graph: Graph, matrices: Expr) -> Expr:
-    """A batch of matrices as one tall one."""
-    count, rows, columns = matrices.shape
-    return graph.reshape(graph.dense(matrices), (count * rows, columns))
+    return graph.add(ir.Constant, (), (offsets.size,), INT64, offsets.tobytes())

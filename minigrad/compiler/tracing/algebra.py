@@ -12,7 +12,7 @@ from ...core import arrays
 from ...core.loops import Loop
 from ...core.substitution import substituted
 from ...core.trees import leaves, rebuilt
-from ..ir import BOOL, FLOAT64
+from ..ir import BOOL, FLOAT64, Factor
 from . import lapack, scans
 from .tracer import Recorder, Tracer, actual_of
 
@@ -62,7 +62,7 @@ def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:
     parts = [np.broadcast_to(x.astype(FLOAT64), batch + x.shape[-2:]) for x in blocks]
     whole = np.concatenate(parts, axis=-1) if len(parts) > 1 else parts[0]
     node = trace.graph.dense(trace.node(whole))
-    node = trace.graph.add("factor", (node,), node.shape, FLOAT64, method)
+    node = trace.graph.add(Factor, (node,), node.shape, FLOAT64, method)
     return Tracer(trace, np.ones(node.shape), node)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...core.arrays import opaque
 from ...core.trees import children, leaves, mapped, rebuilt
+from ..ir import Call
 from . import views
 from .tracer import Recorder, Tracer, actual_of, dtype_of, is_numeric, tracers_in
 
@@ -22,11 +23,11 @@ def record(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) 
     tracers = [tracer for tracer in tracers_in((args, kwargs)) if tracer.recorder is trace]
     template = mapped(functools.partial(_hole_or_copy, trace), (args, kwargs))
     callback = _Callback(function, template, len(parts))
-    nodes = tuple(map(views.current_node, tracers))
+    nodes = tuple(map(Tracer.current_node, tracers))
     results = []
     for position, part in enumerate(parts):
         give = functools.partial(callback.result, position) if position else callback
-        node = trace.graph.add("call", nodes, np.shape(part), dtype_of(part), give)
+        node = trace.graph.add(Call, nodes, np.shape(part), dtype_of(part), give)
         results.append(Tracer(trace, part, node))
         views.freeze_if_shared(results[-1], part, tracers)
         nodes = (results[0].node,)

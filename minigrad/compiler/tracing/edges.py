@@ -1,7 +1,7 @@
 """Cases that compiled code checks it is clear of, and leaves to the plain function.
 
-Python's numbers raise or grow where a processor's give inf or wrap around. And what NumPy makes of
-a float that an integer type cannot hold depends on the processor, and on its place in an array.
+Python's numbers raise or grow where a processor's give inf or wrap around, and NumPy's can be
+told to raise.
 """
 
 import math
@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT64, INT64, Expr
+from ..ir import BOOL, FLOAT64, Expr
+from .errors import NoKernel
 from .tracer import Recorder, actual_of
-from .translate import NoKernel
 
 LARGEST_INTEGER = 2**62
 EXACT_AS_FLOAT = 2**53
@@ -39,47 +39,21 @@ def check_arithmetic(
         if divisor.number is None:
             trace.checks.append(graph.cast(divisor, BOOL))
         if ufunc is np.floor_divide and type(actual) is int:
-            _require(trace, operands[0], -LARGEST_INTEGER, LARGEST_INTEGER)
+            trace.require(operands[0], -LARGEST_INTEGER, LARGEST_INTEGER)
     elif type(actual) is bool:
         if float in (type(actual_of(x)) for x in operands):  # Python compares with no rounding
             for x in operands:
                 if type(actual_of(x)) is int:
-                    _require(trace, x, -EXACT_AS_FLOAT, EXACT_AS_FLOAT)
+                    trace.require(x, -EXACT_AS_FLOAT, EXACT_AS_FLOAT)
     elif type(actual) is int:
         if ufunc in (np.power, np.left_shift):
             raise NoKernel
         if ufunc is np.right_shift:
-            _require(trace, operands[1], 0, LARGEST_INTEGER)
+            trace.require(operands[1], 0, LARGEST_INTEGER)
         if ufunc in (np.add, np.subtract, np.multiply, np.negative, np.absolute):
             rough = graph.map(ufunc.__name__, *(trace.node(x, FLOAT64) for x in operands))
-            _check_range(trace, rough, -LARGEST_INTEGER, LARGEST_INTEGER)
+            trace.checks.append(graph.within(rough, -LARGEST_INTEGER, LARGEST_INTEGER))
     elif ufunc is np.power:
         if not math.isfinite(actual):
             raise NoKernel
-        trace.checks.append(graph.map("isfinite", result, dtype=BOOL))
-
-
-def check_fits(trace: Recorder, x: Any, dtype: np.dtype) -> None:
-    """Add the check for a tracer that is to take an integer dtype. NumPy's integers just wrap."""
-    if x.dtype.kind == "f":
-        limits = np.iinfo(dtype)
-        _require(trace, x, limits.min, np.nextafter(x.dtype.type(limits.max + 1), 0))
-    elif type(x.actual) is int and dtype != INT64:
-        limits = np.iinfo(dtype)
-        _require(trace, x, limits.min, min(limits.max, np.iinfo(INT64).max))
-
-
-def _require(trace: Recorder, x: Any, least: Any, most: Any) -> None:
-    """Check a range. A call that is outside it even now goes back to Python."""
-    if not np.all((least <= actual_of(x)) & (actual_of(x) <= most)):
-        raise NoKernel
-    node = trace.node(x)
-    if node.size and node.number is None:
-        _check_range(trace, node, least, most)
-
-
-def _check_range(trace: Recorder, node: Expr, least: Any, most: Any) -> None:
-    graph = trace.graph
-    above = graph.map("greater_equal", node, graph.constant(least, node.dtype), dtype=BOOL)
-    below = graph.map("less_equal", node, graph.constant(most, node.dtype), dtype=BOOL)
-    trace.checks.append(graph.map("bitwise_and", above, below))
+        trace.checks.append(graph.map("isfinite", result))

@@ -1,4 +1,4 @@
-"""The error for code that cannot be compiled."""
+"""The errors for code that cannot be compiled, or not into a kernel."""
 
 
 class TraceError(RuntimeError):
@@ -10,3 +10,7 @@ class TraceError(RuntimeError):
     """
 
     __module__ = "minigrad"
+
+
+class NoKernel(Exception):
+    """This call has no translation, so compiled code must ask NumPy."""

@@ -1,27 +1,37 @@
 """NumPy's indexing, as a window on a buffer and, for integer arrays, offsets that shift it."""
 
+import math
 import operator
 from typing import Any, NamedTuple
 
-from ..ir import BOOL, INT64, Expr, Graph, Shape, Window, dense_strides
+import numpy as np
+
+from ...core import arrays
+from .. import ir
+from ..ir import BOOL, INT64, Expr, Shape, Window, dense_window
+from .errors import NoKernel
+from .tracer import Recorder, Tracer, actual_of, dtype_of, tracers_in
+from .translate import translates
+
+_NUMPY_INTEGERS = {dtype.type for dtype in ir.NATIVE_DTYPES if dtype.kind in "iu"}
 
 
 class Selection(NamedTuple):
     shape: Shape
     window: Window
     offsets: Expr | None  # has the selection's shape
-    in_range: list[Expr]  # booleans that must all be true
 
 
-def select(graph: Graph, shape: Shape, window: Window, index: list[Any]) -> Selection:
-    """Resolve an index of integers, slices, None, `...` and integer nodes. NumPy has vetted it."""
+def _select(trace: Recorder, shape: Shape, window: Window, given: Any) -> Selection:
+    """Resolve an index, which NumPy has vetted, and check that its arrays stay in range."""
+    graph, index = trace.graph, _items(trace, given)
     has_arrays = any(isinstance(item, Expr) for item in index)
     if not any(item is ... for item in index):
         index = [*index, ...]
     unnamed = len(shape) - sum(item is not None and item is not ... for item in index)
     axes = iter(zip(shape, window.strides))
     kept: list[tuple[int, int]] = []  # the length and stride of each axis of the result
-    start, offsets, in_range = window.offset, None, []
+    start, offsets = window.offset, None
     arrays_at: list[int] = []  # where the arrays stand in the index
     new_axes_at = 0
 
@@ -41,9 +51,8 @@ def select(graph: Graph, shape: Shape, window: Window, index: list[Any]) -> Sele
                 arrays_at.append(position)
                 new_axes_at = len(kept)
             if isinstance(item, Expr):
-                shift, valid = _shifts(graph, item, length, stride)
+                shift = _shifts(trace, item, length, stride)
                 offsets = shift if offsets is None else graph.map("add", offsets, shift)
-                in_range += valid
             else:
                 start += stride * (operator.index(item) % length)
 
@@ -54,24 +63,101 @@ def select(graph: Graph, shape: Shape, window: Window, index: list[Any]) -> Sele
         kept[at:at] = [(length, 0) for length in offsets.shape]
         offsets = graph.view(offsets, tuple(n for n, _ in kept), strides, offsets.window.offset)
     window = Window(tuple(stride if length != 1 else 0 for length, stride in kept), start)
-    return Selection(tuple(length for length, _ in kept), window, offsets, in_range)
+    return Selection(tuple(length for length, _ in kept), window, offsets)
 
 
-def _shifts(graph: Graph, index: Expr, length: int, stride: int) -> tuple[Expr, list[Expr]]:
-    """Each index as an offset that is safe to use whatever it was, and whether it was in range."""
-    if index.op == "constant":
-        return graph.constant(index.contents.astype(INT64) % length * stride), []
-    index = graph.cast(index, INT64)
-    zero, end, step = (graph.constant(number, INT64) for number in (0, length, stride))
-    negative = graph.map("less", index, zero, dtype=BOOL)
-    index = graph.map("where", negative, graph.map("add", index, end), index)
-    valid = graph.map(
-        "bitwise_and",
-        graph.map("greater_equal", index, zero, dtype=BOOL),
-        graph.map("less", index, end, dtype=BOOL),
-    )
-    return graph.map("multiply", graph.map("where", valid, index, zero), step), [valid]
+def _shifts(trace: Recorder, index: Expr, length: int, stride: int) -> Expr:
+    """Each index as an offset that is safe to use even where its check is going to fail."""
+    graph = trace.graph
+    if isinstance(index, ir.Constant):
+        return graph.constant(index.contents % length * stride)
+    index = graph.map("where", graph.map("less", index, 0), graph.map("add", index, length), index)
+    valid = graph.within(index, 0, length - 1)
+    trace.checks += [valid] if valid.size else []
+    return graph.map("multiply", graph.map("where", valid, index, 0), stride)
 
 
-def select_dense(graph: Graph, shape: Shape, index: list[Any]) -> Selection:
-    return select(graph, shape, Window(dense_strides(shape)), index)
+def fixed(trace: Recorder, index: Any) -> Any:
+    """The index with real numbers in its slices and masks, which decide the result's shape."""
+    if type(index) is tuple:
+        return tuple(fixed(trace, item) for item in index)
+    if type(index) is slice:
+        return slice(*trace.untraced((index.start, index.stop, index.step), "use in a slice"))
+    if any(tracer.dtype == BOOL for tracer in tracers_in(index)):
+        return trace.untraced(index, "a boolean mask as an index")
+    return index
+
+
+def _items(trace: Recorder, index: Any) -> list[Any]:
+    items: list[Any] = []
+    for item in index if isinstance(index, tuple) else (index,):
+        if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
+            items.append(item)
+        elif dtype_of(arrays.as_array(item)) != BOOL:
+            items.append(trace.node(item, INT64))
+        elif np.ndim(item):
+            items.extend(map(trace.graph.constant, np.nonzero(item)))
+        else:
+            raise NoKernel
+    return items
+
+
+@translates(arrays.gather)
+def _gather(trace: Recorder, actual: Any, x: Any, index: Any) -> Expr:
+    graph, node = trace.graph, trace.node(x)
+    shape, window, offsets = _select(trace, node.shape, node.window, index)
+    if offsets is None:
+        return graph.view(node, shape, *window)
+    return graph.add(ir.Gather, (node.base, offsets), shape, node.dtype, window)
+
+
+def _placed(trace: Recorder, base: Expr, chosen: Selection, piece: Any, mode: str) -> Expr:
+    if 0 in chosen.shape:
+        return base
+    node = trace.graph.broadcast(trace.node(piece, base.dtype), chosen.shape)
+    return trace.graph.put(base, node, chosen.window, mode, chosen.offsets)
+
+
+@translates(arrays.put)
+def _put(trace: Recorder, actual: Any, x: Any, index: Any, entries: Any) -> Expr:
+    chosen = _select(trace, actual.shape, dense_window(actual.shape), index)
+    return _placed(trace, trace.node(x), chosen, entries, "set")
+
+
+@translates(arrays.scatter_add)
+def _scatter_add(trace: Recorder, actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
+    graph = trace.graph
+    targets = [_select(trace, actual.shape, dense_window(actual.shape), index) for index in indices]
+    tiled = _are_tiles(indices, targets, actual.shape)
+    if tiled:  # they need no zeros under them, and no adding
+        total = graph.add(ir.Empty, (), actual.shape, actual.dtype)
+    else:
+        total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
+    for piece, target in zip(pieces, targets):
+        total = _placed(trace, total, target, piece, "fill" if tiled else "add")
+    return total
+
+
+def _are_tiles(indices: Any, targets: list[Selection], shape: Shape) -> bool:
+    """Whether these are slices that cover an array once over."""
+    entries = sum(math.prod(target.shape) for target in targets)
+    if entries != math.prod(shape) or not all(map(arrays.is_basic, indices)):
+        return False
+    covered = np.zeros(shape, bool)
+    for index in indices:
+        covered[index] = True
+    return bool(covered.all())
+
+
+def masked(x: Any, mask: Any, entry: Any) -> Any:
+    """`x` after `x[mask] = entry`, or None unless that is one entry for a traced mask.
+
+    That needs no shape that depends on the numbers.
+    """
+    if type(mask) is not Tracer or mask.dtype != BOOL or np.ndim(entry) or not mask.shape:
+        return None
+    actual = arrays.put(*actual_of((x, mask, entry)))  # which raises what NumPy would
+    if type(entry) is not Tracer:
+        entry = arrays.put(np.empty((), actual.dtype), ..., entry)
+    mask = mask.reshape(mask.shape + (1,) * (actual.ndim - mask.ndim))
+    return np.where(mask, entry.astype(actual.dtype), x)

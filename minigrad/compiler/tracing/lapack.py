@@ -12,8 +12,7 @@ import numpy as np
 from ...core import arrays
 from ...core.substitution import substituted
 from ..ir import FLOAT64
-from . import scans
-from .tracer import Recorder, Tracer
+from .tracer import Recorder, Tracer, is_inside
 
 # The factors of the transpose, which is how LAPACK reads our rows, and the swaps or one of these.
 _Factors = tuple[np.ndarray, np.ndarray]
@@ -22,7 +21,7 @@ _CHOLESKY, _LOWER, _UPPER = -1, -2, -3
 
 def shared(trace: Recorder, function: Any, a: Any, *rest: Any) -> Any:
     """The result of a call of `np.linalg`, or None if it is left to NumPy."""
-    if function not in _FROM_FACTORS or type(a) is not Tracer or scans.is_inside.get():
+    if function not in _FROM_FACTORS or type(a) is not Tracer or is_inside.get():
         return None
     operands = [a, *map(arrays.as_array, rest)]
     if a.ndim != 2 or any(x.ndim > 2 or x.dtype != FLOAT64 for x in operands):

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,12 @@ import numpy as np
 from ...core.arrays import copied
 from ...core.loops import Loop, loop_trace
 from ...core.modes import switched
-from ..body import Body, add_scan, enclosed, parameter
-from ..ir import Expr, Graph, canonical_dtype
+from ..graph import Graph, Twins, rewritten
+from ..ir import BYTE, Constant, Empty, Expr, Matmul, Placeholder, Scan, canonical_dtype
 from ..program import Input, Output, Program
-from .tracer import Recorder, Tracer, actual_of
+from .tracer import Recorder, Tracer, actual_of, is_inside
 
 MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth native code
-is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
 
 
 def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = True) -> list[Tracer]:
@@ -24,11 +22,12 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     graph, count, stepped = trace.graph, loop.carries, loop.carries + loop.sliced
     args = [_sealed(graph, trace.node(x)) for x in operands]
     outer = args[:stepped]
-    inputs = [parameter(x, x.shape if i < count else x.shape[1:]) for i, x in enumerate(outer)]
+    shapes = [x.shape if i < count else x.shape[1:] for i, x in enumerate(outer)]
+    inputs: list[Expr] = [Placeholder((), shape, x.dtype) for shape, x in zip(shapes, outer)]
     graph.fixed.update(args[stepped:])
     numbers = loop.arguments(actual_of(list(operands)))
     start, first_check = len(graph.nodes), len(trace.checks)
-    given = [Tracer(trace, copied(x), node) for x, node in zip(numbers, inputs + args[stepped:])]
+    given = [Tracer(trace, copied(x), node) for x, node in zip(numbers, [*inputs, *args[stepped:]])]
     # Only the step's first numbers are at hand, so an inner loop need not run through them.
     with switched(is_inside, True), np.errstate(all="ignore"):
         results = loop.step(given)
@@ -39,16 +38,16 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
 
     graph.check(trace.checks[first_check:])
     del trace.checks[first_check:]
-    inside, nodes, outputs, shared = enclosed(graph.nodes[start:], inputs, outputs)
-    graph.nodes[start:] = [node for node in graph.nodes[start:] if node not in inside]
+    nodes, shared = _cut_out(graph, start, inputs, outputs)
+    body, rows = rewritten(nodes, outputs, known=shared)
+    outer, inputs = [*outer, *shared], [*inputs, *shared.values()]
     form = loop.carries, loop.sliced, loop.length, loop.reverse, loop.gate
-    body = Body(nodes, [*inputs, *shared.values()], outputs, *form)
-    found = add_scan(graph, body, [*outer, *shared])
+    found = graph.scan(Scan(tuple(outer), (0,), BYTE, tuple(body.nodes), (*inputs,), rows, *form))
 
     if is_inside.get() or not runs:
         stacked = [np.broadcast_to(x, n.shape) for x, n in zip(actual_of(results), found)]
         actual = [*numbers[:count], *stacked[count:]]
-    elif (actual := _if_short(trace, loop, operands, len(nodes))) is None:
+    elif (actual := _if_short(trace, loop, operands, len(body.nodes))) is None:
         trace.has_long_loops = True
         actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
     actual = [np.array(x, node.dtype, order="C")[()] for x, node in zip(actual, found)]
@@ -57,29 +56,39 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     return [Tracer(trace, x, node) for x, node in zip(actual, found)]
 
 
+def _cut_out(
+    graph: Graph, start: int, inputs: Sequence[Expr], outputs: list[Expr]
+) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """Take from a graph the new nodes that depend on these inputs. The rest need not be in a loop.
+
+    Gives those nodes, and a new input for each one outside that they read.
+    """
+    inside, nodes = set(inputs), []
+    for node in graph.nodes[start:]:
+        if not inside.isdisjoint(node.args):
+            inside.add(node)
+            nodes.append(node)
+    graph.nodes[start:] = [node for node in graph.nodes[start:] if node not in inside]
+    read = [x.base for x in (*(arg for node in nodes for arg in node.args), *outputs)]
+    outside = [x for x in read if x not in inside and type(x) is not Empty and x.number is None]
+    return nodes, {x: Placeholder((), x.shape, x.dtype) for x in outside}
+
+
 def _sealed(graph: Graph, node: Expr) -> Expr:
     """The same entries in C order, in a node that no rewrite of the body will look behind."""
     node = graph.dense(node)
-    return graph.add("copy", (node,), node.shape, node.dtype) if node.op == "matmul" else node
+    return graph.map("copy", node) if isinstance(node, Matmul) else node
 
 
 def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:
     """The numbers of some nodes, from a program of their own that starts at the known ones."""
-    graph, twins, arrays = Graph(), {}, {}
-    for node, numbers in known.items():
-        if node.op != "constant":
-            twins[node] = graph.input(node.shape, node.dtype)
-            arrays[twins[node]] = np.array(numbers, canonical_dtype(node.dtype), order="C")
-
-    def twin(node: Expr) -> Expr:
-        if node not in twins:
-            twins[node] = graph.repeat(node, twin)
-        return twins[node]
-
-    inputs = [Input(node, np.ndarray) for node in arrays]
-    program = Program(graph, inputs, [Output(twin(x), np.ndarray) for x in results], [])
+    graph, given = Graph(), [x for x in known if not isinstance(x, Constant)]
+    twins = Twins(graph, {x: graph.input(x.shape, x.dtype) for x in given})
+    inputs = [Input(twins[x], np.ndarray) for x in given]
+    program = Program(graph, inputs, [Output(twins[x], np.ndarray) for x in results], [])
+    arrays = [np.array(known[x], canonical_dtype(x.dtype), order="C") for x in given]
     found = [np.empty(x.shape, canonical_dtype(x.dtype)) for x in results]
-    if program.run([], None, *arrays.values(), *found):
+    if program.run([], None, *arrays, *found):
         raise FloatingPointError("a check failed at some step of the loop")
     return found
 

@@ -1,17 +1,27 @@
-"""A tracer: a real array or number, beside the IR node that would compute it again."""
+"""A tracer is a real array or number beside the node that would compute it, in some Recorder."""
 
 import operator
+import threading
 from collections.abc import Callable
-from typing import Any, Protocol
+from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
 from ...core import arrays
+from ...core.frames import users_line
+from ...core.operators import OPERATORS, Operator, define_builtins, define_operators
 from ...core.sparse import sparse_matmul
 from ...core.standin import StandIn
 from ...core.trees import leaves, mapped
-from ..ir import BOOL, FLOAT64, INT64, Expr, Graph
+from ..graph import Graph, needed_for
+from ..ir import BOOL, FLOAT64, INT64, NATIVE_DTYPES, Expr, Placeholder
+from .errors import NoKernel, TraceError
 
+PART_OF_A_SETTING = 64  # a part this many times smaller is checked by itself
+is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)  # the body of a loop
+
+_CHOOSING = "Choose with mg.where(condition, a, b), or return the result and read it outside."
 _PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
 _INDEXING = (
     "To index an array with traced data, make the array outside the function or wrap it in a "
@@ -20,29 +30,142 @@ _INDEXING = (
 )
 
 
-class Recorder(Protocol):
-    """What tracers, and the translations of their calls, ask of their trace."""
+class Recorder:
+    """A graph and the checks under which it holds, until it is closed or fails.
 
-    graph: Graph
-    checks: list[Expr]
-    factors: dict[Any, Any]
-    keep: Callable[[Any], Any]
-    reads_layout: bool
-    masks_loops: bool
-    has_long_loops: bool
-    unwritable: "Tracer | None"
+    An input is data or a setting. Python may branch on a setting or read its number, and the
+    graph then holds only for that branch or number. Doing either with data fails the trace.
+    """
+
+    ufunc: Callable[..., Any]  # these three come from `Trace`, which knows NumPy's functions
+    call: Callable[..., Any]
+    write: Callable[..., None]
+
+    def __init__(self) -> None:
+        self.graph = Graph()
+        self.keep: Callable[[Any], Any] = lambda x: x  # what a callback holds for an argument
+        self.checks: list[Expr] = []  # booleans that compiled code must find true
+        self.factors: dict[Any, Any] = {}  # of large matrices, by where each lies
+        self.settings: set[Expr] = set()
+        self.pinned: set[Expr] = set()  # nodes whose very numbers the graph depends on
+        self.error: TraceError | None = None
+        self.problems: dict[Expr, str] = {}  # what to say if Python reads one such input alone
+        self.thread: int | None = threading.get_ident()
+        # The graph may have gaps: another thread used a tracer, or some data raised an error.
+        self.disturbed = False
+        self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
+        self.has_long_loops = False  # one was too long for Python
+        self.masks_loops = False  # their gradients pass on which entries were used
+        self.unwritable: Tracer | None = None  # a write to it failed the trace
+
+    def close(self) -> None:
+        self.thread = None
+        self.factors = {}  # whose tracers point back here
 
     @property
-    def live(self) -> bool: ...
-    def node(self, x: Any, dtype: np.dtype | None = None) -> Expr: ...
-    def wrap(self, actual: Any, like: "Tracer") -> Any: ...
-    def ufunc(self, function: Any, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any: ...
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
-    def write(self, target: "Tracer", contents: Any) -> None: ...
-    def branch(self, condition: Any) -> bool: ...
-    def presume(self, condition: "Tracer") -> bool: ...
-    def untraced(self, x: Any, how: str, remedy: str = ...) -> Any: ...
-    def fail(self, problem: str) -> None: ...
+    def live(self) -> bool:
+        if self.thread == threading.get_ident():
+            return True
+        self.disturbed |= self.thread is not None
+        return False
+
+    def fail(self, problem: str) -> None:
+        if self.live:
+            self.close()
+            self.error = TraceError(problem + users_line())
+            raise self.error
+
+    def node(self, x: Any, dtype: np.dtype | None = None) -> Expr:
+        """The node for a tracer, or a constant for anything else."""
+        if type(x) is Tracer and x.recorder is self:
+            node = x.node if x.owner is None else x.current_node()
+            if node.dtype is dtype:
+                return node
+            if dtype is not None and dtype.kind in "iu" and node.dtype in NATIVE_DTYPES:
+                self._check_fits(x, dtype)
+        elif type(x) in (list, tuple):
+            return self.node(arrays.as_array(x), dtype)
+        else:
+            node = self.graph.constant(actual_of(x), dtype)
+        if node.dtype not in NATIVE_DTYPES:
+            raise NoKernel
+        return node if dtype is None else self.graph.cast(node, dtype)
+
+    def wrap(self, actual: Any, like: "Tracer") -> Any:
+        """A new tracer for the same numbers as `like`."""
+        if self.live:
+            return Tracer(self, actual, self.node(like, like.node.dtype))
+        self.disturbed |= not like.read_only  # the plain copy may replace the state
+        return actual
+
+    def _check_fits(self, x: "Tracer", dtype: np.dtype) -> None:
+        """NumPy's integers just wrap. A float that does not fit depends on the processor."""
+        limits = np.iinfo(dtype)
+        if x.dtype.kind == "f":
+            self.require(x, limits.min, np.nextafter(x.dtype.type(limits.max + 1), 0))
+        elif type(x.actual) is int and dtype != INT64:
+            self.require(x, limits.min, min(limits.max, np.iinfo(INT64).max))
+
+    def require(self, x: Any, least: Any, most: Any) -> None:
+        """Check a range. A call that is outside it even now goes back to Python."""
+        if not np.all((least <= actual_of(x)) & (actual_of(x) <= most)):
+            raise NoKernel
+        node = self.node(x)
+        if node.size and node.number is None:
+            self.checks.append(self.graph.within(node, least, most))
+
+    def branch(self, condition: Any) -> bool:
+        """The truth of a tracer. For one made from settings, compiled code checks it each time."""
+        truth = bool(actual_of(condition))
+        if self.live:
+            self._from_settings(self.node(condition), set(), "`if` or `bool()`", _CHOOSING)
+            self.expect(condition, truth)
+        return truth
+
+    def presume(self, condition: "Tracer") -> bool:
+        """Like `holds`, but the trace goes on if it is false."""
+        if is_inside.get() or not np.all(condition.actual):  # a loop has only examples
+            return False
+        if self.live:
+            self.expect(condition, True)
+        return True
+
+    def expect(self, condition: Any, truth: bool) -> None:
+        node = self.node(condition, BOOL)
+        if node.size:
+            self.checks.append(node if truth else self.graph.map("invert", node))
+
+    def untraced(self, x: Any, how: str, remedy: str = _CHOOSING) -> Any:
+        """The real numbers of some tracers, for a use that the trace cannot follow."""
+        for tracer in tracers_in(x):
+            if self.live and tracer.recorder is self and not self._expect_entries(tracer):
+                self._from_settings(self.node(tracer), self.pinned, how, remedy)
+        return actual_of(x)
+
+    def _expect_entries(self, tracer: "Tracer") -> bool:
+        """Have compiled code check a small part of a large setting, which need not be pinned."""
+        graph, node = self.graph, self.node(tracer)
+        is_part = node.base in self.settings and 0 < node.size * PART_OF_A_SETTING < node.base.size
+        if not is_part or np.isnan(tracer.actual).any():
+            return False
+        pairs = [(node, graph.constant(tracer.actual))]
+        if node.dtype.kind == "f":  # which tells -0 from 0
+            pairs.append((graph.map("reciprocal", node), graph.map("reciprocal", pairs[0][1])))
+        self.checks += [graph.map("equal", *pair) for pair in pairs]
+        return True
+
+    def _from_settings(self, start: Expr, seen: set[Expr], how: str, remedy: str) -> None:
+        """Fail unless a node comes from settings alone. Those that it comes from join `seen`."""
+        pending = [start]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, Placeholder) and node not in self.settings:
+                problem = f"{how} needs the numbers in traced data, which vary by call. {remedy}"
+                inputs = sum(isinstance(x, Placeholder) for x in needed_for([start]))
+                self.fail(self.problems.get(node, problem) if inputs == 1 else problem)
+            if node not in seen:
+                seen.add(node)
+                pending += node.args
 
 
 class Tracer(StandIn):
@@ -70,6 +193,12 @@ class Tracer(StandIn):
     @property
     def dtype(self) -> np.dtype:
         return self.node.dtype
+
+    def current_node(self) -> Expr:
+        """Its node, once a view has caught up with any writes to the memory that it shares."""
+        if self.owner is not None and self.replay and self.version != self.owner.version:
+            self.node, self.version = self.replay(self.owner.node), self.owner.version
+        return self.node
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc and not kwargs:
@@ -176,54 +305,26 @@ def unwritable(actual: Any) -> Any:
     return arrays.read_only(actual) if type(actual) is np.ndarray else actual
 
 
-def _define_operator(name: str, ufunc: np.ufunc) -> None:
+def _operated(self: Tracer, which: Operator, *operands: Any) -> Any:
     """Python's own operator runs on the real values, so a Python number stays a Python number."""
-    function = getattr(operator, f"__{name}__")
-
-    def forward(self: Tracer, *other: Any) -> Any:
-        kind = type(other[0]) if other else Tracer
-        if kind is not Tracer and (issubclass(kind, StandIn) or hasattr(kind, "_as_traced")):
-            return NotImplemented  # a Value or a table takes the call
-        return self.recorder.ufunc(function, ufunc, (self, *other))
-
-    def reflected(self: Tracer, other: Any) -> Any:
-        return self.recorder.ufunc(function, ufunc, (other, self))
-
-    def in_place(self: Tracer, other: Any) -> Any:
-        if type(self.actual) is not np.ndarray:
-            return NotImplemented
-        return ufunc(self, other, out=(self,))
-
-    setattr(Tracer, f"__{name}__", forward)
-    if hasattr(operator, f"__i{name}__"):
-        setattr(Tracer, f"__r{name}__", reflected)
-        setattr(Tracer, f"__i{name}__", in_place)
+    kind = type(operands[-1])
+    if kind is not Tracer and (issubclass(kind, StandIn) or hasattr(kind, "_as_traced")):
+        return NotImplemented  # a Value or a table takes the call
+    return self.recorder.ufunc(which.function, which.ufunc, operands)
 
 
-for _name, _ufunc in {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide},
-    **{"floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
-    **{"eq": np.equal, "ne": np.not_equal, "neg": np.negative, "abs": np.absolute},
-    **{"lshift": np.left_shift, "rshift": np.right_shift, "invert": np.invert},
-    "pos": np.positive,
-}.items():
-    _define_operator(_name, _ufunc)
+def _in_place(self: Tracer, which: Operator, other: Any) -> Any:
+    is_array = type(self.actual) is np.ndarray
+    return which.ufunc(self, other, out=(self,)) if is_array else NotImplemented
 
 
-def _define_exit(function: Callable[..., Any], how: str) -> None:
+def _left(self: Tracer, function: Any, *args: Any) -> Any:
     """These hand the number itself to Python, where the trace cannot follow it."""
-
-    def leave(self: Tracer, *args: Any) -> Any:
-        return function(self.recorder.untraced(self, how), *args)
-
-    setattr(Tracer, f"__{function.__name__}__", leave)
+    return function(self.recorder.untraced(self, _EXITS[function]), *args)
 
 
-_define_exit(float, "`float()`, or a function of `math`,")
-_define_exit(int, "`int()`")
-_define_exit(round, "`round()`")
-_define_exit(hash, "`hash()`")
-for _function in (format, repr, str):
-    _define_exit(_function, "printing or formatting")
+_EXITS: dict[Any, str] = {float: "`float()`, or a function of `math`,"}
+_EXITS |= {function: f"`{function.__name__}()`" for function in (int, round, hash)}
+_EXITS |= dict.fromkeys((format, repr, str), "printing or formatting")
+define_operators(Tracer, [x for x in OPERATORS if x.ufunc is not np.matmul], _operated, _in_place)
+define_builtins(Tracer, _EXITS, _left)

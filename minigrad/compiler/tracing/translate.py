@@ -13,26 +13,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...core import arrays
-from ..ir import (
-    BOOL,
-    INT64,
-    NATIVE_DTYPES,
-    Expr,
-    Graph,
-    Shape,
-    Window,
-    dense_strides,
-    reshaped_strides,
-)
+from ..graph import Graph, reshaped_strides
+from ..ir import BOOL, INT64, NATIVE_DTYPES, Empty, Expr, Matmul, Transposed, Window
 from ..kernels.maths import has_kernel
-from .indexing import Selection, select, select_dense
-from .tracer import Recorder, Tracer, actual_of, dtype_of, tracers_in
+from .errors import NoKernel
+from .tracer import Recorder, Tracer, actual_of, dtype_of
 
-TRANSLATIONS: dict[Any, Callable[..., Expr]] = {}
-
-
-class NoKernel(Exception):
-    """This call has no translation, so compiled code must ask NumPy."""
+Translation = Callable[..., Expr]
+TRANSLATIONS: dict[Any, Translation] = {}
 
 
 def translates(*functions: Any) -> Callable[[Any], Any]:
@@ -51,9 +39,7 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
     return (taken[0], given) if same and has_kernel(ufunc.__name__, taken[0]) else None
 
 
-def elementwise(
-    trace: Recorder, actual: Any, function: Any, ufunc: np.ufunc, *operands: Any
-) -> Expr:
+def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operands: Any) -> Expr:
     """`function` is the ufunc, or its operator."""
     kinds: list[Any] = []
     for operand in operands:
@@ -72,7 +58,7 @@ def elementwise(
         return _power_near_a_root(graph, _takes_square_root(function, operands), *nodes)
     if name == "multiply":  # a backward pass starts by multiplying with ones
         for one, other in (nodes, nodes[::-1]):
-            if one.op in ("constant", "view") and one.number == 1:
+            if one.kernel == "none" and one.number == 1:
                 return graph.broadcast(other, np.shape(actual))
     return graph.map(name, *nodes, dtype=loop[1])
 
@@ -115,7 +101,7 @@ def _power_near_a_root(graph: Graph, is_sqrt: bool, x: Expr, y: Expr) -> Expr:
     power = graph.map("power", x, y)
     if not is_sqrt:
         return power
-    is_half = graph.map("equal", y, graph.constant(0.5, y.dtype), dtype=BOOL)
+    is_half = graph.map("equal", y, 0.5)
     return graph.map("where", is_half, graph.map("sqrt", x), power)
 
 
@@ -156,7 +142,7 @@ def _reduce(
 
 def _sum_of_one(graph: Graph, term: Expr) -> Expr:
     """A sum starts from 0, so it is never -0."""
-    return graph.map("add", term, graph.constant(0, term.dtype)) if term.dtype.kind == "f" else term
+    return graph.map("add", term, 0) if term.dtype.kind == "f" else term
 
 
 for _ufunc, *_functions in [
@@ -183,10 +169,10 @@ def _position_of(
         node, axis = graph.reshape(node, (node.size,)), 0
     axis %= len(node.shape)
     length, later = node.shape[axis], len(node.shape) - axis - 1
-    best = graph.map("equal", node, graph.reduce(op, node, [axis]), dtype=BOOL)
-    best = graph.map("bitwise_or", best, graph.map("not_equal", node, node, dtype=BOOL))
+    best = graph.map("equal", node, graph.reduce(op, node, [axis]))
+    best = graph.map("bitwise_or", best, graph.map("not_equal", node, node))
     positions = graph.constant(np.arange(length).reshape(-1, *[1] * later), INT64)
-    found = graph.map("where", best, positions, graph.constant(length, INT64))
+    found = graph.map("where", best, positions, length)
     return graph.reshape(graph.reduce("minimum", found, [axis]), actual.shape)
 
 
@@ -201,9 +187,9 @@ def _matmul(trace: Recorder, actual: Any, x: Any, y: Any) -> Expr:
         return graph.constant(actual)
     a = graph.reshape(a, (1, *a.shape)) if len(a.shape) == 1 else a
     b = graph.reshape(b, (*b.shape, 1)) if len(b.shape) == 1 else b
-    depth, columns = b.shape[-2:]
+    depth = b.shape[-2]
     if len(b.shape) == 2 and reshaped_strides(a, (a.size // depth, depth)):
-        a = graph.reshape(a, (a.size // depth, depth))
+        a = graph.as_matrix(a)
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a, b = (graph.broadcast(node, batch + node.shape[-2:]) for node in (a, b))
     return graph.reshape(_product(graph, a, b), actual.shape)
@@ -223,12 +209,11 @@ def _product(graph: Graph, a: Expr, b: Expr) -> Expr:
     if b.base in graph.fixed:  # it is turned just once, before the loop
         b = graph.in_rows(b)
     if _cost(graph.flipped(b), graph.flipped(a)) + 4 * rows * columns < 0.8 * _cost(a, b):
-        operands = graph.flipped(b), graph.flipped(a)
-        product = graph.add("matmul", operands, (*batch, columns, rows), a.dtype)
-        return graph.add("transposed", (graph.flipped(product),), (*batch, rows, columns), a.dtype)
+        turned = graph.flipped(graph.matmul(graph.flipped(b), graph.flipped(a)))
+        return graph.add(Transposed, (turned,), turned.shape, a.dtype)
     if not batch and b.size <= 8192:  # turn a small one apart, so that all its uses share that
-        b = graph.in_rows(b) if b.base.op != "matmul" else b
-    return graph.add("matmul", (a, b), (*batch, rows, columns), a.dtype)
+        b = graph.in_rows(b) if not isinstance(b.base, Matmul) else b
+    return graph.matmul(a, b)
 
 
 def _cost(a: Expr, b: Expr) -> int:
@@ -259,88 +244,11 @@ def _broadcast(trace: Recorder, actual: Any, x: Any, shape: Any) -> Expr:
 def _concatenate(trace: Recorder, actual: Any, parts: Any, axis: Any = 0) -> Expr:
     if axis is None:
         raise NoKernel
-    graph, strides, start = trace.graph, dense_strides(actual.shape), 0
-    joined = graph.add("empty", (), actual.shape, actual.dtype)
+    joined = trace.graph.add(Empty, (), actual.shape, actual.dtype)
+    strides, start = joined.window.strides, 0
     for part in parts:
         piece = trace.node(part, actual.dtype)
         if piece.size:
-            joined = graph.place(joined, Window(strides, start * strides[axis]), piece, "fill")
+            joined = trace.graph.put(joined, piece, Window(strides, start * strides[axis]), "fill")
             start += piece.shape[axis]
     return joined
-
-
-def fixed_index(trace: Recorder, index: Any) -> Any:
-    """The index with real numbers in its slices and masks, which decide the result's shape."""
-    if type(index) is tuple:
-        return tuple(fixed_index(trace, item) for item in index)
-    if type(index) is slice:
-        return slice(*trace.untraced((index.start, index.stop, index.step), "use in a slice"))
-    if any(tracer.dtype == BOOL for tracer in tracers_in(index)):
-        return trace.untraced(index, "a boolean mask as an index")
-    return index
-
-
-def _index_items(trace: Recorder, index: Any) -> list[Any]:
-    items: list[Any] = []
-    for item in index if isinstance(index, tuple) else (index,):
-        if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
-            items.append(item)
-        elif dtype_of(arrays.as_array(item)) != BOOL:
-            items.append(trace.node(item, INT64))
-        elif np.ndim(item):
-            items.extend(map(trace.graph.constant, np.nonzero(item)))
-        else:
-            raise NoKernel
-    return items
-
-
-_NUMPY_INTEGERS = {dtype.type for dtype in NATIVE_DTYPES if dtype.kind in "iu"}
-
-
-@translates(arrays.gather)
-def _gather(trace: Recorder, actual: Any, x: Any, index: Any) -> Expr:
-    graph, node = trace.graph, trace.node(x)
-    chosen = select(graph, node.shape, node.window, _index_items(trace, index))
-    trace.checks += chosen.in_range
-    if chosen.offsets is None:
-        return graph.view(node, chosen.shape, *chosen.window)
-    return graph.add("gather", (node.base, chosen.offsets), chosen.shape, node.dtype, chosen.window)
-
-
-def _placed(trace: Recorder, base: Expr, chosen: Selection, piece: Any, mode: str) -> Expr:
-    if 0 in chosen.shape:
-        return base
-    trace.checks += chosen.in_range
-    node = trace.graph.broadcast(trace.node(piece, base.dtype), chosen.shape)
-    return trace.graph.place(base, chosen.window, node, mode, chosen.offsets)
-
-
-@translates(arrays.put)
-def _put(trace: Recorder, actual: Any, x: Any, index: Any, entries: Any) -> Expr:
-    chosen = select_dense(trace.graph, actual.shape, _index_items(trace, index))
-    return _placed(trace, trace.node(x), chosen, entries, "set")
-
-
-@translates(arrays.scatter_add)
-def _scatter_add(trace: Recorder, actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
-    graph = trace.graph
-    targets = [select_dense(graph, actual.shape, _index_items(trace, index)) for index in indices]
-    tiled = _are_tiles(indices, targets, actual.shape)
-    if tiled:  # they need no zeros under them, and no adding
-        total = graph.add("empty", (), actual.shape, actual.dtype)
-    else:
-        total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
-    for piece, target in zip(pieces, targets):
-        total = _placed(trace, total, target, piece, "fill" if tiled else "add")
-    return total
-
-
-def _are_tiles(indices: Any, targets: list[Selection], shape: Shape) -> bool:
-    """Whether these are slices that cover an array once over."""
-    entries = sum(math.prod(target.shape) for target in targets)
-    if entries != math.prod(shape) or not all(map(arrays.is_basic, indices)):
-        return False
-    covered = np.zeros(shape, bool)
-    for index in indices:
-        covered[index] = True
-    return bool(covered.all())

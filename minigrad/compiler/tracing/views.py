@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import Expr
+from ..ir import Empty, Expr
 from .tracer import Recorder, Tracer, actual_of
+
+_ORDER_AT = {np.ravel: 1, np.reshape: 2}
 
 
 def owner_of(tracer: Tracer) -> Tracer:
@@ -34,18 +36,22 @@ def note_reshape(source: Any, result: Any) -> None:
         owner_of(source).merged = owner_of(result).merged = True
 
 
-def current_node(tracer: Tracer) -> Expr:
-    owner = owner_of(tracer)
-    if tracer.replay and tracer.version != owner.version:
-        tracer.node, tracer.version = tracer.replay(owner.node), owner.version
-    return tracer.node
-
-
 def freeze_if_shared(result: Tracer, actual: Any, sources: list[Tracer]) -> None:
     """A view that we cannot follow must never see a write, and nor must its source."""
     for source in sources:
         if np.may_share_memory(actual, source.actual):
             owner_of(result).read_only = owner_of(source).read_only = True
+
+
+def shared_alike(result: Any, actual: Any, sources: list[Tracer]) -> Any:
+    """A recipe may give a view where NumPy gives a copy, or the reverse. A write would tell."""
+    if type(result) is not Tracer or type(actual) is not np.ndarray:
+        return result
+    shared = [source for source in sources if np.may_share_memory(actual, source.actual)]
+    if not shared or not np.may_share_memory(result.actual, actual):
+        result = result.recorder.wrap(actual, result)  # with NumPy's own view, if it is one
+        freeze_if_shared(result, actual, shared)
+    return result
 
 
 def write(trace: Recorder, target: Tracer, contents: Any) -> None:
@@ -67,8 +73,25 @@ def _after_write(trace: Recorder, target: Tracer, contents: Any) -> Expr:
     node = graph.broadcast(trace.node(contents, target.dtype), target.shape)
     if target.replay is None:
         return node
-    blank = graph.add("empty", (), owner.shape, owner.dtype)
+    blank = graph.add(Empty, (), owner.shape, owner.dtype)
     seen = target.replay(blank)
     if seen.base is not blank:
         trace.fail("a write through this view cannot be followed. Index the array itself.")
-    return graph.place(owner.node, seen.window, node, "set")
+    return graph.put(owner.node, node, seen.window, "set")
+
+
+def in_c_order(trace: Recorder, function: Any, args: Any, kwargs: Any) -> tuple[Any, ...] | None:
+    """For a call with the order "K" or "A", the call that gives the same from any layout."""
+    at = _ORDER_AT.get(function)
+    if at is None or type(args[0]) is not Tracer:
+        return None
+    x, order = args[0], args[at] if len(args) > at else kwargs.get("order")
+    if order not in ("K", "A", "k", "a") or x.ndim < 2:
+        return None
+    trace.reads_layout = True
+    if order in "Aa":
+        return function, args[:at], {**kwargs, "order": "F" if x.actual.flags.fnc else "C"}
+    axes = sorted(range(x.ndim), key=lambda axis: -abs(x.actual.strides[axis]))
+    if not np.array_equal(x.actual.transpose(axes).ravel(), x.actual.ravel("K"), equal_nan=True):
+        trace.fail('order="K" cannot be followed for this array. Use order="C" or "F".')
+    return function, (x.transpose(axes),), {}
