@@ -76,7 +76,8 @@ def gradcheck(
     but finite differences give 12 (1 of 1 wrong)
     """
     whole("order", order)
-    subject, kinks = _Subject(f, args, analytic), []
+    subject = _Subject(f, args, analytic)
+    kinks: list[_Finding] = []
     with (
         switched(plain_only, True),
         switched(checks_pairing, False),
@@ -102,7 +103,7 @@ class _Subject:
     def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], analytic: Any) -> None:
         self.f, self.given, self.analytic = f, args, analytic
         self.args = mapped(lambda x: Value(_numbers(x)) if _kind(x) else x, args)
-        modules = list(filter(_is_module, [f, *leaves(args)]))
+        modules: list[Any] = list(filter(_is_module, [f, *leaves(args)]))
         state = [x for module in modules for x in (*module.parameters(), *module.buffers())]
         self.trained = {x for x in leaves(args) + state if isinstance(x, Value) and x.requires_grad}
         # What each run starts from: the Values, any integer buffers, and the same dropout mask.

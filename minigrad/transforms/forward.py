@@ -30,9 +30,9 @@ TANGENTS: dict[Op, Callable[..., Any]] = {}  # for an op that has a better way, 
 @np.errstate(all="ignore")
 def push_forward(
     order: list[Node],
-    tangents: dict[Node, Array],
+    tangents: dict[Any, Array],
     seen_as: Callable[[Node], Node],
-    moving: dict[Node, Array],
+    moving: dict[Any, Array],
     is_recorded: bool,
 ) -> Array | None:
     """The tangent of the first node, from those of the inputs. None stands for zeros.

@@ -94,7 +94,7 @@ class InnerStream(random.Stream):
         self.outer, self.make = random.stream.get(), make
 
     @functools.cached_property
-    def words(self) -> Array:  # type: ignore[override]
+    def words(self) -> Array:
         with switched(random.stream, self.outer):
             return self.make()
 

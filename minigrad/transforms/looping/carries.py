@@ -211,7 +211,7 @@ def _entrywise(function: Callable[..., Any], args: Sequence[Any]) -> Any:
 
 def is_0d_array(x: Any) -> bool:
     """Whether `x` is an array with no axes. Unlike a scalar, `x += 1` changes it in place."""
-    if type(x) in _SCALARS or getattr(x, "shape", ()):
+    if type(x) in _SCALARS or getattr(x, "shape", None):
         return False
     if isinstance(x, Writable):
         is_a_view = x.view_of is not None and x.view_of.watch is not None
@@ -233,7 +233,7 @@ def own(x: Any, is_a_row: bool = False) -> Any:
     if not isinstance(x, Writable):
         return np.copy(x) if is_0d_array(x) else copied(x)
     is_a_parameter = isinstance(x, Value) and type(x.node) is Leaf  # whose twin takes no writes
-    twin = np.copy(x) if is_a_parameter else x.twin()
+    twin: Any = np.copy(x) if is_a_parameter else x.twin()
     if is_0d_array(x):
         twin.is_an_array = True
     return twin
