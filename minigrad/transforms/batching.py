@@ -10,6 +10,7 @@ from .. import ops
 from ..core import arrays
 from ..core.arrays import as_array, copied, shape_of
 from ..core.op import Op, Settings, bind_with
+from ..core.signatures import by_keyword
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array, CannotHold
 from ..core.trees import leaves, mapped, rebuilt
@@ -129,6 +130,7 @@ class Batched(Writable):
             return self.like(self.entrywise(function, *args, **kwargs))
         if function in _ALONG_AXES or function in _ALONG_AN_AXIS:
             along = along_axes if function in _ALONG_AXES else along_an_axis
+            args, kwargs = by_keyword(function, args, kwargs)
             return self.like(along(self, function, *args, **kwargs))
         if function in (np.nonzero, np.flatnonzero, np.argwhere, np.unique):
             refuse_a_mask()

@@ -145,7 +145,7 @@ class _Subject:
             if claim is not None and isinstance(x, Value) and x not in self.names:
                 self.names[x] = name
                 if self.analytic and (shape := _numbers(claim).shape) != x.shape:
-                    raise ValueError(f"analytic gave shape {shape} for {name}, which has {x.shape}")
+                    raise ValueError(f"analytic gave shape {shape} for {name}, of shape {x.shape}")
                 self.by_hand.append(_numbers(claim))
         if not self.names:
             raise ValueError("there is nothing to check: pass the numbers to vary as arguments")

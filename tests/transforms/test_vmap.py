@@ -160,6 +160,11 @@ def test_each_row_draws_its_own_numbers_eagerly_and_compiled():
     assert len(np.unique(draws(masks).reshape(-1, 50), axis=0)) == 48
 
 
+def test_numpys_options_may_be_given_by_position():
+    for f in (lambda x: np.any(x > 0, 0, None, True), lambda x: np.argsort(x, 0, "stable")):
+        assert_array_equal(mg.vmap(f)(X), loop(f)(X), strict=True)
+
+
 def test_a_users_primitive_runs_row_by_row():
     total = mg.primitive(lambda g, out, x: g * 2 * x)(lambda x: x.dot(x))
     assert_allclose(mg.vmap(mg.grad(total))(X), 2 * X)
