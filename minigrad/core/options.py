@@ -11,6 +11,7 @@ class, which over all the layers and optimizers would make the import far slower
 
 import inspect
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import KW_ONLY, Field, InitVar, field
 from functools import cached_property
@@ -32,7 +33,8 @@ def with_options(cls: Class) -> Class:
     """Give a class the constructor that its fields describe, after those of its bases.
 
     `KW_ONLY`, `InitVar`, `field(init=False)` and `__post_init__` mean what they do in a dataclass.
-    A class can explain a common mistake in `_refuse(args, kwargs)`, which sees the call first.
+    A class can explain a common mistake in `_refuse(args, kwargs)`, which sees the call first. If
+    it sets `_keeps_options = False`, every field goes to `__post_init__`, as an `InitVar` does.
     """
     fields = Fields(cls)
 
@@ -86,11 +88,14 @@ class Fields:
             given = self.__signature__.bind(owner, *args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{type(owner).__name__}: {error}") from None
-        passed_on: dict[str, Any] = {}
+        passed_on, keeps = {}, getattr(owner, "_keeps_options", True)
         for name, option in self.options.items():
             default = option.default.default if type(option.default) is Field else option.default
-            place = passed_on if type(option.annotation) is InitVar else vars(owner)
-            place[name] = self.checked(name, given.get(name, default))
+            value = self.checked(name, given.get(name, default))
+            if keeps and type(option.annotation) is not InitVar:
+                setattr(owner, name, value)
+            else:
+                passed_on[name] = value
         if hasattr(self.cls, "__post_init__"):
             self.cls.__post_init__(owner, **passed_on)
 
@@ -114,12 +119,12 @@ def options_of(owner: Any) -> dict[str, Any]:
 def number_in(least: float, most: float = math.inf, *, is_open: bool = False) -> Check:
     """The check for a number in a range. An open range leaves out `most` itself."""
     end = "up" if most == math.inf else f"to below {most}" if is_open else f"to {most}"
+    below = operator.lt if is_open else operator.le
 
     def check(name: str, number: Any) -> Any:
-        is_number = isinstance(number, (int, float, np.number))
-        if not (
-            is_number and holds((number >= least) & (number < most if is_open else number <= most))
-        ):
+        # True is a flag that was given in the wrong place, where False may well mean 0.
+        is_number = isinstance(number, (int, float, np.number)) and number is not True
+        if not (is_number and holds((number >= least) & below(number, most))):
             raise ValueError(f"{name} must be a number from {least} {end}, not {number!r}")
         return number.item() if isinstance(number, np.generic) else number
 

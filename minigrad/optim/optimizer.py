@@ -167,11 +167,8 @@ class Optimizer:
                 leaf = _leaf_of(param)
                 if leaf is None or (grad := leaf.gradient_for(key)) is None:
                     continue
-                data, grad, new_state = (
-                    numpy_float(param.snapshot()),
-                    numpy_float(grad),
-                    dict(state),
-                )
+                data, grad = numpy_float(param.snapshot()), numpy_float(grad)
+                new_state = dict(state)
                 if not is_ours:  # a user's rule may work in place, on what a graph is still reading
                     data, grad = copied(data), copied(grad)
                     new_state = {name: copied(entry) for name, entry in state.items()}

@@ -23,9 +23,10 @@ class _BuiltIn(Optimizer):
     maximize: bool = False
 
     _declared: ClassVar[Fields]
+    _keeps_options = False  # since each group has its own
 
-    def __post_init__(self) -> None:
-        Optimizer.__init__(self, **{name: vars(self).pop(name) for name in self._declared.options})
+    def __post_init__(self, **options: Any) -> None:
+        super().__init__(**options)
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         options = super()._checked(options)

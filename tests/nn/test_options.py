@@ -113,6 +113,7 @@ def test_a_subclass_of_a_rule_can_take_another_option_from_a_group():
         (lambda: nn.Softmax(1, dim=1), "Softmax: multiple values.*dim"),
         (lambda: nn.GRU(2, 0), "hidden_size must be a whole number"),
         (lambda: nn.RNNCell(2, 2, nonlinearity="gelu"), "nonlinearity.*relu"),
+        (lambda: optim.GD([Value(1.0)], 0.1, True), "momentum must be a number"),
         (lambda: optim.Adam([Value(1.0)], learning_rate=0.1), "write `lr=`"),
         (lambda: optim.Adam([{"params": Value(1.0), "eps": -1}]), "eps must be a number from 0"),
         (lambda: optim.ReduceLROnPlateau(optim.GD([Value(1.0)]), warmup=1), "no `warmup=`"),
