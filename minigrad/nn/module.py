@@ -144,7 +144,10 @@ class Module:
         return [child for _, child in self.named_children()]
 
     def _visit_children(self, visit: Callable[[str, "Module"], Any]) -> None:
-        """Go one level down, so that a child's own method is heard. A link back up is left."""
+        """Call `visit(name, child)` on each child, bar one that links back to a module above.
+
+        `train` and `state_dict` go one level at a time, so that a child can override them.
+        """
         with switched(_above, (*_above.get(), id(self))):
             for name, item, role in list(self._own_members()):
                 if role == "module" and id(item) not in _above.get():
@@ -338,7 +341,10 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
 
 
 def _only_source(node: Any) -> Node | None:
-    """The leaf at the end of a chain of ops on constants, which a kept output seldom is."""
+    """The one leaf that a result comes from, if all else in it is constant.
+
+    That is so of `Value(array) * 0.1`, which was meant as a parameter, and seldom of a kept output.
+    """
     while node.op:
         node, *others = {parent for parent in node.parents if parent}
         if others:
