@@ -64,7 +64,7 @@ class Fields:
         found = {}
         for base in reversed(self.cls.__mro__):
             kind: Any = Parameter.POSITIONAL_OR_KEYWORD
-            own = vars(base).get("_declared")
+            own: Any = vars(base).get("_declared")
             for name, hint in own.hints.items() if own else ():
                 if hint is KW_ONLY:
                     kind = Parameter.KEYWORD_ONLY

@@ -1,7 +1,7 @@
 """Recurrent nets. Each kind is one short step, which a cell takes once and a layer at every row."""
 
 from dataclasses import KW_ONLY, InitVar
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -30,6 +30,10 @@ class _Recurrent(Module):
     _gates: ClassVar[int]  # the weights have `hidden_size` rows for each
     _step: ClassVar[Any]  # the next state, from the input's share, the hidden share and the state
     _has_cell = False  # its state is a pair
+
+    if TYPE_CHECKING:  # the weights' names, such as "weight_ih_l0", depend on the options
+
+        def __getattr__(self, name: str) -> Array: ...
 
     def _add_weights(self, ending: str, inputs: int, bias: bool, dtype: Any) -> None:
         rows = self._gates * self.hidden_size

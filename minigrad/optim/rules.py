@@ -1,7 +1,7 @@
 """The built-in optimizers. Their formulas, defaults and names of state are PyTorch's."""
 
 import inspect
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, InitVar
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -18,15 +18,15 @@ from .optimizer import Optimizer, Params, State
 class _BuiltIn(Optimizer):
     """The fields of a rule are its `defaults`, and `update` is given those of a group."""
 
-    params: Params  # type: ignore[assignment]
+    params: InitVar[Params]  # type: ignore[assignment]
     _: KW_ONLY
     maximize: bool = False
 
     _declared: ClassVar[Fields]
     _keeps_options = False  # since each group has its own
 
-    def __post_init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __post_init__(self, params: Params, **options: Any) -> None:
+        super().__init__(params, **options)
 
     def _checked(self, options: dict[str, Any]) -> dict[str, Any]:
         options = super()._checked(options)
