@@ -4,7 +4,7 @@ Called plainly, a write to one argument reaches any other that shares its memory
 would be another function, so it is an error.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,10 @@ from .batching import bare
 Pair = tuple[Any, Any]  # an argument, and what the function gets for it: a copy, or itself
 
 
-def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: Iterable[Pair]) -> Any:
+def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: list[Pair]) -> Any:
     """`f(*args, **kwargs)`, unless it writes to an argument whose alias cannot see the write."""
+    if len(pairs) < 2:
+        return call_strictly(f, *args, **kwargs)
     by_owner: dict[int, list[Pair]] = {}
     for given, passed in pairs:
         owner = given

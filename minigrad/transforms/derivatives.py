@@ -61,7 +61,7 @@ class _Call:
         self.gives_values = self.has_parameters = False
         given, args, layouts = args, list(args), []
         for position in positions:
-            layouts.append(mapped(type, args[position]))  # the nesting, without the numbers
+            layouts.append(mapped(id, args[position]))  # the nesting, without the numbers
             args[position] = mapped(self._variable, args[position])
         self.layout = tuple(layouts) if hasattr(argnums, "__len__") else layouts[0]
         others = _others(args, kwargs, positions) if kwargs or len(args) > len(positions) else []
@@ -74,15 +74,20 @@ class _Call:
                 if type(self.result) not in (tuple, list) or len(self.result) != 2:
                     raise TypeError("with has_aux=True, the function must return (result, aux)")
                 self.result, self.aux = self.result
-            self.outputs = list(map(self._output, leaves(self.result)))
-            self.tape = Tape(joined(self.outputs, self.level), self.inputs)
+            if type(self.result) is Value and self.level == 1:  # the usual case, in fewer calls
+                self.outputs, output = [self.result], self.result
+            else:
+                self.outputs = list(map(self._output, leaves(self.result)))
+                output = joined(self.outputs, self.level)
+            self.tape = Tape(output, self.inputs)
         finally:
             recording.reset(was_recording)
             plain_only.reset(was_plain)
             differentiating.reset(was_differentiating)
         if self.has_parameters:
             self._check_use(others, [given[i] for i in positions])
-        self.gives_values = self.gives_values or self.tape.has_a_leaf_before(self.start)
+        if self.tape.other_leaves and not self.gives_values:
+            self.gives_values = self.tape.has_a_leaf_before(self.start)
 
     def _variable(self, x: Any) -> Value:
         """A Value with a node of its own, so that no other use of `x` is mistaken for this one."""
@@ -135,8 +140,8 @@ class _Call:
 
     def returned(self, layout: Any, parts: Iterable[Array], as_values: bool = False) -> Any:
         """Arrays in this layout, as the caller gets them."""
-        fit = functools.partial(_returned, self.level, as_values or self.gives_values)
-        return rebuilt(layout, map(fit, parts))
+        level, as_values, remaining = self.level, as_values or self.gives_values, iter(parts)
+        return mapped(lambda _: _returned(level, as_values, next(remaining)), layout)
 
     def auxiliary(self) -> Any:
         """The second result of `f`, with plain numbers for the Values that only we have made."""

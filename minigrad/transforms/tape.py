@@ -49,14 +49,17 @@ class Tape:
 
     def has_a_leaf_before(self, time: int) -> bool:
         """Whether the output depends on a Value that is no input, and was made before a `tick`."""
-        return any(leaf.born < time for leaf in self.other_leaves) if self.other_leaves else False
+        return any(leaf.born < time for leaf in self.other_leaves)
 
     def pull(self, seed: Array, record: bool, used: Array | None = None) -> list[Array]:
         """`seed` times the Jacobian, for each input. `used` marks its entries that count."""
         order, is_seen = self._order(record)
         rule = self._recorded_rule if record else chain_rule
-        with switched(recording, True):
+        was_recording = recording.set(True)  # as `switched` would, without its six calls
+        try:
             grads = backpropagate(order, seed, rule, self.ends, used, is_seen) if order else {}
+        finally:
+            recording.reset(was_recording)
         return [grads[x.node] if x.node in grads else zeros_like(x) for x in self.inputs]
 
     def push(self, seeds: Sequence[Array], record: bool, used: Sequence[Array] = ()) -> Array:

@@ -52,7 +52,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             switched(plain_only, True),
             switched(random.stream, stream),
         ):
-            result = call_on_copies(f, args, kwargs, zip([x for _, x in named], rows))
+            result = call_on_copies(f, args, kwargs, [(x, y) for (_, x), y in zip(named, rows)])
         places = matched(result, out_axes, "out_axes", _AN_AXIS)
         return rebuilt(result, (_stacked(batch, *pair) for pair in zip(leaves(result), places)))
 
