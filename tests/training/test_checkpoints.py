@@ -218,7 +218,7 @@ def test_what_cannot_be_saved_is_refused_before_the_file_is_touched(saved):
 
 def interrupted(call, line):
     """Whether Ctrl-C, pressed at this line of the library's loading code, came in time."""
-    lines = itertools.count()
+    lines, before = itertools.count(), sys.gettrace()
 
     def trace(frame, event, _):
         if event == "line" and next(lines) == line:
@@ -231,7 +231,7 @@ def interrupted(call, line):
     except KeyboardInterrupt:
         return True
     finally:
-        sys.settrace(None)
+        sys.settrace(before)
     return False
 
 

@@ -9,6 +9,7 @@ import pytest
 from minigrad import nn
 from minigrad.nn import functional as F
 
+pytestmark = pytest.mark.slow  # it starts a cluster
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dask_cluster.py"
 example = types.SimpleNamespace(**runpy.run_path(str(EXAMPLE)))
 
@@ -47,7 +48,6 @@ def test_the_local_cluster_listens_on_loopback_only(client):
     assert {s.laddr.ip for s in sockets if s.status == "LISTEN"} == {"127.0.0.1"}
 
 
-@pytest.mark.slow
 def test_connects_to_a_scheduler_by_its_address(client):
     with example.connect(client.scheduler.address) as second:
         assert second.nthreads() == client.nthreads()
