@@ -19,15 +19,18 @@ _SOFT = 1e-8  # a curvature that has lost half its digits to the largest, which 
 
 
 class Directions(NamedTuple):
-    """A row of `ways` for each direction, with the loss's slope and curvature along it."""
+    """A row of `ways` for each direction, with the loss's slope and curvature along it.
+
+    For a whole Hessian, its inverse is `ways.T / curvatures @ ways`.
+    """
 
     units: np.ndarray  # 0 for an entry that is not free
     ways: np.ndarray
     slopes: np.ndarray
     curvatures: np.ndarray
-    is_soft: np.ndarray
+    is_soft: np.ndarray  # whether the loss hardly bends along each
     slope_noise: np.ndarray
-    curvature_noise: np.ndarray
+    curvature_noise: np.ndarray  # a curvature under this may be mere rounding
     leaks: np.ndarray  # what the Hessian makes of each, outside the directions that were sampled
     gradient_noise: float
 

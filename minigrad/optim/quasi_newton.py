@@ -2,6 +2,9 @@
 
 SciPy's L-BFGS-B keeps its history inside one call, so it can neither pause for an epoch nor be
 saved. Here the history is a plain dict, which an iteration replaces and never changes.
+
+An iteration takes L-BFGS's own step. Once that gains nothing, it takes a *look*: the test for a
+minimum in landscape.py, which either finds a further step or confirms the end.
 """
 
 import itertools

@@ -187,7 +187,9 @@ class Runner:
     `planned` has the number of steps that the run is sure to make, and the most that it may.
     """
 
-    def __init__(self, steps: Steps, jit: bool | None, shapes: Any, planned: Any) -> None:
+    def __init__(
+        self, steps: Steps, jit: bool | None, shapes: Any, planned: tuple[int, int]
+    ) -> None:
         self.steps, self.shapes, self.planned = steps, shapes, planned
         self.burst = 1  # the most steps to make in one go. It grows while they stay short
         self.why_eager = ""

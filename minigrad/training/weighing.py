@@ -37,7 +37,7 @@ class Weighing:
         self.repeated = self.loss(rows, self.times)
 
     def is_total(self, batches: list[np.ndarray], losses: np.ndarray) -> bool:
-        """After the first epoch, given the rows and the loss of each of its batches."""
+        """The answer, from the rows and the loss of each batch of the first epoch."""
         first, sizes = losses[0], abs(losses)
         power = _power(first, self.repeated, self.times)
         rounding = 100 * max(float(np.finfo(param.dtype).eps) for param in self.params)

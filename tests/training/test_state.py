@@ -165,3 +165,15 @@ def test_a_long_eager_run_says_why_once(monkeypatch, recwarn, jit, count):
     mg.fit(lambda: w * w if w > 0 else -w, optim.GD([w]), callback=lambda *_: None, jit=jit)
     said = [str(each.message) for each in recwarn if each.category is RuntimeWarning]
     assert len(said) == count and all("test_state.py" in text for text in said)
+
+
+def test_a_module_that_only_a_metric_calls_is_in_eval_mode_for_that_alone():
+    layers, w, modes = iter([norm := nn.BatchNorm1d(2)] * 9), Value(1.0), []
+
+    def metric(x):
+        (layer := next(layers))(x)
+        modes.append(layer.training)
+        return 0
+
+    mg.fit(lambda x: w * x.mean(), optim.GD([w]), (X,), epochs=2, metrics={"metric": metric})
+    assert modes == [False, False] and norm.training and norm.running_var.tolist() == [1, 1]

@@ -166,7 +166,11 @@ def test_a_label_is_only_a_name(label):
     "name, function",
     [
         ("getitem", lambda w: w[1:].sum()),
+        ("getitem", lambda w: w[::-1].sum()),
+        ("getitem", lambda w: w[:0].sum()),
         ("getitem", lambda w: w[[0, 0]].sum()),
+        ("getitem", lambda w: w[[2, 0, 1]].sum()),
+        ("reshape", lambda w: (w[:, None] * w).T.reshape(9).sum()),
         ("max", lambda w: w.max()),
         ("reshape", lambda w: (w[:, None] * w[None]).reshape(9).sum()),
         ("concatenate", lambda w: np.concatenate([w, w]).sum()),

@@ -47,6 +47,8 @@ LOSSES = {
     "the loss again": ("W", lambda v: F.cross_entropy(v.X @ v.W, NUMBERS["target"]) ** 2),
     "probabilities": ("W", lambda v: F.cross_entropy(v.X @ v.W, v.P)),
     "down columns": ("W", lambda v: (mg.softmax(v.W, 0)[1] * v.z).sum() + v.W[0, 2] ** 2),
+    "new axes": ("W", lambda v: (mg.sin(v.W[None, ..., None][0, -1].T) * v.z).sum()),
+    "a slice of one row": ("W", lambda v: (v.W[1:] ** 2 * v.z).reshape(3, 1).sum()),
     "logsumexp": ("W", lambda v: (mg.logsumexp(v.W, 1) * v.w).sum()),
     "logistic": ("w", lambda v: F.binary_cross_entropy_with_logits(v.X @ v.w, v.P[0])),
 }
