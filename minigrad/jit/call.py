@@ -15,9 +15,12 @@ Answer = tuple[Any, Any, Any, Exception | None]  # a primitive, its arguments, i
 
 
 class Miss(enum.Enum):
-    """What a variant gives when it did nothing. After the first, they are in the runner's order."""
+    """What a variant gives when it did nothing. Each has the number of the runner's status for it."""
 
-    GUARD, CHECK, NOT_READY, BUSY = range(4)
+    GUARD = 0  # something that the function read has changed
+    CHECK = 1  # the numbers would take another branch, or raise
+    NOT_READY = 2  # it is not compiled yet, or an array must be copied first
+    BUSY = 3  # another thread is in it
 
 
 class Call:

@@ -89,7 +89,10 @@ def _collector_paused() -> Iterator[None]:
 
 
 class Compiled:
-    """What `jit` returns. `traces` and `compiles` count how often it has done each."""
+    """What `jit` returns. `traces` and `compiles` count how often it has done each.
+
+    `fit` and eager code make ones that are not `strict`, which run plainly where `jit` would raise.
+    """
 
     __wrapped__: Callable[..., Any]
 
@@ -106,9 +109,9 @@ class Compiled:
         # threads would only move the data away from the core that NumPy goes on with.
         self._amid_eager = amid_eager
         self._variants: list[Variant] = []  # most recently used first
-        self._enter: Any = None  # that of the first, unless it calls primitives
+        self._enter: Any = None  # a short cut into the first, unless that calls primitives
         self._unfinished: Call | None = None  # the step at which `repeat` last stopped short
-        self._varying: set[str] = set()
+        self._varying: set[str] = set()  # see `Attempt`
         self._reasons: collections.deque[str] = collections.deque(maxlen=50)
         self._budget = Budget()
 
@@ -161,7 +164,7 @@ class Compiled:
                     self._variants = [variant, *[x for x in self._variants if x is not variant]]
                 self._enter = None if variant.monitor else variant.enter
                 return result
-            if result is _BUSY or call.refusal:  # the first, if another thread is in it
+            if result is _BUSY or call.refusal:  # busy means that another thread is in it
                 break
         levels = [x.level for x in (*args, *kwargs.values()) if isinstance(x, StandIn)]
         if call.refusal:
@@ -184,16 +187,14 @@ class Compiled:
         if len(variants) <= FREE_SHAPES:
             return variants
         shapes = shapes_in(args, kwargs)
-        variants = [variant for variant in variants if variant.shapes == shapes] or variants[
-            :FREE_SHAPES
-        ]
+        variants = [x for x in variants if x.shapes == shapes] or variants[:FREE_SHAPES]
         if self._budget.plain_calls_left:  # which should not pay for a long search
             variants = [x for i, x in enumerate(variants) if x.program or i < FREE_SHAPES]
         return [variant for variant in variants if not variant.guards.fail_again(args, kwargs)]
 
     def _should_trace(self, call: Call) -> bool:
         self._calls_missed += 1
-        self._budget.earn(sum(e.program.take_passes() for e in self._variants if e.program))
+        self._budget.earn(sum(x.program.take_passes() for x in self._variants if x.program))
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
         shapes = shapes_in(call.args, call.kwargs) if self._strict else None
         if reason := self._budget.reason_to_wait(shapes):
@@ -244,7 +245,7 @@ class Compiled:
             ctypes.pythonapi.malloc_trim(ctypes.c_size_t(0))
 
     def _record(self, call: Call) -> Any:
-        """Trace the call, and then make it."""
+        """Trace the call, and then make it. What fails the nearest variant becomes an input."""
         failures = (list(x.guards.failing(call.args, call.kwargs)) for x in self._variants)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
@@ -276,9 +277,10 @@ class Compiled:
         return result
 
     def _recording(self, call: Call) -> Any:
-        from .recording import Recording
+        from .recording import Recording  # which is slow to import, and few programs need
 
-        return Recording(self.__wrapped__, call, self._varying, self._amid_eager, _for_backward)
+        for_backward = functools.partial(Compiled, strict=False, amid_eager=True)
+        return Recording(self.__wrapped__, call, self._varying, self._amid_eager, for_backward)
 
     def _refuse(self, error: TraceError) -> None:
         if self._strict:
@@ -310,14 +312,10 @@ class Compiled:
         return jit, (function,)
 
 
-_for_backward = functools.partial(Compiled, strict=False, amid_eager=True)
-
-
 def _worth_keeping(variants: "list[Variant]") -> "list[Variant]":
     sizes = itertools.accumulate(x.program.arena.size if x.program else 0 for x in variants)
-    return variants[
-        : min(MAX_VARIANTS, max(FEW_VARIANTS, sum(size <= MAX_BYTES for size in sizes)))
-    ]
+    affordable = sum(size <= MAX_BYTES for size in sizes)
+    return variants[: min(MAX_VARIANTS, max(FEW_VARIANTS, affordable))]
 
 
 def _reason(failing: list[Any] | None) -> str:

@@ -207,8 +207,9 @@ def watch_for(guard: str, namespace: dict[str, Any]) -> Row | None:
         return None
     name, attribute, position, key, held = match.groups()
     holder, expected = namespace[name], id(eval(held, namespace))
-    if (type(holder), attribute) in _FIELDS:
-        return 0, id(holder), _word_of(type(holder), attribute), expected
+    field: Any = type(holder), attribute
+    if field in _FIELDS:
+        return 0, id(holder), _word_of(*field), expected
     if position and type(holder) is list:
         return _api("PyList_GetItem"), id(holder), int(position), expected
     if key and type(holder) is dict:

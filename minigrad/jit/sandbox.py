@@ -97,7 +97,11 @@ class Attempt:
 
 
 class Sandbox:
-    """In it, arrays and changing numbers are tracers."""
+    """In it, arrays and changing numbers are tracers. `take` is the only way in.
+
+    A tracer is of data, whose numbers Python may not read, or of a *setting*, such as a rate. If
+    Python reads a setting, that is *pinned*: the trace then holds only for the same numbers.
+    """
 
     def __init__(self, take: Callable[..., Any], attempt: Attempt, trace: Trace) -> None:
         self._take, self.attempt, self.trace = take, attempt, trace
@@ -114,8 +118,8 @@ class Sandbox:
         self.states: dict[int, Owned] = {}  # by the id of the real dict
         self.growing: list[Growing] = []
         self.unchanged: list[tuple[Place, Callable[[], bool]]] = []  # what must hold at the end
-        self.at_end: list[Callable[[], None]] = []
-        self.at_close: list[Callable[[], None]] = []
+        self.at_end: list[Callable[[], None]] = []  # run before the changes are listed
+        self.at_close: list[Callable[[], None]] = []  # run when the copies are let go
         self.codes: dict[CodeType, None] = {}  # the code that is followed,
         self.names: set[str] = set()  # and the names in it
         self._waiting: list[tuple[set[str], Callable[[], None]]] = []
@@ -164,7 +168,7 @@ class Sandbox:
         return is_huge and written(place) not in self.attempt.varying
 
     def input(self, actual: Any, place: Place, setting: bool, real: Any = None) -> Any:
-        """Make numbers an input of the compiled code. Python may look at a setting's."""
+        """Make numbers an input of the compiled code, and give their tracer."""
         tracer, node = self.trace.input(actual, setting)
         tracer.read_only = type(actual) is ndarray and not actual.flags.writeable
         real = actual if real is None else real

@@ -395,7 +395,7 @@ def python_calls(function, *args):
 
 @pytest.mark.parametrize("cause", ["a number that Python reads", "a trace that is belied"])
 def test_a_step_that_runs_plainly_does_little_more_than_with_no_jit(cause, monkeypatch):
-    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", np.inf)  # which goes by the clock
+    monkeypatch.setattr(eager, "SECONDS_BEFORE_COMPILING", np.inf)  # so that it stays eager
     net = nn.MLP([3, 8, 1])
     optimizer = optim.Adam(net.parameters())
 

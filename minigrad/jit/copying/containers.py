@@ -60,7 +60,7 @@ def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
         now = functools.partial(_item, copy, ours)
         if place.is_an_argument:
             copy[ours] = given = box.take(real[key], item)
-            box.unchanged.append((item, lambda now=now, given=given: now() is given))
+            box.unchanged.append((item, functools.partial(_still_gives, now, given)))
         else:
             box.attempt.varying.add(item.source)
             copy[ours] = box.hold(real[key], item, now, item.source)
@@ -68,6 +68,10 @@ def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
         return tuple.__new__(class_in(box, kind, place), copy)
     box.unchanged.append((place, lambda: len(copy) == len(keys)))
     return copy if place.fixed else box.remember(real, copy, source)
+
+
+def _still_gives(now: Any, given: Any) -> bool:
+    return now() is given
 
 
 def passing_record(box: Sandbox, real: Any, place: Place) -> Any:

@@ -43,6 +43,7 @@ _OF_A_GRAPH = (
 
 
 def take(box: Sandbox, thing: Any, place: Place) -> Any:
+    """What the call is to see in a place. The first rule that fits is used."""
     guards, kind, varies = box.guards, type(thing), box.varies(place)
     if kind in trust.NUMBERS:
         if place.is_an_argument and (varies or isinstance(thing, (float, np.floating))):
@@ -76,6 +77,7 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         if id(thing) not in box.states:
             return containers.passing_container(box, thing, place._replace(fixed=False))
 
+    # Anything else must be the same object, or an equal constant, at the next call.
     if kind is types.MethodType and not place.fixed:  # each look-up makes a new one
         for part in _PARTS[kind]:
             guards.identical(place.part(f"{place.source}.{part}"), getattr(thing, part))

@@ -78,8 +78,8 @@ class Readable(Walk):
 
     def named(self, names: Iterable[str]) -> list[Any]:
         self.names = {*names, "forward"}  # which calling a module leads to
-        members = ((id(x), *item) for x in self.namespaces for item in list(x.items()))
-        return [member for holder, name, member in members if self.may_take(holder, name)]
+        members = ((id(x), item) for x in self.namespaces for item in list(x.items()))
+        return [member for holder, (name, member) in members if self.may_take(holder, name)]
 
     def _by_name(self, members: Any, *bases: type) -> None:
         self.namespaces.append(members)
