@@ -23,7 +23,7 @@ from ...core.loops import in_a_body
 from ...core.op import Op
 from ...core.reach import Walk, codes_in
 from ...core.standin import outermost
-from ...core.trees import leaves, mapped
+from ...core.trees import mapped
 from ...engine.graph import Leaf, Result
 from ...engine.value import Value
 from ...transforms.primitive import primitive
@@ -150,7 +150,8 @@ class Primitives:
         if not box.primitive_site:  # it was made inside the function, so it is all in the sandbox
             return call.answer(function, args)
         self.site = box.primitive_site
-        self.roots |= {id(x): x for x in [function, *leaves(args[1])] if type(x) is not np.ndarray}
+        settings = [x for _, x in args[1] if not (trust.is_constant(x) or trust.is_array(x))]
+        self.roots |= {id(x): x for x in [function, *settings]}
         self.reach = Readable(self.roots.values())
         for slot in self.shared():
             if changes.is_changed(box, slot):
