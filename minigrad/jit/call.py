@@ -15,7 +15,7 @@ Answer = tuple[Any, Any, Any, Exception | None]  # a primitive, its arguments, i
 
 
 class Miss(enum.Enum):
-    """What a variant gives when it did nothing. Each has the number of the runner's status for it."""
+    """What a variant gives when it did nothing. The numbers are the runner's statuses."""
 
     GUARD = 0  # something that the function read has changed
     CHECK = 1  # the numbers would take another branch, or raise

@@ -113,8 +113,8 @@ class Guards:
     def of_type(self, place: Place, kind: type) -> None:
         self.add(f"type({place.source}) is {self.name_of(kind)}", place)
 
-    def of_length(self, place: Place, length: int) -> None:
-        self.add(f"len({place.source}) == {length}" if length else f"not {place.source}", place)
+    def of_length(self, place: Place, items: list[Any]) -> None:
+        self.add(f"len({place.source}) == {len(items)}" if items else f"not {place.source}", place)
 
     def of_keys(self, place: Place, keys: list[Any]) -> None:
         """In their order, which a loop would see."""

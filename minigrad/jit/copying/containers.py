@@ -47,31 +47,26 @@ def passing_container(box: Sandbox, real: Any, place: Place) -> Any:
     guards, kind, source = box.guards, type(real), place.source
     if source.count("[") > MAX_NESTING:
         box.refuse(place, f"is nested over {MAX_NESTING} deep. Flatten it.")
-    keys = list(real if kind is dict else range(len(real)))
     if not place.fixed:
         guards.of_type(place, kind)
-    if kind is dict:
-        guards.of_keys(place, keys)
-    else:
-        guards.of_length(place, len(keys))
-    copy: Any = {} if kind is dict else [None] * len(keys)
-    for key, ours in zip(keys, taken_items(box, keys, place)):
-        item = place.part(guards.item(source, key), label(key))
-        now = functools.partial(_item, copy, ours)
-        if place.is_an_argument:
-            copy[ours] = given = box.take(real[key], item)
-            box.unchanged.append((item, functools.partial(_still_gives, now, given)))
-        else:
-            box.attempt.varying.add(item.source)
-            copy[ours] = box.hold(real[key], item, now, item.source)
+    copy: Any = {} if kind is dict else [None] * len(real)
+    _hold_items(box, real, copy, place, they_vary=not place.is_an_argument)
     if issubclass(kind, tuple):
         return tuple.__new__(class_in(box, kind, place), copy)
-    box.unchanged.append((place, lambda: len(copy) == len(keys)))
     return copy if place.fixed else box.remember(real, copy, source)
 
 
-def _still_gives(now: Any, given: Any) -> bool:
-    return now() is given
+def _hold_items(box: Sandbox, real: Any, copy: Any, place: Place, they_vary: bool) -> None:
+    """Guard each item by itself. The call may assign to it, unless it is in an argument."""
+    keys = list(real if type(real) is dict else range(len(real)))
+    (box.guards.of_keys if type(real) is dict else box.guards.of_length)(place, keys)
+    for key, ours in zip(keys, taken_items(box, keys, place)):
+        item = place.part(box.guards.item(place.source, key), label(key))
+        if they_vary:
+            box.attempt.varying.add(item.source)
+        target = "" if place.is_an_argument else item.source
+        copy[ours] = box.hold(real[key], item, functools.partial(_item, copy, ours), target)
+    box.unchanged.append((place, lambda: len(copy) == len(keys)))
 
 
 def passing_record(box: Sandbox, real: Any, place: Place) -> Any:
@@ -91,13 +86,8 @@ def fill_sequence(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) -
     items = list(base.__iter__(real))
     by_item = len(items) <= SHORT or trust.is_array(items[0]) or written(place) in varying
     if type(real) is list and by_item:
-        guards.of_length(place.part(name), len(items))
-        for i, item in enumerate(items):
-            its_place = place.part(f"{name}[{i}]", label(i))
-            now = functools.partial(_item, copy, i)
-            copy.append(box.hold(item, its_place, now, its_place.source))
-        box.unchanged.append((place, lambda: len(copy) == len(items)))
-        return
+        copy += [None] * len(items)
+        return _hold_items(box, items, copy, place.part(name), they_vary=False)
     box.unwritten += [written(place)] * (type(real) is list and len(items) <= LONG)
     current = guards.call(base.__iter__, name)
     guards.add(guards.call(same_items, current, guards.name_of(items)), place)
@@ -140,7 +130,7 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
     if is_state and keys and trust.is_pure(type(owner)) and hasattr(owner, "update"):
         pass  # a built-in rule keeps the same entries for given options, and reads each of them
     elif is_exact and (owner or not keys or (len(keys) == 1 and type(keys[0]) is str)):
-        guards.of_length(place.part(name), len(keys))
+        guards.of_length(place.part(name), keys)
     elif is_exact and all(type(key) is str for key in keys):
         guards.of_keys(place.part(name), keys)
     else:
