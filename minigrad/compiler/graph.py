@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from . import ir
 from .ir import Expr, Matmul, Shape, View, Window
@@ -71,7 +72,7 @@ class Graph:
     def reshape(self, node: Expr, shape: Shape) -> Expr:
         if node.shape == shape:
             return node
-        strides = reshaped_strides(node, shape)
+        strides = reshaped_strides(node, shape) if isinstance(node, View) else None
         if strides is None:
             node, strides = self.dense(node), ir.dense_window(shape).strides
         return self.view(node, shape, strides, node.window.offset)
@@ -159,19 +160,11 @@ def scan_result(scan: ir.Scan, index: int) -> ir.ScanResult:
 
 def reshaped_strides(node: Expr, shape: Shape) -> Shape | None:
     """The strides that give a node's memory a new shape, or None if that takes a copy."""
-    old = [(n, step) for n, step in zip(node.shape, node.window.strides) if n != 1]
-    strides, left, step = [], 1, 0  # `left` entries, `step` apart, are not yet given to an axis
-    for length in reversed(shape):
-        while left % length:
-            more, stride = old.pop()
-            if left == 1:
-                step = stride
-            elif stride != step * left:
-                return None
-            left *= more
-        strides.append(step)
-        left, step = left // length, step * length
-    return tuple(reversed(strides))
+    sketch = as_strided(np.empty(0, ir.BYTE), node.shape, node.window.strides)  # never read
+    try:
+        return sketch.reshape(shape, copy=False).strides
+    except ValueError:
+        return None
 
 
 # A rule is given the new graph, and a node whose arguments are already in it. It gives a node to
@@ -190,13 +183,22 @@ class Twins(dict[Expr, Expr]):
         self.graph, self.rules = graph, rules
 
     def __missing__(self, node: Expr) -> Expr:
-        if isinstance(node, ir.Placeholder):
-            return node
+        pending = [node]  # not by recursion, as a graph may be deep
+        while pending:
+            if missing := [arg for arg in pending[-1].args if arg not in self]:
+                pending.append(missing[0])
+            else:
+                ready = pending.pop()
+                self[ready] = ready if isinstance(ready, ir.Placeholder) else self._copy(ready)
+        return self[node]
+
+    def _copy(self, node: Expr) -> Expr:
         op, *fields = node.form(tuple([self[arg] for arg in node.args]))
         copy = op(*fields)
-        found = (rule(self.graph, copy) for rule in self.rules)
-        twin = self[node] = next(filter(None, found), None) or self.graph.add(op, *fields)
-        return twin
+        for rule in self.rules:
+            if better := rule(self.graph, copy):
+                return better
+        return self.graph.add(op, *fields)
 
 
 def rewritten(

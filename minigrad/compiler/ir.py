@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 Shape = tuple[int, ...]
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
-FLOAT64, BYTE = np.dtype(np.float64), np.dtype(np.uint8)
+BOOL, BYTE, INT64 = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 NATIVE_DTYPES = {np.dtype(code) for code in "?bBhHiIqQfd"}
 LONG_RUN = 10**8  # entries; a loop that computes more looks out for Ctrl-C
 
@@ -43,6 +43,7 @@ class Expr:
     name = ""  # as `kernels()` shows it
     kernel = "alone"  # "loops" if it may share a kernel with other ops, and "none" if it needs none
     splits = False  # threads may share its work
+    may_fail = False  # it can stop the program, and so is kept even where nothing reads it
     batches = False  # `all_steps.py` can compute it for all the steps of a loop at once
 
     @property
@@ -59,11 +60,6 @@ class Expr:
     def entries(self) -> int:
         """How many entries it computes."""
         return 0 if self.kernel == "none" else self.size
-
-    @property
-    def may_fail(self) -> bool:
-        """Whether it can stop the program. If so it is kept, even where nothing reads it."""
-        return isinstance(self, (Check, Call))
 
     @property
     def size(self) -> int:
@@ -186,32 +182,26 @@ class Put(Expr):
         return self.args[1].shape
 
 
-class Product(Expr):
-    """What the three kinds of `A @ B` share."""
+class Matmul(Expr):
+    """The product of A and B, which have the same batch axes."""
 
-    splits = True
+    name, splits, batches = "matmul", True, True
 
     @property
     def cost(self) -> float:
         return self.args[1].shape[-2] / 2
 
 
-class Matmul(Product):
-    """Its arguments are A and B, which have the same batch axes."""
+class GatherMatmul(Expr):
+    """A @ B, given A's source, B, and where in the source A's rows and its columns lie."""
 
-    name, batches = "matmul", True
-
-
-class GatherMatmul(Product):
-    """Its arguments are A's source, B, and where in the source A's rows and its columns lie."""
-
-    name = "gather_matmul"
+    name, splits, cost = "gather_matmul", True, Matmul.cost
 
 
-class ScatterMatmul(Product):
-    """Its arguments are A, a stack of Bs, where each row is added, and each B's shift of that."""
+class ScatterMatmul(Expr):
+    """A @ B, given A, a stack of Bs, where each row is added, and each B's shift of that."""
 
-    name = "scatter_matmul"
+    name, splits = "scatter_matmul", True
 
     @property
     def cost(self) -> float:
@@ -239,7 +229,7 @@ class Factor(Expr):
 class Check(Expr):
     """Stops the program unless its argument, one boolean, is true."""
 
-    name, cost = "check", 4
+    name, may_fail, cost = "check", True, 4
 
 
 @dataclass(eq=False, repr=False)
@@ -247,7 +237,7 @@ class Call(Expr):
     """What a Python function gives for its arguments."""
 
     function: Callable[..., Any]
-    name, cost = "call", 4
+    name, may_fail, cost = "call", True, 4
 
 
 @dataclass(eq=False, repr=False)
@@ -286,7 +276,7 @@ class Scan(Expr):
         return self.length is None or self.entries > LONG_RUN
 
     @property
-    def may_fail(self) -> bool:
+    def may_fail(self) -> bool:  # type: ignore[override]
         return self.is_long or any(node.may_fail for node in self.nodes)
 
 

@@ -50,8 +50,7 @@ class Program:
 
     `new_arrays` are empty arrays for the array outputs that replace no input. Scalar outputs are
     appended to `results`, after the number of passes. Given a float64 array as `log`, the program
-    makes a pass for each entry. It writes its last output but one there, which must be a float64,
-    and stops once its last, a boolean, is true.
+    makes a pass for each entry and writes its last output but one there, until its last is true.
     """
 
     def __init__(
@@ -149,11 +148,14 @@ class Program:
     def _plan_results(self, scalars: list[Input]) -> None:
         """Indexing an array gives NumPy's scalar, and indexing its memoryview gives Python's."""
         cells: list[np.ndarray] = [self._in_arena(node).view(kind) for node, kind in scalars]
-        boxes = [x if kind is x.dtype.type else x.data for x, (_, kind) in zip(cells, scalars)]
+        boxes = [
+            x.data if kind in (bool, int, float) else x for x, (_, kind) in zip(cells, scalars)
+        ]
         self._kept.append(boxes)
         self._plan[Plan.BOXES] = self._table([[id(box)] for box in boxes])
         for field, cell in zip((Plan.STOP, Plan.LOGGED), reversed(cells)):
             self._plan[field] = cell.ctypes.data
+        self._plan[Plan.SINGLE] = len(cells) > 1 and cells[-2].dtype == np.float32
 
     def describe(self) -> str:
         """One line for each kernel, in the order they run."""

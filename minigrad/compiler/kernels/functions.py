@@ -1,4 +1,4 @@
-"""exp, log and their kin on whole vectors, where the C library would take one lane at a time.
+"""exp, log, gamma and their kin on whole vectors, which the C library would take lane by lane.
 
 Each reduces its argument to a small range, sums a short series there, and scales back.
 """

@@ -18,7 +18,7 @@ from .code import POINTER, Code, Val, lanes_for
 from .control import FAILED
 from .functions import multiply_add
 
-Small = np.ndarray  # of Locations
+Small = np.ndarray  # of Location objects
 
 
 @dataclass(eq=False, slots=True)

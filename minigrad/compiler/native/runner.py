@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT64, INT64
+from ..ir import BOOL, FLOAT32, FLOAT64, INT64
 from ..kernels.code import INT32, POINTER, Code, Function, Val
 from ..kernels.control import FAILED
 from ..kernels.functions import as_float
@@ -26,9 +26,9 @@ CHECK_FAILED, MISMATCH, BUSY = FAILED, 2, 3
 
 Plan = enum.IntEnum(
     "Plan",
-    "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED STOP WATCHES ARGUMENTS PATCHES CALLS BOXES",
+    "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED SINGLE STOP WATCHES ARGUMENTS PATCHES CALLS BOXES",
     start=0,
-)
+)  # SINGLE says whether the number at LOGGED is a float32
 # What `GETTER(HOLDER, KEY)` must give. With no getter, KEY counts the holder's words.
 Watch = enum.IntEnum("Watch", "GETTER HOLDER KEY EXPECTED", start=0)
 Argument = enum.IntEnum("Argument", "KIND TYPE DTYPE RANK SHAPE DATA", start=0)
@@ -36,6 +36,7 @@ Passing = enum.IntEnum("Passing", "ARRAY OVERWRITTEN FLOAT INTEGER SINGLE", star
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
 Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
 
+Box = enum.IntEnum("Box", "SEQUENCE", start=0)  # whose one item is a scalar output
 
 # Fields of CPython's object header, and of the array struct that is part of NumPy's C interface.
 _TYPE = object.__basicsize__ // 8 - 1
@@ -87,7 +88,7 @@ def _take_argument(target: Target) -> Function:
     refuse_if = functools.partial(code.leave_if, result=MISMATCH)
     refuse_if(code.field(given, _TYPE) != code.field(row, Argument.TYPE))
     kind, cell = code.field(row, Argument.KIND, INT64), code.field(row, Argument.DATA)
-    for passing, dtype in (Passing.FLOAT, FLOAT64), (Passing.SINGLE, np.dtype(np.float32)):
+    for passing, dtype in (Passing.FLOAT, FLOAT64), (Passing.SINGLE, FLOAT32):
         with code.when(kind == passing):
             code.store(as_float(code.call("PyFloat_AsDouble", [given], FLOAT64), dtype), cell)
             code.leave(0)
@@ -150,7 +151,9 @@ def _run_passes(target: Target) -> Function:
                 code.call(threads.write_share_out(target), [pool, kernel, table, parts])
         code.store(turn + 1, passes)
         with code.when(log != 0):
-            logged = code.load(code.field(plan, Plan.LOGGED), FLOAT64)
+            cell = code.field(plan, Plan.LOGGED)
+            both = [as_float(code.load(cell, dtype), FLOAT64) for dtype in (FLOAT32, FLOAT64)]
+            logged = code.field(plan, Plan.SINGLE, BOOL).choose(*both)
             code.store(logged, code.at(log, FLOAT64, turn))
             code.leave_if(code.load(code.field(plan, Plan.STOP), BOOL), 0)
     return code.finish(kind="passes")
@@ -201,8 +204,8 @@ def write_runner(target: Target) -> Function:
         with code.when(status < 0):
             code.call("PyErr_Fetch", error, None)
         append(code.call("PyLong_FromLongLong", [passes], POINTER))
-        for _, row in _rows(code, plan, Plan.BOXES, ["a sequence of one scalar"]):
-            append(code.call("PySequence_GetItem", [code.field(row, 0), 0], POINTER))
+        for _, row in _rows(code, plan, Plan.BOXES, Box):
+            append(code.call("PySequence_GetItem", [code.field(row, Box.SEQUENCE), 0], POINTER))
         with code.when(status < 0):
             code.call("PyErr_Restore", [code.load(part, POINTER) for part in error], None)
     code.store(code.integer(0), in_use)
