@@ -7,10 +7,20 @@ from tests.compiler.native import runnable_targets
 TARGETS = runnable_targets()
 
 
-@pytest.fixture(params=TARGETS)
-def target(request, monkeypatch):
-    """Compiles for each feature set that this machine can run."""
+def _compile_for(request, monkeypatch):
     monkeypatch.setattr(machine, "host", lambda: TARGETS[request.param])
+
+
+@pytest.fixture(params=TARGETS)
+def every_target(request, monkeypatch):
+    """Compiles for each feature set that this machine can run."""
+    _compile_for(request, monkeypatch)
+
+
+@pytest.fixture(params=[pytest.param(x, marks=[pytest.mark.slow] * (x != "host")) for x in TARGETS])
+def target(request, monkeypatch):
+    """The same, but only for the host unless the long sweeps are asked for."""
+    _compile_for(request, monkeypatch)
 
 
 @pytest.fixture

@@ -5,11 +5,12 @@ import sys
 import numpy as np
 import pytest
 
+import minigrad as mg
 from minigrad.compiler.native import machine, runner, threads
 from minigrad.compiler.writing import write
 from minigrad.core import arrays
 from tests.compiler import accuracy
-from tests.compiler.native import build, run
+from tests.compiler.native import build, in_loops, run
 from tests.compiler.programs import Program
 
 rng = np.random.default_rng(0)
@@ -92,6 +93,33 @@ def test_repeated_kernels_are_written_once():
     assert (len(program.launches), len(program.libraries)) == (100, 2)
 
 
+@pytest.mark.parametrize("kind", [float, np.float32, np.float64])
+def test_scalars_keep_their_types_and_reach_the_log(kind):
+    def step(x, n):
+        return n + 1, n.astype(np.uint8), x / 4, x > 1
+
+    compiled, log = mg.jit(step), np.zeros(3)
+    for x in (kind(2), kind(3), kind(5), kind(0.5)):
+        assert repr(compiled(x, np.int32(-3))) == repr(step(x, np.int32(-3)))
+    logged = mg.jit(lambda x: (x / 4, x > 1))
+    for _ in range(4):
+        count, _ = logged.repeat(log, kind(0.5))
+    assert (compiled.compiles, count, log.tolist()) == (1, 3, [0.125] * 3)
+
+
+def test_a_deep_body_moves_out_of_its_loop():
+    def deep(carry, x):
+        for _ in range(1200):
+            x = np.sin(x)
+        return carry + x, None
+
+    def total(xs):
+        return mg.scan(deep, 0.0, xs)[0]
+
+    xs = np.linspace(0, 1, 5)
+    np.testing.assert_allclose(in_loops(total, xs), total(xs))
+
+
 def test_positions_of_extremes():
     x = rng.integers(0, 4, (5, 19)).astype(float)
     x[1, 7] = np.nan
@@ -116,8 +144,9 @@ def test_an_index_out_of_range_stops_the_program(index):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
-def test_no_kernel_touches_memory_outside_its_arrays(pytestconfig):
-    command = [sys.executable, "-m", "tests.compiler.fenced", "12"]
+@pytest.mark.parametrize("programs", ["1", pytest.param("12", marks=pytest.mark.slow)])
+def test_no_kernel_touches_memory_outside_its_arrays(pytestconfig, programs):
+    command = [sys.executable, "-m", "tests.compiler.fenced", programs]
     done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
     assert (done.returncode, done.stdout.strip()) == (0, "no stray access"), done.stderr
 

@@ -63,6 +63,12 @@ def test_losses_and_gradients_agree_with_eager(target, seed):
     check_gradients(seed)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 106])
+def test_programs_agree_on_each_processor_and_among_threads(every_target, eager_threads, seed):
+    check_awkward(seed, np.float32)
+
+
+@pytest.mark.slow
 @given(seeds, dtypes)
 def test_kernels_split_among_threads_agree(eager_threads, seed, dtype):
     check_awkward(seed, dtype)
@@ -74,6 +80,6 @@ def test_loops_and_batches_agree_with_eager(seed):
     check_loop(seed)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_loops_agree_on_each_processor_and_among_threads(target, eager_threads, seed):
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+def test_loops_agree_on_each_processor_and_among_threads(every_target, eager_threads, seed):
     check_loop(seed)
