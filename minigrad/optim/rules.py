@@ -18,7 +18,7 @@ from .optimizer import Optimizer, Params, State
 class _BuiltIn(Optimizer):
     """The fields of a rule are its `defaults`, and `update` is given those of a group."""
 
-    params: InitVar[Params]  # type: ignore[assignment]
+    params: InitVar[Params]
     _: KW_ONLY
     maximize: bool = False
 
