@@ -7,17 +7,19 @@ import numpy as np
 
 from .. import ops
 from ..core.arrays import as_array, holds, numpy_float, shape_of
-from ..core.op import Kind, bind, bind_with
+from ..core.op import Kind, bind_with
 from ..core.options import fraction, one_of
 from ..core.presuming import presumed
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops.registry import OPS, bare
-from ..ops.shortcuts import count_true, masked, sum_along, sum_where
+from ..ops.shortcuts import count_true, masked, sum_where
 from .common import first_bad, read
 
 Shape = tuple[int, ...]
 _SUM, _EXP, _LOG_SOFTMAX = OPS["sum"], OPS["exp"], OPS["log_softmax"]
+_RESHAPING = {"reshape", "transpose", "copy"}
+_MAY_BE_SHARES = {"softmax", "sigmoid", "divide", *_RESHAPING}
 _ROUNDING = 0.0201  # probabilities may be typed to two places
 a_reduction = one_of("mean", "sum", "none")
 
@@ -45,11 +47,16 @@ def _paired(input: Array, target: Array) -> tuple[Array, Array]:
 
 
 def _maker(x: Array, class_axis: int = -1) -> str:
-    """The op that made `x`, bar any reshaping. A softmax counts only along the class axis."""
+    """Whether a "softmax" or a "sigmoid" made `x`, so that it cannot be logits.
+
+    Reshaping is looked through. A softmax counts only along the class axis, but also when it is
+    written out as `exp(x) / exp(x).sum()`.
+    """
     node = x.node if isinstance(x, Value) else None
-    ndim = len(x.shape)
-    axis = class_axis % ndim if ndim else None
-    while node and node.op and node.op.name in ("reshape", "transpose", "copy"):
+    if not (node and node.op and node.op.name in _MAY_BE_SHARES):
+        return ""
+    axis = class_axis % x.ndim if x.ndim else None
+    while node and node.op and node.op.name in _RESHAPING:
         node, axis = node.parents[0], None if axis is None else _axis_before(node, axis)
     if not (node and node.op):
         return ""
@@ -298,21 +305,22 @@ def _class_loss(
     return -terms.sum() / np.where(total == 0, 1, total)
 
 
-def _mean_surprise(x: Array, chosen: Array, count: Array) -> tuple[Array, Array]:
-    """The commonest loss as one op, which saves the log-probabilities for its rule."""
-    log_p = bind(_LOG_SOFTMAX, (x,), {"axis": min(1, x.ndim - 1)})
-    return sum_where(chosen, log_p) / -count, log_p
+def _log_p(x: Array, known: tuple[Array, Array] | None) -> Array:
+    """The log-probabilities of logits. `known` may pair some plain logits with theirs.
+
+    That spares the backward pass the work. A stand-in for `x` must see the work, so it is redone.
+    """
+    if known and known[0] is x:
+        return known[1]
+    return _LOG_SOFTMAX(x, axis=min(1, x.ndim - 1))
 
 
-def _mean_surprise_back(g: Any, out: Any, x: Array, chosen: Array, count: Array) -> Array:
-    (by_loss, by_log_p), p = g, np.exp(out[1])
-    grad = 0 if by_loss is None else (p - chosen) * (by_loss / count)
-    return (
-        grad if by_log_p is None else grad + by_log_p - p * sum_along(by_log_p, min(1, x.ndim - 1))
-    )
-
-
-_MEAN_SURPRISE = bare("cross_entropy", _mean_surprise, _mean_surprise_back)
+# The commonest loss as one op: the mean of minus the log-probability of the `chosen` classes.
+_mean_surprise = bare(
+    "cross_entropy",
+    lambda x, chosen, count, known: sum_where(chosen, _log_p(x, known)) / -count,
+    lambda g, out, x, chosen, count, known: (np.exp(_log_p(x, known)) - chosen) * (g / count),
+)
 
 
 def nll_loss(
@@ -370,8 +378,10 @@ def cross_entropy(
             logits = np.where(kept, logits, 0)  # an ignored row may be all -inf
             count = np.maximum(count, 1).astype(logits.dtype)
         if weight is None and reduction == "mean" and not smoothing:
-            settings = {"chosen": chosen, "count": count}
-            return bind_with(chosen, _MEAN_SURPRISE, (logits,), settings)[0]
+            x = logits.snapshot() if type(logits) is Value else logits
+            known = (x, _LOG_SOFTMAX.forward(x, axis)) if type(x) is np.ndarray else None
+            settings = {"chosen": chosen, "count": count, "known": known}
+            return bind_with(chosen, _mean_surprise, (logits,), settings)
         return _class_loss(ops.log_softmax(logits, axis), chosen, weight, reduction, smoothing)
 
     if ignore_index >= 0:

@@ -237,9 +237,8 @@ def _softmax(x: Array, axis: Any = -1) -> Array:
     return np.exp(x) / _sum(np.exp(x), axis, keepdims=True)
 
 
-def _cross_entropy(x: Symbolic, chosen: Symbolic, count: Array) -> tuple[Array, Array]:
-    log_p = np.log(_softmax(x, min(1, x.ndim - 1)))
-    return -_sum(chosen * log_p) / count, log_p
+def _cross_entropy(x: Symbolic, chosen: Symbolic, count: Array, known: Any) -> Array:
+    return -_sum(chosen * np.log(_softmax(x, min(1, x.ndim - 1)))) / count
 
 
 _SHAPING: dict[Any, Callable[..., Any]] = {

@@ -122,3 +122,13 @@ def test_class_numbers_are_not_mistaken_for_probabilities(mode):
         with pytest.raises(ValueError, match="binary_cross_entropy_with_logits"):
             loss(Value(scores), np.array(labels))
     assert loss(Value([[0.0, 0.0]]), np.array([[0, 1]])).item() == pytest.approx(LOG2)
+
+
+def test_cross_entropy_uses_the_logits_that_it_saw():
+    logits = Value([[0.0, 0.0]])
+    held = logits.data
+    loss = F.cross_entropy(logits, [0])
+    held[0, 0] = 50
+    loss.backward()
+    assert (loss.item(), logits.grad.tolist()) == (pytest.approx(LOG2), [[-0.5, 0.5]])
+    assert F.cross_entropy(logits, [0]).item() == pytest.approx(0)
