@@ -17,20 +17,21 @@ def accumulate(total: Any, part: Any, like: Array) -> Any:
     """`total + part`, once the part has the shape and dtype of `like`. `total` may be None."""
     if isinstance(part, Deferred):
         return part if total is None else part + total
-    part = fitted(part, like)
+    shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
+    if type(part) is float:
+        part = np.float64(part)
+    if (given := part.shape) != shape:
+        extra = len(given) - len(shape)
+        is_repeated = extra > 0 and given[extra:] == shape  # as a bias is, for each row
+        part = sum_leading(part, extra) if is_repeated else unbroadcast(part, shape)
+    if part.dtype is not dtype and part.dtype != dtype:
+        part = part.astype(dtype)
     return part if total is None else total + part
 
 
 def fitted(part: Array, like: Array) -> Array:
     """A gradient in the shape and dtype of the array that it is for."""
-    shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
-    if type(part) is float:
-        part = np.float64(part)
-    if part.shape != shape:
-        extra = part.ndim - len(shape)
-        is_repeated = extra > 0 and part.shape[extra:] == shape  # as a bias is, for each row
-        part = sum_leading(part, extra) if is_repeated else unbroadcast(part, shape)
-    return part if part.dtype is dtype or part.dtype == dtype else part.astype(dtype)
+    return accumulate(None, part, like)
 
 
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:

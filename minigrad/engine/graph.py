@@ -131,10 +131,11 @@ def outputs_first(root: Node, stop_at: Container[Node] = ()) -> list[Node]:
     found: list[Any] = [root]
     seen = {root, None}
     for node in found:  # it grows as we go
-        for parent in () if node in stop_at else node.parents:
-            if parent not in seen:
-                seen.add(parent)
-                found.append(parent)
+        if node not in stop_at:
+            for parent in node.parents:
+                if parent not in seen:
+                    seen.add(parent)
+                    found.append(parent)
     found.sort(key=birth, reverse=True)
     return found
 

@@ -6,20 +6,20 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import FLOAT64, as_array, dtype_of, numpy_float
+from ..core.arrays import FLOAT32, FLOAT64, as_array, dtype_of, numpy_float
 from ..core.modes import recording
 from ..core.op import Kind, Op
 from ..core.standin import Array
 from .graph import Node, Result
 from .storage import Storage, frozen
 
-_MOVES = Kind.MOVES
+_MOVES, _FLOATS = Kind.MOVES, {FLOAT32, FLOAT64}
 
 
 def read(operand: Any, op: Op, operands: Sequence[Any]) -> tuple[Array, Node | None]:
     """An operand's numbers, as floats that will not change, and its node if it has one."""
     if isinstance(operand, Storage):
-        numbers = operand.snapshot()
+        numbers = operand.snapshot() if operand.exposed else operand.raw
         # A float64 scalar is kept as a Python float, which NumPy would round to float32.
         if type(numbers) is float:
             numbers = np.float64(numbers)
@@ -27,7 +27,7 @@ def read(operand: Any, op: Op, operands: Sequence[Any]) -> tuple[Array, Node | N
             numbers = numpy_float(numbers)  # a traced one, where each conversion costs a step
         return numbers, operand.node
     numbers = operand
-    if type(numbers) is not ndarray or numbers.dtype.char not in "fd" or not numbers.dtype.isnative:
+    if type(numbers) is not ndarray or numbers.dtype not in _FLOATS:
         numbers = as_array(operand)
         if isinstance(numbers, Storage):  # it was an array of Values
             return read(numbers, op, operands)

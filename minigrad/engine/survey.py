@@ -9,7 +9,8 @@ from ..core.presuming import innermost, is_on_trial, presumed
 from ..core.standin import Array, StandIn
 from .graph import Node
 
-_SELECTS, _ELEMENTWISE = Kind.SELECTS, Kind.ELEMENTWISE  # an enum's members are slow to look up
+# An enum's members are slow to look up.
+_MOVES, _SELECTS, _ELEMENTWISE = Kind.MOVES, Kind.SELECTS, Kind.ELEMENTWISE
 
 
 class Survey:
@@ -22,23 +23,29 @@ class Survey:
     may_cross_rows = False  # an op broadcasts both its arguments
 
     def __init__(self, order: list[Node], is_recorded: bool) -> None:
-        is_dropped = is_flattened = False  # whether a later op may make an infinity finite
+        # An op can do harm only if a later one drops entries, or may make an infinity finite.
+        is_dropped = is_flattened = False
         products = []  # a net's first layer is far cheaper to look at than all its gradients
         for node in order:
-            if not (op := node.op):
+            op = node.op
+            if op is None:
                 continue
             if op.pointwise and len(node.args) == 2:
-                (x, y), size = node.args, getattr(node.out, "size", 1)
-                if getattr(x, "size", 1) < size > getattr(y, "size", 1):
+                size = getattr(node.out, "size", 1)
+                if getattr(node.args[0], "size", 1) < size > getattr(node.args[1], "size", 1):
                     self.may_cross_rows = True
-            if op.absorbing and (is_flattened or is_dropped):
-                self.has_edges = self.has_edges or (None in node.parents and _has_data(node))
-            elif op.bilinear and is_flattened and None in node.parents and _has_data(node):
-                products.append(node.out)
-            if op.kind is _SELECTS:
+            if None in node.parents and (is_flattened or is_dropped) and _has_data(node):
+                if op.absorbing:
+                    self.has_edges = True
+                elif op.bilinear and is_flattened:
+                    products.append(node.out)
+            kind = op.kind
+            if kind is _MOVES:
+                continue
+            if kind is _SELECTS:
                 is_dropped = True
                 self.has_choices = self.has_choices or not op.tame
-            elif op.kind is _ELEMENTWISE or op.reads:
+            elif kind is _ELEMENTWISE or op.reads:
                 if is_dropped and op.pointwise:
                     self.has_choices = True
                 if not op.tame or (op.tame is not True and not op.tame(_last_number(node))):

@@ -131,24 +131,28 @@ class Value(Indexing, Interop):
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         """Run an op on the numbers of its operands, and record it."""
         args: list[Array] = []
-        parents: list[Any] = []
+        parents: list[Node | None] = []
+        has_a_constant_value = False
         for x in operands:
-            if type(x) is Value and type(x.raw) is ndarray and not x.exposed:
-                numbers, parent = x.raw, x.node
+            if type(x) is Value and type(x.raw) is ndarray and x.node and not x.exposed:
+                args.append(x.raw)
+                parents.append(x.node)
             elif type(x) is float or type(x) is int:
-                numbers, parent = x, None  # a constant
+                args.append(x)
+                parents.append(None)
             elif len(operands) == 1 and (result := _of_a_scalar(op, self, settings)) is not None:
                 return result
             else:  # a list, say, or an array that its owner may change, has to be read with care
                 numbers, parent = read(x, op, operands)
-            args.append(numbers)
-            parents.append(parent)
+                args.append(numbers)
+                parents.append(parent)
+                has_a_constant_value |= parent is None and isinstance(x, Value)
         out = op.forward(*args, **settings) if settings else op.forward(*args)
         node = Result(op, parents, args, settings, out)
         result = self.record(node)
         if op.view:
             result.note_view(operands[0], op, settings)
-        if None in parents:
+        if has_a_constant_value:
             name_constants(result, node, operands)
         return result
 
