@@ -25,6 +25,7 @@ nav:
       - fitting.md
       - nets.md
       - checkpoints.md
+      - export.md
       - compiling.md
       - loops.md
   - Fitting in:

@@ -8,6 +8,7 @@ from .core import advice as _advice
 from .core.modes import no_grad
 from .engine.anomaly import AnomalyError, detect_anomaly
 from .engine.value import Value
+from .exporting import export
 from .jit import TraceError, disable_jit, jit
 from .ops import *
 from .random import seed

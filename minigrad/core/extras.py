@@ -1,17 +1,18 @@
-"""Importing the packages of the `viz` extra, on first use."""
+"""Importing the packages of an extra, on first use."""
 
 import importlib
 from typing import Any
 
+_PACKAGES = {"viz": 'matplotlib "pygraphviz>=2" sympy', "onnx": "onnx onnxruntime"}
 
-def require(module: str) -> Any:
+
+def require(module: str, extra: str = "viz") -> Any:
     """The module, or an error that says how to install it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"this needs {error.name}, from minigrad's `viz` extra. Run "
-            '`pip install matplotlib "pygraphviz>=2" sympy`, or `pip install ".[viz]"` in a '
-            "checkout of minigrad.",
+            f"this needs {error.name}, from minigrad's `{extra}` extra. Run `pip install "
+            f'{_PACKAGES[extra]}`, or `pip install ".[{extra}]"` in a checkout of minigrad.',
             name=error.name,
         ) from error

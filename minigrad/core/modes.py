@@ -16,6 +16,7 @@ grad_level: ContextVar[float] = ContextVar("grad_level", default=1)  # raised in
 differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)  # inside `grad`
 loss_observer: ContextVar[Any] = ContextVar("loss_observer", default=None)  # set by `fit`
 watcher: ContextVar[Any] = ContextVar("watcher", default=None)  # set by `detect_anomaly`
+exporter: ContextVar[Any] = ContextVar("exporter", default=None)  # set by `export`
 
 
 @contextlib.contextmanager

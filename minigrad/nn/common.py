@@ -1,12 +1,15 @@
 """What the layers share: reading their inputs, and drawing their starting weights."""
 
-from typing import Any
+import functools
+from typing import Any, cast
 
 import numpy as np
 from numpy import ndarray
 
 from .. import random
+from ..core.advice import Function
 from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats
+from ..core.modes import exporter
 from ..core.standin import Array
 from ..engine.value import Value
 
@@ -16,6 +19,17 @@ def read(x: Any, like: Array | None = None) -> Array:
     if type(x) is Value or (type(x) is not ndarray and isinstance(x := as_array(x), Value)):
         return x
     return as_floats(x, None if like is None else getattr(like, "dtype", FLOAT64))
+
+
+def exported_whole(function: Function) -> Function:
+    """For a layer that ONNX has an operator for: `export` takes the call, and not its ops."""
+
+    @functools.wraps(function)
+    def layer(*args: Any, **kwargs: Any) -> Any:
+        take = exporter.get()
+        return take(function, args, kwargs) if take else function(*args, **kwargs)
+
+    return cast(Function, layer)
 
 
 def parameter(numbers: Any, dtype: Any) -> Value:

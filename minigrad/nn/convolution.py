@@ -13,7 +13,7 @@ from ..core.options import Count, with_options
 from ..core.standin import Array
 from ..ops.registry import bare
 from ..transforms.batching_rules import rule_for
-from .common import draw_evenly, parameter, read
+from .common import draw_evenly, exported_whole, parameter, read
 from .module import Module
 from .resizing import pad
 from .windows import Size, Sizes, Windows, check_axes, over_rows, sizes
@@ -42,7 +42,7 @@ _unfold = bare(
 rule_for("unfold")(over_rows)
 
 
-def _margins(
+def margins_for(
     padding: Size | str, kernel: Sizes, stride: Sizes, dilation: Sizes
 ) -> tuple[tuple[int, int], ...]:
     if not isinstance(padding, str):
@@ -66,6 +66,7 @@ def _operands(axes: int, input: Array, weight: Array, groups: int, layout: str) 
     return [read(input, weight), weight]
 
 
+@exported_whole
 def _convolve(
     axes: int,
     input: Array,
@@ -80,7 +81,7 @@ def _convolve(
     outputs, kernel = len(weight), weight.shape[2:]
     check_axes(x, axes, weight.shape[1] * groups)
     stride, dilation = sizes("stride", stride, axes), sizes("dilation", dilation, axes)
-    margins = _margins(padding, kernel, stride, dilation)
+    margins = margins_for(padding, kernel, stride, dilation)
 
     columns = _unfold(x, windows=Windows(x.shape, kernel, stride, dilation, margins))
     batch, grid = x.shape[: -axes - 1], columns.shape[-axes:]
@@ -125,6 +126,7 @@ def conv2d(
     return _convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@exported_whole
 def _spread(
     axes: int,
     input: Array,
@@ -235,7 +237,7 @@ class _Conv(_Filters):
         self.stride = sizes("stride", self.stride, self._axes)
         self.dilation = sizes("dilation", self.dilation, self._axes)
         self._add_filters(self.out_channels, self.in_channels, self.groups, bias, dtype)
-        _margins(self.padding, self.weight.shape[2:], self.stride, self.dilation)  # or raise now
+        margins_for(self.padding, self.weight.shape[2:], self.stride, self.dilation)  # or raise now
 
     def forward(self, input: Array) -> Array:
         settings = self.stride, self.padding, self.dilation, self.groups

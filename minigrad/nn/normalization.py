@@ -19,7 +19,7 @@ from ..ops.scans import as_last_axis
 from ..ops.shortcuts import sum_along
 from ..transforms.batching import Batched
 from ..transforms.batching_rules import rule_for
-from .common import fill, parameter, read
+from .common import exported_whole, fill, parameter, read
 from .module import Module
 
 Axes = tuple[int, ...]
@@ -101,6 +101,7 @@ def _last_axes(x: Array, normalized_shape: Shape) -> tuple[Axes, Axes]:
     return tuple(range(len(given) - len(shape), len(given))), shape
 
 
+@exported_whole
 def layer_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -118,6 +119,7 @@ def layer_norm(
     return _rescaled(_standardized(x, axes=axes, eps=eps), weight, bias, shape)
 
 
+@exported_whole
 def batch_norm(
     input: Array,
     running_mean: Value | None,
@@ -164,6 +166,7 @@ def batch_norm(
     return result
 
 
+@exported_whole
 def rms_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -182,6 +185,7 @@ def rms_norm(
     return _rescaled(x / np.sqrt(square + eps), weight, None, shape)
 
 
+@exported_whole
 def group_norm(
     input: Array,
     num_groups: int,

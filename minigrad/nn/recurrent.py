@@ -10,7 +10,7 @@ from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
 from ..transforms.looping import scan
 from .activations import dropout
-from .common import draw_evenly, parameter, read
+from .common import draw_evenly, exported_whole, parameter, read
 from .dense import linear
 from .module import Module
 
@@ -131,6 +131,7 @@ class _Layer(_Stacked):
         states = tuple(np.stack(parts) for parts in zip(*last))
         return x.swapaxes(0, 1) if swapped else x, states if self._has_cell else states[0]
 
+    @exported_whole
     def _run(self, name: str, x: Array, state: State) -> tuple[Array, State]:
         """One layer in one direction. The input's share of every step is a single product."""
         weight_ih, weight_hh, bias_ih, bias_hh = self._weights(name)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.files import Path, write_atomically
 from ..core.interrupts import completely
 from ..engine.value import Value
 from ..nn import Module
@@ -20,7 +21,6 @@ from ..random import stream
 VERSION = 1
 _OURS, _CHECKSUM = "minigrad/", "minigrad.sha256"
 
-Path = str | os.PathLike[str]
 Model = Module | Mapping[str, Value] | list[Value] | tuple[Value, ...]
 Tensors = dict[str, np.ndarray]
 
@@ -52,7 +52,7 @@ def save(
         state[name] = _packed(part.state_dict(), _OURS + name, tensors)
     metadata = {"minigrad.version": str(VERSION), "minigrad.state": json.dumps(state)}
     metadata[_CHECKSUM] = _checksum(tensors, metadata)
-    _write_atomically(path, safetensors.numpy.save(tensors, metadata))
+    write_atomically(path, safetensors.numpy.save(tensors, metadata))
 
 
 def load(
@@ -147,28 +147,6 @@ def _as_module(model: Model) -> Module:
         if isinstance(item, Value) and not item.is_declared:  # a constant, listed to be kept
             holder._buffers = {**holder._buffers, str(name): True}
     return holder
-
-
-def _write_atomically(path: Path, content: bytes) -> None:
-    """Write beside the file and then rename, so that the path always holds a whole file."""
-    import shutil
-
-    target = os.path.realpath(path)  # so that a link goes on pointing at the checkpoint
-    folder = os.path.dirname(target)
-    if not os.path.isdir(folder):
-        raise FileNotFoundError(f"cannot save {os.fspath(path)}: there is no folder {folder}")
-    partial = os.path.join(folder, f".minigrad-{os.urandom(6).hex()}.partial")
-    try:
-        with open(partial, "xb") as file:
-            if os.path.exists(target):
-                shutil.copymode(target, partial)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    finally:
-        if os.path.exists(partial):
-            os.remove(partial)
 
 
 def _parts(tensors: Tensors, metadata: dict[str, str]) -> tuple[Tensors, dict[str, Any]]:

@@ -1,0 +1,170 @@
+"""A stand-in for a model's input, which notes ONNX's operators for each op that it meets."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from ..core import arrays
+from ..core.frames import users_line
+from ..core.modes import exporter, switched
+from ..core.op import Op, Settings
+from ..core.standin import Array, CannotHold, new_level
+from ..core.trees import leaves, mapped, rebuilt
+from ..engine.value import Value
+from ..engine.writes import Writable
+from ..ops.registry import OPS
+from . import layers  # noqa: F401  (it adds its rules)
+from .rules import ONLY_FLOAT32, RULES
+
+_OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_OF_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like}
+
+
+class Step(NamedTuple):
+    """One of ONNX's nodes. An input is the name of an earlier result, or a constant."""
+
+    kind: str
+    inputs: list[str | np.ndarray]
+    outputs: list[str]
+    attributes: dict[str, Any]
+    line: str  # the user's, for errors
+
+
+class Recording:
+    """The steps that a model takes on one example. `g.Add(x, y)` notes one of ONNX's `Add`."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.steps: list[Step] = []
+        self.prefix, self.level = prefix, new_level()
+        self.opened: list[str] = []  # the ops that are being written as other ops
+
+    def __getattr__(self, kind: str) -> Callable[..., Any]:
+        return functools.partial(self.add, kind)
+
+    def add(self, kind: str, *inputs: Any, results: int = 1, **attributes: Any) -> Any:
+        """Note a step, and give the name of its result, or a list of several."""
+        outputs = [f"{self.prefix}{kind}_{len(self.steps)}_{i}" for i in range(results)]
+        self.steps.append(Step(kind, list(map(_input, inputs)), outputs, attributes, users_line()))
+        return outputs if results > 1 else outputs[0]
+
+    def cast(self, x: Array, dtype: Any) -> str:
+        """The name for an operand in this dtype."""
+        if type(x) is not Symbol:
+            return self.Identity(np.asarray(self.example(x), dtype))
+        return x.name if x.dtype == dtype else self.Cast(x, to=np.dtype(dtype))
+
+    def reshaped(self, x: Any, shape: tuple[int, ...]) -> str:
+        return self.Reshape(x, shape, allowzero=1)
+
+    def symbol(self, x: Array, name: str | None = None) -> "Symbol":
+        """A Symbol with `x` for its example. With no name, it is that constant."""
+        if type(x) is Symbol:
+            return x
+        numbers = np.asarray(self.example(x))
+        return Symbol(self, numbers, name or self.Identity(numbers))
+
+    @staticmethod
+    def example(x: Any) -> Any:
+        return x.example if type(x) is Symbol else x.snapshot() if isinstance(x, Value) else x
+
+    def layer(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Run a function that is marked `exported_whole`."""
+        call = inspect.signature(function).bind(*args, **kwargs)
+        call.apply_defaults()
+        has_symbols = Symbol in map(type, leaves(call.args))
+        found = self.written(function.__name__, function, call.args, {}) if has_symbols else None
+        return function(*args, **kwargs) if found is None else found
+
+    def written(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """The Symbols for a call's results, or None if no rule writes it."""
+        if name not in RULES:
+            return None
+        with switched(exporter, None):
+            examples = mapped(self.example, (args, kwargs))
+            out = function(*examples[0], **examples[1])
+        out = seen = mapped(lambda x: np.asarray(self.example(x)), out)
+        if name in ONLY_FLOAT32:
+            args, seen = mapped(_rounded, (args, out))
+        if (found := RULES[name](self, seen, *args, **kwargs)) is None:
+            return None
+        names = [x.name if type(x) is Symbol else x for x in leaves(found)]
+        if name in ONLY_FLOAT32 or type(found) is Symbol:
+            names = [self.Cast(each, to=x.dtype) for each, x in zip(names, leaves(out))]
+        return rebuilt(out, map(self.symbol, leaves(out), names))
+
+
+def _input(x: Any) -> str | np.ndarray:
+    if type(x) is Symbol:
+        return x.name
+    if x is None or type(x) is str:
+        return x or ""  # ONNX's name for an input that is left out
+    return np.array(Recording.example(x), np.int64 if type(x) in (int, tuple, list) else None)
+
+
+def _rounded(x: Any) -> Any:
+    return x.astype(np.float32) if getattr(x, "dtype", None) == np.float64 else x
+
+
+class Symbol(Writable):
+    """Stands for a result in the file, and holds what that comes to for the example."""
+
+    shape: tuple[int, ...]
+    view_of = None
+
+    def __init__(self, recording: Recording, example: np.ndarray, name: str) -> None:
+        self.recording, self.example, self.name = recording, example, name
+        self.shape, self.dtype, self.level = example.shape, example.dtype, recording.level
+
+    def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+        g, operands = self.recording, list(map(arrays.as_array, operands))
+        if OPS.get(op.name) is not op or op.name in g.opened:
+            _refuse(f"`{op.name}`")
+        result = g.written(op.name, op.forward, operands, settings)
+        if result is None:
+            g.opened.append(op.name)
+            try:
+                result = op.forward(*operands, **settings)
+            finally:
+                g.opened.pop()
+        if op.view:
+            result.note_view(operands[0], op, settings)
+        return result
+
+    def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+        g = self.recording
+        if kwargs.get("out") is not None:
+            self._refuse_to_be_read()
+        if function in _OF_THE_SHAPE or function is arrays.holds:  # a check is left out of the file
+            return function(*mapped(g.example, args), **kwargs)
+        if function is np.full_like:
+            return np.broadcast_to(g.symbol(args[1]), self.shape).astype(self.dtype)
+        found = g.written(function.__name__, function, args, kwargs)
+        return _refuse(f"`{(*g.opened, function.__name__)[0]}`") if found is None else found
+
+    def twin(self) -> Any:
+        return Symbol(self.recording, self.example, self.name)
+
+    def become(self, other: Any) -> None:
+        self.example, self.name = other.example, other.name
+
+    detach, data = twin, property(twin)
+
+    def _refuse_to_be_read(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise CannotHold(
+            "a file cannot hand its numbers to Python or to a plain array: write np.where for "
+            "`if`, np.stack for np.array, and mg.take(array, i, axis=0) for `array[i]`"
+            + users_line(),
+            self,
+        )
+
+    __bool__ = __array__ = __float__ = __int__ = item = tolist = _refuse_to_be_read
+
+
+def _refuse(what: str) -> NoReturn:
+    raise TypeError(
+        f"{what} cannot be written as ONNX, at least with these arguments: compute it with other "
+        f"ops, or outside the model{users_line()}"
+    )
