@@ -332,6 +332,12 @@ class Code:
         run = self.emit(f"load {type_name(dtype, count)}, {pointer}, align 1", dtype, count)
         return run if count == zeros.lanes else run.widened(zeros.lanes)
 
+    def prefetch(self, pointer: Val, size: int) -> None:
+        """Start fetching this many bytes from a little way ahead. It cannot fault."""
+        for line in range(0, size, 64):
+            ahead = self.at(pointer, BYTE, 2048 + line)
+            self.call("llvm.prefetch.p0", [ahead, *map(self.int32, (0, 3, 1))], None)
+
     def store(self, value: Val, pointer: Val, count: int = 1, stride: int = 1) -> None:
         """Store the first `count` lanes, `stride` apart."""
         value = value.convert("zext", BYTE) if value.dtype == BOOL else value

@@ -12,6 +12,7 @@ from ..passes.fusion import Kernel
 from . import maths
 from .code import Function, KernelCode, Val, lanes_for
 
+CACHED_BYTES = 2**21  # a larger array comes from beyond the core's own caches
 RUN = 32  # a sum adds this many vectors plainly, then banks them with their rounding error
 MAX_WRITTEN = 512
 
@@ -44,6 +45,10 @@ def literal(node: Expr) -> Any:
     """A constant worth writing into the code. Others are loaded, so that more kernels are equal."""
     number = node.number
     return number if type(number) is not float or number in (0, 1, -1, 2, -math.inf) else None
+
+
+def _is_far(node: Expr) -> bool:
+    return node.base.nbytes > CACHED_BYTES
 
 
 class _Loops:
@@ -130,7 +135,7 @@ class _Loops:
             if arg.base in places:
                 return places[arg.base]
             slot = self.loads[arg].slot if arg in self.loads else None
-            return slot, arg.dtype, repr(literal(arg))
+            return slot, arg.dtype, repr(literal(arg)), _is_far(arg)
 
         def work(node: Expr) -> Any:
             how = (node.how, node.size) if isinstance(node, Reduce) else getattr(node, "mode", "")
@@ -243,6 +248,8 @@ class _Loops:
                     stream = self.loads[arg]
                     stride = stream.strides[self.along]
                     values[arg] = code.load(pointers[stream], arg.dtype, count, stride)
+                    if stride == 1 and _is_far(arg):
+                        code.prefetch(pointers[stream], count * arg.dtype.itemsize)
             return values[arg]
 
         computed: dict[Expr, Val] = {}
