@@ -137,8 +137,8 @@ def _file(steps: list[Step], given: Arrays, free: list[Free], results: Any) -> b
         attributes = {key: type_of(x) if key == "to" else x for key, x in attributes.items()}
         nodes.append(make.make_node(kind, list(map(name_of, sources)), names, **attributes))
     for i, x in enumerate(given):
-        names = {each.axes[i]: f"length_{each.axes[0]}" for each in free}
-        shape = [names.get(axis, length) for axis, length in enumerate(x.shape)]
+        left_open = {each.axes[i]: f"length_{each.axes[0]}" for each in free}
+        shape = [left_open.get(axis, length) for axis, length in enumerate(x.shape)]
         inputs.append(make.make_tensor_value_info(f"input_{i}", type_of(x.dtype), shape))
     for i, seen in enumerate(zip(*results)):
         shape = [each[0] if len(set(each)) == 1 else None for each in zip(*map(np.shape, seen))]

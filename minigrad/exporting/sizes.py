@@ -37,7 +37,7 @@ def merged(recordings: list[list[Step]], free: list[Free]) -> list[Step]:
 
 
 def _without_constants(step: Step) -> str:
-    inputs = [x if type(x) is str else (x.ndim, x.dtype) for x in step.inputs]
+    inputs = [x if isinstance(x, str) else (x.ndim, x.dtype) for x in step.inputs]
     return repr((inputs, step.outputs, step.attributes))
 
 
