@@ -27,6 +27,7 @@ from .transforms.derivatives import (
 )
 from .transforms.looping import scan, while_loop
 from .transforms.primitive import primitive
+from .transforms.stopping import stop_gradient
 from .transforms.vmap import vmap
 from .viz import draw, formula, plot_descent, plot_losses
 

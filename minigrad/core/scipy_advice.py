@@ -12,12 +12,18 @@ _OURS = {  # where to look, by SciPy's subpackage
     "linalg": ["scipy.linalg.", "linalg."],
     "integrate": [""],
 }
+_FOR_A_SOLVER = (
+    "SciPy's solvers need plain numbers, so freeze what the function uses: for a net, "
+    "model.requires_grad_(False), and for a Value, v.detach()."
+)
 
 
 def instead_of_scipy(frame: FrameType | None) -> str:
     """What to write, if this frame is at work for a function of SciPy's. Otherwise nothing."""
     entry = None
     while frame and (home := frame.f_globals.get("__name__", "")).startswith(_ON_THE_WAY):
+        if home.startswith("scipy.optimize"):
+            return _FOR_A_SOLVER
         entry, frame = frame if home.startswith("scipy.") else entry, frame.f_back
     if entry is None:
         return ""

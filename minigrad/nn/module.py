@@ -14,6 +14,7 @@ from ..core.advice import OF_A_MODULE, explain_missing
 from ..core.arrays import as_array, as_floats, unboxed
 from ..core.interrupts import completely
 from ..core.modes import switched
+from ..core.standin import StandIn
 from ..core.trees import children
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
@@ -327,6 +328,8 @@ def _found_in(item: Any, name: str, above: tuple[int, ...]) -> Iterator[_Member]
     """The modules and parameters in an attribute, looking inside containers."""
     if isinstance(item, Module):
         yield _Member(name, item, "module")
+    elif isinstance(item, StandIn) and hasattr(item, "in_a_layer"):  # under `grad` or `vmap` too
+        yield _Member(name, item, "parameter")
     elif isinstance(item, Value):
         yield _Member(name, item, "parameter" if item.is_declared else "result")
     elif isinstance(item, (set, frozenset)):

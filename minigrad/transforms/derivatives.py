@@ -2,7 +2,8 @@
 
 They take numbers, arrays, and nested lists, tuples, dicts and dataclasses of them, and leave
 every `.grad` alone. They give plain numbers and arrays, unless the result depends on a Value from
-outside the call: then they give Values, which is how they nest.
+outside the call: then they give Values, which is how they nest. A module counts as a dict of its
+parameters.
 """
 
 import functools
@@ -25,14 +26,16 @@ from ..ops.dispatch import PLAIN
 from ..ops.registry import OPS
 from .aliases import Pair, call_on_copies
 from .batching import bare
+from .modules import Replica, is_module, trained
 from .tape import Tape, as_value, cut, flattened, joined
 
 Function = Callable[..., Any]
 ArgNums = int | Sequence[int]
 _NOT_THROUGH_THE_ARGUMENT = (
     "the function reaches a Value that it is differentiated by, but not through its argument, so "
-    "that gradient would be dropped. For a model, write mg.gradients(loss(model), "
-    "model.parameters()). To hold that use constant, pass a .copy() or use a .detach()"
+    "that gradient would be dropped. For a model, write mg.grad(loss)(model) and let `loss` use "
+    "only its argument, or write mg.gradients(loss(model), model.parameters()). To hold the other "
+    "use constant, put it through mg.stop_gradient"
 )
 
 
@@ -58,10 +61,11 @@ class _Call:
         self.start, self.level = tick(), grad_level.get()
         self.inputs: list[Value] = []  # one for each leaf of the chosen arguments
         self.pairs: list[Pair] = []  # each of those leaves, and the Value that `f` gets for it
+        self.replicas: list[Replica] = []  # of the modules among them
         self.gives_values = self.has_parameters = False
         given, args, layouts = args, list(args), []
         for position in positions:
-            layouts.append(mapped(id, args[position]))  # the nesting, without the numbers
+            layouts.append(mapped(_place, args[position]))
             args[position] = mapped(self._variable, args[position])
         self.layout = tuple(layouts) if hasattr(argnums, "__len__") else layouts[0]
         others = _others(args, kwargs, positions) if kwargs or len(args) > len(positions) else []
@@ -70,6 +74,8 @@ class _Call:
         was_differentiating = differentiating.set(True)
         try:
             self.result = call_on_copies(f, args, kwargs, [*self.pairs, *zip(others, others)])
+            for replica in self.replicas:
+                replica.hand_back()
             if has_aux:
                 if type(self.result) not in (tuple, list) or len(self.result) != 2:
                     raise TypeError("with has_aux=True, the function must return (result, aux)")
@@ -89,14 +95,15 @@ class _Call:
         if self.tape.other_leaves and not self.gives_values:
             self.gives_values = self.tape.has_a_leaf_before(self.start)
 
-    def _variable(self, x: Any) -> Value:
+    def _variable(self, x: Any) -> Any:
         """A Value with a node of its own, so that no other use of `x` is mistaken for this one."""
-        given = as_value(x, self.level)
-        numbers, parent = given.snapshot(), given.node
-        if parent is None:
-            node: Any = _PlainArgument()
-        else:
-            node = _ValueArgument(OPS["copy"], [parent], [numbers], {}, numbers)
+        if type(x) not in PLAIN and is_module(x):
+            self.replicas.append(Replica(x, self._variable))
+            return self.replicas[-1].module
+        is_from_below = self.level > 1 and is_at(1, x) and x.node  # as a parameter is in `vmap`
+        given = as_value(x.wrap(x.snapshot(), _entry(x)) if is_from_below else x, self.level)
+        numbers = given.snapshot()
+        node = _entry(given) if given.node else _PlainArgument()
         self.inputs.append(given.wrap(numbers, node))
         variable = given.wrap(numbers, node)  # a second Value, as `f` may assign to its entries
         if isinstance(x, np.ndarray) and not x.shape:
@@ -177,6 +184,15 @@ class _Call:
         return parts, as_values
 
 
+def _entry(x: Value) -> _ValueArgument:
+    return _ValueArgument(OPS["copy"], [x.node], [x.snapshot()], {}, x.snapshot())
+
+
+def _place(x: Any) -> Any:
+    """What a layout has for a leaf. It keeps the nesting, without the numbers."""
+    return dict.fromkeys(trained(x), 0) if type(x) not in PLAIN and is_module(x) else 0
+
+
 def _positions(argnums: ArgNums, count: int) -> list[int]:
     if type(argnums) is int and 0 <= argnums < count:
         return [argnums]
@@ -244,9 +260,12 @@ def grad(f: Function, argnums: ArgNums = 0, *, has_aux: bool = False) -> Functio
     """The gradient of a scalar function, by one argument or by a tuple of them.
 
     With `has_aux`, `f` returns `(scalar, anything)`, and you get `(gradient, anything)`.
+    The gradient by a module is a dict, with a Value for each parameter that is not frozen.
 
     >>> mg.grad(lambda x: x**3)(2.0), mg.grad(mg.grad(lambda x: x**3))(5.0)
     (12.0, 30.0)
+    >>> mg.grad(lambda layer: layer([2.0, 3.0]).sum())(mg.nn.Linear(2, 1))["weight"].tolist()
+    [[2.0, 3.0]]
     """
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -271,10 +290,11 @@ def value_and_grad(f: Function, argnums: ArgNums = 0, *, has_aux: bool = False) 
     return _named_after(f, both)
 
 
-def jacobian(f: Function, argnums: ArgNums = 0) -> Function:
+def jacobian(f: Function, argnums: ArgNums = 0, *, has_aux: bool = False) -> Function:
     """Every first derivative of `f`, with the result's axes first and the argument's after them.
 
     It goes backward by rows or forward by columns, whichever are fewer, and many in one pass.
+    With `has_aux`, `f` returns `(result, anything)`, and you get `(jacobian, anything)`.
 
     >>> mg.jacobian(lambda x: x * x[0])(np.array([2.0, 3.0]))
     array([[4., 0.],
@@ -282,7 +302,7 @@ def jacobian(f: Function, argnums: ArgNums = 0) -> Function:
     """
 
     def derivatives(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(f, args, kwargs, argnums)
+        call = _Call(f, args, kwargs, argnums, has_aux)
         ys = call.outputs
         matrices = call.tape.jacobian(call.gives_values and recording.get())
         # Each input's matrix has a block of rows for each output.
@@ -291,55 +311,60 @@ def jacobian(f: Function, argnums: ArgNums = 0) -> Function:
             for matrix, x in zip(matrices, call.inputs)
         ]
         by_output = ([column[i] for column in blocks] for i in range(len(ys)))
-        return rebuilt(call.result, (call.returned(call.layout, row) for row in by_output))
+        found = rebuilt(call.result, (call.returned(call.layout, row) for row in by_output))
+        return (found, call.auxiliary()) if has_aux else found
 
     return _named_after(f, derivatives)
 
 
-def hessian(f: Function, argnums: ArgNums = 0) -> Function:
-    """Every second derivative of `f`: the Jacobian of its Jacobian.
+def hessian(f: Function, argnums: ArgNums = 0, *, has_aux: bool = False) -> Function:
+    """Every second derivative of `f`: the Jacobian of its Jacobian, with the same `has_aux`.
 
     >>> mg.hessian(lambda x: x[0] ** 2 * x[1])(np.array([1.0, 3.0]))
     array([[6., 2.],
            [2., 0.]])
     """
-    return jacobian(jacobian(f, argnums), argnums)
+    return jacobian(jacobian(f, argnums, has_aux=has_aux), argnums, has_aux=has_aux)
 
 
-def vjp(f: Function, *primals: Any) -> tuple[Any, Function]:
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`f(*primals)`, and a function that multiplies a vector into the Jacobian from the left.
 
     That function gives a tuple with an item for each of `primals`, and may be called many times.
+    With `has_aux`, `f` returns `(result, anything)`, and you get `(result, function, anything)`.
 
     >>> y, pull_back = mg.vjp(mg.square, np.array([1.0, 2.0]))
     >>> pull_back([1.0, 10.0])
     (array([ 2., 40.]),)
     """
-    call = _Call(f, primals, {}, range(len(primals)))
+    call = _Call(f, primals, {}, range(len(primals)), has_aux)
 
     def pull_back(cotangent: Any) -> Any:
         seeds, as_values = call.vector(cotangent, call.result, call.outputs, "the cotangent")
         grads = call.tape.pull(flattened(seeds), as_values and recording.get())
         return call.returned(call.layout, grads, as_values)
 
-    return call.returned(call.result, call.outputs), pull_back
+    found = call.returned(call.result, call.outputs), pull_back
+    return (*found, call.auxiliary()) if has_aux else found
 
 
-def jvp(f: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
+def jvp(f: Function, primals: Any, tangents: Any, *, has_aux: bool = False) -> tuple[Any, ...]:
     """`f(*primals)`, and how fast it changes as the arguments move along `tangents`.
 
     Both are tuples or lists with an item for each argument. A single argument needs neither.
+    With `has_aux`, `f` returns `(result, anything)`, and you get `(result, change, anything)`.
 
     >>> mg.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))
     (6.0, 3.0)
     """
     if not _lists_arguments(f, primals):
         primals, tangents = (primals,), (tangents,)
-    call = _Call(f, primals, {}, range(len(primals)))
+    call = _Call(f, primals, {}, range(len(primals)), has_aux)
     seeds, as_values = call.vector(tangents, call.layout, call.inputs, "the tangent")
     parts = cut(call.tape.push(seeds, as_values and recording.get()), call.outputs)
     changes = (_shaped(part, y.shape, y.dtype) for part, y in zip(parts, call.outputs))
-    return call.returned(call.result, call.outputs), call.returned(call.result, changes, as_values)
+    found = call.returned(call.result, call.outputs), call.returned(call.result, changes, as_values)
+    return (*found, call.auxiliary()) if has_aux else found
 
 
 def hvp(f: Function, primals: Any, tangents: Any) -> Any:

@@ -12,6 +12,7 @@ from ..core.standin import Array, StandIn, new_level
 from ..core.trees import leaves, located, matched, rebuilt
 from .aliases import call_on_copies
 from .batching import Batched
+from .modules import is_module
 
 _AN_AXIS = (int, type(None))
 
@@ -62,9 +63,11 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
 def _batched(name: str, x: Any, axis: Any, level: int, sizes: dict[str, int]) -> Any:
     if axis is None or x is None:
         return x if hasattr(x, "declared") else copied(x)  # a write is the function's own
-    if hasattr(x, "named_parameters"):
+    if is_module(x):
         own = x.named_parameters() + x.named_buffers()
         rows = {id(p): _batched(f"{name}.{key}", p, axis, level, sizes) for key, p in own}
+        for p in x.parameters():
+            rows[id(p)].in_a_layer = True  # so that the copy's `parameters()` lists it
         return copy.deepcopy(x, rows) if rows else x
     x = as_array(x)
     shape = shape_of(x)
