@@ -97,3 +97,25 @@ def _corners(ladder: list[Slopes], atol: float) -> tuple[np.ndarray, np.ndarray]
         stays(np.array([s.bend for s in ladder]), 10 * last.noise + 100 * atol),
         stays(rises, 1e3 * last.noise * last.step + atol),
     )
+
+
+def likeness(claimed: np.ndarray, measured: np.ndarray, shape: tuple[int, ...]) -> str:
+    """The simple slip, if any, that turns the measured Jacobian by an array into the claimed."""
+    if not claimed.any():
+        return "It is all zeros: look for a term that is missing or detached"
+    forms = {"": measured}
+    if len(shape) > 1 and shape[-1] == shape[-2]:
+        forms[" transposed"] = measured.reshape(-1, *shape).swapaxes(-1, -2).reshape(claimed.shape)
+    for how, right in forms.items():
+        factor, slack = np.vdot(claimed, right) / np.vdot(right, right), 1e-5 * abs(claimed).max()
+        if not (factor and np.allclose(claimed, factor * right, rtol=0, atol=slack)):
+            continue
+        ratio = max(abs(factor), 1 / abs(factor))
+        if np.isclose(factor, -1, rtol=1e-4):
+            return f"It is the right gradient{how and how + ' and'} negated: look for a lost sign"
+        if np.isclose(factor, 1, rtol=1e-4):
+            return how and "It is the right gradient transposed"
+        # Any one number is a multiple of any other, so there only a whole ratio means something.
+        if np.sum(abs(claimed) > slack) > 1 or abs(ratio - np.round(ratio)) < 1e-5 < 1 / ratio:
+            return f"It is the right gradient{how} times {factor:.5g}: look for a constant factor"
+    return ""

@@ -72,21 +72,15 @@ def test_the_error_gives_the_worst_entry():
     with pytest.raises(mg.GradcheckError) as caught:
         mg.gradcheck(f, 2, {"w": np.array([[1.0, 2.0], [3.0, 4.0]])}, analytic=by_hand)
     error = caught.value
-    assert (error.argument, error.index, error.claimed) == ("args[1]['w']", (1, 0), 15)
+    assert (error.argument, error.index, error.claimed) == ("p['w']", (1, 0), 15)
     assert error.numeric == pytest.approx(12)
-    assert (
-        "args[1]['w'] at [1, 0]" in str(error)
-        and "15, but" in str(error)
-        and "2 of 5" in str(error)
-    )
+    assert "p['w'] at [1, 0]" in str(error) and "15, but" in str(error) and "2 of 5" in str(error)
 
 
 def test_a_mistake_of_the_second_order_alone():
     sine = sine_with(lambda g, out, x: g * np.cos(x.detach() if isinstance(x, Value) else x))
     assert mg.gradcheck(sine, X)
-    with pytest.raises(
-        mg.GradcheckError, match=r"order 2 by args\[0\] at (...) and args\[0\] at \1"
-    ):
+    with pytest.raises(mg.GradcheckError, match=r"order 2 by x at (...) and x at \1"):
         mg.gradcheck(sine, X, order=2)
 
 
@@ -158,9 +152,71 @@ def test_modules_are_checked_and_left_as_they_were():
         (lambda: mg.gradcheck(np.sin, X, analytic=np.cos), "scalar"),
         (lambda: mg.gradcheck(np.sum, X, analytic=lambda x: x[:, None]), r"shape \(3, 1\)"),
         (lambda: mg.gradcheck(np.add, 1.0, 2.0, analytic=lambda x, y: 1.0), "2 gradients"),
+        (lambda: mg.gradcheck(np.sum, np.ones((2, 3)), analytic=np.ones((3, 2))), "transposed"),
+        (lambda: mg.gradcheck(np.sum, X, analytic=X, vjp=np.multiply), "not both"),
         (lambda: mg.gradcheck(np.sin, np.ones(6000)), "smaller"),
     ],
 )
 def test_misuse_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+W = np.array([[0.3, -1.2, 0.5], [0.7, 0.1, -0.4], [0.9, 0.2, 0.6]])
+
+
+@pytest.mark.parametrize(
+    "slip, hint",
+    [
+        (lambda d: -d, ". It is the right gradient negated"),
+        (lambda d: d / 3, ". It is the right gradient times 0.33333"),
+        (lambda d: d.T, ". It is the right gradient transposed"),
+        (lambda d: -d.T, ". It is the right gradient transposed and negated"),
+        (lambda d: 2 * d.T, ". It is the right gradient transposed times 2"),
+        (lambda d: 0 * d, ". It is all zeros"),
+        (lambda d: d + 1, ""),
+        (lambda d: d * np.nan, ""),
+    ],
+)
+def test_each_argument_of_a_backward_pass_has_a_line(slip, hint):
+    def backward(g, x, weight):
+        return weight.T @ g, slip(np.outer(g, x))
+
+    with pytest.raises(mg.GradcheckError, match="vjp gives") as caught:
+        mg.gradcheck(lambda x, weight: weight @ x, X, W, vjp=backward)
+    _, first, second = str(caught.value).splitlines()
+    assert first == "  x: right" and second.startswith("  weight: ")
+    assert second.partition(" of 27 wrong")[2].partition(":")[0] == hint
+
+
+def test_one_wrong_number_is_not_called_a_multiple():
+    with pytest.raises(mg.GradcheckError, match=r"rest\[0\]: 1 of 1 wrong$"):
+        mg.gradcheck(lambda a, *rest: a * rest[0], 2.0, 3.0, analytic=(3.0, 2.7))
+
+
+def test_a_backward_pass_may_use_up_what_forward_kept():
+    kept = []
+
+    def forward(x, labels):
+        kept.append(np.exp(x))
+        return {"all": kept[-1], "sum": np.sum(x)}
+
+    def backward(g, x, labels):
+        return g["all"] * kept.pop() + g["sum"], None
+
+    assert mg.gradcheck(forward, X, [0, 1], vjp=backward)
+    with pytest.raises(mg.GradcheckError):
+        mg.gradcheck(np.sin, 1.0, vjp=lambda g, x: np.cos(x))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gradients_that_are_already_computed(dtype):
+    def f(w, x):
+        return np.tanh(w @ x).sum()
+
+    args = W.astype(dtype), X.astype(dtype)
+    dw, dx = mg.grad(f, (0, 1))(*args)
+    assert mg.gradcheck(f, *args, analytic=(dw, dx))
+    assert mg.gradcheck(lambda w: f(w, X), args[0], analytic=dw)
+    with pytest.raises(mg.GradcheckError, match=r"x: 3 of 3 wrong.*times 1\.001"):
+        mg.gradcheck(f, *args, analytic=(None, dx * 1.001))
