@@ -258,7 +258,7 @@ class Module:
     def __repr__(self) -> str:
         params = self.parameters()
         total = sum(param.size for param in params)
-        frozen = sum(param.size for param in params if not param.requires_grad)
+        frozen = sum(param.size for param in params if not getattr(param, "requires_grad", True))
         count = f"  # {total:,} parameter{'s' * (total != 1)}" if total else ""
         return self._outline(()) + count + (f", {frozen:,} frozen" if frozen else "")
 

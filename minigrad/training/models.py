@@ -63,7 +63,8 @@ def _copied_entries(state: dict[str, Any]) -> dict[str, Any]:
 
 def parameters_of(module: Module) -> dict[str, Value]:
     """By name, and without the warnings that `named_parameters` may give."""
-    return {name: item for name, item, role in module._members() if role == "parameter"}
+    members = module._members()  # under `vmap`, a parameter is a batch and no Value
+    return {name: x for name, x, role in members if role == "parameter" and isinstance(x, Value)}
 
 
 class Models:

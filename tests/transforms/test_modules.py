@@ -196,3 +196,24 @@ def test_least_squares_over_the_input_of_a_net():
     found = optimize.least_squares(frozen, np.zeros(2), jac=mg.jacobian(frozen))
     assert_allclose(found.x, np.linalg.solve(model.weight.data, -model.bias.data), atol=1e-5)
     assert model.weight.requires_grad
+
+
+def test_fit_with_a_penalty_on_the_gradient():
+    def trained_with(gradients):
+        mg.seed(0)
+        model = Tied()
+
+        def penalized(x):
+            return loss(model, x) + sum((g**2).sum() for g in gradients(model, x))
+
+        optimizer = mg.optim.Adam(model.parameters(), lr=0.01)
+        mg.fit(penalized, optimizer, data=(X,), epochs=20)
+        return model.first.weight.data
+
+    def free(model):
+        return [p for p in model.parameters() if p.requires_grad]
+
+    assert_allclose(
+        trained_with(lambda model, x: mg.grad(loss)(model, x).values()),
+        trained_with(lambda model, x: mg.gradients(loss(model, x), free(model), create_graph=True)),
+    )
