@@ -13,8 +13,8 @@ _OURS = {  # where to look, by SciPy's subpackage
     "integrate": [""],
 }
 _FOR_A_SOLVER = (
-    "SciPy's solvers need plain numbers, so freeze what the function uses: for a net, "
-    "model.requires_grad_(False), and for a Value, v.detach()."
+    "SciPy's solvers need plain numbers, so call the solver under `with mg.no_grad():`, or freeze "
+    "what the function uses: for a net, model.requires_grad_(False), and for a Value, v.detach()."
 )
 
 

@@ -92,7 +92,7 @@ class _Call:
             differentiating.reset(was_differentiating)
         if self.has_parameters:
             self._check_use(others, [given[i] for i in positions])
-        if self.tape.other_leaves and not self.gives_values:
+        if self.tape.other_leaves and recording.get() and not self.gives_values:
             self.gives_values = self.tape.has_a_leaf_before(self.start)
 
     def _variable(self, x: Any) -> Any:
@@ -156,8 +156,8 @@ class _Call:
         def returned(x: Any) -> Any:
             if not is_at(self.level, x):
                 return x
-            as_a_value = self.gives_values or Tape(x, self.inputs).has_a_leaf_before(self.start)
-            return _returned(self.level, as_a_value, x)
+            has_a_graph = recording.get() and Tape(x, self.inputs).has_a_leaf_before(self.start)
+            return _returned(self.level, self.gives_values or has_a_graph, x)
 
         return mapped(returned, self.aux)
 

@@ -181,6 +181,9 @@ def test_scipy_minimizes_over_the_input_of_a_net(method):
     assert "requires_grad_" in str(
         caught.value.__cause__ or caught.value
     )  # SciPy puts its own over ours
+    with mg.no_grad():
+        found = optimize.minimize(f, np.zeros(2), jac=mg.grad(f), method=method, **second)
+    assert_allclose(found.x, best, atol=1e-3)
     model.requires_grad_(False)
     found = optimize.minimize(f, np.zeros(2), jac=mg.grad(f), method=method, **second)
     assert type(found.x) is np.ndarray
