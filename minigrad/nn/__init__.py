@@ -51,6 +51,7 @@ from .pooling import (
 )
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .resizing import Upsample
+from .watching import watch
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__ = _advice.missing_names(globals())

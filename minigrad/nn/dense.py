@@ -149,7 +149,7 @@ class Linear(Module):
 
 
 class MLP(Module):
-    """Linear layers of these widths, with an activation after each but the last.
+    """Linear layers of these widths, with an activation after each but the last. `mlp[i]` is one.
 
     >>> mg.nn.MLP([2, 16, 1], activation=mg.tanh)
     MLP(
@@ -168,6 +168,12 @@ class MLP(Module):
             raise TypeError(f"activation must be a function such as mg.tanh, not {activation!r}")
         self.layers = [Linear(*pair, dtype=dtype) for pair in itertools.pairwise(sizes)]
         self.activation = activation() if isinstance(activation, type) else activation
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __getitem__(self, index: int) -> Linear:
+        return self.layers[index]
 
     def forward(self, input: Array) -> Array:
         *hidden, last = self.layers

@@ -149,3 +149,16 @@ def kaiming_normal_(
     0.1
     """
     return normal_(tensor, 0.0, _kaiming(tensor, a, mode, nonlinearity))
+
+
+def orthogonal_(tensor: Filled, gain: float = 1.0) -> Filled:
+    """Draw orthogonal rows of length `gain`, or columns if those are fewer. Later axes are joined.
+
+    >>> weight = mg.nn.init.orthogonal_(np.zeros((2, 5)))
+    >>> np.allclose(weight @ weight.T, np.eye(2))
+    True
+    """
+    columns, rows = _fans(tensor)["fan_in"], len(tensor)
+    q, r = np.linalg.qr(random.generator().normal(size=(max(rows, columns), min(rows, columns))))
+    q *= gain * np.sign(np.diag(r))  # QR's own choice of signs would favour some directions
+    return _filled(tensor, (q.T if rows < columns else q).reshape(tensor.shape))

@@ -38,6 +38,31 @@ class _Member(NamedTuple):
     role: str  # "module", "parameter", "buffer", "transient" (not saved) or "result" (of an op)
 
 
+class Hook:
+    """What `register_forward_hook` gives. Call `remove()`, or use it in a `with` block."""
+
+    def __init__(self, module: Any = None, function: Any = None, with_kwargs: bool = False) -> None:
+        self.module, self.function, self.with_kwargs = module, function, with_kwargs
+
+    def remove(self, *_: Any) -> None:
+        """Stop calling the function, for copies of the module too."""
+        module, self.module, self.function = self.module, None, None
+        if module is not None:  # with no hook left it is as it was, so compiled code fits it again
+            others = tuple(hook for hook in vars(module).pop("_hooks", ()) if hook is not self)
+            vars(module).update({"_hooks": others} if others else {})
+
+    __exit__ = remove
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Hook, ()  # a pickle leaves the function out, as a checkpoint does
+
+
 class Module:
     """The base of layers and models. A subclass sets attributes and defines `forward`.
 
@@ -57,6 +82,7 @@ class Module:
 
     training = True
     _buffers: Mapping[str, bool] = {}  # which attributes are buffers, and whether each is saved
+    _hooks: tuple[Hook, ...] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         """There is nothing to set up, so a subclass need not call this."""
@@ -70,7 +96,30 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if listener := on_call.get():
             listener(self)
-        return self.forward(*args, **kwargs)  # type: ignore[attr-defined]
+        output = self.forward(*args, **kwargs)  # type: ignore[attr-defined]
+        for hook in self._hooks:
+            if hook.function is not None:
+                given = (args, kwargs) if hook.with_kwargs else (args,)
+                replacement = hook.function(self, *given, output)
+                output = output if replacement is None else replacement
+        return output
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> Hook:
+        """Call `hook(module, args, output)` after each call. Its result, if any, is the new output.
+
+        >>> layer = mg.nn.ReLU()
+        >>> handle = layer.register_forward_hook(lambda module, args, output: output + 1)
+        >>> layer(Value(2.0)).data
+        3.0
+        >>> handle.remove()
+        """
+        if not callable(hook):
+            raise TypeError(f"a hook is a function of (module, args, output), not {hook!r}")
+        new = Hook(self, hook, with_kwargs)
+        vars(self)["_hooks"] = (new, *self._hooks) if prepend else (*self._hooks, new)
+        return new
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
         """Keep numbers that are saved with the model but not trained.

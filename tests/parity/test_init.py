@@ -33,3 +33,12 @@ def test_the_quantiles_agree(name, options, shape):
     np.testing.assert_allclose(
         np.quantile(ours, shares), np.quantile(theirs, shares), atol=0.05 * theirs.std()
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 7), (7, 3), (4, 4), (5, 2, 3)])
+def test_orthogonal_weights_have_the_same_singular_values_and_no_favoured_sign(shape):
+    theirs = torch.nn.init.orthogonal_(torch.empty(shape), gain=2).numpy()
+    ours = nn.init.orthogonal_(Value(np.zeros(shape, np.float32)), gain=2).data
+    sizes = [np.linalg.svd(x.reshape(len(x), -1), compute_uv=False) for x in (ours, theirs)]
+    np.testing.assert_allclose(*sizes, rtol=1e-5)
+    assert 60 < sum(nn.init.orthogonal_(np.zeros(shape)).flat[0] > 0 for _ in range(200)) < 140
