@@ -197,8 +197,10 @@ def test_under_no_grad(derivative):
     with mg.no_grad():
         assert derivative(derivative(lambda x: x**3))(2.0) == 12
         slope = derivative(lambda x: w * x * x)(3.0)
+        by_a_value = derivative(lambda x: w * x * x)(Value(3.0))
         assert not (w * 2).requires_grad
-    assert slope.data == 12 and not slope.requires_grad
+    assert slope == 12 and type(slope) is float
+    assert by_a_value.data == 12 and not by_a_value.requires_grad
 
 
 def test_auxiliary_results():
