@@ -86,9 +86,12 @@ def _derivative(
     order: list[Node], symbols: dict[Node, Array], target: Node, labels: set[str]
 ) -> Array:
     """A forward and a backward pass, on symbols."""
+    from .logistic import in_terms_of_sigmoid
     from .symbolic import RULES, lifted, one_hot, refusing
 
     calls, moving = {}, {target}
+    firsts: dict[Any, Node] = {}
+    same: dict[Any, Node] = {}  # what is computed twice gathers its gradient in the first place
     classes: dict[bytes, str] = {}
     for node in order:
         maker = maker_of(node)
@@ -106,13 +109,18 @@ def _derivative(
             out = maker.op(*args, **settings)
         calls[node] = (out, *args), settings
         symbols[node] = out if maker is node else out[node.settings["position"]]
+        parents = tuple(same.get(parent, parent) for parent in maker.parents)
+        forms = [(x.expr, x.shape) for x in map(lifted, (symbols[node], *args))]
+        same[node] = firsts.setdefault((maker.op.name, parents, *forms), node)
         if moving.intersection(maker.parents):
             moving.add(node)
 
-    grads = {order[-1]: lifted(1)} if order else {node: lifted(1) for node in symbols}
+    grads = {same[order[-1]]: lifted(1)} if order else {node: lifted(1) for node in symbols}
     for node in reversed(order):
         maker, (given, settings) = maker_of(node), calls[node]
-        for position, parent in enumerate(maker.parents):
+        if node in grads:
+            grads[node] = in_terms_of_sigmoid(grads[node], symbols[node])
+        for position, parent in enumerate(same.get(x, x) for x in maker.parents):
             if parent in moving and node in grads:
                 with refusing(maker.op.name):
                     rule = RULES.get(maker.op.name, maker.op.rules)[position]
@@ -122,4 +130,4 @@ def _derivative(
                     part = lifted(rule(g, *given, **settings))
                     part = unbroadcast(part, shape_of(maker.args[position]))
                     grads[parent] = grads[parent] + part if parent in grads else part
-    return grads.get(target, lifted(0))
+    return in_terms_of_sigmoid(grads[target], symbols[target]) if target in grads else lifted(0)

@@ -42,7 +42,7 @@ class Symbolic(StandIn):
     shape: tuple[int, ...] = ()
 
     def __init__(self, expr: Any, shape: tuple[int, ...] = ()) -> None:
-        terms, depth, _ = _extent(expr)
+        terms, depth, _ = extent(expr)
         if terms > MOST_TERMS or depth > MOST_DEPTH:
             raise Unwritable(f"it would pass {MOST_TERMS} terms or {MOST_DEPTH} levels of nesting")
         self.expr, self.shape = expr, shape
@@ -124,17 +124,17 @@ def finished(result: Symbolic, labels: set[str]) -> Any:
         return make(*(rebuilt(arg, in_scope) for arg in expr.args))
 
     # SymPy's functions can loop on an undistributed -(a + b), so only bare arithmetic keeps it.
-    nesting = _extent(result.expr)[2]
+    nesting = extent(result.expr)[2]
     with sympy.evaluate(nesting <= 2), sympy.core.parameters.distribute(nesting > 0):
         return rebuilt(result.expr, tuple(index for index in indices(result.shape) if index != 0))
 
 
 @functools.lru_cache(MOST_TERMS)
-def _extent(expr: Any) -> tuple[int, int, int]:
+def extent(expr: Any) -> tuple[int, int, int]:
     """How many terms an expression has when written out, how deep they nest, and its functions."""
     if isinstance(expr, sympy.Rational):
         return 1 + (expr.p * expr.q).bit_length() // 8, 1, 0
-    terms, depths, calls = zip((0, 0, 0), *map(_extent, expr.args))
+    terms, depths, calls = zip((0, 0, 0), *map(extent, expr.args))
     return 1 + sum(terms), 1 + max(depths), isinstance(expr, AppliedUndef) + max(calls)
 
 
@@ -314,6 +314,8 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
 _TEXTBOOK: dict[str, Callable[..., Any]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.log(1 + np.exp(x)),
+    "binary_cross_entropy": lambda p, y: -(y * np.log(p) + (1 - y) * np.log(1 - p)),
+    "logistic_loss": lambda x, a, b: a * np.log(1 + np.exp(-x)) + b * np.log(1 + np.exp(x)),
     "softmax": _softmax,
     "log_softmax": lambda x, axis=-1: np.log(_softmax(x, axis)),
     "logsumexp": lambda x, axis=None, keepdims=False: np.log(_sum(np.exp(x), axis, keepdims)),
@@ -336,4 +338,8 @@ RULES: dict[str, tuple[Callable[..., Any], ...]] = {
     "getitem": (_put_back,),
     "betaln": (_betaln_back, lambda g, out, a, b: _betaln_back(g, out, b, a)),
     "bessel": (_bessel_back,),
+    "binary_cross_entropy": (
+        lambda g, out, p, y: g * (p - y) / (p * (1 - p)),
+        lambda g, out, p, y: g * (np.log(1 - p) - np.log(p)),
+    ),
 }
