@@ -29,7 +29,7 @@ from .transforms.looping import scan, while_loop
 from .transforms.primitive import primitive
 from .transforms.stopping import stop_gradient
 from .transforms.vmap import vmap
-from .viz import draw, formula, plot_descent, plot_losses
+from .viz import animate_descent, draw, formula, plot_boundary, plot_descent, plot_losses
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name
     __getattr__ = _advice.missing_names(globals())

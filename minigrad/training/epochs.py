@@ -2,15 +2,17 @@
 
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import random
 from ..engine.value import Value
+from ..jit.function import Compiled
 from ..optim import LBFGS
 from .data import Batching, first_non_finite
 from .models import Backup
+from .path import Path
 from .steps import BURST_SECONDS, DivergenceError, NonFinite, Runner, Steps, largest_move
 from .weighing import Weighing
 
@@ -40,6 +42,7 @@ class Epochs:
         jit: bool | None,
         limits: tuple[float, float],
         planned: tuple[int, int],
+        keeps_path: bool,
     ) -> None:
         self.steps, self.batching, self.limits = steps, batching, limits
         self.optimizer, self.models = steps.optimizer, steps.models
@@ -48,6 +51,8 @@ class Epochs:
         self.runner = Runner(steps, jit, shapes, self._steps_in(*planned))
         self.weighing = Weighing(steps, batching)
         self.losses: list[float] = []
+        most_steps = planned[1] * len(batching.starts)
+        self.path = Path(steps.followed, steps.trail, most_steps) if keeps_path else None
         self.moved = math.inf  # the largest move in the last epoch, if `step_tol` needs that
         self.origin = Backup(self.optimizer.params)
         self.opening: list[float] = []  # the first batches' losses, each as if an epoch's
@@ -100,6 +105,8 @@ class Epochs:
 
         start.restore()
         del self.losses[done:]
+        if self.path:
+            self.path.count = 1 + done * len(self.batching.starts)
         if most == 1:
             raise self._divergence(what)
         # Go over the same ground again with the same draws, to find the epoch that failed.
@@ -108,10 +115,18 @@ class Epochs:
             self.batching.generator.bit_generator.state = shuffles
         self.advance(1)
 
+    def _repeat(self, step: Compiled, log: np.ndarray, *args: Any) -> int:
+        """Make a burst of steps on the data, and give how many."""
+        log = log[: self.path.trail_length] if self.path else log
+        count = self.runner.repeat(step, log, *args, *self.batching.columns)
+        if self.path:
+            self.path.add(self.steps.trail.snapshot()[-count:])
+        return count
+
     def _whole_epochs(self, most: int) -> None:
         """Each epoch is one step, which checks the stopping rules itself."""
         log, tolerances = np.empty(most), map(float, self.limits)
-        count = self.runner.repeat(self.steps.on_all_rows, log, *tolerances, *self.batching.columns)
+        count = self._repeat(self.steps.on_all_rows, log, *tolerances)
         self.losses += log[:count].tolist()
         if self.limits[1]:
             self.moved = self.steps.moved.snapshot()
@@ -139,7 +154,7 @@ class Epochs:
         for step, batches, left in parts:
             steps.turn.assign(0.0)
             while len(left):
-                left = left[self.runner.repeat(step, left, batches, *batching.columns) :]
+                left = left[self._repeat(step, left, batches) :]
                 self.made_a_batch = True
         if steps.is_total is None:
             steps.is_total = self.weighing.is_total([*full, *short], log)
@@ -161,7 +176,8 @@ class Epochs:
                 "log or a root at zero or below, or a division by zero."
             )
         rate = "" if isinstance(self.optimizer, LBFGS) else f", with lr={self.optimizer.lr}"
-        return DivergenceError(f"{what} not finite at epoch {epoch}{rate}. {remedy}", self.losses)
+        message = f"{what} not finite at epoch {epoch}{rate}. {remedy}"
+        return DivergenceError(message, self.losses, self.path and self.path.by_parameter())
 
 
 def _all_finite(values: list[Value]) -> bool:

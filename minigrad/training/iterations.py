@@ -13,6 +13,7 @@ from ..optim.lbfgs import NotFiniteAtTheStart
 from .epochs import Epochs, Stop
 from .models import Backup
 from .objective import Objective
+from .path import place_of
 from .steps import BURST_SECONDS
 
 _LEAST_GRADIENTS, _MOST_AN_EPOCH = 20, 3  # roughly, to judge whether compiling will pay
@@ -59,6 +60,8 @@ class Iterations(Epochs):
             with self.models.guarded(buffers), np.errstate(all="ignore"):
                 for before, after in self.optimizer._iterations(evaluate, look):
                     self.losses.append(before.level)
+                    if self.path:
+                        self.path.add(place_of(self.path.params))
                     self.moved = float(np.max(abs(after.place - before.place)))
                     if self.stop() or len(self.losses) == goal or time.perf_counter() > end:
                         break

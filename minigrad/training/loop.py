@@ -55,6 +55,7 @@ def fit(
     model: Module | None = None,
     metrics: Metrics | None = None,
     drop_last: bool = False,
+    keep_path: bool = False,
 ) -> FitResult:
     """Minimise `loss_fn(*batch)`, or `loss_fn()` if there is no data.
 
@@ -80,6 +81,7 @@ def fit(
         metrics: Metrics by name, which take the same columns as the loss and give a number.
             Each is taken after each epoch, on the validation data or else the training data.
         drop_last: Leave out each epoch's short last batch.
+        keep_path: Keep the parameters at the start and after every step, as `result.path`.
 
     >>> slope = Value(0.0)
     >>> def ssr(x, y):
@@ -95,13 +97,13 @@ def fit(
     batch_size = optimizer.batch_size if batch_size is None else batch_size
     batching = Batching(data, batch_size, seed, drop_last)
     check_arguments(loss_fn, len(batching.columns))
-    steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None)
+    steps = Steps.of(loss_fn, optimizer, jit is True, step_tol is not None, bool(keep_path))
     if model is not None:
         steps.models.note(model)
     check_mode(steps.models, optimizer)
     sure_epochs = 2 if tol or step_tol else min(epochs, 5 * (patience or epochs))
     kind = Iterations if isinstance(optimizer, LBFGS) else Epochs
-    run = kind(steps, batching, jit, (tol or 0, step_tol or 0), (sure_epochs, epochs))
+    run = kind(steps, batching, jit, (tol or 0, step_tol or 0), (sure_epochs, epochs), keep_path)
     monitor = Monitor(run, validation, patience, metrics)
     with _bar(progress, epochs) as bar, switched(recording, True), explaining_columns(data):
         try:
@@ -127,7 +129,8 @@ def fit(
         warnings.warn(reason, ConvergenceWarning, stacklevel=3)
     obstacle = run.runner.why_eager or (run.runner.obstacle if run.runner.untried else "")
     outcome = len(run.losses), said[0].converged, reason, obstacle
-    return FitResult(run.losses, *outcome, monitor.losses, monitor.figures)
+    path = run.path.by_parameter() if run.path else None
+    return FitResult(run.losses, *outcome, monitor.losses, monitor.figures, path)
 
 
 def _train(

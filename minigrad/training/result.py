@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from .plots import plot_losses
 
 
@@ -30,6 +32,8 @@ class FitResult:
     """The loss on the validation data after each epoch."""
     metrics: dict[str, list[float]] = field(default_factory=dict)
     """Each metric's figure after each epoch, by name."""
+    path: list[np.ndarray] | None = field(default=None, compare=False)
+    """With `keep_path`, an array for each parameter: its start, and where each step left it."""
 
     @property
     def why_eager(self) -> str:

@@ -19,6 +19,7 @@ from ..optim import Optimizer
 from ..optim.surface import Graph, product
 from ..transforms.derivatives import gradients
 from .models import Models
+from .path import place_of
 from .payoff import costs_of
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
@@ -32,7 +33,8 @@ A_LOSS_FUNCTION = "write fit(lambda x, y: F.mse_loss(model(x), y), optimizer, (x
 class DivergenceError(ArithmeticError):
     """The loss or a parameter stopped being finite. The parameters are left at finite numbers.
 
-    `losses` holds the loss of each epoch before the one that failed.
+    `losses` holds the loss of each epoch before the one that failed, and `path` those epochs'
+    steps, if `fit` was keeping them.
 
     >>> w = Value(1.0)
     >>> mg.fit(lambda: w**4, mg.optim.GD([w], lr=10.0), epochs=100)
@@ -42,9 +44,9 @@ class DivergenceError(ArithmeticError):
 
     __module__ = "minigrad"
 
-    def __init__(self, message: str, losses: Iterable[float] = ()) -> None:
+    def __init__(self, message: str, losses: Iterable[float] = (), path: Any = None) -> None:
         super().__init__(message)
-        self.losses = list(losses)
+        self.losses, self.path = list(losses), path
 
 
 class NonFinite(Exception):
@@ -87,19 +89,22 @@ class Steps:
     """
 
     def __init__(
-        self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool]
+        self, loss_fn: Callable[..., Value], optimizer: Optimizer, settings: tuple[bool, bool, bool]
     ) -> None:
         self.loss_fn, self.optimizer, self.settings = loss_fn, optimizer, settings
         self.models = Models()
         self.is_total: bool | None = None  # or else a mean, once that has been measured
         self.made: dict[Any, int] = {}  # eager steps so far, by the shapes of the data
         self.compiled_for: set[Any] = set()  # those shapes
-        must_compile, measures_moves = settings
+        must_compile, measures_moves, keeps_path = settings
         # The next batch's number, the last loss and the last step's largest move. They are Values
         # so that compiled code carries them from one step to the next.
         self.turn, self.previous, self.moved = turn, previous, moved = [
             Value(0.0, requires_grad=False) for _ in range(3)
         ]
+        self.trail = trail = Value(0.0, requires_grad=False)  # the latest places, for a `Path`
+        followed: list[Value] = []  # the parameters that it has, as a callback may add others
+        self.followed = followed
 
         def measure(*batch: Array) -> tuple[Value, Array]:
             began = tick()
@@ -121,6 +126,8 @@ class Steps:
             _undo_backward(optimizer)
             loss.backward()
             optimizer.step()
+            if keeps_path:
+                trail.assign(np.concatenate([trail.snapshot()[1:], place_of(followed)]))
             return number
 
         # These two give the loss, and whether to stop, as `Compiled.repeat` needs.
@@ -170,6 +177,7 @@ class Steps:
         if steps is None or (steps.loss_fn, steps.settings) != (loss_fn, settings):
             steps = optimizer._compiled.fit_steps = cls(loss_fn, optimizer, settings)
         steps.models.look_in(loss_fn, optimizer.params)
+        steps.followed[:] = optimizer.params
         steps.previous.assign(np.float64(math.nan))
         for step in (*steps.all, steps.loss):  # what kept one from compiling may be put right now
             step.refusal, step.expects_loops = None, steps.models.has_loops

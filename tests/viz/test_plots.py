@@ -1,9 +1,12 @@
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
 
 import minigrad as mg
 from minigrad import Value, optim
@@ -157,3 +160,100 @@ def test_metrics_have_a_scale_of_their_own_which_runs_share(ax):
     assert [list(line.get_ydata()) for line in twin.lines] == [[0.5, 0.75], [0.875, 0.9375]]
     texts = [text.get_text() for text in ax.get_legend().get_texts()]
     assert texts == ["a", "b", r"a, $\w$", r"b, $\w$"]
+
+
+@pytest.mark.parametrize("kind", [list, np.array, pd.Series, lambda x: [Value(v) for v in x]])
+def test_a_plain_list_of_losses(ax, kind):
+    assert list(mg.plot_losses(kind([4.0, 2.0, 1.0]), ax).lines[0].get_ydata()) == [4, 2, 1]
+
+
+@pytest.mark.parametrize("bad", [3.0, "12", [[1, 2]], [Value([1.0, 2.0])], {0: 1.0}])
+def test_what_is_no_list_of_losses_is_refused(ax, bad):
+    with pytest.raises(TypeError, match="one number for each loss"):
+        mg.plot_losses(bad, ax)
+
+
+def rivals_on_four_rows():
+    a, b = Value(2.0), Value(1.0)
+    rivals = [optim.GD([a, b], lr=0.1), optim.SGD([a, b], lr=0.1)]
+    return lambda y: ((a - y) ** 2 + b * b).mean(), rivals, ([0, 1, 2, 3],)
+
+
+def test_every_step_is_drawn_and_batch_sizes_are_shown(ax):
+    mg.plot_descent(*rivals_on_four_rows(), epochs=3, ax=ax)
+    assert_allclose(ax.lines[0].get_ydata(), 0.8 ** np.arange(4))
+    assert_allclose(ax.lines[1].get_ydata(), 0.8 ** np.arange(13))
+    assert legend(ax)[:2] == ["GD, rate 0.1, batch size 4 (all)", "SGD, rate 0.1, batch size 1"]
+
+
+def test_an_animation_keeps_its_runs_in_step_and_saves_a_gif(tmp_path):
+    ax, seen = Figure((2, 2), dpi=40).subplots(), []
+    movie = mg.animate_descent(*rivals_on_four_rows(), epochs=1, ax=ax)
+
+    def note(*_):
+        seen.append([len(line.get_xdata()) for line in ax.lines[:2]])
+
+    movie.save(tmp_path / "a.gif", progress_callback=note)
+    assert seen[:5] == [[1, 1], [1, 2], [1, 3], [1, 4], [2, 5]] and seen[-1] == [2, 5]
+    with Image.open(tmp_path / "a.gif") as film:
+        assert film.n_frames == 5
+    assert "data:image/png" in movie._repr_html_()
+
+
+POINTS = np.array([[-1.0, -1], [0, 1], [1, -1], [2, 1]])
+
+
+def edge(ax):
+    """The first coordinate of each point on the lines between the regions."""
+    lines = [each for each in ax.collections if not getattr(each, "filled", True)]
+    return np.concatenate([path.vertices[:, 0] for each in lines for path in each.get_paths()])
+
+
+@pytest.mark.parametrize("y", [[0, 0, 1, 1], [-1, -1, 1, 1], list("aabb"), np.eye(2)[[0, 0, 1, 1]]])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda X: X[:, 0] - 0.5,
+        lambda X: mg.sigmoid(Value(X[:, :1] - 0.5)),
+        lambda X: np.column_stack([1 - X[:, 0], X[:, 0]]),
+        lambda X: X[:, 0] > 0.5,
+        lambda X: (X[:, 0] > 0.5).astype(int),
+    ],
+)
+def test_the_boundary_is_where_the_choice_changes(ax, model, y):
+    assert_allclose(edge(mg.plot_boundary(model, POINTS, y, ax)), 0.5, atol=0.01)
+    first_region, _, first_points = ax.collections[:3]
+    assert first_region.get_paths()[0].contains_point(POINTS[0])
+    assert first_points.get_offsets().tolist() == POINTS[:2].tolist()
+
+
+def test_a_module_is_drawn_in_eval_mode_and_small_logits_are_not_probabilities(ax):
+    net = mg.nn.Sequential(mg.nn.Dropout(0.5), mg.nn.Linear(2, 1))
+    net[1].weight.data, net[1].bias.data = [[0.1, 0.0]], [0.45]
+    mg.plot_boundary(net, POINTS, [0, 0, 1, 1], ax)
+    assert net.training and len(ax.collections) == 3  # one region, and two sets of points
+
+
+def test_an_estimator_with_a_frame_and_three_classes(ax):
+    frame = pd.DataFrame({"u": [0, 0, 1, 1, 2, 2], "v": [0, 1] * 3})
+    model = LogisticRegression(C=1e4).fit(frame, y := list("aabbcc"))
+    mg.plot_boundary(model, frame, y, ax)
+    assert_allclose(abs(edge(ax) - 1), 0.5, atol=0.06)
+    assert (legend(ax), ax.get_xlabel()) == (list("abc"), "u")
+
+
+@pytest.mark.parametrize(
+    "model, X, y, message",
+    [
+        (np.sum, np.ones((4, 3)), [0, 0, 1, 1], "two columns"),
+        (np.sum, POINTS, [0, 1], "a class in y for each row"),
+        (np.sum, POINTS * np.nan, [0, 0, 1, 1], "NaN"),
+        (lambda X: X[0], POINTS, [0, 0, 1, 1], "an output for each row"),
+        (lambda X: X[:, 0], POINTS, [0, 1, 2, 2], "3 classes"),
+        (lambda X: X * np.nan, POINTS, [0, 0, 1, 1], "only NaN"),
+        (3, POINTS, [0, 0, 1, 1], "a module, a function"),
+    ],
+)
+def test_what_has_no_boundary_is_refused(model, X, y, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mg.plot_boundary(model, X, y)

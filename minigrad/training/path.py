@@ -1,0 +1,62 @@
+"""The path of a fit: where the parameters stood at the start, and after every step."""
+
+import contextlib
+import math
+import os
+
+import numpy as np
+
+from ..core.standin import Array
+from ..engine.value import Value
+
+
+def place_of(params: list[Value]) -> Array:
+    """All the parameters' entries, as one row."""
+    return np.concatenate([np.reshape(param.snapshot(), (1, param.size)) for param in params], 1)
+
+
+class Path:
+    """Room for a run of up to so many steps.
+
+    Native code makes many steps before it comes back. So each step pushes its place on to the end
+    of `trail`, a Value with a few rows, and the path takes them from there.
+    """
+
+    def __init__(self, params: list[Value], trail: Value, steps: int) -> None:
+        self.params, start = list(params), place_of(params)
+        try:
+            if (size := (steps + 1) * start.nbytes) > _memory() / 2:
+                raise MemoryError
+            self.rows = np.empty((steps + 1, start.size), start.dtype)
+        except MemoryError:
+            raise MemoryError(
+                f"keep_path=True would need {size / 1e9:,.1f} GB, which is too much of this "
+                f"machine's memory, for {steps:,} steps of {start.size:,} numbers: use fewer "
+                "epochs or a larger batch_size, or copy only what you need in a callback"
+            ) from None
+        self.count = 0
+        self.add(start)
+        # Each step copies the trail, and a short one brings native code back often. This balances.
+        self.trail_length = 1 + math.isqrt(2**17 // max(start.size, 1))
+        trail.assign(np.zeros((self.trail_length, start.size), start.dtype))
+
+    def add(self, rows: np.ndarray) -> None:
+        self.rows[self.count : self.count + len(rows)] = rows
+        self.count += len(rows)
+
+    def by_parameter(self) -> list[np.ndarray]:
+        ends = np.cumsum([param.size for param in self.params])
+        return [
+            part.reshape(self.count, *param.shape).astype(param.dtype, copy=False)
+            for param, part in zip(self.params, np.split(self.rows[: self.count], ends, axis=1))
+        ]
+
+
+def _memory() -> float:
+    """In bytes. Windows has neither limit to read, but itself refuses what it cannot give."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max", "rb") as file:
+        limits.append(int(file.read()))  # a container's share
+    return min(limits)
