@@ -14,8 +14,13 @@ theme:
 
 nav:
   - Start: index.md
-  - Learning:
+  - The course:
       - gradient-descent.md
+      - backpropagation.md
+      - first-net.md
+      - six-optimizers.md
+      - not-training.md
+  - Derivatives:
       - autograd.md
       - gradcheck.md
       - seeing.md

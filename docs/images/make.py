@@ -28,10 +28,12 @@ def shrink(gif):
 if __name__ == "__main__":
     matplotlib.use("agg")
     matplotlib.rcParams.update({"savefig.dpi": 120, "figure.figsize": (7.5, 4.5)})
-    for page in ("gradient-descent.md", "seeing.md"):
+    course = "gradient-descent", "backpropagation", "first-net", "six-optimizers", "not-training"
+    for page in (*course, "seeing", "nets"):
         with contextlib.chdir(HERE):
-            exec(script_of((HERE.parent / page).read_text("utf-8")), {})
+            exec(script_of((HERE.parent / f"{page}.md").read_text("utf-8")), {})
     shrink(HERE / "descent.gif")
+    (HERE / "pretrained.safetensors").unlink()
     for example in ("vae.py", "gan.py"):
         with contextlib.chdir(HERE):
             runpy.run_path(str(HERE.parents[1] / "examples" / example), run_name="__main__")
