@@ -16,7 +16,7 @@ def _entries(module):
     package = ".".join(module.split(".")[:2])  # what it imports from elsewhere is left out
     package = module if package == "minigrad.scipy" else package
     groups = {}
-    for name, item in sorted(vars(importlib.import_module(module)).items()):
+    for name, item in inspect.getmembers(importlib.import_module(module)):
         home = item.__module__ if inspect.isclass(item) or inspect.isfunction(item) else ""
         if home.startswith(package) and not name.startswith("_"):
             is_op = home.startswith("minigrad.ops.")

@@ -70,3 +70,17 @@ def test_importing_replaces_nothing_that_another_module_defined():
         [sys.executable, "-c", WATCHING_IMPORTS], capture_output=True, text=True, cwd=PACKAGE.parent
     )
     assert ran.stdout.strip() == "[]", ran.stdout + ran.stderr
+
+
+FIRST_USES = """
+import sys, numpy as np, minigrad as mg
+assert not {"minigrad.nn", "minigrad.optim", "minigrad.training", "scipy"} & sys.modules.keys()
+f = mg.jit(lambda x: mg.scan(lambda c, row: (c + mg.nn.functional.relu(row), c), 0.0, x)[0])
+assert [f(np.ones(3)) for _ in range(3)] == [3] * 3 and "trace 2" not in f.explain()
+from minigrad import *
+assert fit is mg.fit and optim.Adam and "plot_descent" in dir(mg)
+"""
+
+
+def test_the_larger_parts_are_imported_at_their_first_use():
+    subprocess.run([sys.executable, "-c", FIRST_USES], check=True, cwd=PACKAGE.parent)

@@ -116,6 +116,8 @@ def copy_module(box: Sandbox, real: types.ModuleType, place: Place) -> Any:
             if name == "__dict__" or type(real) is not types.ModuleType and name in dir(type(real)):
                 problem = "is a module that cannot be followed. Read it outside."
                 box.refuse(Place("", place.name, users_site()), problem)
+            if name in vars(real).get("__all__", ()) and _loads_lazily(real):
+                getattr(real, name)  # now, or the next call would find that it has changed
             found = scope.fetch(name, f"{place.name}.{name}")
             return _missing_from(scope, real, name) if found is ABSENT else found
 
@@ -128,9 +130,13 @@ def copy_module(box: Sandbox, real: types.ModuleType, place: Place) -> Any:
     return box.remember(real, Module(real.__name__))
 
 
+def _loads_lazily(module: types.ModuleType) -> bool:
+    return module.__name__.partition(".")[0] in ("numpy", "scipy", "minigrad")
+
+
 def _missing_from(scope: Scope, module: types.ModuleType, name: str) -> Any:
     box, shown = scope.box, f"{module.__name__}.{name}"
-    if module.__name__.partition(".")[0] in ("numpy", "scipy", "minigrad"):  # which load lazily
+    if _loads_lazily(module):
         source = box.guards.call(getattr, box.guards.name_of(module), repr(name))
         return box.take(getattr(module, name), Place(source, shown, fixed=True))
     fallback = scope.fetch("__getattr__", shown)
