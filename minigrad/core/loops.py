@@ -1,6 +1,8 @@
 """`Loop`: what `scan` and `while_loop` hand to the compiler."""
 
 import itertools
+import math
+import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +18,26 @@ Item = TypeVar("Item")
 loop_trace: ContextVar[Any] = ContextVar("loop_trace", default=None)  # it takes loops whole
 unrolling: ContextVar[Any] = ContextVar("unrolling", default=None)  # a trace that takes each step
 in_a_body: ContextVar[bool] = ContextVar("in_a_body", default=False)  # that runs once for all
+IS_NAN = "a derivative through the loop is NaN"
+
+
+@dataclass
+class Room:
+    """How many steps of a `while_loop` a gradient keeps. `jit` traces again if it needs more."""
+
+    steps: int = 256
+    is_short: bool = False  # of some loop's `max_steps`
+
+
+room: ContextVar[Room | None] = ContextVar("room", default=None)
+
+
+def lack_of_memory(size: int) -> str:
+    """Why a loop cannot stack this many bytes, or "" if it may."""
+    has_pages = size > 2**30 and hasattr(os, "sysconf")
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if has_pages else math.inf
+    problem = f"a loop would keep {size / 1e9:,.0f} GB, which is more than this machine's memory"
+    return f"{problem}: return less from each step, or take fewer steps." * (size > memory)
 
 
 @dataclass(eq=False, repr=False)

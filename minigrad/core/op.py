@@ -84,7 +84,7 @@ class Op:
     exponent: Callable[..., Any] | None = None  # from its arguments: the power of the first it is
     scales: tuple[int, ...] = ()  # the arguments to each of which its result is proportional
     # For a compiled loop, whose rule takes and gives `Masked` gradients: vets a pass's results.
-    after_pass: Callable[[list[Array]], None] | None = None
+    after_pass: Callable[[Array, list[Array]], None] | None = None
 
     def __post_init__(self) -> None:
         self.pointwise |= self.kind is Kind.ELEMENTWISE

@@ -68,7 +68,7 @@ def _ends(order: list[Node], grads: Grads, keep: Container[Node] | None) -> Iter
 def after_pass(order: list[Node], results: Iterable[Array]) -> None:
     """Show the results of a pass to any op in it that asks for them."""
     for test in {node.op.after_pass for node in order if node.op} - {None}:
-        test(list(results))
+        test(order[0].out, list(results))
 
 
 @functools.cache

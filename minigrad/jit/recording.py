@@ -17,7 +17,7 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
 from ..core.frames import quoted, users_line, users_site
-from ..core.loops import Loop, loop_trace
+from ..core.loops import IS_NAN, Loop, Room, loop_trace, room
 from ..core.modes import switched
 from ..engine.graph import Leaf, tick
 from ..engine.value import Value
@@ -116,7 +116,11 @@ class Recording:
             if not _may_set_up(run):
                 raise run.error
         elif run.trace.has_loops:
-            if type(run.error) is FloatingPointError and not attempt.masks_loops:
+            has_failed_a_check = type(run.error) is FloatingPointError
+            if has_failed_a_check and attempt.room.is_short and str(run.error) != IS_NAN:
+                attempt.room = Room(8 * attempt.room.steps)
+                return self._traced()
+            if has_failed_a_check and not attempt.masks_loops:
                 attempt.masks_loops = True  # which may keep a NaN out
                 return self._traced()
             is_untraceable = isinstance(run.error, TypeError)
@@ -206,7 +210,7 @@ class Recording:
         stream = random.stream.get()
         words = stream.words.copy()
         try:
-            with switched(loop_trace, loops):
+            with switched(loop_trace, loops), switched(room, self.attempt.room):
                 return self.attempt.call.finish(self.function, undo)
         except Exception:
             if loops is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import random
 from ..compiler.tracing.trace import Trace
-from ..core.loops import loop_trace, unrolling
+from ..core.loops import loop_trace, room, unrolling
 from ..core.modes import keeps_inner_grads, plain_only, recording, switched
 from ..engine.graph import tick
 from ..nn.module import on_call
@@ -82,6 +82,7 @@ class Run:
             switched(plain_only, True),
             switched(loop_trace, None if attempt.unrolls else box.trace),
             switched(unrolling, box.trace if attempt.unrolls else None),
+            switched(room, attempt.room),
             switched(keeps_inner_grads, self.inner_grads),
             switched(random.stream, stream),
             switched(on_call, None),  # the real call will tell of the real modules

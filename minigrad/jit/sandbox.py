@@ -18,6 +18,7 @@ from ..compiler.tracing.trace import Trace
 from ..compiler.tracing.tracer import Tracer
 from ..core.arrays import copied, read_only
 from ..core.frames import quoted
+from ..core.loops import Room
 from ..engine.value import Value
 from .call import Call
 from .guards import Guards, Place, Site
@@ -93,6 +94,7 @@ class Attempt:
     varying: set[str]  # places that changed under earlier traces, which become inputs
     numbers_vary: bool = True  # or else each is a constant, where a tracer will not do
     masks_loops: bool = False  # see `Trace`
+    room: Room = dataclasses.field(default_factory=Room)
     unrolls: str = ""  # why `scan` must be traced as the Python loop that it stands for
 
 

@@ -26,6 +26,8 @@ from .shortcuts import product
 def _matmul_by_left(g: Array, out: Array, x: Array, y: Array) -> Array:
     if y.ndim == 1:
         return g[..., None] * (y[None] if g.ndim else y)
+    if x.ndim == 2 and y.ndim > 2 and x.size and y.shape[-1] * sum(x.shape) < x.size:
+        return _matmul_by_right(g.mT, None, y.mT, x.T).T  # a gradient for each y would be larger
     return (g[..., None, :] @ y.mT)[..., 0, :] if x.ndim == 1 else product(g, y.mT)
 
 

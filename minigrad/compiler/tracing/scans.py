@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import copied
-from ...core.loops import Loop, loop_trace
+from ...core.loops import Loop, lack_of_memory, loop_trace
 from ...core.modes import switched
 from ..graph import Graph, Twins, rewritten
 from ..ir import BYTE, Constant, Empty, Expr, Matmul, Placeholder, Scan, canonical_dtype
@@ -43,14 +43,18 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     outer, inputs = [*outer, *shared], [*inputs, *shared.values()]
     form = loop.carries, loop.sliced, loop.length, loop.reverse, loop.gate
     found = graph.scan(Scan(tuple(outer), (0,), BYTE, tuple(body.nodes), (*inputs,), rows, *form))
+    if problem := lack_of_memory(sum(x.nbytes for x in found)):
+        trace.fail(problem)
 
+    copy: bool | None = True
     if is_inside.get() or not runs:
         stacked = [np.broadcast_to(x, n.shape) for x, n in zip(actual_of(results), found)]
         actual = [*numbers[:count], *stacked[count:]]
     elif (actual := _if_short(trace, loop, operands, len(body.nodes))) is None:
         trace.has_long_loops = True
         actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
-    actual = [np.array(x, node.dtype, order="C")[()] for x, node in zip(actual, found)]
+        copy = None  # they are new already
+    actual = [np.array(x, n.dtype, order="C", copy=copy)[()] for x, n in zip(actual, found)]
     for i, first in enumerate(numbers[:count]):
         actual[i] = actual[i].item() if type(first) in (bool, int, float) else actual[i]
     return [Tracer(trace, x, node) for x, node in zip(actual, found)]

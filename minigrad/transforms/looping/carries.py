@@ -178,12 +178,18 @@ define_operators(Weak, BINARY, _by_operator, lambda t, op, x: _by_operator(t, op
 _EXITS: Any = (bool, int, float, operator.index, round, hash, format, repr, str)
 define_builtins(Weak, _EXITS, lambda t, function, *args: function(t.number, *args))
 _NUMBERS, _BOOL = {bool, int, float, Weak}, np.dtype(bool)
+_ARRAYS = np.ndarray, np.generic, StandIn
 _SCALARS = {np.float64, np.float32, np.int64, np.bool_, Weak, type(None)}  # which take no writes
 
 
 def strong(x: Any) -> Any:
     """The same with no `Weak` round it."""
     return x.number if type(x) is Weak else x
+
+
+def size_of(items: Iterable[Any]) -> int:
+    """The bytes in those that are arrays or stand for one."""
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in items if isinstance(x, _ARRAYS))
 
 
 def _is_number(x: Any) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from ... import ops
 from ...core.arrays import as_array, detached, holds, numpy_float, shape_of, unboxed
 from ...core.checks import whole
-from ...core.loops import in_a_body, loop_trace, unrolling
+from ...core.loops import in_a_body, lack_of_memory, loop_trace, unrolling
 from ...core.modes import grad_level, switched
 from ...core.presuming import innermost
 from ...core.refusals import call_strictly, raise_if_caught, refusal_behind
@@ -29,7 +29,7 @@ from ...ops.dispatch import PLAIN
 from ...random import stream
 from ..batching import Batched
 from ..vmap import InnerStream, vmap
-from .carries import Carry, as_scalar, each, is_0d_array, own
+from .carries import Carry, as_scalar, each, is_0d_array, own, size_of
 from .effects import Reach, leaves_no_mark
 from .running import borrowed
 from .staging import OF_THE_NUMBERS, harmless, require
@@ -83,6 +83,8 @@ def _scan_in_python(step: Step, xs: Any, order: range, first: Carry) -> tuple[An
         new, y = step(carry.tree, x)
         carry.update(new)
         rows.append(list(map(own, leaves(y))))  # the next step may write into one
+        if len(rows) == 1 and (problem := lack_of_memory(len(order) * size_of(rows[0]))):
+            raise MemoryError(problem)
     ys = _stacked(rows[:: order.step])
     if carry.dtypes != first.dtypes:  # the first steps saw a number that had yet to take its dtype
         ys = list(map(_narrowed, ys, rows[-1]))

@@ -7,6 +7,7 @@ on Values of a new level, and so has derivatives of its own.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,10 +16,10 @@ import numpy as np
 
 from ... import ops
 from ...core.arrays import copied, detached, gather, numpy_float, unboxed
-from ...core.loops import Loop, loop_trace
+from ...core.loops import IS_NAN, Loop, loop_trace, room
 from ...core.modes import recording, switched
 from ...core.op import Op
-from ...core.presuming import is_on_trial
+from ...core.presuming import is_on_trial, presumed
 from ...core.standin import Array, new_level, outermost
 from ...engine.accumulate import fitted
 from ...engine.backward import backpropagate, chain_rule
@@ -30,10 +31,11 @@ from ...engine.value import Value
 from ..batching import Batched
 from ..forward import TANGENTS
 from ..tape import Tape, as_value
-from .carries import arrays, each, with_arrays
+from .carries import arrays, each, size_of, with_arrays
 from .staging import ShapesOnly, Staged, example, require
 
 Marks = list[bool]
+MOST_HISTORY, MANY_TIMES = 2**28, 100  # in bytes, and as a multiple of all a loop's operands
 _NEEDS_A_LIMIT = (
     "a gradient through a compiled while_loop keeps every step, so it must know how many there "
     "may be. Give it max_steps."
@@ -201,6 +203,16 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
         pairs = zip(run_loop(loop, args), are_values)
         return [taker.wrap(unboxed(x), None) if mark else x for x, mark in pairs]
     active, varying = spread(list(map(bool, parents)), lambda x: is_at(trial, x) and bool(x.node))
+    length, spare = loop.length or 0, room.get()
+    if spare and loop.gate is not None and not loop.sliced and len(varying) == loop.carries:
+        if length > spare.steps:  # so that a generous limit costs nothing
+            spare.is_short = True
+            last = _recorded(replace(loop, length=spare.steps), operands, taker)
+            require(~last[loop.gate], FloatingPointError, "the loop needs room for more steps")
+            return last
+    most = max(MOST_HISTORY, MANY_TIMES * size_of(args))
+    if loop.gate is None and length * size_of(args[: loop.carries]) > most:
+        return _in_stretches(loop, operands)
     run = RecordedLoop(loop, level, active, varying)
     found = _with_history(*args, run=run)
     nodes = Result(LOOP, parents, args, {"run": run}, found).outputs()
@@ -208,6 +220,23 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
         taker.wrap(unboxed(x), node if varies else None) if is_value else x
         for x, node, is_value, varies in zip(found, nodes, are_values, varying)
     ]
+
+
+def _in_stretches(loop: Loop, operands: Sequence[Array]) -> list[Array]:
+    """The same as a loop of loops, whose gradient keeps only each stretch's first carries."""
+    (carries, sliced, shared), count, length = loop.parts(operands), loop.carries, loop.length or 0
+    order, stacked = slice(None, None, -1 if loop.reverse else 1), []
+    size = math.isqrt(length)
+    for start, stretches, steps in (0, length // size, size), (-(length % size), 1, length % size):
+        if steps:
+            rows = [x[order][start:][: stretches * steps] for x in sliced]
+            rows = [np.reshape(x, (stretches, steps, *x.shape[1:])) for x in rows]
+            inner = functools.partial(run_loop, replace(loop, length=steps, reverse=False))
+            outer = Loop(inner, count, loop.sliced, stretches)
+            found = run_loop(outer, [*carries, *rows, *shared])
+            carries = found[:count]
+            stacked.append([np.reshape(y, (-1, *y.shape[2:])) for y in found[count:]])
+    return carries + [np.concatenate(parts)[order] for parts in zip(*stacked)]
 
 
 def _or_zeros(x: Array | None, like: Array) -> Array:
@@ -308,10 +337,18 @@ def _forward(given: list[Array | None], *operands: Array, run: RecordedLoop) -> 
     return (*last, *stacked)
 
 
-def _without_nan(derivatives: list[Array]) -> None:
-    """If a loop's derivative is NaN, `jit` traces again with more care, to see if it must be."""
-    for x in derivatives if loop_trace.get() else ():
-        require(x == x, FloatingPointError, "a derivative through the loop is NaN")
+def _without_nan(output: Array, derivatives: list[Array]) -> None:
+    """If a loop's derivative is NaN, `jit` traces again with more care, to see if it must be.
+
+    Even then only Python can tell, unless the output itself has no finite entry.
+    """
+    truths = [x == x for x in derivatives if loop_trace.get()]
+    if truths and not is_on_trial() and not isinstance(output, (tuple, list)):
+        is_lost = ~np.any(np.isfinite(output))
+        presumed(is_lost)  # so that a call with a finite output goes back to the quicker trace
+        truths = [truth | is_lost for truth in truths]
+    for truth in truths:
+        require(truth, FloatingPointError, IS_NAN)
 
 
 LOOP = Op("loop", _with_history, [_backward], joint=True, after_pass=_without_nan)

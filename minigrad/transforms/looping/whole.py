@@ -102,7 +102,13 @@ class Whole:
         if self.test and self.may_leave_a_mark and not in_a_body.get():
             # Compiled code would always leave it, so `jit` must try a call that takes no step.
             presumed(np.any(innermost(goes_on)))
-        replay, shared = stage.finish(inputs, outputs)
+        # What the body passes on unchanged is shared by the steps, so no gradient stacks it.
+        same = [i for i in range(gates, len(self.carry.items) + gates) if shape_of(firsts[i])]
+        same = [i for i in same if stage.variable(outputs[i]) is inputs[i]][: count - 1]
+        moved = [(inputs.pop(i), firsts.pop(i), outputs.pop(i)) for i in reversed(same)][::-1]
+        count, words = count - len(same), words if words is None else words - len(same)
+        replay, shared = stage.finish([*inputs, *(x for x, _, _ in moved)], outputs)
+        shared = [*(first for _, first, _ in moved), *shared]
         gate = 0 if self.test else None
         form = count, len(inputs) - count, length, reverse, gate, words
         loop = Loop(replay, *form, takes_any_numbers=stage.takes_any_numbers)
@@ -110,7 +116,10 @@ class Whole:
             results = run_loop(loop, [*firsts, *arrays(self.xs), *shared])
         if words is not None:
             stream.words = results[words]
-        last = self.new.holding(results[gates:count])
+        items = results[gates:count]
+        for i, (_, first, _) in zip(same, moved):
+            items.insert(i - gates, first)
+        last = self.new.holding(items)
         return last.result, results[0] if self.test else with_arrays(self.y, results[count:])
 
 

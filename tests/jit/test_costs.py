@@ -1,0 +1,178 @@
+"""Costs that must grow no faster than the job. They are counted in calls, entries and bytes."""
+
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad.transforms.looping import running
+
+
+def warmed(function, *args):
+    compiled = mg.jit(function)
+    for _ in range(3):
+        compiled(*args)
+    return compiled
+
+
+def program_of(compiled):
+    return compiled._variants[0].program
+
+
+def peak_bytes(function, *args):
+    warmed(np.sum, np.ones(2))  # which imports the compiler
+    tracemalloc.start()
+    try:
+        function(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def python_calls(function, *args):
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return events.count("call")
+
+
+def garch(p, returns):
+    def step(variance, x):
+        return p[0] + p[1] * x * x + p[2] * variance, x / np.sqrt(variance) + variance
+
+    return mg.scan(step, 1.0, returns)[1].sum()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_loop_whose_loss_and_gradient_are_nan_stays_native(batch):
+    returns, good = np.random.default_rng(0).normal(size=40), np.array([0.1, 0.1, 0.8])
+    bad, f = np.array([-0.5, 0.1, 0.8]), mg.grad(lambda p: garch(p, returns))
+    if batch:
+        good, bad, f = np.stack([good, good]), np.stack([good, bad]), mg.vmap(f)
+    compiled = warmed(f, good)
+    quick = program_of(compiled)
+    for p in bad, bad, bad, good:
+        assert_allclose(compiled(p), f(p))
+    assert batch or program_of(compiled) is quick
+    assert python_calls(compiled, bad) < 100 and compiled.traces == 2
+
+
+def halvings(max_steps):
+    def f(x):
+        return mg.while_loop(lambda x: x.max() > 1, lambda x: x / 2, x, max_steps).sum()
+
+    return f
+
+
+def test_a_gradient_keeps_room_for_the_steps_taken_and_not_for_max_steps():
+    compiled = warmed(mg.grad(halvings(10**9)), np.full(3, 16.0))
+    assert compiled(np.full(3, 16.0)).tolist() == [1 / 16] * 3
+    assert program_of(compiled).arena.size < 20_000
+    for power in 256, 257, 900, 900, 4:
+        assert compiled(np.full(3, 2.0**power)).tolist() == [2.0**-power] * 3
+    assert compiled.traces == compiled.compiles == 2
+
+
+@pytest.mark.parametrize("how", ["batch", "inner", "second order"])
+def test_any_loop_is_given_more_room_when_it_needs_it(how):
+    once = halvings(5000)
+    f = {
+        "batch": mg.vmap(mg.grad(lambda x: once(x[None]))),
+        "inner": mg.grad(lambda x: mg.scan(lambda c, _: (c + once(x), None), 0.0, length=3)[0]),
+        "second order": mg.grad(lambda x: mg.grad(lambda x: once(x) ** 3 * 2.0**600)(x).sum()),
+    }[how]
+    compiled = mg.jit(f)
+    for power in 3, 3, 300, 300, 3:
+        assert_allclose(compiled(x := np.array([2.0**power, 3.0])), f(x))
+    assert compiled.traces == compiled.compiles == 2
+
+
+def test_max_steps_still_ends_a_loop_that_was_given_less_room():
+    with pytest.raises(RuntimeError, match="max_steps=300"):
+        warmed(mg.grad(halvings(300)), np.ones(1))(np.array([2.0**301]))
+
+
+def test_a_matrix_that_passes_through_the_carry_is_stored_once():
+    def loss(matrix, xs):
+        def step(carry, x):
+            state, matrix = carry
+            return (np.tanh(matrix @ state + x) + mg.random.normal(40), matrix), None
+
+        state, last = mg.scan(step, (np.zeros(40), matrix), xs)[0]
+        return state.sum() + (last**2).sum()
+
+    args = np.eye(40) / 2, np.ones((100, 40))
+    compiled, results = warmed(mg.grad(loss), *args), []
+    assert program_of(compiled).arena.size < 10 * sum(x.nbytes for x in args)
+    for f in compiled, mg.grad(loss):
+        mg.seed(0)
+        results.append(f(*args))
+    assert_allclose(*results)
+
+
+def filtered(a, xs, reverse=False):
+    def step(carry, x):
+        buffer, i = carry
+        buffer[i] = np.tanh(a * buffer[i - 1] + x)
+        return (buffer, i + 1), buffer[i] * x
+
+    (buffer, _), ys = mg.scan(step, (a * np.zeros(len(xs)), 0), xs, reverse=reverse)
+    return buffer.sum() + (ys * np.arange(len(xs))).sum()
+
+
+@pytest.mark.parametrize(("length", "reverse"), [(16, False), (19, True)])
+def test_a_loop_in_stretches_has_the_same_gradient(length, reverse, monkeypatch):
+    f, xs = mg.grad(lambda a, xs: filtered(a, xs, reverse), (0, 1)), np.linspace(-1, 1, length)
+    monkeypatch.setattr(running, "MOST_HISTORY", 10 * xs.nbytes)
+    monkeypatch.setattr(running, "MANY_TIMES", 0)
+    compiled = warmed(f, 0.5, xs)
+    assert_allclose(np.hstack(compiled(0.5, xs)), np.hstack(f(0.5, xs)))
+    assert "scan of 4 steps" in compiled.kernels()
+
+
+def test_the_gradient_of_a_scan_that_fills_a_buffer_does_not_keep_it_for_each_step(monkeypatch):
+    monkeypatch.setattr(running, "MOST_HISTORY", 2**20)
+    xs = np.ones(1600)
+    assert peak_bytes(mg.jit(mg.grad(filtered)), 0.5, xs) < len(xs) * xs.nbytes / 4
+
+
+def test_a_loop_whose_results_cannot_fit_is_refused_at_once():
+    def f(x):
+        return mg.scan(lambda c, _: (c / 2, c), x, length=10**10)[1].sum()
+
+    with pytest.raises(mg.TraceError, match="800,000 GB"):
+        mg.jit(f)(np.ones(10**4))
+    with pytest.raises(MemoryError, match="800,000 GB"):
+        f(np.ones(10**4))
+
+
+def test_the_gradient_of_lstsq_takes_a_few_times_its_inputs():
+    a, b = np.split(np.random.default_rng(0).normal(size=(5000, 4)), [3], 1)
+    f = mg.grad(lambda a, b: np.linalg.lstsq(a, b)[0].sum(), (0, 1))
+    assert peak_bytes(f, a, b) < 20 * a.nbytes
+
+
+SHARING = {
+    "vector": lambda w, x: w @ x,
+    "on the right": lambda w, x: x @ w,
+    "matrix": lambda w, x: w @ np.stack([x, x**2], 1),
+    "einsum": lambda w, x: np.einsum("ij,j->i", w, x),
+    "solve": np.linalg.solve,
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+def test_a_matrix_that_rows_share_has_one_gradient_and_not_one_for_each(name):
+    rng, use = np.random.default_rng(0), SHARING[name]
+    w, rows = rng.normal(size=(100, 100)), rng.normal(size=(300, 100))
+    f = mg.grad(lambda w, rows: (mg.vmap(lambda x: use(w, x))(rows) ** 2).sum())
+    assert peak_bytes(f, w, rows) < 30 * rows.nbytes
+    expected = mg.grad(lambda w: sum((use(w, x) ** 2).sum() for x in rows[:3]))(w)
+    assert_allclose(f(w, rows[:3]), expected)
