@@ -23,7 +23,7 @@ def program_of(compiled):
 
 
 def peak_bytes(function, *args):
-    warmed(np.sum, np.ones(2))  # which imports the compiler
+    warmed(mg.grad(np.sum), np.ones(2))  # for what is imported or set aside only once
     tracemalloc.start()
     try:
         function(*args)
