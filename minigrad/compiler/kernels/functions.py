@@ -220,6 +220,35 @@ def power(x: Val, y: Val) -> Val:
     return unless_rare(is_usual, as_float(result, x.dtype), "pow", x, y)
 
 
+def fixed_power(x: Val, exponent: float) -> Val:
+    """A power to a whole or half exponent, by products that carry their rounding errors along."""
+    if not x.code.has_fma:
+        return power(x, x.like(exponent))
+    base = as_float(x, FLOAT64)
+    error, count = base.like(0), int(abs(exponent) * (2 if exponent % 1 else 1))
+    if exponent % 1:
+        root = half_power(base)
+        base, error = root, (-root).intrinsic("fma", root, base) / (root + root)
+    if exponent < 0:  # first, so that no product overflows unless the result does
+        inverse = base.like(1) / base
+        missed = (-base).intrinsic("fma", inverse, 1) - error * inverse
+        base, error = inverse, missed * inverse
+    high, low = base, error
+    for bit in f"{count:b}"[1:]:
+        for factor, its_error in [(high, low), (base, error)][: 1 + int(bit)]:
+            product = high * factor
+            lost = multiply_add(high, its_error, high.intrinsic("fma", factor, -product))
+            high, low = product, multiply_add(low, factor, lost)
+    if x.dtype != FLOAT64:  # the errors are too small to show, and their code is dropped
+        return as_float(high, x.dtype)
+    return (abs(low) < abs(high)).choose(high + low, high)  # which fails at 0, infinity and NaN
+
+
+def half_power(x: Val) -> Val:
+    """C's pow(x, 0.5)."""
+    return (x == -math.inf).choose(math.inf, abs(x.intrinsic("sqrt")))
+
+
 def _long_log(x: Val) -> tuple[Val, Val]:
     """The logarithm, and what rounding took from it."""
     f, whole = log_parts(x)

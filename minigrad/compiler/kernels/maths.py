@@ -37,11 +37,6 @@ def _logaddexp(x: Val, y: Val) -> Val:
     return (x == y).choose(x + math.log(2), (x > y).choose(x, y) + extra)
 
 
-def _half_power(x: Val) -> Val:
-    """C's pow(x, 0.5)."""
-    return (x == -math.inf).choose(math.inf, abs(x.intrinsic("sqrt")))
-
-
 def _divide_integers(x: Val, y: Val) -> tuple[Val, Val]:
     """The quotient, rounded down, and the remainder. As in NumPy, a divisor of 0 gives 0s."""
     if x.dtype.kind == "u":
@@ -120,7 +115,7 @@ _FLOATS: Table = {
     "power": functions.power,
     "floor_divide": lambda x, y: _divide_floats(x, y)[0],
     "remainder": lambda x, y: _divide_floats(x, y)[1],
-    "half_power": _half_power,
+    "half_power": functions.half_power,
     "gammaln": functions.gammaln,  # SciPy's ufuncs go by their names too
     "psi": functions.digamma,
     "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else _from_c("erf")(x),
@@ -150,6 +145,8 @@ def apply(name: str, *args: Val) -> Val:
 
 def evaluate(name: str, dtype: np.dtype, *args: Val) -> Val:
     """What a Map of this name and dtype gives."""
+    if name.startswith("**"):  # and then the exponent
+        return functions.fixed_power(args[0], float(name[2:]))
     return cast(args[0], dtype) if name == "cast" else apply(name, *args)
 
 

@@ -56,6 +56,8 @@ def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operan
         return _POWERS[exponent](graph, nodes[0])
     if name == "power" and nodes[1].number in (0.5, None):
         return _power_near_a_root(graph, _takes_square_root(function, operands), *nodes)
+    if name == "power" and 1 <= abs(fixed := nodes[1].number) <= 1024 and not fixed % 0.5:
+        return graph.broadcast(graph.map(f"**{fixed:g}", nodes[0]), np.shape(actual))
     if name == "multiply":  # a backward pass starts by multiplying with ones
         for one, other in (nodes, nodes[::-1]):
             if one.kernel == "none" and one.number == 1:
@@ -68,6 +70,7 @@ def _operand_dtype(value: Any) -> np.dtype:
 
 
 _POWERS: dict[Any, Callable[[Graph, Expr], Expr]] = {
+    0: lambda graph, x: graph.broadcast(graph.constant(1, x.dtype), x.shape),
     1: lambda graph, x: x,
     2: lambda graph, x: graph.map("square", x),
     3: lambda graph, x: graph.map("multiply", graph.map("square", x), x),
