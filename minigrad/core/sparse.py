@@ -34,20 +34,21 @@ def sparse_product(x: Array, matrix: Entries) -> Array:
 def sparse_matmul(x: Any, y: Any) -> Array:
     """`x @ y`, where one is sparse and the other a stand-in."""
     on_the_left = is_sparse(x)
-    matrix, dense = (x.tocoo(), as_array(y)) if on_the_left else (y.tocoo(), as_array(x))
+    matrix, dense = (x, as_array(y)) if on_the_left else (y, as_array(x))
+    matrix = matrix.copy().tocoo()  # converting the user's own would fill a cache in it
     if matrix.ndim != 2 or len(shape_of(dense)) not in (1, 2):
         raise ValueError(f"a sparse @ takes a matrix and one or two axes, not {x.shape}, {y.shape}")
     if x.shape[-1] != y.shape[0]:
         raise ValueError(f"shapes {x.shape} and {y.shape} do not fit for @")
-    numbers, rows, columns = map(np.array, (matrix.data, matrix.row, matrix.col))
-    entries = Entries(as_array(numbers), rows, columns, matrix.shape)
+    entries = Entries(as_array(matrix.data), matrix.row, matrix.col, matrix.shape)
     if on_the_left:
         return sparse_product(dense, matrix=entries)
     return sparse_product(dense.T, matrix=entries.T).T.copy()
 
 
 def asked_by_a_sparse_product() -> bool:
-    """For `__array__`: SciPy's `@` hands over only to what NumPy reads as `np.array(None)`."""
+    """For `__array__` and `__class__`: SciPy's `@` hands over only to what is no array, and what
+    NumPy reads as `np.array(None)`."""
     frame = sys._getframe(2)
-    is_scipys = frame.f_globals.get("__name__", "").startswith("scipy.sparse")
-    return is_scipys and frame.f_code.co_name == "_matmul_dispatch"
+    is_named_so = frame.f_code.co_name == "_matmul_dispatch"
+    return is_named_so and frame.f_globals.get("__name__", "").startswith("scipy.sparse")

@@ -22,7 +22,11 @@ asker: ContextVar[Any] = ContextVar("asker", default=None)  # set while `jit` tr
 
 
 def primitive(
-    *rules: Rule, elementwise: bool = False, arrays: int | None = None, saved: int = 0
+    *rules: Rule,
+    elementwise: bool = False,
+    arrays: int | None = None,
+    saved: int = 0,
+    pure: bool = False,
 ) -> Callable[[Rule], Rule]:
     """Make a function into an op, given a derivative rule for each of its leading arguments.
 
@@ -33,6 +37,9 @@ def primitive(
 
     Say `elementwise=True` if each entry of the result depends only on the same entry of the
     arguments: a NaN slope then cannot leak from a branch that `where` did not take.
+
+    Say `pure=True` if the result depends on the arguments alone, and extra calls do no harm. A
+    compiled `scan` or `while_loop` can then call it, and need not be unrolled.
 
     If the function returns a tuple, `g` and `out` are tuples too. Its last `saved` items are for
     the rules alone: they are in `out`, but not in `g` or in what the caller gets. With `arrays=n`,
@@ -58,7 +65,7 @@ def primitive(
         name = getattr(forward, "__name__", type(forward).__name__)
         op = Op(
             name,
-            _on_real_arrays(forward, name),
+            _on_real_arrays(forward, name, pure),
             [_checked(rule, None if arrays else i, name, saved) for i, rule in enumerate(rules)],
             Kind.ELEMENTWISE if elementwise else Kind.MIXES,
             joint=bool(arrays),
@@ -126,7 +133,7 @@ def _as_it_is_now(setting: Any) -> Any:
     return twin
 
 
-def _on_real_arrays(forward: Rule, name: str) -> Rule:
+def _on_real_arrays(forward: Rule, name: str, is_pure: bool) -> Rule:
     def run(arrays: tuple[Array, ...], pairs: list[tuple[str, Any]]) -> Array:
         settings = dict(mapped(copied, pairs)) if pairs else {}
         result = forward(*[copied(numpy_float(x)) for x in arrays], **settings)
@@ -142,13 +149,14 @@ def _on_real_arrays(forward: Rule, name: str) -> Rule:
 
     def run_once(*args: Any) -> Array:
         call = asker.get()
-        return run(*args) if call is None else call.ask(run, *args)
+        return run(*args) if call is None or is_pure else call.ask(run, *args)
 
     def on_arrays(*arrays: Array, **settings: Any) -> Array:
         if not settings and {*map(type, arrays)} == {np.ndarray}:  # no stand-in to look for
             return run_once(arrays, [])
         return opaque(run_once, arrays, list(settings.items()))
 
+    vars(on_arrays)["is_pure"] = is_pure  # for `jit`
     return on_arrays
 
 

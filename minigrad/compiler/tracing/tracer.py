@@ -11,7 +11,7 @@ import numpy as np
 from ...core import arrays
 from ...core.frames import users_line
 from ...core.operators import OPERATORS, Operator, define_builtins, define_operators
-from ...core.sparse import sparse_matmul
+from ...core.sparse import asked_by_a_sparse_product, sparse_matmul
 from ...core.standin import StandIn
 from ...core.trees import leaves, mapped
 from ..graph import Graph, needed_for
@@ -184,7 +184,8 @@ class Tracer(StandIn):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self.actual)  # so that `isinstance` takes the branch it would take untraced
+        """So that `isinstance` takes the branch that it would take untraced."""
+        return Tracer if asked_by_a_sparse_product() else type(self.actual)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -251,6 +252,8 @@ class Tracer(StandIn):
         return self.recorder.presume(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if asked_by_a_sparse_product():
+            return np.array(None)
         how = "conversion to a plain array"
         return np.array(self.recorder.untraced(self, how, _INDEXING), dtype)
 

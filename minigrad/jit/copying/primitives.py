@@ -50,12 +50,16 @@ def copy_op(box: Sandbox, real: Op, place: Place) -> Op:
 
 
 def _forward(box: Sandbox, forward: Callable[..., Any], /, *arrays: Any, **settings: Any) -> Any:
-    if in_a_body.get():  # it may give other numbers each time, and backward repeats each step
-        raise TypeError("the body calls a primitive, which must run just once for each step")
+    is_pure = getattr(forward, "is_pure", False)
+    if in_a_body.get() and not is_pure:  # staging and backward both repeat a step
+        raise TypeError(
+            "the body calls a primitive, which must run just once for each step. If it depends on "
+            "its arguments alone, say so with mg.primitive(..., pure=True)"
+        )
     settings = mapped(lambda x: x if hasattr(type(x), "dtype") else box.original(x), settings)
     box.primitive_site = users_site()
     try:
-        if type(outermost(arrays)) in (Tracer, type(None)):
+        if not is_pure and type(outermost(arrays)) in (Tracer, type(None)):
             return box.trace.call(opaque, (forward, *arrays), settings)
         return forward(*arrays, **settings)
     finally:

@@ -19,6 +19,7 @@ from ...core.arrays import copied, numpy_float, shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.modes import grad_level, recording, switched
 from ...core.op import Op, Settings, bind_with
+from ...core.sparse import asked_by_a_sparse_product, sparse_matmul
 from ...core.standin import Array, StandIn, new_level, outermost
 from ...core.trees import leaves, mapped, rebuilt
 from ...engine.value import Value
@@ -289,7 +290,7 @@ class Staged(Writable):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """So that `isinstance` and `match` take the branch that they take in the plain loop."""
-        return type(self.example) if self.is_plain else Staged
+        return type(self.example) if self.is_plain and not asked_by_a_sparse_product() else Staged
 
     def for_a_type_test(self) -> Any:
         """Numbers of the type that the plain loop has here."""
@@ -327,6 +328,8 @@ class Staged(Writable):
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("out") is not None:
             self.stage.refuse("the body writes into an array from outside: write `a = a + x`")
+        if function is np.matmul and any(map(arrays.is_sparse, args)):
+            return sparse_matmul(*args)
         if function in OF_THE_SHAPE:
             return function(*map(example, args), **kwargs)
         if function is arrays.holds:
@@ -383,7 +386,10 @@ class Staged(Writable):
             "with mg.take(array, i, axis=0), join with np.stack, and write np.exp for math.exp"
         )
 
-    __bool__ = __array__ = __index__ = __float__ = __int__ = _refuse_to_be_one
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
+
+    __bool__ = __index__ = __float__ = __int__ = _refuse_to_be_one
     __hash__ = __str__ = __format__ = __reduce_ex__ = _refuse_to_be_one
 
     def __repr__(self) -> str:
