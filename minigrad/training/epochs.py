@@ -2,6 +2,7 @@
 
 import math
 import time
+from array import array
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Epochs:
         shapes = batching.size, *(column.shape for column in batching.columns)
         self.runner = Runner(steps, jit, shapes, self._steps_in(*planned))
         self.weighing = Weighing(steps, batching)
-        self.losses: list[float] = []
+        self.losses = array("d")  # a list would take longer to fill than native code takes to run
         most_steps = planned[1] * len(batching.starts)
         self.path = Path(steps.followed, steps.trail, most_steps) if keeps_path else None
         self.moved = math.inf  # the largest move in the last epoch, if `step_tol` needs that
@@ -127,7 +128,7 @@ class Epochs:
         """Each epoch is one step, which checks the stopping rules itself."""
         log, tolerances = np.empty(most), map(float, self.limits)
         count = self._repeat(self.steps.on_all_rows, log, *tolerances)
-        self.losses += log[:count].tolist()
+        self.losses.frombytes(log[:count].data.cast("B"))
         if self.limits[1]:
             self.moved = self.steps.moved.snapshot()
 

@@ -1,7 +1,8 @@
 """What `fit` gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,7 @@ class FitResult:
     ([1.0, 0.25, 0.0625], 3, False)
     """
 
-    losses: list[float]
-    """Each epoch's loss, taken before each update. Totals add up, and means are averaged."""
+    _losses: Sequence[float]
     epochs: int
     """How many epochs ran."""
     converged: bool
@@ -34,6 +34,11 @@ class FitResult:
     """Each metric's figure after each epoch, by name."""
     path: list[np.ndarray] | None = field(default=None, compare=False)
     """With `keep_path`, an array for each parameter: its start, and where each step left it."""
+
+    @cached_property
+    def losses(self) -> list[float]:
+        """Each epoch's loss, taken before each update. Totals add up, and means are averaged."""
+        return list(self._losses)
 
     @property
     def why_eager(self) -> str:

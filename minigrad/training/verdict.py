@@ -180,7 +180,7 @@ def no_progress(run: Epochs) -> Verdict | None:
     """
     sign, losses = run.sign, run.losses
     settings = f"with lr={run.optimizer.lr:.3g} and batch_size={run.batching.size}"
-    if len(losses) > 1 and math.isclose(min(losses), max(losses), rel_tol=1e-14):
+    if len(losses) > 1 and math.isclose(np.min(losses), np.max(losses), rel_tol=1e-14):
         return Verdict(f"the loss stayed at {losses[0]:.6g} {settings}")
     objective = Objective(run)
     moved = np.linalg.norm(objective.place - objective.origin)
