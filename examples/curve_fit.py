@@ -1,12 +1,11 @@
-"""Fit a decaying wave to noisy readings, with standard errors from the exact Jacobian.
+"""Fit a decaying wave to noisy readings, with standard errors.
 
-The model is plain NumPy. SciPy does the solving, and minigrad supplies the derivatives.
+The model is plain NumPy. LBFGS finds the best parameters, and the result gives their covariance.
 """
 
 import argparse
 
 import numpy as np
-from scipy.optimize import least_squares
 
 import minigrad as mg
 
@@ -21,15 +20,13 @@ def model(p, t):
 
 def fit(t, readings):
     """The best parameters, and their covariance."""
+    p = mg.Value([2.0, 0.5, 2.8, 0.0, 0.0])
 
-    def residuals(p):
-        return model(p, t) - readings
+    def ssr(t, readings):
+        return np.sum((model(p, t) - readings) ** 2)
 
-    jacobian = mg.jacobian(residuals)
-    best = least_squares(residuals, [2.0, 0.5, 2.8, 0.0, 0.0], jac=jacobian).x
-    slopes = jacobian(best)
-    noise_variance = np.sum(residuals(best) ** 2) / (len(t) - len(best))
-    return best, noise_variance * np.linalg.inv(slopes.T @ slopes)
+    result = mg.fit(ssr, mg.optim.LBFGS([p]), data=(t, readings))
+    return p.data, result.covariance("squares")
 
 
 def half_life(p):

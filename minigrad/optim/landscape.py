@@ -38,6 +38,7 @@ class Landscape:
         self.place, self.epsilon = place, epsilon
         self.units = units  # along each of which the loss bends by about 1; inf if it is not free
         self.step = np.zeros(len(place))  # the Newton step, along the directions that bend up
+        self.unit_ways: np.ndarray = np.zeros((0, len(place)))  # those, scaled to a curvature of 1
         self.culprits: list[int] = []  # the entries that are idle or running away
 
     @property
@@ -126,6 +127,8 @@ def _along(
     lengths = np.where(counts & (curvatures > 0), -slopes / curvatures, 0)
     result = Landscape(place, units, bounds.epsilon)
     result.step = without_dust(lengths @ ways, units)
+    bends_up = ~is_flat & (curvatures > 0)
+    result.unit_ways = ways[bends_up] / np.sqrt(curvatures[bends_up, None])
     result.fall, result.unseen = float(abs(lengths @ slopes)) / 2, found.unseen(lengths, is_flat)
     if (bends_down := ~is_flat & (curvatures < 0)).any():
         worst = np.argmin(np.where(bends_down, curvatures, 0))

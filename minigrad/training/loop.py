@@ -29,6 +29,7 @@ from .models import Backup
 from .monitor import Metrics, Monitor
 from .result import FitResult
 from .steps import Steps
+from .uncertainty import Estimates
 from .verdict import ConvergenceWarning, Verdict, judged, no_progress
 
 SECONDS_BEFORE_SAYING_EAGER = 3
@@ -130,7 +131,9 @@ def fit(
     obstacle = run.runner.why_eager or (run.runner.obstacle if run.runner.untried else "")
     outcome = len(run.losses), said[0].converged, reason, obstacle
     path = run.path.by_parameter() if run.path else None
-    return FitResult(run.losses, *outcome, monitor.losses, monitor.figures, path)
+    stop = run.stop() if said[0].converged else None
+    estimates = Estimates(run, stop) if stop else None
+    return FitResult(run.losses, *outcome, monitor.losses, monitor.figures, path, estimates)
 
 
 def _train(

@@ -1,5 +1,6 @@
 """The loss over all the rows and its derivatives, with no trace left of having asked."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -46,6 +47,7 @@ class Objective(Surface):
         if run.is_total:  # each step of an epoch has added its own penalty
             self.decay *= len(run.batching.starts)
         self.place = as_vector(param.snapshot() for param in self.params)
+        self.bounds = Bounds(self.params, optimizer.bounds if isinstance(optimizer, LBFGS) else {})
         self.origin = as_vector(run.origin.data.get(p, p.snapshot()) for p in self.params)
         self.leaves = {param.node for param in self.params}
         self.has_kinks = self.is_random = self.is_stale = False  # as the calls of the loss show
@@ -57,33 +59,40 @@ class Objective(Surface):
 
         It is None if the loss has no second derivative.
         """
-        run, optimizer = self.run, self.run.optimizer
-        self.parts, self.native = list(self._parts()), None
-        is_large = len(self.parts) > (1 if len(self.place) > most else _MANY_BATCHES)
-        if run.models.has_loops or is_large:
-            self.native = run.runner.native(run.steps.product, tuple(self.params))
-        bounds = Bounds(self.params, optimizer.bounds if isinstance(optimizer, LBFGS) else {})
         try:
-            with borrowed(optimizer.params), np.errstate(all="ignore"):
-                for param in self.params:  # the same numbers, with the digits to judge them by
-                    param.assign(unboxed(as_floats(param.snapshot(), FLOAT64)))
-                found = self.found = examine(self, bounds, self.place, most)
+            with self.ready(most):
+                found = self.found = examine(self, self.bounds, self.place, most)
                 if found.finding is Finding.BOWL and self.has_kinks:
                     if self._first_graph().is_on_a_kink(found.units < math.inf):
                         found.finding, found.fall = Finding.UNCLEAR, math.inf
         except _NoDerivative:
             self.found = None
-        self.graph, self.parts = None, []
         if self.is_stale:
             raise RuntimeError(STALE)
         return self.found
+
+    @contextlib.contextmanager
+    def ready(self, most: int) -> Iterator[None]:
+        """A block in which about `most` products with the derivatives can be taken."""
+        run = self.run
+        self.parts, self.native = list(self._parts()), None
+        is_large = len(self.parts) > (1 if len(self.place) > most else _MANY_BATCHES)
+        if run.models.has_loops or is_large:
+            self.native = run.runner.native(run.steps.product, tuple(self.params))
+        try:
+            with borrowed(run.optimizer.params), np.errstate(all="ignore"):
+                for param in self.params:  # the same numbers, with the digits to judge them by
+                    param.assign(unboxed(as_floats(param.snapshot(), FLOAT64)))
+                yield
+        finally:
+            self.graph, self.parts = None, []
 
     def level(self, numbers: dict[Value, Any]) -> float:
         """The loss as an epoch would report it, with these numbers in place of the parameters'."""
         with borrowed(self.run.optimizer.params):
             for param in numbers.keys() & self.params:
                 param.assign(numbers[param])
-            return sum(share * float(scalar_of(self._loss(part))) for share, part in self._parts())
+            return sum(share * float(scalar_of(self.loss(part))) for share, part in self._parts())
 
     def _parts(self) -> Iterator[tuple[float, Columns]]:
         """The rows in batches, each with its weight. They are large if their size is no matter."""
@@ -101,7 +110,7 @@ class Objective(Surface):
             chosen = order[start : min(start + size, rows)]
             yield (batching.rows if run.is_total else len(chosen)) / rows, batching.take(chosen)
 
-    def _loss(self, batch: Columns) -> Value:
+    def loss(self, batch: Columns) -> Value:
         with self.run.models.aside() as has_drawn:
             loss = self.run.steps.loss_fn(*batch)
             self.is_random |= has_drawn()
@@ -124,7 +133,7 @@ class Objective(Surface):
                 products, kinks = zip(*[self.native(order, row, steps, *batch) for row in rows])
                 self.is_random |= has_drawn()
         else:
-            graph = self.graph or Graph(self._loss(batch), self.params)
+            graph = self.graph or Graph(self.loss(batch), self.params)
             self.graph = graph if len(self.parts) == 1 else None
             products, kinks = graph.products(order, rows, steps), (graph.has_kinks,)
         self.has_kinks |= kinks[0]
@@ -133,7 +142,7 @@ class Objective(Surface):
         return np.array(products)
 
     def _first_graph(self) -> Graph:
-        return self.graph or Graph(self._loss(self.parts[0][1]), self.params)
+        return self.graph or Graph(self.loss(self.parts[0][1]), self.params)
 
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         return self._summed(1, rows) + rows * (self.decay * self.place)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from .plots import plot_losses
+from .uncertainty import Estimates
 
 
 @dataclass(repr=False)
@@ -34,6 +35,7 @@ class FitResult:
     """Each metric's figure after each epoch, by name."""
     path: list[np.ndarray] | None = field(default=None, compare=False)
     """With `keep_path`, an array for each parameter: its start, and where each step left it."""
+    _estimates: Estimates | None = field(default=None, compare=False)
 
     @cached_property
     def losses(self) -> list[float]:
@@ -52,8 +54,47 @@ class FitResult:
         """Whether nothing did. A run too short to gain from compiling still ran eagerly."""
         return not self.why_eager
 
+    def covariance(self, of: Literal["likelihood", "squares"]) -> np.ndarray:
+        """The covariance of the estimates, as one matrix over the parameters' entries in order.
+
+        `of` says what the loss is: a negative log-`"likelihood"`, or `"squares"` of residuals
+        whose variance is to be estimated. Either may be a total or a mean. It raises unless the
+        fit converged, inside its bounds, to parameters that the data determine.
+
+        >>> mean = Value(0.0)
+        >>> result = mg.fit(lambda y: ((y - mean) ** 2).sum(), mg.optim.LBFGS([mean]), [1, 5])
+        >>> result.covariance("squares").round(9)
+        array([[4.]])
+        """
+        if of not in ("likelihood", "squares"):
+            raise ValueError(f'say what the loss is, with of="likelihood" or "squares", not {of!r}')
+        if not self.converged:
+            raise RuntimeError(
+                "standard errors need a fit that has converged, as one by optim.LBFGS should. "
+                f"This one has not ({self.reason})"
+            )
+        if self._estimates is None:
+            raise RuntimeError("a copied or pickled result has no loss: ask the original for this")
+        return self._estimates.covariance(of)
+
+    def errors(self, of: Literal["likelihood", "squares"]) -> list[Any]:
+        """The standard errors from `covariance`: a number or an array for each parameter.
+
+        >>> rate = Value(1.0)
+        >>> def cost(counts):
+        ...     return (rate - counts * mg.log(rate)).mean()
+        >>> (error,) = mg.fit(cost, mg.optim.LBFGS([rate]), [3, 5, 2, 6]).errors("likelihood")
+        >>> round(rate.data, 6), round(error, 6)
+        (4.0, 1.0)
+        """
+        errors = np.sqrt(self.covariance(of).diagonal())
+        assert self._estimates is not None
+        params = self._estimates.params
+        parts = np.split(errors, np.cumsum([param.size for param in params]))
+        return [x.reshape(p.shape) if p.shape else x.item() for p, x in zip(params, parts)]
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_obstacle": self.why_eager}
+        return vars(self) | {"_obstacle": self.why_eager, "_estimates": None}
 
     def __repr__(self) -> str:
         names = "epochs", "converged", "reason", "compiled"

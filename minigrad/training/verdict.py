@@ -43,17 +43,18 @@ def judged(run: Epochs, stop: Stop, is_steered: bool, afresh: bool = False) -> V
     A run `is_steered` if something besides the gradient moves it, and may hold it on a slope.
     """
     if isinstance(run, Iterations) and not (afresh or stop.tol or stop.step_tol):
-        return _verdict(run.looked, stop, is_steered)  # LBFGS has just examined this very point
+        return verdict_on(run.looked, stop, is_steered)  # LBFGS has just examined this very point
     objective = Objective(run)
     if len(objective.place) > _MOST_PRODUCTS:  # a small sample is enough to say no
         objective.examined(_FEW_PRODUCTS)
-        if not (verdict := _verdict(objective, stop, is_steered)).converged:
+        if not (verdict := verdict_on(objective, stop, is_steered)).converged:
             return verdict
     objective.examined(_MOST_PRODUCTS)
-    return _verdict(objective, stop, is_steered)
+    return verdict_on(objective, stop, is_steered)
 
 
-def _verdict(objective: Objective, stop: Stop, is_steered: bool) -> Verdict:
+def verdict_on(objective: Objective, stop: Stop, is_steered: bool) -> Verdict:
+    """The verdict from what an objective has found."""
     run, found, origin = objective.run, objective.found, objective.origin
     is_lbfgs = isinstance(run.optimizer, LBFGS)
 
@@ -75,7 +76,7 @@ def _verdict(objective: Objective, stop: Stop, is_steered: bool) -> Verdict:
             # So it is near only beside the parameters' size, which depends on where 0 is.
             return unclear("it has not come half the way, so try a smaller tolerance", warns=False)
         return Verdict(f"converged: {stop.rule}", True)
-    names = _names(objective, found.culprits)
+    names = names_of(objective, found.culprits)
     if found.finding is Finding.IDLE and is_near and not stop.is_at_an_edge:
         return stalled(
             f"the loss does not depend on {names} here. Start nearer to the data, or leave out "
@@ -157,7 +158,7 @@ def _remedy(run: Epochs, stop: Stop) -> str:
     return f"{remedy}. optim.LBFGS needs no rate"
 
 
-def _names(objective: Objective, entries: list[int]) -> str:
+def names_of(objective: Objective, entries: list[int]) -> str:
     """The first few of these entries, by the names that the user knows them by."""
     run = objective.run
     known = run.models.names(run.steps.loss_fn)
