@@ -39,7 +39,7 @@ class Indexing(Storage):
                 result.note_view(self, GETITEM, settings)
         if is_being_filled and result.level == self.level and result.node:
             result.node.args = [source.out]  # type: ignore[union-attr]
-            if type(result.raw) is ndarray:
+            if isinstance(result.raw, ndarray):
                 result.raw = result.node.out = result.raw.copy()  # a view would hold the array
         return result
 
@@ -49,12 +49,18 @@ class Indexing(Storage):
         if is_filling and entries is not self and self.is_unshared():
             settings["in_place"] = True
         result = self.held(bind_with(settings["index"], SETITEM, (entries, self), settings))
+        source, is_traced = self.node, type(self.raw) is not ndarray
         self.become(result)
         if result.node and self._is_large():
-            result.node.out = result.node.args[1] = np.broadcast_to(self.dtype.type(0), self.shape)
+            result.node.out = np.broadcast_to(self.dtype.type(0), self.shape)
+            if source and source.op is SETITEM:
+                result.node.args[1] = source.out
+            elif not is_traced:  # `jit` may run a traced graph again, from its first numbers
+                result.node.args[1] = result.node.out
 
     def _is_large(self) -> bool:
-        return type(self.raw) is ndarray and self.raw.size > _SMALL
+        is_plain = isinstance(self.raw, ndarray) and not getattr(self.raw, "level", 0)
+        return is_plain and self.raw.size > _SMALL
 
     def twin(self) -> Any:
         twin = self.wrap(self.snapshot(), self.node)

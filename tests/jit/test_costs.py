@@ -1,9 +1,11 @@
 """Costs that must grow no faster than the job. They are counted in calls, entries and bytes."""
 
+import collections
 import sys
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -176,3 +178,95 @@ def test_a_matrix_that_rows_share_has_one_gradient_and_not_one_for_each(name):
     assert peak_bytes(f, w, rows) < 30 * rows.nbytes
     expected = mg.grad(lambda w: sum((use(w, x) ** 2).sum() for x in rows[:3]))(w)
     assert_allclose(f(w, rows[:3]), expected)
+
+
+def filled(x):
+    v = np.zeros_like(x)
+    for i in range(1, 60):
+        v[i] = np.tanh(v[i - 1] * x[i]) + v[i // 2] + 1
+    return (v**2).sum()
+
+
+@pytest.mark.parametrize("f", [filled, mg.grad(filled)])
+def test_an_array_that_python_fills_is_not_copied_for_each_write(f):
+    x = np.linspace(0, 1, 100_000).reshape(-1, 4)
+    assert peak_bytes(mg.jit(f), x) < 25 * x.nbytes
+    compiled = warmed(f, x)
+    assert_allclose(compiled(x), f(x))
+    assert sum(np.prod(x.domain) > 1000 for x in program_of(compiled).layout.kernels) < 12
+
+
+def test_a_compiled_forward_pass_that_fills_an_array_has_its_gradient():
+    x = mg.Value(np.linspace(0, 1, 100))
+    warmed(filled, x)(x).backward()
+    assert_allclose(x.grad, mg.grad(filled)(x.data))
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 9))]
+)
+def test_reads_between_writes_see_what_they_do_in_numpy(seed):
+    rng = np.random.default_rng(seed)
+    size, width = [(40, 1), (5000, 3), (5000, 2000), (64, 20)][seed % 4]
+    plan = rng.integers(0, [5, 9, 9], (25, 3)).tolist()
+
+    def f(x):
+        v, kept = x * 2, []
+        for kind, i, j in plan:
+            there = v[j : j + width]
+            kept.append([there.sum(), (there.copy() ** 2).sum(), v[j], v.max(), 0.0][kind])
+            v[i : i + width] = [np.sin(there), there, v[i] * there, there[::-1] + 1, kept[-1]][kind]
+        return (v**2).sum() + sum(kept[::-1])
+
+    x = rng.uniform(0, 0.5, size)
+    for g in f, mg.grad(f):
+        assert_allclose((compiled := warmed(g, x))(x), g(x), atol=1e-12)
+        assert compiled.compiles == 1
+
+
+def test_a_look_at_a_large_container_guards_only_what_it_reads():
+    recent = collections.deque(range(50_000), maxlen=60_000)
+    table = [[float(j) for j in range(500)] for _ in range(200)]
+    cube = {str(i): [[1.0] * 30 for _ in range(30)] for i in range(30)}
+
+    def f(x):
+        return x * len(recent) + recent[-1] + recent.maxlen + table[3][4] + cube["2"][3][4]
+
+    compiled = warmed(f, x := np.ones(2))
+    recent[7], table[9][9], cube["5"][5][5] = -1, -1.0, -1.0
+    assert compiled(x).tolist() == f(x).tolist() and compiled.traces == 1
+    for change in lambda: recent.append(5), table[3].reverse, lambda: cube["2"][3].insert(4, 7.0):
+        change()
+        assert [compiled(x).tolist() for _ in range(3)] == [f(x).tolist()] * 3
+
+
+def test_a_nested_list_still_serves_as_an_array_and_as_state():
+    table = [[float(i + j) for j in range(50)] for i in range(50)]
+
+    def f(x):
+        table[2][3] += 1
+        return x * np.array(table[4:]).sum() + np.stack(table[5:7]).sum() + sum(map(len, table))
+
+    compiled = warmed(f, 1.0)
+    assert compiled(1.0) == f(1.0) and table[2][3] == 10 and compiled.compiles
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_the_labels_of_a_table_are_guarded_without_its_numbers(library):
+    make = pytest.importorskip(library).DataFrame
+
+    def f(frame):
+        total = sum(frame[name].to_numpy() for name in frame.columns)
+        return total * len(frame.columns) * len(frame.dtypes) * len(getattr(frame, "index", "a"))
+
+    compiled = warmed(f, make({"a": [1.0, 2.0], "b": [3.0, 4.0]}))
+    for traces, names in (1, "ab"), (2, "abc"):
+        frame = make({name: [5.0, 6.0] for name in names})
+        assert compiled(frame).tolist() == f(frame).tolist() and compiled.traces == traces
+
+
+def test_labels_that_are_read_are_followed():
+    frame = pd.DataFrame({"a": [1.0, 2.0]})
+    compiled = warmed(lambda: frame.index[1] + frame.index.to_numpy() + len(frame.columns[0]))
+    frame.index, frame.columns = [5, 7], ["abc"]
+    assert compiled().tolist() == [15, 17]

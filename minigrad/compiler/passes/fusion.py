@@ -42,6 +42,7 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
     from_memory = dict.fromkeys(outputs, -1)  # the earliest kernel that must load the node
     newest: dict[tuple[str, Shape], int] = {}
     results: dict[Expr, list[ScanResult]] = {}  # of each scan, whose kernel writes them
+    overwritten: dict[Expr, int] = {}  # by the Put in that kernel, which must follow its readers
 
     for node in reversed(nodes):
         if isinstance(node, ScanResult):
@@ -55,7 +56,8 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
         if kind == "scalars" or reduced:  # these may share a loop with a stranger
             position = max(position, newest.get((kind, domain), -1))
         is_loaded = position <= from_memory.get(node, -1)
-        if is_loaded or not _fits(kernels[position], kind, domain, reduced):
+        is_late = any(position <= overwritten.get(arg.base, -1) for arg in node.args)
+        if is_loaded or is_late or not _fits(kernels[position], kind, domain, reduced):
             position = newest[kind, domain] = len(kernels)
             own = sorted(results.get(node, []), key=lambda result: -result.index)
             kernels.append(Kernel(kind, domain, [*own], {*own}))
@@ -64,6 +66,8 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
         kernel.reduced = reduced or kernel.reduced
         if node in from_memory or using != {position} or isinstance(node, Put):
             kernel.stored.add(node)
+        if isinstance(node, Put) and isinstance(node.args[0], Put):
+            overwritten[node.args[0]] = position
         for place, arg in enumerate(node.args):
             base = arg.base
             users.setdefault(base, set()).add(position)

@@ -32,11 +32,16 @@ def own_bases(nodes: list[Expr], targets: dict[Expr, Expr], is_body: bool) -> li
     """The same nodes, with a copy under each Put that may not overwrite its first argument."""
     uses = Counter([*(arg for node in nodes for arg in node.args), *targets])
     in_place = {_writes_into(carry, node, uses) for node, carry in targets.items() if is_body}
+    reads = [(arg.base, x) for x in nodes if x.base is x for arg in x.args]
+    last_reader = dict([*reads, *((node, None) for node in targets)])
     result: list[Expr] = []
     for node in nodes:
         if isinstance(node, Put) and node not in in_place:
             base, *rest = node.args
-            if base.kernel == "none" or uses[base] > 1:
+            # An array that is filled bit by bit may be read between the writes.
+            is_spent = type(base) is Put and last_reader[base] is node
+            is_spent = is_spent and all(arg.base is not base for arg in rest)
+            if base.kernel == "none" or (uses[base] > 1 and not is_spent):
                 own = Empty((), base.shape, base.dtype) if type(base) is Empty else copy_of(base)
                 result.append(own)
                 node.args = (own, *rest)

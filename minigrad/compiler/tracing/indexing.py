@@ -107,7 +107,10 @@ def _gather(trace: Recorder, actual: Any, x: Any, index: Any) -> Expr:
     graph, node = trace.graph, trace.node(x)
     shape, window, offsets = _select(trace, node.shape, node.window, index)
     if offsets is None:
-        return graph.view(node, shape, *window)
+        part = graph.view(node, shape, *window)
+        # A view would keep the next write to an array that is being filled from going in place.
+        is_filling = isinstance(node, ir.Put) and node.mode != "fill" and 16 * part.size < node.size
+        return graph.map("copy", part) if is_filling else part
     return graph.add(ir.Gather, (node.base, offsets), shape, node.dtype, window)
 
 

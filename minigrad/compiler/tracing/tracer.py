@@ -19,6 +19,7 @@ from ..ir import BOOL, FLOAT64, INT64, NATIVE_DTYPES, Expr, Placeholder
 from .errors import NoKernel, TraceError
 
 PART_OF_A_SETTING = 64  # a part this many times smaller is checked by itself
+LARGE = 4096  # entries
 is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)  # the body of a loop
 
 _CHOOSING = "Choose with mg.where(condition, a, b), or return the result and read it outside."
@@ -216,6 +217,9 @@ class Tracer(StandIn):
         return arrays.gather(self, index)
 
     def __setitem__(self, index: Any, entries: Any) -> None:
+        items = index if type(index) is tuple else (index,)
+        if self.node.size > LARGE and arrays.is_basic(index) and ... not in items:
+            self, index = self[(*items, ...)], ...  # to copy less
         self.recorder.write(self, arrays.put(self, index, entries))
 
     def fill(self, entry: Any) -> None:

@@ -19,6 +19,7 @@ from .proxies import Proxy
 
 MAX_NESTING = 100
 SHORT, LONG = 32, 1000  # past the first, one guard covers a list; past the second, see `Long`
+_DATA = {*trust.NUMBERS, str, list, dict, tuple}
 
 
 def label(key: Any) -> str:
@@ -162,14 +163,30 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
 
 def is_long(box: Sandbox, thing: Any) -> bool:
     """The parameters of a model and their state are all used, and by code that tests types."""
-    if type(thing) not in (list, dict, set) or len(thing) <= LONG:
+    if type(thing) not in LONG_KINDS or _size(thing) <= LONG:
         return False
-    first = next(iter(thing.values() if type(thing) is dict else thing))
+    first = next(iter(_items(thing)))
     return not issubclass(type(first), (Value, Module)) and id(first) not in box.states
 
 
+def _items(container: Any) -> Any:
+    return container.values() if type(container) is dict else container
+
+
+def _size(container: Any, depth: int = 4) -> int:
+    """How many items a copy would guard, with those of rows that hold plain data."""
+    if len(container) > LONG or not depth:
+        return len(container)
+    rows = [x for x in _items(container) if type(x) in (list, dict, tuple) and x]
+    rows = [x for x in rows if type(next(iter(_items(x)))) in _DATA]
+    if len(rows) < len(container):
+        return len(container)
+    sizes = (_size(row, depth - 1) for row in rows)
+    return sum(1 if size > LONG else size for size in sizes)  # a long one looks after itself
+
+
 class Long(Proxy):
-    """A long list, dict or set. A call that looks up a few items guards only those."""
+    """A long list, dict, deque or set. A call that looks up a few items guards only those."""
 
     _copy: Any = None  # of all of it, once that is needed
 
@@ -181,7 +198,7 @@ class Long(Proxy):
     def _pinned(self) -> Any:
         if self._copy is None:
             kind, _ = type(self._real), self._name
-            self._copy = kind()
+            self._copy = kind((), self._real.maxlen) if kind is collections.deque else kind()
             fill = fill_mapping if kind is dict else fill_sequence
             fill(self._box, self._real, self._copy, kind, self._place)
         return self._copy
@@ -218,7 +235,9 @@ class Long(Proxy):
         return self._pinned()[key]
 
     def __getattr__(self, name: str) -> Any:
-        getattr(self._real, name)
+        member = getattr(self._real, name)
+        if name == "maxlen":
+            return self._read(f"{self._name}.maxlen", member)
         if name == "get":
             return lambda key, default=None: self[key] if key in self else default  # noqa: SIM401
         return getattr(self._pinned(), name)
@@ -228,3 +247,4 @@ class Long(Proxy):
 LongList: Any = MutableSequence.register(type("LongList", (Long,), {}))
 LongDict: Any = MutableMapping.register(type("LongDict", (Long,), {}))
 LONG_KINDS: dict[type, Any] = {list: LongList, dict: LongDict, set: Long}
+LONG_KINDS[collections.deque] = LongList

@@ -227,8 +227,21 @@ class Table(Foreign):
         box.guards.of_type(place, type(real))
         if hasattr(type(real), "columns"):
             box.guards.gives(place.part(f"{place.source}.columns"), list, list(real.columns))
-        box.unchanged.append((place, lambda: self._first in (None, self._fingerprint())))
+        box.unchanged.append((place, self._is_unchanged))
         return box.remember(real, self, place.source)
+
+    def _labels(self, real: Any, place: Place) -> Any:
+        """Labels and dtypes are guarded apart from the numbers, as a small table of their own."""
+        if not _is_foreign(real):  # as Polars' lists are not
+            self._box.guards.gives(place, fingerprint, fingerprint(real))
+            return self._wrapped(real, place)
+        labels = Table(self._box, real, place)
+        self._box.guards.of_type(place, type(real))
+        self._box.unchanged.append((place, labels._is_unchanged))
+        return labels
+
+    def _is_unchanged(self) -> bool:
+        return self._first in (None, self._fingerprint())
 
     def _as_traced(self) -> Any:
         return self._derived(native_ready, self)
@@ -279,8 +292,12 @@ class Table(Foreign):
         if name in _SIMPLE_MEMBERS and hasattr(type(real), name):
             return _Repeatable(self, name)
         is_column = not hasattr(type(real), name) and name in getattr(real, "columns", ())
-        if is_column or name in ("values", "shape", "ndim", "size"):
+        if is_column or name in ("values", "shape", "ndim", "size", "empty", "height", "width"):
             return self._derived(getattr, self, name)
+        if name in ("columns", "index", "dtypes") and hasattr(type(real), name) and not self._first:
+            return self._labels(
+                getattr(real, name), self._place.part(f"{self._place.source}.{name}")
+            )
         if not (name.startswith("_") or hasattr(real, name)):  # a later Series may have this label
             self._derived(hasattr, self, name)
         return super().__getattr__(name)
