@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import BOOL, Reduce
-from . import functions
+from . import functions, special
 from .code import Val
 
 Table = dict[str, Callable[..., Val]]
@@ -118,11 +118,12 @@ _FLOATS: Table = {
     "half_power": functions.half_power,
     "gammaln": functions.gammaln,  # SciPy's ufuncs go by their names too
     "psi": functions.digamma,
-    "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else _from_c("erf")(x),
+    "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else special.erf(x),
+    **special.KERNELS,
     **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(functions, name) for name in ("sinh", "cosh", "arcsinh", "hypot")},
-    **{name: _from_c(name) for name in ("tan", "cbrt", "erfc")},
+    **{name: _from_c(name) for name in ("tan", "cbrt")},
     **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "cosh", "tanh")},
 }
 if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0

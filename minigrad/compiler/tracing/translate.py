@@ -14,10 +14,10 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...core import arrays
 from ..graph import Graph, reshaped_strides
-from ..ir import BOOL, INT64, NATIVE_DTYPES, Empty, Expr, Matmul, Transposed, Window
+from ..ir import BOOL, FLOAT64, INT64, NATIVE_DTYPES, Empty, Expr, Matmul, Transposed, Window
 from ..kernels.maths import has_kernel
 from .errors import NoKernel
-from .tracer import Recorder, Tracer, actual_of, dtype_of
+from .tracer import Recorder, Tracer, actual_of, dtype_of, is_inside
 
 Translation = Callable[..., Expr]
 TRANSLATIONS: dict[Any, Translation] = {}
@@ -41,6 +41,8 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
 
 def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operands: Any) -> Expr:
     """`function` is the ufunc, or its operator."""
+    if ufunc.__name__ == "betaln" and not is_inside.get():
+        return _betaln(trace, actual, operands)
     kinds: list[Any] = []
     for operand in operands:
         value = operand.actual if type(operand) is Tracer else operand
@@ -63,6 +65,15 @@ def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operan
             if one.kernel == "none" and one.number == 1:
                 return graph.broadcast(other, np.shape(actual))
     return graph.map(name, *nodes, dtype=loop[1])
+
+
+def _betaln(trace: Recorder, actual: Any, operands: tuple[Any, ...]) -> Expr:
+    """Three logarithms, as SciPy takes it for all but very large or small arguments."""
+    graph, (a, b) = trace.graph, (trace.node(x, FLOAT64) for x in operands)
+    for x in operands:
+        trace.require(x, 1e-30, 1e6)
+    first, second, both = (graph.map("gammaln", x) for x in (a, b, graph.map("add", a, b)))
+    return graph.cast(graph.map("add", first, graph.map("subtract", second, both)), actual.dtype)
 
 
 def _operand_dtype(value: Any) -> np.dtype:
