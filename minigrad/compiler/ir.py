@@ -21,6 +21,7 @@ LONG_RUN = 10**8  # entries; a loop that computes more looks out for Ctrl-C
 # The traits of the elementwise functions, where they are not the usual ones.
 COSTS = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 50}
 COSTS |= {"gammaln": 40, "psi": 30, "remainder": 100, "floor_divide": 100}
+COSTS |= dict.fromkeys(["erfc", "erfcx", "erfinv", "ndtr", "log_ndtr", "ndtri", "i0e", "i1e"], 30)
 SLOW = {"exp", "expm1", "log", "log1p", "logaddexp", "tanh", "sin", "cos", "erf", "divide", "sqrt"}
 GIVE_BOOLEANS = {"equal", "not_equal", "less", "less_equal", "greater_equal", "isfinite"}
 
@@ -224,6 +225,27 @@ class Factor(Expr):
     @property
     def cost(self) -> float:
         return 2 * self.shape[-2]
+
+
+class Block(NamedTuple):
+    """Memory whose address a Routine passes."""
+
+    arg: int  # the argument that it is, or starts as a copy of, or else 0
+    start: int | None  # in the result, or None for the argument itself
+    size: int  # for each matrix. With 0, `start` is in the working space instead
+
+
+@dataclass(eq=False, repr=False)
+class Routine(Expr):
+    """A routine of LAPACK, called for each row of its arguments at which the first is true.
+
+    It starts with a 1 for each call that was made and succeeded, or else a 0. Its Blocks follow.
+    """
+
+    parameters: tuple[int | Block, ...]
+    work: int  # how many entries of working space it needs
+    name: str
+    cost = 100
 
 
 class Check(Expr):

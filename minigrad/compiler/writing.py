@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import ir
-from .kernels import control, factor, loops, matmul, scalar_table, scans, transpose
+from .kernels import control, factor, loops, matmul, routine, scalar_table, scans, transpose
 from .kernels.code import Function, KernelCode
 from .native import threads
 from .native.machine import Target
@@ -20,6 +20,7 @@ _WRITERS: dict[type[ir.Expr], Callable[..., Any]] = {
     ir.ScatterMatmul: matmul.ScatteringProduct,
     ir.Transposed: transpose.write_transposed,
     ir.Factor: factor.write_factor,
+    ir.Routine: routine.write_routine,
     ir.Scan: scans.write_small_scan,
     ir.Check: control.write_check,
     ir.Call: control.write_callback,

@@ -287,6 +287,6 @@ def holds(condition: Array) -> bool:
 def opaque(function: Callable[..., Array], *arrays: Array, **settings: Any) -> Array:
     """`function(*arrays, **settings)`, always run on real arrays, even from compiled code.
 
-    For small matrices that are not singular, compiled code takes `function.when_small` if it can.
+    For matrices that are not singular, compiled code takes `function.when_regular` if it can.
     """
     return function(*arrays, **settings)

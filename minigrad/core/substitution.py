@@ -1,6 +1,6 @@
-"""Triangular solves, which NumPy lacks, for both the ops and the compiler to name.
+"""Triangular solves and the matrix exponential, for both the ops and the compiler to name.
 
-SciPy has them, but on a BLAS of its own, whose threads would compete with NumPy's for the cores.
+NumPy lacks both. SciPy's solves are on a BLAS of its own, whose threads would compete with NumPy's.
 """
 
 import numpy as np
@@ -30,3 +30,10 @@ def substituted(
     if most_rows > 1 and np.isnan(x).any():  # in a block, it spreads to rows that do not read it
         return substituted(a, b, lower, 1)
     return x
+
+
+def exponential(a: np.ndarray) -> np.ndarray:
+    """The exponential of each matrix."""
+    import scipy.linalg
+
+    return scipy.linalg.expm(a)

@@ -99,7 +99,7 @@ def det(a: Array) -> Array:
     return np.linalg.det(a)
 
 
-vars(_cofactors_of_arrays)["when_small"] = lambda a: det(a)[..., None, None] * inv(a).mT
+vars(_cofactors_of_arrays)["when_regular"] = lambda a: det(a)[..., None, None] * inv(a).mT
 
 
 def _slogdet_back(g: tuple[Array, Array], out: tuple[Array, Array], a: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from .. import ops
 from ..core.arrays import as_floats, detached, opaque
 from ..core.standin import Array
+from ..core.substitution import exponential
 from ..ops.edges import in_matrices
 from ..ops.factors import solve_triangle
 from ..ops.registry import defop
@@ -78,12 +79,6 @@ def cho_solve(
     return ops.copy(x[..., 0]) if b.ndim == 1 else x
 
 
-def _expm_of_arrays(a: np.ndarray) -> np.ndarray:
-    import scipy.linalg
-
-    return scipy.linalg.expm(a)
-
-
 def _expm_back(g: Array, out: Array, a: Array) -> Array:
     # The derivative is a corner of a larger exponential, to which a large `g` would do harm.
     side, size = a.shape[-1], detached(abs(g).sum(axis=(-2, -1), keepdims=True))
@@ -94,7 +89,7 @@ def _expm_back(g: Array, out: Array, a: Array) -> Array:
 
 @defop(_expm_back, reads=in_matrices)
 def _expm(a: Array) -> Array:
-    return opaque(_expm_of_arrays, as_floats(a))
+    return opaque(exponential, as_floats(a))
 
 
 rule_for("expm")(on_the_last_axes)

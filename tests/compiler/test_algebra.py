@@ -105,7 +105,8 @@ def test_a_large_matrix_is_factored_once_whatever_it_turns_out_to_be():
     triangles = np.tril(heavy), np.triu(heavy), np.diag(a[0])
     for each in (a, a, *shuffled, a + a.T, a @ a.T + np.eye(60), *triangles):
         assert_close(compiled(each, b), uses(each, b))
-    assert compiled.compiles == 1 and compiled.kernels().count("(60, 60): call") == 3
+    assert compiled.compiles == 1 and compiled.kernels().count("dgetrf") == 1
+    assert "call" not in compiled.kernels()
     for each in (a, *triangles):
         with pytest.raises(np.linalg.LinAlgError):
             compiled(each * (np.arange(60) > 0), b)

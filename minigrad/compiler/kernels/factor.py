@@ -115,11 +115,20 @@ class _Matrix:
         self._substitute(lambda turn: (turn, 0, turn))
 
     def _substitute(self, row_and_known: Any) -> None:
-        right = self.spans(self.rows, self.columns)
-        for turn in self.code.range(0, self.rows if right else 0):
-            row, *known = row_and_known(turn)
-            totals = self.less(row, tuple(known), functools.partial(self.get, row), right)
-            self.divide(row, totals, self.get(row, row), right)
+        """Many columns are taken a panel at a time, so that a row's totals stay in registers."""
+        panel = 8 * self.width
+        panels = (self.columns - self.rows) // panel
+
+        def solve(right: Spans) -> None:
+            for turn in self.code.range(0, self.rows if right else 0):
+                row, *known = row_and_known(turn)
+                totals = self.less(row, tuple(known), functools.partial(self.get, row), right)
+                self.divide(row, totals, self.get(row, row), right)
+
+        for index in self.code.range(0, panels):
+            first = index * panel + self.rows
+            solve([(first + start, count) for start, count in self.spans(0, panel)])
+        solve(self.spans(self.rows + panels * panel, self.columns))
 
     def _bring_up_pivot(self, k: Any, spans: Spans) -> None:
         code = self.code

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ..graph import needed_for, rewritten, scan_result
-from ..ir import SLOW, Expr, Factor, Matmul, Placeholder, Scan, ScanResult
+from ..ir import SLOW, Expr, Factor, Matmul, Placeholder, Routine, Scan, ScanResult
 
 
 def trimmed(nodes: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
@@ -64,7 +64,9 @@ def remembered(nodes: list[Expr]) -> list[Expr]:
 
 def _share(earlier: Scan, scan: Scan) -> list[Expr]:
     same = _same_nodes(earlier, scan)
-    slow = cut(scan, lambda x: x in same and (x.name in SLOW or isinstance(x, (Matmul, Factor))))
+    slow = cut(
+        scan, lambda x: x in same and (x.name in SLOW or isinstance(x, (Matmul, Factor, Routine)))
+    )
     if sum(node.size for node in slow) > spare_entries(earlier):
         return []
     first = len(earlier.outputs)

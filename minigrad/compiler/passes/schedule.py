@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from ..graph import Graph, Rule, needed_for, rewritten
-from ..ir import Call, Empty, Expr, Gather, Matmul, Placeholder, Put, Scan, View, copy_of
+from ..ir import Call, Empty, Expr, Gather, Matmul, Placeholder, Put, Routine, Scan, View, copy_of
 from . import all_steps, fusion, memory, splitting, windows
 from .scans import remembered, trimmed
 
@@ -67,7 +67,7 @@ def _schedule_body(scan: Scan, threads: int) -> None:
 def _fits_in_registers(scan: Scan) -> bool:
     operations, held = 0, list(scan.outputs)
     for node in scan.nodes:
-        if isinstance(node, (Call, Scan)):
+        if isinstance(node, (Call, Routine, Scan)):
             return False
         if not isinstance(node, View):
             held += node, *node.args[isinstance(node, Gather) :]  # whose source stays in memory

@@ -1,23 +1,23 @@
-"""Small linear algebra, running totals and correlation, in nodes that do not call NumPy.
+"""Linear algebra, running totals and correlation, in nodes that do not call NumPy.
 
 Each function takes tracers and gives tracers. NumPy has already run the call, and vetted it.
 """
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from ...core import arrays
 from ...core.loops import Loop
-from ...core.substitution import substituted
+from ...core.substitution import exponential, substituted
 from ...core.trees import leaves, rebuilt
 from ..ir import BOOL, FLOAT64, Factor
 from . import lapack, scans
 from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
-MOST_SUBSTITUTED = 640  # rows and right-hand columns together, which is far less work
 MOST_PRODUCTS = 2**22  # of a correlation, all of which its trace must hold
 
 
@@ -25,14 +25,14 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
     """The result of a call that is written here, or None if it is not."""
     if function is arrays.opaque and any(args[0] is known for known in _FUNCTIONS):
         function, *args = args
-    elif function is arrays.opaque and hasattr(args[0], "when_small"):
-        return _simpler(args[0].when_small, args[1:], kwargs)
+    elif function is arrays.opaque and hasattr(args[0], "when_regular"):
+        return _simpler(args[0].when_regular, args[1:], kwargs)
     if function not in _FUNCTIONS or not all(np.size(x) for x in leaves(actual)):
+        return None
+    if any(np.iscomplexobj(x) for x in leaves(actual_of(args))):
         return None
     with np.errstate(all="ignore"):
         found = _FUNCTIONS[function](trace, *args, **kwargs)
-    if found is None and not kwargs:
-        found = lapack.shared(trace, function, *args)
     if found is None:
         return None
     pairs = zip(leaves(found), leaves(actual))
@@ -40,8 +40,8 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
 
 
 def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
-    """What an opaque function comes to for small matrices, unless one of these is singular."""
-    if not 0 < args[0].shape[-1] <= MOST_ROWS or not all(x.size for x in args):
+    """What an opaque function comes to, unless one of these matrices is singular."""
+    if not all(x.size for x in args):
         return None
     try:
         function(*actual_of(args), **kwargs)
@@ -53,10 +53,7 @@ def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
 def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:
     """Matrices side by side, factored in float64 as NumPy does. Its numbers are placeholders."""
     rows, columns = blocks[0].shape[-1], sum(block.shape[-1] for block in blocks)
-    if method.startswith("substitute"):
-        if columns > MOST_SUBSTITUTED or columns - rows > 2 * MOST_COLUMNS:
-            return None
-    elif rows > MOST_ROWS or columns > MOST_COLUMNS:
+    if rows > MOST_ROWS or (method == "eliminate" and columns > MOST_COLUMNS):
         return None
     batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     parts = [np.broadcast_to(x.astype(FLOAT64), batch + x.shape[-2:]) for x in blocks]
@@ -73,41 +70,70 @@ def _pivots(trace: Recorder, factored: Tracer) -> Tracer:
     return Tracer(trace, np.ones(node.shape), node)
 
 
-def _solve(trace: Recorder, a: Any, b: Any, method: str = "eliminate") -> Any:
+def _solve(trace: Recorder, a: Any, b: Any, lower: bool | None = None) -> Any:
+    """Given `lower`, only that triangle is read."""
     a, b = arrays.as_array(a), arrays.as_array(b)
-    factored = _factored(trace, method, a, b[:, None] if b.ndim == 1 else b)
-    if factored is None:
-        return None
-    trace.checks.append(trace.node(_pivots(trace, factored), BOOL))  # or the matrix is singular
-    return factored[..., -1] if b.ndim == 1 else factored[..., a.shape[-1] :]
-
-
-def _substituted(trace: Recorder, a: Any, b: Any, lower: bool) -> Any:
-    return _solve(trace, a, b, "substitute_down" if lower else "substitute_up")
+    if b.ndim == 1:
+        return _solve(trace, a, b[:, None], lower)[..., 0]
+    method = "eliminate" if lower is None else "substitute_down" if lower else "substitute_up"
+    if (factored := _factored(trace, method, a, b)) is not None:
+        trace.checks.append(trace.node(_pivots(trace, factored), BOOL))  # or it is singular
+        return factored[..., a.shape[-1] :]
+    if lower is None:
+        return lapack.Factors(trace, a).solve(b)
+    return lapack.substituted(trace, a, b, lower)
 
 
 def _inv(trace: Recorder, a: Any) -> Any:
-    return _solve(trace, a, np.eye(a.shape[-1]))
+    n = a.shape[-1]
+    return lapack.Factors(trace, a).inv() if n > MOST_ROWS else _solve(trace, a, np.eye(n))
 
 
 def _slogdet(trace: Recorder, a: Any) -> Any:
-    if (factored := _factored(trace, "eliminate", a)) is None:
-        return None
-    pivots = _pivots(trace, factored)
+    factored = _factored(trace, "eliminate", a)
+    pivots = lapack.Factors(trace, a).pivots() if factored is None else _pivots(trace, factored)
     return np.prod(np.sign(pivots), axis=-1) + 0.0, np.sum(np.log(np.abs(pivots)), axis=-1)
 
 
 def _det(trace: Recorder, a: Any) -> Any:
-    parts = _slogdet(trace, a)
-    return parts and parts[0] * np.exp(parts[1])  # as NumPy does, so that no product overflows
+    sign, size = _slogdet(trace, a)
+    return sign * np.exp(size)  # as NumPy does, so that no product overflows
 
 
 def _cholesky(trace: Recorder, a: Any, *, upper: bool = False) -> Any:
     if (factored := _factored(trace, "cholesky", a if upper else a.mT)) is None:
-        return None
+        return lapack.cholesky(trace, a, bool(upper))
     trace.checks.append(trace.node(_pivots(trace, factored) > 0))
     triangle = np.where(np.tri(a.shape[-1], dtype=bool).T, factored, 0.0)
     return triangle if upper else triangle.mT
+
+
+def _expm(trace: Recorder, a: Any) -> Any:
+    """Taylor's series for a halving of `a`, which is then squared once for each halving."""
+    trace.require(a, -1e9, 1e9)
+    powers = [np.eye(a.shape[-1], dtype=a.dtype), a, square := a @ a, square @ a, square @ square]
+    # The norms of high powers bound the series' error, and may be far less than that of `a`.
+    norms = [abs(powers[k]).sum(-2, keepdims=True).max(-1, keepdims=True) for k in (3, 4)]
+    size = np.maximum(np.maximum(np.log(norms[0]) / 3, np.log(norms[1]) / 4), 0)
+    scale = 0.5 ** (halvings := np.ceil(size / math.log(2)))
+    powers = [x * scale**k if k else x for k, x in enumerate(powers)]
+    series: Any = None  # four terms at a time, and without the first
+    for first in range(16 if a.dtype == FLOAT64 else 8, -1, -4):
+        terms = sum(powers[k] * (1 / math.factorial(first + k)) for k in range(not first, 4))
+        series = terms if series is None else terms + powers[4] @ series
+
+    def squared(given: list[Any]) -> list[Any]:
+        """Each 1 of the diagonal is kept apart, lest it swamp the rest, until that cancels it."""
+        _, left, rest, ones = given
+        cancelled = np.where(rest < -0.5, ones, 0)
+        rest, ones = rest + cancelled, ones - cancelled
+        new = rest @ rest + rest * (ones.sum(-1, keepdims=True) + ones.sum(-2, keepdims=True))
+        return [np.any(left > 1), left - 1, np.where(left > 0, new, rest), ones]
+
+    start = [np.any(halvings > 0), halvings, series, np.broadcast_to(powers[0], a.shape)]
+    *_, rest, ones = scans.record(trace, Loop(squared, 4, 0, 48, gate=0), start, runs=False)
+    trace.checks.append(trace.node(np.isfinite(rest)))
+    return rest + ones
 
 
 def _running(ufunc: np.ufunc, trace: Recorder, x: Any, axis: int | None = None) -> Any:
@@ -133,11 +159,16 @@ def _correlate(trace: Recorder, a: Any, v: Any, mode: str = "valid") -> Any:
 
 _FUNCTIONS: dict[Any, Any] = {
     np.linalg.solve: _solve,
-    substituted: _substituted,
+    substituted: _solve,
+    exponential: _expm,
     np.linalg.inv: _inv,
     np.linalg.det: _det,
     np.linalg.slogdet: _slogdet,
     np.linalg.cholesky: _cholesky,
+    np.linalg.eigh: lapack.eigh,
+    np.linalg.svd: lapack.svd,
+    np.linalg.pinv: lapack.pinv,
+    np.linalg.qr: lapack.qr,
     np.cumsum: functools.partial(_running, np.add),
     np.cumprod: functools.partial(_running, np.multiply),
     np.correlate: _correlate,

@@ -1,92 +1,169 @@
-"""One factorization for all the uses of a large matrix.
+"""Linear algebra as calls of LAPACK, in float64 as NumPy makes them. Its numbers are placeholders.
 
-`solve`, `slogdet` and their rules would have NumPy factor the same matrix four times. Compiled code
-asks SciPy's LAPACK once, and takes Cholesky's method where the matrix turns out to allow it. One
-that turns out to be triangular needs no factors.
+LAPACK reads a matrix by columns, so it sees the transpose of whatever it is given.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import arrays
-from ...core.substitution import substituted
-from ..ir import FLOAT64
-from .tracer import Recorder, Tracer, is_inside
-
-# The factors of the transpose, which is how LAPACK reads our rows, and the swaps or one of these.
-_Factors = tuple[np.ndarray, np.ndarray]
-_CHOLESKY, _LOWER, _UPPER = -1, -2, -3
+from ..ir import BOOL, FLOAT64, Block, Routine, dense_window
+from .tracer import Recorder, Tracer
 
 
-def shared(trace: Recorder, function: Any, a: Any, *rest: Any) -> Any:
-    """The result of a call of `np.linalg`, or None if it is left to NumPy."""
-    if function not in _FROM_FACTORS or type(a) is not Tracer or is_inside.get():
+class _Over(NamedTuple):
+    """Matrices for a routine to overwrite. It gets a copy."""
+
+    matrices: Any
+
+
+def _call(trace: Recorder, name: str, when: Any, *parameters: Any) -> list[Any]:
+    """Call a routine for each matrix of a batch for which `when` is true.
+
+    A tuple is the shape of a result, and `[n]` is working space. Gives whether each call was made
+    and succeeded, and then the results, among which are the overwritten matrices.
+    """
+    arrays = [x.matrices if type(x) is _Over else x for x in parameters]
+    batch = np.broadcast_shapes(np.shape(when), *(x.shape[:-2] for x in arrays if hasattr(x, "mT")))
+    graph, count, work = trace.graph, math.prod(batch), 0
+    args = [graph.reshape(graph.broadcast(trace.node(when), batch), (count,))]
+    blocks, results, end = [], [(batch, 0)], count
+    for parameter, x in zip(parameters, arrays):
+        if is_array := hasattr(x, "mT"):
+            node = trace.node(x, FLOAT64 if x.dtype.kind == "f" or x is not parameter else None)
+            if node.window.strides[-2:] != dense_window(x.shape[-2:]).strides:
+                node = graph.dense(node)
+            args.append(
+                graph.reshape(graph.broadcast(node, batch + x.shape[-2:]), (count, *x.shape[-2:]))
+            )
+        if isinstance(parameter, tuple):
+            shape = x.shape[-2:] if is_array else x
+            blocks.append(Block((len(args) - 1) * is_array, end, math.prod(shape)))
+            results.append((batch + shape, end))
+            end += count * math.prod(shape)
+        elif type(x) is list:
+            blocks.append(Block(0, work, 0))
+            work += x[0]
+        else:
+            blocks.append(
+                Block(len(args) - 1, None, 0) if is_array else ord(x) if type(x) is str else x
+            )
+    node = graph.add(Routine, tuple(args), (end,), FLOAT64, tuple(blocks), work, name)
+    views = [graph.view(node, shape, dense_window(shape).strides, at) for shape, at in results]
+    done, *found = [Tracer(trace, np.ones(view.shape), view) for view in views]
+    return [done > 0, *found]
+
+
+def _require(trace: Recorder, condition: Any) -> None:
+    """If it fails, the plain function runs, and raises NumPy's error."""
+    trace.checks.append(trace.node(condition, BOOL))
+
+
+def _as_it_lies(trace: Recorder, a: Any) -> tuple[Any, bool]:
+    """`a`, or its transpose if that is what lies in rows, and whether it is the transpose."""
+    rows, columns = trace.node(a).window.strides[-2:]
+    return (a.mT, True) if rows < columns else (a, False)
+
+
+def substituted(trace: Recorder, a: Any, b: Any, lower: Any, when: Any = True) -> Any:
+    """`lower` may be traced. Where `when` is false, it gives `b`."""
+    (a, is_turned), (n, k) = _as_it_lies(trace, a), b.shape[-2:]
+    side = np.where(lower != is_turned, ord("U"), ord("L"))[..., None, None]
+    how = side, "TN"[is_turned], "N", n, k
+    done, x = _call(trace, "dtrtrs", when, *how, a, n, _Over(b.mT), n)
+    _require(trace, done == when)
+    return x.mT
+
+
+class Factors:
+    """One factorization for all the uses of a matrix and of its transpose, as equal nodes merge.
+
+    It is Cholesky's where the matrix turns out to allow that. A triangular one needs none.
+    """
+
+    def __init__(self, trace: Recorder, a: Any) -> None:
+        self.trace, self.a, n = trace, a, a.shape[-1]
+        a, self.is_turned = _as_it_lies(trace, a)
+        self.below, axes = np.tri(n, dtype=bool), (-2, -1)
+        lower, upper = (np.all(kept | (a == 0), axes) for kept in (self.below, self.below.T))
+        self.is_lower, self.is_triangle = lower != self.is_turned, lower | upper
+        may_have_root = np.all(a == a.mT, axes) & ~self.is_triangle
+        self.has_root, self.root = _call(trace, "dpotrf", may_have_root, "L", n, _Over(a), n)
+        self.by_lu = ~(self.is_triangle | self.has_root)
+        self.done, self.lu, self.swaps = _call(
+            trace, "dgetrf", self.by_lu, n, n, _Over(a), n, (1, n)
+        )
+
+    def solve(self, b: Any, by_root: bool = True) -> Any:
+        trace, (n, k) = self.trace, b.shape[-2:]
+        _require(trace, self.done == self.by_lu)
+        x = substituted(trace, self.a, b, self.is_lower, self.is_triangle).mT
+        if by_root:
+            _, x = _call(trace, "dpotrs", self.has_root, "L", n, k, self.root, n, _Over(x), n)
+        how = "TN"[self.is_turned], n, k
+        return _call(trace, "dgetrs", self.by_lu, *how, self.lu, n, self.swaps, _Over(x), n)[1].mT
+
+    def inv(self) -> Any:
+        n = self.a.shape[-1]
+        _, half = _call(self.trace, "dpotri", self.has_root, "L", n, _Over(self.root), n)
+        whole = np.where(self.below, half.mT, half)
+        return np.where(self.has_root[..., None, None], whole, self.solve(np.eye(n), False))
+
+    def pivots(self) -> Any:
+        """Rows whose products are the determinants."""
+        n, has_root = self.a.shape[-1], self.has_root[..., None]
+        places = _Over(np.arange(n)[None])
+        _, order = _call(self.trace, "dlaswp", self.by_lu, 1, places, n, 1, n, self.swaps, 1)
+        crossings = np.sum(self.below & (order.mT < order), axis=-1)
+        pivots = np.diagonal(self.lu, 0, -2, -1) * (1 - 2 * (crossings & 1))
+        return np.where(has_root, np.diagonal(self.root, 0, -2, -1) ** 2, pivots)
+
+
+def cholesky(trace: Recorder, a: Any, upper: bool) -> Any:
+    n = a.shape[-1]
+    done, root = _call(trace, "dpotrf", True, "UL"[upper], n, _Over(a), n)
+    _require(trace, done[..., None] & (np.diagonal(root, 0, -2, -1) > 0))
+    return np.triu(root) if upper else np.tril(root)
+
+
+def _iterated(trace: Recorder, name: str, a: Any, *parameters: Any) -> list[Any]:
+    """The results of a routine that might never end if `a` were not finite."""
+    trace.require(a, np.finfo(FLOAT64).min, np.finfo(FLOAT64).max)
+    done, *results = _call(trace, name, np.all(np.isfinite(a), (-2, -1)), *parameters)
+    _require(trace, done)
+    return results
+
+
+def eigh(trace: Recorder, a: Any, UPLO: str = "L") -> Any:
+    n = a.shape[-1]
+    work, integers = 2 * n * n + 80 * n, 5 * n + 3
+    rest = (n,), [work], work, [integers], integers
+    vectors, values = _iterated(trace, "dsyevd", a, "V", UPLO.upper(), n, _Over(a.mT), n, *rest)
+    return values, vectors.mT
+
+
+def svd(trace: Recorder, a: Any, *, full_matrices: bool = True) -> Any:
+    (m, n), k = a.shape[-2:], min(a.shape[-2:])
+    job, columns, rows = ("A", m, n) if full_matrices else ("S", k, k)
+    work = 4 * k * k + 100 * (columns + rows) + m + n
+    rest = (k,), (columns, m), m, (n, rows), rows, [work], work, [8 * k]
+    _, values, u, vt = _iterated(trace, "dgesdd", a, job, m, n, _Over(a.mT), m, *rest)
+    return u.mT, values, vt.mT
+
+
+def pinv(trace: Recorder, a: Any, rcond: float) -> Any:
+    u, values, vt = svd(trace, a, full_matrices=False)
+    return vt.mT @ (np.where(values > rcond * values[..., :1], 1 / values, 0)[..., None] * u.mT)
+
+
+def qr(trace: Recorder, a: Any, mode: str = "reduced") -> Any:
+    if mode not in ("reduced", "complete"):
         return None
-    operands = [a, *map(arrays.as_array, rest)]
-    if a.ndim != 2 or any(x.ndim > 2 or x.dtype != FLOAT64 for x in operands):
-        return None
-    node = trace.node(a)
-    rows, columns = node.window.strides
-    is_turned = rows < columns  # so that `a` and `a.T` find the same factors
-    key = node.base, node.window.offset, len(a), min(rows, columns), max(rows, columns)
-    if key not in trace.factors:
-        trace.factors[key] = arrays.opaque(_factored, a.T if is_turned else a)
-    return arrays.opaque(_FROM_FACTORS[function], trace.factors[key], is_turned, *operands[1:])
-
-
-def _factored(a: np.ndarray) -> _Factors:
-    from scipy.linalg import lapack
-
-    for kind, turned in (_LOWER, a), (_UPPER, a.T):
-        if not (turned[0, -1] or np.triu(turned, 1).any()):
-            return a, np.full(len(a), kind, np.int32)
-    if np.array_equal(a, a.T):
-        packed, failure = lapack.dpotrf(a.T, lower=True)
-        if not failure:
-            return packed.T, np.full(len(a), _CHOLESKY, np.int32)
-    packed, swaps, _ = lapack.dgetrf(a.T)
-    return packed.T, swaps
-
-
-def _solve(factors: _Factors, is_turned: bool, b: np.ndarray) -> np.ndarray:
-    from scipy.linalg import lapack
-
-    packed, swaps = factors
-    if not packed.diagonal().all():
-        raise np.linalg.LinAlgError("Singular matrix")
-    if swaps[0] in (_LOWER, _UPPER):
-        a, is_lower = packed.T if is_turned else packed, (swaps[0] == _LOWER) != is_turned
-        return substituted(a, b.reshape(len(b), -1), is_lower).reshape(b.shape)
-    if swaps[0] == _CHOLESKY:
-        return lapack.dpotrs(packed.T, b, lower=True)[0]
-    return lapack.dgetrs(packed.T, swaps, b, trans=not is_turned)[0]
-
-
-def _inv(factors: _Factors, is_turned: bool) -> np.ndarray:
-    from scipy.linalg import lapack
-
-    packed, swaps = factors
-    if swaps[0] != _CHOLESKY:
-        return _solve(factors, is_turned, np.eye(len(packed)))
-    half = lapack.dpotri(packed.T, lower=True)[0].T  # with zeros in its other triangle
-    whole = half + half.T
-    np.fill_diagonal(whole, half.diagonal())
-    return whole
-
-
-@np.errstate(divide="ignore", invalid="ignore")
-def _slogdet(factors: _Factors, is_turned: bool) -> tuple[Any, Any]:
-    pivots, swaps = factors[0].diagonal(), factors[1]
-    size = np.log(abs(pivots)).sum()
-    if swaps[0] == _CHOLESKY:
-        return np.float64(1), 2 * size
-    is_swapped = (swaps >= 0) & (swaps != np.arange(len(swaps)))
-    return np.where(is_swapped, -np.sign(pivots), np.sign(pivots)).prod(), size
-
-
-_FROM_FACTORS: dict[Any, Any] = {
-    np.linalg.solve: _solve,
-    np.linalg.inv: _inv,
-    np.linalg.slogdet: _slogdet,
-}
+    (m, n), k = a.shape[-2:], min(a.shape[-2:])
+    columns = m if mode == "complete" else k
+    work = [64 * max(n, columns)], 64 * max(n, columns)
+    _, packed, scales = _call(trace, "dgeqrf", True, m, n, _Over(a.mT), m, (1, k), *work)
+    start = packed[..., :columns, :] if columns <= n else packed[..., np.arange(m) % n, :]
+    _, q = _call(trace, "dorgqr", True, m, columns, k, _Over(start), m, scales, *work)
+    return q.mT, np.triu(packed.mT[..., :columns, :])

@@ -46,7 +46,6 @@ class Recorder:
         self.graph = Graph()
         self.keep: Callable[[Any], Any] = lambda x: x  # what a callback holds for an argument
         self.checks: list[Expr] = []  # booleans that compiled code must find true
-        self.factors: dict[Any, Any] = {}  # of large matrices, by where each lies
         self.settings: set[Expr] = set()
         self.pinned: set[Expr] = set()  # nodes whose very numbers the graph depends on
         self.error: TraceError | None = None
@@ -61,7 +60,6 @@ class Recorder:
 
     def close(self) -> None:
         self.thread = None
-        self.factors = {}  # whose tracers point back here
 
     @property
     def live(self) -> bool:
