@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from minigrad.core.trees import leaves
 from minigrad.nn import functional as F
 
 rng = np.random.default_rng(0)
+W = np.ones(3)
 sizes, flags = st.integers(1, 3), st.booleans()
 
 
@@ -218,6 +220,14 @@ def test_inputs_share_their_rows_wherever_each_has_them():
         (lambda x: x if x.sum() > 0 else -x, TypeError, "np.where.*\n.*test_export"),
         (lambda x: mg.primitive(lambda g, out, x: g)(np.cbrt)(x), TypeError, "cannot be written"),
         (lambda x: np.stack([row @ np.ones(3) for row in x]), ValueError, "no Python loop"),
+        (
+            lambda x: np.concatenate([x[i : i + 512] @ W for i in range(0, len(x), 512)]),
+            ValueError,
+            "loop",
+        ),
+        (lambda x: (x if len(x) < 3000 else x * 2) @ W, ValueError, "depends on the length"),
+        (lambda x: x[-100:].mean(axis=0) @ W, ValueError, "depends on the length"),
+        (lambda x: x - pd.Series([1.0, 2.0, 3.0]), TypeError, "to_numpy"),
         (lambda x: x @ np.ones(3) / len(x) ** 0.5, ValueError, "no other number of rows"),
         (lambda x: x + mg.random.normal(x.shape), ValueError, "random"),
     ],
@@ -236,3 +246,43 @@ def test_the_model_keeps_its_modes_and_its_statistics(tmp_path):
     mg.export(tmp_path / "model.onnx", model, normal(4, 3).tolist())
     assert [module.training for module in model.modules()] == [True, True, False]
     assert not model[0].running_mean.data.any()
+
+
+def open_axes(model, *example, folder):
+    mg.export(folder / "model.onnx", model, *example)
+    inputs = onnxruntime.InferenceSession(folder / "model.onnx").get_inputs()
+    return [[n if type(n) is int else n[-1] for n in x.shape] for x in inputs]
+
+
+@pytest.mark.parametrize("window", [slice(-20, None), slice(3), slice(None, None, 16)])
+def test_a_slice_that_stops_at_a_bound_fixes_its_axis(window, tmp_path):
+    found = open_axes(lambda x: x[:, window].mean(axis=1), normal(1, 6, 2), folder=tmp_path)
+    assert found == [["0", 6, 2]]
+
+
+def test_lengths_that_are_equal_by_chance_stay_apart(tmp_path):
+    attention = nn.MultiheadAttention(4, 2, batch_first=True)
+    found = open_axes(attention, *[normal(1, 5, 4)] * 3, folder=tmp_path)
+    assert found == [["0", "1", 4], ["0", "2", 4], ["0", "2", 4]]
+
+
+@pytest.mark.parametrize("wrap", [mg.vmap, lambda layer: lambda x: layer(x).squeeze()])
+def test_one_row_is_enough(wrap, tmp_path):
+    assert open_axes(wrap(nn.Linear(2, 1)), normal(1, 2), folder=tmp_path) == [["0", 2]]
+
+
+def test_a_model_that_reads_a_table_as_one_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="table"):
+        mg.export(tmp_path / "model.onnx", lambda x: x / x.std(), pd.DataFrame(normal(5, 3)))
+
+
+def test_tiny_numbers_and_nan_keep_their_meaning(tmp_path):
+    def model(x):
+        return np.log(mg.sigmoid(x)), np.log1p(x), np.expm1(x), x.max(axis=1), x.min(axis=1)
+
+    mg.export(tmp_path / "model.onnx", model, np.ones((1, 3), np.float32))
+    x = np.float32([[1e-8, -1e-6, 0.3], [1, np.nan, 3], [-20, -1, np.inf]])
+    found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input_0": x})
+    with np.errstate(all="ignore"):
+        for ours, theirs in zip(model(x), found):
+            np.testing.assert_allclose(theirs, ours, rtol=1e-5)

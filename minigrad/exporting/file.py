@@ -1,7 +1,7 @@
 """`export`: record a model, build its file, and check the one against the other."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from ..core.refusals import call_strictly
 from ..core.standin import new_level
 from ..core.trees import leaves
 from ..nn.module import Module
-from .sizes import Free, merged
-from .symbols import Recording, Step
+from .sizes import Free, check_great_length, merged
+from .symbols import Recording, Step, blank
 
 Arrays = list[np.ndarray]
 # A file takes the oldest set of operators that will do, so that older programs can read it.
 _OPSET, _NEWER = 18, {"GroupNormalization": 21, "RMSNormalization": 23}
+_MOST_OPEN = 4  # lengths, each of which doubles the recordings
 _TOLERANCE = 1e-4  # of a result's largest entry
 
 
@@ -41,40 +42,50 @@ def export(path: Path, model: Callable[..., Any], *example: Any) -> None:
     try:
         if isinstance(model, Module):
             model.eval()
-        with switched(recording, False), switched(plain_only, True):
-            content = _most_general_file(model, given)
+        with switched(recording, False), switched(plain_only, True), np.errstate(all="ignore"):
+            content = _most_general_file(model, given, example)
     finally:
         for module, mode in zip(modules, modes):
             module.training = mode
     write_atomically(path, content)
 
 
-def _most_general_file(model: Any, given: Arrays) -> bytes:
-    """Leave open each of the first two axes that can be: the rows, and perhaps the steps."""
-    content, free, errors = _checked_file(model, given, []), list[Free](), []
-    for axis in range(min(2, given[0].ndim)):
-        for candidate in _candidates(given, axis, free):
+def _most_general_file(model: Any, given: Arrays, example: Any) -> bytes:
+    """Leave open each of the inputs' first two axes that can be: the rows, and perhaps steps."""
+    first = _recorded(model, given)
+    content = _file(first.steps, given, [], [first])
+    _compare(model(*example), _session(content), given)
+    # A length that the model's own arrays have could be mistaken for theirs.
+    taken = {n for step in first.steps for x in step.inputs for n in np.shape(x)}
+    free, errors = list[Free](), []
+    for position, axis in [(i, j) for i, x in enumerate(given) for j in range(x.ndim)[:2]]:
+        start = min(given[position].shape[axis], 8) + 1
+        length = next(n for n in itertools.count(start) if taken.isdisjoint((n, n + 1)))
+        for axes in _groups(given, position, axis, free) if len(free) < _MOST_OPEN else ():
             try:
-                content = _checked_file(model, given, [*free, candidate])
+                content = _checked_file(model, given, [*free, Free(axes, length)])
             except Exception as error:  # such as a layer's, for another number of features
                 errors.append(error)
             else:
-                free.append(candidate)
+                free.append(Free(axes, length))
                 break
-    if not free:
+    opened = {each.axes[0] for each in free}
+    if 0 not in opened and (1 not in opened or len(given[0]) == 1):
         problem = "the file could take no other number of rows than the example has, because"
         raise ValueError(f"{problem} {errors[0]}") from errors[0]
     return content
 
 
-def _candidates(given: Arrays, axis: int, free: list[Free]) -> Iterator[Free]:
-    """The ways in which the other inputs may share this axis of the first, likeliest first."""
-    length, choices = given[0].shape[axis], []
-    for position, x in enumerate(given[1:], 1):
-        taken = [each.axes[position] for each in free]
-        alike = [i for i in (axis, 1 - axis) if x.shape[i : i + 1] == (length,) and i not in taken]
-        choices.append([*alike, None])
-    return (Free((axis, *axes), min(length, 8) + 1) for axes in itertools.product(*choices))
+def _groups(given: Arrays, position: int, axis: int, free: list[Free]) -> list[Any]:
+    """The ways in which later inputs may share this axis: for each input, its axis or None."""
+    length, choices = given[position].shape[axis], list[Any]()
+    for i, x in enumerate(given):
+        alike = [j for j in (axis, 1 - axis) if x.shape[j : j + 1] == (length,)]
+        alike = [j for j in alike if j not in [each.axes[i] for each in free]]
+        choices.append([None] if i < position else [*alike, None])
+    groups = [axes for axes in itertools.product(*choices) if axes[position] == axis]
+    # Tie as few lengths together as will do. But a length of 1 broadcasts, and so always would.
+    return sorted(groups, key=lambda axes: axes.count(None), reverse=length > 1)
 
 
 def _resized(given: Arrays, free: list[Free], lengths: Any) -> Arrays:
@@ -87,21 +98,31 @@ def _resized(given: Arrays, free: list[Free], lengths: Any) -> Arrays:
 
 def _checked_file(model: Any, given: Arrays, free: list[Free]) -> bytes:
     corners = itertools.product(*((each.length, each.length + 1) for each in free))
-    recordings, results = zip(*(_recorded(model, _resized(given, free, x)) for x in corners))
-    content = _file(merged(list(recordings), free), given, free, results)
-    runtime = require("onnxruntime", "onnx")
-    options = runtime.SessionOptions()
-    options.log_severity_level = 4  # it raises what it would print
-    session = runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
-    others = [each.length + 6 + i for i, each in enumerate(free)]
-    for inputs in [given, _resized(given, free, others)] if free else [given]:
-        _compare(model, session, inputs)
+    recordings = [_recorded(model, _resized(given, free, x)) for x in corners]
+    content = _file(merged(recordings, free), given, free, recordings)
+    lengths = [each.length for each in free]
+
+    def record_longer(extra: int, foretold: Any) -> Recording:
+        pairs = zip(_resized(given, free, lengths), free[-1].axes)
+        shapes = [[n + extra * (j == axis) for j, n in enumerate(x.shape)] for x, axis in pairs]
+        return _recorded(model, [blank(a, x.dtype) for a, x in zip(shapes, given)], foretold)
+
+    check_great_length(*recordings[:2], record_longer)
+    session = _session(content)
+    for inputs in given, _resized(given, free, [n + 6 + i for i, n in enumerate(lengths)]):
+        _compare(model(*map(np.copy, inputs)), session, inputs)
+    shortest = _resized(given, free, [*lengths[:-1], 1])
+    try:
+        result = model(*map(np.copy, shortest))
+    except (ValueError, IndexError):  # the model itself needs a longer input
+        return content
+    _compare(result, session, shortest)
     return content
 
 
-def _recorded(model: Any, inputs: Arrays) -> tuple[list[Step], Arrays]:
-    """The steps that the results need, and the results."""
-    g = Recording()
+def _recorded(model: Any, inputs: Arrays, foretold: Any = None) -> Recording:
+    """A recording, cut down to the steps that the model's results need."""
+    g = Recording(foretold=foretold)
     symbols = [g.symbol(x, f"input_{i}") for i, x in enumerate(inputs)]
     with switched(exporter, g.layer), switched(grad_level, new_level()):
         results = list(map(g.symbol, _arrays_in(call_strictly(model, *symbols))))
@@ -111,7 +132,9 @@ def _recorded(model: Any, inputs: Arrays) -> tuple[list[Step], Arrays]:
             needed.update(x for x in step.inputs if type(x) is str)
             steps.append(step)
     ends = [Step("Identity", [x.name], [f"output_{i}"], {}, "") for i, x in enumerate(results)]
-    return steps[::-1] + ends, [x.example for x in results]
+    g.steps = steps[::-1] + ends
+    g.outputs = [blank(x.shape, x.dtype) for x in results]
+    return g
 
 
 def _arrays_in(result: Any) -> list[Any]:
@@ -121,7 +144,7 @@ def _arrays_in(result: Any) -> list[Any]:
     return found
 
 
-def _file(steps: list[Step], given: Arrays, free: list[Free], results: Any) -> bytes:
+def _file(steps: list[Step], given: Arrays, free: list[Free], recordings: list[Recording]) -> bytes:
     onnx = require("onnx", "onnx")
     make, type_of = onnx.helper, onnx.helper.np_dtype_to_tensor_dtype
     constants: dict[Any, Any] = {}  # each once, however many steps read it
@@ -137,10 +160,10 @@ def _file(steps: list[Step], given: Arrays, free: list[Free], results: Any) -> b
         attributes = {key: type_of(x) if key == "to" else x for key, x in attributes.items()}
         nodes.append(make.make_node(kind, list(map(name_of, sources)), names, **attributes))
     for i, x in enumerate(given):
-        left_open = {each.axes[i]: f"length_{each.axes[0]}" for each in free}
+        left_open = {each.axes[i]: f"length_{k}" for k, each in enumerate(free)}
         shape = [left_open.get(axis, length) for axis, length in enumerate(x.shape)]
         inputs.append(make.make_tensor_value_info(f"input_{i}", type_of(x.dtype), shape))
-    for i, seen in enumerate(zip(*results)):
+    for i, seen in enumerate(zip(*(g.outputs for g in recordings))):
         shape = [each[0] if len(set(each)) == 1 else None for each in zip(*map(np.shape, seen))]
         outputs.append(make.make_tensor_value_info(f"output_{i}", type_of(seen[0].dtype), shape))
     graph = make.make_graph(nodes, "model", inputs, outputs, list(constants.values()))
@@ -150,13 +173,21 @@ def _file(steps: list[Step], given: Arrays, free: list[Free], results: Any) -> b
     return file.SerializeToString()
 
 
-def _compare(model: Any, session: Any, inputs: Arrays) -> None:
+def _session(content: bytes) -> Any:
+    runtime = require("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4  # it raises what it would print
+    return runtime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+def _compare(result: Any, session: Any, inputs: Arrays) -> None:
+    """Shapes are not compared, since `squeeze` in a model drops the axis of a single row."""
     found = session.run(None, {f"input_{i}": x for i, x in enumerate(inputs)})
-    for ours, theirs in zip(_arrays_in(model(*map(np.copy, inputs))), found, strict=True):
-        ours = np.asarray(Recording.example(ours), float)
+    for ours, theirs in zip(_arrays_in(result), map(np.ravel, found), strict=True):
+        ours = np.asarray(Recording.example(ours), float).ravel()
         margin = _TOLERANCE * np.max(abs(ours), initial=0, where=np.isfinite(ours))
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, margin, equal_nan=True):
             raise ValueError(
                 f"the file's results differ from the model's for shapes {[x.shape for x in inputs]}"
-                ". A model must give the same results each time, with no random draws"
+                ". A model must make no random draws, and must treat a table as a plain array"
             )

@@ -44,12 +44,12 @@ def _entrywise(kind: str) -> Callable[..., Any]:
     return write
 
 
-_SAME_NAME = "add abs exp log sqrt tanh sigmoid softplus erf relu sign floor ceil reciprocal"
+_SAME_NAME = "add abs exp log sqrt tanh softplus erf relu sign floor ceil reciprocal"
 _SAME_NAME += " sin cos tan sinh cosh equal less greater"
 _OTHER_NAME = {
     **{"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "negative": "Neg"},
     **{"maximum": "Max", "minimum": "Min", "at_least": "Max", "at_most": "Min"},
-    **{"matmul": "MatMul", "expit": "Sigmoid", "isnan": "IsNaN", "isinf": "IsInf"},
+    **{"matmul": "MatMul", "isnan": "IsNaN", "isinf": "IsInf"},
     **{"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"},
     **{"logical_and": "And", "logical_or": "Or", "logical_xor": "Xor", "logical_not": "Not"},
     **{"bitwise_and": "And", "bitwise_or": "Or", "bitwise_xor": "Xor", "invert": "Not"},
@@ -62,7 +62,11 @@ for _name, _kind in ({x: x.title() for x in _SAME_NAME.split()} | _OTHER_NAME).i
 def _over_axes(kind: str) -> Callable[..., Any]:
     def write(g: Any, out: Array, x: Array, axis: Any = None, keepdims: bool = False) -> Any:
         options = {"keepdims": int(keepdims), "noop_with_empty_axes": 1}
-        return g.add(f"Reduce{kind}", g.cast(x, out.dtype), axes_of(x, axis), **options)
+        found = g.add(f"Reduce{kind}", g.cast(x, out.dtype), axes_of(x, axis), **options)
+        if kind in ("Max", "Min") and out.dtype.kind == "f":  # ONNX Runtime passes over a NaN
+            has_nan = np.isnan(x).any(axis=axis, keepdims=keepdims)
+            return g.Where(has_nan, g.cast(np.nan, out.dtype), found)
+        return found
 
     return write
 
@@ -98,10 +102,10 @@ RULES |= {
     "round": lambda g, out, x, decimals=0: None if decimals else g.Round(x),
     "leaky_relu": lambda g, out, x, slope: g.LeakyRelu(x, alpha=float(slope)),
     "square": lambda g, out, x: x * x,
-    "log1p": lambda g, out, x: np.log(1 + x),
+    "log1p": lambda g, out, x: np.log(1 + x) - np.where(abs(x) < 1, (1 + x - 1 - x) / (1 + x), 0),
     "log2": lambda g, out, x: np.log(x) / math.log(2),
     "log10": lambda g, out, x: np.log(x) / math.log(10),
-    "expm1": lambda g, out, x: np.exp(x) - 1,
+    "expm1": lambda g, out, x: np.tanh(x / 2) * (np.exp(x) + 1),
     "exp2": lambda g, out, x: 2.0**x,
     "logaddexp": lambda g, out, x, y: np.maximum(x, y) + ops.softplus(-abs(x - y)),
     "gelu": lambda g, out, x: x * (1 + ops.erf(x * 0.5**0.5)) * 0.5,
@@ -124,6 +128,11 @@ RULES |= {
 @rule("copy", "astype", "as_integers", "detached", "python_float")
 def _same_numbers(g: Any, out: Array, x: Array, *args: Any, **options: Any) -> Any:
     return g.cast(x, out.dtype)
+
+
+@rule("sigmoid", "expit")
+def _sigmoid(g: Any, out: Array, x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))  # ONNX Runtime's own is 0 too soon, which a logarithm shows
 
 
 @rule("where")

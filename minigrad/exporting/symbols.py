@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -21,6 +21,10 @@ from .rules import ONLY_FLOAT32, RULES
 
 _OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 _OF_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like}
+DEPENDS_ON_LENGTH = (
+    "what the model does depends on the length: work on all the rows at once, with no Python loop "
+    "or `if` over their number, no slice that stops at a bound, and no random draws"
+)
 
 
 class Step(NamedTuple):
@@ -34,10 +38,16 @@ class Step(NamedTuple):
 
 
 class Recording:
-    """The steps that a model takes on one example. `g.Add(x, y)` notes one of ONNX's `Add`."""
+    """The steps that a model takes on one example. `g.Add(x, y)` notes one of ONNX's `Add`.
 
-    def __init__(self, prefix: str = "") -> None:
+    If its ops' results are `foretold`, as arrays of the right shapes, it computes nothing.
+    """
+
+    def __init__(self, prefix: str = "", foretold: Iterator[Any] | None = None) -> None:
         self.steps: list[Step] = []
+        self.results: list[Any] = []  # of each op in turn, as blank arrays
+        self.outputs: list[np.ndarray] = []  # the model's
+        self.foretold = foretold
         self.prefix, self.level = prefix, new_level()
         self.opened: list[str] = []  # the ops that are being written as other ops
 
@@ -82,10 +92,8 @@ class Recording:
         """The Symbols for a call's results, or None if no rule writes it."""
         if name not in RULES:
             return None
-        with switched(exporter, None):
-            examples = mapped(self.example, (args, kwargs))
-            out = function(*examples[0], **examples[1])
-        out = seen = mapped(lambda x: np.asarray(self.example(x)), out)
+        out = seen = self._result(name, function, *mapped(self.example, (args, kwargs)))
+        self.results.append(mapped(lambda x: blank(x.shape, x.dtype), out))
         if name in ONLY_FLOAT32:
             args, seen = mapped(_rounded, (args, out))
         if (found := RULES[name](self, seen, *args, **kwargs)) is None:
@@ -94,6 +102,20 @@ class Recording:
         if name in ONLY_FLOAT32 or type(found) is Symbol:
             names = [self.Cast(each, to=x.dtype) for each, x in zip(names, leaves(out))]
         return rebuilt(out, map(self.symbol, leaves(out), names))
+
+    def _result(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        out = None if self.foretold is None else next(self.foretold, None)
+        if self.foretold is None or (name == "getitem" and arrays.is_basic(kwargs["index"])):
+            with switched(exporter, None):  # a slice costs nothing, and may stop at a bound
+                out = mapped(lambda x: np.asarray(self.example(x)), function(*args, **kwargs))
+        if out is None:
+            raise ValueError(f"{DEPENDS_ON_LENGTH}{users_line()}")
+        return out
+
+
+def blank(shape: Any, dtype: Any) -> np.ndarray:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def _input(x: Any) -> str | np.ndarray:
@@ -137,12 +159,17 @@ class Symbol(Writable):
         g = self.recording
         if kwargs.get("out") is not None:
             self._refuse_to_be_read()
-        if function in _OF_THE_SHAPE or function is arrays.holds:  # a check is left out of the file
+        if function in _OF_THE_SHAPE:
             return function(*mapped(g.example, args), **kwargs)
+        if function is arrays.holds:  # a check is left out of the file
+            return g.foretold is not None or function(self.example)
         if function is np.full_like:
             return np.broadcast_to(g.symbol(args[1]), self.shape).astype(self.dtype)
         found = g.written(function.__name__, function, args, kwargs)
         return _refuse(f"`{(*g.opened, function.__name__)[0]}`") if found is None else found
+
+    def beside_tables(self, ufunc: Any, operands: Any) -> Any:
+        _refuse("arithmetic with a sparse matrix, or with a table (call its .to_numpy()),")
 
     def twin(self) -> Any:
         return Symbol(self.recording, self.example, self.name)

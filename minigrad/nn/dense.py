@@ -173,7 +173,15 @@ class MLP(Module):
         return len(self.layers)
 
     def __getitem__(self, index: int) -> Linear:
+        if isinstance(index, slice):
+            raise TypeError(
+                "a slice of an MLP would lose its activations: build the net with nn.Sequential, "
+                "which can be sliced, or read a hidden layer's output with nn.watch"
+            )
         return self.layers[index]
+
+    def __setitem__(self, index: int, layer: Linear) -> None:
+        self.layers[index] = layer
 
     def forward(self, input: Array) -> Array:
         *hidden, last = self.layers

@@ -266,7 +266,8 @@ def _one_hot(shape: Shape, axis: int, target: Array, ignore_index: int) -> tuple
     if labels.shape != wanted:
         raise ValueError(
             f"scores of shape {shape}, with {classes} classes along axis {axis}, need class "
-            f"numbers of shape {wanted}, not {labels.shape}: reshape one or the other"
+            f"numbers of shape {wanted}, not {labels.shape}: pass the scores first, and "
+            "reshape either if need be"
         )
     labels = labels[:, None] if axis else labels[None]
     numbers = np.arange(classes)

@@ -9,13 +9,14 @@ import numpy as np
 
 from .. import ops
 from ..core.extras import require
-from ..core.modes import plain_only, switched
+from ..core.modes import plain_only, recording, switched
 from ..core.standin import StandIn
 from ..core.trees import leaves, located, mapped
 from ..engine.value import Value
 from .module import Module
 
 _ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "sigmoid": ops.sigmoid}
+_EMPTY = "no layer has run: in the block, call the model and backward(). mg.grad runs a copy of it"
 
 
 class Layer(NamedTuple):
@@ -79,6 +80,8 @@ class Seen(Mapping[str, Layer]):
 
     def _note(self, name: str, module: Module, args: tuple[Any, ...], output: Any) -> None:
         if any(node.grad is not None for node in self._awaiting):  # so this is the next step
+            if not recording.get():
+                return  # or a validation, which would hide the step
             self._calls, self._awaiting = [], []
         given = [x for x in args[:1] if _is_array(x)]
         before, last = self._calls[-1] if self._calls else ("", None)
@@ -133,12 +136,12 @@ class Seen(Mapping[str, Layer]):
             table.append((label, shape, f"{mean:.3g}", f"{spread:.3g}", of_grad, x.stuck()))
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ["  ".join(map("{:{}{}}".format, row, "<<>>><", widths)).rstrip() for row in table]
-        return "\n".join(lines) if self._calls else "no layer has run: call the model in the block"
+        return "\n".join(lines) if self._calls else _EMPTY
 
     def plot(self) -> Any:
         """Histograms of each output and its gradient, on scales of their own. Gives the figure."""
         if not (rows := self._rows()):
-            raise ValueError("no layer has run: call the model in the block")
+            raise ValueError(_EMPTY)
         columns = 1 + any(x.grad() is not None for _, x in rows)
         size = 1.5 + 3.25 * columns, 0.4 + 0.85 * len(rows)
         figure = require("matplotlib.pyplot").figure(figsize=size, layout="constrained")

@@ -9,6 +9,8 @@ from ..engine.value import Value
 
 
 def axes_or_new(ax: Any) -> Any:
+    if isinstance(ax, str):
+        raise TypeError(f"expected Matplotlib axes here: for a name, write label={ax!r}")
     return require("matplotlib.pyplot").subplots(layout="constrained")[1] if ax is None else ax
 
 

@@ -171,6 +171,8 @@ class _Subject:
 
         def call(function: Any, *first: Any) -> Any:
             self.reset()
+            for x in self.trained:  # so that a module does not look frozen
+                x.node = Leaf()
             given = mapped(lambda x: _numbers(x)[()] if _kind(x) == "f" else x, self.given)
             with switched(recording, False):
                 return function(*first, *given)

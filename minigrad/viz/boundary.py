@@ -41,7 +41,9 @@ def plot_boundary(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     margin = np.where(high > low, 0.12 * (high - low), 1)
     xs, ys = np.linspace(low - margin, high + margin, _GRID).T
     grid = np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2).astype(points.dtype)
-    classes, scores = _scores(*_outputs(model, grid, X), np.unique(labels))
+    categories = getattr(getattr(y, "dtype", None), "categories", None)  # these have an order
+    seen = np.unique(labels) if categories is None else np.asarray(categories)
+    classes, scores = _scores(*_outputs(model, grid, X), seen)
 
     ax = axes_or_new(ax)
     for i, name in enumerate(classes):

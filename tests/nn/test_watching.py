@@ -182,3 +182,19 @@ def test_the_picture_counts_what_is_not_finite():
     assert sum(bar.get_height() for bar in output.patches) == 2
     assert output.texts[0].get_text() == "1 not finite"
     pyplot.close()
+
+
+def test_a_validation_does_not_hide_the_last_step():
+    model, X = nn.MLP([2, 4, 1]), np.ones((5, 2))
+    optimizer = mg.optim.GD(model.parameters())
+    with nn.watch(model) as seen:
+        mg.fit(lambda x: model(x).sum(), optimizer, (X,), epochs=2, validation=(X[:2],))
+    assert seen["layers.0"].grad.shape == (5, 4)
+
+
+def test_an_mlp_takes_a_new_layer_and_refuses_a_slice():
+    model = nn.MLP([2, 4, 1])
+    model[-1] = nn.Linear(4, 3)
+    assert model(np.ones((5, 2))).shape == (5, 3)
+    with pytest.raises(TypeError, match="Sequential"):
+        model[:-1]

@@ -220,3 +220,10 @@ def test_fit_with_a_penalty_on_the_gradient():
         trained_with(lambda model, x: mg.grad(loss)(model, x).values()),
         trained_with(lambda model, x: mg.gradients(loss(model, x), free(model), create_graph=True)),
     )
+
+
+def test_gradcheck_takes_the_grad_of_a_module_as_analytic():
+    def f(model):
+        return (model(np.ones((3, 2))) ** 2).mean()
+
+    assert mg.gradcheck(f, nn.Linear(2, 2), analytic=mg.grad(f))

@@ -257,3 +257,11 @@ def test_an_estimator_with_a_frame_and_three_classes(ax):
 def test_what_has_no_boundary_is_refused(model, X, y, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mg.plot_boundary(model, X, y)
+
+
+def test_a_categorical_column_keeps_its_own_order(ax):
+    y = pd.Series(pd.Categorical.from_codes([0, 0, 1, 1], ["low", "high"]))
+    mg.plot_boundary(lambda X: X[:, 0] - 0.5, POINTS, y, ax)
+    first_region, _, first_points = ax.collections[:3]
+    assert first_region.get_paths()[0].contains_point(first_points.get_offsets()[0])
+    assert legend(ax) == ["low", "high"]
