@@ -48,7 +48,6 @@ OF_A_VALUE = {
     "fill": "write v[...] = number",
     "sort": "write np.sort(v)",
     "flat": "write v.ravel()",
-    "real": "its numbers are real already, so leave it out",
     "normal_ uniform_": "use the function of that name in nn.init",
 }
 OF_A_MODULE = {
@@ -138,7 +137,13 @@ _OF_OPTIMIZERS = {
     "swa_utils": "average the arrays of several state_dict()s",
     "ChainedScheduler": "step each schedule in turn",
 }
-_OF_MODULES = {"minigrad.nn": _OF_LAYERS, "minigrad.optim": _OF_OPTIMIZERS}
+_OF_MODULES = {
+    "minigrad.nn": _OF_LAYERS,
+    "minigrad.optim": _OF_OPTIMIZERS,
+    "minigrad.scipy": {
+        "solve inv det eigh eigvalsh svd svdvals qr lstsq pinv norm": "use that of np.linalg",
+    },
+}
 
 
 def unknown_keywords(function: str, names: Iterable[str]) -> TypeError:
@@ -237,6 +242,8 @@ def _nearest(name: str, members: dict[str, Any]) -> str:
 
     if members["__name__"] == "minigrad" and hasattr(np, name):
         return f"write np.{name}"
+    if members["__name__"].startswith("minigrad.scipy"):
+        return "write it with those that are there, or give SciPy's a rule with mg.primitive"
     ours = {
         _plain(key): key
         for key, item in members.items()

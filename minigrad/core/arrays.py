@@ -12,6 +12,11 @@ from .standin import Array, StandIn, outermost, overridable
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 MOST_FLOAT32_TERMS = 1024  # a longer sum, taken one term at a time, is kept in float64
+NOT_REAL = (
+    "expected real numbers but found {}. Make a loss real with abs(z) ** 2, z.real or z.imag, and "
+    "a parameter from two real ones, as `a + 1j * b`. A complex number or ndarray may "
+    "go beside a Value in an operator or a function of np"
+)
 
 
 def as_array(data: Any) -> Array:
@@ -48,6 +53,8 @@ def as_array(data: Any) -> Array:
         raise TypeError(
             f"expected numbers but found text (dtype {dtype}): convert or encode it as numbers"
         )
+    if dtype.kind == "c":
+        raise TypeError(NOT_REAL.format(dtype))
     raise TypeError(f"dtype {dtype} is not supported: convert the data to float32 or float64")
 
 
@@ -113,7 +120,9 @@ def as_floats(data: Any, dtype: Any = None) -> Array:
         dtype = FLOAT32 if array.dtype == FLOAT32 else FLOAT64
     elif np.dtype(dtype) not in (FLOAT32, FLOAT64):
         raise TypeError(f"dtype {np.dtype(dtype)} is not supported: use float32 or float64")
-    return array if array.dtype == dtype else array.astype(dtype)
+    if (found := array.dtype).kind == "c":
+        raise TypeError(NOT_REAL.format(found))
+    return array if found == dtype else array.astype(dtype)
 
 
 def shape_of(x: Array) -> tuple[int, ...]:
@@ -141,6 +150,13 @@ def numpy_float(x: Array) -> Array:
         return np.float64(x)
     is_traced_float = type(x) is not np.float64 and isinstance(x, float)
     return x.astype(FLOAT64) if is_traced_float else x
+
+
+def boxed(x: StandIn) -> ndarray:
+    """For `__array__` of a scalar. `np.array([x, y])` then holds the stand-ins themselves."""
+    box = np.empty((), object)
+    box[()] = x
+    return box
 
 
 def copied(x: Any) -> Any:

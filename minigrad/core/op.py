@@ -13,7 +13,7 @@ from .standin import Array, StandIn, outermost
 Rule = Callable[..., Any]
 Settings = dict[str, Any]
 NO_SETTINGS: Settings = {}
-_PLAIN = {ndarray, float, int, bool}
+_PLAIN = {float, int, bool}
 
 
 class Kind(enum.Enum):
@@ -100,7 +100,7 @@ def bind(op: Op, operands: Sequence[Array], settings: Settings) -> Any:
     taker = None
     level: float = 0
     for operand in operands:
-        if type(operand) in _PLAIN:
+        if type(operand) in _PLAIN or (type(operand) is ndarray and not operand.dtype.hasobject):
             continue
         if isinstance(operand, StandIn):
             if operand.level > level:

@@ -58,8 +58,10 @@ class StandIn(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if len(args) == 1 and args[0] is self and len(types) < 2:
             return self.call_numpy(function, args, kwargs)
+        if (taker := outermost((*args, *kwargs.values(), self))).level > self.level:
+            return taker.__array_function__(function, types, args, kwargs)
         if not kwargs:
-            return outermost((*args, self)).call_numpy(function, args, kwargs)
+            return taker.call_numpy(function, args, kwargs)
         args, kwargs = by_position(function, args, kwargs)
         return outermost((*args, *kwargs.values(), self)).call_numpy(function, args, kwargs)
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core.advice import is_about_to_be_called
-from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, unboxed
+from ..core.arrays import FLOAT32, FLOAT64, as_integers, boxed, detached, holds, unboxed
 from ..core.modes import differentiating, recording
 from ..core.scipy_advice import instead_of_scipy
 from ..core.sparse import asked_by_a_sparse_product
@@ -144,6 +144,8 @@ class Interop(Storage):
         remedy = next(text for start, text in _CONVERTERS.items() if caller.startswith(start))
         if not caller.startswith("scipy.sparse"):
             remedy = instead_of_scipy(sys._getframe(1)) or remedy
+        if remedy is _CONVERTERS[""] and dtype is None and not self.shape:
+            return boxed(self)  # as in `np.array([y[1], -y[0]])`, which so keeps its gradients
         return np.array(self.leave_graph("Conversion to a NumPy array", remedy), dtype)
 
     @property

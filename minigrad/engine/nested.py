@@ -8,10 +8,12 @@ Their numbers may then be batches, or ordinary Values.
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from numpy import ndarray
+
 from ..core.arrays import as_floats, copied, detached, dtype_of, numpy_float
 from ..core.op import Op, Settings, bind_with
 from ..core.standin import Array
-from ..ops.dispatch import OpTaker
+from ..ops.dispatch import COMPLEX, OpTaker
 from .graph import Node, Result
 from .value import Value
 
@@ -20,6 +22,9 @@ class InnerValue(Value):
     __slots__ = ("level",)
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+        for x in operands:
+            if isinstance(x, COMPLEX) or (isinstance(x, ndarray) and x.dtype.kind in "cO"):
+                return self.process_unpacked(op, operands, settings)
         args = [x.raw if is_at(self.level, x) else _constant(x, self) for x in operands]
         parents = [x.node if is_at(self.level, x) else None for x in operands]
         out = bind_with(list(settings.values()), op, args, settings)

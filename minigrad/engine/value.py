@@ -21,9 +21,10 @@ from numpy import ndarray
 from ..core.advice import OF_A_VALUE, explain_missing, unknown_keywords
 from ..core.arrays import is_sparse, numpy_float, shape_of, unboxed
 from ..core.modes import recording, watcher
-from ..core.op import NO_SETTINGS, Op, Settings, bind
+from ..core.op import NO_SETTINGS, Op, Settings, bind, bind_with
 from ..core.standin import Array
-from ..ops.dispatch import PLAIN, has_own_rules
+from ..ops.dispatch import COMPLEX, PLAIN, has_own_rules
+from ..ops.pairs import unpacked
 from ..ops.registry import FROM_NUMPY, OPS
 from .backward import backward
 from .graph import Leaf, Node, Result
@@ -142,6 +143,8 @@ class Value(Indexing, Interop):
                 parents.append(None)
             elif len(operands) == 1 and (result := _of_a_scalar(op, self, settings)) is not None:
                 return result
+            elif isinstance(x, COMPLEX) or (isinstance(x, ndarray) and x.dtype.kind in "cO"):
+                return self.process_unpacked(op, operands, settings)
             else:  # a list, say, or an array that its owner may change, has to be read with care
                 numbers, parent = read(x, op, operands)
                 args.append(numbers)
@@ -155,6 +158,10 @@ class Value(Indexing, Interop):
         if has_a_constant_value:
             name_constants(result, node, operands)
         return result
+
+    def process_unpacked(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
+        """Start again, with complex numbers as pairs and an array of Values as one Value."""
+        return bind_with(list(settings.values()), op, list(map(unpacked, operands)), settings)
 
     def record(self, node: Result) -> Any:
         """The Value for a new node, or a tuple of them if the op has several results."""
@@ -308,7 +315,7 @@ class LabelledValue(Labelled, Value):
 
 explain_missing(Value, OF_A_VALUE)
 wrap = Value.wrap
-_USUAL = {Value, *PLAIN}
+_USUAL = {Value, *PLAIN, *COMPLEX}
 # The ufuncs that are one of our ops under the same name, with nothing to do on the way.
 _BY_UFUNC = {
     ufunc: OPS[ufunc.__name__]

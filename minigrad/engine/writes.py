@@ -40,10 +40,11 @@ GIVE_VIEWS = {
     *(np.transpose, np.swapaxes, np.moveaxis, np.flip, np.flipud, np.fliplr),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power, np.meshgrid),
+    np.broadcast_arrays,
 }
 _GIVE_ARRAYS = {np.where, np.copy, np.zeros_like, np.ones_like, np.full_like, np.empty_like}
 # The others here share memory for some arguments only.
-_MAY_SHARE = {*GIVE_VIEWS, np.astype, np.diagonal, np.diag, np.einsum}
+_MAY_SHARE = {*GIVE_VIEWS, np.astype, np.diagonal, np.diag, np.einsum, np.real}
 
 
 class _Watch(weakref.ref):
@@ -157,7 +158,7 @@ class Writable(OpTaker):
         return view is not None
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        result = StandIn.__array_function__(self, function, types, args, kwargs)
+        result = OpTaker.__array_function__(self, function, types, args, kwargs)
         if function is np.nan_to_num and by_keyword(function, args, kwargs)[1].get("copy") is False:
             return self  # which it has written to
         if function in _GIVE_ARRAYS and isinstance(result, Writable) and not result.shape:

@@ -1,14 +1,16 @@
 """Ops that choose among entries. What they do not choose gets no gradient, not even a NaN."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..core.arrays import as_array
+from ..core.arrays import as_array, dtype_of
 from ..core.hot import hot
 from ..core.op import Kind, bind_with
 from ..core.standin import Array
 from .arithmetic import CHOOSES
 from .registry import bare, composite, defop, for_values
-from .shapes import copy
+from .shapes import astype, copy
 from .shortcuts import masked
 
 
@@ -51,6 +53,25 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     """
     condition = np.not_equal(as_array(condition), False)  # a private copy
     return bind_with(condition, _WHERE, (x, y), {"condition": condition})
+
+
+@for_values(np.select)
+def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
+    """For each entry, the choice for the first condition that holds, or else `default`.
+
+    >>> mg.select([[True, False], [True, True]], [Value(1.0), 2.0]).data
+    array([1., 2.])
+    """
+    if not 0 < len(condlist) == len(choicelist):
+        raise ValueError("select needs one condition or more, and a choice for each")
+    choices = list(map(as_array, [*choicelist, default]))
+    dtype = np.result_type(*[getattr(x, "dtype", x) for x in choices])
+    default = astype(choices.pop(), dtype)
+    for condition, choice in reversed(list(zip(map(as_array, condlist), choices))):
+        if type(condition) is not bool and dtype_of(condition) != np.bool_:
+            raise TypeError(f"select's conditions must be booleans, not {dtype_of(condition)}")
+        default = where(condition, choice, default)
+    return default
 
 
 def _passed(x: Array, out: Array) -> Array:

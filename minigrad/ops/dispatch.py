@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import FLOAT32, FLOAT64, acts_as_table, as_array, gather, is_sparse, shape_of
-from ..core.signatures import by_keyword, same
+from ..core.signatures import by_keyword, by_position, same
 from ..core.sparse import sparse_matmul
-from ..core.standin import Array, StandIn
+from ..core.standin import Array, CannotHold, StandIn, outermost
 from ..core.trees import mapped
 from . import shapes
+from .pairs import unpacked
 from .registry import FROM_NUMPY, FROM_SCIPY, METHODS
 
 PLAIN = {np.ndarray, float, int, np.float32, np.float64}
+COMPLEX = complex, np.complex64, np.complex128
 _BY_UFUNC = {
     np.add.reduce: np.sum,
     np.multiply.reduce: np.prod,
@@ -43,6 +45,25 @@ class OpTaker(StandIn):
     """A stand-in that wants each op whole, in its method `process`, and not as NumPy's calls."""
 
     __slots__ = ()
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """As for any stand-in, but complex numbers and arrays of Values are unpacked first."""
+        given = [*args, *kwargs.values()]
+        for x in given:  # it grows as we go, which spares every op a call
+            if type(x) is list or type(x) is tuple:
+                given += x
+            elif isinstance(x, COMPLEX) or (isinstance(x, np.ndarray) and x.dtype.kind in "cO"):
+                if not getattr(x, "level", 0):  # a loop's body only lists its calls, for later
+                    return _call_unpacked(function, *mapped(unpacked, (args, kwargs)))
+        if len(args) == 1 and args[0] is self and len(types) < 2:
+            return self.call_numpy(function, args, kwargs)
+        if kwargs:
+            args, kwargs = by_position(function, args, kwargs)
+        return outermost((*args, *kwargs.values(), self)).call_numpy(function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return OpTaker.__array_function__(self, function, (), args, kwargs)
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc:
@@ -104,12 +125,30 @@ class OpTaker(StandIn):
         """The same entries in a new shape, given as a tuple or as separate numbers."""
         return shapes.reshape(self, shape=shape[0] if len(shape) == 1 else shape)
 
+    real, imag = property(np.real), property(np.imag)
+
+    def conj(self) -> Array:
+        """The complex conjugate, which for real numbers is a copy."""
+        return np.conjugate(self)
+
+    conjugate = conj
+
     def __round__(self, decimals: int = 0) -> Any:
         return self.round(decimals)
 
 
 for _name, _function in METHODS.items():
     setattr(OpTaker, _name, _function)
+
+
+def _call_unpacked(function: Any, args: Any, kwargs: Any) -> Any:
+    """A call that was given complex numbers or an array of Values. A write would miss those."""
+    if kwargs.get("out") is not None or (result := function(*args, **kwargs)) is None:
+        raise CannotHold(
+            "an array of complex numbers or of Values cannot be written to like this: write "
+            "`a = a + b` for `a += b`, or start from np.zeros_like of a Value"
+        )
+    return result
 
 
 def op_for(ufunc: Any) -> Any:

@@ -9,11 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..core import arrays
 from ..core.arrays import as_array, dtype_of, scatter_add, shape_of
 from ..core.op import Kind, bind_with
-from ..core.standin import Array, outermost
+from ..core.standin import Array, CannotHold, outermost
 from .choice import where
 from .reductions import sum
-from .registry import bare, composite
-from .shapes import moveaxis, ravel
+from .registry import bare, composite, for_values
+from .shapes import astype, broadcast_to, moveaxis, ravel
 
 
 class Deferred:
@@ -168,6 +168,25 @@ SETITEM = bare("setitem", _setitem, _to_the_entries, _to_the_rest, **_PICKS)
 def _put(x: Array, index: Any, entries: Array) -> Array:
     index = private_index(index)
     return bind_with(index, SETITEM, (entries, x), {"index": index})
+
+
+@for_values(np.add.at)
+def _add_at(a: Array, indices: Any, b: Array) -> None:
+    entries = broadcast_to(astype(b, a.dtype), shape_of(arrays.gather(a, indices)))
+    total = a + scatter_add([entries], [indices], a.shape)
+    try:
+        a[...] = total
+    except CannotHold as error:
+        problem = "np.add.at cannot put these numbers into a plain array: start from np.zeros_like"
+        raise CannotHold(f"{problem}(v), or use np.bincount", error.stand_in) from None
+
+
+@for_values(np.fill_diagonal)
+def _fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
+    marks, entries = np.zeros(a.shape, bool), ravel(val)
+    np.fill_diagonal(marks, True, wrap)
+    if entries.size:  # too few are repeated, as in NumPy
+        a[np.nonzero(marks)] = entries[np.arange(marks.sum()) % entries.size]
 
 
 def along(axis: int, item: Any) -> tuple[Any, ...]:

@@ -109,6 +109,19 @@ def _vdot(x: Array, y: Array) -> Array:
     return matmul(ravel(x), ravel(y))
 
 
+@for_values(np.vecdot, np.linalg.vecdot)
+def vecdot(x: Array, y: Array, *, axis: int = -1) -> Array:
+    """The dot products of vectors that lie along an axis. The other axes broadcast.
+
+    >>> mg.vecdot(Value([[1.0, 2.0], [3.0, 4.0]]), [1.0, 1.0]).data
+    array([3., 7.])
+    """
+    x, y = moveaxis(x, axis, -1), moveaxis(y, axis, -1)
+    if x.shape[-1] != y.shape[-1]:
+        raise ValueError(f"vecdot needs vectors of one length, not {x.shape[-1]} and {y.shape[-1]}")
+    return np.sum(np.conjugate(x) * y if x.dtype.kind == "c" else x * y, axis=-1)
+
+
 @composite(np.outer)
 def outer(x: Array, y: Array) -> Array:
     """The matrix of each entry of `x` times each entry of `y`.

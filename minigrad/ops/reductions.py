@@ -12,7 +12,8 @@ from ..core.op import Kind, Op
 from ..core.standin import Array
 from .arithmetic import square
 from .edges import per
-from .registry import COMPOSITES, bare, composite, defop
+from .pairs import Complex
+from .registry import COMPOSITES, bare, composite, defop, for_values
 from .shortcuts import max_along, sum_along, summed
 
 Axis = int | tuple[int, ...] | None
@@ -92,7 +93,7 @@ def mean(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     >>> mg.mean(Value([1.0, 2.0])).data
     1.5
     """
-    x = as_floats(x)
+    x = x if type(x) is Complex else as_floats(x)
     return sum(x, axis=axis, keepdims=keepdims) / count_along(x, axis)
 
 
@@ -182,6 +183,16 @@ def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     1.0
     """
     return np.minimum.reduce(x, axis=axis, keepdims=keepdims)
+
+
+@for_values(np.ptp)
+def ptp(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
+    """The largest entry less the smallest.
+
+    >>> mg.ptp(Value([1.0, 4.0, 2.0])).data
+    3.0
+    """
+    return max(a, axis, keepdims=keepdims) - min(a, axis, keepdims=keepdims)
 
 
 def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from ..core.arrays import FLOAT32, FLOAT64, as_array, as_integers, gather, shape_of
 from ..core.op import Kind
 from ..core.standin import Array
-from .registry import composite, defop
+from .registry import composite, defop, for_values
 
 VIEW: dict[str, Any] = {"kind": Kind.MOVES, "view": True}
 _NO_BYTES = np.dtype([])
@@ -58,6 +58,18 @@ def broadcast_to(x: Array, shape: Any) -> Array:
     array([1., 1.])
     """
     return np.broadcast_to(x, shape)
+
+
+@for_values(np.broadcast_arrays)
+def broadcast_arrays(*args: Array) -> tuple[Array, ...]:
+    """Each array, repeated to fill the shape that they have together.
+
+    >>> mg.broadcast_arrays(Value(1.0), [2.0, 3.0])[0].data
+    array([1., 1.])
+    """
+    arrays = [np.asarray(x) if type(x) in (bool, int, float) else as_array(x) for x in args]
+    shape = np.broadcast_shapes(*map(shape_of, arrays))
+    return tuple(x if shape_of(x) == shape else broadcast_to(x, shape) for x in arrays)
 
 
 @defop(lambda g, out, x: g, numpy=[np.positive], kind=Kind.MOVES, pointwise=True)

@@ -1,4 +1,4 @@
-"""Averages, covariances, quantiles and counts, and sums that skip NaN."""
+"""Averages, covariances, quantiles and counts, and reductions that skip NaN."""
 
 from typing import Any
 
@@ -200,6 +200,50 @@ def nanmean(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return nansum(a, axis, keepdims=keepdims) / count.astype(a.dtype)
 
 
+def _nan_extreme(pick: Any, fill: float, a: Array, axis: Axis, keepdims: Flag) -> Array:
+    is_nan = np.isnan(a := as_array(a))
+    if dtype_of(a).kind != "f":
+        return pick(a, axis, keepdims=keepdims)
+    found = pick(where(is_nan, fill, a), axis, keepdims=keepdims)
+    return where(np.all(is_nan, axis, keepdims=keepdims), np.nan, found)[()]
+
+
+@for_values(np.nanmax)
+def nanmax(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
+    """The largest of the entries that are not NaN.
+
+    >>> mg.nanmax(Value([1.0, np.nan])).data
+    1.0
+    """
+    return _nan_extreme(reductions.max, -np.inf, a, axis, keepdims)
+
+
+@for_values(np.nanmin)
+def nanmin(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
+    """The smallest of the entries that are not NaN.
+
+    >>> mg.nanmin(Value([1.0, np.nan])).data
+    1.0
+    """
+    return _nan_extreme(reductions.min, np.inf, a, axis, keepdims)
+
+
+@for_values(np.nanstd)
+def nanstd(a: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False) -> Array:
+    """`std` of the entries that are not NaN.
+
+    >>> mg.nanstd(Value([1.0, np.nan, 3.0])).data
+    1.0
+    """
+    is_nan = np.isnan(a := as_floats(a))
+    if a.size:  # as in `std`, so that equal numbers leave exactly 0
+        a = a - nanmax(detached(a), axis, keepdims=True)
+    deviations = where(is_nan, 0, a - nanmean(a, axis, keepdims=True))
+    freedom = reductions.sum(~is_nan, axis, keepdims=keepdims).astype(a.dtype) - float(ddof)
+    size = reductions.length(deviations, axis=axis, keepdims=keepdims)
+    return size / np.sqrt(where(freedom > 0, freedom, np.nan))
+
+
 @for_values(np.nan_to_num)
 def nan_to_num(
     x: Array, copy: bool | None = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
@@ -225,3 +269,12 @@ def nan_to_num(
 @for_values(np.logaddexp.reduce)
 def _logaddexp_reduce(x: Array, axis: Axis = 0, *, keepdims: Flag = False) -> Array:
     return reductions.logsumexp(x, axis, keepdims=keepdims)
+
+
+@for_values(np.logaddexp.accumulate)
+def _logaddexp_accumulate(x: Array, axis: int = 0) -> Array:
+    # Each round doubles the number of terms in every entry. No one shift would suit them all.
+    x, reach = moveaxis(as_floats(x), axis, 0), 1
+    while reach < len(x):
+        x, reach = concatenate([x[:reach], np.logaddexp(x[:-reach], x[reach:])]), 2 * reach
+    return copy(moveaxis(x, 0, axis))

@@ -3,9 +3,12 @@
 `overwrite_a`, `overwrite_b` and `check_finite` change nothing: a NaN gives a NaN.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from .. import ops
+from ..core.advice import missing_names
 from ..core.arrays import as_floats, detached, opaque
 from ..core.standin import Array
 from ..core.substitution import exponential
@@ -104,3 +107,7 @@ def expm(A: Array) -> Array:
     """
     A = as_floats(A)
     return _expm(A.reshape(1, 1) if A.size == 1 and A.ndim < 2 else A)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = missing_names(globals())

@@ -38,7 +38,7 @@ def on_the_last_axes(batch: Batched, op: Op, x: Batched, **settings: Any) -> Any
 rule_for("sum", "prod", "max", "min", "length", "logsumexp")(along_axes)
 rule_for("softmax", "log_softmax")(functools.partial(along_axes, axis=-1))
 rule_for("cumsum", "cumprod")(along_an_axis)
-rule_for("lstsq")(Batched.entrywise)
+rule_for("lstsq", "dft")(Batched.entrywise)
 
 
 def _as_tuple(shape: Any) -> tuple[int, ...]:

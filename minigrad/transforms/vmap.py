@@ -10,6 +10,7 @@ from ..core.arrays import as_array, copied, shape_of
 from ..core.modes import grad_level, plain_only, switched
 from ..core.standin import Array, StandIn, new_level
 from ..core.trees import leaves, located, matched, rebuilt
+from ..ops.pairs import by_parts, is_complex
 from .aliases import call_on_copies
 from .batching import Batched
 from .modules import is_module
@@ -69,6 +70,8 @@ def _batched(name: str, x: Any, axis: Any, level: int, sizes: dict[str, int]) ->
         for p in x.parameters():
             rows[id(p)].in_a_layer = True  # so that the copy's `parameters()` lists it
         return copy.deepcopy(x, rows) if rows else x
+    if is_complex(x):
+        return by_parts(lambda part: _batched(name, part, axis, level, sizes), x)
     x = as_array(x)
     shape = shape_of(x)
     if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
@@ -82,6 +85,8 @@ def _batched(name: str, x: Any, axis: Any, level: int, sizes: dict[str, int]) ->
 
 
 def _stacked(batch: Batched, x: Any, axis: int | None) -> Any:
+    if is_complex(x):
+        return by_parts(lambda part: _stacked(batch, part, axis), x)
     if x is None or (axis is None and not batch.has(x)):
         return x
     if axis is None:

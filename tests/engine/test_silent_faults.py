@@ -241,7 +241,7 @@ def test_backward_sees_the_settings_that_forward_saw():
         (lambda v: X.dot(v), "X @ v"),
         (lambda v: v.size(0), r"v\.shape"),
         (special.j0, "mg.primitive"),
-        (np.fft.fft, "mg.primitive"),
+        (np.fft.hfft, "mg.primitive"),
     ],
 )
 def test_errors_give_advice_that_keeps_the_gradient(mistake, advice):

@@ -96,7 +96,7 @@ def test_float32_stays_float32():
 
 @pytest.mark.parametrize(
     "data, named",
-    [(1j, "complex128"), (np.ones(1, np.float16), "float16"), (["a"], "text"), ([1, None], "None")],
+    [(np.ones(1, np.float16), "float16"), (["a"], "text"), ([1, None], "None")],
 )
 def test_other_dtypes_are_refused_by_name(data, named):
     for use in (Value, lambda data: Value(1.0) * data):
@@ -256,13 +256,14 @@ def set_slice(v):
 @pytest.mark.parametrize(
     "leave",
     [
-        *(np.asarray, np.array, np.fft.fft, np.nanmedian, np.logaddexp.accumulate, Value),
+        *(np.asarray, np.array, np.fft.hfft, np.nanmedian, np.maximum.accumulate, Value),
         *(add_into, set_entry, set_slice, np.eye(2).dot),
         lambda v: float(v[0]),
         lambda v: math.sqrt(v[0]),
-        lambda v: np.array([v[0], v[1]]),
-        lambda v: np.sum([v[0], v[1]]),
-        lambda v: np.full(2, v[0]),
+        lambda v: np.array([v, v]),
+        lambda v: np.array([v[0], v[1]], float),
+        lambda v: np.array([v[0], v[1]]).astype(float),
+        lambda v: np.full(2, v[0], float),
         lambda v: np.full_like(v, v[0]),
         lambda v: np.polyfit([0, 1], y=v, deg=1),
         lambda v: np.add.at(np.zeros(2), [0, 1], v),

@@ -216,8 +216,16 @@ def test_what_is_not_certain_raises(run, program, advice):
 @pytest.mark.parametrize("write", [np.fill_diagonal, np.copyto, lambda x, n: np.add.at(x, 0, n)])
 def test_numpys_writers_do_not_pass_a_batch_by(write):
     rows = ROWS.copy()
-    with pytest.raises(TypeError, match="cannot write"):
-        mg.vmap(lambda x: (write(x, 1.0), x)[1])(rows)
+
+    def written(x):
+        write(x, 1.0)
+        return x
+
+    if write is np.copyto:  # which has no op
+        with pytest.raises(TypeError, match="cannot write"):
+            mg.vmap(written)(rows)
+    else:
+        assert_array_equal(mg.vmap(written)(rows), [written(row) for row in ROWS.copy()])
     assert_array_equal(rows, ROWS)
     constant = Value(X, requires_grad=False)
     first, expected = constant[0], X.copy()

@@ -111,14 +111,20 @@ CUTS = one(1, 2, 3, [1], [1, 3], [2, 1], [-1], [])
 
 for ufunc in [*FROM_NUMPY, *(getattr(scipy.special, name) for name in FROM_SCIPY)]:
     if isinstance(ufunc, np.ufunc):
-        ENTRIES[ufunc] = dict(zip(("x1", "x2")[: ufunc.nin], (array, beside)))
+        ENTRIES[ufunc] = dict(zip(("x1", "x2", "x3")[: ufunc.nin], (array, beside, beside)))
 ENTRIES[np.logaddexp.reduce] = dict(array=array, axis=AXIS, dtype=DTYPE, keepdims=FLAG)
 entry("matmul", x1=lambda d: d.one(vector(d), squares(d)), x2=right_side)
 
 entry("sum mean prod nansum nanmean", a=array, axis=AXES, dtype=DTYPE, keepdims=FLAG)
-entry("max min amax amin", a=array, axis=AXES, keepdims=FLAG)
+entry("max min amax amin nanmax nanmin ptp", a=array, axis=AXES, keepdims=FLAG)
 entry(
-    "var std", a=array, axis=AXES, dtype=DTYPE, ddof=whole(0, 2), keepdims=FLAG, correction=one(1)
+    "var std nanstd",
+    a=array,
+    axis=AXES,
+    dtype=DTYPE,
+    ddof=whole(0, 2),
+    keepdims=FLAG,
+    correction=one(1),
 )
 entry("cumsum cumprod", a=array, axis=or_none(AXIS), dtype=DTYPE)
 entry("median", a=array, axis=AXES, overwrite_input=FLAG, keepdims=FLAG)
@@ -126,6 +132,37 @@ entry("sort", a=array, axis=or_none(AXIS), kind=one(None, "heapsort"), stable=FL
 entry("diff", a=array, n=whole(0, 3), axis=AXIS, prepend=array, append=one(1.5))
 entry("round around", a=array, decimals=whole(-1, 2))
 entry("sinc", x=array)
+entry("real imag", val=array)
+entry("angle", z=array, deg=FLAG)
+ENTRIES[np.logaddexp.accumulate] = dict(array=array, axis=AXIS, dtype=DTYPE)
+ENTRIES[np.add.at] = dict(a=array, indices=one(0, [0, 0, -1], slice(1), ([0, 0], 0)), b=beside)
+entry("fill_diagonal", a=array, val=lambda d: d.one(2.5, vector(d)), wrap=FLAG)
+entry(
+    "select",
+    condlist=lambda d: [array(d) > 0, array(d) > 0],
+    choicelist=lambda d: [array(d), beside(d)],
+    default=one(2, 0.5),  # NumPy hands over no call for this argument alone
+)
+entry("broadcast_arrays", args=lambda d: [array(d), beside(d)], subok=FLAG)
+entry("vecdot", np.linalg, x1=array, x2=beside, axis=AXIS)
+NORM = one(None, "backward", "ortho", "forward")
+entry(
+    "fft ifft rfft irfft",
+    np.fft,
+    a=lambda d: d.array(*d.shape, edges=False),
+    n=one(None, 0, 1, 3, 4, 7),
+    axis=AXIS,
+    norm=NORM,
+)
+entry(
+    "fft2 ifft2 rfft2 irfft2",
+    np.fft,
+    a=finite,
+    s=one(None, (3, 4), (-1, 5), (2, -1)),
+    axes=one((-2, -1), (1, 0), (0, -1)),
+    norm=NORM,
+)
+entry("fftshift ifftshift", np.fft, x=array, axes=AXES)
 entry("where", condition=beside, x=array, y=beside)
 entry("clip", a=array, a_min=or_none(beside), a_max=or_none(beside), min=beside, max=beside)
 entry("nan_to_num", x=array, copy=FLAG, nan=one(1.5), posinf=one(None, 9), neginf=one(-9.0))
@@ -383,6 +420,9 @@ for name, family in vars(stats).items():
         else:
             given = dict(x=array, **shapes, loc=one(0, -1, 0.5), scale=parameter)
         scipys(methods_of(family), family, theirs, **given)
+
+SHARES = dict(q=lambda d: d.array(*d.shape, low=0, high=1), loc=beside, scale=parameter)
+scipys("ppf", stats.norm, scipy.stats.norm, **SHARES)
 
 scipys(
     "pdf logpdf",

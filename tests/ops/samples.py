@@ -331,10 +331,55 @@ add("sparse", lambda x: x @ SPARSE, (2, 2))
 for name in ("fmax", "fmin"):
     add(name, _binary(getattr(np, name)), (2, 1), (3,), broadcasts=True)
 each("sinc", (M,), broadcasts=True)
-for name in ("nansum", "nanmean"):
+for name in ("nansum", "nanmean", "nanmax", "nanmin", "nanstd", "ptp"):
     each(name, (M,), (T, {"axis": (0, 2), "keepdims": True}))
 each("nan_to_num", (M,))
 add("logaddexp", _unary(np.logaddexp.reduce), M)
+add("logaddexp", lambda x: np.logaddexp.accumulate(x, 1), (2, 5))
+add("select", lambda x, y: np.select([x > 1, y > 0], [x, x * y], y), M, (3,))
+add("vecdot", lambda x, y: np.vecdot(x, y, axis=0), M, (2,))
+add("broadcast_arrays", _binary(np.broadcast_arrays), (2, 1), (3,))
+
+
+def _written(write):
+    """A function of NumPy's that writes, which under `jit` takes a Value but no plain array."""
+
+    def call(x, y):
+        x = x + 0 * y.sum()
+        is_traced = not (isinstance(x, mg.Value) or getattr(x, "level", 0))
+        x = mg.Value(x, requires_grad=False) if is_traced else x
+        write(x, y)
+        return x.data if is_traced else x
+
+    def reference(x, y):
+        write(x := x.copy(), y)
+        return x
+
+    return {"call": call, "reference": reference}
+
+
+def _sides(function):
+    """A complex function of one complex array, as a real one of two."""
+
+    def call(x, y):
+        z = function(x + 1j * y)
+        return np.real(z) * 1, np.imag(z) * 1
+
+    return call
+
+
+for name, write in {
+    "add_at": lambda x, y: np.add.at(x, ([1, 0, 1], [2, 0, 2]), y),
+    "fill_diagonal": lambda x, y: np.fill_diagonal(x, y),
+}.items():
+    SAMPLES.append(Sample(name, shapes=(M, (3,)), **_written(write)))
+for function in [
+    *(np.exp, np.log, np.sqrt, np.conjugate, np.fft.fft, np.fft.ifft2, np.fft.fftshift),
+    lambda z: z**-3 + z**0.7 + 2**z / z,
+    lambda z: np.fft.ifftshift(z @ z.T),
+    lambda z: np.angle(z) * np.fft.rfft(abs(z), 4) + np.fft.irfft(z, 3),
+]:
+    add("complex", _sides(function), M, (3,))
 add("average", lambda x, w: np.average(x, 0, w, True), M, (2,), domain=POSITIVE)
 each("average", (M,))
 each(
@@ -399,7 +444,9 @@ for domain, names in {
 }.items():
     for name in names.split():
         _scipys(name, operator.call, M, domain=domain, broadcasts=True)
-for name in ("betaln", "xlogy", "xlog1py"):
+for name in ("betainc", "betaincc"):
+    _scipys(name, lambda f, a, b, x: f(a, b, x / 4), (2,), (), (2,), domain=POSITIVE)
+for name in ("betaln", "xlogy", "xlog1py", "gammainc", "gammaincc", "stdtr"):
     _scipys(name, operator.call, (2, 1), (3,), domain=POSITIVE, broadcasts=True)
 _scipys("polygamma", lambda f, x: f([0, 1, 2], x), M, domain=(1.0, 3.0))
 _scipys("logsumexp", lambda f, a, b: f(a, 1, b), M, (3,), domain=POSITIVE)
@@ -418,6 +465,7 @@ _scipys("expm", operator.call, (2, 2, 2), module=linalg, domain=UNIT)
 for name, use, count in [
     ("norm.logpdf", operator.call, 3),
     ("norm.logsf", operator.call, 3),
+    ("norm.ppf", lambda f, q, loc, scale: f(q / 4, loc, scale), 3),
     ("t.logpdf", operator.call, 4),
     ("gamma.logpdf", lambda f, x, a, scale: f(x, a, scale=scale), 3),
     ("beta.logpdf", lambda f, x, a, b: f(x / 4, a, b), 3),

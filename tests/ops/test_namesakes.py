@@ -15,6 +15,7 @@ import minigrad as mg
 from minigrad import Value
 from minigrad.core.signatures import parameters
 from minigrad.core.trees import leaves, mapped
+from minigrad.ops.pairs import Complex
 from minigrad.ops.registry import FROM_NUMPY
 from tests.ops.namesakes import ENTRIES, OURS, Draws, methods_of
 from tests.ops.samples import sweep
@@ -32,7 +33,13 @@ EXTRAS = {"constant_values", "dtype", "casting", "keepdims"}  # which a signatur
 # These have the one sensible answer to some calls that their namesakes refuse.
 LENIENT = {
     *("sort", "clip", "roll", "eigvalsh", "pinv", "scipy.solve_triangular", "scipy.cho_solve"),
+    *("fftshift", "ifftshift"),
     *("scipy.multivariate_normal_gen.pdf", "scipy.multivariate_normal_gen.logpdf"),
+}
+WRITERS = np.add.at, np.fill_diagonal  # test_everyday.py checks what they write
+ALWAYS_ANSWERED = {
+    *("norm_gen.cdf", "norm_gen.sf", "norm_gen.logcdf", "norm_gen.logsf"),
+    *("expon_gen.logsf", "weibull_min_gen.logsf"),
 }
 ERRORS = ValueError, TypeError, IndexError, ZeroDivisionError, RuntimeError, AttributeError
 
@@ -79,7 +86,9 @@ def is_floats(x):
 
 def on_values(function, args, kwargs):
     args, kwargs = mapped(lambda x: Value(x) if is_floats(x) else x, (args, kwargs))
-    return mapped(lambda x: x.data if isinstance(x, Value) else x, function(*args, **kwargs))
+    return mapped(
+        lambda x: x.data if isinstance(x, (Value, Complex)) else x, function(*args, **kwargs)
+    )
 
 
 def on_arrays(transform):
@@ -114,8 +123,12 @@ def has_no_answer(function, given, run):
     name = name_of(function).removeprefix("scipy.")
     if name in ("cov", "corrcoef") and np.lib.NumpyVersion(np.__version__) < "2.2.0":
         return any(np.shape(x)[:-1] == (1,) for x in numbers)  # it never turned a lone row
+    is_a_tail = name.endswith(("cdf", "sf")) and name not in ALWAYS_ANSWERED
+    if is_a_tail or name.startswith("chi2"):  # whose answers for an infinite parameter disagree
+        return any(np.isinf(x).any() for x in numbers[1:])
     if not all(map(np.size, numbers)):
-        return name in ("take", "bincount", "pinv", "logsumexp", "solve_triangular")
+        is_unset = name.startswith("irfft")  # NumPy reads memory that it has not written
+        return is_unset or name in ("take", "bincount", "pinv", "logsumexp", "solve_triangular")
     if all(np.isfinite(x).all() for x in numbers):
         return False
     if name in ("dot", "inner", "multi_dot"):  # BLAS skips a lone 0, even beside a NaN
@@ -139,11 +152,13 @@ def check(function, seed, run):
         assert isinstance(found, Exception) or is_empty or name_of(function) in LENIENT, call
         return
     if isinstance(found, mg.TraceError) and "writes into an array" in str(found):
-        assert function in (np.nan_to_num, np.median, np.quantile, np.percentile), call
+        assert function in (np.nan_to_num, np.median, np.quantile, np.percentile, *WRITERS), call
         return  # for `copy=False` or `overwrite_input=True`, which `jit` refuses on a plain array
-    if not leaves(expected):  # as from `unstack` of no rows
+    if expected is None or not leaves(expected):  # as from `unstack` of no rows
         return
     assert not isinstance(found, Exception), f"{found!r} from {call}"
+    if function.__name__ == "logcdf":  # which for counts may be 0 at parameters out of range
+        expected = np.where(np.isnan(function.__self__.cdf(*args, **kwargs)), np.nan, expected)
     if function is scipy.linalg.cho_factor:  # whose other triangle is left open
         expected = (np.tril if expected[1] else np.triu)(expected[0]), expected[1]
     dtypes = [getattr(x, "dtype", None) for x in given + leaves(expected)]
@@ -153,7 +168,7 @@ def check(function, seed, run):
         assert ours.shape == theirs.shape, f"shape from {call}"
         if function in (scipy.linalg.solve_triangular, scipy.linalg.cho_solve):
             ours, theirs = ours + 0 * ours, theirs + 0 * theirs  # BLAS may turn an infinity to NaN
-        scale = np.abs(theirs[np.isfinite(theirs)].astype(float)).max(initial=1)
+        scale = np.abs(theirs[np.isfinite(theirs)] * 1.0).max(initial=1)
         assert np.allclose(ours, theirs, tolerance, tolerance * scale, True), (
             f"{ours} is not {theirs}, from {call}"
         )
@@ -200,7 +215,7 @@ def test_every_namesake_has_an_entry():
     for ours in (mg.scipy.special, mg.scipy.linalg, mg.scipy.stats):
         theirs = getattr(scipy, ours.__name__.rpartition(".")[2])
         for name, x in vars(ours).items():
-            if name[0] != "_" and getattr(x, "__module__", "") == ours.__name__:
+            if name[0] != "_" and getattr(x, "__module__", "").startswith(ours.__name__):
                 namesake = getattr(theirs, name)
                 methods = methods_of(x).split() if inspect.isclass(x) else ()
                 for function in [getattr(namesake, each) for each in methods] or [namesake]:

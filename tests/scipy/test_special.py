@@ -102,7 +102,7 @@ def test_logsumexp_with_weights_and_signs():
         (scipy.linalg.eigh, "minigrad.linalg.eigh"),
         (scipy.linalg.det, "minigrad.linalg.det"),
         (scipy.special.softmax, "minigrad.scipy.special.softmax"),
-        (scipy.stats.cauchy.logpdf, "mg.primitive"),
+        (scipy.stats.gumbel_r.logpdf, "mg.primitive"),
         (scipy.linalg.logm, "mg.primitive"),
     ],
 )

@@ -17,7 +17,7 @@ PLACES = {"loc": [0, -1], "scale": [-1, 0, 1, 2.5]}
 METHODS = [
     (name, method)
     for name, family in vars(stats).items()
-    if inspect.isclass(family) and family.__module__ == stats.__name__ and name[0] != "_"
+    if inspect.isclass(family) and name[0] != "_"
     for method in dir(family)
     if method[0] != "_" and name not in ("multivariate_normal", "dirichlet")
 ]
@@ -26,13 +26,18 @@ METHODS = [
 @pytest.mark.parametrize("name, method", METHODS)
 def test_values_match_scipys_everywhere(name, method):
     ours, theirs = (getattr(getattr(module, name), method) for module in (stats, scipy.stats))
-    formula = getattr(getattr(stats, name), method if "log" in method else f"log{method}")
+    formula = getattr(getattr(stats, name), f"log{method}", ours)
     parameters = list(inspect.signature(formula).parameters)[1:]
     grid = np.meshgrid(POINTS, *(PLACES.get(each, SHAPES) for each in parameters))
     with np.errstate(all="ignore"):
         expected, result = theirs(*grid), ours(*map(Value, grid)).data
     # At an infinite point SciPy's formulas may give NaN, where the density is 0.
     known = ~(np.isinf(grid[0]) & np.isnan(expected))
+    if method in ("logcdf", "logsf"):
+        # SciPy may give 0 for parameters out of range, and underflows. See test_tails.py for ours.
+        with np.errstate(all="ignore"):
+            expected[np.isnan(getattr(scipy.stats, name).cdf(*grid))] = np.nan
+        known &= ~((expected == -np.inf) & (result < -700))
     assert_allclose(result[known], expected[known], rtol=1e-11, atol=1e-14)
 
 

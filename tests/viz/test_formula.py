@@ -122,9 +122,13 @@ def test_random_vector_programs_agree_with_backward(program, point, by_vector):
     assert_matches_backward(output, values[2 if by_vector else 0], *values)
 
 
+# Only a rule makes the first. The others' slopes by their shapes have no closed form.
+NO_FORMULA = "kink", "gammainc", "gammaincc", "betainc", "betaincc", "stdtr"
+
+
 @pytest.mark.parametrize(
-    "name", [n for n, op in OPS.items() if op.kind is Kind.ELEMENTWISE and n != "kink"]
-)  # which only a rule makes
+    "name", [n for n, op in OPS.items() if op.kind is Kind.ELEMENTWISE and n not in NO_FORMULA]
+)
 def test_every_elementwise_primitive_has_a_formula(name):
     op = OPS[name]
     numbers = [1.7 if name == "arccosh" else 0.3, 0.6, 0.2][: len(op.rules)]

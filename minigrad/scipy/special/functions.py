@@ -1,4 +1,4 @@
-"""Special functions, as in `scipy.special`. SciPy gives the values, and the rules are here."""
+"""Special functions of one argument or two. SciPy gives the values, and the rules are here."""
 
 import functools
 import math
@@ -7,29 +7,30 @@ from typing import Any, cast
 
 import numpy as np
 
-from .. import ops
-from ..core.advice import Function
-from ..core.arrays import as_array, as_floats, detached, opaque
-from ..core.checks import whole
-from ..core.op import Kind, Rule
-from ..core.presuming import presumed
-from ..core.standin import Array
-from ..ops.edges import kinked, zero_or_infinite
-from ..ops.reductions import Axis
-from ..ops.registry import FROM_SCIPY, OPS, bare, defop
-from .dtypes import in_one_dtype
+from ... import ops
+from ...core.advice import Function
+from ...core.arrays import as_array, as_floats, detached, opaque
+from ...core.checks import whole
+from ...core.op import Kind, Rule
+from ...core.presuming import presumed
+from ...core.standin import Array
+from ...ops.dtypes import in_one_dtype
+from ...ops.edges import kinked, zero_or_infinite
+from ...ops.reductions import Axis
+from ...ops.registry import FROM_SCIPY, OPS, bare, defop
 
 _ROOT_PI, _ROOT_2PI = math.sqrt(math.pi), math.sqrt(2 * math.pi)
 FROM_SCIPY.update({name: getattr(ops, name) for name in ("cbrt", "exp2", "expm1", "log1p")})
 
 
-def _scipys(name: str, *arrays: Array) -> Array:
+def scipys(name: str, *arrays: Array) -> Array:
+    """Call SciPy's own function of this name."""
     import scipy.special
 
     return getattr(scipy.special, name)(*arrays)
 
 
-def _ufunc(*rules: Rule, **traits: Any) -> Callable[[Function], Function]:
+def ufunc(*rules: Rule, **traits: Any) -> Callable[[Function], Function]:
     """Define an op by its forward function, to answer for SciPy's ufunc of the same name."""
 
     def define(forward: Function) -> Function:
@@ -40,41 +41,41 @@ def _ufunc(*rules: Rule, **traits: Any) -> Callable[[Function], Function]:
     return define
 
 
-@_ufunc(lambda g, out, x: g * polygamma(1, x))
+@ufunc(lambda g, out, x: g * polygamma(1, x))
 def digamma(x: Array) -> Array:
     """The derivative of `gammaln`. Its other name is `psi`.
 
     >>> mg.scipy.special.digamma(Value(1.0)).data
     -0.577215...
     """
-    return _scipys("psi", x)
+    return scipys("psi", x)
 
 
 psi = FROM_SCIPY["psi"] = digamma
 
 
-@_ufunc(lambda g, out, x: g * digamma(x))
+@ufunc(lambda g, out, x: g * digamma(x))
 def gammaln(x: Array) -> Array:
     """The logarithm of the size of `gamma(x)`.
 
     >>> mg.scipy.special.gammaln(Value(3.0)).data
     0.693147...
     """
-    return _scipys("gammaln", x)
+    return scipys("gammaln", x)
 
 
-@_ufunc(lambda g, out, x: g * (out * digamma(x)))
+@ufunc(lambda g, out, x: g * (out * digamma(x)))
 def gamma(x: Array) -> Array:
     """The gamma function, which is `(x - 1)!` at whole numbers.
 
     >>> mg.scipy.special.gamma(Value(5.0)).data
     24.0
     """
-    return _scipys("gamma", x)
+    return scipys("gamma", x)
 
 
 def _polygamma_of_arrays(x: np.ndarray, n: Any) -> np.ndarray:
-    return _scipys("polygamma", n, x).astype(x.dtype)[()]
+    return scipys("polygamma", n, x).astype(x.dtype)[()]
 
 
 @defop(lambda g, out, x, n: g * polygamma(n + 1, x), kind=Kind.ELEMENTWISE)
@@ -93,7 +94,7 @@ def polygamma(n: Any, x: Array) -> Array:
     return _polygamma(x, n=np.array(n) if np.ndim(n) else int(n))
 
 
-def _digamma_less_later(a: Array, b: Array) -> Array:
+def digamma_less_later(a: Array, b: Array) -> Array:
     """`digamma(a) - digamma(a + b)`, by their series where the two would cancel."""
     is_far = (a > 1e3) & (b > 0)
     far = np.where(is_far, a, 1e3)
@@ -102,9 +103,9 @@ def _digamma_less_later(a: Array, b: Array) -> Array:
     return np.where(is_far, -series, digamma(a) - digamma(a + b))
 
 
-@_ufunc(
-    lambda g, out, a, b: g * _digamma_less_later(a, b),
-    lambda g, out, a, b: g * _digamma_less_later(b, a),
+@ufunc(
+    lambda g, out, a, b: g * digamma_less_later(a, b),
+    lambda g, out, a, b: g * digamma_less_later(b, a),
 )
 def betaln(a: Array, b: Array) -> Array:
     """The logarithm of the size of `gamma(a) * gamma(b) / gamma(a + b)`.
@@ -112,7 +113,7 @@ def betaln(a: Array, b: Array) -> Array:
     >>> mg.scipy.special.betaln(Value(1.0), 2.0).data
     -0.693147...
     """
-    return _scipys("betaln", *in_one_dtype(a, b))
+    return scipys("betaln", *in_one_dtype(a, b))
 
 
 def erf(x: Array) -> Array:
@@ -124,34 +125,34 @@ def erf(x: Array) -> Array:
     return ops.erf(x)
 
 
-@_ufunc(lambda g, out, x: g * (np.exp(-x * x) * (-2 / _ROOT_PI)))
+@ufunc(lambda g, out, x: g * (np.exp(-x * x) * (-2 / _ROOT_PI)))
 def erfc(x: Array) -> Array:
     """`1 - erf(x)`, accurate for large `x`.
 
     >>> mg.scipy.special.erfc(Value(10.0)).data
     2.088487...e-45
     """
-    return _scipys("erfc", x)
+    return scipys("erfc", x)
 
 
-@_ufunc(lambda g, out, x: g * (np.exp(out * out) * (_ROOT_PI / 2)))
+@ufunc(lambda g, out, x: g * (np.exp(out * out) * (_ROOT_PI / 2)))
 def erfinv(x: Array) -> Array:
     """The inverse of `erf`.
 
     >>> mg.scipy.special.erfinv(Value(0.5)).data
     0.476936...
     """
-    return _scipys("erfinv", x)
+    return scipys("erfinv", x)
 
 
-@_ufunc(lambda g, out, x: g * (np.exp(x * x / -2) / _ROOT_2PI))
+@ufunc(lambda g, out, x: g * (np.exp(x * x / -2) / _ROOT_2PI))
 def ndtr(x: Array) -> Array:
     """The standard normal distribution function.
 
     >>> mg.scipy.special.ndtr(Value(0.0)).data
     0.5
     """
-    return _scipys("ndtr", x)
+    return scipys("ndtr", x)
 
 
 def _log_ndtr_slope_back(g: Array, out: Array, x: Array) -> Array:
@@ -164,34 +165,34 @@ def _log_ndtr_slope_back(g: Array, out: Array, x: Array) -> Array:
 
 @defop(_log_ndtr_slope_back, kind=Kind.ELEMENTWISE)
 def _log_ndtr_slope(x: Array) -> Array:
-    return (2 / _ROOT_2PI) / _scipys("erfcx", x * -math.sqrt(0.5))
+    return (2 / _ROOT_2PI) / scipys("erfcx", x * -math.sqrt(0.5))
 
 
-@_ufunc(lambda g, out, x: g * _log_ndtr_slope(x))
+@ufunc(lambda g, out, x: g * _log_ndtr_slope(x))
 def log_ndtr(x: Array) -> Array:
     """`log(ndtr(x))`, accurate in both tails.
 
     >>> mg.scipy.special.log_ndtr(Value(-100.0)).data
     -5005.524...
     """
-    return _scipys("log_ndtr", x)
+    return scipys("log_ndtr", x)
 
 
-@_ufunc(lambda g, out, x: g * (np.exp(out * out / 2) * _ROOT_2PI))
+@ufunc(lambda g, out, x: g * (np.exp(out * out / 2) * _ROOT_2PI))
 def ndtri(x: Array) -> Array:
     """The inverse of `ndtr`.
 
     >>> mg.scipy.special.ndtri(Value(0.975)).data
     1.959963...
     """
-    return _scipys("ndtri", x)
+    return scipys("ndtri", x)
 
 
 def _expit_back(g: Array, out: Array, x: Array) -> Array:
     return g * (out * expit(-x))
 
 
-@_ufunc(_expit_back)
+@ufunc(_expit_back)
 def expit(x: Array) -> Array:
     """`mg.sigmoid`, with a slope that keeps its digits where the result rounds to 1.
 
@@ -201,7 +202,7 @@ def expit(x: Array) -> Array:
     return OPS["sigmoid"].forward(x)
 
 
-@_ufunc(lambda g, out, x: g * expit(-x))
+@ufunc(lambda g, out, x: g * expit(-x))
 def log_expit(x: Array) -> Array:
     """`log(expit(x))`, accurate in both tails.
 
@@ -211,14 +212,14 @@ def log_expit(x: Array) -> Array:
     return -OPS["softplus"].forward(-as_floats(x))
 
 
-@_ufunc(lambda g, out, x: g / (x * (1 - x)))
+@ufunc(lambda g, out, x: g / (x * (1 - x)))
 def logit(x: Array) -> Array:
     """`log(x / (1 - x))`, the inverse of `expit`.
 
     >>> mg.scipy.special.logit(Value(0.5)).data
     0.0
     """
-    return _scipys("logit", x)
+    return scipys("logit", x)
 
 
 @np.errstate(all="ignore")
@@ -237,7 +238,7 @@ def _over(x: Array, y: Array) -> Array:
     return x / np.where((x == 0) & (y == 0), 1, y)
 
 
-@_ufunc(lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _over(x, y), **_TIMES_A_LOG)
+@ufunc(lambda g, out, x, y: g * np.log(y), lambda g, out, x, y: g * _over(x, y), **_TIMES_A_LOG)
 def xlogy(x: Array, y: Array) -> Array:
     """`x * log(y)`, which is 0 where `x` is, with slope 0 by `y`.
 
@@ -247,7 +248,7 @@ def xlogy(x: Array, y: Array) -> Array:
     return _times(x, np.log, y)[()]
 
 
-@_ufunc(
+@ufunc(
     lambda g, out, x, y: g * np.log1p(y), lambda g, out, x, y: g * _over(x, 1 + y), **_TIMES_A_LOG
 )
 def xlog1py(x: Array, y: Array) -> Array:
@@ -315,7 +316,7 @@ def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
 
 @defop(_bessel_back, kind=Kind.ELEMENTWISE, rough=True)
 def _bessel(x: Array, n: int) -> Array:
-    return _scipys(f"i{n}e", x) if n < 2 else _scipys("ive", n, x)
+    return scipys(f"i{n}e", x) if n < 2 else scipys("ive", n, x)
 
 
 def i0e(x: Array) -> Array:

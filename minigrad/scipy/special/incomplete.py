@@ -1,0 +1,202 @@
+"""The incomplete gamma and beta functions, and Student's distribution function.
+
+SciPy gives their values, and the slope by the point is a density. The slopes by the shapes, and
+the logarithm of a chance too small for a float, have no closed form. They are integrals over a
+tail, taken here as sums over fixed nodes. A sum is made of ops, so it has every derivative.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ... import ops
+from ...core.arrays import detached
+from ...core.op import Rule
+from ...core.standin import Array
+from ...ops.dtypes import in_one_dtype
+from .densities import in_float64, log_beta_density, log_gamma_density
+from .functions import (
+    betaln,
+    digamma,
+    digamma_less_later,
+    gammaln,
+    log_expit,
+    logit,
+    scipys,
+    ufunc,
+)
+
+_NODES = 80
+_FIRST = -3.6  # the first node is exp(-40) widths from the point
+
+
+class _Tail:
+    """The tail at a point that leads away from the middle, as nodes along a first axis.
+
+    A subclass takes a variable `u` that runs over the whole line, and whose log-density is concave.
+    """
+
+    def place(self, u: Array, middle: Array, steepness: Array, rates: tuple[Array, Array]) -> None:
+        """`steepness` is how fast the log-density changes at `u`, and `rates` at the two ends."""
+        self.is_end, self.is_upper = np.isinf(u), u > middle
+        width = 1 / detached(steepness)
+        reach = 45 * (width + 1 / detached(ops.where(self.is_upper, *rates[::-1])))
+        # The trapezoid rule in t. Its terms vanish doubly exponentially at both ends.
+        step = (np.log(reach / width) - _FIRST) / (_NODES - 1)
+        t = _FIRST + np.arange(_NODES).reshape(-1, *[1] * u.ndim) * step
+        distance = width * np.exp(t - np.exp(-t))
+        self.u = ops.where(self.is_end, 0, u) + ops.where(self.is_upper, distance, -distance)
+        self.log_weights = np.log(step * distance * (1 + np.exp(-t)))
+
+    def log_density(self) -> Array:
+        """At the nodes."""
+        raise NotImplementedError
+
+    def logarithm(self, upper: bool) -> Array:
+        """That of the chance of the upper or the lower tail, or NaN where this is the other."""
+        found = ops.logsumexp(self.log_weights + self.log_density(), 0)
+        return ops.where(self.is_upper == upper, ops.where(self.is_end, -np.inf, found), np.nan)
+
+    def slope(self, score: Array, below: Array, above: Array) -> Array:
+        """That of the chance `below`, by a shape by which the log-density has the slope `score`."""
+        mean = (ops.softmax(self.log_weights + self.log_density(), 0) * score).sum(axis=0)
+        return ops.where(self.is_end, 0, ops.where(self.is_upper, -above, below) * mean)
+
+
+class GammaTail(_Tail):
+    """For `u = log(x)`."""
+
+    def __init__(self, a: Array, x: Array) -> None:
+        self.a, (a, x) = a, ops.broadcast_arrays(a, x)
+        near = ops.where((x > 0) & (x < np.inf), x, 1)
+        self.place(np.log(x), np.log1p(a), abs(a - near) + np.sqrt(near), (a, np.inf))
+
+    def log_density(self) -> Array:
+        return self.a * self.u - np.exp(self.u) - gammaln(self.a)
+
+
+class BetaTail(_Tail):
+    """For `u = logit(x)`."""
+
+    def __init__(self, a: Array, b: Array, x: Array) -> None:
+        self.a, self.b, (a, b, x) = a, b, ops.broadcast_arrays(a, b, x)
+        steepness = abs(a * (1 - x) - b * x) + np.sqrt((a + b + 2) * x * (1 - x))
+        self.place(logit(x), np.log1p(a) - np.log1p(b), steepness, (a, b))
+
+    def log_density(self) -> Array:
+        return self.a * log_expit(self.u) + self.b * log_expit(-self.u) - betaln(self.a, self.b)
+
+
+class StudentTail(_Tail):
+    """For `u = arcsinh(t / sqrt(df))`."""
+
+    def __init__(self, df: Array, t: Array) -> None:
+        self.df, u = df, np.arcsinh(t / np.sqrt(df))
+        self.place(u, 0, df * abs(np.tanh(u)) + np.sqrt(df + 1), (df, df))
+
+    def log_density(self) -> Array:
+        return -self.df * _log_cosh(self.u) - betaln(self.df / 2, 0.5)
+
+
+def _log_cosh(u: Array) -> Array:
+    inner = np.log1p(np.square(np.sinh(ops.clip(u, -20, 20)))) / 2
+    return inner + ops.relu(u - 20) + ops.relu(-20 - u)
+
+
+@in_float64
+def _gamma_by_a(a: Array, x: Array) -> Array:
+    tail = GammaTail(a, x)
+    return tail.slope(tail.u - digamma(a), gammainc(a, x), gammaincc(a, x))
+
+
+@in_float64
+def _gamma_by_x(a: Array, x: Array) -> Array:
+    return ops.where(x == np.inf, 0, np.exp(log_gamma_density(x, a)))
+
+
+def _beta_by_shape(first: bool) -> Callable[..., Array]:
+    @in_float64
+    def slope(a: Array, b: Array, x: Array) -> Array:
+        tail = BetaTail(a, b, x)
+        u, own, other = (tail.u, a, b) if first else (-tail.u, b, a)
+        score = log_expit(u) - digamma_less_later(own, other)
+        return tail.slope(score, betainc(a, b, x), betaincc(a, b, x))
+
+    return slope
+
+
+@in_float64
+def _beta_by_x(a: Array, b: Array, x: Array) -> Array:
+    return np.exp(log_beta_density(x, a, b))
+
+
+@in_float64
+def _student_by_df(df: Array, t: Array) -> Array:
+    tail = StudentTail(df, t)
+    score = -_log_cosh(tail.u) - digamma_less_later(df / 2, 0.5) / 2
+    shift = ops.where(tail.is_end, 0, _student_by_t(df, t) * t / (2 * df))  # `u` moves with `df`
+    return tail.slope(score, stdtr(df, t), stdtr(df, -t)) - shift
+
+
+@in_float64
+def _student_by_t(df: Array, t: Array) -> Array:
+    root = np.sqrt(df)
+    return np.exp(-(df + 1) * _log_cosh(np.arcsinh(t / root)) - betaln(df / 2, 0.5)) / root
+
+
+def _rules(sign: int, *slopes: Callable[..., Array]) -> list[Rule]:
+    return [lambda g, out, *args, slope=slope: g * (sign * slope(*args)) for slope in slopes]
+
+
+_OF_GAMMA = _gamma_by_a, _gamma_by_x
+_OF_BETA = _beta_by_shape(first=True), _beta_by_shape(first=False), _beta_by_x
+
+
+@ufunc(*_rules(1, *_OF_GAMMA), steep=True)
+def gammainc(a: Array, x: Array) -> Array:
+    """The chance of `x` or less, in a gamma distribution of shape `a`.
+
+    >>> mg.grad(mg.scipy.special.gammainc)(1.0, 1.0)
+    -0.431729...
+    """
+    return scipys("gammainc", *in_one_dtype(a, x))
+
+
+@ufunc(*_rules(-1, *_OF_GAMMA), steep=True)
+def gammaincc(a: Array, x: Array) -> Array:
+    """`1 - gammainc(a, x)`, accurate for large `x`.
+
+    >>> mg.scipy.special.gammaincc(1.0, Value(100.0)).data
+    3.720075...e-44
+    """
+    return scipys("gammaincc", *in_one_dtype(a, x))
+
+
+@ufunc(*_rules(1, *_OF_BETA), steep=True)
+def betainc(a: Array, b: Array, x: Array) -> Array:
+    """The chance of `x` or less, in a beta distribution of shapes `a` and `b`.
+
+    >>> mg.scipy.special.betainc(Value(2.0), 1.0, 0.5).data
+    0.25
+    """
+    return scipys("betainc", *in_one_dtype(a, b, x))
+
+
+@ufunc(*_rules(-1, *_OF_BETA), steep=True)
+def betaincc(a: Array, b: Array, x: Array) -> Array:
+    """`1 - betainc(a, b, x)`, accurate where that is small.
+
+    >>> mg.scipy.special.betaincc(Value(2.0), 1.0, 0.5).data
+    0.75
+    """
+    return scipys("betaincc", *in_one_dtype(a, b, x))
+
+
+@ufunc(*_rules(1, _student_by_df, _student_by_t))
+def stdtr(df: Array, t: Array) -> Array:
+    """The chance of `t` or less, in Student's distribution with `df` degrees of freedom.
+
+    >>> mg.scipy.special.stdtr(Value(3.0), 0.0).data
+    0.5
+    """
+    return scipys("stdtr", *in_one_dtype(df, t))
