@@ -11,7 +11,7 @@ from tests.sweeps import mostly_slow
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = sorted(path.name for path in ROOT.glob("examples/*.py"))
-CHEAP = ["check_gradients.py", "curve_fit.py", "ensemble.py", "oscillator.py"]
+CHEAP = ["check_gradients.py", "curve_fit.py", "ensemble.py", "impedance.py", "oscillator.py"]
 
 
 @pytest.mark.parametrize("script", mostly_slow(SCRIPTS, CHEAP))
