@@ -38,7 +38,8 @@ _CONVERTERS = {
     "pandas": "Make the table an array first: `frame.to_numpy() @ v`.",
     "polars": "Make the table an array first: `frame.to_numpy() @ v`.",
     "scipy.sparse": "A sparse matrix can only be multiplied: write `matrix @ v` or `v @ matrix`.",
-    "": "Join Values with np.stack, and write `X @ v` for `X.dot(v)`. To plot it, use .data.",
+    "": "Join Values with np.stack, as in np.stack(losses).mean(), and write `X @ v` for "
+    "`X.dot(v)`. To plot or log it, use .data.",
 }
 _GIVE_A_RULE = "Give it one with mg.primitive."
 

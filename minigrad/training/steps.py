@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, gather, holds, numpy_float
+from ..core.arrays import FLOAT64, NOT_REAL, gather, holds, numpy_float
 from ..core.modes import loss_observer, plain_only, recording, switched
 from ..core.standin import Array
 from ..engine.graph import tick
 from ..engine.value import Value
 from ..jit.function import Compiled, TraceError, disable_jit, is_disabled, why_not_native
 from ..nn import Module
+from ..ops.pairs import is_complex
 from ..optim import Optimizer
 from ..optim.surface import Graph, product
 from ..transforms.derivatives import gradients
@@ -56,6 +57,8 @@ class NonFinite(Exception):
 def scalar_of(loss: Any) -> Array:
     """A loss's one number, as a float64."""
     if not isinstance(loss, Value):
+        if is_complex(loss):
+            raise TypeError(NOT_REAL.format("a complex loss"))
         raise TypeError(
             f"the loss function returned a {type(loss).__name__}: it must return a Value that is "
             "computed from the parameters, and not from their .data or .item()"

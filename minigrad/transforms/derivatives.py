@@ -23,6 +23,7 @@ from ..engine.nested import is_at, value_at
 from ..engine.tables import like
 from ..engine.value import Value
 from ..ops.dispatch import PLAIN
+from ..ops.pairs import by_parts
 from ..ops.registry import OPS
 from .aliases import Pair, call_on_copies
 from .batching import bare
@@ -159,7 +160,7 @@ class _Call:
             has_a_graph = recording.get() and Tape(x, self.inputs).has_a_leaf_before(self.start)
             return _returned(self.level, self.gives_values or has_a_graph, x)
 
-        return mapped(returned, self.aux)
+        return mapped(lambda x: by_parts(returned, x), self.aux)
 
     def gradient(self) -> Any:
         output = self.tape.output

@@ -222,3 +222,13 @@ def test_with_no_gradient_at_stake_numpy_gets_the_numbers():
     with mg.no_grad():
         assert_array_equal(np.sin(W * C), np.sin(P * C))
     assert_array_equal(np.asarray((W * C).detach()), P * C)
+
+
+def test_a_complex_aux_an_imaginary_part_under_jit_and_a_complex_loss():
+    _, aux = mg.grad(lambda x: (x * x, x * 1j), has_aux=True)(2.0)
+    assert aux == 2j and not hasattr(aux, "level")
+    compiled = mg.jit(lambda x: np.fft.fft(x).imag)
+    assert [compiled(np.eye(4)[1])[1] for _ in range(3)] == [-1] * 3
+    w = mg.Value(1.0)
+    with pytest.raises(TypeError, match="Make a loss real"):
+        mg.fit(lambda: w * 1j, mg.optim.GD([w]))

@@ -273,6 +273,8 @@ class Tracer(StandIn):
             return getattr(self.actual, name)
         if name == "real":
             return self.recorder.call(np.real, (self,), {}) if self.dtype.kind == "c" else self
+        if name == "imag":
+            return self.recorder.call(np.imag, (self,), {})
         actual = self.recorder.untraced(self, f"`.{name}`")
         return getattr(unwritable(actual) if self.recorder.live else actual, name)
 
