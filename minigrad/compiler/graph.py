@@ -86,6 +86,10 @@ class Graph:
         node = self.in_rows(node)
         return self.map("copy", node) if isinstance(node, View) else node
 
+    def turned(self, view: Expr) -> Expr:
+        """The same, but made only if some op cannot work on the view itself."""
+        return self.add(ir.Turned, (view,), view.shape, view.dtype)
+
     def in_rows(self, node: Expr) -> Expr:
         """The same entries, moved if need be so that a row can be read as vectors."""
         if not isinstance(node, View) or len(node.shape) < 2 or abs(node.where.strides[-1]) <= 4:

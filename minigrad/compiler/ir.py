@@ -209,10 +209,38 @@ class ScatterMatmul(Expr):
         return self.args[0].shape[0] * self.args[1].size / self.size / 2
 
 
+@dataclass(eq=False, repr=False)
+class Winograd(Expr):
+    """A convolution by 3×3 filters, or one of its gradients, with the channels last.
+
+    Of the input, the output and the filters it is given two, and then a Scratch. It gives the
+    `wanted` one, or for the filters a term of it for each part.
+    """
+
+    wanted: Literal["output", "input", "filters"]
+    side: int  # of a patch of the output
+    parts: int
+    name, splits = "winograd", True
+
+    @property
+    def cost(self) -> float:
+        return 2 * self.args[0].size * self.shape[-1] / self.size
+
+
+class Scratch(Expr):
+    """Memory for a kernel's own use, with a row for each part."""
+
+    kernel = "none"
+
+
 class Transposed(Expr):
     """A copy of a View whose rows are columns in memory."""
 
     name, splits, batches, cost = "transposed", True, True, 6
+
+
+class Turned(Transposed):
+    """A copy of a View, in whose own order later ops had better work. See `layouts.py`."""
 
 
 @dataclass(eq=False, repr=False)

@@ -15,6 +15,7 @@ from .native import machine, runner, threads
 from .native.runner import Argument, Passing, Plan
 from .passes import fusion, memory
 from .passes.schedule import schedule
+from .passes.splitting import Cores
 from .writing import written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
@@ -68,7 +69,8 @@ class Program:
         scalars = [place for place in places if place.type is not np.ndarray]
         cells = dict.fromkeys(node for node, kind in (*inputs, *scalars) if kind is not np.ndarray)
         thread_count = threads.thread_count() if threaded else 1
-        self.layout = schedule(graph, goals, list(cells), thread_count)
+        cores = Cores(thread_count, machine.host().vectors.size)
+        self.layout = schedule(graph, goals, list(cells), cores)
 
         self.launches = written(self.layout.kernels, machine.host())
         inner = [slot for x in self.launches for slot in x.slots if type(slot) is Function]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from . import ir
 from .kernels import control, factor, loops, matmul, routine, scalar_table, scans, transpose
 from .kernels.code import Function, KernelCode
+from .kernels.winograd import Convolution
 from .native import threads
 from .native.machine import Target
 from .passes.fusion import Kernel
@@ -18,6 +19,7 @@ _WRITERS: dict[type[ir.Expr], Callable[..., Any]] = {
     ir.Matmul: matmul.PlainProduct,
     ir.GatherMatmul: matmul.GatheringProduct,
     ir.ScatterMatmul: matmul.ScatteringProduct,
+    ir.Winograd: Convolution,
     ir.Transposed: transpose.write_transposed,
     ir.Factor: factor.write_factor,
     ir.Routine: routine.write_routine,

@@ -1,7 +1,7 @@
 import pytest
 
 from minigrad.compiler.native import machine, threads
-from minigrad.compiler.passes import splitting
+from minigrad.compiler.passes import layouts, splitting
 from tests.compiler.native import runnable_targets
 
 TARGETS = runnable_targets()
@@ -28,3 +28,10 @@ def eager_threads(monkeypatch):
     """Shares even the smallest kernels among three threads."""
     monkeypatch.setattr(splitting, "MIN_CYCLES_A_PART", 1)
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
+
+
+@pytest.fixture
+def eager_layouts(monkeypatch):
+    """Moves the longest axis of even the smallest arrays to the end."""
+    monkeypatch.setattr(layouts, "SHORT", 100)
+    monkeypatch.setattr(layouts, "LONG", 0)

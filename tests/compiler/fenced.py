@@ -13,7 +13,8 @@ import numpy as np
 
 from minigrad.compiler import program as programs
 from minigrad.compiler.native import machine
-from tests.compiler.convolutions import random_case
+from minigrad.compiler.passes import windows
+from tests.compiler.convolutions import random_case, random_net, random_three_by_three
 from tests.compiler.native import run, runnable_targets
 from tests.compiler.programs import Looped, Program
 
@@ -32,6 +33,7 @@ def fenced(shape, dtype, at_end):
 
 
 def main(count):
+    windows.WINOGRAD_SHARE = math.inf
     for target in runnable_targets().values():
         machine.host = lambda target=target: target
         for seed in range(count):
@@ -46,7 +48,8 @@ def main(count):
                     looped = Looped(seed, [np.float32, np.float64][seed // 2 % 2])
                     run(looped, *looped.inputs, allocate=allocate)
                 if seed % 5 == 0:
-                    convolution, arrays = random_case(seed // 5)
+                    maker = [random_three_by_three, random_case, random_net][seed // 5 % 3]
+                    convolution, arrays = maker(seed // 15)
                     run(convolution, *arrays, allocate=allocate)
     print("no stray access")
 

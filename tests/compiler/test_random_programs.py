@@ -83,3 +83,10 @@ def test_loops_and_batches_agree_with_eager(seed):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_loops_agree_on_each_processor_and_among_threads(every_target, eager_threads, seed):
     check_loop(seed)
+
+
+@pytest.mark.slow
+@given(seeds, dtypes)
+def test_programs_agree_in_other_layouts(eager_layouts, seed, dtype):
+    check_awkward(seed, dtype)
+    check_gradients(seed)

@@ -5,7 +5,12 @@ import pytest
 
 from minigrad.compiler.passes import windows
 from minigrad.nn import functional as F
-from tests.compiler.convolutions import random_case, with_gradients
+from tests.compiler.convolutions import (
+    random_case,
+    random_net,
+    random_three_by_three,
+    with_gradients,
+)
 from tests.compiler.native import build, run
 
 
@@ -17,7 +22,6 @@ def assert_like_numpy(function, arrays):
 @pytest.fixture
 def always(monkeypatch):
     monkeypatch.setattr(windows, "MIN_ROW_BYTES", 0)
-    monkeypatch.setattr(windows, "MIN_GROWTH", 0)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -32,7 +36,7 @@ def test_threads_never_add_into_the_same_window(eager_threads, always, seed):
 
 @pytest.mark.parametrize("layer", [F.conv2d, F.conv_transpose2d])
 def test_a_wide_convolution_makes_no_stack(layer):
-    x, weight = np.ones((4, 16, 12, 12), np.float32), np.ones((16, 16, 3, 3), np.float32)
+    x, weight = np.ones((4, 16, 12, 12)), np.ones((16, 16, 3, 3))
     kernels = build(with_gradients(layer, padding=1), x, weight)[0].describe()
     assert (kernels.count("gather_matmul"), kernels.count("scatter_matmul")) == (2, 1)
     assert "put put" not in kernels
@@ -55,3 +59,50 @@ def test_slices_that_are_not_windows_keep_their_meaning(always):
         return [z for c in columns for z in (w @ c, w @ c[:, ::-1], (c @ c.mT).sum(0), c + 1)]
 
     assert_like_numpy(function, [x, y, w])
+
+
+def seeds(quick, slow):
+    return [pytest.param(n, marks=[pytest.mark.slow] * (n >= quick)) for n in range(slow)]
+
+
+@pytest.fixture
+def winograd(always, monkeypatch):
+    monkeypatch.setattr(windows, "WINOGRAD_SHARE", np.inf)
+
+
+def assert_within_scale(function, arrays, share):
+    """Against float64. Only what is not finite there may be so here."""
+    with np.errstate(all="ignore"):
+        exact = function(*(x.astype(float) for x in arrays))
+    for result, expected in zip(run(function, *arrays), exact, strict=True):
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+        np.testing.assert_allclose(result, expected, rtol=0, atol=share * scale)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 5))
+def test_winograd_keeps_five_digits(target, winograd, seed):
+    function, arrays = random_three_by_three(seed)
+    assert build(function, *arrays)[0].describe().count("winograd") == 3
+    assert_within_scale(function, arrays, 1e-5)
+
+
+@pytest.mark.parametrize(("seed", "odd"), [(6, np.nan), (7, np.inf)])
+def test_winograd_spreads_no_nan_or_infinity(eager_threads, winograd, seed, odd):
+    function, (x, weight) = random_three_by_three(seed)
+    x[-1, 0, 0, 1] = odd
+    assert_within_scale(function, [x, weight], 1e-5)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 10))
+def test_nets_agree_in_any_layout(always, seed):
+    assert_within_scale(*random_net(seed), 1e-10)
+
+
+def test_images_are_not_turned_between_convolutions():
+    def net(x, weight):
+        for _ in range(3):
+            x = F.max_pool2d(np.maximum(F.conv2d(x, weight, padding=1), 0), 2)
+        return [x]
+
+    kernels = build(net, np.ones((2, 16, 32, 32)), np.ones((16, 16, 3, 3)))[0].describe()
+    assert kernels.count("transposed") == 3  # the input, the filters and the result

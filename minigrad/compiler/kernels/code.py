@@ -332,11 +332,11 @@ class Code:
         run = self.emit(f"load {type_name(dtype, count)}, {pointer}, align 1", dtype, count)
         return run if count == zeros.lanes else run.widened(zeros.lanes)
 
-    def prefetch(self, pointer: Val, size: int) -> None:
+    def prefetch(self, pointer: Val, size: int, ahead: int = 2048) -> None:
         """Start fetching this many bytes from a little way ahead. It cannot fault."""
         for line in range(0, size, 64):
-            ahead = self.at(pointer, BYTE, 2048 + line)
-            self.call("llvm.prefetch.p0", [ahead, *map(self.int32, (0, 3, 1))], None)
+            start = self.at(pointer, BYTE, ahead + line)
+            self.call("llvm.prefetch.p0", [start, *map(self.int32, (0, 3, 1))], None)
 
     def store(self, value: Val, pointer: Val, count: int = 1, stride: int = 1) -> None:
         """Store the first `count` lanes, `stride` apart."""
@@ -360,7 +360,7 @@ class Code:
         """Copy this many bytes."""
         self.call("llvm.memcpy.p0.p0.i64", [target, source, size, self.constant(0, BOOL)], None)
 
-    def clear(self, target: Val, size: int) -> None:
+    def clear(self, target: Val, size: Any) -> None:
         zero, volatile = self.constant(0, BYTE), self.constant(0, BOOL)
         self.call("llvm.memset.p0.i64", [target, zero, size, volatile], None)
 

@@ -4,96 +4,32 @@ C is made of tiles, a few rows by a few vectors. Around them, B is cut into pane
 the first-level cache, and each panel is used for many rows of A before the next is fetched.
 """
 
-import functools
 import math
-import operator
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
-from ..ir import INT64, Shape
+from ..ir import INT64, Constant, Shape
 from ..passes.fusion import Kernel
-from .code import POINTER, Code, Function, KernelCode, Val, Vectors, lanes_for
-from .functions import multiply_add
+from .code import Code, KernelCode, Val, lanes_for
+from .tiles import Matrix, even_share, multiply, tile_for
 from .transpose import copy_matrix, shared_jobs, unravel
 
-BUSY_SUMS = 8  # as many as keep the multipliers busy
 PANEL_BYTES = 32 * 1024
 BAND_ROWS = 256  # rows of A for each panel: few enough to stay in the second-level cache
 
 
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    is_deep: bool
+class Product:
+    """Writes products of one shape. A job is one band of rows by one panel of columns."""
 
+    def __init__(self, code: Code, dtype: np.dtype, shape: Shape, dense: str) -> None:
+        self.code, self.dtype, self.width = code, dtype, code.vectors.size // dtype.itemsize
+        self.rows, self.depth, self.columns = shape
+        self.tile = tile_for(code.vectors, dtype, shape, dense)
+        self.height, self.panel, self.band = self.tile.rows, self.tile.columns, self.rows
+        self.panels = math.ceil(self.columns / self.panel)
 
-class Matrix(NamedTuple):
-    """Where a matrix lies. Each axis has a stride, or a pointer to a list of offsets."""
-
-    start: Val
-    dtype: np.dtype
-    down: Any
-    across: Any
-
-    def moved(self, row: Any, column: Any) -> "Matrix":
-        """The part from this row and column on."""
-        code, start, axes = self.start.code, self.start, []
-        for index, axis in (row, self.down), (column, self.across):
-            if _is_listed(axis):
-                axis = code.at(axis, INT64, index)
-            else:
-                start = code.at(start, self.dtype, index, axis)
-            axes.append(axis)
-        return Matrix(start, self.dtype, *axes)
-
-
-def _is_listed(axis: Any) -> bool:
-    return type(axis) is Val and axis.dtype is POINTER
-
-
-class PlainProduct:
-    """Writes a Matmul. A job is one band of rows by one panel of columns, in one matrix."""
-
-    def __init__(self, code: KernelCode, kernel: Kernel, *starts: Val) -> None:
-        (self.node,) = (node,) = kernel.nodes
-        self.kernel, self.dtype, self.code = kernel, node.dtype, code
-        self.batch, self.rows = self._matrices()
-        self.depth, self.columns = node.args[1].shape[-2:]
-        self.width, registers = code.vectors.size // node.dtype.itemsize, code.vectors.registers
-
-        self.panel = _panel_width(self.columns, self.width, registers)
-        self.height = _tile_height(self.rows, math.ceil(self.panel / self.width), registers)
-        self.panels = panels = math.ceil(self.columns / self.panel)
-        most = min(BAND_ROWS, math.ceil(self.rows / self._fewest_bands(kernel.parts, panels)))
-        self.band = _even_share(self.rows, most, self.height)
-        self.jobs = [*self.batch, math.ceil(self.rows / self.band), panels]
-        self._write_jobs(*starts)
-
-    def _matrices(self) -> tuple[Shape, int]:
-        """The batch axes, and the rows of each product."""
-        return self.node.shape[:-2], self.node.shape[-2]
-
-    def _fewest_bands(self, parts: int, panels: int) -> int:
-        """Threads split C by rows, as other kernels do, unless it is better to split a large B."""
-        matrices = math.prod(self.batch)
-        if matrices >= parts:
-            return 1
-        balanced = panels % parts == 0 or panels >= 4 * parts
-        if balanced and self.rows < min(self.depth, self.columns, 128):
-            return 1
-        return min(math.ceil(parts / matrices), max(2, self.rows // 256 * 2))
-
-    def _write_jobs(self, *starts: Val) -> None:
-        code, dtype = self.code, self.dtype
-        strides = [operand.window.strides for operand in (*self.node.args, self.node)]
-        for *matrix, band, panel in shared_jobs(self.code, self.kernel, self.jobs):
-            for axis, index in enumerate(matrix):
-                starts = tuple(code.at(p, dtype, index, s[axis]) for p, s in zip(starts, strides))
-            a, b, c = (Matrix(p, dtype, *s[-2:]) for p, s in zip(starts, strides))
-            self._job(a, b, c, band, panel)
-
-    def _job(self, a: Matrix, b: Matrix, c: Matrix, band: Any, panel: Any, adds: int = 0) -> None:
+    def job(self, a: Matrix, b: Matrix, c: Matrix, band: Any, panel: Any, adds: Any = 0) -> None:
         code, row, column = self.code, band * self.band, panel * self.panel
         a, b, c = a.moved(row, 0), b.moved(0, column), c.moved(row, column)
         rows = code.integer(self.rows - row).intrinsic("smin", self.band)
@@ -104,7 +40,7 @@ class PlainProduct:
             with code.when(panel == whole):
                 self._panel(a, b, c, rows, rest, adds)
 
-    def _panel(self, a: Matrix, b: Matrix, c: Matrix, rows: Val, columns: int, adds: int) -> None:
+    def _panel(self, a: Matrix, b: Matrix, c: Matrix, rows: Val, columns: int, adds: Any) -> None:
         code, dtype, height = self.code, self.dtype, self.height
         padded = columns + -columns % min(self.width, lanes_for(columns))
         block = self._block_depth(min(256, PANEL_BYTES // (padded * dtype.itemsize)))
@@ -125,20 +61,65 @@ class PlainProduct:
                 copy_matrix(code, dtype, shape, right.start, strides, packed, padded)
                 right = Matrix(packed, dtype, padded, 1)
             count, done = rows / height, start + adds
-            tile = Tile(height, columns, is_deep=self.depth >= 128)
+            is_far = type(a.across) is int and a.across * dtype.itemsize >= 256
+            tile = self.tile._replace(columns=columns, looks_ahead=is_far and self.tile.is_deep)
             with code.when(self.rows % height == 0 or count > 0):
-                _multiply(tile, count, left, right, c, depth, done)
+                multiply(tile, count, left, right, c, depth, done)
             if self.rows % height:
                 with code.when(rows % height != 0):
-                    row, short = count * height, tile._replace(rows=self.rows % height)
-                    _multiply(short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, done)
+                    row, short = count * height, tile.shortened(self.rows % height)
+                    multiply(short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, done)
 
     def _block_depth(self, most: int) -> int:
-        """Blocks of the depth that fit the panel. The last is no shorter than a vector."""
+        """Blocks of the depth that fit the panel and split no pair. The last fills a vector."""
         if self.depth <= most:
             return self.depth
-        sizes = (*range(most - most % self.width, most // 2, -self.width), *range(most, 0, -1))
+        sizes = (*range(most - most % self.width, most // 2, -self.width), *range(most & -2, 0, -2))
         return next(size for size in sizes if not 0 < self.depth % size < self.width)
+
+
+class PlainProduct(Product):
+    """Writes a Matmul."""
+
+    code: KernelCode
+
+    def __init__(self, code: KernelCode, kernel: Kernel, *starts: Val) -> None:
+        self.kernel, self.node = kernel, kernel.nodes[0]
+        self.batch, rows = self._matrices()
+        shape = rows, *self.node.args[1].shape[-2:]
+        super().__init__(code, self.node.dtype, shape, self._dense_axis())
+        most = min(BAND_ROWS, math.ceil(rows / self._fewest_bands(kernel.parts, self.panels)))
+        self.band = even_share(rows, most, self.height)
+        self.jobs = [*self.batch, math.ceil(rows / self.band), self.panels]
+        self._write_jobs(*starts)
+
+    def _matrices(self) -> tuple[Shape, int]:
+        """The batch axes, and the rows of each product."""
+        return self.node.shape[:-2], self.node.shape[-2]
+
+    def _dense_axis(self) -> str:
+        """The axis of A, if any, whose entries lie side by side in pairs."""
+        down, across = self.node.args[0].window.strides[-2:]
+        return "across" if across == 1 else "down" if down == 1 else ""
+
+    def _fewest_bands(self, parts: int, panels: int) -> int:
+        """Threads split C by rows, as other kernels do, unless it is better to split a large B."""
+        matrices = math.prod(self.batch)
+        if matrices >= parts:
+            return 1
+        balanced = panels % parts == 0 or panels >= 4 * parts
+        if balanced and self.rows < min(self.depth, self.columns, 128):
+            return 1
+        return min(math.ceil(parts / matrices), max(2, self.rows // 256 * 2))
+
+    def _write_jobs(self, *starts: Val) -> None:
+        code, dtype = self.code, self.dtype
+        strides = [operand.window.strides for operand in (*self.node.args, self.node)]
+        for *matrix, band, panel in shared_jobs(self.code, self.kernel, self.jobs):
+            for axis, index in enumerate(matrix):
+                starts = tuple(code.at(p, dtype, index, s[axis]) for p, s in zip(starts, strides))
+            a, b, c = (Matrix(p, dtype, *s[-2:]) for p, s in zip(starts, strides))
+            self.job(a, b, c, band, panel)
 
 
 class GatheringProduct(PlainProduct):
@@ -146,6 +127,11 @@ class GatheringProduct(PlainProduct):
 
     def _matrices(self) -> tuple[Shape, int]:
         return (), self.node.args[2].size
+
+    def _dense_axis(self) -> str:
+        nodes = cast(tuple[Constant, ...], self.node.args[2:])
+        lists = zip(("down", "across"), (np.diff(node.contents) for node in nodes))
+        return next((axis for axis, steps in lists if (steps[::2] == 1).all()), "")
 
     def _fewest_bands(self, parts: int, panels: int) -> int:
         """A filter's gradient is small and deep, and must still give every thread a job."""
@@ -155,7 +141,7 @@ class GatheringProduct(PlainProduct):
         source, right, rows, depth, result = starts
         b, c = (Matrix(start, self.dtype, self.columns, 1) for start in (right, result))
         for band, panel in shared_jobs(self.code, self.kernel, self.jobs):
-            self._job(Matrix(source, self.dtype, rows, depth), b, c, band, panel)
+            self.job(Matrix(source, self.dtype, rows, depth), b, c, band, panel)
 
 
 class ScatteringProduct(PlainProduct):
@@ -182,88 +168,4 @@ class ScatteringProduct(PlainProduct):
                 b = Matrix(right, dtype, self.columns, 1).moved(place * self.depth, 0)
                 shifted = code.at(result, dtype, code.field(shifts, place, INT64))
                 c = Matrix(shifted, dtype, rows, 1).moved(group * self.rows, 0)
-                self._job(a, b, c, band, panel, adds=1)
-
-
-def _panel_width(columns: int, width: int, registers: int) -> int:
-    """A last panel of one vector has too few sums to keep the multipliers busy."""
-    vectors = registers // 8
-    if math.ceil(columns / width) in (vectors + 1, 2 * vectors + 1):
-        vectors += 1
-    return _even_share(columns, vectors * width, width)
-
-
-def _even_share(length: int, most: int, unit: int) -> int:
-    """A block size, in whole units, that cuts a length into blocks as equal as can be."""
-    return min(length, math.ceil(length / math.ceil(length / most) / unit) * unit)
-
-
-def _tile_height(rows: int, vectors: int, registers: int) -> int:
-    """As many rows as the registers hold, or a few fewer if that leaves none over."""
-    most = min(rows, 8, (registers - vectors - 1) // vectors)
-    return next((n for n in range(most, 0, -1) if rows % n == 0 and n * vectors >= 12), most)
-
-
-def _multiply(
-    tile: Tile, count: Any, a: Matrix, b: Matrix, c: Matrix, depth: Any, adds: Any
-) -> None:
-    """Write a call for a column of tiles, each from `depth` products.
-
-    If `adds` is not 0, they add to C. The rows of B and C must be dense.
-    """
-    code, axes = a.start.code, (a.down, a.across, b.down, c.down)
-    function = _tiles(code.vectors, a.dtype, tile, tuple(map(_is_listed, axes)))
-    code.call(function, [count, a.start, b.start, c.start, *axes, depth, adds])
-
-
-@functools.cache
-def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ...]) -> Function:
-    """The heart of a product: each tile of C stays in registers while it adds up.
-
-    The strides are arguments, so that products of different shapes share the code.
-    """
-    axes = [POINTER if is_listed else INT64 for is_listed in listed]
-    code = Code(vectors, INT64, POINTER, POINTER, POINTER, *axes, INT64, INT64)
-    count, a, b, c, a_down, a_across, b_down, c_down, depth, adds = code.parameters
-    (rows, columns, is_deep), width = tile, vectors.size // dtype.itemsize
-    spans = [(start, min(width, columns - start)) for start in range(0, columns, width)]
-    if len(spans) > 1 and not vectors.masks:  # a short vector is slow, so it steps back to be whole
-        spans[-1] = columns - width, width
-    # Each addition to a sum waits for the last, so a small tile has several sets take turns.
-    size = rows * len(spans)
-    sets = max(1, BUSY_SUMS // size) if is_deep else 1
-
-    def offset(axis: Val, index: Any) -> Val:
-        return code.field(axis, index, INT64) if _is_listed(axis) else axis * index
-
-    def add_products(a_rows: list[Val], k: Val, sums: list[Val], first: int) -> None:
-        b_row, along = code.at(b, dtype, offset(b_down, k)), offset(a_across, k)
-        rights = [code.load(code.at(b_row, dtype, start), dtype, n) for start, n in spans]
-        for row, a_row in enumerate(a_rows):
-            left = code.load(code.at(a_row, dtype, along), dtype)
-            for i, right in enumerate(rights, start=first + row * len(spans)):
-                sums[i] = multiply_add(left.splat(right.lanes), right, sums[i])
-
-    for index in code.range(0, count):
-        code.masks = vectors.size >= 32  # AVX2 can mask a load cheaply, though not a store
-        a_rows = [code.at(a, dtype, offset(a_down, index * rows + row)) for row in range(rows)]
-        sums = [code.constant(0, dtype, lanes_for(n)) for _ in range(rows) for _, n in spans]
-        rest: Any = 0
-        if sets > 1:
-            sums, rest = sums * sets, (depth - 1) / sets * sets  # which leaves one at least
-            with code.when(rest > 0, sums):
-                for turn in code.range(0, rest / sets, sums):
-                    for each in range(sets):
-                        add_products(a_rows, turn * sets + each, sums, each * size)
-            sums = [functools.reduce(operator.add, sums[i::size]) for i in range(size)]
-        for k in code.range(rest, depth, sums):
-            add_products(a_rows, k, sums, 0)
-
-        code.masks = vectors.masks
-        c_rows = [code.at(c, dtype, offset(c_down, index * rows + row)) for row in range(rows)]
-        places = [(code.at(c_row, dtype, start), n) for c_row in c_rows for start, n in spans]
-        with code.when(adds != 0, sums):
-            sums[:] = [s + code.load(pointer, dtype, n) for s, (pointer, n) in zip(sums, places)]
-        for total, (pointer, n) in zip(sums, places):
-            code.store(total, pointer, n)
-    return code.finish(kind="tiles")
+                self.job(a, b, c, band, panel, adds=1)

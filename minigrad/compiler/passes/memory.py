@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from .. import ir
 from ..graph import needed_for
 from ..ir import Constant, Empty, Expr, Gather, Placeholder, Put, Reduce, Scan, copy_of, squeezed
 from .fusion import Kernel
@@ -78,6 +79,8 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
                 first_write.setdefault(root.get(node, node), turn)
                 last_use[root.get(node, node)] = turn
         for arg in kernel.reads():
+            if isinstance(arg, ir.Scratch):
+                first_write.setdefault(arg, turn)
             last_use[root.get(arg.base, arg.base)] = turn
     last_risk = max((i for i, k in enumerate(kernels) if k.nodes[0].may_fail), default=-1)
 

@@ -1,6 +1,7 @@
 """Decides which kernels are worth sharing among threads, and keeps each thread to its own rows."""
 
 import functools
+from typing import NamedTuple
 
 from ..graph import Graph
 from ..ir import Expr, Matmul, Reduce, View, Window, squeezed
@@ -8,6 +9,13 @@ from .fusion import Kernel
 
 MIN_CYCLES_A_PART = 10_000  # to be worth waking another core
 MIN_PRODUCTS_A_THREAD = 2**18
+
+
+class Cores(NamedTuple):
+    """What the passes know of the processor."""
+
+    count: int
+    vector_bytes: int
 
 
 def product_by_thread(threads: int, graph: Graph, node: Expr) -> Expr | None:

@@ -2,20 +2,24 @@
 
 A convolution stacks shifted slices of an array, many times its size, only to multiply them by a
 matrix. Here the product gets a list of offsets for each axis, and the stack is never made. Its
-vectors then run along the other operand's channels, so the result is turned afterwards.
+vectors then run along the other operand's channels, so images are taken and given with their
+channels last. `layouts.py` then saves turning them back between one convolution and the next.
 """
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ir
-from ..graph import Graph
+from ..graph import Graph, Rule
 from ..ir import INT64, Expr, Matmul, Put, Window
+from .splitting import Cores
 
-MIN_ROW_BYTES = 40  # fewer channels would leave most of a tile's lanes idle
-MIN_GROWTH = 1.5  # the stack must be this many times larger than what is turned in its place
+MIN_ROW_BYTES = 32  # fewer channels would leave most of a tile's lanes idle
+WINOGRAD_SHARE = 0.85  # of a direct product's time, by our estimate, below which it is chosen
+BLOCK, LINE = 48, 16  # the patches that it works on at once, and the entries in a cache line
 
 
 class _Piece(NamedTuple):
@@ -26,33 +30,92 @@ class _Piece(NamedTuple):
     spread: Window
 
 
-def _each_product(graph: Graph, node: Expr) -> Expr | None:
+class _Images(NamedTuple):
+    """Windows that lie alike on every plane of an array of shape (count, channels, plane)."""
+
+    items: int
+    channels: int
+    plane: int
+    shifts: np.ndarray  # of the places in a window
+    starts: np.ndarray  # of the windows
+
+    def channels_last(self, graph: Graph, source: Expr) -> Expr:
+        return _in_order(graph, graph.flipped(graph.reshape(source, self[:3])))
+
+    def windows(self, graph: Graph) -> Expr:
+        """With the channels last, the offset of each window."""
+        return _list(graph, np.arange(self.items) * self.plane, self.starts, self.channels)
+
+    def entries(self, graph: Graph) -> Expr:
+        """With the channels last, the offset of each entry in a window."""
+        return _list(graph, self.shifts * self.channels, np.arange(self.channels))
+
+    def grid(self) -> tuple[int, int] | None:
+        """The height and width of a plane, if the windows are all those of 3×3 in it."""
+        width = int(self.shifts[3]) if len(self.shifts) == 9 else 0
+        if width < 3 or self.plane % width:
+            return None
+        places = np.arange(self.plane).reshape(-1, width)
+        pairs = (self.shifts, places[:3, :3]), (self.starts, places[:-2, :-2])
+        return places.shape if all(np.array_equal(x, y.ravel()) for x, y in pairs) else None
+
+
+def _images(size: int, places: int, offsets: list[np.ndarray]) -> _Images | None:
+    """What windows come to, given the offsets of their matrices, themselves and their entries."""
+    (matrices, starts, entries), count = offsets, len(offsets[0])
+    channels, shifts = max(1, len(entries) // places), entries[:places]
+    plane, rest = divmod(size, count * channels)
+    is_by_planes = (
+        np.array_equal(matrices, np.arange(count) * channels * plane)
+        and np.array_equal(entries, np.add.outer(np.arange(channels) * plane, shifts).ravel())
+        and 0 <= shifts.min() + starts.min() <= shifts.max() + starts.max() < plane
+    )
+    return _Images(count, channels, plane, shifts, starts) if is_by_planes and not rest else None
+
+
+def _each_product(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
     """Windows times one matrix, as in a convolution."""
     for a, b, is_flipped in _both_ways(graph, node) if isinstance(node, Matmul) else ():
-        if not b.window.strides[0] and (found := _gathered(a, b.shape[2], a.shape[2])):
-            source, (matrices, rows, depth) = found
-            b = graph.dense(graph.first(b))
-            args = source, b, _list(graph, matrices, rows), _list(graph, depth)
-            product = graph.add(ir.GatherMatmul, args, (*a.shape[:2], b.shape[1]), node.dtype)
-            return graph.dense(graph.flipped(product)) if is_flipped else product
+        if b.window.strides[0] or not (found := _gathered(a, b.shape[2])):
+            continue
+        (source, places, offsets), b, product = found, graph.first(b), None
+        if images := _images(source.size, places, offsets):
+            source, b = images.channels_last(graph, source), _swapped(graph, b, images.channels)
+            lists = images.windows(graph), images.entries(graph)
+            product = _by_winograd(cores, graph, images, "output", source, b)
+        else:
+            lists = _list(graph, *offsets[:2]), _list(graph, offsets[2])
+        args, shape = (source, _in_order(graph, b), *lists), (*a.shape[:2], b.shape[1])
+        product = product or graph.add(ir.GatherMatmul, args, shape, node.dtype)
+        product = graph.reshape(product, shape)
+        return graph.turned(graph.flipped(product) if is_flipped else product)
     return None
 
 
-def _sum_of_products(graph: Graph, node: Expr) -> Expr | None:
+def _sum_of_products(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
     """Products with windows, summed over the batch, as in the gradient of a filter."""
     if not isinstance(node, ir.Reduce) or (node.how, node.axes) != ("add", (0,)):
         return None
     for a, b, is_flipped in _both_ways(graph, node.args[0]):
-        if found := _gathered(a, b.shape[2], a.shape[1]):
-            source, (matrices, rows, depth) = found
-            b = graph.as_matrix(graph.dense(b))
-            args = source, b, _list(graph, rows), _list(graph, matrices, depth)
-            product = graph.add(ir.GatherMatmul, args, (1, len(rows), b.shape[1]), node.dtype)
-            return graph.dense(graph.flipped(product)) if is_flipped else product
+        if not (found := _gathered(a, b.shape[2])):
+            continue
+        source, places, (matrices, rows, depth) = found
+        b, product = graph.as_matrix(_in_order(graph, b)), None
+        if images := _images(source.size, places, [matrices, depth, rows]):
+            source = images.channels_last(graph, source)
+            lists = images.entries(graph), images.windows(graph)
+            product = _by_winograd(cores, graph, images, "filters", source, b)
+        else:
+            lists, places = (_list(graph, rows), _list(graph, matrices, depth)), 1
+        shape = len(rows), b.shape[1]
+        product = product or graph.add(ir.GatherMatmul, (source, b, *lists), (1, *shape), b.dtype)
+        product = _swapped(graph, graph.reshape(graph.reduce("add", product, [0]), shape), places)
+        product = graph.flipped(product) if is_flipped else product
+        return graph.dense(graph.broadcast(product, node.shape))
     return None
 
 
-def _added_slices(graph: Graph, node: Expr) -> Expr | None:
+def _added_slices(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
     """A product whose slices are added into windows, as in a transposed convolution."""
     if not isinstance(node, Put) or len(node.shape) < 3:
         return None
@@ -60,36 +123,71 @@ def _added_slices(graph: Graph, node: Expr) -> Expr | None:
     if not (ways := _both_ways(graph, product)):
         return None
     chain, first = _chain(node, "add")
-    if first.number != 0:
+    (b, a, _), (count, channels, *grid), places = ways[0], node.shape, len(chain)
+    if first.number != 0 or b.window.strides[0] or product.shape[:2] != (count, channels * places):
         return None
-    pieces = [_Piece(x.domain, x.args[1].window, x.where) for x in chain]
-    (b, a, _), (count, channels, *grid) = ways[0], node.shape
-    offsets, plane, places = _offsets(pieces, product), math.prod(grid), len(chain)
-    if not offsets or b.window.strides[0] or product.shape[:2] != (count, channels * places):
+    offsets = _offsets([_Piece(x.domain, x.args[1].window, x.where) for x in chain], product)
+    images = offsets and _images(node.size, places, [offsets[i] for i in (0, 2, 1)])
+    if not images or not _pays(node.dtype, channels):
         return None
-    matrices, columns, rows = offsets
-    shifts, depth = columns[:places], b.shape[2]
-    is_by_planes = (
-        np.array_equal(matrices, np.arange(count) * channels * plane)
-        and np.array_equal(columns, np.add.outer(np.arange(channels) * plane, shifts).ravel())
-        and 0 <= shifts.min() + rows.min() <= shifts.max() + rows.max() < plane
-    )
-    if not is_by_planes or not _pays(node.dtype, channels, places * len(rows) / plane):
-        return None
-    _, down, across = b.window.strides
+    (_, down, across), depth = b.window.strides, b.shape[2]
     b = graph.view(b, (places, depth, channels), (down, across, down * places), b.window.offset)
-    starts = _list(graph, np.arange(count) * plane * channels, rows * channels)
-    a = graph.as_matrix(graph.dense(graph.flipped(a)))
-    args = a, graph.dense(b), starts, _list(graph, shifts * channels)
-    total = graph.add(ir.ScatterMatmul, args, (count, *grid, channels), node.dtype)
-    return graph.dense(graph.transpose(total, [0, -1, *range(1, len(grid) + 1)]))
+    a, b = graph.as_matrix(_in_order(graph, graph.flipped(a))), graph.dense(b)
+    args = a, b, images.windows(graph), _list(graph, images.shifts * channels)
+    total, shape = _by_winograd(cores, graph, images, "input", a, b), (count, *grid, channels)
+    total = graph.reshape(total or graph.add(ir.ScatterMatmul, args, shape, node.dtype), shape)
+    return graph.turned(graph.transpose(total, [0, -1, *range(1, len(grid) + 1)]))
 
 
-RULES = [_each_product, _sum_of_products, _added_slices]
+def rules(cores: Cores) -> list[Rule]:
+    return [functools.partial(x, cores) for x in (_each_product, _sum_of_products, _added_slices)]
 
 
-def _pays(dtype: np.dtype, channels: int, growth: float) -> bool:
-    return channels * dtype.itemsize >= MIN_ROW_BYTES and growth >= MIN_GROWTH
+def _by_winograd(
+    cores: Cores, graph: Graph, images: _Images, wanted: Any, a: Expr, b: Expr
+) -> Expr | None:
+    """The product of A and B by Winograd's method, if that is quicker. Float64 stays exact."""
+    if a.dtype != ir.FLOAT32 or not (grid := images.grid()):
+        return None
+    count, inputs, outputs = *images[:2], (a if wanted == "input" else b).shape[-1]
+    x, y = (count, *grid, inputs), (count, grid[0] - 2, grid[1] - 2, outputs)
+    ins, outs = (math.ceil(4 * n / cores.vector_bytes) for n in (inputs, outputs))
+    parts = min(count, cores.count)
+
+    def cycles(side: int) -> float:
+        patches = math.ceil(count / parts) * math.ceil(y[1] / side) * math.ceil(y[2] / side)
+        each = 0.6 * inputs * outs + 4 * (ins + outs)
+        return (side + 2) ** 2 * (patches * each + 4 * inputs * outs)
+
+    direct = 4.5 * math.prod(y[:3]) * inputs * outs / cores.count
+    side = min((side for side in (2, 4) if side <= min(y[1:3])), key=cycles, default=0)
+    if not side or cycles(side) > WINOGRAD_SHARE * direct:
+        return None
+    ins, outs = padded(inputs), padded(outputs)
+    room = (side + 2) ** 2 * (BLOCK * (ins + outs) + ins * outs + 3 * LINE)
+    shape = {"output": y, "input": x, "filters": (parts, 9, x[-1], y[-1])}[wanted]
+    a = graph.reshape(a, y if wanted == "input" else x)
+    args = a, _in_order(graph, b), graph.add(ir.Scratch, (), (parts, room), a.dtype)
+    return graph.add(ir.Winograd, args, shape, a.dtype, wanted, side, parts)
+
+
+def padded(channels: int) -> int:
+    return channels + -channels % LINE
+
+
+def _in_order(graph: Graph, node: Expr) -> Expr:
+    return node if node.is_in_order else graph.dense(node)
+
+
+def _swapped(graph: Graph, matrix: Expr, groups: int) -> Expr:
+    """A matrix with the first row of each group of its rows, then the second of each, and so on."""
+    rows, columns = matrix.shape
+    grouped = graph.reshape(matrix, (groups, rows // groups, columns))
+    return graph.reshape(graph.transpose(grouped, [1, 0, 2]), matrix.shape)
+
+
+def _pays(dtype: np.dtype, channels: int) -> bool:
+    return channels * dtype.itemsize >= MIN_ROW_BYTES
 
 
 def _both_ways(graph: Graph, node: Expr) -> list[tuple[Expr, Expr, bool]]:
@@ -118,13 +216,13 @@ def _chain(node: Expr, mode: str) -> tuple[list[Put], Expr]:
     return chain, node
 
 
-def _gathered(a: Expr, channels: int, window: int) -> tuple[Expr, list[np.ndarray]] | None:
-    """If `a` is a stack that is better not made: its source, and the offsets along its axes."""
-    if not _pays(a.dtype, channels, window / channels):
-        return None
+def _gathered(a: Expr, channels: int) -> tuple[Expr, int, list[np.ndarray]] | None:
+    """If `a` is a stack that is better not made: its source, its slices, and its axes' offsets."""
     chain, first = _chain(a.base, "fill")
+    if not _pays(a.dtype, channels) or not isinstance(first, ir.Empty):
+        return None
     offsets = _offsets([_Piece(x.domain, x.where, x.args[1].window) for x in chain], a)
-    return (chain[0].args[1].base, offsets) if offsets and isinstance(first, ir.Empty) else None
+    return (chain[0].args[1].base, len(chain), offsets) if offsets else None
 
 
 def _offsets(pieces: list[_Piece], view: Expr) -> list[np.ndarray] | None:
@@ -155,6 +253,6 @@ def _offsets(pieces: list[_Piece], view: Expr) -> list[np.ndarray] | None:
     return None if axes else lists
 
 
-def _list(graph: Graph, outer: np.ndarray, inner: np.ndarray | int = 0) -> Expr:
-    offsets = np.add.outer(outer, inner).astype(INT64)
+def _list(graph: Graph, outer: np.ndarray, inner: np.ndarray | int = 0, step: int = 1) -> Expr:
+    offsets = np.add.outer(outer, inner).astype(INT64) * step
     return graph.add(ir.Constant, (), (offsets.size,), INT64, offsets.tobytes())
