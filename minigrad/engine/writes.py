@@ -141,7 +141,7 @@ class Writable(OpTaker):
     def note_view(self, source: Any, make: Any, settings: Settings) -> None:
         """Note that this is `make(source, **settings)`, for which NumPy would give a view."""
         index = settings.get("index", ...)
-        if not (isinstance(source, Writable) and source.shape):
+        if not (isinstance(source, Writable) and (source.shape or source.is_0d_array())):
             return
         if type(index) not in _SIMPLE and not _picks_a_view(index):
             return
@@ -149,6 +149,10 @@ class Writable(OpTaker):
             View(source, make, settings).follow(self)
         else:  # one entry, which keeps the number that it had
             self.view_of = View(source, make, settings)
+
+    def is_0d_array(self) -> bool:
+        """For one with no axes: whether NumPy would give an array here, and not a scalar."""
+        return hasattr(self, "is_an_array") or bool(self.view_of and self.view_of.watch)
 
     def is_view(self) -> bool:
         """Whether this is a view of an array that something else can still reach."""
@@ -205,8 +209,7 @@ class Writable(OpTaker):
 
     def update(self, result: Any, other: Any, symbol: str) -> Any:
         """What `self += other` and the like give, where `result` is `self + other`."""
-        is_a_view = self.view_of is not None and self.view_of.watch is not None
-        if not (self.shape or is_a_view or hasattr(self, "is_an_array")):
+        if not (self.shape or self.is_0d_array()):
             return result  # a scalar never changes
         if result.shape != self.shape:
             raise ValueError(

@@ -133,6 +133,8 @@ class _Call:
         nodes, used = outputs_first(output.node), set(self.tape.order)
         new = [n for n in nodes if n.born > self.start and type(n) is not _ValueArgument]
         met = {output.node, *(parent for node in new for parent in node.parents)}
+        for replica in self.replicas:
+            met.update(*map(outputs_first, replica.results.intersection(nodes)))
         given = [(x, v) for (x, _), v in zip(self.pairs, self.inputs) if is_at(1, x) and x.node]
         for x, variable in given:
             origin = x.node

@@ -30,6 +30,8 @@ class Replica:
                 owner = item.__self__ if type(item) is MethodType else item
                 if name not in holders and id(owner) not in map(id, originals):
                     self.copies[id(item)] = item
+        # The results of ops that it holds, such as `self.w.T`, still come from the originals.
+        self.results = {x.item.node for x in module._members() if x.role == "result"} - {None}
         for x in trained(module).values():
             self.copies[id(x)] = new(x)
             self.copies[id(x)].in_a_layer = True  # so that the copy's `parameters()` lists it

@@ -347,3 +347,21 @@ def test_writing_rows_that_are_all_kept_takes_memory_in_proportion():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 5 * peaks[0]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda c: c.reshape(1), lambda c: c[...], lambda c: c[None], np.transpose, np.atleast_1d],
+)
+@pytest.mark.parametrize("writes_to_the_view", [True, False])
+def test_an_array_with_no_axes_has_views(view, writes_to_the_view):
+    def f(x):
+        c = np.zeros_like(x)
+        pair = [c, view(c)]
+        pair[writes_to_the_view][...] += x * x
+        return np.sum(pair[not writes_to_the_view] * 1)
+
+    assert f(3.0) == 9
+    assert mg.value_and_grad(f)(3.0) == (9, 6)
+    assert mg.vmap(f)(np.array([3.0])).tolist() == [9]
+    assert mg.vmap(mg.grad(f))(np.array([3.0])).tolist() == [6]

@@ -227,3 +227,11 @@ def test_gradcheck_takes_the_grad_of_a_module_as_analytic():
         return (model(np.ones((3, 2))) ** 2).mean()
 
     assert mg.gradcheck(f, nn.Linear(2, 2), analytic=mg.grad(f))
+
+
+def test_a_view_of_a_parameter_that_a_module_holds_is_not_taken_for_a_constant():
+    model = nn.Linear(2, 1)
+    model.tied = model.weight.T
+    with pytest.raises(ValueError, match="not through its argument"):
+        mg.grad(lambda model: (model.weight @ model.tied).sum())(model)
+    assert mg.grad(lambda model: model.weight.sum())(model)["weight"].tolist() == [[1, 1]]
