@@ -45,7 +45,7 @@ def test_each_large_matrix_of_a_batch_takes_its_own_method(dtype):
     assert_close(natively(everything, batch, b), everything(batch, b))
 
 
-@pytest.mark.parametrize("rows, columns", [(3, 64), (5, 333), (60, 1), (60, 300)])
+@pytest.mark.parametrize("rows, columns", [(3, 64), (5, 333), (60, 1), (60, 9), (60, 300)])
 def test_solving_for_any_number_of_columns(rows, columns):
     a, b = rng.normal(size=(rows, rows)) + 9 * np.eye(rows), rng.normal(size=(2, rows, columns))
 

@@ -18,6 +18,7 @@ from . import lapack, scans
 from .tracer import Recorder, Tracer, actual_of
 
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
+MOST_SUBSTITUTED = 256  # the same for the rows of a triangular solve with many columns
 MOST_PRODUCTS = 2**22  # of a correlation, all of which its trace must hold
 
 
@@ -41,7 +42,7 @@ def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any
 
 def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
     """What an opaque function comes to, unless one of these matrices is singular."""
-    if not all(x.size for x in args):
+    if not all(map(np.size, args)):
         return None
     try:
         function(*actual_of(args), **kwargs)
@@ -53,7 +54,8 @@ def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
 def _factored(trace: Recorder, method: str, *blocks: Any) -> Any:
     """Matrices side by side, factored in float64 as NumPy does. Its numbers are placeholders."""
     rows, columns = blocks[0].shape[-1], sum(block.shape[-1] for block in blocks)
-    if rows > MOST_ROWS or (method == "eliminate" and columns > MOST_COLUMNS):
+    most_rows = MOST_SUBSTITUTED if "substitute" in method and columns - rows >= 32 else MOST_ROWS
+    if rows > most_rows or (method == "eliminate" and columns > MOST_COLUMNS):
         return None
     batch = np.broadcast_shapes(*(block.shape[:-2] for block in blocks))
     parts = [np.broadcast_to(x.astype(FLOAT64), batch + x.shape[-2:]) for x in blocks]
