@@ -33,6 +33,8 @@ FUNCTIONS = {
     "sinh": (np.sinh, _exact(np.sinh)),
     "cosh": (np.cosh, _exact(np.cosh)),
     "arcsinh": (np.arcsinh, _exact(np.arcsinh)),
+    "arccosh": (np.arccosh, _exact(np.arccosh)),
+    "arctanh": (np.arctanh, _exact(np.arctanh)),
     "hypot": (_hypot, _exact(_hypot)),
     "power": (_power, _exact(_power)),
     "erf": (arrays.erf, np.vectorize(math.erf, otypes=[float])),

@@ -35,3 +35,12 @@ def test_they_are_within_one_ulp(dtype):
 def test_an_exponent_may_widen_the_result():
     x, y = np.array([2.0, 3.0]), np.full((3, 1), 7.0)
     assert run(lambda x: [x**y], x)[0].tolist() == [[128, 2187]] * 3
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_constant_array_of_exponents(dtype):
+    def features(x):
+        return x[:, None] ** np.array([-2, 0, 1, 2, 2.5, 3, 0], dtype)
+
+    assert "power" not in build(lambda x: [features(x)], edges(dtype))[0].describe()
+    assert_native_and_right({"features": features}, edges(dtype))

@@ -15,7 +15,7 @@ rng = np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", sorted(KERNELS.keys() - {"gammaln", "psi"}))  # in tests/scipy
 def test_values_agree_with_scipy(target, name, dtype):
     function, limits = getattr(special, name), np.finfo(dtype)
     small = 10 ** rng.uniform(np.log10(limits.tiny), 0, 2000)

@@ -1,4 +1,4 @@
-"""exp, log, gamma and their kin on whole vectors, which the C library would take lane by lane.
+"""exp, log and their kin on whole vectors, which the C library would take lane by lane.
 
 Each reduces its argument to a small range, sums a short series there, and scales back.
 """
@@ -284,63 +284,12 @@ def arcsinh(x: Val) -> Val:
     return unless_rare(square < math.inf, result.intrinsic("copysign", x), "asinh", x)
 
 
+def arccosh(x: Val) -> Val:
+    result = log1p(x - 1 + ((x - 1) * (x + 1)).intrinsic("sqrt"))
+    return unless_rare((x >= 1) & (x < 1e18), result, "acosh", x)
+
+
 def hypot(x: Val, y: Val) -> Val:
     limits, square = np.finfo(x.dtype), multiply_add(x, x, y * y)
     is_usual = (square > limits.smallest_normal / limits.eps) & (square < math.inf)
     return unless_rare(is_usual, square.intrinsic("sqrt"), "hypot", x, y)
-
-
-# `gammaln` and `digamma` work in float64: Stirling's series from 8 on, and the recurrence below.
-_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510, 43867 / 798]
-_FAR = 8
-
-
-@functools.cache
-def _series_about_two() -> list[float]:
-    """A polynomial for gammaln(2 + t) / t, where t is within a half of 0."""
-    from scipy.special import zetac
-
-    taylor = [1 - np.euler_gamma, *((-1) ** k * zetac(k) / k for k in range(2, 30))]
-    halves = 0.5 ** np.arange(len(taylor))
-    chebyshev: Any = np.polynomial.chebyshev
-    return list(chebyshev.cheb2poly(chebyshev.poly2cheb(taylor * halves)[:19]) / halves[:19])
-
-
-def gammaln(given: Val) -> Val:
-    x = as_float(given, FLOAT64)
-    whole, is_far = x.intrinsic("rint"), x >= _FAR
-    t = x - whole
-    # The recurrence leads to 2 + t, so the zeros at 1 and 2 keep their digits.
-    product = (whole < 1).choose(x * (x + 1), (whole < 2).choose(x, 1))
-    for k in range(2, _FAR):
-        product = product * (whole > k).choose(t + k, 1)
-    logarithm = log(is_far.choose(x, product))
-    signed = (whole < 2).choose(-logarithm, logarithm)
-    near = multiply_add(t, polynomial(t, _series_about_two()), signed)
-    inverse = x.like(1) / x
-    terms = [b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI[:8])]
-    series = polynomial(inverse * inverse, terms)
-    rest = multiply_add(inverse, series, math.log(2 * math.pi) / 2 - 0.5)
-    result = is_far.choose(multiply_add(x - 0.5, logarithm - 1, rest), near)
-    result = unless_rare(~(x < 0), result, "lgamma", x)
-    return as_float((x == -math.inf).choose(x, result), given.dtype)
-
-
-def digamma(given: Val) -> Val:
-    signed = as_float(given, FLOAT64)
-    x = (signed < 0).choose(1 - signed, signed)
-    is_far = x >= _FAR
-    # 1/x + ... + 1/(x + 7) as one fraction, in which the first and last terms pair up, and so on.
-    pair = x * (x + 7)
-    outer, inner = pair * (pair + 12), (pair + 6) * (pair + 10)
-    above = (x + x + 7) * ((pair + pair + 12) * inner + (pair + pair + 16) * outer)
-    steps = above / (outer * inner)
-    far = is_far.choose(x, x + _FAR)
-    inverse = x.like(1) / far
-    series = polynomial(inverse * inverse, [b / (2 * k + 2) for k, b in enumerate(_BERNOULLI)])
-    result = [log(far) - inverse * multiply_add(inverse, series, 0.5) - is_far.choose(0, steps)]
-    with x.code.when((signed < 0).any(), result):
-        turn = signed - signed.intrinsic("rint")
-        reflected = result[0] - x.like(math.pi) / from_c("tan", turn * math.pi)
-        result[0] = (signed < 0).choose((turn == 0).choose(math.nan, reflected), result[0])
-    return as_float(result[0], given.dtype)

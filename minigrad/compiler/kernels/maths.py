@@ -115,16 +115,15 @@ _FLOATS: Table = {
     "power": functions.power,
     "floor_divide": lambda x, y: _divide_floats(x, y)[0],
     "remainder": lambda x, y: _divide_floats(x, y)[1],
+    "arctanh": lambda x: (functions.log1p(2 * abs(x) / (1 - abs(x))) / 2).intrinsic("copysign", x),
     "half_power": functions.half_power,
-    "gammaln": functions.gammaln,  # SciPy's ufuncs go by their names too
-    "psi": functions.digamma,
     "erf": lambda x: functions.erf_single(x) if x.dtype.itemsize == 4 else special.erf(x),
-    **special.KERNELS,
+    **special.KERNELS,  # SciPy's ufuncs go by their names too
     **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
-    **{name: getattr(functions, name) for name in ("sinh", "cosh", "arcsinh", "hypot")},
+    **{name: getattr(functions, name) for name in ("sinh", "cosh", "arcsinh", "arccosh", "hypot")},
     **{name: _from_c(name) for name in ("tan", "cbrt")},
-    **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2", "cosh", "tanh")},
+    **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
 }
 if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0
     _FLOATS |= {name: _intrinsic(name) for name in ("maximum", "minimum")}

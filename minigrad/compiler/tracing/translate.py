@@ -14,7 +14,18 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...core import arrays
 from ..graph import Graph, reshaped_strides
-from ..ir import BOOL, FLOAT64, INT64, NATIVE_DTYPES, Empty, Expr, Matmul, Transposed, Window
+from ..ir import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    NATIVE_DTYPES,
+    Constant,
+    Empty,
+    Expr,
+    Matmul,
+    Transposed,
+    Window,
+)
 from ..kernels.maths import has_kernel
 from .errors import NoKernel
 from .tracer import Recorder, Tracer, actual_of, dtype_of, is_inside
@@ -56,10 +67,10 @@ def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operan
     nodes = [trace.node(operand, loop[0]) for operand in operands]
     if exponent in _POWERS:
         return _POWERS[exponent](graph, nodes[0])
+    if name == "power" and (products := _by_products(graph, *nodes)):
+        return graph.broadcast(products, np.shape(actual))
     if name == "power" and nodes[1].number in (0.5, None):
         return _power_near_a_root(graph, _takes_square_root(function, operands), *nodes)
-    if name == "power" and 1 <= abs(fixed := nodes[1].number) <= 1024 and not fixed % 0.5:
-        return graph.broadcast(graph.map(f"**{fixed:g}", nodes[0]), np.shape(actual))
     if name == "multiply":  # a backward pass starts by multiplying with ones
         for one, other in (nodes, nodes[::-1]):
             if one.kernel == "none" and one.number == 1:
@@ -81,7 +92,6 @@ def _operand_dtype(value: Any) -> np.dtype:
 
 
 _POWERS: dict[Any, Callable[[Graph, Expr], Expr]] = {
-    0: lambda graph, x: graph.broadcast(graph.constant(1, x.dtype), x.shape),
     1: lambda graph, x: x,
     2: lambda graph, x: graph.map("square", x),
     3: lambda graph, x: graph.map("multiply", graph.map("square", x), x),
@@ -90,6 +100,18 @@ _POWERS: dict[Any, Callable[[Graph, Expr], Expr]] = {
     -1: lambda graph, x: graph.map("reciprocal", x),
     -2: lambda graph, x: graph.map("square", graph.map("reciprocal", x)),
 }
+
+
+def _by_products(graph: Graph, x: Expr, y: Expr) -> Expr | None:
+    """`x ** y`, if `y` is a constant that holds a few whole or half numbers."""
+    exponents = np.unique(y.base.contents).tolist() if isinstance(y.base, Constant) else [0.5]
+    if len(exponents) > 16 or any(n % 0.5 or abs(n) > 1024 or abs(n) == 0.5 for n in exponents):
+        return None
+    result = graph.constant(1, x.dtype)
+    for n in filter(None, exponents):
+        each = graph.map(f"**{n:g}", x)
+        result = each if y.number else graph.map("where", graph.map("equal", y, n), each, result)
+    return result
 
 
 def _takes_square_root(function: Any, operands: tuple[Any, ...]) -> bool:
