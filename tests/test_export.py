@@ -278,7 +278,7 @@ def test_a_model_that_reads_a_table_as_one_is_refused(tmp_path):
 
 def test_tiny_numbers_and_nan_keep_their_meaning(tmp_path):
     def model(x):
-        return np.log(mg.sigmoid(x)), np.log1p(x), np.expm1(x), x.max(axis=1), x.min(axis=1)
+        return np.log(mg.sigmoid(x)), np.log1p(x), np.expm1(x), x.max(1), x.min(1), x.argmax(1)
 
     mg.export(tmp_path / "model.onnx", model, np.ones((1, 3), np.float32))
     x = np.float32([[1e-8, -1e-6, 0.3], [1, np.nan, 3], [-20, -1, np.inf]])
@@ -286,3 +286,17 @@ def test_tiny_numbers_and_nan_keep_their_meaning(tmp_path):
     with np.errstate(all="ignore"):
         for ours, theirs in zip(model(x), found):
             np.testing.assert_allclose(theirs, ours, rtol=1e-5)
+
+
+def test_remainders_keep_all_their_digits():
+    def model(i, x):
+        return i * 2654435761 % 10, i // -7, x % -0.7, x // 0.3, np.round(x, 1)
+
+    assert exported(model, lambda n: (rng.integers(-(2**31), 2**31, n) * 3, normal(n)))
+
+
+@pytest.mark.parametrize(
+    "model", [lambda x: np.roll(x, -5, 1), lambda x: x.sum(1) if x.shape[1] == 2 else x.mean(1)]
+)
+def test_a_model_that_differs_at_a_short_length_fixes_that_axis(model, tmp_path):
+    assert open_axes(model, normal(1, 9), folder=tmp_path) == [["0", 9]]

@@ -111,12 +111,13 @@ def _checked_file(model: Any, given: Arrays, free: list[Free]) -> bytes:
     session = _session(content)
     for inputs in given, _resized(given, free, [n + 6 + i for i, n in enumerate(lengths)]):
         _compare(model(*map(np.copy, inputs)), session, inputs)
-    shortest = _resized(given, free, [*lengths[:-1], 1])
-    try:
-        result = model(*map(np.copy, shortest))
-    except (ValueError, IndexError):  # the model itself needs a longer input
-        return content
-    _compare(result, session, shortest)
+    for length in range(1, lengths[-1]):
+        inputs = _resized(given, free, [*lengths[:-1], length])
+        try:
+            result = model(*map(np.copy, inputs))
+        except (ValueError, IndexError):  # the model itself needs a longer input
+            continue
+        _compare(result, session, inputs)
     return content
 
 

@@ -80,6 +80,8 @@ def _along_an_axis(kind: str) -> Callable[..., Any]:
 
 def _position(kind: str) -> Callable[..., Any]:
     def write(g: Any, out: Array, x: Array, axis: Any = None, keepdims: bool = False) -> Any:
+        if x.dtype.kind == "f":  # to NumPy, a NaN is both the largest and the smallest
+            x = np.where(np.isnan(x), np.inf if kind == "ArgMax" else -np.inf, x)
         x = g.cast(x.ravel() if axis is None else x, np.result_type(x.dtype, np.int8))
         return g.reshaped(g.add(kind, x, axis=axis or 0), out.shape)
 
@@ -99,7 +101,9 @@ RULES |= {
         *(g.cast(x, out.dtype) for x in parts), axis=axis
     ),
     "cumsum": lambda g, out, x, axis: g.CumSum(g.cast(x, out.dtype), axis),
-    "round": lambda g, out, x, decimals=0: None if decimals else g.Round(x),
+    "round": lambda g, out, x, decimals=0: (
+        np.round(x * 10.0**decimals) / 10.0**decimals if decimals else g.Round(x)
+    ),
     "leaky_relu": lambda g, out, x, slope: g.LeakyRelu(x, alpha=float(slope)),
     "square": lambda g, out, x: x * x,
     "log1p": lambda g, out, x: np.log(1 + x) - np.where(abs(x) < 1, (1 + x - 1 - x) / (1 + x), 0),
@@ -114,8 +118,6 @@ RULES |= {
         np.sum(x * x, axis=axis, keepdims=keepdims) / count
     ),
     "trunc": lambda g, out, x: np.sign(x) * np.floor(abs(x)),
-    "floor_divide": lambda g, out, x, y: np.floor(x / y).astype(out.dtype),
-    "mod": lambda g, out, x, y: x - x // y * y,
     "not_equal": lambda g, out, x, y: ~np.equal(x, y),
     "isfinite": lambda g, out, x: abs(x) < math.inf,
     "isposinf": lambda g, out, x: x == math.inf,
@@ -133,6 +135,19 @@ def _same_numbers(g: Any, out: Array, x: Array, *args: Any, **options: Any) -> A
 @rule("sigmoid", "expit")
 def _sigmoid(g: Any, out: Array, x: Array) -> Any:
     return 1 / (1 + np.exp(-x))  # ONNX Runtime's own is 0 too soon, which a logarithm shows
+
+
+@rule("mod")
+def _mod(g: Any, out: Array, x: Array, y: Array) -> Any:
+    is_float = out.dtype.kind == "f"
+    rest = g.symbol(out, g.Mod(g.cast(x, out.dtype), g.cast(y, out.dtype), fmod=int(is_float)))
+    return np.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest) if is_float else rest
+
+
+@rule("floor_divide")
+def _floor_divide(g: Any, out: Array, x: Array, y: Array) -> Any:
+    whole = g.symbol(out, g.Div(x - x % y, g.cast(y, out.dtype)))
+    return np.round(whole) if out.dtype.kind == "f" else whole
 
 
 @rule("where")

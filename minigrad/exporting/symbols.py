@@ -166,7 +166,8 @@ class Symbol(Writable):
         if function is np.full_like:
             return np.broadcast_to(g.symbol(args[1]), self.shape).astype(self.dtype)
         found = g.written(function.__name__, function, args, kwargs)
-        return _refuse(f"`{(*g.opened, function.__name__)[0]}`") if found is None else found
+        name = (*g.opened, (args[0] if function is arrays.opaque else function).__name__)[0]
+        return _refuse(f"`{name}`") if found is None else found
 
     def beside_tables(self, ufunc: Any, operands: Any) -> Any:
         _refuse("arithmetic with a sparse matrix, or with a table (call its .to_numpy()),")

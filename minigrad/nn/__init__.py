@@ -37,7 +37,7 @@ from .loss_modules import (
     NLLLoss,
     SmoothL1Loss,
 )
-from .module import Module, Parameter, stack
+from .module import Module, Parameter
 from .normalization import BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm, RMSNorm
 from .pooling import (
     AdaptiveAvgPool1d,
@@ -51,6 +51,7 @@ from .pooling import (
 )
 from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from .resizing import Upsample
+from .stacking import stack
 from .watching import watch
 
 if not _typing.TYPE_CHECKING:  # or a type checker would accept any name

@@ -56,8 +56,11 @@ class Hook:
     def __enter__(self) -> Self:
         return self
 
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
+    def __deepcopy__(self, memo: Any) -> "Hook":
+        if id(getattr(self.function, "__self__", self)) not in memo:
+            return self
+        # A method of a module that is being copied must use the copy's parameters.
+        return Hook(memo.get(id(self.module)), copy.deepcopy(self.function, memo), self.with_kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Hook, ()  # a pickle leaves the function out, as a checkpoint does
@@ -128,7 +131,7 @@ class Module:
         indices and masks, stay a NumPy array.
         """
         if tensor is not None:
-            array = _numbers(tensor)
+            array = numbers_of(tensor)
             tensor = Value(array, requires_grad=False) if array.dtype.kind == "f" else array
         self._buffers = {**self._buffers, name: persistent}
         setattr(self, name, tensor)
@@ -261,7 +264,7 @@ class Module:
         if not _above.get():
             self._saved()  # raises if two have one name
         own = (member for member in self._own_members() if member.role in ("parameter", "buffer"))
-        state = {name: _numbers(item) for name, item, _ in own}
+        state = {name: numbers_of(item) for name, item, _ in own}
         self._visit_children(
             lambda name, child: state.update(
                 {f"{name}.{key}": numbers for key, numbers in child.state_dict().items()}
@@ -290,7 +293,7 @@ class Module:
             if name not in state_dict:
                 continue
             try:
-                array = _numbers(state_dict[name]).astype(item.dtype)
+                array = numbers_of(state_dict[name]).astype(item.dtype)
             except (TypeError, ValueError) as error:
                 faults.append(f"{name!r}: {error}")
                 continue
@@ -340,29 +343,10 @@ def Parameter(data: Any, requires_grad: bool = True) -> Value:
     >>> mg.nn.Parameter(np.zeros(3, np.float32)).shape
     (3,)
     """
-    numbers = as_floats(_numbers(data))
+    numbers = as_floats(numbers_of(data))
     param = parameter(numbers, numbers.dtype)
     param.requires_grad = requires_grad
     return param
-
-
-def stack(modules: Iterable[Module]) -> Module:
-    """One module whose parameters and buffers hold those of several alike, for `mg.vmap`.
-
-    >>> nets = mg.nn.stack(mg.nn.Linear(2, 1) for _ in range(5))
-    >>> mg.vmap(lambda net: net([1.0, 2.0]))(nets).shape
-    (5, 1)
-    """
-    modules = list(modules)
-    members = [dict(each.named_parameters() + each.named_buffers()) for each in modules]
-    if len({tuple((name, x.shape) for name, x in each.items()) for each in members}) != 1:
-        raise ValueError("stack needs one or more modules with the same keys and shapes")
-    twins: dict[int, Any] = {}
-    for name, first in members[0].items():
-        numbers = np.stack([_numbers(each[name]) for each in members])
-        is_value = isinstance(first, Value)
-        twins[id(first)] = Parameter(numbers, first.requires_grad) if is_value else numbers
-    return copy.deepcopy(modules[0], twins)
 
 
 def _fill(pairs: list[tuple[Any, np.ndarray]]) -> None:
@@ -412,7 +396,7 @@ def _distinct(members: Iterable[_Member], *roles: str) -> list[tuple[str, Any]]:
     return list(first.values())
 
 
-def _numbers(item: Any) -> np.ndarray:
+def numbers_of(item: Any) -> np.ndarray:
     """A copy of a Value's numbers, or of an array."""
     return np.array(as_array(item.snapshot() if isinstance(item, Value) else item), order="C")
 

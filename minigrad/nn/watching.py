@@ -92,6 +92,8 @@ class Seen(Mapping[str, Layer]):
         if hasattr(module, "weight"):  # the units of a convolution or its norm are channels
             has_channels = vars(module).keys() & {"kernel_size", "num_features", "num_channels"}
             self._unit_axis = 1 if has_channels else -1
+        elif given and type(last) is _Output and given[0].shape != last.numbers.shape:
+            self._unit_axis = -1  # the axes have been moved since
         sources = [x for x in [*sources, *map(_numbers, given)] if x.dtype.kind == "f"]
         kept = mapped(lambda x: _Output(x, self._unit_axis, sources) if _is_array(x) else x, output)
         self._calls.append((name, kept))

@@ -164,7 +164,10 @@ class _Subject:
                         f"{self.author} gave shape {shape} for {name}, of shape {x.shape}{hint}"
                     )
         if not self.names:
-            raise ValueError("there is nothing to check: pass the numbers to vary as arguments")
+            raise ValueError(
+                "there is nothing to check: pass the numbers to vary as arguments, and return "
+                "any gradients that you compute by hand"
+            )
 
     def by_hand(self, row: int) -> list[Any]:
         """The user's gradients of one entry of the result, for each leaf of the arguments."""

@@ -1,14 +1,17 @@
 """`stop_gradient`: holds a part of a function constant."""
 
+from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import as_array, copied, detached, is_sparse
+from ..core.reach import Walk
 from ..core.trees import mapped
 from ..engine.tables import like
 from ..engine.value import Value
-from .modules import Replica, is_module
+from .modules import Replica, is_module, trained
 
 
 def stop_gradient(x: Any) -> Any:
@@ -25,7 +28,7 @@ def stop_gradient(x: Any) -> Any:
 
 def _constant(x: Any) -> Any:
     if is_module(x):
-        return Replica(x, detached).module
+        return _frozen(x)
     if isinstance(x, Value):
         return like(x, as_array(x).detach())
     if getattr(x, "level", 0):  # a batch, or a variable of a loop
@@ -38,3 +41,25 @@ def _constant(x: Any) -> Any:
         f"stop_gradient cannot look inside a {type(x).__name__}: give it numbers, arrays, Values "
         "or modules, in lists, tuples, dicts or dataclasses"
     )
+
+
+class _Captured(Walk):
+    """What some functions hold on to. What they read from globals is not theirs."""
+
+    def parts_of(self, item: Any) -> Iterable[Any]:
+        if type(item) is FunctionType:
+            return item.__closure__ or ()
+        return () if isinstance(item, (type, Value)) else super().parts_of(item)
+
+
+def _frozen(module: Any) -> Any:
+    copy = Replica(module, detached).module
+    functions = [x for each in copy.modules() for x in vars(each).values() if not is_module(x)]
+    hooks = [hook.function for each in copy.modules() for hook in each._hooks]
+    captured = _Captured([*filter(callable, functions), *hooks]).found
+    if any(id(x) in captured for x in trained(module).values()):
+        raise ValueError(
+            "a function or a hook in this module uses the original's parameters, so a copy would "
+            "not be frozen: make that function a module, or call the module under mg.no_grad()"
+        )
+    return copy

@@ -17,7 +17,10 @@ from ..nn import Module
 def node_of(value: Any) -> Node | None:
     """A Value's place in the graph, or None for a constant that owes nothing to a label."""
     if not isinstance(value, Value):
-        raise TypeError(f"expected a Value but got {type(value).__name__}: pass v and not v.data")
+        raise TypeError(
+            f"expected a Value but got {type(value).__name__}: pass v and not v.data, its label or "
+            "the function that makes it"
+        )
     return value.node or getattr(value, "pictured", None)
 
 

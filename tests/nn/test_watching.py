@@ -198,3 +198,50 @@ def test_an_mlp_takes_a_new_layer_and_refuses_a_slice():
     assert model(np.ones((5, 2))).shape == (5, 3)
     with pytest.raises(TypeError, match="Sequential"):
         model[:-1]
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        self.scale, self.layer = mg.Value(2.0), nn.Linear(2, 1)
+        self.layer.register_forward_hook(self.rescale)
+
+    def rescale(self, module, args, output):
+        return output * self.scale
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+def test_a_hook_that_is_a_method_follows_a_copy():
+    model = Scaled()
+    twin = copy.deepcopy(model)
+    twin.scale.data = 6.0
+    assert twin([1, 1]).item() == pytest.approx(3 * model([1, 1]).item())
+    stacked = mg.vmap(lambda net: net([1, 1]))(nn.stack([model, twin]))
+    assert stacked.data.ravel() == pytest.approx([model([1, 1]).item(), twin([1, 1]).item()])
+
+
+def test_a_frozen_copy_is_refused_if_a_function_in_it_uses_the_original():
+    closing = nn.Sequential(nn.Linear(2, 1))
+    closing.append(lambda h: h * closing[0].bias)
+    for model in Scaled(), closing:
+        with pytest.raises(ValueError, match="would not be frozen"):
+            mg.stop_gradient(model)
+
+
+@pytest.mark.parametrize(
+    "make, options",
+    [
+        (lambda f: nn.MLP([2, 3, 1], f), (mg.tanh, mg.relu)),
+        (lambda kind: nn.Sequential(nn.Linear(2, 2), kind()), (nn.Tanh, nn.ReLU)),
+        (lambda slope: nn.Sequential(nn.Linear(2, 2), nn.LeakyReLU(slope)), (0.1, 0.2)),
+        (lambda f: nn.MLP([2, 3, 1], f), (np.tanh, np.sin)),
+        (lambda f: nn.MLP([2, 3, 1], f), (np.cumsum, np.cumprod)),
+        (lambda k: nn.Sequential(nn.Linear(2, 2), lambda h: h * k), (2, 3)),
+        (lambda mode: nn.Sequential(nn.Linear(2, 2), nn.Dropout()).train(mode), (True, False)),
+    ],
+)
+def test_a_stack_refuses_models_that_would_not_run_alike(make, options):
+    assert nn.stack(make(options[0]) for _ in range(2)).parameters()[0].shape[0] == 2
+    with pytest.raises(ValueError, match="differ in"):
+        nn.stack(map(make, options))
