@@ -34,6 +34,10 @@ class Function:
     def __hash__(self) -> int:
         return hash(self.name)
 
+    @property
+    def declaration(self) -> str:
+        return self.text.split(" #0", 1)[0].replace("define", "declare", 1)
+
     def unoptimized(self) -> "Function":
         """The same, to be compiled in half the time into code that is a fifth slower."""
         name = f"{self.name}_unoptimized"
