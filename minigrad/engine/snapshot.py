@@ -15,7 +15,7 @@ class Snapshot:
 
     def __init__(self, values: Iterable[Value]) -> None:
         # Copies, so that compiled code may go on writing into the arrays that the Values hold.
-        self.data = {value: copied(value.raw) for value in values}
+        self.data = {value: copied(value.raw) for value in dict.fromkeys(values)}
 
     def share(self, values: Iterable[Value]) -> None:
         """Keep these too. They seldom change, so they are not copied."""

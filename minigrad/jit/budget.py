@@ -19,8 +19,11 @@ MOST_CALLS_TO_WAIT = 50_000  # after traces that did not foretell the real call
 
 FREE_SHAPES = 4  # a full batch and a last one, for training and for validation
 CALLS_A_PROGRAM = 20  # tracing and compiling take as long as this many plain calls, at the least
-SHARE_TO_RISK = 0.1  # of the plain calls' time, on programs that may never be used again
+SHARE_TO_RISK = 0.2  # of the plain calls' time, on programs that may never be used again
 MAX_SHAPES = 1024  # that are counted
+# Rough seconds: to compile a graph, for each root of its size; and for NumPy to run its parts.
+_A_ROOT, _AN_OP, _AN_ENTRY, _A_MULTIPLY = 7e-3, 3e-6, 5e-10, 2e-11
+_LEAST_CALL = 3e-4  # a shorter one counts as this, since its programs cost too little to be felt
 
 
 def calls_to_wait(
@@ -49,7 +52,9 @@ class Budget:
         self._failures = 0
         self._free: set[Any] = set()
         self._calls: Counter[Any] = Counter()  # plain ones, for each set of shapes that waits
-        self._credit = 0.0  # in plain calls
+        self._credit = 0.0  # in plain calls,
+        self._price: float = CALLS_A_PROGRAM  # as this is
+        self._has_many_shapes = False
 
     def earn(self, native_calls: int) -> None:
         self._unpaid_traces = max(0, self._unpaid_traces - native_calls / CALLS_THAT_PAY)
@@ -62,6 +67,9 @@ class Budget:
             return "its traces have not paid for themselves, so it waits before the next"
         if len(self._free) < FREE_SHAPES:
             self._free.add(shapes)
+        if shapes not in self._free and not self._has_many_shapes:
+            self._has_many_shapes = True
+            self._credit -= self._price  # for the traces so far, and for loading LLVM
         if shapes in self._free or self._has_waited(shapes):
             return ""
         return "its arguments have many shapes, and each waits until it has come often"
@@ -72,11 +80,20 @@ class Budget:
             self._calls = Counter(dict(self._calls.most_common(MAX_SHAPES // 2)))
         self._calls[shapes] += 1
         self._credit += SHARE_TO_RISK
-        if calls_to_wait(CALLS_A_PROGRAM, min(self._calls[shapes], int(self._credit))):
+        if calls_to_wait(CALLS_A_PROGRAM, self._calls[shapes]) or self._credit < self._price:
             return False
-        self._credit -= CALLS_A_PROGRAM
+        self._credit -= self._price
         del self._calls[shapes]
         return True
+
+    def holds_back(self, shapes: Any) -> bool:
+        """Asked before a trace is compiled. Once there are many shapes, the first few wait too."""
+        return self._has_many_shapes and shapes in self._free and not self._has_waited(shapes)
+
+    def set_price(self, nodes: Any) -> None:
+        """Judge from a trace's graph how many plain calls the next program will cost."""
+        size, seconds = _work(nodes)
+        self._price = max(CALLS_A_PROGRAM, _A_ROOT * math.sqrt(size) / max(seconds, _LEAST_CALL))
 
     def count_failure(self) -> None:
         """A trace was of no use. One more is tried at once, and then they come ever more seldom."""
@@ -86,6 +103,22 @@ class Budget:
     def count_trace(self) -> None:
         self._unpaid_traces = min(self._unpaid_traces + 1, MAX_UNPAID_TRACES + 10)
         self.plain_calls_left = int(2 ** (self._unpaid_traces - MAX_UNPAID_TRACES - 1))
+
+
+def _work(nodes: Any) -> tuple[int, float]:
+    """How many ops a graph has, and about how many seconds NumPy takes for them."""
+    size, seconds = 0, 0.0
+    for node in nodes:
+        if node.name == "scan":
+            inner, each = _work(node.nodes)
+            size, seconds = size + inner, seconds + each * (node.length or 1)
+        elif node.kernel != "none":
+            depth = node.args[0].shape[-1] if node.name == "matmul" else 0
+            size, seconds = (
+                size + 1,
+                seconds + _AN_OP + node.size * (_AN_ENTRY + depth * _A_MULTIPLY),
+            )
+    return size, seconds
 
 
 def shapes_in(args: Any, kwargs: Any) -> Any:

@@ -157,7 +157,10 @@ class Compiled:
             given = args, kwargs, log if variant.repeats or log is None else log[:1]
             is_tried = variant.enter is tried
             result = miss if is_tried else call.attempt(variant.monitor, variant.enter, *given)
-            if result is _NOT_READY and variant.guards.hold(args, kwargs) and self._ready(variant):
+            is_due = result is _NOT_READY and variant.guards.hold(args, kwargs)
+            if is_due and not variant.program and self._earned().holds_back(variant.shapes):
+                result = _BUSY  # so that it runs plainly
+            elif is_due and self._ready(variant):
                 result = call.attempt(variant.monitor, variant.run, *given)
             if type(result) is not Miss:
                 if self._variants[:1] != [variant]:
@@ -194,15 +197,19 @@ class Compiled:
 
     def _should_trace(self, call: Call) -> bool:
         self._calls_missed += 1
-        self._budget.earn(sum(x.program.take_passes() for x in self._variants if x.program))
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
         shapes = shapes_in(call.args, call.kwargs) if self._strict else None
-        if reason := self._budget.reason_to_wait(shapes):
+        if reason := self._earned().reason_to_wait(shapes):
             self._note(f"some calls run plainly: {reason}")
             return False
         # They want no early error either, and a first call is seldom like the next.
         is_early = self._calls_missed == 1 and not (self._strict or self.expects_loops)
         return self._can_compile() and not is_early
+
+    def _earned(self) -> Budget:
+        """The budget, once it has been told of the latest native calls."""
+        self._budget.earn(sum(x.program.take_passes() for x in self._variants if x.program))
+        return self._budget
 
     def _can_compile(self) -> bool:
         if reason := why_not_native():
@@ -266,6 +273,7 @@ class Compiled:
         self.failure = "" if recording.is_in_doubt else recording.failure
         if recording.variant:
             recording.variant.shapes = shapes
+            self._budget.set_price(recording.variant.graph.nodes if self._strict else ())
             self._variants = _worth_keeping([recording.variant, *self._variants])
         elif self.failure:
             self._note(f"not compiled: {self.failure}")

@@ -125,6 +125,7 @@ def fit(
     if verdict is None and must_converge:
         remedy = "give more epochs, or check that it has a minimum"
         said.append(Verdict(f"the loss is still falling: {remedy}", warns=True))
+    run.runner.end(len(run.losses) * len(batching.starts))
     reason = "; ".join(each.reason for each in said)
     if any(each.warns for each in said):
         warnings.warn(reason, ConvergenceWarning, stacklevel=3)

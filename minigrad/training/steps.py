@@ -21,7 +21,7 @@ from ..optim.surface import Graph, product
 from ..transforms.derivatives import gradients
 from .models import Models
 from .path import place_of
-from .payoff import costs_of
+from .payoff import Past, costs_of
 
 BURST_SECONDS = 0.03  # native code comes back about this often, for Ctrl-C and the progress bar
 STALE = (
@@ -203,7 +203,7 @@ class Runner:
     ) -> None:
         self.steps, self.shapes, self.planned = steps, shapes, planned
         self.burst = 1  # the most steps to make in one go. It grows while they stay short
-        self.why_eager = ""
+        self.why_eager, self.past = "", Past.of(steps.optimizer.params, shapes)
         self.untried: tuple[Compiled, Any] | None = None  # the last call, unless it has compiled
         # How many eager steps are to come before compiling. None until the first has shown that.
         self.wait: float | None = None
@@ -258,7 +258,12 @@ class Runner:
     def _plan(self, loss: Value) -> None:
         """Decide from the first step's graph when compiling will pay."""
         costs = costs_of(loss, self.steps.optimizer.params)
-        self.wait = 1 + costs.steps_to_wait(*self.planned, self.steps.made.get(self.shapes, 0))
+        made = self.steps.made.get(self.shapes, 0)
+        self.wait = 1 + costs.steps_to_wait(*self.planned, made, self.past)
+
+    def end(self, count: int) -> None:
+        """Let the model's next fit know that this one made so many steps."""
+        self.past.extend(self.steps.optimizer.params, self.shapes, count)
 
     def _note_outcome(self, step: Compiled) -> None:
         self.untried = None

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import minigrad
 
-from . import derivatives, layers, loops, machine, models, others, report, steps
+from . import derivatives, layers, loops, machine, models, others, report, runs, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
@@ -32,6 +32,7 @@ SECTIONS = {
     "derivatives": derivatives.measure,
     "layers": layers.measure,
     "models": models.measure,
+    "runs": runs.measure,
     "loops": loops.measure,
     "long-loop": loops.long_loop,
 }

@@ -1,10 +1,14 @@
 """When `jit` finds another program worth making, and what its plain calls do meanwhile."""
 
+import functools
+import gc
+
 import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
+from minigrad.compiler.native import machine
 from minigrad.jit import function
 from minigrad.jit.budget import CALLS_A_PROGRAM, FREE_SHAPES, calls_to_wait
 
@@ -43,6 +47,49 @@ def test_a_long_run_compiles_each_of_many_lengths_once():
     f, lengths = total(), np.random.default_rng(0).integers(1, 41, 6000).tolist()
     assert [f(np.ones(n)) for n in lengths] == lengths
     assert f.traces == f.compiles == 40
+
+
+def test_among_many_shapes_the_first_few_wait_too():
+    f = total()
+    for _ in range(10):
+        assert [f(np.ones(n)) for n in range(1, 16)] == list(range(1, 16))
+    assert (f.traces, f.compiles) == (FREE_SHAPES, 0)
+
+
+def test_a_call_that_raises_is_undone_though_no_trace_was_compiled():
+    w = mg.Value(0.0)
+
+    @mg.jit
+    def step(x):
+        w.data += x.sum() + 1
+        return x[-1]
+
+    for length in range(1, 8):
+        step(np.ones(length))
+    with pytest.raises(IndexError):
+        step(np.ones(0))
+    assert w.data == 35
+
+
+def test_a_dear_program_waits_longer_than_a_cheap_one():
+    def compiles(depth):
+        f = mg.jit(lambda x: functools.reduce(lambda y, _: np.sin(y), range(depth), x))
+        for length in [*range(1, 7)] * 100:
+            f(np.ones(length))
+        return f.compiles
+
+    assert compiles(100) == 0 < compiles(1)
+
+
+def test_another_length_calls_the_helpers_that_are_loaded():
+    f, w = mg.jit(lambda x: x @ w), np.random.default_rng(0).normal(size=(37, 41))
+    for x in np.ones((600, 37)), np.ones((1200, 37)):
+        np.testing.assert_allclose([f(x), f(x)][1], x @ w)
+    assert any(library.lenders for library in f._variants[0].program.libraries.values())
+    del f._variants[1]
+    machine._recent.clear()
+    gc.collect()
+    np.testing.assert_allclose(f(x), x @ w)
 
 
 def test_few_programs_are_kept_if_they_are_large(monkeypatch):

@@ -270,3 +270,22 @@ def test_labels_that_are_read_are_followed():
     compiled = warmed(lambda: frame.index[1] + frame.index.to_numpy() + len(frame.columns[0]))
     frame.index, frame.columns = [5, 7], ["abc"]
     assert compiled().tolist() == [15, 17]
+
+
+def test_tracing_a_step_on_a_large_embedding_takes_little_more_memory_than_making_it():
+    def three_steps(wrap):
+        embedding = mg.nn.Embedding(40_000, 32)
+        optimizer = mg.optim.Adam(embedding.parameters())
+
+        @wrap
+        def step(rows):
+            optimizer.zero_grad()
+            (embedding(rows) ** 2).sum().backward()
+            optimizer.step()
+
+        for _ in range(3):
+            step(np.arange(128))
+
+    with mg.disable_jit():
+        plainly = peak_bytes(three_steps, lambda step: step)
+    assert peak_bytes(three_steps, mg.jit) < 1.4 * plainly

@@ -74,7 +74,9 @@ class Library:
     def __init__(self, functions: list[Function], target: Target) -> None:
         # Kernels for other shapes call many of the same helpers, which need no compiling again.
         found = {x: _loaded.get((target, x.name)) for x in _with_needs(functions)}
-        self.lenders = {x: library for x, library in found.items() if library and x not in functions}
+        self.lenders = {
+            x: library for x, library in found.items() if library and x not in functions
+        }
         self.functions = [x for x in found if x.text != x.declaration and x not in self.lenders]
         uninterrupted(self._build, functions, target)  # or llvmlite may free a module twice
 
