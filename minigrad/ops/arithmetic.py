@@ -82,9 +82,20 @@ def divide(x: Array, y: Array) -> Array:
     return np.divide(x, y)
 
 
+def _raised(x: Array, y: Array, usual: Any = operator.pow) -> Array:
+    """`x ** y`. In float32, NumPy's is many times slower for a negative base than for its size."""
+    if type(y) in (int, float) and type(x) is np.ndarray and x.dtype == np.float32 and y % 1 == 0:
+        if y == 3:
+            return x * x * x
+        if y not in (-1, 0, 1, 2):
+            size = np.power(np.absolute(x), y)
+            return np.copysign(size, x) if y % 2 else size
+    return usual(x, y)
+
+
 def _power_by_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
-        return g * (y * (x if y == 2 else x ** (y - 1) if y else 1))
+        return g * (y * (x if y == 2 else _raised(x, y - 1) if y else 1))
     # x**0 is flat, even at 0, where the usual formula gives 0 * inf.
     return g * (y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1))
 
@@ -113,7 +124,7 @@ def power(x: Array, y: Array) -> Array:
     >>> mg.power(2, Value(3.0)).data
     8.0
     """
-    return np.square(x) if type(y) in (int, float) and y == 2 else np.power(x, y)
+    return np.square(x) if type(y) in (int, float) and y == 2 else _raised(x, y, np.power)
 
 
 @defop(
