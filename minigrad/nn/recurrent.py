@@ -180,7 +180,7 @@ class _Elman(_Recurrent):
     _gates = 1
 
     @property
-    def _step(self) -> Any:  # type: ignore[override]
+    def _step(self) -> Any:
         return _tanh_step if self.nonlinearity == "tanh" else _relu_step
 
 
