@@ -1,6 +1,7 @@
 """What a call has changed, whether compiled code could change it likewise, and how to undo it."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -128,6 +129,21 @@ def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
         guards.add(f"{guards.name_of(slot.real)}.flags.writeable", slot.place)
     if others := [slot.place.source for slot in box.arrays if written and id(slot) not in own]:
         guards.add(guards.call(are_apart, *others), Place("", "which arrays share memory"))
+
+
+def guard_no_aliases(box: Sandbox) -> None:
+    """No two of the user's arrays and Values overlap, unless both stay the same objects."""
+    places = [slot.place for slot in box.arrays]
+    places += [place.part(f"{place.source}.raw") for place in box.values.values()]
+    passing = [x.source for x in places if x.is_an_argument or box.varies(x)]
+    fixed = [x.source for x in places if x.source not in passing]
+    test = box.guards.call(_are_apart, f"[{', '.join(passing)}]", f"[{', '.join(fixed)}]")
+    box.guards.add(test, Place("", "which arrays share memory"))
+
+
+def _are_apart(passing: list[Any], fixed: list[Any]) -> bool:
+    pairs = itertools.chain(itertools.combinations(passing, 2), itertools.product(passing, fixed))
+    return not any(itertools.starmap(np.may_share_memory, pairs))
 
 
 def base_of(array: Any) -> Any:

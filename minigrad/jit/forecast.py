@@ -11,15 +11,16 @@ import numpy as np
 
 from ..compiler.tracing.tracer import actual_of, is_numeric
 from ..core.arrays import same_bits
-from ..core.trees import located
+from ..core.trees import leaves, located
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
 from ..optim import Optimizer
+from .changes import base_of
 from .guards import Place, Site, same
 from .results import Builder
 from .run import Run
 from .sandbox import HUGE_ARRAY
-from .trust import is_plain_value, is_record
+from .trust import is_array, is_plain_value, is_record
 
 Path = list[tuple[Site, int]]  # each instruction that ran
 ULPS = 32  # of the largest entry. A trace computes with NumPy, so most agree to the bit
@@ -33,12 +34,14 @@ class Forecast:
     turn a gradient that is all rounding into a full step.
     """
 
-    def __init__(self, run: Run, loosely: bool) -> None:
+    def __init__(self, run: Run, loosely: bool, follows_views: bool) -> None:
         box, call = run.box, run.box.attempt.call
         self.namespace, self.loosely = box.guards.namespace, loosely
         self.names = {"args": call.args, "kwargs": call.kwargs}
         # A result in float64 may have been computed in float32, as the loss of a `fit` often is.
         self.is_single = any(node.dtype == np.float32 for node in run.trace.graph.nodes)
+        # The user's arrays, by the id of what owns their memory. A result may be a view of one.
+        self.bases = {id(base_of(x.real)): x.real for x in box.arrays if follows_views}
         self.gradients: list[Any] = []
         self.expected: list[tuple[Place, Any, Any]] = [(_RESULT, None, self._built(run, run.value))]
         skips = loosely and any(isinstance(owner, Optimizer) for owner, _ in box.states.values())
@@ -56,7 +59,10 @@ class Forecast:
 
     def _built(self, run: Run, thing: Any) -> Any:
         """A thing from the sandbox, as compiled code would build it in the real program."""
-        source = (builder := Builder(run.box))(thing)
+        builder, things = Builder(run.box), leaves(thing)
+        if self.bases and any(is_array(x) and x.base is not None for x in actual_of(things)):
+            builder.follow_views(things)
+        source = builder(thing)
         names = {f"r{i}": actual_of(x) for i, x in enumerate(builder.numbers)} | self.names
         for early, name in run.box.guards.early.items():
             names[name] = eval(early, self.namespace, self.names)
@@ -78,7 +84,16 @@ class Forecast:
             pairs = zip(ours, theirs)
             if len(ours) != len(theirs) or not all(self._is_close(*x, others) for x in pairs):
                 return place.name
+            if owner is None and self._sharing(expected) != self._sharing(real):
+                return place.name
         return ""
+
+    def _sharing(self, thing: Any) -> list[Any]:
+        """Which arrays in a thing are views of the user's, and whether those take writes."""
+        arrays = [x for x in leaves(thing) if type(x) is np.ndarray and x.size]
+        return [
+            id(base_of(x)) in self.bases and (id(base_of(x)), x.flags.writeable) for x in arrays
+        ]
 
     def _is_close(self, a: Any, b: Any, others: list[Any]) -> bool:
         """Whether two numbers agree, on their own scale or that of any of the `others`."""

@@ -180,7 +180,7 @@ class Recording:
         has_loops, codes, path = trace.has_loops, set(box.codes), Path()
         is_native = trace.has_long_loops and not (run.error or trace.has_type_tests)
         loops = NativeLoops(trace.masks_loops) if is_native else None
-        forecast = self.variant and Forecast(run, is_careful or has_loops)
+        forecast = self.variant and Forecast(run, is_careful or has_loops, not self.amid_eager)
         # Draws stay drawn, or a retry would repeat them.
         slots = (x for x in [*box.slots, *box.arrays] if x is not run.words)
         grown = [x.real for x in box.growing if x.has_grown()]

@@ -67,6 +67,8 @@ class Variant:
         assigned = (slot for slot, _ in run.changes.assigned if slot.target.endswith(".raw"))
         self.changed_values = [slot.owner for slot in assigned if isinstance(slot.owner, Value)]
         changes.guard_sharing(box, run.changes.written)
+        if trace.needs_no_aliases:
+            changes.guard_no_aliases(box)
         try:
             self._add_outputs(run, amid_eager, jit)
         except NoKernel:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.arrays import same_bits
+from ..core.loops import loop_trace, unrolling
 from ..core.refusals import call_strictly
 from ..engine.value import Value
 from ..engine.writes import Writable
@@ -35,7 +36,12 @@ def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: list[Pa
     for group in by_owner.values():
         if len(group) > 1 and any(given is not passed for given, passed in group):
             watched += [(pair, _watch(pair[1]), group) for pair in group]
+    trace = unrolling.get() or loop_trace.get()  # whose later calls may bring aliases
+    copies = [y for x, y in pairs if x is not y] if hasattr(trace, "needs_no_aliases") else []
+    traced = list(map(_watch, copies))
     result = call_strictly(f, *args, **kwargs)
+    if any(was_written() for was_written in traced):
+        trace.needs_no_aliases = True
     for pair, was_written, group in watched:
         if was_written() and any(_were_parted(pair, other) for other in group):
             raise ValueError(

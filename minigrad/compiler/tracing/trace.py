@@ -48,6 +48,7 @@ class Trace(Recorder):
         self._reporting = edges.reporting()
         self.loop_error: Exception | None = None  # why a loop could not be taken whole
         self.namespaces: list[dict[str, Any]] = []  # the globals that the traced code can reach
+        self.needs_no_aliases = False  # a transform's function wrote to its copy of an argument
         self.wrote_into_plain = False  # that failed it, and another trace might not fail
 
     write = views.write

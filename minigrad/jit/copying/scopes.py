@@ -274,12 +274,13 @@ def _getattr(box: Sandbox, thing: Any, name: str, *default: Any) -> Any:
     return getattr(thing, name, *default)
 
 
-def _asarray(box: Sandbox, thing: Any, *args: Any, **options: Any) -> Any:
+def _as_array(convert: Any, box: Sandbox, thing: Any, *args: Any, **options: Any) -> Any:
     """An array that became an input without being asked to is still just an array."""
     is_captured = type(thing) is Tracer and any(s.given is thing and s.target for s in box.arrays)
-    if is_captured and np.asarray(thing.actual, *args, **options) is thing.actual:
+    if is_captured and convert(thing.actual, *args, **options) is thing.actual:
+        box.trace.reads_layout |= convert is not np.asarray or bool(args or options)
         return thing
-    return np.asarray(thing, *args, **options)
+    return convert(thing, *args, **options)
 
 
 def _callable(box: Sandbox, thing: Any) -> bool:
@@ -318,12 +319,13 @@ def _type(box: Sandbox) -> type:
     return type.__new__(Meta, "type", (type,), {"__module__": "builtins"})
 
 
+_CONVERTERS = np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.require
 _REPLACEMENTS: dict[int, Any] = {
     id(isinstance): _isinstance,
     id(issubclass): _issubclass,
     id(hasattr): _hasattr,
     id(getattr): _getattr,
-    id(np.asarray): _asarray,
+    **{id(convert): functools.partial(_as_array, convert) for convert in _CONVERTERS},
     id(callable): _callable,
     id(id): _id,
     id(hash): _hash,
