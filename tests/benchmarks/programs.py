@@ -88,8 +88,9 @@ def main(names):
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     from .program_workloads import PROGRAMS
+    from .untuned_workloads import UNTUNED
 
-    tables = [PROGRAMS]
+    tables = [PROGRAMS, UNTUNED]
     if unknown := set(names).difference(*tables):
         sys.exit(
             f"there is no {min(unknown)}: choose from {', '.join(x for t in tables for x in t)}"
