@@ -17,7 +17,7 @@ def decompositions(a):
     return [
         *(np.linalg.eigh(square), np.linalg.eigh(square, "U"), np.linalg.eigvalsh(square)),
         *(np.linalg.svd(a), np.linalg.svd(a.mT, full_matrices=False), np.linalg.svdvals(a)),
-        *(np.linalg.qr(a), np.linalg.qr(a, "complete"), np.linalg.qr(a, "r"), mg.linalg.pinv(a)),
+        *(np.linalg.qr(a), np.linalg.qr(a, "complete"), np.linalg.qr(a, "r"), np.linalg.pinv(a)),
     ]
 
 
@@ -105,3 +105,15 @@ def test_the_exponential_agrees_with_scipy(size, dtype):
 def test_the_exponential_keeps_its_digits_at_mixed_scales(a, b, d):
     exact = [[np.exp(a), b * (np.exp(a) - np.exp(d)) / (a - d)], [0, np.exp(d)]]
     np.testing.assert_allclose(natively(expm, np.array([[a, b], [0.0, d]])), exact, rtol=1e-13)
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u1", "?"])
+def test_matrices_of_integers_and_constant_ones(dtype):
+    a, b = np.tri(50, dtype=dtype), rng.normal(size=50)
+    fixed = rng.normal(size=(50, 50))
+
+    def results(a, b):
+        values = np.linalg.svdvals(a), np.linalg.slogdet(a[::-1])
+        return np.linalg.solve(a, b), np.linalg.inv(a.T), np.linalg.solve(fixed.T, b), values
+
+    assert_close(natively(results, a, b), results(a, b))

@@ -105,7 +105,7 @@ _BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _FAR = 8
 
 
-def _gammaln_curve(special: Any, t: np.ndarray) -> np.ndarray:
+def _gammaln_curve(special: Any, t: np.ndarray) -> Any:
     """gammaln(2 + t) / t by Taylor's series, which keeps more digits than SciPy does."""
     return (
         1 - np.euler_gamma - sum(special.zetac(k) / k * (-t) ** (k - 1) for k in range(30, 1, -1))

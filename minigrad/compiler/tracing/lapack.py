@@ -28,27 +28,26 @@ def _call(trace: Recorder, name: str, when: Any, *parameters: Any) -> list[Any]:
     batch = np.broadcast_shapes(np.shape(when), *(x.shape[:-2] for x in arrays if hasattr(x, "mT")))
     graph, count, work = trace.graph, math.prod(batch), 0
     args = [graph.reshape(graph.broadcast(trace.node(when), batch), (count,))]
-    blocks, results, end = [], [(batch, 0)], count
+    blocks: list[Any] = []
+    results, end = [(batch, 0)], count
     for parameter, x in zip(parameters, arrays):
-        if is_array := hasattr(x, "mT"):
-            node = trace.node(x, FLOAT64 if x.dtype.kind == "f" or x is not parameter else None)
-            if node.window.strides[-2:] != dense_window(x.shape[-2:]).strides:
+        shape, position = x, 0
+        if hasattr(x, "mT"):
+            is_letter = x is parameter and x.dtype.kind == "i"
+            node, shape = trace.node(x, None if is_letter else FLOAT64), x.shape[-2:]
+            if node.window.strides[-2:] != dense_window(shape).strides:
                 node = graph.dense(node)
-            args.append(
-                graph.reshape(graph.broadcast(node, batch + x.shape[-2:]), (count, *x.shape[-2:]))
-            )
-        if isinstance(parameter, tuple):
-            shape = x.shape[-2:] if is_array else x
-            blocks.append(Block((len(args) - 1) * is_array, end, math.prod(shape)))
+            position = len(args)
+            args.append(graph.reshape(graph.broadcast(node, batch + shape), (count, *shape)))
+        if isinstance(parameter, tuple):  # as an _Over is
+            blocks.append(Block(position, end, math.prod(shape)))
             results.append((batch + shape, end))
             end += count * math.prod(shape)
         elif type(x) is list:
             blocks.append(Block(0, work, 0))
             work += x[0]
         else:
-            blocks.append(
-                Block(len(args) - 1, None, 0) if is_array else ord(x) if type(x) is str else x
-            )
+            blocks.append(Block(position, None, 0) if position else ord(x) if type(x) is str else x)
     node = graph.add(Routine, tuple(args), (end,), FLOAT64, tuple(blocks), work, name)
     views = [graph.view(node, shape, dense_window(shape).strides, at) for shape, at in results]
     done, *found = [Tracer(trace, np.ones(view.shape), view) for view in views]
@@ -68,7 +67,7 @@ def _as_it_lies(trace: Recorder, a: Any) -> tuple[Any, bool]:
 
 def substituted(trace: Recorder, a: Any, b: Any, lower: Any, when: Any = True) -> Any:
     """`lower` may be traced. Where `when` is false, it gives `b`."""
-    (a, is_turned), (n, k) = _as_it_lies(trace, a), b.shape[-2:]
+    (a, is_turned), (n, k) = _as_it_lies(trace, a.astype(FLOAT64)), b.shape[-2:]
     side = np.where(lower != is_turned, ord("U"), ord("L"))[..., None, None]
     how = side, "TN"[is_turned], "N", n, k
     done, x = _call(trace, "dtrtrs", when, *how, a, n, _Over(b.mT), n)
@@ -129,7 +128,7 @@ def cholesky(trace: Recorder, a: Any, upper: bool) -> Any:
 
 def _iterated(trace: Recorder, name: str, a: Any, *parameters: Any) -> list[Any]:
     """The results of a routine that might never end if `a` were not finite."""
-    trace.require(a, np.finfo(FLOAT64).min, np.finfo(FLOAT64).max)
+    trace.require(a := a.astype(FLOAT64), np.finfo(FLOAT64).min, np.finfo(FLOAT64).max)
     done, *results = _call(trace, name, np.all(np.isfinite(a), (-2, -1)), *parameters)
     _require(trace, done)
     return results
@@ -143,16 +142,18 @@ def eigh(trace: Recorder, a: Any, UPLO: str = "L") -> Any:
     return values, vectors.mT
 
 
-def svd(trace: Recorder, a: Any, *, full_matrices: bool = True) -> Any:
+def svd(trace: Recorder, a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
-    job, columns, rows = ("A", m, n) if full_matrices else ("S", k, k)
+    job, columns, rows = ("A", m, n) if full_matrices and compute_uv else ("S", k, k)
     work = 4 * k * k + 100 * (columns + rows) + m + n
     rest = (k,), (columns, m), m, (n, rows), rows, [work], work, [8 * k]
     _, values, u, vt = _iterated(trace, "dgesdd", a, job, m, n, _Over(a.mT), m, *rest)
-    return u.mT, values, vt.mT
+    return (u.mT, values, vt.mT) if compute_uv else values
 
 
-def pinv(trace: Recorder, a: Any, rcond: float) -> Any:
+def pinv(trace: Recorder, a: Any, rcond: Any = 1e-15) -> Any:
+    if type(rcond) is not float:
+        return None
     u, values, vt = svd(trace, a, full_matrices=False)
     return vt.mT @ (np.where(values > rcond * values[..., :1], 1 / values, 0)[..., None] * u.mT)
 
