@@ -241,6 +241,9 @@ class _SlidingPool(_Pool):
     stride: Size | None = None
     padding: Size = 0
 
+    def __post_init__(self) -> None:
+        self.stride = self.kernel_size if self.stride is None else self.stride
+
 
 @with_options
 class _MaxPool(_SlidingPool):

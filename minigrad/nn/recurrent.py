@@ -19,6 +19,7 @@ from .warming import warming
 
 State = tuple[Array, ...]  # the hidden state, and for an LSTM the cell state too
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+_a_nonlinearity = one_of("tanh", "relu")
 
 
 @with_options
@@ -175,13 +176,14 @@ def _relu_step(from_input: Array, from_hidden: Array, *state: Array) -> State:
 
 @with_options
 class _Elman(_Recurrent):
-    nonlinearity: Annotated[str, one_of("tanh", "relu")] = "tanh"
+    nonlinearity: Annotated[str, _a_nonlinearity] = "tanh"
 
     _gates = 1
 
     @property
     def _step(self) -> Any:
-        return _tanh_step if self.nonlinearity == "tanh" else _relu_step
+        chosen = _a_nonlinearity("nonlinearity", self.nonlinearity)  # it may have been set since
+        return _tanh_step if chosen == "tanh" else _relu_step
 
 
 @with_options

@@ -56,7 +56,7 @@ class Optimizer:
     def __init__(self, params: Params, lr: float, **options: Any) -> None:
         self.defaults = {"lr": lr, **options}
         self.param_groups: list[dict[str, Any]] = []
-        self.state: list[State] = []  # one dict for each of `params`
+        self._state: list[State] = []
         self._compiled = _Cache()
         items = _listed(params)
         are_groups = all(isinstance(item, dict) for item in items)
@@ -82,6 +82,17 @@ class Optimizer:
     def params(self) -> list[Value]:
         """The parameters of every group, each once."""
         return [param for group in self.param_groups for param in group["params"]]
+
+    @property
+    def state(self) -> list[State]:
+        """A dict for each of `params`. After `state.clear()`, each starts empty again."""
+        if not self._state:
+            self._state = [{} for _ in self.params]
+        return self._state
+
+    @state.setter
+    def state(self, state: list[State]) -> None:
+        self._state = state
 
     @property
     def lr(self) -> float:
@@ -111,8 +122,8 @@ class Optimizer:
         if not set(params).isdisjoint(self.params):
             raise ValueError("a parameter is in two groups, whose options may differ: keep one")
         options = self._checked({**self.defaults, **_options_of(group)})
-        self.param_groups.append({"params": params, **options})
         self.state.extend({} for _ in params)
+        self.param_groups.append({"params": params, **options})
         self._compiled.step = None  # the cost of compiling it has changed
         for leaf in filter(None, map(_leaf_of, params)):
             if leaf.grad is not None and leaf.spent_by:  # used before now, so not ours to use again

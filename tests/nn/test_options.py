@@ -122,3 +122,47 @@ def test_a_subclass_of_a_rule_can_take_another_option_from_a_group():
 def test_a_bad_call_is_named(attempt, message):
     with pytest.raises((TypeError, ValueError), match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    "layer, option, bad",
+    [
+        (nn.RNN(2, 2), "nonlinearity", "Tanh"),
+        (nn.RNNCell(2, 2), "nonlinearity", "Tanh"),
+        (nn.GELU(), "approximate", "Tanh"),
+        (nn.Upsample(scale_factor=2), "mode", "Nearest"),
+        (nn.Conv1d(2, 2, 1), "padding", "Same"),
+        (nn.Dropout(), "p", 2),
+    ],
+)
+def test_a_bad_option_that_is_set_later_is_refused(layer, option, bad):
+    setattr(layer, option, bad)
+    with pytest.raises(ValueError, match=str(bad)):
+        layer(np.ones((2, 2, 2)))
+
+
+def test_a_default_stride_is_fixed_when_the_pool_is_made():
+    pool = nn.MaxPool1d(2)
+    pool.kernel_size = 3
+    assert pool(np.ones((1, 9))).shape == (1, 4)
+
+
+@pytest.mark.parametrize("wrap", [lambda step: step, mg.jit])
+def test_clearing_its_state_resets_an_optimizer(wrap):
+    w = mg.Value(np.ones(2))
+    optimizer = mg.optim.Adam([w], lr=0.1)
+
+    @wrap
+    def step():
+        (w * w).sum().backward()
+        optimizer.step()
+
+    def run():
+        w.data = 1.0
+        for _ in range(5):
+            step()
+        return w.tolist()
+
+    first = run()
+    optimizer.state.clear()
+    assert run() == pytest.approx(first, rel=1e-12)

@@ -51,7 +51,7 @@ def run(make, calls=6):
         x = Value(X * (1 + turn))
         y = layer(x)
         y = y[0] + y[1][-1].sum() if type(y) is tuple else y
-        np.sin(y).sum().backward()
+        y.backward(np.cos(np.arange(y.size)).reshape(y.shape))
         found += [y.data, x.grad, *(p.grad.copy() for p in getattr(layer, "parameters", list)())]
     return found
 
