@@ -354,7 +354,7 @@ def test_a_closure_leaves_a_saddle_too():
 
 
 def test_a_rule_with_no_derivative_of_its_own_is_judged_by_differences():
-    cosh = mg.primitive(lambda g, out, x: g * np.sinh(np.asarray(x)))(lambda x: np.cosh(x))
+    cosh = mg.primitive(lambda g, out, x: g * np.sinh(np.asarray(x, float)))(lambda x: np.cosh(x))
     x, result, _ = solved(lambda x: cosh(x - [1, 0]).sum(), [3.0, 3.0])
     assert result.converged
     assert_allclose(x, [1, 0], atol=1e-7)
