@@ -322,6 +322,13 @@ class Scan(Expr):
         return (self.length or LONG_RUN) * self.entries_a_step
 
     @property
+    def splits(self) -> bool:  # type: ignore[override]
+        """Whether threads might each take some rows through all the steps. `writing.py` decides."""
+        kernels = self.layout.kernels if self.layout and self.gate is None else []
+        by_rows = all(x.may_split() and 0 not in (x.reduced or ()) for x in kernels)
+        return by_rows and len({x.domain[:1] for x in kernels}) == 1 and not self.may_fail
+
+    @property
     def is_long(self) -> bool:
         return self.length is None or self.entries > LONG_RUN
 

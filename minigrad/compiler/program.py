@@ -15,7 +15,6 @@ from .native import machine, runner, threads
 from .native.runner import Argument, Passing, Plan
 from .passes import fusion, memory
 from .passes.schedule import schedule
-from .passes.splitting import Cores
 from .writing import written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
@@ -69,10 +68,9 @@ class Program:
         scalars = [place for place in places if place.type is not np.ndarray]
         cells = dict.fromkeys(node for node, kind in (*inputs, *scalars) if kind is not np.ndarray)
         thread_count = threads.thread_count() if threaded else 1
-        cores = Cores(thread_count, machine.host().vectors.size)
-        self.layout = schedule(graph, goals, list(cells), cores)
+        self.layout = schedule(graph, goals, list(cells), thread_count)
 
-        self.launches = written(self.layout.kernels, machine.host())
+        self.launches = written(self.layout, machine.host())
         inner = [slot for x in self.launches for slot in x.slots if type(slot) is Function]
         self.functions = [*(launch.function for launch in self.launches), *inner]
         self.libraries = machine.load(self.functions, machine.host())
@@ -130,7 +128,7 @@ class Program:
         slots = np.zeros(sum(len(launch.slots) for launch in self.launches), INT64)
         start, arena = self._address(slots), self.arena.ctypes.data
         patches, steps, filled = [], [], 0
-        for function, its_slots, parts in self.launches:
+        for function, its_slots, parts, _ in self.launches:
             steps.append((self._address(function), start + 8 * filled, parts))
             for slot in its_slots:
                 if type(slot) is not tuple:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from . import ir
@@ -11,6 +12,7 @@ from .kernels.winograd import Convolution
 from .native import threads
 from .native.machine import Target
 from .passes.fusion import Kernel
+from .passes.memory import Layout
 
 SLIGHT_SHARE = 0.004
 
@@ -35,17 +37,78 @@ class Launch(NamedTuple):
     function: Function
     slots: list[Any]
     parts: int
+    borders: dict[ir.Expr, Any] = {}  # noqa: RUF012  (as in KernelCode, and never changed)
 
 
-def written(kernels: list[Kernel], target: Target) -> list[Launch]:
-    """A launch for each kernel. Code that takes next to none of the time is compiled in haste."""
-    launches = [write(kernel, target) for kernel in kernels]
+def written(layout: Layout, target: Target) -> list[Launch]:
+    """Launches for the kernels. Code that takes next to none of the time is compiled in haste."""
+    launches = [write(kernel, target) for kernel in layout.kernels]
     spent: dict[Function, float] = defaultdict(float)
-    for kernel, launch in zip(kernels, launches):
+    for kernel, launch in zip(layout.kernels, launches):
         spent[launch.function] += kernel.cycles()
     slight = SLIGHT_SHARE * sum(spent.values())
     best = {code: code.unoptimized() if cycles < slight else code for code, cycles in spent.items()}
-    return [launch._replace(function=best[launch.function]) for launch in launches]
+    launches = [launch._replace(function=best[launch.function]) for launch in launches]
+    if all(launch.parts == 1 for launch in launches):
+        return launches
+    return [_joined(stretch, target) for stretch in _stretches(layout, launches)]
+
+
+def _stretches(layout: Layout, launches: list[Launch]) -> list[list[Launch]]:
+    """Runs of kernels in which no part touches memory that another writes, or so need wait for it.
+
+    A kernel that is not split falls to the first part.
+    """
+    stretches: list[list[Launch]] = []
+    shares: dict[Any, set[Any]] = {}  # for each block of memory, the ways that it has been shared
+    changed, parts = set[Any](), 0
+    for kernel, launch in zip(layout.kernels, launches):
+        uses = defaultdict(set)
+        nodes = {slot[0] for slot in launch.slots if type(slot) is tuple}
+        for node in nodes:
+            uses[layout.home(node)].add(launch.borders.get(node) if launch.parts > 1 else ())
+        writes = {layout.home(x) for x in nodes if x in kernel.stored or type(x) is ir.Scratch}
+        ways = (shares[x] | uses[x] for x in uses if x in shares and (x in changed or x in writes))
+        stands_alone = kernel.nodes[0].may_fail or isinstance(kernel.nodes[0], ir.Scan)
+        if (
+            stands_alone
+            or parts < 2
+            or launch.parts not in (1, parts)
+            or any(len(x) > 1 or None in x for x in ways)
+        ):
+            stretches.append([])
+            shares, changed, parts = defaultdict(set), set(), launch.parts
+        stretches[-1].append(launch)
+        changed |= writes
+        for home, used in uses.items():
+            shares[home] |= used
+    return stretches
+
+
+def _joined(stretch: list[Launch], target: Target) -> Launch:
+    """One launch, whose table holds those of the others."""
+    if len(stretch) == 1:
+        return stretch[0]
+    code = KernelCode(target.vectors)
+    for function, slots, parts, _ in stretch:
+        with code.when(parts > 1 or code.part == 0):
+            code.call(
+                code.slot(function), [code.at(code.table, ir.INT64, len(code.slots)), code.part]
+            )
+        code.slots += slots
+    return Launch(code.finish(kind="stretch").unoptimized(), code.slots, stretch[0].parts)
+
+
+def _body(kernel: Kernel, layout: Layout, target: Target) -> tuple[list[Launch], int]:
+    """A loop's launches, and the parts that can each take their rows through all of its steps."""
+    parts, kernel.parts = kernel.parts, 1
+    if parts > 1:
+        kernels = [replace(each, parts=parts, by_rows=True) for each in layout.kernels]
+        launches = written(replace(layout, kernels=kernels * 2), target)  # a step and the next
+        if len(launches) == 1 and launches[0].parts == parts:
+            layout.kernels = kernels
+            return written(layout, target), parts
+    return written(layout, target), 1
 
 
 def write(kernel: Kernel, target: Target) -> Launch:
@@ -57,10 +120,10 @@ def write(kernel: Kernel, target: Target) -> Launch:
     else:
         starts = [code.slot(x.address) for x in (*node.args, *(results or [node]))]
         if isinstance(node, ir.Scan) and node.layout:
-            inner = written(node.layout.kernels, target)
+            inner, parts = _body(kernel, node.layout, target)
             share_out, pool = threads.write_share_out(target), code.slot(threads.pool)
-            scans.write_large_scan(code, kernel, starts, inner, share_out, pool)
+            scans.write_large_scan(code, kernel, starts, inner, parts, share_out, pool)
         else:
             _WRITERS[type(node)](code, kernel, *starts)
         function = code.finish(kind=node.name)
-    return Launch(function, code.slots, kernel.parts)
+    return Launch(function, code.slots, kernel.parts, code.borders)

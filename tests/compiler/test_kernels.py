@@ -176,3 +176,47 @@ def test_eager_float32_erf_is_within_four_ulp():
     x = np.concatenate([rng.uniform(-5, 5, 100_000), 10 ** rng.uniform(-30, 30, 1000)], dtype="f")
     exact = np.array([math.erf(number) for number in x.tolist()])
     assert np.max(np.abs(arrays.erf(x) - exact) / np.spacing(np.abs(exact).astype("f"))) <= 4
+
+
+def _row_by_row(x, w):
+    for _ in range(3):
+        x = mg.softmax(np.tanh(x @ w), axis=-1)
+    return [x]
+
+
+@pytest.mark.parametrize("rows", [96, 101])
+def test_threads_join_once_for_work_that_keeps_to_its_rows(eager_threads, rows):
+    rng = np.random.default_rng(0)
+    arrays = rng.normal(size=(rows, 24)), rng.normal(size=(24, 24))
+    program = build(_row_by_row, *arrays)[0]
+    assert len(program.layout.kernels) > 9 and len(program.launches) == 1
+    np.testing.assert_allclose(run(_row_by_row, *arrays)[0], _row_by_row(*arrays)[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize("mixes_rows", [False, True])
+def test_threads_take_their_rows_through_a_whole_loop(eager_threads, mixes_rows):
+    def function(h, xs, w):
+        def step(h, x):
+            return (np.tanh((h[::-1] if mixes_rows else h) @ w + x),) * 2
+
+        return list(mg.scan(step, h, xs))
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape) / 4 for shape in [(13, 20), (200, 13, 20), (20, 20)]]
+    assert ("@steps_" in build(function, *arrays)[0].llvm_ir()) != mixes_rows
+    first, second = run(function, *arrays), run(function, *arrays)
+    for result, again, expected in zip(first, second, function(*arrays), strict=True):
+        np.testing.assert_array_equal(result, again)
+        np.testing.assert_allclose(result, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("columns", [2, 7, 16, 21, 37])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_narrow_products_take_pairs_along_either_axis(target, columns, dtype):
+    def function(a, b):
+        return [a @ b, a[:, :9] @ b[:9], a[:35].T @ b[:35]]
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in [(37, 301), (301, columns)]]
+    for result, expected in zip(run(function, *arrays), function(*arrays), strict=True):
+        np.testing.assert_array_equal(result, expected)

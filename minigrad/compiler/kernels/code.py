@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import BOOL, BYTE, INT64, Expr
+from ..ir import BOOL, BYTE, INT64, Expr, Shape, Window
 
 POINTER = np.dtype(object)
 INT32 = np.dtype(np.int32)
@@ -380,6 +380,20 @@ class KernelCode(Code):
         super().__init__(vectors, POINTER, INT64)
         self.table, self.part = self.parameters
         self.slots: list[Any] = []  # the table: nodes' addresses, and objects whose own it needs
+        self.borders: dict[Expr, tuple[int, ...] | None] = {}  # see `keeps_to`
+
+    def keeps_to(self, base: Expr, where: Window, shape: Shape, rows: Sequence[int]) -> None:
+        """Note that each part after the first starts at one of these rows of a window.
+
+        If no two rows mingle, that gives the bytes at which the parts' shares of the memory meet.
+        """
+        (pitch, *strides), last = where
+        last += sum((length - 1) * stride for length, stride in zip(shape[1:], strides))
+        borders = tuple(row * pitch * base.dtype.itemsize for row in rows)
+        is_apart = min(strides, default=0) >= 0 and last < pitch
+        self.borders[base] = (
+            borders if is_apart and self.borders.get(base, borders) == borders else None
+        )
 
     def width_for(self, nodes: Iterable[Expr]) -> int:
         """How many of the widest floats among these nodes fill a vector."""

@@ -65,8 +65,29 @@ class _Loops:
         self._merge_loops()
         self.width = code.width_for(x for node in kernel.nodes for x in (node, *node.args))
         self._order_loops()
+        self._share_out()
         # A masked store holds up any load that its whole vector overlaps, such as the next row's.
         code.masks &= not any(node.mode == "add" for node in self.puts)
+
+    def _share_out(self) -> None:
+        """Cut the first loop between rows if they are many, as a product does, or else evenly."""
+        code, length, parts, domain = (
+            self.code,
+            self.lengths[0],
+            self.kernel.parts,
+            self.kernel.domain,
+        )
+        self.unit = 1
+        if self.kernel.by_rows:
+            self.unit = length // domain[0]
+        elif len(self.lengths) == 1 and length > 2048 * parts:
+            self.unit = domain[-1] if length >= 16 * parts * domain[-1] else self.width
+        rows = [length // self.unit * part // parts * self.unit for part in range(1, parts)]
+        self.shares = {end - start for start, end in zip([0, *rows], [*rows, length])}
+        for stream in self.streams if rows else ():
+            base, offset = code.slots[stream.slot]
+            code.keeps_to(base, Window(tuple(stream.strides), offset), tuple(self.lengths), rows)
+        code.borders |= {node.args[0].base: None for node in self.gathers}
 
     def _stream(self, node: Expr, window: Window, shape: Shape) -> _Stream:
         strides = [stride for stride, length in zip(window.strides, shape) if length != 1]
@@ -142,7 +163,7 @@ class _Loops:
             return node.name, node.dtype, how, node in self.stores, *map(source, node.args)
 
         walks = [(stream.dtype, *stream.strides) for stream in self.streams]
-        nest = *self.lengths, *self.reduced, self.along, self.width, self.kernel.parts
+        nest = *self.lengths, *self.reduced, self.along, self.width, self.kernel.parts, self.unit
         return self.code.vectors, nest, tuple(walks), *map(work, self.kernel.nodes)
 
     def write(self) -> Function:
@@ -169,32 +190,34 @@ class _Loops:
     ) -> Iterator[tuple[Pointers, int]]:
         """Write one loop, and then its tail if the vectors do not fill the axis."""
         code, step = self.code, self.width if axis == self.along else 1
-        whole, tail = divmod(self.lengths[axis], step)
-        parts = self.kernel.parts if axis == 0 else 1
+        length: Any = self.lengths[axis]
+        start, lengths = 0, {length}
+        if axis == 0 and (parts := self.kernel.parts) > 1:
+            start, stop = (x * self.unit for x in code.share(length // self.unit, code.part, parts))
+            length, lengths = (code.part == parts - 1).choose(length, stop) - start, self.shares
+        wholes = {n // step for n in lengths}
+        whole = min(wholes) if len(wholes) == 1 else length / step
 
         def moved(index: Any) -> Pointers:
-            steps = {stream: stream.strides[axis] * step for stream in pointers}
-            return {s: code.at(p, s.dtype, index, steps[s]) for s, p in pointers.items()}
+            entry = index * step if type(start) is int else start + index * step
+            return {s: code.at(p, s.dtype, entry, s.strides[axis]) for s, p in pointers.items()}
 
-        start, stop = code.share(whole, code.part, parts) if whole else (0, 0)
-        every_part_has_work = parts <= whole or not whole
-        with code.when(every_part_has_work or start < stop, carried):
+        with code.when(0 not in wholes or len(wholes) == 1 or whole > 0, carried):
             banks = innermost and self.reduced[axis] and self.careful
-            for index in (self._banked if banks else code.range)(start, stop, carried):
+            for index in self._banked(whole, carried) if banks else code.range(0, whole, carried):
                 yield moved(index), step if axis == self.along else count
-        if tail:
-            with code.when(parts == 1 or code.part == parts - 1, carried):
+        for tail in sorted({n % step for n in lengths} - {0}):
+            with code.when(len(lengths) == 1 or length % step == tail, carried):
                 yield moved(whole), tail
 
-    def _banked(self, start: Any, stop: Any, carried: list[Val]) -> Iterator[Any]:
+    def _banked(self, stop: Any, carried: list[Val]) -> Iterator[Any]:
         code = self.code
-        if type(stop) is int and stop - start <= RUN:
-            yield from code.range(start, stop, carried)
+        if type(stop) is int and stop <= RUN:
+            yield from code.range(0, stop, carried)
             self._bank(carried)
             return
-        for run in code.range(0, code.integer(stop - start + RUN - 1) / RUN, carried):
-            first = run * RUN + start
-            yield from code.range(first, (first + RUN).intrinsic("smin", stop), carried)
+        for run in code.range(0, code.integer(stop + RUN - 1) / RUN, carried):
+            yield from code.range(run * RUN, (run * RUN + RUN).intrinsic("smin", stop), carried)
             self._bank(carried)
 
     def _bank(self, carried: list[Val]) -> None:

@@ -24,10 +24,12 @@ class Product:
 
     def __init__(self, code: Code, dtype: np.dtype, shape: Shape, dense: str) -> None:
         self.code, self.dtype, self.width = code, dtype, code.vectors.size // dtype.itemsize
-        self.rows, self.depth, self.columns = shape
+        self.rows: Any = shape[0]
+        self.depth, self.columns = shape[1:]
         self.tile = tile_for(code.vectors, dtype, shape, dense)
         self.height, self.panel, self.band = self.tile.rows, self.tile.columns, self.rows
         self.panels = math.ceil(self.columns / self.panel)
+        self.counts = {self.rows}  # each that `rows` may be, if it is known only at run time
 
     def job(self, a: Matrix, b: Matrix, c: Matrix, band: Any, panel: Any, adds: Any = 0) -> None:
         code, row, column = self.code, band * self.band, panel * self.panel
@@ -63,11 +65,12 @@ class Product:
             count, done = rows / height, start + adds
             is_far = type(a.across) is int and a.across * dtype.itemsize >= 256
             tile = self.tile._replace(columns=columns, looks_ahead=is_far and self.tile.is_deep)
-            with code.when(self.rows % height == 0 or count > 0):
+            rests = sorted({rows % height for rows in self.counts} - {0})
+            with code.when(not rests and len(self.counts) == 1 or count > 0):
                 multiply(tile, count, left, right, c, depth, done)
-            if self.rows % height:
-                with code.when(rows % height != 0):
-                    row, short = count * height, tile.shortened(self.rows % height)
+            for rest in rests:
+                with code.when(rows % height == rest):
+                    row, short = count * height, tile.shortened(rest)
                     multiply(short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, done)
 
     def _block_depth(self, most: int) -> int:
@@ -86,11 +89,17 @@ class PlainProduct(Product):
     def __init__(self, code: KernelCode, kernel: Kernel, *starts: Val) -> None:
         self.kernel, self.node = kernel, kernel.nodes[0]
         self.batch, rows = self._matrices()
-        shape = rows, *self.node.args[1].shape[-2:]
+        depth, columns = self.node.args[1].shape[-2:]
+        # Threads split C by rows, as other kernels do, unless it is better to split a large B.
+        is_wide = rows < min(depth, columns, 128) and not kernel.by_rows
+        self.by_rows = type(self) is PlainProduct and not self.batch and not is_wide
+        shares = min(kernel.parts, rows) if self.by_rows else 1
+        shape = math.ceil(rows / shares), depth, columns
         super().__init__(code, self.node.dtype, shape, self._dense_axis())
-        most = min(BAND_ROWS, math.ceil(rows / self._fewest_bands(kernel.parts, self.panels)))
-        self.band = even_share(rows, most, self.height)
-        self.jobs = [*self.batch, math.ceil(rows / self.band), self.panels]
+        self.counts.add(rows // shares)
+        bands = 1 if self.by_rows else self._fewest_bands(kernel.parts, self.panels)
+        self.band = even_share(self.rows, min(BAND_ROWS, math.ceil(self.rows / bands)), self.height)
+        self.jobs = [*self.batch, math.ceil(self.rows / self.band), self.panels]
         self._write_jobs(*starts)
 
     def _matrices(self) -> tuple[Shape, int]:
@@ -103,23 +112,31 @@ class PlainProduct(Product):
         return "across" if across == 1 else "down" if down == 1 else ""
 
     def _fewest_bands(self, parts: int, panels: int) -> int:
-        """Threads split C by rows, as other kernels do, unless it is better to split a large B."""
         matrices = math.prod(self.batch)
-        if matrices >= parts:
-            return 1
         balanced = panels % parts == 0 or panels >= 4 * parts
-        if balanced and self.rows < min(self.depth, self.columns, 128):
-            return 1
-        return min(math.ceil(parts / matrices), max(2, self.rows // 256 * 2))
+        return 1 if balanced or matrices >= parts else math.ceil(parts / matrices)
 
     def _write_jobs(self, *starts: Val) -> None:
-        code, dtype = self.code, self.dtype
-        strides = [operand.window.strides for operand in (*self.node.args, self.node)]
-        for *matrix, band, panel in shared_jobs(self.code, self.kernel, self.jobs):
+        code, dtype, kernel, (a, b) = self.code, self.dtype, self.kernel, self.node.args
+        strides = [operand.window.strides for operand in (a, b, self.node)]
+        length, first = self.node.shape[0], 0
+        if self.by_rows:
+            kernel.parts = min(kernel.parts, length)
+            first, end = code.share(length, code.part, kernel.parts)
+            self.rows = end - first
+            jobs = (unravel(job, self.jobs) for job in code.range(0, math.prod(self.jobs)))
+        else:
+            jobs = shared_jobs(code, kernel, self.jobs)
+        if self.by_rows or (self.batch and length % kernel.parts == 0):
+            rows = [length * part // kernel.parts for part in range(1, kernel.parts)]
+            for operand in a, b, self.node:
+                code.keeps_to(operand.base, operand.window, operand.shape, rows)
+            code.borders |= {b.base: None} if self.by_rows else {}
+        for *matrix, band, panel in jobs:
             for axis, index in enumerate(matrix):
                 starts = tuple(code.at(p, dtype, index, s[axis]) for p, s in zip(starts, strides))
-            a, b, c = (Matrix(p, dtype, *s[-2:]) for p, s in zip(starts, strides))
-            self.job(a, b, c, band, panel)
+            left, right, c = (Matrix(p, dtype, *s[-2:]) for p, s in zip(starts, strides))
+            self.job(left.moved(first, 0), right, c.moved(first, 0), band, panel)
 
 
 class GatheringProduct(PlainProduct):

@@ -13,7 +13,13 @@ from .small_arrays import SmallArrays, lanes_of
 
 
 def write_large_scan(
-    code: KernelCode, kernel: Kernel, starts: Any, launches: Any, share_out: Function, pool: Val
+    code: KernelCode,
+    kernel: Kernel,
+    starts: Any,
+    launches: Any,
+    parts: int,
+    share_out: Function,
+    pool: Val,
 ) -> None:
     """Its table holds those of the body's kernels. In a copy, each step moves the rows' slots.
 
@@ -32,21 +38,24 @@ def write_large_scan(
                 moving[len(slots)] = home
             slots.append(_outer_address(scan, outside, *slot) if type(slot) is tuple else slot)
 
-    own = code.scratch(8 * len(slots))
-    code.copy(code.table, own, 8 * len(slots))
     for carry, first, place in zip(scan.inputs[:count], args, places):
         code.copy(first, place, carry.nbytes)
+    outer, code = code, code if parts == 1 else KernelCode(code.vectors)  # each part has the loop
+    own = code.scratch(8 * len(slots))
+    code.copy(code.table, own, 8 * len(slots))
     for row in _steps(code, scan, args, [], lambda gate: code.load(places[gate], BOOL)):
         for position, home in moving.items():
             moved = code.at(code.field(code.table, position), home.dtype, row, home.size)
             code.store(moved, code.at(own, INT64, position))
         for launch, start in zip(launches, tables):
             function, table = code.field(code.table, start - 1), code.at(own, POINTER, start)
-            if launch.parts > 1:
+            if launch.parts > parts:
                 code.call(share_out, [pool, function, table, launch.parts])
             else:
-                status = code.call(function, [table, 0])
+                status = code.call(function, [table, code.part])
                 code.leave_if(status != 0, status, rarely=True)
+    if parts > 1:
+        outer.call(share_out, [pool, outer.slot(code.finish(kind="steps")), outer.table, parts])
 
 
 def _outer_address(scan: Scan, outside: dict[Expr, Expr], node: Expr, offset: int) -> Any:

@@ -39,9 +39,19 @@ def _spread(graph: Graph, scan: Scan) -> list[Expr]:
     def gains(ends: list[Expr]) -> bool:
         return any(map(_gains, needed_for(ends, stays) - stays))
 
-    sums = {i: terms for i, terms in sums.items() if gains([x for _, x in terms])}
     rows = [i for i, x in enumerate(scan.outputs) if i >= count and gains([x])]
-    ends = [*(x for terms in sums.values() for _, x in terms), *(scan.outputs[i] for i in rows)]
+    ends = [
+        *(x for terms in sums.values() for _, x in terms if gains([x])),
+        *(scan.outputs[i] for i in rows),
+    ]
+    kept = needed_for(ends, stays) & stays
+
+    def goes(terms: list[Expr]) -> bool:
+        """A sum also goes if all that it reads is stacked in any case."""
+        return gains(terms) or (bool(kept) and needed_for(terms, stays) & stays <= kept)
+
+    sums = {i: terms for i, terms in sums.items() if goes([x for _, x in terms])}
+    ends += [x for terms in sums.values() for _, x in terms]
     read_later = needed_for(ends, stays) & stays
     stacked = [x for x in (*scan.inputs[:count], *scan.nodes) if x in read_later]
     if sum(x.size for x in stacked) > spare_entries(scan):

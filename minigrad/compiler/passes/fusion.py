@@ -20,11 +20,16 @@ class Kernel:
     stored: set[Expr] = field(default_factory=set)  # the nodes that it leaves in memory
     reduced: Shape | None = None  # the axes of the domain that its reductions run over
     parts: int = 1  # how many pieces threads may split it into
+    by_rows: bool = False  # they must be runs of its first axis
 
     def reads(self) -> list[Expr]:
         """The arguments that come from memory."""
         own = set(self.nodes)
         return [arg for node in self.nodes for arg in node.args if arg.base not in own]
+
+    def may_split(self) -> bool:
+        nodes = self.nodes[:1] if self.kind == "alone" else self.nodes
+        return self.kind != "scalars" and bool(self.domain) and all(node.splits for node in nodes)
 
     def cycles(self) -> float:
         """A rough guess at its time on one core, which handles 64 bytes or 16 entries at once."""

@@ -1,45 +1,44 @@
 """Runs the passes on a graph, and on the body of each loop in it."""
 
-import functools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from .. import ir
 from ..graph import Graph, Rule, needed_for, rewritten
 from ..ir import Empty, Expr, Gather, Matmul, Placeholder, Put, Scan, View, copy_of
 from . import all_steps, fusion, layouts, memory, splitting, windows
 from .scans import remembered, trimmed
-from .splitting import Cores
 
 # A small loop's arrays stay in registers, and each op on them is written out entry by entry.
 MOST_ENTRIES, MOST_OPERATIONS = 64, 6000
 
 
-def _stages(cores: Cores) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
+def _stages(threads: int) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
     """The rewrites, in order. Each stage is skipped unless some node passes its test."""
-    by_thread = functools.partial(splitting.product_by_thread, cores.count)
+    rules = *windows.RULES, splitting.product_by_thread
     return [
         (lambda node: isinstance(node, Scan), [all_steps.lean_loops()]),
-        (lambda node: isinstance(node, Matmul), [*windows.rules(cores), by_thread]),
+        (lambda node: isinstance(node, Matmul), [partial(rule, threads) for rule in rules]),
         (layouts.applies, [layouts.follow]),
         (lambda node: isinstance(node, ir.Turned), [layouts.settle]),
     ]
 
 
 def schedule(
-    graph: Graph, goals: dict[Expr, Expr], cells: list[Expr], cores: Cores, is_body: bool = False
+    graph: Graph, goals: dict[Expr, Expr], cells: list[Expr], threads: int, is_body: bool = False
 ) -> memory.Layout:
     """`goals` has the node that is to end up in each place. `cells` are places in the arena."""
     outputs: Sequence[Expr] = [graph.in_rows(node) for node in goals.values()]
     nodes = trimmed(graph.nodes, outputs)
     if any(isinstance(node, Scan) for node in nodes):
         nodes = trimmed(remembered(nodes), outputs)
-    for applies, rules in _stages(cores):
+    for applies, rules in _stages(threads):
         if any(map(applies, nodes)):
             graph, outputs = rewritten(nodes, outputs, *rules)
             nodes = trimmed(graph.nodes, outputs)
     for node in nodes:
         if isinstance(node, Scan) and not _fits_in_registers(node):
-            _schedule_body(node, cores)
+            _schedule_body(node, threads)
 
     targets: dict[Expr, Expr] = {}  # the place for each output, which is now a node of its own
     for place, node in zip(goals, outputs):
@@ -49,7 +48,7 @@ def schedule(
             nodes.append(node := copy_of(node))
         targets[node] = place
     nodes = memory.own_bases(_risks_first(nodes, targets), targets, is_body)
-    kernels = splitting.split(fusion.fuse(nodes, list(targets)), cores.count)
+    kernels = splitting.split(fusion.fuse(nodes, list(targets)), threads)
     return memory.plan(kernels, targets, cells)
 
 
@@ -61,13 +60,13 @@ def _risks_first(nodes: list[Expr], targets: dict[Expr, Expr]) -> list[Expr]:
     return nodes[:first] + sorted(nodes[first:], key=lambda node: node not in risky)
 
 
-def _schedule_body(scan: Scan, cores: Cores) -> None:
+def _schedule_body(scan: Scan, threads: int) -> None:
     """The body's outputs become the places that its kernels write, and the scan their arena."""
     graph, outputs = rewritten(scan.nodes, scan.outputs)  # a copy, since passes change nodes
     rows = [Empty((), x.shape, x.dtype) for x in outputs[scan.carries :]]
     scan.outputs = (*scan.inputs[: scan.carries], *rows)
     goals = {place: node for place, node in zip(scan.outputs, outputs) if node is not place}
-    scan.layout = schedule(graph, goals, [], cores, is_body=True)
+    scan.layout = schedule(graph, goals, [], threads, is_body=True)
     scan.shape = (scan.layout.arena_size,)
 
 

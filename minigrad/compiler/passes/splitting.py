@@ -1,21 +1,13 @@
 """Decides which kernels are worth sharing among threads, and keeps each thread to its own rows."""
 
 import functools
-from typing import NamedTuple
 
 from ..graph import Graph
-from ..ir import Expr, Matmul, Reduce, View, Window, squeezed
+from ..ir import Expr, Matmul, Reduce, Scan, View, Window, squeezed
 from .fusion import Kernel
 
 MIN_CYCLES_A_PART = 10_000  # to be worth waking another core
 MIN_PRODUCTS_A_THREAD = 2**18
-
-
-class Cores(NamedTuple):
-    """What the passes know of the processor."""
-
-    count: int
-    vector_bytes: int
 
 
 def product_by_thread(threads: int, graph: Graph, node: Expr) -> Expr | None:
@@ -42,24 +34,26 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
 
     If that axis is reduced, each part gives a partial result and a second kernel combines them.
     """
-    costs = [kernel.cycles() if _may_split(kernel) else 0 for kernel in kernels]
+    costs = [kernel.cycles() if kernel.may_split() else 0 for kernel in kernels]
     shareable = sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART)
     if threads == 1 or shareable < sum(costs) / 4:
         return kernels
-    result = []
+    most = max(2, int(4 * max(costs) // MIN_CYCLES_A_PART))
+    result, waiting, spread = [], list[Kernel](), set[Expr]()
     for kernel, cost in zip(kernels, costs):
+        reads = {arg.base for arg in kernel.reads()}
+        if any(finisher.nodes[0] in reads for finisher in waiting):  # as late as can be
+            result, waiting = result + waiting, []
         result.append(kernel)
         # With the workers awake anyway, a smaller kernel gains by running where its data is.
         worth = int(4 * cost // MIN_CYCLES_A_PART)
-        if worth >= 2:
-            kernel.parts = min(worth, threads) if worth < 160 * threads else 4 * threads
+        if worth >= 2 or (cost >= MIN_CYCLES_A_PART / 100 and reads & spread):
+            is_huge = worth >= 160 * threads and not isinstance(kernel.nodes[0], Scan)
+            kernel.parts = 4 * threads if is_huge else min(threads, most)
             if kernel.reduced and kernel.reduced[0] == 0:
-                result += _finishers(kernel)
-    return result
-
-
-def _may_split(kernel: Kernel) -> bool:
-    return kernel.kind != "scalars" and all(node.splits for node in kernel.nodes)
+                waiting += _finishers(kernel)
+            spread |= kernel.stored
+    return result + waiting
 
 
 def _finishers(kernel: Kernel) -> list[Kernel]:

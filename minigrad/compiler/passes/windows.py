@@ -6,16 +6,14 @@ vectors then run along the other operand's channels, so images are taken and giv
 channels last. `layouts.py` then saves turning them back between one convolution and the next.
 """
 
-import functools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import ir
-from ..graph import Graph, Rule
+from ..graph import Graph
 from ..ir import INT64, Expr, Matmul, Put, Window
-from .splitting import Cores
 
 MIN_ROW_BYTES = 32  # fewer channels would leave most of a tile's lanes idle
 WINOGRAD_SHARE = 0.85  # of a direct product's time, by our estimate, below which it is chosen
@@ -73,7 +71,7 @@ def _images(size: int, places: int, offsets: list[np.ndarray]) -> _Images | None
     return _Images(count, channels, plane, shifts, starts) if is_by_planes and not rest else None
 
 
-def _each_product(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
+def _each_product(threads: int, graph: Graph, node: Expr) -> Expr | None:
     """Windows times one matrix, as in a convolution."""
     for a, b, is_flipped in _both_ways(graph, node) if isinstance(node, Matmul) else ():
         if b.window.strides[0] or not (found := _gathered(a, b.shape[2])):
@@ -82,7 +80,7 @@ def _each_product(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
         if images := _images(source.size, places, offsets):
             source, b = images.channels_last(graph, source), _swapped(graph, b, images.channels)
             lists = images.windows(graph), images.entries(graph)
-            product = _by_winograd(cores, graph, images, "output", source, b)
+            product = _by_winograd(threads, graph, images, "output", source, b)
         else:
             lists = _list(graph, *offsets[:2]), _list(graph, offsets[2])
         args, shape = (source, _in_order(graph, b), *lists), (*a.shape[:2], b.shape[1])
@@ -92,7 +90,7 @@ def _each_product(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
     return None
 
 
-def _sum_of_products(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
+def _sum_of_products(threads: int, graph: Graph, node: Expr) -> Expr | None:
     """Products with windows, summed over the batch, as in the gradient of a filter."""
     if not isinstance(node, ir.Reduce) or (node.how, node.axes) != ("add", (0,)):
         return None
@@ -104,7 +102,7 @@ def _sum_of_products(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
         if images := _images(source.size, places, [matrices, depth, rows]):
             source = images.channels_last(graph, source)
             lists = images.entries(graph), images.windows(graph)
-            product = _by_winograd(cores, graph, images, "filters", source, b)
+            product = _by_winograd(threads, graph, images, "filters", source, b)
         else:
             lists, places = (_list(graph, rows), _list(graph, matrices, depth)), 1
         shape = len(rows), b.shape[1]
@@ -115,7 +113,7 @@ def _sum_of_products(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
     return None
 
 
-def _added_slices(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
+def _added_slices(threads: int, graph: Graph, node: Expr) -> Expr | None:
     """A product whose slices are added into windows, as in a transposed convolution."""
     if not isinstance(node, Put) or len(node.shape) < 3:
         return None
@@ -134,36 +132,32 @@ def _added_slices(cores: Cores, graph: Graph, node: Expr) -> Expr | None:
     b = graph.view(b, (places, depth, channels), (down, across, down * places), b.window.offset)
     a, b = graph.as_matrix(_in_order(graph, graph.flipped(a))), graph.dense(b)
     args = a, b, images.windows(graph), _list(graph, images.shifts * channels)
-    total, shape = _by_winograd(cores, graph, images, "input", a, b), (count, *grid, channels)
+    total, shape = _by_winograd(threads, graph, images, "input", a, b), (count, *grid, channels)
     total = graph.reshape(total or graph.add(ir.ScatterMatmul, args, shape, node.dtype), shape)
     return graph.turned(graph.transpose(total, [0, -1, *range(1, len(grid) + 1)]))
 
 
-def rules(cores: Cores) -> list[Rule]:
-    return [functools.partial(x, cores) for x in (_each_product, _sum_of_products, _added_slices)]
+RULES = [_each_product, _sum_of_products, _added_slices]  # each takes the threads first
 
 
 def _by_winograd(
-    cores: Cores, graph: Graph, images: _Images, wanted: Any, a: Expr, b: Expr
+    threads: int, graph: Graph, images: _Images, wanted: Any, a: Expr, b: Expr
 ) -> Expr | None:
     """The product of A and B by Winograd's method, if that is quicker. Float64 stays exact."""
     if a.dtype != ir.FLOAT32 or not (grid := images.grid()):
         return None
     count, inputs, outputs = *images[:2], (a if wanted == "input" else b).shape[-1]
     x, y = (count, *grid, inputs), (count, grid[0] - 2, grid[1] - 2, outputs)
-    ins, outs = (math.ceil(4 * n / cores.vector_bytes) for n in (inputs, outputs))
-    parts = min(count, cores.count)
+    ins, outs, parts = padded(inputs), padded(outputs), min(count, threads)
 
-    def cycles(side: int) -> float:
+    def work(side: int) -> float:
         patches = math.ceil(count / parts) * math.ceil(y[1] / side) * math.ceil(y[2] / side)
-        each = 0.6 * inputs * outs + 4 * (ins + outs)
-        return (side + 2) ** 2 * (patches * each + 4 * inputs * outs)
+        return (side + 2) ** 2 * (inputs * outs * (0.6 * patches + 4) + 4 * patches * (ins + outs))
 
-    direct = 4.5 * math.prod(y[:3]) * inputs * outs / cores.count
-    side = min((side for side in (2, 4) if side <= min(y[1:3])), key=cycles, default=0)
-    if not side or cycles(side) > WINOGRAD_SHARE * direct:
+    direct = 4.5 * math.prod(y[:3]) * inputs * outs / threads
+    side = min((side for side in (2, 4) if side <= min(y[1:3])), key=work, default=0)
+    if not side or work(side) > WINOGRAD_SHARE * direct:
         return None
-    ins, outs = padded(inputs), padded(outputs)
     room = (side + 2) ** 2 * (BLOCK * (ins + outs) + ins * outs + 3 * LINE)
     shape = {"output": y, "input": x, "filters": (parts, 9, x[-1], y[-1])}[wanted]
     a = graph.reshape(a, y if wanted == "input" else x)
