@@ -25,7 +25,7 @@ class Product:
     def __init__(self, code: Code, dtype: np.dtype, shape: Shape, dense: str) -> None:
         self.code, self.dtype, self.width = code, dtype, code.vectors.size // dtype.itemsize
         self.rows: Any = shape[0]
-        self.depth, self.columns = shape[1:]
+        (self.depth, self.columns), self.dense = shape[1:], dense
         self.tile = tile_for(code.vectors, dtype, shape, dense)
         self.height, self.panel, self.band = self.tile.rows, self.tile.columns, self.rows
         self.panels = math.ceil(self.columns / self.panel)
@@ -63,7 +63,7 @@ class Product:
                 copy_matrix(code, dtype, shape, right.start, strides, packed, padded)
                 right = Matrix(packed, dtype, padded, 1)
             count, done = rows / height, start + adds
-            is_far = type(a.across) is int and a.across * dtype.itemsize >= 256
+            is_far = a.across * dtype.itemsize >= 256 if type(a.across) is int else self.dense == "down"
             tile = self.tile._replace(columns=columns, looks_ahead=is_far and self.tile.is_deep)
             rests = sorted({rows % height for rows in self.counts} - {0})
             with code.when(not rests and len(self.counts) == 1 or count > 0):
