@@ -1,7 +1,7 @@
 import pytest
 
 from minigrad.compiler.native import machine, threads
-from minigrad.compiler.passes import layouts, splitting
+from minigrad.compiler.passes import fusion, layouts, splitting
 from tests.compiler.native import runnable_targets
 
 TARGETS = runnable_targets()
@@ -32,6 +32,7 @@ def eager_threads(monkeypatch):
 
 @pytest.fixture
 def eager_layouts(monkeypatch):
-    """Moves the longest axis of even the smallest arrays to the end."""
+    """Moves the longest axis of even the smallest arrays to the end, and repeats light ops."""
+    monkeypatch.setattr(fusion, "MIN_REPEATED_BYTES", 0)
     monkeypatch.setattr(layouts, "SHORT", 100)
     monkeypatch.setattr(layouts, "LONG", 0)

@@ -63,7 +63,9 @@ class Product:
                 copy_matrix(code, dtype, shape, right.start, strides, packed, padded)
                 right = Matrix(packed, dtype, padded, 1)
             count, done = rows / height, start + adds
-            is_far = a.across * dtype.itemsize >= 256 if type(a.across) is int else self.dense == "down"
+            is_far = (
+                a.across * dtype.itemsize >= 256 if type(a.across) is int else self.dense == "down"
+            )
             tile = self.tile._replace(columns=columns, looks_ahead=is_far and self.tile.is_deep)
             rests = sorted({rows % height for rows in self.counts} - {0})
             with code.when(not rests and len(self.counts) == 1 or count > 0):

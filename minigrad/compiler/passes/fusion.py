@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from ..ir import Expr, Gather, Map, Put, Reduce, ScanResult, Shape, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
+MIN_REPEATED_BYTES = 2**16  # a smaller array is stored and loaded within the nearest cache
 
 
 @dataclass(eq=False)
@@ -58,30 +59,43 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
         kind = "scalars" if isinstance(node, Map) and not domain else node.kernel
         using = users.pop(node, set())
         position = max(using, default=-1)
-        if kind == "scalars" or reduced:  # these may share a loop with a stranger
-            position = max(position, newest.get((kind, domain), -1))
+        is_summary = position >= 0 and node.size < math.prod(kernels[position].domain)
+        if kind == "scalars" or reduced or (is_summary and isinstance(node, Map)):
+            position = max(position, newest.get((kind, domain), -1))  # it may join strangers
+        late = max((overwritten.get(arg.base, -1) for arg in node.args), default=-1)
         is_loaded = position <= from_memory.get(node, -1)
-        is_late = any(position <= overwritten.get(arg.base, -1) for arg in node.args)
-        if is_loaded or is_late or not _fits(kernels[position], kind, domain, reduced):
+        if is_loaded or position <= late or not _fits(kernels[position], kind, domain, reduced):
             position = newest[kind, domain] = len(kernels)
             own = sorted(results.get(node, []), key=lambda result: -result.index)
             kernels.append(Kernel(kind, domain, [*own], {*own}))
         kernel = kernels[position]
-        kernel.nodes.append(node)
         kernel.reduced = reduced or kernel.reduced
-        if node in from_memory or using != {position} or isinstance(node, Put):
+        is_repeated = _is_light(node) and node not in from_memory and position in using
+        is_repeated = is_repeated and all(
+            i > late and _fits(kernels[i], kind, domain, None) for i in using
+        )
+        is_shared = using != {position} and not is_repeated
+        if node in from_memory or is_shared or isinstance(node, Put):
             kernel.stored.add(node)
         if isinstance(node, Put) and isinstance(node.args[0], Put):
             overwritten[node.args[0]] = position
-        for place, arg in enumerate(node.args):
-            base = arg.base
-            users.setdefault(base, set()).add(position)
-            if not _in_registers(node, place, arg):
-                from_memory[base] = max(position, from_memory.get(base, -1))
+        for each in using if is_repeated else [position]:
+            kernels[each].nodes.append(node)
+            for place, arg in enumerate(node.args):
+                users.setdefault(arg.base, set()).add(each)
+                if not _in_registers(node, place, arg):
+                    from_memory[arg.base] = max(each, from_memory.get(arg.base, -1))
 
     for kernel in kernels:
         kernel.nodes.reverse()
     return kernels[::-1]
+
+
+def _is_light(node: Expr) -> bool:
+    """Whether to compute it again in each kernel that uses it, as that is quicker than a store."""
+    if not isinstance(node, Map) or node.cost > 1 or node.nbytes < MIN_REPEATED_BYTES:
+        return False
+    return sum(arg.base.nbytes for arg in set(node.args)) < 1.25 * node.nbytes
 
 
 def _reduced_axes(node: Expr) -> Shape | None:
