@@ -241,9 +241,10 @@ def test_what_cannot_be_written_is_an_error_that_leaves_the_old_file(
     assert [x.read_text() for x in tmp_path.iterdir()] == ["old"]
 
 
-def test_the_model_keeps_its_modes_and_its_statistics(tmp_path):
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x) * 2])
+def test_the_model_keeps_its_modes_and_its_statistics(wrap, tmp_path):
     model = nn.Sequential(nn.BatchNorm1d(3), nn.Dropout().eval())
-    mg.export(tmp_path / "model.onnx", model, normal(4, 3).tolist())
+    mg.export(tmp_path / "model.onnx", wrap(model), normal(4, 3).tolist())
     assert [module.training for module in model.modules()] == [True, True, False]
     assert not model[0].running_mean.data.any()
 
@@ -300,3 +301,21 @@ def test_remainders_keep_all_their_digits():
 )
 def test_a_model_that_differs_at_a_short_length_fixes_that_axis(model, tmp_path):
     assert open_axes(model, normal(1, 9), folder=tmp_path) == [["0", 9]]
+
+
+def test_rows_that_are_independent_stay_so_from_one_row_each(tmp_path):
+    found = open_axes(lambda a, b: (a @ b.T).mean(1) * a[:, 2], *normal(2, 1, 3), folder=tmp_path)
+    assert found[0][0] != found[1][0]
+
+
+def test_lengths_that_are_tied_are_checked_by_the_file(tmp_path):
+    mg.export(tmp_path / "model.onnx", lambda a, b: (a + b).mean(), normal(4), normal(4))
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    with pytest.raises(Exception, match="Reshape"):
+        session.run(None, {"input_0": normal(1), "input_1": normal(5)}, quiet())
+
+
+def quiet():
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = 4
+    return options

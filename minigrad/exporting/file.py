@@ -13,7 +13,8 @@ from ..core.modes import exporter, grad_level, plain_only, recording, switched
 from ..core.refusals import call_strictly
 from ..core.standin import new_level
 from ..core.trees import leaves
-from ..nn.module import Module
+from ..nn.module import Module, on_call
+from ..training.models import Models
 from .sizes import Free, check_great_length, merged
 from .symbols import Recording, Step, blank
 
@@ -37,16 +38,12 @@ def export(path: Path, model: Callable[..., Any], *example: Any) -> None:
     given = [np.array(Recording.example(as_array(x))) for x in example]
     if not (given and given[0].ndim and all(x.size for x in given)):
         raise ValueError("export needs an example of each input, with a row or more, such as X[:1]")
-    modules = model.modules() if isinstance(model, Module) else []
-    modes = [module.training for module in modules]
-    try:
-        if isinstance(model, Module):
-            model.eval()
-        with switched(recording, False), switched(plain_only, True), np.errstate(all="ignore"):
+    models = Models()  # which also finds the modules that a plain function calls
+    if isinstance(model, Module):
+        models.note(model)
+    with models.evaluating(), switched(on_call, models.note), switched(recording, False):
+        with switched(plain_only, True), np.errstate(all="ignore"):
             content = _most_general_file(model, given, example)
-    finally:
-        for module, mode in zip(modules, modes):
-            module.training = mode
     write_atomically(path, content)
 
 
@@ -67,6 +64,9 @@ def _most_general_file(model: Any, given: Arrays, example: Any) -> bytes:
             except Exception as error:  # such as a layer's, for another number of features
                 errors.append(error)
             else:
+                if given[position].shape[axis] == 1 < len(axes) - axes.count(None):
+                    given = _resized(given, [Free(axes, 2)], [2])  # now they may come apart
+                    return _most_general_file(model, given, given)
                 free.append(Free(axes, length))
                 break
     opened = {each.axes[0] for each in free}

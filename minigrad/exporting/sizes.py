@@ -25,8 +25,12 @@ class Free(NamedTuple):
     length: int  # it is recorded at this length and at the next
 
     def read(self, g: Recording) -> str:
-        position = next(i for i, axis in enumerate(self.axes) if axis is not None)
-        return g.Gather(g.Shape(f"input_{position}"), self.axes[position])
+        """The length in the file. ONNX Runtime lets inputs differ in it, so a reshape checks."""
+        pairs = [(f"input_{i}", axis) for i, axis in enumerate(self.axes) if axis is not None]
+        length, *others = (g.Gather(g.Shape(name), axis) for name, axis in pairs)
+        for other in others:
+            length = g.Size(g.Reshape(g.Range(0, other, 1), g.Reshape(length, [1]), allowzero=1))
+        return length
 
 
 def merged(recordings: list[Recording], free: list[Free]) -> list[Step]:

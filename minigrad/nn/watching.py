@@ -16,7 +16,7 @@ from ..engine.value import Value
 from .module import Module
 
 _ACTIVATIONS = {"relu": ops.relu, "tanh": ops.tanh, "sigmoid": ops.sigmoid}
-_EMPTY = "no layer has run: in the block, call the model and backward(). mg.grad runs a copy of it"
+_EMPTY = "no layer has run: call the model in the block"
 
 
 class Layer(NamedTuple):

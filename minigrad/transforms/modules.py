@@ -23,6 +23,12 @@ class Replica:
 
     def __init__(self, module: Any, new: Callable[[Any], Any]) -> None:
         originals = module.modules()
+        if any(hook.function for each in originals for hook in each._hooks):
+            raise ValueError(
+                "grad and stop_gradient make a copy of a module, which its hooks would not know "
+                "for theirs: remove them, or use backward(), mg.gradients(loss(model), "
+                "model.parameters()) or mg.no_grad()"
+            )
         self.copies = {id(x): x for x in module.parameters() + module.buffers()}
         for each in originals:
             holders = {member.name.partition(".")[0] for member in each._own_members()}

@@ -55,11 +55,10 @@ class _Captured(Walk):
 def _frozen(module: Any) -> Any:
     copy = Replica(module, detached).module
     functions = [x for each in copy.modules() for x in vars(each).values() if not is_module(x)]
-    hooks = [hook.function for each in copy.modules() for hook in each._hooks]
-    captured = _Captured([*filter(callable, functions), *hooks]).found
+    captured = _Captured(list(filter(callable, functions))).found
     if any(id(x) in captured for x in trained(module).values()):
         raise ValueError(
-            "a function or a hook in this module uses the original's parameters, so a copy would "
+            "a function in this module uses the original's parameters, so a copy would "
             "not be frozen: make that function a module, or call the module under mg.no_grad()"
         )
     return copy

@@ -224,9 +224,14 @@ def test_a_hook_that_is_a_method_follows_a_copy():
 def test_a_frozen_copy_is_refused_if_a_function_in_it_uses_the_original():
     closing = nn.Sequential(nn.Linear(2, 1))
     closing.append(lambda h: h * closing[0].bias)
-    for model in Scaled(), closing:
-        with pytest.raises(ValueError, match="would not be frozen"):
-            mg.stop_gradient(model)
+    with pytest.raises(ValueError, match="would not be frozen"):
+        mg.stop_gradient(closing)
+
+
+@pytest.mark.parametrize("copying", [mg.stop_gradient, mg.grad(lambda m: m([1, 1]).sum())])
+def test_a_transform_that_copies_a_module_refuses_its_hooks(copying):
+    with pytest.raises(ValueError, match="hooks"):
+        copying(Scaled())
 
 
 @pytest.mark.parametrize(
