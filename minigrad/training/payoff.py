@@ -42,7 +42,7 @@ _pasts: dict[Any, Past] = {}
 
 
 def _key(params: list[Value], shapes: Any) -> Any:
-    sums = ((p.node.born, zlib.crc32(np.ravel(p.snapshot()))) for p in params if p.node)
+    sums = ((p.node.born, zlib.crc32(np.ravel(p.snapshot()).data)) for p in params if p.node)
     return shapes, hash(tuple(sums))
 
 
