@@ -1,133 +1,224 @@
 """What standard errors need to know of a loss, and read from its graph."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import shape_of
 from ..engine.value import Value
 from ..transforms.tape import Tape
 
 _LINEAR = {"sum", "add", "subtract", "negative", "getitem", "where", "concatenate", "stack", "copy"}
+_MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
     '.sum(), with the squares outside any mg.scan. For a negative log-likelihood, use "likelihood"'
 )
 
 
-def residuals_in(loss: Value, params: Sequence[Value]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The residuals that a sum of squares adds up, the weight of each, and their Jacobian."""
-    squares: list[Any] = []
-    reached = {loss.node}
-    live = set(order := Tape(loss, params, independent=False).order)
-    for node in order:
-        if node in reached and node.op and _squares(node):
-            squares.append(node)
-        elif node in reached:
-            if not (node.op and _keeps_squares(node, [x in live for x in node.parents])):
+class Reading:
+    """The graph of a loss, in which whatever does not move with the parameters is a constant."""
+
+    def __init__(self, loss: Value, params: Sequence[Value]) -> None:
+        self.loss, self.params = loss, params
+        self.order: list[Any] = Tape(loss, params, independent=False).order
+        self.live = set(self.order)
+
+    def residuals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The residuals that a sum of squares adds up, the weight of each, and their Jacobian."""
+        squares, reached = [], {self.loss.node}
+        for node in filter(reached.__contains__, self.order):
+            if self._squared(node):
+                squares.append(node)
+            elif self._keeps_squares(node):
+                reached.update(node.parents)
+            else:
                 raise ValueError(_NOT_SQUARES)
-            reached.update(node.parents)
-    parts = []
-    for node, weight in zip(squares, _slopes(loss, squares)):
-        weight = weight / (2 * node.out) if node.op.name == "length" else weight
-        while node.parents[0].op and node.parents[0].op.name == "abs":  # which has no slope at 0
-            node = node.parents[0]
-        tape = Tape(loss.wrap(node.args[0], node.parents[0]), params, independent=False)
-        weight = np.broadcast_to(weight, shape_of(node.args[0]))
-        parts.append((np.ravel(node.args[0]), weight.ravel(), np.hstack(tape.jacobian(False))))
-    residuals, weights, jacobian = map(np.concatenate, zip(*parts))
-    if weights.min() < 0 < weights.max():
-        raise ValueError(_NOT_SQUARES)
-    return residuals[weights != 0], abs(weights[weights != 0]), jacobian[weights != 0]
+        tape = Tape(self.loss, [self.loss.wrap(x.out, x) for x in squares], independent=False)
+        parts: list[Any] = []
+        for node, slope in zip(squares, tape.pull(self.loss.ones(), record=False)):
+            (base, x), weight = self._squared(node)
+            weight = weight / (2 * node.out) if _name(node) == "length" else weight
+            parts += self._rows(base, x, weight * np.asarray(slope))
+        residuals, weights, jacobian = map(np.concatenate, zip(*parts))
+        if weights.min() < 0 < weights.max():
+            raise ValueError(_NOT_SQUARES)
+        if np.sum((residuals == 0) & ~jacobian.any(axis=1)) > 1:  # one may be a point at (0, 0)
+            raise ValueError(
+                "several residuals are 0 whatever the parameters, so it is not clear that they are "
+                "readings: leave those rows out, as (r[used] ** 2).sum() does"
+            )
+        return residuals, abs(weights), jacobian
 
+    def _rows(self, node: Any, x: Any, weight: Any) -> Iterator[tuple[Any, ...]]:
+        """The same three for `weight * x**2`, where `node` made `x`."""
+        node, x, factors = self._unscaled(node, x)
+        weight, name = weight * math.prod(factors) ** 2, _name(node)
+        if name in ("abs", "hypot") and all(self._moving(node)):  # `abs(z)` holds two residuals
+            if all(np.shape(part) == np.shape(x) for part in node.args):
+                for parent, part in zip(node.parents, node.args):
+                    yield from self._rows(parent, part, weight)
+                return
+        tape = Tape(self.loss.wrap(x, node), self.params, independent=False)
+        is_a_size = name == "power" or not _ROOTS.isdisjoint(map(_name, tape.order))
+        if is_a_size and np.all(x >= 0):  # a distance, which stands for who knows how many
+            raise ValueError(_NOT_SQUARES)
+        weight, jacobian = np.ravel(weight * np.ones_like(x)), np.hstack(tape.jacobian(False))
+        is_masked = (name in _MASKS) & (np.ravel(x) == 0) & ~jacobian.any(axis=1)
+        yield tuple(each[(weight != 0) & ~is_masked] for each in (np.ravel(x), weight, jacobian))
 
-def _squares(node: Any) -> bool:
-    """Whether it gives the square of each entry of its first argument, or their sum or its root."""
-    name, (x, *others), is_one = node.op.name, node.args, np.size(node.out) == 1
-    if name == "power":
-        maker = node.parents[0] and node.parents[0].op
-        is_of_a_length = maker and maker.name == "length"  # which has done the squaring
-        return node.parents[1] is None and bool(np.all(others[0] == 2)) and not is_of_a_length
-    if name == "multiply" or (name == "matmul" and is_one):
-        is_spread = np.size(node.out) > np.size(x)
-        is_twice = np.array_equal(np.ravel(x), np.ravel(others[0]))
-        return all(node.parents) and is_twice and not is_spread
-    return name == "square" or (name == "length" and is_one)
+    def _moving(self, node: Any) -> list[bool]:
+        return [parent in self.live for parent in node.parents]
 
+    def _unscaled(self, node: Any, x: Any) -> tuple[Any, Any, list[Any]]:
+        """Go back past constant factors, to a node and its numbers. The factors come third."""
+        if node not in self.live:  # it is all constant
+            return node, x, [x]
+        factors: list[Any] = []
+        while (factor := self._factor(node)) is not None and _name(node) != "matmul":
+            if np.shape(node.args[i := self._moving(node).index(True)]) != np.shape(x):
+                break
+            node, x, factors = node.parents[i], node.args[i], [*factors, factor]
+        return node, x, factors
 
-def _keeps_squares(node: Any, moving: list[bool]) -> bool:
-    """Whether it only weighs and adds, or takes a root or a power of the total."""
-    name = node.op.name
-    if name in ("multiply", "matmul"):
-        return not all(moving)
-    if name in ("divide", "sqrt", "power"):
-        return not any(moving[1:]) and (name == "divide" or np.size(node.out) == 1)
-    return name in _LINEAR or bool(node.op.view)
+    def _factor(self, node: Any) -> Any:
+        """The constant that it multiplies by, if that is all it does."""
+        name, moving = _name(node), self._moving(node)
+        if name in ("multiply", "matmul") and not all(moving):
+            return node.args[moving.index(False)] * 1.0
+        if name == "divide" and not moving[1]:
+            return np.divide(1.0, node.args[1])
+        return -1.0 if name == "negative" else None
 
+    def _squared(self, node: Any) -> Any:
+        """If it is `weight * x**2`, or the sum of that or its root: x with its node, and weight."""
+        name, is_one = (
+            _name(node),
+            node.op and type(node.out) is not tuple and np.size(node.out) == 1,
+        )
+        if name in ("multiply", "matmul") and all(self._moving(node)):
+            (base, x, left), (_, y, right) = map(self._unscaled, node.parents, node.args)
+            fits = np.size(node.out) == (1 if name == "matmul" else np.size(x))
+            if fits and np.array_equal(np.ravel(x), np.ravel(y), equal_nan=True):
+                weight = math.prod(left) * np.reshape(
+                    math.prod(right, start=np.ones_like(y)), np.shape(x)
+                )
+                return (base, x), weight
+        is_second = name == "power" and not self._moving(node)[1] and np.all(node.args[1] == 2)
+        if (is_second or name == "square") and _name(node.parents[0]) != "length":
+            return (node.parents[0], node.args[0]), 1.0
+        return name == "length" and is_one and ((node.parents[0], node.args[0]), 1.0)
 
-def terms_averaged(loss: Value, params: Sequence[Value], rows: int, is_level: bool) -> int:
-    """By how many a negative log-likelihood has been divided, which is 1 for a total.
+    def _keeps_squares(self, node: Any) -> bool:
+        """Whether it only weighs and adds, or takes a root or a power of the total."""
+        if _name(node) in ("sqrt", "power", "square"):
+            return not any(self._moving(node)[1:]) and np.size(node.out) == 1
+        return self._is_linear(node)
 
-    It `is_level` if repeating its rows left it as it was. That alone does not make it a mean, since
-    it may have been multiplied by a fixed number of rows. With no data, `rows` is 1.
-    """
-    tail = [x for x in Tape(loss, params, independent=False).order if x.op and _entries(x.out) == 1]
-    most = max((_entries(x.args[0]) for x in tail), default=1)
-    sums = [x for x in tail if _entries(x.args[0]) == most > 2]  # those that may be over the rows
-    counts, shares, are_squares = {rows}, [], False
-    for node, slope in zip(sums, _slopes(loss, sums)):
-        share = slope.item() * (_factor(node) or 1)  # what one term counts for in the loss
-        counts |= {most, len(node.args[0])}
-        while (inner := next(filter(None, node.parents))) and (factor := _factor(inner)):
-            node, share = inner, share * factor
-            counts |= {_entries(node.args[0]), *shape_of(node.args[0])[:1]}
-        shares.append(abs(share))
-        # Squares over n are also a total, if the variance of the noise happens to be n / 2.
-        are_squares |= any(x and x.op and _squares(x) for x in (node, inner))
+    def _is_linear(self, node: Any) -> bool:
+        is_a_view = node.op and node.op.view
+        return bool(_name(node) in _LINEAR or is_a_view) or self._factor(node) is not None
 
-    def counts_among(numbers: list[float]) -> set[int]:
-        return {n for n in counts for x in numbers if n > 2 and math.isclose(x, n, rel_tol=1e-6)}
+    def terms_averaged(self, is_level: bool) -> int:
+        """By how many a negative log-likelihood has been divided, which is 1 for a total.
 
-    factors = [abs(factor) for node in tail if (factor := _factor(node))]
-    exact = counts_among([1 / share for share in shares if share])
-    divided = exact or counts_among([1 / x for x in factors])
-    multiplied = counts_among([*factors, *(2 * x for x in factors)])
-    if is_level and not multiplied:
-        return max(divided or {rows})
-    if any(math.isclose(share, 1) or math.isclose(share, 0.5) for share in shares):
-        return 1
-    if exact and not are_squares:
-        return max(exact)
-    may_divide = rows == 1 and not sums and min(factors[:2], default=1) < 0.5  # as after a loop
-    if is_level or divided or may_divide:
+        It `is_level` if repeating its rows left it as it was. The largest sum decides, and only
+        the forms in `Way.divisor` are known.
+        """
+        found = [(way.terms, way.divisor(*end, is_level)) for way, end in self._ways()]
+        most = max((terms for terms, _ in found), default=0)
+        may_be_a_prior = most <= sum(x.size for x in self.params)  # then nothing may be unknown
+        largest = {by for terms, by in found if terms == most and by}
+        others = {by for _, by in found if by not in (0, 1) and (by or may_be_a_prior)}
+        if len(largest) == 1 and others <= largest:
+            return largest.pop()
         raise ValueError(
             "it is not clear whether the loss is a total or a mean, which changes the errors: "
-            "write it as a plain sum, such as -logpdfs.sum() or 0.5 * ((r / sigma) ** 2).sum()"
+            "write it as the total negative log-likelihood, with nothing to scale it down, such "
+            "as -logpdfs.sum(), -(counts * logpmfs).sum() or 0.5 * ((r / sigma) ** 2).sum()"
         )
-    return 1
+
+    def _ways(self) -> Iterator[tuple["Way", tuple[str, bool]]]:
+        """Each way from the loss to an op that bends, that op's name, and whether it squares."""
+        ways: dict[Any, set[Way]] = defaultdict(set, {self.loss.node: {Way()}})
+        for node in filter(ways.__contains__, self.order):
+            name, here, is_square = _name(node), ways[node], bool(self._squared(node))
+            onward = list(node.parents) if self._is_linear(node) else []
+            if name in ("sum", "matmul", "length"):
+                here = {way.summed(node.args[self._moving(node).index(True)]) for way in here}
+            if name == "cross_entropy":  # which adds up and divides by itself
+                rows = np.ones(
+                    count if (count := int(node.settings["count"])) > 1 else len(node.args[0])
+                )
+                here = {way.scaled(1 / count).summed(rows) for way in here}
+            elif name in ("add", "subtract"):
+                here = {way._replace(is_bare=way.terms == 1) for way in here}
+            elif (factor := self._factor(node)) is not None:
+                here = {way.scaled(factor) for way in here}
+            elif name in ("multiply", "divide", "matmul"):  # as in `squares / (2 * n * s**2)`
+                left, right = (self._unscaled(*x)[2] for x in zip(node.parents, node.args))
+                right = [1 / x for x in right] if name == "divide" else right
+                if name != "matmul" and np.size(node.out) == 1 and not is_square:
+                    ways[node.parents[0]] |= {way.scaled(*right) for way in here}
+                    if name == "multiply":
+                        ways[node.parents[1]] |= {way.scaled(*left) for way in here}
+                is_twice = np.array_equal(*node.args)  # then the factors are the residual's own
+                here = here if is_twice else {way.scaled(*left, *right) for way in here}
+            for parent in onward:
+                ways[parent] |= {way for way in here if len(way.outer + way.inner) < 9}
+            if node.op and not onward:
+                yield from ((way, (name, is_square)) for way in here)
 
 
-def _factor(node: Any) -> float | None:
-    """The one number that it multiplies its terms by, if it only scales or adds them."""
-    name = node.op and node.op.name
-    if name in ("sum", "negative"):
-        return 1.0
-    if name == "cross_entropy":
-        return 1 / float(node.settings["count"])
-    if name == "multiply" or (name == "divide" and node.parents[1] is None):
-        for x, parent in zip(node.args, node.parents):
-            if parent is None and np.size(x) == 1 and (number := np.ravel(x)[0]):
-                return float(number if name == "multiply" else 1 / number)
-    return None
+class Way(NamedTuple):
+    """What is done to some terms on their way into the loss."""
+
+    terms: int = 1  # how many the outermost sum adds up
+    counts: tuple[int, ...] = ()  # what a plain mean of them may divide by
+    outer: tuple[float, ...] = ()  # the constant factors outside that sum
+    inner: tuple[float, ...] = ()  # and inside it, where weights are known by the largest
+    is_bare: bool = True  # nothing is added to each term
+    is_shared: bool = False  # their weights add up to 1, or to a half
+
+    def summed(self, x: Any) -> "Way":
+        if self.terms > 1 or np.size(x) < 2:
+            return self
+        is_masked = 2 * np.count_nonzero(x) <= x.size
+        return self._replace(terms=x.size, counts=() if is_masked else (x.size, len(x)))
+
+    def scaled(self, *factors: Any) -> "Way":
+        way = self
+        for factor in map(np.abs, factors):
+            if np.size(factor) > 1 and np.isclose(factor.sum(), [1, 0.5]).any():
+                way = way._replace(is_shared=way.is_shared or factor.max() < 1)
+            if (top := float(np.max(factor, initial=0))) != 1:
+                outer, inner = ((), (top,)) if way.terms > 1 else ((top,), ())
+                way = way._replace(outer=way.outer + outer, inner=way.inner + inner)
+        return way
+
+    def divisor(self, end: str, is_square: bool, is_level: bool) -> int | None:
+        """1 for a total, the count for a plain mean, 0 for no evidence, and otherwise None."""
+        if end == "log" and self.terms == 1 and self.outer == (0.5,):
+            return 0  # half the log of a variance is found in totals and in means
+        # A half belongs to a normal density, unless it may be a mean of two.
+        is_doubtful = self.terms == 2 and not is_square
+        small = [x for x in self.outer + self.inner if x < 1 and (x != 0.5 or is_doubtful)]
+        count = next(
+            (n for n in self.counts if small and math.isclose(small[0] * n, 1, rel_tol=1e-6)), 0
+        )
+        if count and len(small) == 1:
+            if any(math.isclose(x, count) for x in self.outer):  # the mean is multiplied again
+                return 1
+            if any(x > 1 for x in self.outer) and not is_square:
+                return None
+            # Squares over n are also a total, if the variance of the noise happens to be n.
+            return count if is_level or not (is_square and self.is_bare) else None
+        if is_square and not (count or self.is_shared):  # weights in the sum are 1 / variance
+            small = [x for x in small if x in self.outer]
+        return None if small or is_level or self.is_shared else 1
 
 
-def _entries(x: Any) -> int:
-    return 0 if type(x) is tuple else math.prod(shape_of(x))
-
-
-def _slopes(loss: Value, nodes: list[Any]) -> list[np.ndarray]:
-    """The gradient of the loss by the result of each node."""
-    tape = Tape(loss, [loss.wrap(node.out, node) for node in nodes], independent=False)
-    return [np.asarray(slope) for slope in tape.pull(loss.ones(), record=False)]
+def _name(node: Any) -> str:
+    return node.op.name if node and node.op else ""

@@ -58,8 +58,8 @@ class FitResult:
         """The covariance of the estimates, as one matrix over the parameters' entries in order.
 
         `of` says what the loss is: a negative log-`"likelihood"`, or `"squares"` of residuals
-        whose variance is to be estimated. Either may be a total or a mean. It raises unless the
-        fit converged, inside its bounds, to parameters that the data determine.
+        whose variance is to be estimated. A likelihood must be a total or a plain mean. It raises
+        unless the fit converged, inside its bounds, to parameters that the data determine.
 
         >>> mean = Value(0.0)
         >>> result = mg.fit(lambda y: ((y - mean) ** 2).sum(), mg.optim.LBFGS([mean]), [1, 5])

@@ -11,7 +11,7 @@ from ..optim.landscape import Landscape
 from ..optim.principal import MOST_ENTRIES
 from .epochs import Epochs, Stop
 from .objective import Objective
-from .reading import residuals_in, terms_averaged
+from .reading import Reading
 from .verdict import names_of, verdict_on
 
 
@@ -76,13 +76,13 @@ def _of_likelihood(objective: Objective, found: Landscape) -> np.ndarray:
     once, twice, fewer = (run.weighing.loss(x) for x in (rows, np.tile(rows, 2), rows[::2]))
     is_level = math.isclose(once, twice, rel_tol=1e-5) and fewer != once
     loss = objective.loss(run.batching.columns)
-    return root / math.sqrt(terms_averaged(loss, objective.params, len(rows), is_level))
+    return root / math.sqrt(Reading(loss, objective.params).terms_averaged(is_level))
 
 
 def _of_squares(objective: Objective, found: Landscape) -> np.ndarray:
     """The residuals' variance times the inverse of J.T @ J, where J is their Jacobian."""
     loss, ways = objective.loss(objective.run.batching.columns), found.unit_ways
-    residuals, weights, jacobian = residuals_in(loss, objective.params)
+    residuals, weights, jacobian = Reading(loss, objective.params).residuals()
     if (spare := len(residuals) - len(ways)) < 1:
         raise ValueError(
             f"{len(residuals)} residuals leave nothing to measure the noise by, after {len(ways)} "

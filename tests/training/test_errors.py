@@ -222,3 +222,130 @@ def test_squares_must_be_squares():
         result.errors("squares")
     with pytest.raises(ValueError, match="say what the loss is"):
         result.errors("ssr")
+
+
+HALF, TIMES = np.arange(N) < N // 2, rng.integers(0, 4, N)
+
+
+def logistic(f, y):
+    return np.logaddexp(0, f) - y * f
+
+
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda x: np.average(x, weights=WEIGHTS),
+        lambda x: np.nanmean(x + np.where(HALF, 0, np.nan)),
+        lambda x: (x * HALF).sum() / HALF.sum(),
+        lambda x: (x * HALF).sum() / (2 * HALF.sum()),
+        lambda x: WEIGHTS / WEIGHTS.sum() @ x,
+        lambda x: (x[HALF].sum() + x[~HALF].sum()) / N,
+        lambda x: (x[HALF] / N).sum() + (x[~HALF] / N).sum(),
+        lambda x: x[:50].mean() + x[50:].mean(),
+        lambda x: x.reshape(20, 10).mean(axis=1).sum(),
+        lambda x: x.sum() / YES.sum(),
+    ],
+)
+def test_a_mean_that_is_not_plain_is_refused(reduce):
+    b = Value(np.zeros(3))
+    result = mg.fit(lambda: reduce(logistic(X @ b, YES)), optim.LBFGS([b]))
+    with pytest.raises(ValueError, match="write it as the total"):
+        result.errors("likelihood")
+
+
+@pytest.mark.parametrize(
+    ("reduce", "counts"),
+    [
+        (lambda x: (TIMES * x).sum(), TIMES),
+        (lambda x: WEIGHTS @ x, WEIGHTS),
+        (lambda x: np.full(N, 1 / N) @ x, np.ones(N)),
+        (lambda x: x[HALF].mean(), 1 * HALF),
+        (lambda x: np.where(HALF, x, 0).sum(), 1 * HALF),
+        (lambda x: x[:50].sum() + x[50:].sum(), np.ones(N)),
+        (sum, np.ones(N)),
+    ],
+)
+def test_rows_count_as_often_as_the_loss_says(reduce, counts):
+    b = Value(np.zeros(3))
+    result = mg.fit(lambda: reduce(logistic(X @ b, YES)), optim.LBFGS([b]))
+    expected = sm.GLM(YES, X, sm.families.Binomial(), freq_weights=counts).fit(tol=1e-13).bse
+    assert_allclose(result.errors("likelihood")[0], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("loss", "precision"),
+    [
+        (lambda m: -stats.norm.logpdf(Y, m, 30).sum(), N / 900),
+        (lambda m: -stats.norm.logpdf(Y, m, 30).mean(), N / 900),
+        (lambda m: 0.5 * ((Y - m) ** 2 / 900).sum() + 0.1 * m**2, N / 900 + 0.2),
+        (lambda m: 0.5 * (Y - m) @ (WEIGHTS / 9 * (Y - m)), WEIGHTS.sum() / 9),
+        (lambda m: sum(0.5 * (y - m) ** 2 + 0.5 * mg.log(1 + 0 * m) for y in Y[:9]), 9),
+        (lambda m: -sum(stats.norm.logpdf(y, m, 3) for y in Y[:9]), 1),
+    ],
+)
+def test_a_known_spread_is_no_count(loss, precision):
+    m = Value(0.0)
+    result = mg.fit(lambda: loss(m), optim.LBFGS([m]))
+    assert_allclose(result.errors("likelihood"), precision**-0.5)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda r, s: (r**2).sum() / (2 * N * s**2) + mg.log(s),
+        lambda r, s: np.average(r**2, weights=WEIGHTS) / 2 / s**2 + mg.log(s),
+        lambda r, s: sum(x * x for x in r[:9]) / 18 + 0.5 * (s - 1) ** 2,
+    ],
+)
+def test_a_count_is_not_hidden_by_a_spread_or_a_prior(loss):
+    m, s = Value(0.0), Value(1.0)
+    result = mg.fit(lambda: loss(Y - m, s), optim.LBFGS([m, s], {s: (0.01, None)}))
+    with pytest.raises(ValueError, match="a total or a mean"):
+        result.errors("likelihood")
+
+
+def test_a_constant_over_a_parameter_is_a_weight_too():
+    m, y, shares = Value(1.0), WEIGHTS, WEIGHTS / WEIGHTS.sum()
+    result = mg.fit(lambda: (y / m + mg.log(m)).sum(), optim.LBFGS([m]))
+    assert_allclose(result.errors("likelihood"), y.mean() / N**0.5)
+    result = mg.fit(lambda: (shares * y / m + shares * mg.log(m)).sum(), optim.LBFGS([m]))
+    with pytest.raises(ValueError, match="a total or a mean"):
+        result.errors("likelihood")
+
+
+def paired(r):
+    return r[HALF] + 1j * r[~HALF]
+
+
+@pytest.mark.parametrize(
+    ("squares", "weights"),
+    [
+        (lambda r: abs(paired(r)) ** 2, np.ones(N)),
+        (lambda r: (abs(paired(r)) / WEIGHTS[HALF]) ** 2, np.tile(WEIGHTS[HALF], 2) ** -2),
+        (lambda r: (paired(r) * paired(r).conj()).real, np.ones(N)),
+        (lambda r: np.hypot(r[HALF], r[~HALF]) ** 2, np.ones(N)),
+        (lambda r: np.maximum(r, 0) ** 2 + np.minimum(r, 0) ** 2, np.ones(N)),
+        (lambda r: np.where(HALF, r, 0) ** 2, 1 * HALF),
+        (lambda r: (HALF * r) ** 2, 1 * HALF),
+        (lambda r: (r / np.where(HALF, 1, np.inf)) ** 2, 1 * HALF),
+        (lambda r: WEIGHTS * r * r, WEIGHTS),
+        (lambda r: r @ (TIMES * r), TIMES),
+    ],
+)
+def test_each_residual_counts_once(squares, weights):
+    expected = sm.WLS(Y[weights > 0], X[weights > 0], weights[weights > 0]).fit().bse
+    assert_allclose(fitted(lambda f, y: squares(y - f).sum(), X, Y).errors("squares")[0], expected)
+
+
+@pytest.mark.parametrize(
+    "residuals",
+    [
+        lambda f, y: HALF * y - HALF * f,
+        lambda f, y: abs(paired(y - f))[::-1],
+        lambda f, y: np.sqrt((y - f)[HALF] ** 2 + (y - f)[~HALF] ** 2),
+        lambda f, y: np.linalg.norm((y - f).reshape(-1, 2), axis=1),
+    ],
+)
+def test_residuals_that_cannot_be_counted_are_refused(residuals):
+    with pytest.raises(ValueError, match="residuals"):
+        fitted(lambda f, y: np.square(residuals(f, y)).sum(), X, Y).errors("squares")
