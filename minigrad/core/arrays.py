@@ -152,13 +152,6 @@ def numpy_float(x: Array) -> Array:
     return x.astype(FLOAT64) if is_traced_float else x
 
 
-def boxed(x: StandIn) -> ndarray:
-    """For `__array__` of a scalar. `np.array([x, y])` then holds the stand-ins themselves."""
-    box = np.empty((), object)
-    box[()] = x
-    return box
-
-
 def copied(x: Any) -> Any:
     """An array or a stand-in that no write to `x` reaches. Anything else is given back as it is."""
     if isinstance(x, ndarray):

@@ -23,7 +23,7 @@ tick = itertools.count().__next__  # a clock, to tell which of two nodes was mad
 class Node:
     """A place in the graph where a gradient arrives."""
 
-    __slots__ = ("born", "grad", "grad_exposed", "label")
+    __slots__ = ("born", "grad", "grad_exposed", "is_boxed", "label")
 
     op: Any  # None for a leaf
     parents: Sequence["Node | None"]  # where each argument came from, with None for a constant
@@ -32,6 +32,7 @@ class Node:
     out: Array  # the numbers that it gave
     grad: Array | None
     grad_exposed: bool  # the user may hold that very array
+    is_boxed: bool  # it may be an entry of an array of objects. Unset until that is asked
     label: str
     born: int
 

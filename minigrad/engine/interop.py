@@ -8,20 +8,22 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core.advice import is_about_to_be_called
-from ..core.arrays import FLOAT32, FLOAT64, as_integers, boxed, detached, holds, unboxed
+from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, shape_of, unboxed
 from ..core.modes import differentiating, recording
 from ..core.scipy_advice import instead_of_scipy
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array, CannotHold
 from ..core.trees import leaves, mapped
-from ..ops.dispatch import lacking
+from ..ops.dispatch import NOT_AN_ENTRY, lacking
 from ..ops.registry import FROM_NUMPY
 from .graph import Leaf
 from .storage import Storage
 from .writes import outdate_views
 
+_NAN_ENTRY = NOT_AN_ENTRY.format("a NaN, which max, sort and nan_to_num would miss")
+_ORDERS = np.less, np.less_equal, np.greater, np.greater_equal
 _NO_GRADIENT = {
-    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+    *(np.equal, np.not_equal, *_ORDERS),
     *(np.logical_and, np.logical_or, np.logical_xor, np.logical_not, np.all, np.any),
     *(holds, as_integers),
     *(np.isfinite, np.isnan, np.isinf, np.isposinf, np.isneginf, np.signbit),
@@ -69,6 +71,8 @@ class Interop(Storage):
                 self,
             )
         if function in _NO_GRADIENT:
+            if function in _ORDERS and any(_is_nan(x) and x.may_be_boxed() for x in args):
+                raise ValueError(_NAN_ENTRY)
             return function(*mapped(numbers, args), **mapped(numbers, kwargs))
         if function in _CONSTANT_LIKE:
             made = function(numbers(args[0]), *mapped(plain, args[1:]), **mapped(plain, kwargs))
@@ -146,8 +150,27 @@ class Interop(Storage):
         if not caller.startswith("scipy.sparse"):
             remedy = instead_of_scipy(sys._getframe(1)) or remedy
         if remedy is _CONVERTERS[""] and dtype is None and not self.shape:
-            return boxed(self)  # as in `np.array([y[1], -y[0]])`, which so keeps its gradients
+            return self.boxed()  # as in `np.array([y[1], -y[0]])`, which so keeps its gradients
         return np.array(self.leave_graph("Conversion to a NumPy array", remedy), dtype)
+
+    def boxed(self) -> np.ndarray:
+        if _is_nan(self):
+            raise ValueError(_NAN_ENTRY)
+        self.node.is_boxed = True  # type: ignore[union-attr]
+        return super().boxed()
+
+    def may_be_boxed(self) -> bool:
+        """Whether it comes, by ops on single numbers, from an entry of an array of objects."""
+        seen, nodes = set(), [self.node]
+        for node in filter(None, nodes):  # it grows as we go
+            if getattr(node, "is_boxed", False):
+                return True
+            if not (node in seen or hasattr(node, "is_boxed")) and node.op:
+                seen.add(node)
+                nodes += [parent for parent, x in zip(node.parents, node.args) if not shape_of(x)]
+        for node in seen:  # so that a long chain is walked only once
+            node.is_boxed = False
+        return False
 
     @property
     def _data(self) -> Array:
@@ -206,6 +229,10 @@ class Interop(Storage):
         if type(self.node) is Leaf:
             self.node.set_grad(None if grad is None else self.conformed(grad, "grad"))
             self.node.unspent = unspent
+
+
+def _is_nan(x: Any) -> bool:
+    return isinstance(x, Storage) and type(x.raw) in (float, np.float32) and math.isnan(x.raw)
 
 
 def _at_stake(arguments: Any, targets: Any = ()) -> bool:

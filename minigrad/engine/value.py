@@ -161,6 +161,7 @@ class Value(Indexing, Interop):
 
     def process_unpacked(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
         """Start again, with complex numbers as pairs and an array of Values as one Value."""
+        self.check_may_meet(operands)
         return bind_with(list(settings.values()), op, list(map(unpacked, operands)), settings)
 
     def record(self, node: Result) -> Any:

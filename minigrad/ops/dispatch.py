@@ -10,7 +10,7 @@ import numpy as np
 from ..core.arrays import FLOAT32, FLOAT64, acts_as_table, as_array, gather, is_sparse, shape_of
 from ..core.signatures import by_keyword, by_position, same
 from ..core.sparse import sparse_matmul
-from ..core.standin import Array, CannotHold, StandIn, outermost
+from ..core.standin import Array, CannotHold, StandIn, new_level, outermost
 from ..core.trees import mapped
 from . import shapes
 from .pairs import unpacked
@@ -18,6 +18,7 @@ from .registry import FROM_NUMPY, FROM_SCIPY, METHODS
 
 PLAIN = {np.ndarray, float, int, np.float32, np.float64}
 COMPLEX = complex, np.complex64, np.complex128
+NOT_AN_ENTRY = "np.array([a, b]) of single Values cannot hold {}: join them with np.stack([a, b])"
 _BY_UFUNC = {
     np.add.reduce: np.sum,
     np.multiply.reduce: np.prod,
@@ -45,6 +46,22 @@ class OpTaker(StandIn):
     """A stand-in that wants each op whole, in its method `process`, and not as NumPy's calls."""
 
     __slots__ = ()
+    _last_boxing = 0  # a transform of a lower level was running when an entry was last boxed
+
+    def boxed(self) -> np.ndarray:
+        """For `__array__` of a scalar. `np.array([x, y])` then holds the stand-ins themselves."""
+        box, OpTaker._last_boxing = np.empty((), object), new_level()
+        box[()] = self
+        return box
+
+    def may_be_boxed(self) -> bool:
+        """Whether NumPy may be working on it as an entry of such an array."""
+        return self.level < OpTaker._last_boxing
+
+    def check_may_meet(self, operands: Any) -> None:
+        """Keep complex numbers out of an array of objects, whose `.imag` is always 0."""
+        if not self.shape and any(isinstance(x, COMPLEX) for x in operands) and self.may_be_boxed():
+            raise TypeError(NOT_AN_ENTRY.format("complex numbers, nor may its entries meet one"))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """As for any stand-in, but complex numbers and arrays of Values are unpacked first."""
@@ -54,6 +71,7 @@ class OpTaker(StandIn):
                 given += x
             elif isinstance(x, COMPLEX) or (isinstance(x, np.ndarray) and x.dtype.kind in "cO"):
                 if not getattr(x, "level", 0):  # a loop's body only lists its calls, for later
+                    self.check_may_meet(args)
                     return _call_unpacked(function, *mapped(unpacked, (args, kwargs)))
         if len(args) == 1 and args[0] is self and len(types) < 2:
             return self.call_numpy(function, args, kwargs)
@@ -128,8 +146,8 @@ class OpTaker(StandIn):
     real, imag = property(np.real), property(np.imag)
 
     def conj(self) -> Array:
-        """The complex conjugate, which for real numbers is a copy."""
-        return np.conjugate(self)
+        """The complex conjugate, which for real numbers is the same array, as in NumPy."""
+        return self
 
     conjugate = conj
 

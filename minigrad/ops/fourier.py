@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.arrays import as_array, as_floats, opaque
 from ..core.standin import Array
+from .choice import where
 from .joining import pad, roll
 from .pairs import Complex, is_complex
 from .reductions import Axis, axes_of
@@ -52,6 +53,8 @@ def _transform(a: Array, n: Any, axis: int, norm: Any, inverse: bool, halved: bo
     if x.shape[-2] < n:
         x = pad(x, [(0, 0)] * (x.ndim - 2) + [(0, n - x.shape[-2]), (0, 0)])
     x = _dft(x, inverse=inverse)[..., : n // 2 + 1 if halved and not inverse else n, :]
+    if not (from_half or is_complex(a)):  # a frequency that is its own mirror image is real
+        x = where((2 * np.arange(x.shape[-2]) % n == 0)[:, None] & [False, True], 0, x)
     x, divisor = moveaxis(x, -2, axis), n ** abs(inverse - _NORMS[norm])
     return x[..., 0] / divisor if from_half else Complex(x[..., 0] / divisor, x[..., 1] / divisor)
 

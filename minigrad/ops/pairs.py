@@ -219,8 +219,16 @@ def _parts(*numbers: Array) -> list[Array]:
     return in_one_dtype(*[part(z) for z in numbers for part in (_real, _imag)])
 
 
+def _zero(x: Array) -> Array:
+    """`0 * x`, even for an infinity. The sign of a zero picks the side of a branch cut."""
+    return 0 * np.sign(detached(x))
+
+
 def _product(times: Callable[[Array, Array], Array], z: Array, w: Array) -> Complex:
     a, b, c, d = _parts(z, w)
+    if times is np.multiply and type(z) is not type(w):  # as if the real one had + 0j
+        x, p, q = (c, a, b) if type(z) is Complex else (a, c, d)
+        return Complex(x * p - _zero(q), x * q + _zero(p))
     if type(z) is not Complex:
         return Complex(times(a, c), times(a, d))
     if type(w) is not Complex:
@@ -231,11 +239,12 @@ def _product(times: Callable[[Array, Array], Array], z: Array, w: Array) -> Comp
 def _divide(z: Array, w: Array) -> Complex:
     a, b, c, d = _parts(z, w)
     if type(w) is not Complex:
-        return Complex(a / c, b / c)
+        return Complex((a + _zero(b) * _zero(c)) / c, (b - _zero(a) * _zero(c)) / c)
     # Any scale gives the same quotient. This one keeps the squares in range.
-    scale = np.maximum(abs(detached(c)), abs(detached(d)))
-    c, d = c / scale, d / scale
-    return z * Complex(c, -d) / ((c * c + d * d) * scale)
+    scale = detached(where(abs(c) >= abs(d), c, d))
+    c, d = (where(np.isinf(x), 1, x) / where(np.isinf(x), 1, scale) for x in (c, d))
+    size = (c * c + d * d) * scale
+    return Complex((a * c + b * d) / size, (b * c - a * d) / size)
 
 
 def _polar(size: Array, angle: Array) -> Complex:
@@ -263,7 +272,8 @@ def _power(z: Array, w: Array) -> Array:
         return np.copy(result) if w > 0 else 1 / result
     a, b, c, d = _parts(z, w)
     size, angle = np.hypot(a, b), np.arctan2(b, a)
-    size = where(size == 0, np.sqrt(size), size)  # so that a slope at 0 is NaN, never a false 0
+    # At 0, a power above 1 has slope 0. That of any other is NaN, and never a false 0.
+    size = where((size == 0) & (c <= 1), np.sqrt(size), size)
     if type(w) is not Complex:
         return _polar(size**c, c * angle)
     return _polar(size**c * np.exp(-d * angle), c * angle + d * np.log(where(size == 0, 1, size)))

@@ -205,6 +205,10 @@ def _nan_extreme(pick: Any, fill: float, a: Array, axis: Axis, keepdims: Flag) -
     if dtype_of(a).kind != "f":
         return pick(a, axis, keepdims=keepdims)
     found = pick(where(is_nan, fill, a), axis, keepdims=keepdims)
+    # If that is the fill itself, only the entries that really hold it share the gradient.
+    ties = reductions.sum(a == fill, axis, keepdims=keepdims).astype(a.dtype)
+    shared = reductions.sum(where(a == fill, a, 0), axis, keepdims=keepdims) / np.maximum(ties, 1)
+    found = where(found == fill, shared, found)
     return where(np.all(is_nan, axis, keepdims=keepdims), np.nan, found)[()]
 
 

@@ -162,7 +162,7 @@ class Batched(Writable):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if dtype is None and not self.shape and self.dtype.kind == "f":
-            return arrays.boxed(self)
+            return self.boxed()
         return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
 
     def __index__(self) -> NoReturn:  # no `CannotHold`, since NumPy tries this and goes on

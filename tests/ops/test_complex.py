@@ -232,3 +232,42 @@ def test_a_complex_aux_an_imaginary_part_under_jit_and_a_complex_loss():
     w = mg.Value(1.0)
     with pytest.raises(TypeError, match="Make a loss real"):
         mg.fit(lambda: w * 1j, mg.optim.GD([w]))
+
+
+@pytest.mark.parametrize("other", [2.0, -2.0, -1 + 0j, complex(-1, -0.0), 1j, -1j])
+@pytest.mark.parametrize("op", [np.multiply, np.divide])
+def test_a_zero_keeps_numpys_side_of_the_cut(op, other):
+    def angles(x):
+        numbers = [x + 0j, np.conj(x + 0j), 1j * x]
+        return np.angle(np.stack([op(*two) for z in numbers for two in [(z, other), (other, z)]]))
+
+    assert_allclose(angles(W).data, angles(P))
+    assert_allclose(mg.jit(angles)(P), angles(P))
+
+
+def test_dividing_by_an_infinity_gives_zero():
+    for z in np.inf + 0j, complex(1, -np.inf):
+        assert_array_equal((W / z).data, np.zeros(4))
+
+
+@pytest.mark.parametrize("n", [6, 7, 1000])
+def test_the_phase_of_a_real_bin_has_no_noise(n):
+    x = np.random.default_rng(0).normal(size=(50, n))
+    assert_allclose(np.angle(np.fft.rfft(Value(x))).data, np.angle(np.fft.rfft(x)))
+
+
+def test_conj_of_a_real_array_is_that_array():
+    v = W * 1
+    v.conj()[0] = 3
+    assert v.data[0] == 3
+
+
+@np.errstate(all="ignore")
+def test_a_power_at_zero_has_no_false_derivative():
+    def power(c):
+        return lambda x: ((x * (1 + 2j)) ** c).real
+
+    assert mg.grad(power(2.5))(0.0) == 0
+    assert mg.hessian(power(np.array(2.0)))(0.0) != 0
+    assert not np.isfinite(mg.hessian(power(1.5))(0.0))
+    assert not np.isfinite(mg.grad(power(0.5))(0.0))

@@ -94,6 +94,37 @@ def test_an_array_of_values_is_a_result_and_an_argument():
     assert mg.grad(lambda x: twice(np.array([x, x * x])).sum())(3.0) == 14
 
 
+@pytest.mark.parametrize(
+    "use", [lambda a: a * (1 + 2j), lambda a: 1j + 2 * np.sin(a), lambda a: a * np.array([1j, 2])]
+)
+def test_an_array_of_values_takes_no_complex_number(use):
+    def loss(y, join=np.array):
+        return use(join([y[1], -y[0]])).imag.sum() + y[0]
+
+    for run in mg.grad(loss), mg.jit(mg.grad(loss)), mg.hessian(loss):
+        with pytest.raises(TypeError, match="np.stack"):
+            run(P)
+    for run in mg.vmap(loss), mg.vmap(mg.grad(loss)):
+        with pytest.raises(TypeError, match="np.stack"):
+            run(np.stack([P, P]))
+    assert_allclose(mg.vmap(lambda y: loss(y, np.stack))(P[None]), loss(P))
+    assert_allclose(loss(Value(P), np.stack).data, loss(P))
+
+
+@np.errstate(invalid="ignore")
+def test_an_array_of_values_hides_no_nan():
+    with pytest.raises(ValueError, match="NaN.*np.stack"):
+        np.nan_to_num(np.array([Value(np.nan), Value(1.0)]))
+    for use in np.max, np.argmax, np.sort, lambda a: np.maximum(a, 0):
+        with pytest.raises(ValueError, match="NaN.*np.stack"):
+            use(np.log(np.array([Value(-1.0), Value(2.0)])))
+
+
+def test_a_skipped_nan_does_not_tie_with_an_infinity():
+    assert_array_equal(mg.grad(np.nanmax)(np.array([np.nan, -np.inf])), [0, 1])
+    assert_array_equal(mg.grad(np.nanmin)(np.array([np.inf, np.nan, np.inf])), [0.5, 0, 0.5])
+
+
 def test_a_write_that_would_be_lost_raises():
     v = Value(P)
     with pytest.raises(TypeError, match="zeros_like"):
