@@ -319,3 +319,21 @@ def quiet():
     options = onnxruntime.RunOptions()
     options.log_severity_level = 4
     return options
+
+
+def test_a_model_is_left_with_its_own_state(tmp_path):
+    kept = []
+
+    class Keeping(nn.Module):
+        features = None
+
+        def forward(self, x):
+            self.features = x * 2
+            kept.append(x)
+            return self.features
+
+    model = Keeping()
+    mg.export(tmp_path / "model.onnx", model, normal(1, 3))
+    assert model.features is None
+    with pytest.raises(TypeError, match="call the model again"):
+        kept[0] + 1

@@ -41,10 +41,32 @@ def export(path: Path, model: Callable[..., Any], *example: Any) -> None:
     models = Models()  # which also finds the modules that a plain function calls
     if isinstance(model, Module):
         models.note(model)
-    with models.evaluating(), switched(on_call, models.note), switched(recording, False):
-        with switched(plain_only, True), np.errstate(all="ignore"):
-            content = _most_general_file(model, given, example)
+    with models.evaluating(), switched(recording, False), switched(plain_only, True):
+        with np.errstate(all="ignore"):
+            content = _most_general_file(_leaving_no_trace(model, models), given, example)
     write_atomically(path, content)
+
+
+def _leaving_no_trace(model: Any, models: Models) -> Callable[..., Any]:
+    """The model, whose modules get back any attribute that a call has set, such as a state."""
+
+    def call(*inputs: Any) -> Any:
+        attributes: dict[int, tuple[Module, dict[str, Any]]] = {}
+
+        def note(module: Module) -> None:
+            models.note(module)
+            for each in () if id(module) in attributes else module.modules():
+                attributes.setdefault(id(each), (each, dict(vars(each))))
+
+        try:
+            with switched(on_call, note):
+                return model(*inputs)
+        finally:
+            for module, before in attributes.values():
+                vars(module).clear()
+                vars(module).update(before)
+
+    return call
 
 
 def _most_general_file(model: Any, given: Arrays, example: Any) -> bytes:

@@ -56,6 +56,8 @@ class Recording:
 
     def add(self, kind: str, *inputs: Any, results: int = 1, **attributes: Any) -> Any:
         """Note a step, and give the name of its result, or a list of several."""
+        if self.outputs:
+            raise TypeError("this was kept from a run that `export` made: call the model again")
         outputs = [f"{self.prefix}{kind}_{len(self.steps)}_{i}" for i in range(results)]
         self.steps.append(Step(kind, list(map(_input, inputs)), outputs, attributes, users_line()))
         return outputs if results > 1 else outputs[0]

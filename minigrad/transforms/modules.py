@@ -25,8 +25,8 @@ class Replica:
         originals = module.modules()
         if any(hook.function for each in originals for hook in each._hooks):
             raise ValueError(
-                "grad and stop_gradient make a copy of a module, which its hooks would not know "
-                "for theirs: remove them, or use backward(), mg.gradients(loss(model), "
+                "grad and stop_gradient make a copy of a module, which its hooks, or those of "
+                "nn.watch, would not know for theirs: use backward(), mg.gradients(loss(model), "
                 "model.parameters()) or mg.no_grad()"
             )
         self.copies = {id(x): x for x in module.parameters() + module.buffers()}

@@ -27,6 +27,8 @@ def plot_boundary(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     ['no', 'yes']
     """
     (points,), labels = read_columns((X,), "X"), np.asarray(y.data if isinstance(y, Value) else y)
+    if all(hasattr(type(x), "axes") for x in (X, y)) and not X.index.equals(y.index):
+        raise ValueError("X and y label their rows differently: write y.loc[X.index]")
     if labels.ndim == 2:  # a column, or one-hot rows
         labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
     if points.shape[1:] != (2,) or labels.shape != points.shape[:1]:

@@ -265,3 +265,8 @@ def test_a_categorical_column_keeps_its_own_order(ax):
     first_region, _, first_points = ax.collections[:3]
     assert first_region.get_paths()[0].contains_point(first_points.get_offsets()[0])
     assert legend(ax) == ["low", "high"]
+
+
+def test_rows_with_other_labels_are_not_paired_by_position():
+    with pytest.raises(ValueError, match="y.loc"):
+        mg.plot_boundary(np.sum, pd.DataFrame(POINTS), pd.Series([0, 0, 1, 1], [3, 2, 1, 0]))
