@@ -23,6 +23,7 @@ COSTS = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "po
 COSTS |= {"gammaln": 40, "psi": 30, "remainder": 100, "floor_divide": 100}
 COSTS |= dict.fromkeys(["erfc", "erfcx", "erfinv", "ndtr", "log_ndtr", "ndtri", "i0e", "i1e"], 30)
 SLOW = {"exp", "expm1", "log", "log1p", "logaddexp", "tanh", "sin", "cos", "erf", "divide", "sqrt"}
+SLOW |= {"reciprocal"}
 GIVE_BOOLEANS = {"equal", "not_equal", "less", "less_equal", "greater_equal", "isfinite"}
 
 
@@ -213,24 +214,14 @@ class ScatterMatmul(Expr):
 class Winograd(Expr):
     """A convolution by 3×3 filters, or one of its gradients, with the channels last.
 
-    Of the input, the output and the filters it is given two, and then a Scratch. It gives the
-    `wanted` one, or for the filters a term of it for each part.
+    Of the input, the output and the filters it is given two, and then an Empty with a row of
+    working space for each part. It gives the `wanted` one: of the filters, a term for each part.
     """
 
     wanted: Literal["output", "input", "filters"]
     side: int  # of a patch of the output
     parts: int
-    name, splits = "winograd", True
-
-    @property
-    def cost(self) -> float:
-        return 2 * self.args[0].size * self.shape[-1] / self.size
-
-
-class Scratch(Expr):
-    """Memory for a kernel's own use, with a row for each part."""
-
-    kernel = "none"
+    name, splits, cost = "winograd", True, 60
 
 
 class Transposed(Expr):

@@ -37,7 +37,7 @@ class Launch(NamedTuple):
     function: Function
     slots: list[Any]
     parts: int
-    borders: dict[ir.Expr, Any] = {}  # noqa: RUF012  (as in KernelCode, and never changed)
+    borders: dict[ir.Expr, Any]  # see `KernelCode.keeps_to`
 
 
 def written(layout: Layout, target: Target) -> list[Launch]:
@@ -49,33 +49,24 @@ def written(layout: Layout, target: Target) -> list[Launch]:
     slight = SLIGHT_SHARE * sum(spent.values())
     best = {code: code.unoptimized() if cycles < slight else code for code, cycles in spent.items()}
     launches = [launch._replace(function=best[launch.function]) for launch in launches]
-    if all(launch.parts == 1 for launch in launches):
-        return launches
-    return [_joined(stretch, target) for stretch in _stretches(layout, launches)]
+    is_split = any(launch.parts > 1 for launch in launches)
+    return [_joined(x, target) for x in _stretches(layout, launches)] if is_split else launches
 
 
 def _stretches(layout: Layout, launches: list[Launch]) -> list[list[Launch]]:
-    """Runs of kernels in which no part touches memory that another writes, or so need wait for it.
-
-    A kernel that is not split falls to the first part.
-    """
+    """Runs of kernels in which no part touches memory that another part writes."""
     stretches: list[list[Launch]] = []
     shares: dict[Any, set[Any]] = {}  # for each block of memory, the ways that it has been shared
     changed, parts = set[Any](), 0
     for kernel, launch in zip(layout.kernels, launches):
-        uses = defaultdict(set)
-        nodes = {slot[0] for slot in launch.slots if type(slot) is tuple}
+        uses, nodes = defaultdict(set), {slot[0] for slot in launch.slots if type(slot) is tuple}
         for node in nodes:
             uses[layout.home(node)].add(launch.borders.get(node) if launch.parts > 1 else ())
-        writes = {layout.home(x) for x in nodes if x in kernel.stored or type(x) is ir.Scratch}
+        writes = set(map(layout.home, kernel.stored))
         ways = (shares[x] | uses[x] for x in uses if x in shares and (x in changed or x in writes))
-        stands_alone = kernel.nodes[0].may_fail or isinstance(kernel.nodes[0], ir.Scan)
-        if (
-            stands_alone
-            or parts < 2
-            or launch.parts not in (1, parts)
-            or any(len(x) > 1 or None in x for x in ways)
-        ):
+        is_plain = kernel.kind != "alone" or type(kernel.nodes[0]) in (ir.Matmul, ir.Transposed)
+        fits = is_plain and parts > 1 and launch.parts in (1, parts)
+        if not fits or any(len(x) > 1 or None in x for x in ways):
             stretches.append([])
             shares, changed, parts = defaultdict(set), set(), launch.parts
         stretches[-1].append(launch)
@@ -91,12 +82,11 @@ def _joined(stretch: list[Launch], target: Target) -> Launch:
         return stretch[0]
     code = KernelCode(target.vectors)
     for function, slots, parts, _ in stretch:
-        with code.when(parts > 1 or code.part == 0):
-            code.call(
-                code.slot(function), [code.at(code.table, ir.INT64, len(code.slots)), code.part]
-            )
+        with code.when(parts > 1 or code.part == 0):  # the first part takes what is not split
+            address = code.slot(function)
+            code.call(address, [code.at(code.table, ir.INT64, len(code.slots)), code.part])
         code.slots += slots
-    return Launch(code.finish(kind="stretch").unoptimized(), code.slots, stretch[0].parts)
+    return Launch(code.finish(kind="stretch").unoptimized(), code.slots, stretch[0].parts, {})
 
 
 def _body(kernel: Kernel, layout: Layout, target: Target) -> tuple[list[Launch], int]:

@@ -51,6 +51,7 @@ class Product:
         spread = block * abs(b.down) * dtype.itemsize > PANEL_BYTES and self.band > 2 * height
         packs = (b.across != 1 and columns > 1) or spread
         packed = code.scratch(PANEL_BYTES) if packs else None
+        is_far = a.across * dtype.itemsize >= 256 if type(a.across) is int else self.dense == "down"
 
         for index in code.range(0, math.ceil(self.depth / block)):
             start: Any = index * block
@@ -63,14 +64,10 @@ class Product:
                 copy_matrix(code, dtype, shape, right.start, strides, packed, padded)
                 right = Matrix(packed, dtype, padded, 1)
             count, done = rows / height, start + adds
-            is_far = (
-                a.across * dtype.itemsize >= 256 if type(a.across) is int else self.dense == "down"
-            )
             tile = self.tile._replace(columns=columns, looks_ahead=is_far and self.tile.is_deep)
-            rests = sorted({rows % height for rows in self.counts} - {0})
-            with code.when(not rests and len(self.counts) == 1 or count > 0):
+            with code.when(count > 0):
                 multiply(tile, count, left, right, c, depth, done)
-            for rest in rests:
+            for rest in sorted({n % height for n in self.counts} - {0}):
                 with code.when(rows % height == rest):
                     row, short = count * height, tile.shortened(rest)
                     multiply(short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, done)
@@ -93,8 +90,11 @@ class PlainProduct(Product):
         self.batch, rows = self._matrices()
         depth, columns = self.node.args[1].shape[-2:]
         # Threads split C by rows, as other kernels do, unless it is better to split a large B.
-        is_wide = rows < min(depth, columns, 128) and not kernel.by_rows
-        self.by_rows = type(self) is PlainProduct and not self.batch and not is_wide
+        self.is_wide = rows < min(depth, columns, 128)
+        is_cheap = rows >= 128 * kernel.parts or (depth * columns <= 2**16 and not self.is_wide)
+        self.by_rows = (
+            type(self) is PlainProduct and not self.batch and (is_cheap or kernel.by_rows)
+        )
         shares = min(kernel.parts, rows) if self.by_rows else 1
         shape = math.ceil(rows / shares), depth, columns
         super().__init__(code, self.node.dtype, shape, self._dense_axis())
@@ -114,9 +114,9 @@ class PlainProduct(Product):
         return "across" if across == 1 else "down" if down == 1 else ""
 
     def _fewest_bands(self, parts: int, panels: int) -> int:
-        matrices = math.prod(self.batch)
         balanced = panels % parts == 0 or panels >= 4 * parts
-        return 1 if balanced or matrices >= parts else math.ceil(parts / matrices)
+        most = 1 if balanced and self.is_wide else max(2, self.rows // 256 * 2)
+        return min(math.ceil(parts / math.prod(self.batch)), most)
 
     def _write_jobs(self, *starts: Val) -> None:
         code, dtype, kernel, (a, b) = self.code, self.dtype, self.kernel, self.node.args

@@ -8,7 +8,6 @@ three is wanted, its spectrum is the product of the other two, and a transposed 
 
 import functools
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,11 +22,10 @@ from .tiles import Matrix, even_share
 from .transpose import unravel
 
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}  # and infinity; these lose few digits
-Weights = tuple[tuple[float, ...], ...]
 
 
 @functools.cache
-def _weights(side: int, size: int) -> Weights:
+def _weights(side: int, size: int) -> tuple[tuple[float, ...], ...]:
     """The matrix that gives the spectrum along one axis, of `size` entries (Toom and Cook)."""
     points = POINTS[side]
     others = [np.poly([q for q in points if q != p]) for p in points]
@@ -67,14 +65,11 @@ class Convolution:
         self.free = code.at(starts[2], FLOAT32, code.part, node.args[2].shape[1])
         self.trouble = code.scratch(8)
 
-        sizes = (0, 2) if node.wanted == "input" else (2, 0)
-        self.a = self._image(starts[0], sizes[0], depth)
-        if node.wanted == "filters":
-            own = code.at(starts[3], FLOAT32, code.part, node.size // node.parts)
-            self.b, self.c = self._image(starts[1], 0, columns), self._filters(own, depth, columns)
-        else:
-            self.b = self._filters(starts[1], depth, columns)
-            self.c = self._image(starts[3], sizes[1], columns)
+        x, y = node.side + 2, node.side  # the sizes of the input's patches and the output's
+        sizes = {"output": (x, 3, y), "input": (y, 3, x), "filters": (x, y, 3)}[node.wanted]
+        own = code.at(starts[3], FLOAT32, code.part, (sizes[2] == 3) * node.size // node.parts)
+        places = zip((*starts[:2], own), sizes, (depth, columns, columns))
+        self.a, self.b, self.c = (self._operand(*place, depth) for place in places)
 
         code.store(code.integer(0), self.trouble)
         self._by_spectra(depth, columns)
@@ -82,17 +77,15 @@ class Convolution:
         with code.when(code.load(self.trouble, INT64) != 0, rarely=True):
             self._directly(depth, columns)
 
-    def _operand(self, rows: int, *fields: Any) -> _Operand:
-        gap = rows * padded(fields[-1]) + LINE  # uneven, or the points would share a cache set
+    def _operand(self, start: Val, size: int, channels: int, depth: int) -> _Operand:
+        width, across = self.grid[1] + size - self.node.side, channels
+        if size == 3:  # the filters, which have a matrix at each place
+            width, across = 3, depth * channels
+        gap = (depth if size == 3 else self.block) * padded(
+            channels
+        ) + LINE  # to share no cache set
         spectra, self.free = self.free, self.code.at(self.free, FLOAT32, self.points, gap)
-        return _Operand(*fields, spectra, gap)  # type: ignore[call-arg]
-
-    def _image(self, start: Val, margin: int, channels: int) -> _Operand:
-        strides = (self.grid[1] + margin) * channels, channels
-        return self._operand(self.block, start, self.node.side + margin, *strides, channels)
-
-    def _filters(self, start: Val, rows: int, columns: int) -> _Operand:
-        return self._operand(rows, start, 3, 3 * rows * columns, rows * columns, columns)
+        return _Operand(start, size, width * across, across, channels, spectra, gap)
 
     def _pixel(self, image: _Operand, item: Any, row: Any = 0, column: Any = 0) -> Val:
         row = item * (self.grid[0] + image.size - self.node.side) + row
@@ -136,27 +129,19 @@ class Convolution:
             if image is self.c and self.node.wanted == "input":  # its patches overlap, and add up
                 with code.when((place[0] | place[1]) == 0):
                     code.clear(self._pixel(image, item), self.node.nbytes // self.node.shape[0])
-            repeated = [(first + slot < end).choose(i - j, side) for i, j in zip(place, corner)]
-            self._move(image, self._pixel(image, item, *corner), slot, *repeated)
+            old = [(first + slot < end).choose(i - j, side) for i, j in zip(place, corner)]
+            self._move(image, self._pixel(image, item, *corner), slot, old)
 
-    def _move(self, operand: _Operand, patch: Val, row: Any, *repeated: Any) -> None:
+    def _move(self, x: _Operand, patch: Val, row: Any, old: Any = (0, 0)) -> None:
         """Make a patch's spectrum or, for the result, the patch from its spectrum."""
-        code, side, is_result = self.code, self.node.side, operand is self.c
-        weights = _weights(side, operand.size)
-        spectrum = code.at(operand.spectra, FLOAT32, row, padded(operand.channels))
-        ends = [
-            (patch, operand.down, operand.across),
-            (spectrum, (side + 2) * operand.gap, operand.gap),
-        ]
-        if is_result:
-            weights, ends = tuple(zip(*weights)), ends[::-1]
-        count = min(operand.channels, code.vectors.size // 4)
-        how = ("adds" if operand.size > side + 1 else "checks") if is_result else "plain"
-        how = "skips" if operand.size == side and not is_result else how
-        function = _transform(code.vectors, weights, count, how)
-        found = code.call(function, [*ends[0], *ends[1], operand.channels, *(repeated or (0, 0))])
-        if is_result:
-            code.store(code.load(self.trouble, INT64) | found, self.trouble)
+        code, side, is_result = self.code, self.node.side, x is self.c
+        spectrum = code.at(x.spectra, FLOAT32, row, padded(x.channels))
+        ends = (patch, x.down, x.across), (spectrum, (side + 2) * x.gap, x.gap)
+        count = min(x.channels, code.vectors.size // 4)
+        function = _transform(code.vectors, side, x.size, is_result, count)
+        code.call(
+            function, [*ends[is_result], *ends[not is_result], x.channels, *old, self.trouble]
+        )
 
     def _directly(self, depth: int, columns: int) -> None:
         """The same by a product for each row of the output and each place in the filter."""
@@ -181,47 +166,46 @@ class Convolution:
 
 
 @functools.cache
-def _transform(vectors: Vectors, weights: Weights, count: int, how: str) -> Function:
-    """Multiply a square of entries by the weights on both sides, `count` channels at a time.
+def _transform(vectors: Vectors, side: int, size: int, back: bool, count: int) -> Function:
+    """From a patch to its spectrum or `back`, for `count` channels at a time.
 
-    If it "skips", the first few rows and columns count as zeros, since another patch had them. One
-    that "checks" or "adds" to its target gives 1 if a result is not finite.
+    The old rows and columns of an output's patch, which another patch had, count as zeros. Patches
+    of the input overlap, and so are added to. A result that is not finite is noted as trouble.
     """
-    code = Code(vectors, POINTER, INT64, INT64, POINTER, *[INT64] * 5)
-    *ends, channels, old_rows, old_columns = code.parameters
+    code = Code(vectors, POINTER, INT64, INT64, POINTER, *[INT64] * 5, POINTER)
+    *ends, channels, old_rows, old_columns, trouble = code.parameters
+    weights = list(zip(*_weights(side, size))) if back else _weights(side, size)
     lanes, sizes = lanes_for(count), range(len(weights[0]))
     zeros = [code.constant(0, FLOAT32, lanes)]  # NaN, once it has had a multiple of an infinity
     positions = code.vector([code.int32(i) for i in range(lanes)], lanes)
 
-    def combined(line: Any) -> Iterator[Val]:
-        for row in weights:
-            (weight, total), *terms = sorted(
-                filter(lambda x: x[0], zip(row, line)), key=lambda x: x[0] != 1
-            )
-            total = total if weight == 1 else total * weight
-            for weight, term in terms:
-                total = multiply_add(term, weight, total)
-            yield total
+    def combined(row: Any, line: Any) -> Val:
+        (weight, total), *terms = sorted(zip(row, line), key=lambda x: (x[0] != 1, not x[0]))
+        total = total if weight == 1 else total * weight
+        for weight, term in terms:
+            total = multiply_add(term, weight, total) if weight else total
+        return total
+
+    def at(start: Val, down: Val, across: Val, i: int, j: int) -> Val:
+        return code.at(start, FLOAT32, down * i + across * j + first)
+
+    def entry(i: int, j: int) -> Val:
+        x = code.load(at(*ends[:3], i, j), FLOAT32, count)
+        return ((old_rows <= i) & (old_columns <= j)).choose(x, 0) if len(sizes) == side else x
 
     for index in code.range(0, (channels + count - 1) / count, zeros):
         first = (index * count).intrinsic("smin", channels - count)  # the last vector steps back
         is_new = positions >= (index * count - first).convert("trunc", np.int32).splat(lanes)
-
-        def at(start: Val, down: Val, across: Val, i: int, j: int) -> Val:
-            return code.at(start, FLOAT32, down * i + across * j + first)  # noqa: B023
-
-        def entry(i: int, j: int) -> Val:
-            x = code.load(at(*ends[:3], i, j), FLOAT32, count)
-            return ((old_rows <= i) & (old_columns <= j)).choose(x, 0) if how == "skips" else x
-
-        halfway = [list(combined([entry(i, j) for i in sizes])) for j in sizes]
-        for i, line in enumerate(zip(*halfway)):
-            results = list(combined(line))
-            if how in ("checks", "adds"):
-                zeros[0] = multiply_add(functools.reduce(Val.__add__, results), 0, zeros[0])
+        columns = ([entry(i, j) for i in sizes] for j in sizes)
+        for i, line in enumerate(zip(*([combined(row, x) for row in weights] for x in columns))):
+            results = [combined(row, line) for row in weights]
+            if back:
+                zeros[0] = multiply_add(sum(results[1:], results[0]), 0, zeros[0])
             for j, result in enumerate(results):
                 target = at(*ends[3:], i, j)
-                if how == "adds":
+                if back and size == side + 2:
                     result = code.load(target, FLOAT32, count) + is_new.choose(result, 0)
                 code.store(result, target, count)
-    return code.finish((zeros[0] != 0).any().convert("zext", INT64), kind="transform")
+    with code.when((zeros[0] != 0).any(), rarely=True):
+        code.store(code.integer(1), trouble)
+    return code.finish(kind="transform")

@@ -40,19 +40,18 @@ def _spread(graph: Graph, scan: Scan) -> list[Expr]:
         return any(map(_gains, needed_for(ends, stays) - stays))
 
     rows = [i for i, x in enumerate(scan.outputs) if i >= count and gains([x])]
+    terms_of = {i: [x for _, x in terms] for i, terms in sums.items()}
     ends = [
-        *(x for terms in sums.values() for _, x in terms if gains([x])),
+        *(x for xs in terms_of.values() if gains(xs) for x in xs),
         *(scan.outputs[i] for i in rows),
     ]
-    kept = needed_for(ends, stays) & stays
-
-    def goes(terms: list[Expr]) -> bool:
-        """A sum also goes if all that it reads is stacked in any case."""
-        return gains(terms) or (bool(kept) and needed_for(terms, stays) & stays <= kept)
-
-    sums = {i: terms for i, terms in sums.items() if goes([x for _, x in terms])}
-    ends += [x for terms in sums.values() for _, x in terms]
     read_later = needed_for(ends, stays) & stays
+    # Any other sum goes too, if all that it reads is stacked in any case.
+    sums = {
+        i: sums[i]
+        for i, xs in terms_of.items()
+        if ends and needed_for(xs, stays) & stays <= read_later
+    }
     stacked = [x for x in (*scan.inputs[:count], *scan.nodes) if x in read_later]
     if sum(x.size for x in stacked) > spare_entries(scan):
         return graph.scan(scan)

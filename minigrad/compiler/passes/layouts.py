@@ -57,7 +57,7 @@ def _long_axis(node: Expr) -> int | None:
     is_plain = isinstance(node, ir.Map) and all(
         x.is_in_order or x.base.size == 1 for x in node.args
     )
-    if is_plain or lengths[-1] > SHORT or max(lengths) < LONG:
+    if is_plain or node.name == "copy" or lengths[-1] > SHORT or max(lengths) < LONG:
         return None
     return node.domain.index(max(lengths))
 

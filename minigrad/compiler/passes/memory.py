@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from .. import ir
 from ..graph import needed_for
 from ..ir import Constant, Empty, Expr, Gather, Placeholder, Put, Reduce, Scan, copy_of, squeezed
 from .fusion import Kernel
@@ -79,7 +78,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
                 first_write.setdefault(root.get(node, node), turn)
                 last_use[root.get(node, node)] = turn
         for arg in kernel.reads():
-            if isinstance(arg, ir.Scratch):
+            if isinstance(arg, Empty):  # a kernel's working space
                 first_write.setdefault(arg, turn)
             last_use[root.get(arg.base, arg.base)] = turn
     last_risk = max((i for i, k in enumerate(kernels) if k.nodes[0].may_fail), default=-1)

@@ -37,16 +37,9 @@ class _Images(NamedTuple):
     shifts: np.ndarray  # of the places in a window
     starts: np.ndarray  # of the windows
 
-    def channels_last(self, graph: Graph, source: Expr) -> Expr:
-        return _in_order(graph, graph.flipped(graph.reshape(source, self[:3])))
-
     def windows(self, graph: Graph) -> Expr:
         """With the channels last, the offset of each window."""
         return _list(graph, np.arange(self.items) * self.plane, self.starts, self.channels)
-
-    def entries(self, graph: Graph) -> Expr:
-        """With the channels last, the offset of each entry in a window."""
-        return _list(graph, self.shifts * self.channels, np.arange(self.channels))
 
     def grid(self) -> tuple[int, int] | None:
         """The height and width of a plane, if the windows are all those of 3×3 in it."""
@@ -74,19 +67,13 @@ def _images(size: int, places: int, offsets: list[np.ndarray]) -> _Images | None
 def _each_product(threads: int, graph: Graph, node: Expr) -> Expr | None:
     """Windows times one matrix, as in a convolution."""
     for a, b, is_flipped in _both_ways(graph, node) if isinstance(node, Matmul) else ():
-        if b.window.strides[0] or not (found := _gathered(a, b.shape[2])):
-            continue
-        (source, places, offsets), b, product = found, graph.first(b), None
-        if images := _images(source.size, places, offsets):
-            source, b = images.channels_last(graph, source), _swapped(graph, b, images.channels)
-            lists = images.windows(graph), images.entries(graph)
+        if not b.window.strides[0] and (found := _gathered(graph, a, b.shape[2])):
+            (source, lists, images), shape = found, (*a.shape[:2], b.shape[2])
+            b = _in_order(graph, _swapped(graph, graph.first(b), images.channels if images else 1))
             product = _by_winograd(threads, graph, images, "output", source, b)
-        else:
-            lists = _list(graph, *offsets[:2]), _list(graph, offsets[2])
-        args, shape = (source, _in_order(graph, b), *lists), (*a.shape[:2], b.shape[1])
-        product = product or graph.add(ir.GatherMatmul, args, shape, node.dtype)
-        product = graph.reshape(product, shape)
-        return graph.turned(graph.flipped(product) if is_flipped else product)
+            product = product or graph.add(ir.GatherMatmul, (source, b, *lists), shape, b.dtype)
+            product = graph.reshape(product, shape)
+            return graph.turned(graph.flipped(product) if is_flipped else product)
     return None
 
 
@@ -95,21 +82,15 @@ def _sum_of_products(threads: int, graph: Graph, node: Expr) -> Expr | None:
     if not isinstance(node, ir.Reduce) or (node.how, node.axes) != ("add", (0,)):
         return None
     for a, b, is_flipped in _both_ways(graph, node.args[0]):
-        if not (found := _gathered(a, b.shape[2])):
-            continue
-        source, places, (matrices, rows, depth) = found
-        b, product = graph.as_matrix(_in_order(graph, b)), None
-        if images := _images(source.size, places, [matrices, depth, rows]):
-            source = images.channels_last(graph, source)
-            lists = images.entries(graph), images.windows(graph)
-            product = _by_winograd(threads, graph, images, "filters", source, b)
-        else:
-            lists, places = (_list(graph, rows), _list(graph, matrices, depth)), 1
-        shape = len(rows), b.shape[1]
-        product = product or graph.add(ir.GatherMatmul, (source, b, *lists), (1, *shape), b.dtype)
-        product = _swapped(graph, graph.reshape(graph.reduce("add", product, [0]), shape), places)
-        product = graph.flipped(product) if is_flipped else product
-        return graph.dense(graph.broadcast(product, node.shape))
+        if found := _gathered(graph, graph.flipped(a), b.shape[2]):
+            (source, lists, images), shape = found, (a.shape[1], b.shape[2])
+            args = source, graph.as_matrix(_in_order(graph, b)), *lists[::-1]
+            terms = _by_winograd(threads, graph, images, "filters", *args[:2])
+            terms = terms or graph.add(ir.GatherMatmul, args, (1, *shape), b.dtype)
+            total = graph.reshape(graph.reduce("add", terms, [0]), shape)
+            total = _swapped(graph, total, len(images.shifts) if images else 1)
+            total = graph.flipped(total) if is_flipped else total
+            return graph.dense(graph.broadcast(total, node.shape))
     return None
 
 
@@ -141,10 +122,10 @@ RULES = [_each_product, _sum_of_products, _added_slices]  # each takes the threa
 
 
 def _by_winograd(
-    threads: int, graph: Graph, images: _Images, wanted: Any, a: Expr, b: Expr
+    threads: int, graph: Graph, images: _Images | None, wanted: Any, a: Expr, b: Expr
 ) -> Expr | None:
     """The product of A and B by Winograd's method, if that is quicker. Float64 stays exact."""
-    if a.dtype != ir.FLOAT32 or not (grid := images.grid()):
+    if not images or a.dtype != ir.FLOAT32 or not (grid := images.grid()):
         return None
     count, inputs, outputs = *images[:2], (a if wanted == "input" else b).shape[-1]
     x, y = (count, *grid, inputs), (count, grid[0] - 2, grid[1] - 2, outputs)
@@ -161,7 +142,7 @@ def _by_winograd(
     room = (side + 2) ** 2 * (BLOCK * (ins + outs) + ins * outs + 3 * LINE)
     shape = {"output": y, "input": x, "filters": (parts, 9, x[-1], y[-1])}[wanted]
     a = graph.reshape(a, y if wanted == "input" else x)
-    args = a, _in_order(graph, b), graph.add(ir.Scratch, (), (parts, room), a.dtype)
+    args = a, b, graph.add(ir.Empty, (), (parts, room), a.dtype)
     return graph.add(ir.Winograd, args, shape, a.dtype, wanted, side, parts)
 
 
@@ -210,13 +191,18 @@ def _chain(node: Expr, mode: str) -> tuple[list[Put], Expr]:
     return chain, node
 
 
-def _gathered(a: Expr, channels: int) -> tuple[Expr, int, list[np.ndarray]] | None:
-    """If `a` is a stack that is better not made: its source, its slices, and its axes' offsets."""
+def _gathered(graph: Graph, a: Expr, channels: int) -> tuple[Expr, Any, _Images | None] | None:
+    """If `a` is a stack that is better not made: its source, and where its rows and columns lie."""
     chain, first = _chain(a.base, "fill")
-    if not _pays(a.dtype, channels) or not isinstance(first, ir.Empty):
-        return None
     offsets = _offsets([_Piece(x.domain, x.where, x.args[1].window) for x in chain], a)
-    return (chain[0].args[1].base, len(chain), offsets) if offsets else None
+    if not offsets or not _pays(a.dtype, channels) or not isinstance(first, ir.Empty):
+        return None
+    source = chain[0].args[1].base
+    if not (images := _images(source.size, len(chain), offsets)):
+        return source, (_list(graph, *offsets[:2]), _list(graph, offsets[2])), None
+    entries = _list(graph, images.shifts * images.channels, np.arange(images.channels))
+    source = _in_order(graph, graph.flipped(graph.reshape(source, images[:3])))
+    return source, (images.windows(graph), entries), images
 
 
 def _offsets(pieces: list[_Piece], view: Expr) -> list[np.ndarray] | None:
