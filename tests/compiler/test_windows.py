@@ -34,9 +34,10 @@ def test_threads_never_add_into_the_same_window(eager_threads, always, seed):
     assert_like_numpy(*random_case(seed))
 
 
+@pytest.mark.parametrize("side", [3, 12])
 @pytest.mark.parametrize("layer", [F.conv2d, F.conv_transpose2d])
-def test_a_wide_convolution_makes_no_stack(layer):
-    x, weight = np.ones((4, 16, 12, 12)), np.ones((16, 16, 3, 3))
+def test_a_wide_convolution_makes_no_stack(layer, side):
+    x, weight = np.ones((4, 16, side, side)), np.ones((16, 16, 3, 3))
     kernels = build(with_gradients(layer, padding=1), x, weight)[0].describe()
     assert (kernels.count("gather_matmul"), kernels.count("scatter_matmul")) == (2, 1)
     assert "put put" not in kernels

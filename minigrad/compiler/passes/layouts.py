@@ -51,13 +51,11 @@ def settle(graph: Graph, node: Expr) -> Expr | None:
 
 
 def _long_axis(node: Expr) -> int | None:
-    """The axis for an op's vectors to run along, if it has short rows that it cannot join up."""
+    """The axis for an op's vectors to run along, if it reduces or broadcasts in short rows."""
     if not isinstance(node, (ir.Map, ir.Reduce)) or len(lengths := squeezed(node.domain)) < 2:
         return None
-    is_plain = isinstance(node, ir.Map) and all(
-        x.is_in_order or x.base.size == 1 for x in node.args
-    )
-    if is_plain or node.name == "copy" or lengths[-1] > SHORT or max(lengths) < LONG:
+    spreads = isinstance(node, ir.Reduce) or any(1 < x.base.size < x.size for x in node.args)
+    if not spreads or lengths[-1] > SHORT or max(lengths) < LONG:
         return None
     return node.domain.index(max(lengths))
 

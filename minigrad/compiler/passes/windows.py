@@ -79,18 +79,23 @@ def _each_product(threads: int, graph: Graph, node: Expr) -> Expr | None:
 
 def _sum_of_products(threads: int, graph: Graph, node: Expr) -> Expr | None:
     """Products with windows, summed over the batch, as in the gradient of a filter."""
-    if not isinstance(node, ir.Reduce) or (node.how, node.axes) != ("add", (0,)):
-        return None
-    for a, b, is_flipped in _both_ways(graph, node.args[0]):
-        if found := _gathered(graph, graph.flipped(a), b.shape[2]):
-            (source, lists, images), shape = found, (a.shape[1], b.shape[2])
+    ways = []
+    if isinstance(node, ir.Reduce) and (node.how, node.axes) == ("add", (0,)):
+        ways = [(graph.flipped(a), b, flips) for a, b, flips in _both_ways(graph, node.args[0])]
+    for a, b, flips in _both_ways(graph, node, rank=2):  # the batch may be part of the depth
+        stack = a.base
+        if isinstance(stack, ir.Transposed) and graph.flipped(a) is graph.as_matrix(stack):
+            ways += [(stack.args[0], b, flips)] * (len(stack.shape) == 3)
+    for a, b, is_flipped in ways:
+        if found := _gathered(graph, a, b.shape[-1]):
+            (source, lists, images), shape = found, (a.shape[2], b.shape[-1])
             args = source, graph.as_matrix(_in_order(graph, b)), *lists[::-1]
             terms = _by_winograd(threads, graph, images, "filters", *args[:2])
             terms = terms or graph.add(ir.GatherMatmul, args, (1, *shape), b.dtype)
             total = graph.reshape(graph.reduce("add", terms, [0]), shape)
             total = _swapped(graph, total, len(images.shifts) if images else 1)
-            total = graph.flipped(total) if is_flipped else total
-            return graph.dense(graph.broadcast(total, node.shape))
+            total = graph.dense(graph.flipped(graph.broadcast(total, (*node.shape[:-2], *shape))))
+            return total if is_flipped else graph.turned(graph.flipped(total))  # as filters lie
     return None
 
 
@@ -165,14 +170,14 @@ def _pays(dtype: np.dtype, channels: int) -> bool:
     return channels * dtype.itemsize >= MIN_ROW_BYTES
 
 
-def _both_ways(graph: Graph, node: Expr) -> list[tuple[Expr, Expr, bool]]:
-    """For a batch of products: its operands, and then those of its transpose."""
-    if len(node.shape) != 3:
+def _both_ways(graph: Graph, node: Expr, rank: int = 3) -> list[tuple[Expr, Expr, bool]]:
+    """For a product: its operands, and then those of its transpose."""
+    if len(node.shape) != rank:
         return []
     if isinstance(node, Matmul):
         a, b = node.args
     elif isinstance(node, ir.Transposed) and isinstance(inner := node.args[0].base, Matmul):
-        if len(inner.shape) != 3 or graph.flipped(inner) is not node.args[0]:
+        if len(inner.shape) != rank or graph.flipped(inner) is not node.args[0]:
             return []
         b, a = map(graph.flipped, inner.args)
     else:
