@@ -86,6 +86,9 @@ class Graph:
         node = self.in_rows(node)
         return self.map("copy", node) if isinstance(node, View) else node
 
+    def in_order(self, node: Expr) -> Expr:
+        return node if node.is_in_order else self.dense(node)
+
     def turned(self, view: Expr) -> Expr:
         """The same, but made only if some op cannot work on the view itself."""
         return self.add(ir.Turned, (view,), view.shape, view.dtype)

@@ -45,13 +45,15 @@ class Product:
     def _panel(self, a: Matrix, b: Matrix, c: Matrix, rows: Val, columns: int, adds: Any) -> None:
         code, dtype, height = self.code, self.dtype, self.height
         padded = columns + -columns % min(self.width, lanes_for(columns))
-        block = self._block_depth(min(256, PANEL_BYTES // (padded * dtype.itemsize)))
+        # If A's rows are neighbours in memory, each of its columns holds lines of the cache too.
+        step_bytes = padded * dtype.itemsize + 256 * (self.dense == "down")
+        block = self._block_depth(min(256, PANEL_BYTES // step_bytes))
         # Copy the panel if its rows cannot be read as vectors, or lie so far apart that they would
         # evict one another from the cache before they are used again.
         spread = block * abs(b.down) * dtype.itemsize > PANEL_BYTES and self.band > 2 * height
         packs = (b.across != 1 and columns > 1) or spread
         packed = code.scratch(PANEL_BYTES) if packs else None
-        is_far = a.across * dtype.itemsize >= 256 if type(a.across) is int else self.dense == "down"
+        is_far = type(a.across) is int and a.across * dtype.itemsize >= 256
 
         for index in code.range(0, math.ceil(self.depth / block)):
             start: Any = index * block

@@ -118,8 +118,6 @@ def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ..
     def offset(axis: Val, index: Any) -> Val:
         return code.field(axis, index, INT64) if _is_listed(axis) else axis * index
 
-    ahead = looks_ahead and (offset(a_across, 1) - offset(a_across, 0)) * STEPS_AHEAD
-
     def row_of_b(k: Val) -> list[Val]:
         row = code.at(b, dtype, offset(b_down, k))
         return [code.load(code.at(row, dtype, start), dtype, n) for start, n in spans]
@@ -130,7 +128,7 @@ def _tiles(vectors: Vectors, dtype: np.dtype, tile: Tile, listed: tuple[bool, ..
             lines = zip(spans, rights, row_of_b(k + 1) if deep > 1 else rights)
             rights = [half for (_, n), x, y in lines for half in _woven(x, y, n, width)]
         if looks_ahead:
-            code.prefetch(code.at(a_rows[-1], dtype, along + ahead), 1, ahead=0)
+            code.prefetch(code.at(a_rows[-1], dtype, along + a_across * STEPS_AHEAD), 1, ahead=0)
         for row, a_row in enumerate(a_rows):
             left = code.load(code.at(a_row, dtype, along), dtype, 1 + paired)
             for i, right in enumerate(rights, start=first + row * len(rights)):

@@ -46,8 +46,12 @@ def follow(graph: Graph, node: Expr) -> Expr | None:
 
 
 def settle(graph: Graph, node: Expr) -> Expr | None:
-    """The rule that makes the copies that are left."""
-    return graph.dense(node.args[0]) if isinstance(node, Turned) else None
+    """The rule that makes the copies that are left. A product can be made the other way round."""
+    if not isinstance(node, Turned):
+        return None
+    if isinstance(base := node.args[0].base, ir.Matmul) and node.args[0] is graph.flipped(base):
+        return graph.matmul(*map(graph.flipped, reversed(base.args)))
+    return graph.dense(node.args[0])
 
 
 def _long_axis(node: Expr) -> int | None:

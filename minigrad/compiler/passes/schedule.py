@@ -28,7 +28,7 @@ def schedule(
     graph: Graph, goals: dict[Expr, Expr], cells: list[Expr], threads: int, is_body: bool = False
 ) -> memory.Layout:
     """`goals` has the node that is to end up in each place. `cells` are places in the arena."""
-    outputs: Sequence[Expr] = [graph.in_rows(node) for node in goals.values()]
+    outputs: Sequence[Expr] = [graph.in_order(node) for node in goals.values()]
     nodes = trimmed(graph.nodes, outputs)
     if any(isinstance(node, Scan) for node in nodes):
         nodes = trimmed(remembered(nodes), outputs)

@@ -69,7 +69,7 @@ def _each_product(threads: int, graph: Graph, node: Expr) -> Expr | None:
     for a, b, is_flipped in _both_ways(graph, node) if isinstance(node, Matmul) else ():
         if not b.window.strides[0] and (found := _gathered(graph, a, b.shape[2])):
             (source, lists, images), shape = found, (*a.shape[:2], b.shape[2])
-            b = _in_order(graph, _swapped(graph, graph.first(b), images.channels if images else 1))
+            b = graph.in_order(_swapped(graph, graph.first(b), images.channels if images else 1))
             product = _by_winograd(threads, graph, images, "output", source, b)
             product = product or graph.add(ir.GatherMatmul, (source, b, *lists), shape, b.dtype)
             product = graph.reshape(product, shape)
@@ -89,7 +89,7 @@ def _sum_of_products(threads: int, graph: Graph, node: Expr) -> Expr | None:
     for a, b, is_flipped in ways:
         if found := _gathered(graph, a, b.shape[-1]):
             (source, lists, images), shape = found, (a.shape[2], b.shape[-1])
-            args = source, graph.as_matrix(_in_order(graph, b)), *lists[::-1]
+            args = source, graph.as_matrix(graph.in_order(b)), *lists[::-1]
             terms = _by_winograd(threads, graph, images, "filters", *args[:2])
             terms = terms or graph.add(ir.GatherMatmul, args, (1, *shape), b.dtype)
             total = graph.reshape(graph.reduce("add", terms, [0]), shape)
@@ -116,7 +116,7 @@ def _added_slices(threads: int, graph: Graph, node: Expr) -> Expr | None:
         return None
     (_, down, across), depth = b.window.strides, b.shape[2]
     b = graph.view(b, (places, depth, channels), (down, across, down * places), b.window.offset)
-    a, b = graph.as_matrix(_in_order(graph, graph.flipped(a))), graph.dense(b)
+    a, b = graph.as_matrix(graph.in_order(graph.flipped(a))), graph.dense(b)
     args = a, b, images.windows(graph), _list(graph, images.shifts * channels)
     total, shape = _by_winograd(threads, graph, images, "input", a, b), (count, *grid, channels)
     total = graph.reshape(total or graph.add(ir.ScatterMatmul, args, shape, node.dtype), shape)
@@ -153,10 +153,6 @@ def _by_winograd(
 
 def padded(channels: int) -> int:
     return channels + -channels % LINE
-
-
-def _in_order(graph: Graph, node: Expr) -> Expr:
-    return node if node.is_in_order else graph.dense(node)
 
 
 def _swapped(graph: Graph, matrix: Expr, groups: int) -> Expr:
@@ -206,7 +202,7 @@ def _gathered(graph: Graph, a: Expr, channels: int) -> tuple[Expr, Any, _Images 
     if not (images := _images(source.size, len(chain), offsets)):
         return source, (_list(graph, *offsets[:2]), _list(graph, offsets[2])), None
     entries = _list(graph, images.shifts * images.channels, np.arange(images.channels))
-    source = _in_order(graph, graph.flipped(graph.reshape(source, images[:3])))
+    source = graph.in_order(graph.flipped(graph.reshape(source, images[:3])))
     return source, (images.windows(graph), entries), images
 
 
