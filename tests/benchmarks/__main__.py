@@ -35,6 +35,7 @@ SECTIONS = {
     "runs": runs.measure,
     "loops": loops.measure,
     "long-loop": loops.long_loop,
+    "solvers": solvers.measure,
 }
 
 

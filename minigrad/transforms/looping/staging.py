@@ -29,6 +29,8 @@ from ..vmap import InnerStream
 
 OF_THE_NUMBERS = (np.linalg.LinAlgError, IndexError)  # errors that other numbers might not give
 _LITERALS = (bool, int, float, str, slice, range)
+_JUMPING = {"less", "less_equal", "greater", "greater_equal", "sign", "heaviside", "searchsorted"}
+_JUMPING |= {"floor", "ceil", "rint", "round", "trunc", "floor_divide", "argmax", "argmin"}
 
 
 class Variable:
@@ -63,10 +65,10 @@ class ShapesOnly:
 
 
 class Stage:
-    """One run of a body."""
+    """One run of a body. If it `takes_lists`, the body may write `np.array([y[1], -y[0]])`."""
 
-    def __init__(self) -> None:
-        self.level, self.is_open = new_level(), True
+    def __init__(self, takes_lists: bool = False) -> None:
+        self.level, self.is_open, self.takes_lists = new_level(), True, takes_lists
         self.calls: list[_Call] = []
         self.shared: dict[Any, tuple[Variable, Array]] = {}
         self.words = Variable()  # the random state, which becomes a carry only if the body uses it
@@ -115,6 +117,8 @@ class Stage:
             raise TypeError("an array has left its loop by a side door: return it from the body")
         if not {"ignore", "warn"}.issuperset(np.geterr().values()):
             self.refuse("np.errstate must see the numbers of each step")
+        if self.takes_lists:
+            args, kwargs = mapped(_without_objects, (args, kwargs))
         given = mapped(lambda x: _unwritable(example(x)), (args, kwargs))
         with switched(loop_trace, ShapesOnly()), np.errstate(all="ignore"):
             found = _called(function, *given)
@@ -148,6 +152,17 @@ class Stage:
         ]
         return calls, [shared[x] for x in parts if type(x) is Variable and x in shared]
 
+    def switches(self, inputs: Sequence[Variable]) -> dict[Variable, set[int]]:
+        """The results that may jump, each with the places of the arguments that it comes from."""
+        parameters = [*inputs, *(variable for variable, _ in self.shared.values())]
+        sources, found = {variable: {i} for i, variable in enumerate(parameters)}, {}
+        for function, arguments, results, _ in self.calls:
+            name = getattr(function, "__name__", None) or getattr(function.args[0], "name", None)
+            used = [x for x in leaves(arguments) if type(x) is Variable and name != "detached"]
+            sources |= (more := dict.fromkeys(results, {i for x in used for i in sources[x]}))
+            found |= more if name in _JUMPING else {}
+        return found
+
     def finish(
         self, inputs: Sequence[Any], outputs: Sequence[Array]
     ) -> tuple[Callable[[list[Array]], list[Array]], list[Array]]:
@@ -172,9 +187,11 @@ class Stage:
 
 
 def _takes_any_numbers(function: Any, args: Any) -> bool:
-    """Whether a call is sure to be no check, inner loop, factorisation or use of an index."""
+    """Whether a call is sure to be no final check, inner loop, factorisation or use of an index."""
+    if function is require:  # `jit` answers this error by tracing again with more care
+        return args[1] is FloatingPointError
     if getattr(function, "func", None) is not bound:
-        return type(function) is np.ufunc or function is converted
+        return type(function) is np.ufunc or function in (converted, np.all, np.any, np.where)
     op, (operands, settings) = function.args[0], args
     is_simple = op.linear or op.bilinear or all(len(shape_of(x)) < 2 for x in operands)
     return op.pointwise or (is_simple and outermost(settings.values()) is None)
@@ -197,6 +214,10 @@ def harmless(x: Any) -> Any:
     x = x if x.size else np.zeros(np.maximum(x.shape, 1), x.dtype)
     numbers = np.eye(*x.shape[-2:]) if x.ndim > 1 else 1
     return np.where(False, x, np.asarray(numbers if x.dtype.kind == "f" else 0, x.dtype))
+
+
+def _without_objects(x: Any) -> Any:
+    return arrays.as_array(x) if type(x) is np.ndarray and x.dtype == object else x
 
 
 def _lends(x: Any) -> bool:
@@ -387,7 +408,15 @@ class Staged(Writable):
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
+        """An array of objects, each of which still stands for one entry."""
+        if asked_by_a_sparse_product():
+            return np.array(None)
+        if dtype is not None or not self.stage.takes_lists:
+            self._refuse_to_be_one()
+        entries = np.empty(self.shape, object)
+        for index in np.ndindex(self.shape):
+            entries[index] = self[index]
+        return entries
 
     __bool__ = __index__ = __float__ = __int__ = _refuse_to_be_one
     __hash__ = __str__ = __format__ = __reduce_ex__ = _refuse_to_be_one

@@ -1,0 +1,6 @@
+"""The methods behind `optimize` and `integrate`.
+
+newton.py       finds a root or a minimum, and differentiates it
+steps.py        takes an ODE from one time to the next
+sensitivity.py  differentiates an ODE, by solving a larger one
+"""

@@ -1,0 +1,170 @@
+"""Newton's method in a trust region, and the derivative of what it finds.
+
+Each function here takes `f(x, operands)`: the residuals of a root, or the number to minimize.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.standin import Array
+from ...transforms.looping import scan, while_loop
+from ...transforms.looping.solvers import Function, Solver, linearized, solved, taped
+
+CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE = range(4)
+_SINGULAR = 1e-13  # a pivot that is no greater a share of its entry may be rounding alone
+
+
+class Point(NamedTuple):
+    """What is known at `x` about the merit, which each step must lower."""
+
+    x: Array
+    merit: Array
+    slope: Array
+    curvature: Array
+    newton: Array  # the step to the solution of the local model
+    is_regular: Array  # that solution is the only one, and for a minimum the model curves up
+    log_det: Array  # of the model's matrix
+
+
+def solution(f: Function, is_minimum: bool, x0: Array, operands: list[Array], **limits: Any) -> Any:
+    """A root or a minimum near `x0`, the status of the search, and its count of steps."""
+    residuals = functools.partial(gradient, f) if is_minimum else f
+    look = functools.partial(_at_minimum if is_minimum else _at_root, f)
+
+    def solve(given: list[Array]) -> list[Array]:
+        return _search(lambda x: look(x, given[:-1]), given[-1], **limits)
+
+    return solved(Solver(solve, functools.partial(_pull, residuals)), [*operands, x0])
+
+
+def _pull(f: Function, g: Any, results: Any, operands: list[Array], active: list[int]) -> Any:
+    """The implicit function theorem: f(x, p) stays 0, so dx/dp is -inv(df/dx) @ df/dp."""
+    (g, used), (x, status, _), operands = g, results, operands[:-1]
+    matrix = linearized(lambda x: f(x, operands), x)[1]
+    inverse, log_det = solve_safely(matrix, np.eye(len(x)))
+    is_regular = np.isfinite(log_det) & np.all(abs(matrix * inverse.T) < 1 / _SINGULAR)
+
+    def by_operands(variables: list[Array]) -> Array:
+        moved = dict(zip(active, variables))
+        return f(x, [moved.get(i, operand) for i, operand in enumerate(operands)])
+
+    parts = taped(by_operands, [operands[i] for i in active]).pull(-g @ inverse, record=False)
+    # After a failure the NaN depends on x and g, so that it is in every higher derivative too.
+    spoiler = np.where(is_regular & (status == CONVERGED), 0.0, np.nan) * ((1 + x * x) @ g)
+    return {i: np.where(np.any(used), part + spoiler, 0) for i, part in zip(active, parts)}
+
+
+def gradient(f: Function, x: Array, operands: list[Array]) -> Array:
+    return linearized(lambda x: f(x, operands), x)[1][0]
+
+
+def solve_safely(a: Array, b: Array) -> tuple[Array, Array]:
+    """`solve(a, b)` and the log of the size of `det(a)`, which is finite if the first is sound.
+
+    An error from a singular matrix would stop a whole batch.
+    """
+    if len(a) == 1:
+        return b / np.where(a == 0, 1, a)[0, 0], np.log(abs(a[0, 0]))
+    log_det = np.linalg.slogdet(a)[1]
+    return np.linalg.solve(np.where(np.isfinite(log_det), a, np.eye(len(a))), b), log_det
+
+
+def _at_root(f: Function, x: Array, operands: list[Array]) -> Point:
+    residuals, jacobian = linearized(lambda x: f(x, operands), x)
+    newton, log_det = solve_safely(jacobian, -residuals)
+    newton = np.where(np.isfinite(log_det), newton, 0)
+    is_regular = np.isfinite(log_det) | np.all(residuals == 0)
+    model = residuals @ residuals / 2, residuals @ jacobian, jacobian.T @ jacobian
+    return Point(x, *model, newton, is_regular, log_det)
+
+
+def _at_minimum(f: Function, x: Array, operands: list[Array]) -> Point:
+    slope, hessian = linearized(lambda x: gradient(f, x, operands), x)
+
+    def eliminate(rows: Array, unit: Array) -> Any:
+        """A step of Gauss and Jordan's. With each pivot made positive, Newton's step descends."""
+        column, row = rows[:, :-1] @ unit, unit @ rows
+        pivot = column @ unit
+        row = row / np.where(pivot == 0, 1, abs(pivot))
+        return np.where(unit[:, None] > 0, row, rows - column[:, None] * row), pivot
+
+    start = np.concatenate([hessian, -slope[:, None]], axis=1)
+    rows, pivots = scan(eliminate, start, np.eye(len(x)))
+    is_definite = np.all(pivots > _SINGULAR * abs(np.diagonal(hessian)))
+    return Point(x, f(x, operands), slope, hessian, rows[:, -1], is_definite, np.log(pivots).sum())
+
+
+def _length(x: Array) -> Array:
+    return abs(x[0]) if len(x) == 1 else np.sqrt(x @ x)
+
+
+def _dogleg(at: Point, units: Array, radius: Array) -> tuple[Array, Array]:
+    """Powell's step: downhill, then towards Newton's, within the radius. And whether it is that."""
+    has_newton = at.is_regular | np.any(at.newton != 0)
+    is_newton = has_newton & (_length(at.newton * units) <= radius)
+    if len(units) == 1:  # there is only one way to go
+        is_newton &= at.is_regular | (at.curvature[0, 0] != 0)
+        return np.where(is_newton, at.newton, -np.sign(at.slope) * radius / units), is_newton
+    downhill = -at.slope / units**2
+    downhill = downhill / _length(downhill * units)
+    bend = downhill @ at.curvature @ downhill
+    corner = downhill * np.minimum(-(at.slope @ downhill) / abs(bend), radius)
+    a, b = corner * units, (at.newton - corner) * units
+    room = np.maximum(radius**2 - a @ a, 0)
+    share = room / (a @ b + np.sqrt((a @ b) ** 2 + (b @ b) * room))
+    bent = np.where(
+        has_newton & (bend != 0) & (share > 0), corner + share * (at.newton - corner), corner
+    )
+    is_newton &= at.is_regular | (bend != 0)
+    return np.where(is_newton, at.newton, bent), is_newton
+
+
+def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> list[Array]:
+    """`eps` is the rounding in the function, which limits what can be asked of `x`."""
+
+    def is_within(at: Point, share: float, floor: float) -> Array:
+        return at.is_regular & np.all(abs(at.newton) <= share * np.maximum(abs(at.x), floor))
+
+    def units_of(at: Point, scale: Array) -> tuple[Array, Array]:
+        """Each entry of a step is measured by the most that the merit has curved along it."""
+        scale = np.maximum(scale, np.sqrt(abs(at.curvature * np.eye(len(x0))).sum(axis=1)))
+        return np.where(scale > 0, scale, 1), scale
+
+    def step(state: Any) -> Any:
+        at, scale, radius, count, _ = state
+        units, scale = units_of(at, scale)
+        move, is_newton = _dogleg(at, units, radius)
+        new, length = look(at.x + move), _length(move * units)
+        is_finite = np.isfinite(new.merit + new.newton.sum())
+        shrinks = new.is_regular & (_length(new.newton * units) < length / 2)
+
+        # A short step proves nothing unless the model holds along it, as it does not by a pole or
+        # a double root. An entry of x at 0 has no relative error, so it only has to settle.
+        change = np.where(np.all(move == 0), 0, abs(new.log_det - at.log_det))
+        has_settled = is_within(new, max(tol, eps**0.5), 1) & ((change < tol) | ~shrinks)
+        is_done = is_newton & is_finite & (change < 0.1) & (is_within(new, tol, 0) | has_settled)
+
+        # Rounding may hide the merit's fall. Then Newton's step must shrink, and any other grow.
+        fall, promised = at.merit - new.merit, -(at.slope @ move)
+        is_hidden = (promised <= 8 * eps * abs(at.merit)) | (
+            is_newton & is_within(at, eps**0.25, 1)
+        )
+        seems_better = is_hidden & np.where(is_newton, shrinks, fall >= 0)
+        is_better = is_finite & ((fall > 1e-4 * promised) | seems_better)
+        is_good = is_better & (is_hidden | (fall > promised / 4))
+        radius = np.where(is_good, np.maximum(radius, 3 * length), length / 3)
+        is_stuck = ~np.any(abs(move) > eps * abs(at.x))
+        status = np.where(is_done, CONVERGED, np.where(is_stuck, STALLED, OUT_OF_STEPS))
+        at = Point(*(np.where(is_better | is_done, x, old) for x, old in zip(new, at)))
+        return at, scale, radius, count + 1, status
+
+    at = look(x0)
+    units, scale = units_of(at, 0)
+    status = np.where(np.isfinite(at.merit), OUT_OF_STEPS, NOT_FINITE)
+    start = at, scale, 100 * _length(units * np.maximum(abs(x0), 1)), 0.0, status
+    at, _, _, count, status = while_loop(
+        lambda state: (state[4] == OUT_OF_STEPS) & (state[3] < maxiter), step, start
+    )
+    return [np.where(status == CONVERGED, at.x + at.newton, at.x), status * np.float64(1), count]

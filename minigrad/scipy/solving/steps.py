@@ -1,0 +1,199 @@
+"""Adaptive steps of an ODE, from one requested time to the next.
+
+A state is a matrix. Its first row is the user's `y`, and any others are derivatives of `y`. The
+methods are from Hairer and Wanner's "Solving Ordinary Differential Equations", II.5 and IV.8.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...core.standin import Array
+from ...transforms.looping import scan, while_loop
+from ...transforms.looping.solvers import Function, by_rows, linearized
+from ...transforms.looping.staging import require
+from .newton import solve_safely
+
+# Dormand and Prince's weights for each stage, and for the difference of their two solutions.
+_STAGES = (
+    (1 / 5,),
+    (3 / 40, 9 / 40),
+    (44 / 45, -56 / 15, 32 / 9),
+    (19372 / 6561, -25360 / 2187, 64448 / 6561, -212 / 729),
+    (9017 / 3168, -355 / 33, 46732 / 5247, 49 / 176, -5103 / 18656),
+    (35 / 384, 0, 500 / 1113, 125 / 192, -2187 / 6784, 11 / 84),
+)
+_TIMES = 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1
+_ERROR = 71 / 57600, 0, -71 / 16695, 71 / 1920, -17253 / 339200, 22 / 525, -1 / 40
+
+# Radau IIA fits a cubic whose slope is right at these shares of a step.
+_NODES, _POWERS = np.array([0.4 - 0.06**0.5, 0.4 + 0.06**0.5, 1]), np.arange(1, 4)
+_MOST_NEWTON_STEPS = 8
+
+# RK45 gives up once stability has limited this many steps, if this many more are still to come.
+_STIFF_STEPS, _TOO_MANY = 200, 10_000
+_IS_STIFF = 'this ODE is stiff, so RK45 would need a vast number of steps: pass method="Radau"'
+_HAS_JUMPED = (
+    "the ODE's slope jumps at a time that depends on the state or on a parameter, which the "
+    "gradient would miss: solve up to that time and then on from it, or smooth the jump"
+)
+
+
+@dataclass
+class Problem:
+    field: Function  # the slope of a whole state, from the time and that state
+    own_field: Function  # the same for its first row alone
+    switches: Function | None  # the outcomes of the field's comparisons that a derivative moves
+    rtol: Array
+    atol: Array
+    max_step: Array
+
+    def size(self, change: Array, y: Array, new: Array) -> Array:
+        """A change between two states over its tolerance, in the row where that is greatest."""
+        allowed = self.atol + self.rtol * np.maximum(abs(y), abs(new))
+        shares = change / np.maximum(allowed, 1e-300)
+        return np.sqrt((shares * shares).sum(axis=-1).max() / y.shape[-1])
+
+
+class State(NamedTuple):
+    t: Array
+    y: Array
+    slope: Array
+    h: Array  # the length of the next step, which is NaN after a failure
+    strain: Array  # roughly how many recent steps stability has limited. Infinite: RK45 gave up
+    has_jumped: Array
+
+
+def rk45(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
+    """The next state and slope, the error over its tolerance, and whether stability limits `h`."""
+    ys, slopes = [], [at.slope]
+    for weights, share in zip(_STAGES, _TIMES):
+        ys.append(at.y + h * _weighted(weights, slopes))
+        slopes.append(problem.field(at.t + share * h, ys[-1]))
+    size = functools.partial(problem.size, y=at.y, new=ys[-1])
+    # The last two stages are at one time, so they show how fast the slope changes with the state.
+    is_stiff = size(h * (slopes[-1] - slopes[-2])) > 2 * size(ys[-1] - ys[-2])
+    return ys[-1], slopes[-1], size(h * _weighted(_ERROR, slopes)), is_stiff
+
+
+def _weighted(weights: Sequence[float], slopes: list[Array]) -> Array:
+    terms = [weight * slope for weight, slope in zip(weights, slopes) if weight]
+    return sum(terms[1:], terms[0])
+
+
+@functools.cache
+def _radau_tables() -> tuple[Array, ...]:
+    """The stages' weights, those for the last slope and the error, and a real eigenvector."""
+    nodes = _NODES[:, None]
+    weights = (nodes**_POWERS / _POWERS) @ np.linalg.inv(nodes ** (_POWERS - 1))
+    values, vectors = np.linalg.eig(weights)
+    real = np.argmin(abs(values.imag))
+    error = np.array([-13 - 7 * 6**0.5, -13 + 7 * 6**0.5, -1]) / 3
+    vector = (vectors[:, real] / vectors[-1, real]).real
+    return weights, np.linalg.inv(weights)[-1], error, values[real].real * vector
+
+
+def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
+    """The same by an implicit step. Every row of the state has the first row's Jacobian."""
+    weights, for_slope, for_error, eigenvector = _radau_tables()
+    (rows, n), times = at.y.shape, at.t + h * _NODES
+    jacobian = linearized(lambda y: problem.own_field(at.t, y), at.y[:1])[1]
+    jacobian = np.where(np.isfinite(jacobian), jacobian, 0)
+    blocks = (weights[:, None, :, None] * jacobian[:, None]).reshape(3 * n, 3 * n)
+    inverse, log_det = solve_safely(np.eye(3 * n) - h * blocks, np.eye(3 * n))
+
+    def solve(stages: Array) -> Array:
+        return (stages.reshape(rows, 3 * n) @ inverse.T).reshape(rows, 3, n)
+
+    def improve(carry: Any) -> Any:
+        """A step of Newton's for the stages' changes, whose axes are row, stage and entry."""
+        changes, _, count = carry
+        stages = at.y + changes.swapaxes(0, 1)
+        slopes = by_rows(lambda stage: problem.field(*stage), [times, stages], [True, True])
+        more = solve(h * (weights @ slopes.swapaxes(0, 1)) - changes)
+        changes = changes + more
+        return changes, problem.size(more.swapaxes(0, 1), at.y, at.y + changes[:, 2]), count + 1
+
+    start = h * _NODES[:, None] * at.slope[:, None], np.float64(np.inf), 0
+    changes, left, _ = while_loop(
+        lambda carry: (carry[1] > 0.01) & (carry[2] < _MOST_NEWTON_STEPS), improve, start
+    )
+    new = at.y + changes[:, 2]
+    # A solve along the eigenvector damps the stiff part of the estimate, which is no real error.
+    error = solve(eigenvector[:, None] * (h * at.slope + for_error @ changes)[:, None])[:, 2]
+    size = np.where(np.isfinite(log_det) & (left <= 0.01), problem.size(error, at.y, new), np.nan)
+    return new, for_slope @ changes / h, size, False
+
+
+_ORDERS = {rk45: 5, radau: 4}  # of the estimate of the error
+
+
+def _jumps(problem: Problem, at: State, h: Array, y: Array, is_taken: Array) -> Array:
+    """Whether a switch flips during a step, with a jump in the slope and not just a kink."""
+
+    def part_way(f: Any, share: Array) -> Array:
+        return f(at.t + share * h, ((1 - share) * at.y + share * y)[:1])
+
+    def halve(ends: Any) -> Any:
+        middle = (ends[0] + ends[1]) / 2
+        has_flipped = np.any(part_way(problem.switches, middle) != first)
+        return np.where(has_flipped, ends[0], middle), np.where(has_flipped, middle, ends[1])
+
+    first = part_way(problem.switches, 0.0)
+    flips = is_taken & np.any(part_way(problem.switches, 1.0) != first)
+    ends = while_loop(lambda ends: ends[1] - ends[0] > 1e-14, halve, (np.where(flips, 0.0, 1), 1.0))
+    before, after = (part_way(problem.own_field, share) for share in ends)
+    gap = np.where(abs(after - before) > 1e-4 * abs(after - at.slope[:1]), after - before, 0)
+    return flips & (problem.size(h * gap, at.y[:1], y[:1]) > 1e-4)
+
+
+def _step(problem: Problem, method: Function, time: Array, end: Array, at: State) -> State:
+    """Try one step towards `time`, and choose the length of the next."""
+    left = time - at.t
+    lands = abs(left) <= at.h
+    h = np.where(lands, left, np.where(left > 0, at.h, -at.h))
+    y, slope, error, is_stiff = method(problem, at, h)
+    is_taken = (error <= 1) & np.all(np.isfinite(y))
+    factor = 0.9 * np.exp(np.log(error) / -_ORDERS[method])
+    factor = np.where(is_taken, np.minimum(factor, 10), np.where(error > 1, factor, 0.4))
+    length = abs(h) * np.maximum(factor, 0.2)
+    length = np.where(lands & is_taken, np.maximum(length, at.h), length)  # it was cut short
+    is_lost = length <= np.maximum(1e-15 * abs(at.t), 1e-290)
+    strain = np.maximum(at.strain + np.where(is_stiff, 1, -0.5), 0)
+    strain = np.where(
+        (strain > _STIFF_STEPS) & (abs(end - at.t) > _TOO_MANY * at.h), np.inf, strain
+    )
+    t = np.where(lands, time, at.t + h)
+    kept = (np.where(is_taken, new, old) for new, old in zip((t, y, slope), at))
+    length = np.where(is_lost, np.nan, np.minimum(length, problem.max_step))
+    jumps = _jumps(problem, at, h, y, is_taken) if problem.switches else False
+    return State(*kept, length, strain, at.has_jumped | jumps)
+
+
+def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, times: Array) -> Any:
+    """The states and their slopes at these times, which are NaN from a failure on.
+
+    A step ends on each time, so nothing is interpolated. Radau may follow RK45 in `methods`, to
+    take over when that gives up.
+    """
+
+    def goes_on(method: Function, time: Array, at: State) -> Array:
+        is_due = (at.t != time) & (at.h > 0) & ~at.has_jumped
+        return is_due & (at.strain < np.inf) if method is rk45 else is_due
+
+    def advance(at: State, time: Array) -> Any:
+        for method in methods:
+            step = functools.partial(_step, problem, method, time, times[-1])
+            at = while_loop(functools.partial(goes_on, method, time), step, at)
+        return at, [np.where(at.t == time, x, np.nan) for x in (at.y, at.slope)]
+
+    slope = problem.field(t0, y0)
+    h = np.where(np.all(np.isfinite(slope)), np.minimum(h, problem.max_step), np.nan)
+    last, found = scan(advance, State(t0, y0, slope, h, np.float64(0), False), times)
+    require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
+    if radau not in methods:
+        require(last.strain < np.inf, RuntimeError, _IS_STIFF)
+    return found

@@ -1,0 +1,152 @@
+"""`Solver`: a loop that is differentiated by a rule of its own, and not through its steps.
+
+The rule needs everything that the user's function reads, so `Closed` first makes operands of what
+that closes over. Solvers are then handed from level to level, as loops are in `running.py`.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import ops
+from ...core.arrays import as_floats, copied, numpy_float, unboxed
+from ...core.modes import grad_level, recording, switched
+from ...core.op import Op, unmasked
+from ...core.standin import Array, new_level, outermost
+from ...core.trees import leaves, mapped, rebuilt
+from ...engine.graph import Leaf, Result
+from ...engine.nested import is_at, value_at
+from ...engine.value import Value
+from ..batching import Batched, bare
+from ..tape import Tape, as_value
+from .staging import Stage, Staged, example
+
+Function = Callable[..., Any]
+_RUNS_ONCE = (
+    "a solver runs its function once for all steps, so an array to fill must start as "
+    "np.zeros_like of the argument, and Python cannot read that argument's numbers"
+)
+
+
+class Solver(NamedTuple):
+    """`solve(operands)` gives a list of float arrays, of which only the first has a gradient.
+
+    `pull(g, results, operands, active)` gives the gradient of each active operand, by position.
+    If it is written over `results[0]` and the operands, it has derivatives of its own.
+    """
+
+    solve: Callable[[list[Array]], list[Array]]
+    pull: Callable[[Array, list[Array], list[Array], list[int]], dict[int, Array]]
+
+
+class Closed:
+    """One run of `f`, as a function of its arguments and then a list like `operands`."""
+
+    def __init__(self, f: Function, *likes: Array) -> None:
+        stage = Stage(takes_lists=True)
+        given = [Staged(stage, example(x), is_plain=True) for x in likes]
+        inputs = [x.variable for x in given]
+        try:
+            with switched(recording, True), stage.running():
+                if (result := f(*given)) is None:
+                    raise TypeError("the function returned None: return its result")
+                result = as_floats(result)
+        except (TypeError, ValueError) as error:
+            if stage.problem is None:
+                raise
+            raise TypeError(f"{_RUNS_ONCE}. {stage.problem}") from error
+        if stage.stream.is_used:
+            raise ValueError("a solver's function cannot draw random numbers: draw them beforehand")
+        self.shape, self.dtype, self.sources = result.shape, result.dtype, stage.switches(inputs)
+        self.replay, self.operands = stage.finish(inputs, [result, *self.sources])
+        if any(getattr(bare(x), "stage", None) is stage for x in self.operands):
+            raise TypeError("np.array([...]) cannot meet a Value or a batch here: use np.stack")
+
+    def __call__(self, *args: Any) -> Array:
+        return self.replay([*args[:-1], *args[-1]])[0]
+
+    def switches(self, moving: set[int]) -> Function | None:
+        """A function for the comparisons and roundings that these arguments or operands reach."""
+        places = [i for i, sources in enumerate(self.sources.values(), 1) if sources & moving]
+
+        def outcomes(*args: Any) -> Array:
+            found = self.replay([*args[:-1], *args[-1]])
+            return np.concatenate([np.reshape(found[i], -1) for i in places])
+
+        return outcomes if places else None
+
+
+def solved(solver: Solver, operands: Sequence[Array]) -> list[Array]:
+    """The solver's results, from whichever stand-in has the highest level."""
+    taker = outermost(operands)
+    if isinstance(taker, Staged):
+        return taker.stage.record(functools.partial(solved, solver), operands)
+    if isinstance(taker, Batched):
+        return _batched(solver, operands, taker)
+    if isinstance(taker, Value):
+        return _recorded(solver, operands, taker)
+    with np.errstate(all="ignore"):  # a step that is only tried may well overflow
+        return solver.solve(list(operands))
+
+
+def by_rows(f: Function, args: Sequence[Array], marks: Sequence[bool]) -> Any:
+    """`f(args)` for each row of the marked arguments: a `vmap` with nothing to check or copy."""
+    batch = Batched(ops.broadcast_to(0.0, len(args[marks.index(True)])), new_level())
+    with switched(grad_level, new_level()):
+        found = f([batch.like(x) if mark else x for x, mark in zip(args, marks)])
+    return mapped(batch.rows_of, found)
+
+
+def _batched(solver: Solver, operands: Sequence[Array], batch: Batched) -> list[Array]:
+    marks = list(map(batch.has, operands))
+
+    def pull(g: Any, results: list[Array], operands: list[Array], active: list[int]) -> Any:
+        given = g, results, operands
+        own = [True] * len(leaves(given[:2]))
+        return by_rows(
+            lambda row: solver.pull(*rebuilt(given, row), active), leaves(given), own + marks
+        )
+
+    rows = [x.rows if mark else x for x, mark in zip(operands, marks)]
+    found = solved(Solver(lambda rows: by_rows(solver.solve, rows, marks), pull), rows)
+    return list(map(batch.like, found))
+
+
+def _recorded(solver: Solver, operands: Sequence[Array], taker: Value) -> list[Array]:
+    level = taker.level
+    parents = [x.node if is_at(level, x) and recording.get() else None for x in operands]
+    args = [numpy_float(x.snapshot()) if is_at(level, x) else copied(x) for x in operands]
+    found = solved(solver, args)
+    settings = {"solver": solver, "active": [i for i, node in enumerate(parents) if node]}
+    node = Result(SOLVE, parents, args, settings, tuple(found)).outputs()[0]
+    return [taker.wrap(unboxed(found[0]), node if any(parents) else None), *found[1:]]
+
+
+def _backward(g: Any, out: Any, *operands: Array, solver: Solver, active: list[int]) -> list[Any]:
+    grad, used = unmasked(g[0])
+    given = grad, np.broadcast_to(used, out[0].shape)
+    found = solver.pull(given, list(out), list(map(numpy_float, operands)), active)
+    return [found.get(i) for i in range(len(operands))]
+
+
+def _forward(*operands: Array, solver: Solver, active: list[int]) -> tuple[Array, ...]:
+    return tuple(solved(solver, operands))
+
+
+SOLVE = Op("solve", _forward, [_backward], joint=True, takes_masks=True)
+
+
+def taped(f: Function, inputs: Sequence[Array]) -> Tape:
+    """A run of `f(inputs)` at a level of its own, so that only these inputs are differentiated."""
+    level = new_level()
+    variables = [value_at(level, x, Leaf()) for x in inputs]
+    with switched(recording, True), switched(grad_level, level):
+        return Tape(as_value(f(variables), level), variables)
+
+
+def linearized(f: Function, x: Array) -> tuple[Array, Array]:
+    """`f(x)`, and a matrix of its derivatives with a row for each of its entries."""
+    tape = taped(lambda given: f(*given), [x])
+    return numpy_float(tape.output.snapshot()), tape.jacobian(record=False)[0]

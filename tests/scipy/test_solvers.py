@@ -1,0 +1,390 @@
+"""`optimize` and `integrate` against SciPy, its differences, and closed forms."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.integrate
+import scipy.optimize
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad import nn
+from minigrad.scipy import integrate, optimize
+from minigrad.scipy.integrate import odeint, solve_ivp
+from minigrad.scipy.optimize import fixed_point, minimize, root
+from tests.sweeps import mostly_slow
+
+TIGHT = {"rtol": 1e-7, "atol": 1e-9}
+METHODS = ["RK45", "Radau"]
+
+
+def compiled(f):
+    """`f`, as native code from the third call on."""
+
+    def call(*args):
+        native = mg.jit(f)
+        found = [native(*args) for _ in range(3)][-1]
+        assert native.kernels()
+        return found
+
+    return call
+
+
+def differences(f, x, h=1e-3):
+    """Central differences of the fourth order, with an axis more for the entries of `x`."""
+    steps = h * np.eye(len(x))
+    columns = [8 * (f(x + s) - f(x - s)) - f(x + 2 * s) + f(x - 2 * s) for s in steps]
+    return np.stack(columns, axis=-1) / (12 * h)
+
+
+# Each is a function of one number, and the same in closed form.
+CLOSED_FORMS = {
+    "root": (lambda a: root(lambda x: x * x - a, 1.0).x[0], np.sqrt),
+    "roots": (lambda a: root(lambda x: [x[0] * x[1] - a, x[0] - x[1]], [1, 1]).x[1], np.sqrt),
+    "minimize": (lambda a: minimize(lambda x, a: np.exp(x) - a * x, 0.0, a).x[0], np.log),
+    "least": (lambda a: minimize(lambda x: np.exp(x) - a * x, 0).fun, lambda a: a - a * np.log(a)),
+    "fixed_point": (lambda a: fixed_point(lambda x: (x + a / x) / 2, 1.0), np.sqrt),
+    "iteration": (lambda a: fixed_point(lambda x: (x + a / x) / 2, a, method="iteration"), np.sqrt),
+    "RK45": (lambda a: solve_ivp(lambda t, y: a * y, (0, 1), [1], **TIGHT).y[0, -1], np.exp),
+    "Radau": (lambda a: solve_ivp(lambda t, y: a * y, (0, 1), [1], "Radau").y[0, -1], np.exp),
+    "times": (
+        lambda a: odeint(lambda y, t: -t * y, a, np.stack([a / 2, a, 2 * a]))[-1, 0],
+        lambda a: a * np.exp(-15 / 8 * a * a),
+    ),
+}
+
+
+def total(f):
+    return lambda a: mg.vmap(f)(a).sum()
+
+
+def forward(f):
+    return lambda a: mg.jvp(f, a, 1.0)[1]
+
+
+NESTINGS = {
+    "vmap": mg.vmap,
+    "vmap-grad": lambda f: mg.vmap(mg.grad(f)),
+    "grad-vmap": lambda f: mg.grad(total(f)),
+    "grad-vmap-grad": lambda f: mg.grad(total(mg.grad(f))),
+    "hessian-vmap": lambda f: mg.hessian(total(f)),
+    "vmap-jvp-grad": lambda f: mg.vmap(forward(mg.grad(f))),
+    "vmap-grad-jvp": lambda f: mg.vmap(mg.grad(forward(f))),
+    "shared": lambda f: lambda a: mg.grad(lambda s: total(lambda b: f(s * b))(a))(1.0),
+    "grad-vmap-vmap": lambda f: mg.grad(lambda a: total(total(f))(a[:, None] * [1, 1.1])),
+}
+_CASES = [(name, nesting) for name in CLOSED_FORMS for nesting in NESTINGS]
+
+
+@pytest.mark.parametrize(
+    ("name", "nesting"),
+    mostly_slow(_CASES, [x for x in _CASES if x[0] in ("root", "minimize") or x[1] == "vmap"]),
+)
+def test_any_nesting(name, nesting):
+    a = np.array([1.0, 1.3])  # the first starts each search on its answer
+    found, expected = (NESTINGS[nesting](f)(a) for f in CLOSED_FORMS[name])
+    assert_allclose(found, expected, rtol=1e-4 if name == "Radau" else 1e-6, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", mostly_slow(list(CLOSED_FORMS), ["root"]))
+def test_compiled(name):
+    nest, a = NESTINGS["grad-vmap-grad"], np.array([1.0, 1.3])
+    ours, exact = CLOSED_FORMS[name]
+    assert_allclose(compiled(nest(ours))(a), nest(exact)(a), rtol=1e-4 if name == "Radau" else 1e-6)
+
+
+def test_a_start_on_the_answer_has_every_derivative():
+    f = CLOSED_FORMS["root"][0]
+    for expected in 1 / 2, -1 / 4, 3 / 8, -15 / 16:
+        f = mg.grad(f)
+        assert f(1.0) == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("f", "x0", "x"),
+    [
+        (lambda x: [10 * (x[1] - x[0] ** 2), 1 - x[0]], [-1.2, 1], [1, 1]),
+        (lambda x: [x[0] ** 2 + x[1] - 3, x[0] * x[1] + x.sum() - 5], [0, 0], [1, 2]),  # singular
+        (lambda x: [1e12 * (x[0] ** 2 - 2 + x[1]), 1e-9 * (x[1] ** 3 - x[0])], [3, 2], [1, 1]),
+        (lambda x: np.arctan(x - 1), 10, 1),
+        (lambda x: np.log(x) + 20, 1, np.exp(-20)),
+        (lambda x: x * x - 1e-24, 1, 1e-12),
+        (lambda x: x * x - 1e24, 1, 1e12),
+        (lambda x: np.array([x[1] - 2, x[0] - 1]), pd.Series([0, 0]), [1, 2]),
+    ],
+)
+def test_hard_roots(f, x0, x):
+    found = root(f, x0)
+    assert found.success
+    assert_allclose(found.x, x, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("f", "x0", "x"),
+    [
+        (lambda x: 100 * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2, [-1.2, 1], [1, 1]),
+        (lambda x: ((x - [1e6, 2e-6]) ** 2).sum() + (x.prod() - 2) ** 2, [1, 1], [1e6, 2e-6]),
+        (lambda x: 1e10 + np.cosh(x - 1), 4, 1),
+        (lambda x: x - 1e-3 * np.log(x), 5, 1e-3),
+        (lambda x: np.cos(x).sum(), [0.1, 2, 3], np.pi),
+    ],
+)
+def test_hard_minima(f, x0, x):
+    found = minimize(f, x0)
+    assert found.success
+    assert_allclose(found.x, x, rtol=1e-12)
+    assert_allclose(found.hess, mg.hessian(lambda x: np.sum(f(x)))(found.x))
+
+
+def test_fixed_point_keeps_its_shape_and_agrees_with_scipy():
+    c = np.array([[10, 12.0], [3, 5]])
+    problem = lambda x, c: np.sqrt(c / (x + 3)), np.ones((2, 2)), (c,)
+    assert_allclose(fixed_point(*problem), scipy.optimize.fixed_point(*problem))
+    assert fixed_point(lambda x: np.tanh(2 * x), 0.1, method="iteration") > 0.9
+    with pytest.raises(RuntimeError, match="has not converged"):
+        fixed_point(lambda x: x * x + 1, 1.0, maxiter=20)
+
+
+@pytest.mark.parametrize(
+    ("solve", "f", "x0"),
+    [
+        (root, lambda x, a: x * x + a, 1.0),
+        (root, lambda x, a: x * x + 1e-24 * a, 1.0),
+        (root, lambda x, a: np.log(-x * a), 1.0),
+        (minimize, lambda x, a: a * x**3, 1.0),
+        (minimize, lambda x, a: x[0] ** 2 - a * x[1] ** 2, [1, 0]),
+        (minimize, lambda x, a: (x[0] * x[1] - 2 * a) ** 2, [1, 3]),
+        (minimize, lambda x, a: abs(x - a), 0.3),
+    ],
+)
+def test_a_failed_search_has_no_derivative(solve, f, x0):
+    def search(a):
+        return solve(f, x0, a, options={"maxiter": 50})
+
+    def x(a):
+        return search(a).x[0]
+
+    assert not search(1.0).success and "converged" not in search(1.0).message
+    for derivative in mg.grad(x), forward(x), mg.hessian(x), mg.grad(forward(x)):
+        assert np.isnan(derivative(1.0))
+
+
+def test_a_root_that_is_not_alone_has_no_derivative():
+    def x(a):
+        return root(lambda x: (0.1 * x[0] + 0.7 * x[1] - a) * np.array([1, 3]), [0, 0]).x[0]
+
+    assert np.isnan(mg.grad(x)(0.0))
+
+
+@pytest.mark.parametrize("run", mostly_slow([mg.vmap, compiled], [mg.vmap]), ids=["eager", "jit"])
+def test_a_failed_row_spoils_no_other(run):
+    run = compiled if run is compiled else lambda f: f
+    a = np.array([4.0, -1.0])
+
+    def searches(s):
+        return mg.vmap(lambda a: root(lambda x: x * x - s * a, 1.0))(a)
+
+    def of_the_successes(s):
+        found = searches(s)
+        return np.where(found.success, found.x[:, 0], 0).sum()
+
+    assert_allclose(run(mg.vmap(mg.grad(CLOSED_FORMS["root"][0])))(a), [0.25, np.nan])
+    assert np.isnan(run(mg.grad(lambda s: searches(s).x.sum()))(1.0))
+    assert run(mg.grad(of_the_successes))(1.0) == pytest.approx(1)
+
+
+COUNTS = np.random.default_rng(0).poisson([[2], [9], [4], [1]], (4, 5))
+DOSES = np.linspace(-1, 1, 5)
+
+
+def laplace(p, counts, lib):
+    """One group's log-likelihood in a Poisson model with a random intercept."""
+    variance = np.exp(2 * p[2])
+
+    def joint(u):
+        rate = p[0] + p[1] * DOSES + u[0]
+        return (np.exp(rate) - counts * rate).sum() + u[0] ** 2 / (2 * variance) + p[2]
+
+    if lib is optimize:
+        mode = minimize(joint, 0.0)
+        return -mode.fun - np.log(mode.hess[0, 0]) / 2
+
+    def rates(u):
+        return np.exp(p[0] + p[1] * DOSES + u).sum()
+
+    u = scipy.optimize.brentq(lambda u: rates(u) - counts.sum() + u / variance, -9, 9, xtol=1e-15)
+    return -joint([u]) - np.log(rates(u) + 1 / variance) / 2
+
+
+@pytest.mark.parametrize("is_compiled", mostly_slow([False, True], [False]))
+def test_poisson_mixed_model(is_compiled):
+    def ours(p):
+        return total(lambda counts: laplace(p, counts, optimize))(COUNTS)
+
+    def theirs(p):
+        return sum(laplace(p, counts, scipy.optimize) for counts in COUNTS)
+
+    p, run = np.array([1.0, 0.2, -0.3]), compiled if is_compiled else lambda f: f
+    value, gradient, hessian = run(lambda p: (*mg.value_and_grad(ours)(p), mg.hessian(ours)(p)))(p)
+    assert_allclose(value, theirs(p), rtol=1e-12)
+    assert_allclose(gradient, differences(theirs, p), rtol=1e-7)
+    assert_allclose(hessian, differences(lambda p: differences(theirs, p), p), atol=1e-6)
+
+
+def robertson(t, y, p):
+    a, b, c = 0.04 * p[0] * y[0], 3e7 * p[1] * y[1] ** 2, 1e4 * p[2] * y[1] * y[2]
+    return [c - a, a - b - c, b]
+
+
+def reacted(p, lib=integrate, method="Radau", rtol=1e-4, end=1e4):
+    options = {"args": (p,), "rtol": rtol, "atol": rtol * 1e-6}
+    return lib.solve_ivp(robertson, (0, end), [1, 0, 0], method, **options).y[:, -1]
+
+
+def reacted_by_scipy(p):
+    return reacted(p, scipy.integrate, "LSODA", 1e-12)
+
+
+def test_robertson():
+    p, y = np.ones(3), reacted_by_scipy(np.ones(3))
+    assert_allclose(reacted(p), y, rtol=1e-5)
+    assert_allclose(mg.jacobian(lambda t: reacted(p, end=t))(1e4), robertson(0, y, p), rtol=1e-3)
+    with pytest.raises(RuntimeError, match='stiff.*method="Radau"'):
+        reacted(p, method="RK45")
+
+
+@pytest.mark.slow
+def test_robertsons_derivatives():
+    p = np.array([[1, 1, 1], [1.2, 0.9, 1.1]])
+    first = [differences(reacted_by_scipy, row, 1e-2) for row in p]
+    second = differences(lambda p: differences(reacted_by_scipy, p, 1e-2), p[1], 1e-2)
+    assert_allclose(mg.jacobian(reacted)(p[0]), first[0], rtol=1e-4)
+    assert_allclose(compiled(mg.vmap(mg.jacobian(reacted)))(p), first, rtol=1e-4)
+    assert_allclose(compiled(mg.hessian(lambda p: reacted(p)[0]))(p[1]), second[0], rtol=1e-3)
+    stiff = odeint(robertson, [1, 0, 0], [0, 1e4], (p[0],), tfirst=True)
+    assert_allclose(stiff[-1], reacted_by_scipy(p[0]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("times", [[0, 0.5, 0.5, 2], [2, 1, -1]], ids=["forward", "backward"])
+def test_values_are_scipys(method, times):
+    def pendulum(t, y):
+        return np.array([y[1], np.cos(t) - np.sin(y[0])])
+
+    found = solve_ivp(pendulum, (times[0], times[-1]), [1, 0], method, pd.Series(times), **TIGHT)
+    expected = scipy.integrate.odeint(pendulum, [1, 0], times, tfirst=True, rtol=1e-12, atol=1e-12)
+    assert found.success and found.status == 0 and list(found.t) == times
+    assert_allclose(found.y, expected.T, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", mostly_slow(METHODS, ["RK45"]))
+def test_a_solution_at_rest_has_accurate_derivatives(method):
+    def end(f, y0=0.0):
+        return solve_ivp(f, (0, 2), [y0], method, rtol=1e-6, atol=1e-8).y[0, -1]
+
+    area = (1 - np.cos(10)) / 5
+    by_force = mg.grad(lambda u: end(lambda t, y: u * np.sin(5 * t)))
+    by_square = mg.hessian(lambda u: end(lambda t, y: u * u * np.sin(5 * t)))
+    by_start = mg.grad(lambda y0: end(lambda t, y: -3 * y, y0))
+    found = by_force(0.0), by_square(0.0), by_start(0.0)
+    assert_allclose(found, [area, 2 * area, np.exp(-6)], rtol=2e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_a_solution_that_blows_up(method):
+    def solve(a):
+        return solve_ivp(lambda t, y: a * y * y, (0, 2), [1], method, [0.5, 2])
+
+    assert not solve(1.0).success and solve(1.0).status == -1
+    assert_allclose(solve(1.0).y, [[2, np.nan]], rtol=1e-3)
+    slopes = compiled(mg.vmap(mg.grad(lambda a: solve(a).y[0, -1])))(np.array([0.25, 1]))
+    assert_allclose(slopes, [8, np.nan], rtol=1e-3)
+
+
+def test_odeint_raises_when_it_fails():
+    with pytest.raises(RuntimeError, match="odeint failed"):
+        odeint(lambda y, t: np.sqrt(y), -1, [0, 1])
+
+
+@pytest.mark.parametrize("method", mostly_slow(METHODS, ["RK45"]))
+def test_a_jump_that_moves_is_refused_and_a_kink_is_not(method):
+    def slope(f):
+        def end(a):
+            return solve_ivp(f, (0, 2), [1], method, args=(a,), rtol=1e-6).y[0, -1]
+
+        return mg.grad(end)(0.9)
+
+    for f in lambda t, y, a: np.where(t < a, 1, 0), lambda t, y, a: -a * (2 + np.sign(y)):
+        with pytest.raises(RuntimeError, match="slope jumps"):
+            slope(f)
+    assert slope(lambda t, y, a: np.where(y > 0.5, -a * y, -a / 2)) == pytest.approx(-1, 1e-4)
+    assert slope(lambda t, y, a: np.where(t < 1, a, 0)) == pytest.approx(1, 1e-3)
+
+
+def test_a_function_may_close_over_a_module_and_a_sparse_matrix():
+    layer, matrix = nn.Linear(1, 1, bias=False), scipy.sparse.csr_array([[2.0]])
+    solve_ivp(lambda t, y: layer(matrix @ y), (0, 1), [1], rtol=1e-6).y[0, -1].backward()
+    assert_allclose(layer.weight.grad, 2 * np.exp(2 * layer.weight.data), rtol=1e-5)
+    with mg.no_grad():
+        assert not root(lambda x: layer(x) - 1, 0.0).x.requires_grad
+
+
+@pytest.mark.slow
+def test_solvers_nest_in_loops_and_in_each_other():
+    def left(a, y0, end):
+        return solve_ivp(lambda t, y: -a * y, (0, end), y0, **TIGHT).y[:, -1]
+
+    def after_doses(a):
+        return mg.scan(lambda y, dose: (left(a, y + dose, 1), None), np.zeros(1), np.ones(3))[0][0]
+
+    def half_life(a):
+        return root(lambda t: left(a, [1], t[0]) - 0.5, 1.0).x[0]
+
+    expected = -sum(i * np.exp(-i) for i in (1, 2, 3))
+    assert compiled(mg.grad(after_doses))(1.0) == pytest.approx(expected, 1e-6)
+    assert compiled(mg.grad(half_life))(1.0) == pytest.approx(-np.log(2), 1e-6)
+
+
+def decay(t, y):
+    return -y
+
+
+def filling(t, y):
+    slope = np.zeros(1)
+    slope[0] = -y[0]
+    return slope
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: solve_ivp(decay, (0, 1), [1], events=decay), TypeError, "`events`"),
+        (lambda: solve_ivp(decay, (0, 1), [1], dense_output=True), TypeError, "`t_eval`"),
+        (lambda: solve_ivp(decay, (0, 1), [1], "BDF"), ValueError, "BDF.*Radau"),
+        (lambda: solve_ivp(decay, (0, 1, 2), [1]), ValueError, "pair"),
+        (lambda: solve_ivp(decay, (0, 1), [1], t_eval=[0, 2]), ValueError, "within t_span"),
+        (lambda: solve_ivp(decay, (0, np.inf), [1]), ValueError, "finite"),
+        (lambda: solve_ivp(decay, (0, 1), [[1]]), ValueError, "vector"),
+        (lambda: solve_ivp(decay, (0, 1), [1], atol=-1), ValueError, "negative"),
+        (lambda: solve_ivp(decay, (0, 1), [1], atol=[1, 1]), ValueError, "one for each"),
+        (lambda: solve_ivp(lambda t, y: [t, t], (0, 1), [1]), ValueError, "y0's shape"),
+        (lambda: solve_ivp(lambda t, y: y if t else -y, (0, 1), [1]), TypeError, "np.where"),
+        (lambda: solve_ivp(filling, (0, 1), [1]), TypeError, "np.zeros_like"),
+        (lambda: odeint(decay, 1, [0, 2, 1]), ValueError, "all rise or all fall"),
+        (lambda: odeint(decay, 1, [0, 1], full_output=True), TypeError, "`full_output`"),
+        (lambda: minimize(np.sum, [1], bounds=[(0, 1)]), TypeError, "`bounds`.*logarithm"),
+        (lambda: minimize(np.sum, [1], method="Powell"), ValueError, "Powell"),
+        (lambda: minimize(np.sin, [1, 2]), ValueError, "one number"),
+        (lambda: root(np.sum, [1, 2]), ValueError, "each of the 2"),
+        (lambda: root(np.sin, 1, options={"factor": 1}), TypeError, "`factor`"),
+        (lambda: root(lambda x: None, 1), TypeError, "returned None"),
+        (lambda: root(lambda x: x - mg.random.normal(), 1), ValueError, "random"),
+        (lambda: root(lambda x: mg.Value(2.0) * np.array([x[0]]), 1), TypeError, "np.stack"),
+        (lambda: fixed_point(np.sum, [1, 2]), ValueError, "shape"),
+    ],
+)
+def test_refusals(call, error, words):
+    with pytest.raises(error, match=words):
+        call()
