@@ -10,7 +10,8 @@ _OURS = {  # where to look, by SciPy's subpackage
     "special": ["scipy.special.", ""],
     "stats": ["scipy.stats."],
     "linalg": ["scipy.linalg.", "linalg."],
-    "integrate": [""],
+    "integrate": ["scipy.integrate.", ""],
+    "optimize": ["scipy.optimize."],
 }
 _FOR_A_SOLVER = (
     "SciPy's solvers need plain numbers, so call the solver under `with mg.no_grad():`, or freeze "

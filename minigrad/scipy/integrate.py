@@ -76,7 +76,10 @@ def solve_ivp(
         return fun(t, y, *(() if args is None else args))
 
     methods = [step for name, step in _METHODS.items() if name.lower() == method.lower()]
-    ys = _solution(f, methods, span[0], y0, times, rtol, atol, max_step, first_step)
+    later = times[1:] if t_eval is None else times
+    ys = _solution(f, methods, span[0], y0, later, rtol, atol, max_step, first_step)
+    if t_eval is None:  # which leaves one loop to compile, and not two
+        ys = np.concatenate([doubles(y0).reshape(1, -1), ys])
     return OdeResult(np.copy(times), ys.T, np.all(np.isfinite(ys)))
 
 
@@ -121,8 +124,8 @@ def _times(name: str, times: Any) -> Array:
 
 
 def _check_order(times: Array, problem: str) -> None:
-    gaps = detached(times[1:] - times[:-1])
-    is_ordered = np.all(gaps >= 0) | np.all(gaps <= 0)
+    later, earlier = times[1:], times[:-1]
+    is_ordered = np.all(later >= earlier) | np.all(later <= earlier)
     require(is_ordered & np.all(np.isfinite(times)), ValueError, problem)
 
 

@@ -117,7 +117,7 @@ def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
         changes = changes + more
         return changes, problem.size(more.swapaxes(0, 1), at.y, at.y + changes[:, 2]), count + 1
 
-    start = h * _NODES[:, None] * at.slope[:, None], np.float64(np.inf), 0
+    start = h * _NODES[:, None] * at.slope[:, None], np.inf * abs(h), 0
     changes, left, _ = while_loop(
         lambda carry: (carry[1] > 0.01) & (carry[2] < _MOST_NEWTON_STEPS), improve, start
     )
@@ -191,9 +191,12 @@ def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, ti
         return at, [np.where(at.t == time, x, np.nan) for x in (at.y, at.slope)]
 
     slope = problem.field(t0, y0)
-    h = np.where(np.all(np.isfinite(slope)), np.minimum(h, problem.max_step), np.nan)
-    last, found = scan(advance, State(t0, y0, slope, h, np.float64(0), False), times)
+    # Each part is of the kind that later steps will make it, which spares tracing them again.
+    is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
+    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0)
+    first = State(*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False)
+    last, found = scan(advance, first, times)
     require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
     if radau not in methods:
-        require(last.strain < np.inf, RuntimeError, _IS_STIFF)
+        require(last.strain != np.inf, RuntimeError, _IS_STIFF)
     return found
