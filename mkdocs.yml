@@ -33,6 +33,7 @@ nav:
       - export.md
       - compiling.md
       - loops.md
+      - solvers.md
   - Fitting in:
       - estimators.md
       - other-tools.md
