@@ -133,10 +133,10 @@ def _solution(fun: Function, methods: Any, t0: Array, y0: Any, times: Array, *li
     """A row for each time. The `limits` are the tolerances, and the longest and first steps."""
     if (y0 := doubles(y0)).ndim > 1 or not y0.size:
         raise ValueError(f"y0 must be a vector, not shape {y0.shape}: pass y0.ravel()")
-    y0, (*limits, first_step) = y0.reshape(-1), limits
+    y0, first_step = y0.reshape(-1), limits[-1]
     if first_step is None:  # a step may grow tenfold, so a short one costs little
         first_step = np.maximum(1e-4 * abs(times[-1] - t0), 1e-14 * abs(t0) + 1e-280)
-    rtol, atol, max_step, first_step = (detached(doubles(x)) for x in (*limits, first_step))
+    rtol, atol, max_step, first_step = (detached(doubles(x)) for x in (*limits[:-1], first_step))
     if not {rtol.shape, atol.shape} <= {(), y0.shape}:
         raise ValueError(
             f"rtol and atol must be one number, or one for each of the {len(y0)} in y0"
@@ -146,5 +146,5 @@ def _solution(fun: Function, methods: Any, t0: Array, y0: Any, times: Array, *li
     f = Closed(fun, t0, y0)
     if f.shape not in (y0.shape, ()):
         raise ValueError(f"the function must return y0's shape {y0.shape}, but gives {f.shape}")
-    limits = [np.maximum(rtol, 2.3e-14), atol, max_step, first_step]  # rounding allows no less
+    limits = np.maximum(rtol, 2.3e-14), atol, max_step, first_step  # rounding allows no less
     return System(f, methods).solution([times, t0, y0, *limits, *f.operands])[:, 0]

@@ -128,7 +128,7 @@ def fixed_point(
 
     if method == "iteration":
         x0 = solved(Solver(iterate, lambda *_: {}), [x0, *map(detached, operands)])[0]
-    limits = {"tol": xtol, "options": {"maxiter": maxiter}}
+    limits: Any = {"tol": xtol, "options": {"maxiter": maxiter}}
     found = root(lambda x: f(x.reshape(shape), operands).reshape(-1) - x, x0, **limits)
     problem = f"fixed_point has not converged within maxiter={maxiter}: start nearer to it"
     require(found.success, RuntimeError, problem)

@@ -316,7 +316,11 @@ def test_a_jump_that_moves_is_refused_and_a_kink_is_not(method):
 
         return mg.grad(end)(0.9)
 
-    for f in lambda t, y, a: np.where(t < a, 1, 0), lambda t, y, a: -a * (2 + np.sign(y)):
+    for f in (
+        lambda t, y, a: np.where(t < a, 1, 0),
+        lambda t, y, a: -a * (2 + np.sign(y)),
+        lambda t, y, a: t % a,
+    ):
         with pytest.raises(RuntimeError, match="slope jumps"):
             slope(f)
     assert slope(lambda t, y, a: np.where(y > 0.5, -a * y, -a / 2)) == pytest.approx(-1, 1e-4)

@@ -167,10 +167,10 @@ def _step(problem: Problem, method: Function, time: Array, end: Array, at: State
         (strain > _STIFF_STEPS) & (abs(end - at.t) > _TOO_MANY * at.h), np.inf, strain
     )
     t = np.where(lands, time, at.t + h)
-    kept = (np.where(is_taken, new, old) for new, old in zip((t, y, slope), at))
+    t, slope = np.where(is_taken, t, at.t), np.where(is_taken, slope, at.slope)
     length = np.where(is_lost, np.nan, np.minimum(length, problem.max_step))
     jumps = _jumps(problem, at, h, y, is_taken) if problem.switches else False
-    return State(*kept, length, strain, at.has_jumped | jumps)
+    return State(t, np.where(is_taken, y, at.y), slope, length, strain, at.has_jumped | jumps)
 
 
 def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, times: Array) -> Any:
@@ -194,8 +194,8 @@ def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, ti
     # Each part is of the kind that later steps will make it, which spares tracing them again.
     is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
     parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0)
-    first = State(*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False)
-    last, found = scan(advance, first, times)
+    t0, y0, slope, h, strain = (np.where(is_sound, x, np.nan) for x in parts)
+    last, found = scan(advance, State(t0, y0, slope, h, strain, is_sound & False), times)
     require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
     if radau not in methods:
         require(last.strain != np.inf, RuntimeError, _IS_STIFF)

@@ -33,7 +33,8 @@ _RUNS_ONCE = (
 class Solver(NamedTuple):
     """`solve(operands)` gives a list of float arrays, of which only the first has a gradient.
 
-    `pull(g, results, operands, active)` gives the gradient of each active operand, by position.
+    `pull(g, results, operands, active)` gives the gradient of each active operand, by position,
+    where `g` is a pair: the first result's gradient, and a mask of its entries in use.
     If it is written over `results[0]` and the operands, it has derivatives of its own.
     """
 
@@ -104,10 +105,13 @@ def _batched(solver: Solver, operands: Sequence[Array], batch: Batched) -> list[
 
     def pull(g: Any, results: list[Array], operands: list[Array], active: list[int]) -> Any:
         given = g, results, operands
-        own = [True] * len(leaves(given[:2]))
-        return by_rows(
-            lambda row: solver.pull(*rebuilt(given, row), active), leaves(given), own + marks
-        )
+        own = [True] * len(leaves((g, results)))
+
+        def for_a_row(items: list[Array]) -> Any:
+            g, results, operands = rebuilt(given, items)
+            return solver.pull(g, results, operands, active)
+
+        return by_rows(for_a_row, leaves(given), own + marks)
 
     rows = [x.rows if mark else x for x, mark in zip(operands, marks)]
     found = solved(Solver(lambda rows: by_rows(solver.solve, rows, marks), pull), rows)

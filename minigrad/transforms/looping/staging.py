@@ -155,9 +155,12 @@ class Stage:
     def switches(self, inputs: Sequence[Variable]) -> dict[Variable, set[int]]:
         """The results that may jump, each with the places of the arguments that it comes from."""
         parameters = [*inputs, *(variable for variable, _ in self.shared.values())]
-        sources, found = {variable: {i} for i, variable in enumerate(parameters)}, {}
-        for function, arguments, results, _ in self.calls:
-            name = getattr(function, "__name__", None) or getattr(function.args[0], "name", None)
+        sources = {variable: {i} for i, variable in enumerate(parameters)}
+        found: dict[Variable, set[int]] = {}
+        for function, arguments, results, _ in self.calls:  # it grows as we go
+            name = _name_of(function)
+            if name == "remainder" and type(function) is np.ufunc:  # it jumps as the quotient does
+                self.calls.append(_Call(np.floor_divide, arguments, [Variable()], False))
             used = [x for x in leaves(arguments) if type(x) is Variable and name != "detached"]
             sources |= (more := dict.fromkeys(results, {i for x in used for i in sources[x]}))
             found |= more if name in _JUMPING else {}
@@ -214,6 +217,11 @@ def harmless(x: Any) -> Any:
     x = x if x.size else np.zeros(np.maximum(x.shape, 1), x.dtype)
     numbers = np.eye(*x.shape[-2:]) if x.ndim > 1 else 1
     return np.where(False, x, np.asarray(numbers if x.dtype.kind == "f" else 0, x.dtype))
+
+
+def _name_of(function: Any) -> str | None:
+    is_an_op = getattr(function, "func", None) is bound
+    return function.args[0].name if is_an_op else getattr(function, "__name__", None)
 
 
 def _without_objects(x: Any) -> Any:
