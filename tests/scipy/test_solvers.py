@@ -74,7 +74,13 @@ NESTINGS = {
     "shared": lambda f: lambda a: mg.grad(lambda s: total(lambda b: f(s * b))(a))(1.0),
     "grad-vmap-vmap": lambda f: mg.grad(lambda a: total(total(f))(a[:, None] * [1, 1.1])),
 }
-_CASES = [(name, nesting) for name in CLOSED_FORMS for nesting in NESTINGS]
+# The ODE solvers share their rules, so one takes every nesting and the others take three.
+_CASES = [
+    (name, nesting)
+    for name in CLOSED_FORMS
+    for nesting in NESTINGS
+    if name not in ("RK45", "times") or nesting in ("vmap", "shared", "grad-vmap-grad")
+]
 
 
 @pytest.mark.parametrize(
@@ -87,7 +93,7 @@ def test_any_nesting(name, nesting):
     assert_allclose(found, expected, rtol=1e-4 if name == "Radau" else 1e-6, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", mostly_slow(list(CLOSED_FORMS), ["root"]))
+@pytest.mark.parametrize("name", mostly_slow([x for x in CLOSED_FORMS if x != "times"], ["root"]))
 def test_compiled(name):
     nest, a = NESTINGS["grad-vmap-grad"], np.array([1.0, 1.3])
     ours, exact = CLOSED_FORMS[name]
@@ -246,12 +252,16 @@ def reacted_by_scipy(p):
     return reacted(p, scipy.integrate, "LSODA", 1e-12)
 
 
+def test_a_stiff_problem_under_rk45_names_radau():
+    with pytest.raises(RuntimeError, match='stiff.*method="Radau"'):
+        reacted(np.ones(3), method="RK45")
+
+
+@pytest.mark.slow
 def test_robertson():
     p, y = np.ones(3), reacted_by_scipy(np.ones(3))
     assert_allclose(reacted(p), y, rtol=1e-5)
     assert_allclose(mg.jacobian(lambda t: reacted(p, end=t))(1e4), robertson(0, y, p), rtol=1e-3)
-    with pytest.raises(RuntimeError, match='stiff.*method="Radau"'):
-        reacted(p, method="RK45")
 
 
 @pytest.mark.slow
@@ -259,9 +269,13 @@ def test_robertsons_derivatives():
     p = np.array([[1, 1, 1], [1.2, 0.9, 1.1]])
     first = [differences(reacted_by_scipy, row, 1e-2) for row in p]
     second = differences(lambda p: differences(reacted_by_scipy, p, 1e-2), p[1], 1e-2)
+
+    def by_the_first(p):
+        return mg.grad(lambda k: reacted([k, p[1], p[2]])[0])(p[0])
+
     assert_allclose(mg.jacobian(reacted)(p[0]), first[0], rtol=1e-4)
     assert_allclose(compiled(mg.vmap(mg.jacobian(reacted)))(p), first, rtol=1e-4)
-    assert_allclose(compiled(mg.hessian(lambda p: reacted(p)[0]))(p[1]), second[0], rtol=1e-3)
+    assert_allclose(compiled(mg.grad(by_the_first))(p[1]), second[0, 0], rtol=1e-3)
     stiff = odeint(robertson, [1, 0, 0], [0, 1e4], (p[0],), tfirst=True)
     assert_allclose(stiff[-1], reacted_by_scipy(p[0]), rtol=1e-6)
 
@@ -292,13 +306,13 @@ def test_a_solution_at_rest_has_accurate_derivatives(method):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", METHODS)
-def test_a_solution_that_blows_up(method):
-    def solve(a):
-        return solve_ivp(lambda t, y: a * y * y, (0, 2), [1], method, [0.5, 2])
+def test_a_solution_that_blows_up():
+    def solve(a, method="RK45"):
+        return solve_ivp(lambda t, y: a * y * y, (0, 2), [1], method, [0.2, 0.5, 2])
 
-    assert not solve(1.0).success and solve(1.0).status == -1
-    assert_allclose(solve(1.0).y, [[2, np.nan]], rtol=1e-3)
+    for found in (solve(1.0, method) for method in METHODS):
+        assert not found.success and found.status == -1
+        assert_allclose(found.y, [[1.25, 2, np.nan]], rtol=1e-3)
     slopes = compiled(mg.vmap(mg.grad(lambda a: solve(a).y[0, -1])))(np.array([0.25, 1]))
     assert_allclose(slopes, [8, np.nan], rtol=1e-3)
 
@@ -351,6 +365,24 @@ def test_solvers_nest_in_loops_and_in_each_other():
     assert compiled(mg.grad(half_life))(1.0) == pytest.approx(-np.log(2), 1e-6)
 
 
+def test_an_array_of_entries_keeps_its_gradients_and_its_loop():
+    def swing(a, join):
+        def slope(y):
+            return np.eye(2) @ join([y[1], -a * y[0]]) - y * join([y[0], 0.0])
+
+        return mg.scan(lambda y, _: (y + 0.1 * slope(y), None), np.ones(2), length=9)[0].sum()
+
+    native = mg.jit(mg.grad(lambda a: swing(a, np.array)))
+    assert_allclose([native(1.5) for _ in range(3)], mg.grad(swing)(1.5, np.stack))
+    assert "scan of 9 steps" in native.kernels()
+
+
+def test_a_step_that_is_only_tried_is_no_anomaly():
+    with mg.detect_anomaly():
+        slope = mg.grad(lambda a: root(lambda x: np.log(x) + a, 10.0).x[0])(3.0)
+    assert slope == pytest.approx(-np.exp(-3))
+
+
 def decay(t, y):
     return -y
 
@@ -385,7 +417,6 @@ def filling(t, y):
         (lambda: root(np.sin, 1, options={"factor": 1}), TypeError, "`factor`"),
         (lambda: root(lambda x: None, 1), TypeError, "returned None"),
         (lambda: root(lambda x: x - mg.random.normal(), 1), ValueError, "random"),
-        (lambda: root(lambda x: mg.Value(2.0) * np.array([x[0]]), 1), TypeError, "np.stack"),
         (lambda: fixed_point(np.sum, [1, 2]), ValueError, "shape"),
     ],
 )

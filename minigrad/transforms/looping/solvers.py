@@ -12,14 +12,14 @@ import numpy as np
 
 from ... import ops
 from ...core.arrays import as_floats, copied, numpy_float, unboxed
-from ...core.modes import grad_level, recording, switched
+from ...core.modes import grad_level, recording, switched, watcher
 from ...core.op import Op, unmasked
 from ...core.standin import Array, new_level, outermost
 from ...core.trees import leaves, mapped, rebuilt
 from ...engine.graph import Leaf, Result
 from ...engine.nested import is_at, value_at
 from ...engine.value import Value
-from ..batching import Batched, bare
+from ..batching import Batched
 from ..tape import Tape, as_value
 from .staging import Stage, Staged, example
 
@@ -46,7 +46,7 @@ class Closed:
     """One run of `f`, as a function of its arguments and then a list like `operands`."""
 
     def __init__(self, f: Function, *likes: Array) -> None:
-        stage = Stage(takes_lists=True)
+        stage = Stage()
         given = [Staged(stage, example(x), is_plain=True) for x in likes]
         inputs = [x.variable for x in given]
         try:
@@ -62,8 +62,6 @@ class Closed:
             raise ValueError("a solver's function cannot draw random numbers: draw them beforehand")
         self.shape, self.dtype, self.sources = result.shape, result.dtype, stage.switches(inputs)
         self.replay, self.operands = stage.finish(inputs, [result, *self.sources])
-        if any(getattr(bare(x), "stage", None) is stage for x in self.operands):
-            raise TypeError("np.array([...]) cannot meet a Value or a batch here: use np.stack")
 
     def __call__(self, *args: Any) -> Array:
         return self.replay([*args[:-1], *args[-1]])[0]
@@ -88,7 +86,8 @@ def solved(solver: Solver, operands: Sequence[Array]) -> list[Array]:
         return _batched(solver, operands, taker)
     if isinstance(taker, Value):
         return _recorded(solver, operands, taker)
-    with np.errstate(all="ignore"):  # a step that is only tried may well overflow
+    # A step that is only tried may well be NaN, which is worth no warning and is no anomaly.
+    with np.errstate(all="ignore"), switched(watcher, None):
         return solver.solve(list(operands))
 
 

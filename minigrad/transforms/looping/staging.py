@@ -65,10 +65,10 @@ class ShapesOnly:
 
 
 class Stage:
-    """One run of a body. If it `takes_lists`, the body may write `np.array([y[1], -y[0]])`."""
+    """One run of a body."""
 
-    def __init__(self, takes_lists: bool = False) -> None:
-        self.level, self.is_open, self.takes_lists = new_level(), True, takes_lists
+    def __init__(self) -> None:
+        self.level, self.is_open = new_level(), True
         self.calls: list[_Call] = []
         self.shared: dict[Any, tuple[Variable, Array]] = {}
         self.words = Variable()  # the random state, which becomes a carry only if the body uses it
@@ -117,8 +117,7 @@ class Stage:
             raise TypeError("an array has left its loop by a side door: return it from the body")
         if not {"ignore", "warn"}.issuperset(np.geterr().values()):
             self.refuse("np.errstate must see the numbers of each step")
-        if self.takes_lists:
-            args, kwargs = mapped(_without_objects, (args, kwargs))
+        args, kwargs = mapped(_without_objects, (args, kwargs))
         given = mapped(lambda x: _unwritable(example(x)), (args, kwargs))
         with switched(loop_trace, ShapesOnly()), np.errstate(all="ignore"):
             found = _called(function, *given)
@@ -416,15 +415,9 @@ class Staged(Writable):
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        """An array of objects, each of which still stands for one entry."""
-        if asked_by_a_sparse_product():
-            return np.array(None)
-        if dtype is not None or not self.stage.takes_lists:
-            self._refuse_to_be_one()
-        entries = np.empty(self.shape, object)
-        for index in np.ndindex(self.shape):
-            entries[index] = self[index]
-        return entries
+        if dtype is None and not self.shape and self.dtype.kind == "f":
+            return arrays.boxed(self.twin())
+        return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
 
     __bool__ = __index__ = __float__ = __int__ = _refuse_to_be_one
     __hash__ = __str__ = __format__ = __reduce_ex__ = _refuse_to_be_one
