@@ -377,6 +377,24 @@ def test_an_array_of_entries_keeps_its_gradients_and_its_loop():
     assert "scan of 9 steps" in native.kernels()
 
 
+def test_a_primitives_rule_may_need_real_arrays():
+    @mg.primitive(lambda g, out, x: g * np.array(x, float) * 2)
+    def square(x):
+        return x * x
+
+    def end(a):
+        return solve_ivp(lambda t, y: -a * square(y), (0, 1), [1], rtol=1e-6).y[0, -1]
+
+    assert mg.grad(end)(1.0) == pytest.approx(-1 / 4, 1e-5)
+
+
+def test_a_graph_gives_the_same_gradient_again_without_another_solve(monkeypatch):
+    _, pull_back = mg.vjp(lambda a: odeint(lambda y, t: -a * y, 1, [0, 1])[:, 0], 1.0)
+    assert pull_back([0, 1])[0] == pytest.approx(-np.exp(-1))
+    monkeypatch.setattr("minigrad.scipy.solving.sensitivity.integrate", None)
+    assert pull_back([1, 2])[0] == pytest.approx(-2 * np.exp(-1))
+
+
 def test_a_step_that_is_only_tried_is_no_anomaly():
     with mg.detect_anomaly():
         slope = mg.grad(lambda a: root(lambda x: np.log(x) + a, 10.0).x[0])(3.0)

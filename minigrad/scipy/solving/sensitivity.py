@@ -5,13 +5,22 @@ controls the error in both, even where `y` is at rest, and keeps no steps. The l
 differentiated in the same way, which gives every order.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from ...core.arrays import detached
 from ...core.standin import Array
-from ...transforms.looping.solvers import Closed, Function, Solver, by_rows, linearized, solved
+from ...transforms.looping.solvers import (
+    Closed,
+    Function,
+    Solver,
+    by_rows,
+    linearized,
+    quickened,
+    solved,
+)
 from ...transforms.tape import cut
 from .arguments import doubles
 from .steps import Problem, integrate
@@ -26,6 +35,8 @@ class System:
     def __init__(self, f: Closed, methods: list[Function]) -> None:
         self.f, self.methods = f, methods
         self.moving: list[int] = []  # the operands by which the state holds derivatives
+        self.memory: dict[Any, Any] | None = None
+        self.larger: dict[tuple[int, ...], System] = {}  # by the operands that they add to those
 
     def start(self, operands: list[Array]) -> Array:
         return operands[Y0][None]
@@ -39,20 +50,21 @@ class System:
 
     def solution(self, operands: list[Array]) -> Array:
         """The state at each of the times."""
-        return solved(Solver(self._solve, self._pull), operands)[0]
+        return solved(Solver(self._solve, self._pull, self.memory), operands)[0]
 
     def _solve(self, operands: list[Array]) -> list[Array]:
         # For `f`, the time has place 0, the state has place 1, and its operands follow.
         places = {1, *(2 + i - OTHERS for i in self.moving if i >= OTHERS)}
         switches = self.f.switches(places) if self.moving else None
+        start = operands[T0], self.start(operands)
+        field = functools.partial(self.field, operands=operands)
         problem = Problem(
-            lambda t, y: self.field(t, y, operands),
+            quickened(field, *start) if self.moving else field,
             lambda t, y: System.field(self, t, y, operands),
             switches and (lambda t, y: switches(t, y[0], self.read_by_f(operands))),
             *operands[RTOL:FIRST_STEP],
         )
-        start = operands[T0], self.start(operands), operands[FIRST_STEP]
-        return integrate(problem, self.methods, *start, operands[TIMES])
+        return integrate(problem, self.methods, *start, operands[FIRST_STEP], operands[TIMES])
 
     def _pull(self, g: Any, results: Any, operands: list[Array], active: list[int]) -> Any:
         (g, used), (ys, slopes), found = g, results, {}
@@ -65,7 +77,8 @@ class System:
             # The derivative by a large number is small, so it is taken by a share of that number.
             sizes = np.concatenate([detached(operands[i]).reshape(-1) for i in moving])
             scales = np.where(np.isfinite(sizes), np.maximum(abs(doubles(sizes)), 1), 1)
-            larger = Enlarged(self, moving, len(operands)).solution([*operands, scales])
+            system = self.larger.setdefault(tuple(moving), Enlarged(self, moving, len(operands)))
+            larger = system.solution([*operands, scales])
             derivatives = larger.reshape(len(ys), -1, *ys.shape[1:])[:, 1:]
             found = _shared_out(times_g(derivatives).sum(axis=0) / scales, operands, moving)
         if TIMES in active:
@@ -86,6 +99,7 @@ class Enlarged(System):
         super().__init__(inner.f, inner.methods)
         self.inner, self.chosen, self.place = inner, chosen, place
         self.moving = inner.moving + chosen
+        self.memory = {}  # each backward pass through one graph needs the same solution
 
     def start(self, operands: list[Array]) -> Array:
         def first(_: Array, moved: list[Array]) -> Array:

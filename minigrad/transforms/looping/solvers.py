@@ -12,6 +12,7 @@ import numpy as np
 
 from ... import ops
 from ...core.arrays import as_floats, copied, numpy_float, unboxed
+from ...core.loops import Loop, in_a_body, loop_trace, unrolling
 from ...core.modes import grad_level, recording, switched, watcher
 from ...core.op import Op, unmasked
 from ...core.standin import Array, new_level, outermost
@@ -40,6 +41,7 @@ class Solver(NamedTuple):
 
     solve: Callable[[list[Array]], list[Array]]
     pull: Callable[[Array, list[Array], list[Array], list[int]], dict[int, Array]]
+    memory: dict[Any, Any] | None = None  # for its last results, if it may be asked for them again
 
 
 class Closed:
@@ -77,6 +79,32 @@ class Closed:
         return outcomes if places else None
 
 
+class _OnTrial:
+    """In a trace's place, so that a derivative checks for NaN and does without masks until then."""
+
+    masks_loops, namespaces = False, None
+    loop = staticmethod(Loop.in_python)
+
+
+def quickened(f: Function, *likes: Array) -> Function:
+    """`f`, which takes derivatives, as its bare NumPy calls. Eagerly, those are far quicker."""
+    if loop_trace.get() or unrolling.get() or in_a_body.get():
+        return f
+    try:
+        with switched(loop_trace, _OnTrial()):
+            bare = Closed(f, *likes)
+    except TypeError:  # a primitive's rule may need real arrays
+        return f
+
+    def call(*args: Array) -> Array:
+        try:
+            return bare(*args, bare.operands)
+        except FloatingPointError:
+            return f(*args)
+
+    return call
+
+
 def solved(solver: Solver, operands: Sequence[Array]) -> list[Array]:
     """The solver's results, from whichever stand-in has the highest level."""
     taker = outermost(operands)
@@ -86,9 +114,14 @@ def solved(solver: Solver, operands: Sequence[Array]) -> list[Array]:
         return _batched(solver, operands, taker)
     if isinstance(taker, Value):
         return _recorded(solver, operands, taker)
-    # A step that is only tried may well be NaN, which is worth no warning and is no anomaly.
-    with np.errstate(all="ignore"), switched(watcher, None):
-        return solver.solve(list(operands))
+    is_eager = taker is None and loop_trace.get() is None
+    memory = solver.memory if is_eager and solver.memory is not None else {}
+    key = [(np.shape(x), np.asarray(x).tobytes()) for x in operands] if is_eager else []
+    if memory.get("key") != key:
+        # A step that is only tried may well be NaN, which is worth no warning and is no anomaly.
+        with np.errstate(all="ignore"), switched(watcher, None):
+            memory.update(results=solver.solve(list(operands)), key=key)
+    return memory["results"]
 
 
 def by_rows(f: Function, args: Sequence[Array], marks: Sequence[bool]) -> Any:
@@ -113,7 +146,8 @@ def _batched(solver: Solver, operands: Sequence[Array], batch: Batched) -> list[
         return by_rows(for_a_row, leaves(given), own + marks)
 
     rows = [x.rows if mark else x for x, mark in zip(operands, marks)]
-    found = solved(Solver(lambda rows: by_rows(solver.solve, rows, marks), pull), rows)
+    memory = None if solver.memory is None else solver.memory.setdefault(tuple(marks), {})
+    found = solved(Solver(lambda rows: by_rows(solver.solve, rows, marks), pull, memory), rows)
     return list(map(batch.like, found))
 
 

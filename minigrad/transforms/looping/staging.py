@@ -180,9 +180,14 @@ class Stage:
                 return known[x] if type(x) is Variable else x
 
             for function, template, variables, is_recorded in calls:
-                args, kwargs = mapped(filled, template)
-                with switched(recording, is_recorded):
-                    known.update(zip(variables, leaves(_called(function, args, kwargs))))
+                args, kwargs = template
+                args = [known[x] if type(x) is Variable else mapped(filled, x) for x in args]
+                was_recording = recording.set(is_recorded)  # as `switched` would, in fewer calls
+                try:
+                    found = _called(function, args, kwargs and mapped(filled, kwargs))
+                finally:
+                    recording.reset(was_recording)
+                known.update(zip(variables, leaves(found)))
             return list(map(filled, results))
 
         return replay, [kept for _, kept in self.shared.values()]
