@@ -19,7 +19,7 @@ from pathlib import Path
 
 import minigrad
 
-from . import derivatives, layers, loops, machine, models, others, report, runs, steps
+from . import derivatives, layers, loops, machine, models, others, report, runs, solvers, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
