@@ -138,7 +138,7 @@ class _Loops:
             if all(abs(stream.strides[-2]) <= 4 for stream in self.streams):
                 self.along = axes[-2]
         goes_down_columns = any(self.reduced) and not self.reduced[self.along]
-        if goes_down_columns:  # take several cache lines from each row
+        if goes_down_columns and math.prod(self.lengths) >= 2**14:  # take several lines of each row
             self.width *= min(4, lanes_for(math.ceil(self.lengths[self.along] / self.width)))
         elif any(node.name in ("exp", "tanh", "erf") for node in self.kernel.nodes):
             # Each step of a series waits for the last, so interleave a few vectors.

@@ -71,7 +71,7 @@ class Product:
                 multiply(tile, count, left, right, c, depth, done)
             for rest in sorted({n % height for n in self.counts} - {0}):
                 with code.when(rows % height == rest):
-                    row, short = count * height, tile.shortened(rest)
+                    row, short = count * height, tile._replace(rows=rest, pairs="")
                     multiply(short, 1, left.moved(row, 0), right, c.moved(row, 0), depth, done)
 
     def _block_depth(self, most: int) -> int:

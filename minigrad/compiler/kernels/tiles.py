@@ -27,11 +27,6 @@ class Tile(NamedTuple):
     pairs: str = ""  # the axis of A along which they lie, if it takes pairs: "down" or "across"
     looks_ahead: bool = False  # A's columns lie so far apart that the processor will not fetch them
 
-    def shortened(self, rows: int) -> "Tile":
-        return self._replace(
-            rows=rows, pairs="" if self.pairs == "down" and rows % 2 else self.pairs
-        )
-
 
 class Matrix(NamedTuple):
     """Where a matrix lies. Each axis has a stride, or a pointer to a list of offsets."""

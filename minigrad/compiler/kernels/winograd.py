@@ -137,11 +137,12 @@ class Convolution:
         code, side, is_result = self.code, self.node.side, x is self.c
         spectrum = code.at(x.spectra, FLOAT32, row, padded(x.channels))
         ends = (patch, x.down, x.across), (spectrum, (side + 2) * x.gap, x.gap)
-        count = min(x.channels, code.vectors.size // 4)
+        ends, count = ends[:: -1 if is_result else 1], min(x.channels, code.vectors.size // 4)
         function = _transform(code.vectors, side, x.size, is_result, count)
-        code.call(
-            function, [*ends[is_result], *ends[not is_result], x.channels, *old, self.trouble]
-        )
+        for index in code.range(0, math.ceil(x.channels / count)):
+            first = code.integer(index * count).intrinsic("smin", x.channels - count)  # steps back
+            moved = [y for start, *steps in ends for y in (code.at(start, FLOAT32, first), *steps)]
+            code.call(function, [*moved, *old, index * count - first, self.trouble])
 
     def _directly(self, depth: int, columns: int) -> None:
         """The same by a product for each row of the output and each place in the filter."""
@@ -167,17 +168,18 @@ class Convolution:
 
 @functools.cache
 def _transform(vectors: Vectors, side: int, size: int, back: bool, count: int) -> Function:
-    """From a patch to its spectrum or `back`, for `count` channels at a time.
+    """From a patch to its spectrum or `back`, for `count` channels.
 
     The old rows and columns of an output's patch, which another patch had, count as zeros. Patches
     of the input overlap, and so are added to. A result that is not finite is noted as trouble.
     """
     code = Code(vectors, POINTER, INT64, INT64, POINTER, *[INT64] * 5, POINTER)
-    *ends, channels, old_rows, old_columns, trouble = code.parameters
+    *ends, old_rows, old_columns, old_lanes, trouble = code.parameters
     weights = list(zip(*_weights(side, size))) if back else _weights(side, size)
     lanes, sizes = lanes_for(count), range(len(weights[0]))
-    zeros = [code.constant(0, FLOAT32, lanes)]  # NaN, once it has had a multiple of an infinity
+    zeros = code.constant(0, FLOAT32, lanes)  # NaN, once it has had a multiple of an infinity
     positions = code.vector([code.int32(i) for i in range(lanes)], lanes)
+    is_new = positions >= old_lanes.convert("trunc", np.int32).splat(lanes)
 
     def combined(row: Any, line: Any) -> Val:
         (weight, total), *terms = sorted(zip(row, line), key=lambda x: (x[0] != 1, not x[0]))
@@ -187,25 +189,23 @@ def _transform(vectors: Vectors, side: int, size: int, back: bool, count: int) -
         return total
 
     def at(start: Val, down: Val, across: Val, i: int, j: int) -> Val:
-        return code.at(start, FLOAT32, down * i + across * j + first)
+        return code.at(code.at(start, FLOAT32, down, i), FLOAT32, across, j)
 
     def entry(i: int, j: int) -> Val:
         x = code.load(at(*ends[:3], i, j), FLOAT32, count)
         return ((old_rows <= i) & (old_columns <= j)).choose(x, 0) if len(sizes) == side else x
 
-    for index in code.range(0, (channels + count - 1) / count, zeros):
-        first = (index * count).intrinsic("smin", channels - count)  # the last vector steps back
-        is_new = positions >= (index * count - first).convert("trunc", np.int32).splat(lanes)
-        columns = ([entry(i, j) for i in sizes] for j in sizes)
-        for i, line in enumerate(zip(*([combined(row, x) for row in weights] for x in columns))):
-            results = [combined(row, line) for row in weights]
-            if back:
-                zeros[0] = multiply_add(sum(results[1:], results[0]), 0, zeros[0])
-            for j, result in enumerate(results):
-                target = at(*ends[3:], i, j)
-                if back and size == side + 2:
-                    result = code.load(target, FLOAT32, count) + is_new.choose(result, 0)
-                code.store(result, target, count)
-    with code.when((zeros[0] != 0).any(), rarely=True):
+    columns = ([entry(i, j) for i in sizes] for j in sizes)
+    halfway = [[combined(row, column) for row in weights] for column in columns]
+    for i, line in enumerate(zip(*halfway)):
+        results = [combined(row, line) for row in weights]
+        zeros = multiply_add(sum(results[1:], results[0]), 0, zeros) if back else zeros
+        targets = [at(*ends[3:], i, j) for j in range(len(results))]
+        if back and size == side + 2:  # all the loads first, as a short store holds up the next
+            olds = [code.load(target, FLOAT32, count) for target in targets]
+            results = [old + is_new.choose(new, 0) for old, new in zip(olds, results)]
+        for result, target in zip(results, targets):
+            code.store(result, target, count)
+    with code.when((zeros != 0).any(), rarely=True):
         code.store(code.integer(1), trouble)
     return code.finish(kind="transform")
