@@ -128,7 +128,7 @@ class PlainProduct(Product):
             kernel.parts = min(kernel.parts, length)
             first, end = code.share(length, code.part, kernel.parts)
             self.rows = end - first
-            jobs = (unravel(job, self.jobs) for job in code.range(0, math.prod(self.jobs)))
+            jobs: Any = (unravel(job, self.jobs) for job in code.range(0, math.prod(self.jobs)))
         else:
             jobs = shared_jobs(code, kernel, self.jobs)
         if self.by_rows or (self.batch and length % kernel.parts == 0):

@@ -30,7 +30,7 @@ def _weights(side: int, size: int) -> tuple[tuple[float, ...], ...]:
     points = POINTS[side]
     others = [np.poly([q for q in points if q != p]) for p in points]
     if size == side + 2:
-        rows = [*([*x[::-1], 0] for x in others), np.poly(points)[::-1]]
+        rows: list[Any] = [*([*x[::-1], 0] for x in others), np.poly(points)[::-1]]
     else:
         scales = [np.polyval(x, p) if size == 3 else 1 for x, p in zip(others, points)]
         rows = [*(p ** np.arange(size) / x for p, x in zip(points, scales)), np.eye(size)[-1]]
@@ -136,7 +136,7 @@ class Convolution:
         """Make a patch's spectrum or, for the result, the patch from its spectrum."""
         code, side, is_result = self.code, self.node.side, x is self.c
         spectrum = code.at(x.spectra, FLOAT32, row, padded(x.channels))
-        ends = (patch, x.down, x.across), (spectrum, (side + 2) * x.gap, x.gap)
+        ends = [(patch, x.down, x.across), (spectrum, (side + 2) * x.gap, x.gap)]
         ends, count = ends[:: -1 if is_result else 1], min(x.channels, code.vectors.size // 4)
         function = _transform(code.vectors, side, x.size, is_result, count)
         for index in code.range(0, math.ceil(x.channels / count)):
@@ -153,7 +153,7 @@ class Convolution:
         rows, terms = (depth, width) if sums_pixels else (width, depth)
         product = Product(code, FLOAT32, (1, terms, columns), "")  # one row compiles quickly
         jobs = [self.node.args[0].shape[0], self.grid[0], 3, 3, rows, product.panels]
-        for job in code.range(*(x * math.prod(jobs[1:]) for x in (self.first, self.end))):
+        for job in code.range(self.first * math.prod(jobs[1:]), self.end * math.prod(jobs[1:])):
             item, line, down, across, row, panel = unravel(job, jobs)
             matrices = []
             for x in self.a, self.b, self.c:
@@ -188,11 +188,11 @@ def _transform(vectors: Vectors, side: int, size: int, back: bool, count: int) -
             total = multiply_add(term, weight, total) if weight else total
         return total
 
-    def at(start: Val, down: Val, across: Val, i: int, j: int) -> Val:
-        return code.at(code.at(start, FLOAT32, down, i), FLOAT32, across, j)
+    def at(end: list[Val], i: int, j: int) -> Val:
+        return code.at(code.at(end[0], FLOAT32, end[1], i), FLOAT32, end[2], j)
 
     def entry(i: int, j: int) -> Val:
-        x = code.load(at(*ends[:3], i, j), FLOAT32, count)
+        x = code.load(at(ends[:3], i, j), FLOAT32, count)
         return ((old_rows <= i) & (old_columns <= j)).choose(x, 0) if len(sizes) == side else x
 
     columns = ([entry(i, j) for i in sizes] for j in sizes)
@@ -200,7 +200,7 @@ def _transform(vectors: Vectors, side: int, size: int, back: bool, count: int) -
     for i, line in enumerate(zip(*halfway)):
         results = [combined(row, line) for row in weights]
         zeros = multiply_add(sum(results[1:], results[0]), 0, zeros) if back else zeros
-        targets = [at(*ends[3:], i, j) for j in range(len(results))]
+        targets = [at(ends[3:], i, j) for j in range(len(results))]
         if back and size == side + 2:  # all the loads first, as a short store holds up the next
             olds = [code.load(target, FLOAT32, count) for target in targets]
             results = [old + is_new.choose(new, 0) for old, new in zip(olds, results)]

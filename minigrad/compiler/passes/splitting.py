@@ -39,7 +39,7 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
     if threads == 1 or shareable < sum(costs) / 4:
         return kernels
     most = max(2, int(4 * max(costs) // MIN_CYCLES_A_PART))
-    result, waiting, spread = [], list[Kernel](), set[Expr]()
+    result, waiting, spread = list[Kernel](), list[Kernel](), set[Expr]()
     for kernel, cost in zip(kernels, costs):
         reads = {arg.base for arg in kernel.reads()}
         if any(finisher.nodes[0] in reads for finisher in waiting):  # as late as can be

@@ -200,7 +200,7 @@ def _gathered(graph: Graph, a: Expr, channels: int) -> tuple[Expr, Any, _Images 
         return None
     source = chain[0].args[1].base
     if not (images := _images(source.size, len(chain), offsets)):
-        return source, (_list(graph, *offsets[:2]), _list(graph, offsets[2])), None
+        return source, (_list(graph, offsets[0], offsets[1]), _list(graph, offsets[2])), None
     entries = _list(graph, images.shifts * images.channels, np.arange(images.channels))
     source = graph.in_order(graph.flipped(graph.reshape(source, images[:3])))
     return source, (images.windows(graph), entries), images
