@@ -1,5 +1,6 @@
 import pytest
 
+from minigrad.compiler import ir
 from minigrad.compiler.native import machine, threads
 from minigrad.compiler.passes import fusion, layouts, splitting
 from tests.compiler.native import runnable_targets
@@ -30,9 +31,13 @@ def eager_threads(monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
 
 
+def _any_axis(node):
+    may_turn = isinstance(node, (ir.Map, ir.Reduce)) and len(node.domain) > 1
+    return node.size % len(node.domain) if may_turn else None
+
+
 @pytest.fixture
 def eager_layouts(monkeypatch):
-    """Moves the longest axis of even the smallest arrays to the end, and repeats light ops."""
+    """Makes every op that can move an axis to the end, and repeats even the smallest light ops."""
     monkeypatch.setattr(fusion, "MIN_REPEATED_BYTES", 0)
-    monkeypatch.setattr(layouts, "SHORT", 100)
-    monkeypatch.setattr(layouts, "LONG", 0)
+    monkeypatch.setattr(layouts, "_long_axis", _any_axis)

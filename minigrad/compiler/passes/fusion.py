@@ -11,6 +11,7 @@ from ..ir import Expr, Gather, Map, Put, Reduce, ScanResult, Shape, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
 MIN_REPEATED_BYTES = 2**16  # a smaller array is stored and loaded within the nearest cache
+LIGHT = {"add", "subtract", "multiply", "negative", "square", "maximum", "minimum", "not_equal"}
 
 
 @dataclass(eq=False)
@@ -93,7 +94,7 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
 
 def _is_light(node: Expr) -> bool:
     """Whether to compute it again in each kernel that uses it, as that is quicker than a store."""
-    if not isinstance(node, Map) or node.cost > 1 or node.nbytes < MIN_REPEATED_BYTES:
+    if node.name not in LIGHT or node.nbytes < MIN_REPEATED_BYTES:
         return False
     return sum(arg.base.nbytes for arg in set(node.args)) < 1.25 * node.nbytes
 

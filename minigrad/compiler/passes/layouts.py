@@ -4,7 +4,7 @@ A convolution gives its result with the channels last, and a `Turned` copy of it
 Here each op that reads such a copy reads what was copied, and works in that order too. Its own
 result is then a Turned copy. In the end, few of these copies are read, and only those are made.
 
-An op on many short rows starts the same thing, with its longest axis last, to fill its vectors.
+An op on many short rows starts the same thing, with a long axis last, to fill its vectors.
 """
 
 import numpy as np
@@ -55,13 +55,16 @@ def settle(graph: Graph, node: Expr) -> Expr | None:
 
 
 def _long_axis(node: Expr) -> int | None:
-    """The axis for an op's vectors to run along, if it reduces or broadcasts in short rows."""
-    if not isinstance(node, (ir.Map, ir.Reduce)) or len(lengths := squeezed(node.domain)) < 2:
+    """The axis for the vectors to run along, if the op starts a run of work on many short rows.
+
+    Such an op spreads out small arrays, which are cheap to turn, or a reduction as in a softmax.
+    """
+    if not isinstance(node, ir.Map) or len(lengths := squeezed(node.shape)) < 2:
         return None
-    spreads = isinstance(node, ir.Reduce) or any(1 < x.base.size < x.size for x in node.args)
-    if not spreads or lengths[-1] > SHORT or max(lengths) < LONG:
-        return None
-    return node.domain.index(max(lengths))
+    starts = 1 < max(x.base.size for x in node.args) < node.size
+    starts |= any(isinstance(x.base, ir.Reduce) and x.base.size > SHORT for x in node.args)
+    long = [axis for axis, length in enumerate(node.shape) if length >= LONG]
+    return long[-1] if long and starts and lengths[-1] <= SHORT else None
 
 
 def _fastest(view: Expr) -> int | None:
