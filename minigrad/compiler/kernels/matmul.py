@@ -45,8 +45,10 @@ class Product:
     def _panel(self, a: Matrix, b: Matrix, c: Matrix, rows: Val, columns: int, adds: Any) -> None:
         code, dtype, height = self.code, self.dtype, self.height
         padded = columns + -columns % min(self.width, lanes_for(columns))
-        # If A's rows are neighbours in memory, each of its columns holds lines of the cache too.
-        step_bytes = padded * dtype.itemsize + 256 * (self.dense == "down")
+        # Each listed column of A takes lines of the cache too, unless it lies beside the last.
+        step_bytes = padded * dtype.itemsize + 256 * (
+            self.dense == "down" and type(a.across) is Val
+        )
         block = self._block_depth(min(256, PANEL_BYTES // step_bytes))
         # Copy the panel if its rows cannot be read as vectors, or lie so far apart that they would
         # evict one another from the cache before they are used again.
