@@ -110,9 +110,9 @@ def write(kernel: Kernel, target: Target) -> Launch:
     else:
         starts = [code.slot(x.address) for x in (*node.args, *(results or [node]))]
         if isinstance(node, ir.Scan) and node.layout:
-            inner, parts = _body(kernel, node.layout, target)
+            body = _body(kernel, node.layout, target)
             share_out, pool = threads.write_share_out(target), code.slot(threads.pool)
-            scans.write_large_scan(code, kernel, starts, inner, parts, share_out, pool)
+            scans.write_large_scan(code, kernel, starts, body, share_out, pool)
         else:
             _WRITERS[type(node)](code, kernel, *starts)
         function = code.finish(kind=node.name)

@@ -40,4 +40,4 @@ def _any_axis(node):
 def eager_layouts(monkeypatch):
     """Makes every op that can move an axis to the end, and repeats even the smallest light ops."""
     monkeypatch.setattr(fusion, "MIN_REPEATED_BYTES", 0)
-    monkeypatch.setattr(layouts, "_long_axis", _any_axis)
+    monkeypatch.setattr(layouts, "long_axis", _any_axis)

@@ -391,9 +391,8 @@ class KernelCode(Code):
         last += sum((length - 1) * stride for length, stride in zip(shape[1:], strides))
         borders = tuple(row * pitch * base.dtype.itemsize for row in rows)
         is_apart = min(strides, default=0) >= 0 and last < pitch
-        self.borders[base] = (
-            borders if is_apart and self.borders.get(base, borders) == borders else None
-        )
+        agrees = self.borders.get(base, borders) == borders
+        self.borders[base] = borders if is_apart and agrees else None
 
     def width_for(self, nodes: Iterable[Expr]) -> int:
         """How many of the widest floats among these nodes fill a vector."""

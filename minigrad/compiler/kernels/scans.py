@@ -13,20 +13,14 @@ from .small_arrays import SmallArrays, lanes_of
 
 
 def write_large_scan(
-    code: KernelCode,
-    kernel: Kernel,
-    starts: Any,
-    launches: Any,
-    parts: int,
-    share_out: Function,
-    pool: Val,
+    code: KernelCode, kernel: Kernel, starts: Any, body: Any, share_out: Function, pool: Val
 ) -> None:
     """Its table holds those of the body's kernels. In a copy, each step moves the rows' slots.
 
     The kernels are called by address, so that they are compiled once for all loops and lengths.
     """
     scan, args, places = _started(code, kernel, starts)
-    count, slots = scan.carries, code.slots
+    count, slots, (launches, parts) = scan.carries, code.slots, body
     outside = dict(zip(scan.inputs, scan.args)) | dict(zip(scan.outputs, kernel.nodes[1:]))
     rows = {*scan.inputs[count : count + scan.sliced], *scan.outputs[count:]}
     tables, moving = [], {}

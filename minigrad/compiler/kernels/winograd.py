@@ -93,8 +93,7 @@ class Convolution:
 
     def _by_spectra(self, depth: int, columns: int) -> None:
         code, a, b, c, block = self.code, self.a, self.b, self.c, self.block
-        sums_patches = self.node.wanted == "filters"
-        if sums_patches:
+        if sums_patches := self.node.wanted == "filters":
             product = Product(code, FLOAT32, (depth, block, columns), "down")
         else:
             product = Product(code, FLOAT32, (block, depth, columns), "across")

@@ -40,18 +40,11 @@ def _spread(graph: Graph, scan: Scan) -> list[Expr]:
         return any(map(_gains, needed_for(ends, stays) - stays))
 
     rows = [i for i, x in enumerate(scan.outputs) if i >= count and gains([x])]
-    terms_of = {i: [x for _, x in terms] for i, terms in sums.items()}
-    ends = [
-        *(x for xs in terms_of.values() if gains(xs) for x in xs),
-        *(scan.outputs[i] for i in rows),
-    ]
+    added = {i: [x for _, x in terms] for i, terms in sums.items()}
+    ends = [x for xs in added.values() if gains(xs) for x in xs] + [scan.outputs[i] for i in rows]
     read_later = needed_for(ends, stays) & stays
     # Any other sum goes too, if all that it reads is stacked in any case.
-    sums = {
-        i: sums[i]
-        for i, xs in terms_of.items()
-        if ends and needed_for(xs, stays) & stays <= read_later
-    }
+    sums = {i: sums[i] for i in sums if ends and needed_for(added[i], stays) & stays <= read_later}
     stacked = [x for x in (*scan.inputs[:count], *scan.nodes) if x in read_later]
     if sum(x.size for x in stacked) > spare_entries(scan):
         return graph.scan(scan)

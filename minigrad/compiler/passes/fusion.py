@@ -71,10 +71,9 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
             kernels.append(Kernel(kind, domain, [*own], {*own}))
         kernel = kernels[position]
         kernel.reduced = reduced or kernel.reduced
+        all_fit = (i > late and _fits(kernels[i], kind, domain, None) for i in using)
         is_repeated = _is_light(node) and node not in from_memory and position in using
-        is_repeated = is_repeated and all(
-            i > late and _fits(kernels[i], kind, domain, None) for i in using
-        )
+        is_repeated = is_repeated and all(all_fit)
         is_shared = using != {position} and not is_repeated
         if node in from_memory or is_shared or isinstance(node, Put):
             kernel.stored.add(node)

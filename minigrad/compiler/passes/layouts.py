@@ -16,13 +16,9 @@ from ..ir import Expr, Shape, Turned, Window, squeezed
 SHORT, LONG = 7, 256  # the lengths of axes that are better swapped
 
 
-def applies(node: Expr) -> bool:
-    return isinstance(node, Turned) or _long_axis(node) is not None
-
-
 def follow(graph: Graph, node: Expr) -> Expr | None:
     """The rule that does so."""
-    if not any(isinstance(x.base, Turned) for x in node.args) and _long_axis(node) is None:
+    if not any(isinstance(x.base, Turned) for x in node.args) and long_axis(node) is None:
         return None
     args = [_seen(graph, arg) for arg in node.args]
     match node:
@@ -30,7 +26,7 @@ def follow(graph: Graph, node: Expr) -> Expr | None:
             return graph.turned(args[0])
         case ir.Map() | ir.Reduce():
             axes = [_fastest(new) for old, new in zip(node.args, args) if new is not old]
-            axis = next((axis for axis in axes if axis is not None), _long_axis(node))
+            axis = next((axis for axis in axes if axis is not None), long_axis(node))
             return _with_last(graph, node, args, axis)
         case ir.Put(offsets=None):
             return _put(graph, node, *args)
@@ -54,7 +50,7 @@ def settle(graph: Graph, node: Expr) -> Expr | None:
     return graph.dense(node.args[0])
 
 
-def _long_axis(node: Expr) -> int | None:
+def long_axis(node: Expr) -> int | None:
     """The axis for the vectors to run along, if the op starts a run of work on many short rows.
 
     Such an op spreads out small arrays, which are cheap to turn, or a reduction as in a softmax.

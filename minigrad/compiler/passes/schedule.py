@@ -19,7 +19,7 @@ def _stages(threads: int) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
     return [
         (lambda node: isinstance(node, Scan), [all_steps.lean_loops()]),
         (lambda node: isinstance(node, Matmul), [partial(rule, threads) for rule in rules]),
-        (layouts.applies, [layouts.follow]),
+        (lambda x: type(x) is ir.Turned or layouts.long_axis(x) is not None, [layouts.follow]),
         (lambda node: isinstance(node, ir.Turned), [layouts.settle]),
     ]
 

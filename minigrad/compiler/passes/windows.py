@@ -83,9 +83,9 @@ def _sum_of_products(threads: int, graph: Graph, node: Expr) -> Expr | None:
     if isinstance(node, ir.Reduce) and (node.how, node.axes) == ("add", (0,)):
         ways = [(graph.flipped(a), b, flips) for a, b, flips in _both_ways(graph, node.args[0])]
     for a, b, flips in _both_ways(graph, node, rank=2):  # the batch may be part of the depth
-        stack = a.base
-        if isinstance(stack, ir.Transposed) and graph.flipped(a) is graph.as_matrix(stack):
-            ways += [(stack.args[0], b, flips)] * (len(stack.shape) == 3)
+        is_stack = isinstance(a.base, ir.Transposed) and len(a.base.shape) == 3
+        if is_stack and graph.flipped(a) is graph.as_matrix(a.base):
+            ways.append((a.base.args[0], b, flips))
     for a, b, is_flipped in ways:
         if found := _gathered(graph, a, b.shape[-1]):
             (source, lists, images), shape = found, (a.shape[2], b.shape[-1])
