@@ -81,7 +81,8 @@ def test_a_dear_program_waits_longer_than_a_cheap_one():
     assert compiles(100) == 0 < compiles(1)
 
 
-def test_another_length_calls_the_helpers_that_are_loaded():
+def test_another_length_calls_the_helpers_that_are_loaded(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # a tile's height depends on a thread's rows
     f, w = mg.jit(lambda x: x @ w), np.random.default_rng(0).normal(size=(37, 41))
     for x in np.ones((600, 37)), np.ones((1200, 37)):
         np.testing.assert_allclose([f(x), f(x)][1], x @ w)
