@@ -36,7 +36,7 @@ def split(kernels: list[Kernel], threads: int) -> list[Kernel]:
     """
     costs = [kernel.cycles() if kernel.may_split() else 0 for kernel in kernels]
     shareable = sum(cost for cost in costs if cost >= 2 * MIN_CYCLES_A_PART)
-    if threads == 1 or shareable < sum(costs) / 4:
+    if threads == 1 or shareable <= sum(costs) / 4:
         return kernels
     most = max(2, int(4 * max(costs) // MIN_CYCLES_A_PART))
     result, waiting, spread = list[Kernel](), list[Kernel](), set[Expr]()
