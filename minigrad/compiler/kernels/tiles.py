@@ -57,7 +57,7 @@ def tile_for(vectors: Vectors, dtype: np.dtype, shape: tuple[int, ...], dense: s
     (rows, depth, columns), width = shape, vectors.size // dtype.itemsize
     columns = _panel_width(columns, width, vectors.registers)
     halves = math.ceil(2 * columns / width)
-    if vectors.masks and halves in (1, 2, 3, 5) and columns > 1 and depth >= 8 and rows > 1:
+    if vectors.masks and halves <= 3 and columns > 1 and depth >= 8 and rows > 1:
         if dense == "down":
             height = 2 * _tile_height(rows // 2, halves, vectors.registers)
             return Tile(height, columns, depth >= 128, dense)
