@@ -12,8 +12,8 @@ import sys
 import numpy as np
 
 from minigrad.compiler import program as programs
-from minigrad.compiler.native import machine
-from minigrad.compiler.passes import windows
+from minigrad.compiler.native import machine, threads
+from minigrad.compiler.passes import splitting, windows
 from tests.compiler.convolutions import random_case, random_net, random_three_by_three
 from tests.compiler.native import run, runnable_targets
 from tests.compiler.programs import Looped, Program
@@ -33,10 +33,11 @@ def fenced(shape, dtype, at_end):
 
 
 def main(count):
-    windows.WINOGRAD_SHARE = math.inf
+    windows.WINOGRAD_SHARE, splitting.MIN_CYCLES_A_PART = math.inf, 10
     for target in runnable_targets().values():
         machine.host = lambda target=target: target
         for seed in range(count):
+            threads.thread_count = lambda seed=seed: 1 + seed // 2 % 3
             program = Program(seed, [np.float32, np.float64][seed % 2], awkward=True)
             for at_end in (False, True):
                 allocate = programs.aligned_empty = functools.partial(fenced, at_end=at_end)

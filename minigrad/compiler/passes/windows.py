@@ -15,7 +15,7 @@ from .. import ir
 from ..graph import Graph
 from ..ir import INT64, Expr, Matmul, Put, Window
 
-MIN_ROW_BYTES = 32  # fewer channels would leave most of a tile's lanes idle
+MIN_ROW_BYTES = 20  # fewer channels would leave most of a tile's lanes idle
 WINOGRAD_SHARE = 0.85  # of a direct product's time, by our estimate, below which it is chosen
 BLOCK, LINE = 48, 16  # the patches that it works on at once, and the entries in a cache line
 
