@@ -160,9 +160,8 @@ class Convolution:
                 if x.size != self.node.side:
                     start = code.at(start, FLOAT32, down * x.down + across * x.across)
                 matrices.append(Matrix(start, FLOAT32, x.channels, 1))
-            a, b, c = matrices
-            a = a._replace(down=1, across=depth) if sums_pixels else a
-            product.job(a.moved(row, 0), b, c.moved(row, 0), 0, panel, adds=1)
+            a = matrices[0]._replace(down=1, across=depth) if sums_pixels else matrices[0]
+            product.job(a.moved(row, 0), matrices[1], matrices[2].moved(row, 0), 0, panel, adds=1)
 
 
 @functools.cache

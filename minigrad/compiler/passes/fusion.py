@@ -93,9 +93,8 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
 
 def _is_light(node: Expr) -> bool:
     """Whether to compute it again in each kernel that uses it, as that is quicker than a store."""
-    if node.name not in LIGHT or node.nbytes < MIN_REPEATED_BYTES:
-        return False
-    return sum(arg.base.nbytes for arg in set(node.args)) < 1.25 * node.nbytes
+    is_large = node.name in LIGHT and node.nbytes >= MIN_REPEATED_BYTES
+    return is_large and sum(arg.base.nbytes for arg in set(node.args)) < 1.25 * node.nbytes
 
 
 def _reduced_axes(node: Expr) -> Shape | None:
