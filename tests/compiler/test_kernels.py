@@ -220,3 +220,10 @@ def test_narrow_products_take_pairs_along_either_axis(target, columns, dtype):
     arrays = [rng.integers(-3, 4, shape).astype(dtype) for shape in [(37, 301), (301, columns)]]
     for result, expected in zip(run(function, *arrays), function(*arrays), strict=True):
         np.testing.assert_array_equal(result, expected)
+
+
+def test_a_narrow_product_and_its_transpose_have_the_same_bits():
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(33, 70)), rng.normal(size=(70, 7))
+    product, transposed = run(lambda a, b: [a @ b, (a @ b).T], a, b)
+    np.testing.assert_array_equal(product.T, transposed)

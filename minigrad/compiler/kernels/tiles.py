@@ -56,15 +56,13 @@ def tile_for(vectors: Vectors, dtype: np.dtype, shape: tuple[int, ...], dense: s
     """The best tile for a product of these rows, depth and columns. A's `dense` axis has pairs."""
     (rows, depth, columns), width = shape, vectors.size // dtype.itemsize
     columns = _panel_width(columns, width, vectors.registers)
-    halves = math.ceil(2 * columns / width)
+    halves, registers, is_deep = math.ceil(2 * columns / width), vectors.registers, depth >= 128
     if vectors.masks and halves <= 3 and columns > 1 and depth >= 8 and rows > 1:
         if dense == "down":
-            height = 2 * _tile_height(rows // 2, halves, vectors.registers)
-            return Tile(height, columns, depth >= 128, dense)
+            return Tile(2 * _tile_height(rows // 2, halves, registers), columns, is_deep, dense)
         if dense == "across" and depth >= 6 * halves:  # enough to pay for adding up the pairs
-            return Tile(_tile_height(rows, halves, vectors.registers), columns, depth >= 128, dense)
-    height = _tile_height(rows, math.ceil(columns / width), vectors.registers)
-    return Tile(height, columns, depth >= 128)
+            return Tile(_tile_height(rows, halves, registers), columns, is_deep, dense)
+    return Tile(_tile_height(rows, math.ceil(columns / width), registers), columns, is_deep)
 
 
 def _panel_width(columns: int, width: int, registers: int) -> int:
