@@ -12,7 +12,6 @@ import numpy as np
 
 from .core.arrays import as_array, as_floats, gather, holds, shape_of
 from .core.checks import whole
-from .core.hot import counted
 from .core.presuming import presumed
 from .core.standin import Array
 
@@ -54,7 +53,6 @@ def seed(n: int) -> None:
     if not isinstance(n, (int, np.integer)):
         raise TypeError(f"a seed must be an integer, not {n!r}")
     stream.get().words = _mixed(np.array([int(n) % 2**64, 0], np.uint64))
-    counted.kinds.clear()  # so that layers turn native at the same calls in each run
 
 
 def _next_words() -> Array:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ..core.hot import hooks, kept_in
+from ..core.hot import hooks
 from ..core.modes import plain_only, switched
 from .budget import calls_to_wait
 from .function import BAR_PIECES, Compiled
@@ -17,6 +17,8 @@ from .function import BAR_PIECES, Compiled
 SECONDS_BEFORE_COMPILING = 0.05  # the unit of cost: about what a small function takes to compile
 OPERATIONS_A_UNIT, KERNELS_A_UNIT = 500, 12
 MAX_COST = 6  # a longer wait would be felt as a stall, however much time it saved later
+# Native code keeps working memory of about its first array's size, so the total is limited.
+MAX_ENTRIES, LEAST_ENTRIES = 2**24, 2**17
 
 
 class Piece:
@@ -53,20 +55,27 @@ class Piece:
         self.due = self.made + wait
         if not wait:
             self.made, self.due, self.traces_paid = 0, 1, self.traces_paid + 1
-            self.native = self.native or hooks.compiled(self.function)
+            self.native = self.native or Compiled(self.function, strict=False, amid_eager=True)
         return result
 
 
-_recent: dict[Any, tuple[Piece, int]] = {}
+_recent: dict[Any, tuple[Piece, int]] = {}  # each with its entries, in order of use
 
 
 def _piece_for(function: Any, forms: list[Any], settings: Any, entries: int) -> Piece:
-    def new() -> Piece:
+    """The Piece for this kind of call. A new one pushes out those that are longest unused."""
+    key = function, *forms, *settings.items()
+    found = _recent.pop(key, None)
+    if found is None:
+        total = max(entries, LEAST_ENTRIES)
         operations = sum(getattr(setting, "operations", 1) for setting in settings.values())
-        return Piece(functools.partial(function, **settings), operations)
-
-    return kept_in(_recent, (function, *forms, *settings.items()), entries, new)
+        found = Piece(functools.partial(function, **settings), operations), total
+        for other, (_, its_entries) in reversed(_recent.copy().items()):
+            total += its_entries
+            if total > MAX_ENTRIES:
+                _recent.pop(other, None)
+    _recent[key] = found
+    return found[0]
 
 
 hooks.piece, hooks.piece_for = Piece, _piece_for
-hooks.compiled = functools.partial(Compiled, strict=False, amid_eager=True)

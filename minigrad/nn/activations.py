@@ -14,7 +14,6 @@ from ..core.standin import Array
 from ..ops.registry import bare
 from .common import read
 from .module import Module
-from .warming import warming
 
 _leaky = bare(
     "leaky_relu",
@@ -26,10 +25,7 @@ _leaky = bare(
     kinked=True,
 )
 
-gelu = warming(ops.gelu)
 
-
-@warming
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     """`x` above zero, and `negative_slope * x` elsewhere.
 
@@ -39,7 +35,6 @@ def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     return _leaky(read(input), negative_slope)
 
 
-@warming
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """`x` above zero, and `alpha * (exp(x) - 1)` elsewhere.
 
@@ -50,7 +45,6 @@ def elu(input: Array, alpha: float = 1.0) -> Array:
     return np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
 
 
-@warming
 def silu(input: Array) -> Array:
     """`x * sigmoid(x)`.
 
@@ -77,7 +71,6 @@ def softmax(input: Array, dim: int | None = None) -> Array:
     return ops.softmax(x, axis=_axis(x, dim))
 
 
-@warming
 def log_softmax(input: Array, dim: int | None = None) -> Array:
     """`mg.log_softmax`, with PyTorch's name for the axis.
 
@@ -115,12 +108,8 @@ def _dropped(x: Array, draws: tuple[int, ...], p: float, training: bool) -> Arra
     p = fraction("the dropout probability", p)
     if not training or (type(p) in (int, float) and p == 0):
         return x
-    return _kept(x, random.uniform(draws) >= p, 1 / (1 - p + (p == 1)))
-
-
-@warming
-def _kept(x: Array, is_kept: Array, scale: float) -> Array:
-    return np.where(is_kept, x * scale, 0)
+    scale = 1 / (1 - p + (p == 1))
+    return np.where(random.uniform(draws) >= p, x * scale, 0)
 
 
 class _NeverInPlace(Module):
@@ -208,7 +197,7 @@ class GELU(Module):
     approximate: str = "none"
 
     def forward(self, input: Array) -> Array:
-        return gelu(input, self.approximate)
+        return ops.gelu(input, self.approximate)
 
 
 @with_options

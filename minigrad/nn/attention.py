@@ -15,8 +15,8 @@ from ..core.arrays import as_array, dtype_of
 from ..core.checks import whole
 from ..core.options import Count, Share, with_options
 from ..core.standin import Array
-from ..ops import relu, softmax
-from .activations import Dropout, dropout, gelu
+from ..ops import gelu, relu, softmax
+from .activations import Dropout, dropout
 from .common import draw_evenly, fill, parameter, read
 from .containers import ModuleList
 from .dense import Linear, linear

@@ -16,7 +16,6 @@ from ..transforms.batching_rules import rule_for
 from .common import draw_evenly, exported_whole, parameter, read
 from .module import Module
 from .resizing import pad
-from .warming import warming
 from .windows import Size, Sizes, Windows, check_axes, over_rows, sizes
 
 
@@ -68,7 +67,6 @@ def _operands(axes: int, input: Array, weight: Array, groups: int, layout: str) 
 
 
 @exported_whole
-@warming
 def _convolve(
     axes: int,
     input: Array,
@@ -129,7 +127,6 @@ def conv2d(
 
 
 @exported_whole
-@warming
 def _spread(
     axes: int,
     input: Array,

@@ -4,8 +4,8 @@
 import typing as _typing
 
 from ..core import advice as _advice
-from ..ops import relu, sigmoid, softplus, tanh
-from .activations import dropout, dropout2d, elu, gelu, leaky_relu, log_softmax, silu, softmax
+from ..ops import gelu, relu, sigmoid, softplus, tanh
+from .activations import dropout, dropout2d, elu, leaky_relu, log_softmax, silu, softmax
 from .attention import scaled_dot_product_attention
 from .convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from .dense import embedding, linear, one_hot

@@ -15,7 +15,6 @@ from ..engine.value import Value
 from ..ops.registry import OPS, bare
 from ..ops.shortcuts import count_true, masked, sum_where
 from .common import first_bad, read
-from .warming import warming
 
 Shape = tuple[int, ...]
 _SUM, _EXP, _LOG_SOFTMAX = OPS["sum"], OPS["exp"], OPS["log_softmax"]
@@ -113,7 +112,6 @@ def l1_loss(input: Array, target: Array, *, reduction: str = "mean") -> Array:
     return _reduced(abs(input - target), reduction)
 
 
-@warming
 def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: float = 1.0) -> Array:
     """Half the squared error up to `delta`, and a straight line from there.
 
@@ -206,11 +204,6 @@ def binary_cross_entropy_with_logits(
     input, target = _paired(input, target)
     if _maker(input) == "sigmoid":
         raise ValueError("this loss applies the sigmoid itself: leave it out, and pass the logits")
-    return _of_logits(input, target, weight, pos_weight, reduction)
-
-
-@warming
-def _of_logits(input: Array, target: Array, weight: Any, pos_weight: Any, reduction: str) -> Array:
     _check_fractions("targets", target)
     positive = _weighted(target, pos_weight, input)
     return _reduced(_weighted(_logistic_op(input, positive, 1 - target), weight, input), reduction)
@@ -296,7 +289,6 @@ def _one_hot(shape: Shape, axis: int, target: Array, ignore_index: int) -> tuple
     return chosen, kept, count
 
 
-@warming
 def _class_loss(
     log_p: Array, chosen: Array, weight: Array | None, reduction: str, smoothing: float = 0.0
 ) -> Array:
@@ -349,12 +341,7 @@ def nll_loss(
     axis = _class_axis(log_p.shape)
     if _maker(log_p, axis) == "softmax":
         raise ValueError("nll_loss takes the logarithms of probabilities: use log_softmax")
-    return _of_classes(log_p, as_array(target), weight, ignore_index, reduction)
-
-
-@warming
-def _of_classes(log_p: Array, target: Array, weight: Any, ignored: int, reduction: str) -> Array:
-    chosen, *_ = _one_hot(log_p.shape, _class_axis(log_p.shape), target, ignored)
+    chosen, *_ = _one_hot(log_p.shape, axis, as_array(target), ignore_index)
     return _class_loss(log_p, chosen, weight, reduction)
 
 
@@ -400,12 +387,7 @@ def cross_entropy(
 
     if ignore_index >= 0:
         raise ValueError("ignore_index needs class numbers, but the target holds probabilities")
-    return _of_shares(logits, read(target, logits), weight, reduction, smoothing)
-
-
-@warming
-def _of_shares(logits: Array, shares: Array, weight: Any, reduction: str, smoothing: Any) -> Array:
-    axis = _class_axis(shape := logits.shape)
+    shares = read(target, logits)
     totals = shares.sum(axis=axis)  # a row of zeros is padding, and counts for nothing
     if not (holds((abs(totals - 1) < _ROUNDING) | (totals == 0)) and holds(shares > -_ROUNDING)):
         raise ValueError(

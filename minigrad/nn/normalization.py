@@ -21,7 +21,6 @@ from ..transforms.batching import Batched
 from ..transforms.batching_rules import rule_for
 from .common import exported_whole, fill, parameter, read
 from .module import Module
-from .warming import warming
 
 Axes = tuple[int, ...]
 
@@ -74,11 +73,6 @@ def _rescaled(x: Array, weight: Array | None, bias: Array | None, shape: Axes) -
     return x if bias is None else x + _shaped(bias, x, shape)
 
 
-@warming
-def _normalized(x: Array, weight: Any, bias: Any, axes: Axes, shape: Axes, eps: float) -> Array:
-    return _rescaled(_standardized(x, axes=axes, eps=eps), weight, bias, shape)
-
-
 def _shaped(numbers: Array, x: Array, shape: Axes) -> Array:
     numbers = read(numbers, x)
     if numbers.shape == shape:
@@ -122,7 +116,7 @@ def layer_norm(
     """
     x = _read_for(input, weight)
     axes, shape = _last_axes(x, normalized_shape)
-    return _normalized(x, weight, bias, axes, shape, eps)
+    return _rescaled(_standardized(x, axes=axes, eps=eps), weight, bias, shape)
 
 
 @exported_whole
@@ -160,7 +154,7 @@ def batch_norm(
             f"batch statistics need two or more numbers a channel, but the input has shape "
             f"{x.shape}: call eval() to predict, or pick a batch size that leaves no lone row"
         )
-    result = _normalized(x, weight, bias, axes, shape, eps)
+    result = _rescaled(_standardized(x, axes=axes, eps=eps), weight, bias, shape)
     if running_mean is not None or running_var is not None:
         if not (isinstance(running_mean, Value) and isinstance(running_var, Value)):
             raise TypeError("to be updated, running statistics must be constant Values")
@@ -192,7 +186,6 @@ def rms_norm(
 
 
 @exported_whole
-@warming
 def group_norm(
     input: Array,
     num_groups: int,

@@ -21,7 +21,6 @@ from ..ops.shortcuts import masked
 from ..transforms.batching_rules import rule_for
 from .common import read
 from .module import Module
-from .warming import warming
 from .windows import Size, Windows, check_axes, over_rows, sizes
 
 OutputSize = int | Sequence[int | None]  # None keeps an axis as it is
@@ -115,7 +114,6 @@ def max_pool1d(
     return _pooled(_largest, 1, input, kernel_size, stride, padding, dilation, ceil_mode)
 
 
-@warming
 def max_pool2d(
     input: Array,
     kernel_size: Size,
@@ -154,7 +152,6 @@ def avg_pool2d(
     return _pooled(_average, 2, input, kernel_size, stride, padding)
 
 
-@warming
 def _adapted(reduce: Callable[..., Array], axes: int, input: Array, size: OutputSize) -> Array:
     x = read(input)
     check_axes(x, axes)
@@ -186,10 +183,7 @@ def _mean_of(windows: Array, real: np.ndarray | None) -> Array:
 def _largest_of(windows: Array, real: np.ndarray | None) -> Array:
     """Unlike `max`, it gives the whole gradient to the first of a tie."""
     *others, width = windows.shape
-    if width <= 16:  # pooling takes a slice for each place, which suits only narrow windows
-        return max_pool1d(windows.reshape(-1, width), width).reshape(others)
-    is_first = np.arange(width) == windows.argmax(-1)[..., None]
-    return np.where(is_first, windows, -np.inf).max(-1)
+    return max_pool1d(windows.reshape(-1, width), width).reshape(others)
 
 
 def adaptive_avg_pool1d(input: Array, output_size: OutputSize) -> Array:

@@ -1,12 +1,10 @@
 """Recurrent nets. Each kind is one short step, which a cell takes once and a layer at every row."""
 
-import functools
 from dataclasses import KW_ONLY, InitVar
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 
-from ..core.op import Kind, Op
 from ..core.options import Count, Share, one_of, with_options
 from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
@@ -15,7 +13,6 @@ from .activations import dropout
 from .common import draw_evenly, exported_whole, parameter, read
 from .dense import linear
 from .module import Module
-from .warming import warming
 
 State = tuple[Array, ...]  # the hidden state, and for an LSTM the cell state too
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
@@ -137,41 +134,16 @@ class _Layer(_Stacked):
 
     @exported_whole
     def _run(self, name: str, x: Array, state: State) -> tuple[Array, State]:
-        """One layer in one direction."""
-        weights, reverse = self._weights(name), name.endswith("reverse")
-        hidden, *last = _along(x, self._step, reverse, *weights, *state)
-        return hidden, tuple(last)
+        """One layer in one direction. The input's share of every step is a single product."""
+        weight_ih, weight_hh, bias_ih, bias_hh = self._weights(name)
+        from_input = linear(x, weight_ih, bias_ih)
 
+        def step(state: State, row: Array) -> tuple[State, Array]:
+            state = self._step(row, linear(state[0], weight_hh, bias_hh), *state)
+            return state, state[0]
 
-# The first argument's gradient with the second's numbers, so compiled code can skip the first.
-_recalled = Op("recalled", lambda x, saved: saved, [lambda g, *_: g], Kind.ELEMENTWISE)
-
-
-@functools.partial(warming, loops=True)
-def _along(x: Array, next_state: Any, reverse: bool, *arrays: Array, saved: Any = None) -> State:
-    """Every hidden state, and the last state. The input's share of all steps is one product."""
-    weight_ih, weight_hh, bias_ih, bias_hh, *first = arrays
-    saves = saved is not None and not saved
-
-    def step(state: State, row: Any) -> tuple[State, Any]:
-        from_input, *known = row
-        from_hidden = linear(state[0], weight_hh, bias_hh)
-        state = next_state(
-            from_input, _recalled(from_hidden, *known) if known else from_hidden, *state
-        )
-        return state, (state[0], from_hidden) if saves else state[:1]
-
-    rows = linear(x, weight_ih, bias_ih), *(saved or ())
-    last, (hidden, *products) = scan(step, tuple(first), rows, reverse=reverse)
-    return hidden, *last, *products
-
-
-def _tanh_step(from_input: Array, from_hidden: Array, *state: Array) -> State:
-    return (tanh(from_input + from_hidden),)
-
-
-def _relu_step(from_input: Array, from_hidden: Array, *state: Array) -> State:
-    return (relu(from_input + from_hidden),)
+        state, hidden = scan(step, state, from_input, reverse=name.endswith("reverse"))
+        return hidden, state
 
 
 @with_options
@@ -180,10 +152,9 @@ class _Elman(_Recurrent):
 
     _gates = 1
 
-    @property
-    def _step(self) -> Any:
+    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
         chosen = _a_nonlinearity("nonlinearity", self.nonlinearity)  # it may have been set since
-        return _tanh_step if chosen == "tanh" else _relu_step
+        return ((tanh if chosen == "tanh" else relu)(from_input + from_hidden),)
 
 
 @with_options
@@ -206,9 +177,8 @@ class GRU(_Layer):
 
     _gates = 3
 
-    @staticmethod
-    def _step(from_input: Array, from_hidden: Array, *state: Array) -> State:
-        n = state[0].shape[-1]
+    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
+        n = self.hidden_size
         gates = sigmoid(from_input[..., : 2 * n] + from_hidden[..., : 2 * n])
         reset, update = gates[..., :n], gates[..., n:]
         new = tanh(from_input[..., 2 * n :] + reset * from_hidden[..., 2 * n :])
@@ -227,9 +197,8 @@ class LSTM(_Layer):
 
     _gates, _has_cell = 4, True
 
-    @staticmethod
-    def _step(from_input: Array, from_hidden: Array, *state: Array) -> State:
-        n, gates = state[0].shape[-1], from_input + from_hidden
+    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
+        n, gates = self.hidden_size, from_input + from_hidden
         write, forget, new, show = (gates[..., k * n : (k + 1) * n] for k in range(4))
         cell = sigmoid(forget) * state[1] + sigmoid(write) * tanh(new)
         return sigmoid(show) * tanh(cell), cell
@@ -252,7 +221,7 @@ class GRUCell(_Cell):
     (2, 8)
     """
 
-    _gates, _step = GRU._gates, staticmethod(GRU._step)
+    _gates, _step = GRU._gates, GRU._step
 
 
 class LSTMCell(_Cell):
@@ -263,4 +232,4 @@ class LSTMCell(_Cell):
     (2, 8)
     """
 
-    _gates, _step, _has_cell = LSTM._gates, staticmethod(LSTM._step), True
+    _gates, _step, _has_cell = LSTM._gates, LSTM._step, True

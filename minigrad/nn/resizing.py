@@ -11,7 +11,6 @@ from ..core.options import options_of, with_options
 from ..core.standin import Array
 from .common import read
 from .module import Module
-from .warming import warming
 from .windows import Size, sizes
 
 _BORDERS = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -20,7 +19,6 @@ _AXES = {"nearest": (3, 4, 5), "linear": (3,), "bilinear": (4,)}  # of the input
 Scale = float | Sequence[float]
 
 
-@warming
 def pad(
     input: Array, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Array:
@@ -52,7 +50,6 @@ def pad(
     return x
 
 
-@warming
 def interpolate(
     input: Array,
     size: Size | None = None,
