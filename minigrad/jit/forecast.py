@@ -90,9 +90,10 @@ class Forecast:
 
     def _sharing(self, thing: Any) -> list[Any]:
         """Which arrays in a thing are views of the user's, and whether those take writes."""
-        arrays = [x for x in leaves(thing) if type(x) is np.ndarray and x.size]
         return [
-            id(base_of(x)) in self.bases and (id(base_of(x)), x.flags.writeable) for x in arrays
+            (position, id(base_of(x)), x.flags.writeable)
+            for position, x in enumerate(leaves(thing))
+            if type(x) is np.ndarray and x.size and id(base_of(x)) in self.bases
         ]
 
     def _is_close(self, a: Any, b: Any, others: list[Any]) -> bool:

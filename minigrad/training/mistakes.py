@@ -16,7 +16,8 @@ def check_parts(loss_fn: Any, optimizer: Any, callback: Any, schedule: Any) -> N
     if differentiating.get():
         raise RuntimeError(
             "no gradient flows through fit, which changes its parameters in place: call it outside "
-            "mg.grad, or write the steps as w = w - lr * mg.grad(loss)(w)"
+            "mg.grad, use minigrad.scipy.optimize.minimize, whose solution has derivatives, or "
+            "write the steps as w = w - lr * mg.grad(loss)(w)"
         )
     if not callable(loss_fn):
         kind = type(loss_fn).__name__

@@ -183,6 +183,9 @@ class Models:
             completely(restore)
 
 
+_LOOPS = {"scan", "while_loop", "root", "fixed_point", "minimize", "solve_ivp", "odeint"}
+
+
 def _names_a_loop(item: Any) -> bool:
     """Whether a function does, or a method of one of a module's layers."""
     kinds = set(map(type, item.modules())) if isinstance(item, Module) else ()
@@ -190,7 +193,7 @@ def _names_a_loop(item: Any) -> bool:
     names = (
         name for function in functions for code in codes_in(function) for name in code.co_names
     )
-    return not {"scan", "while_loop"}.isdisjoint(names)
+    return not _LOOPS.isdisjoint(names)
 
 
 class _Named(Walk):

@@ -117,3 +117,17 @@ def test_matrices_of_integers_and_constant_ones(dtype):
         return np.linalg.solve(a, b), np.linalg.inv(a.T), np.linalg.solve(fixed.T, b), values
 
     assert_close(natively(results, a, b), results(a, b))
+
+
+@pytest.mark.parametrize("bad", [np.inf, np.nan])
+def test_a_large_solve_does_not_hide_a_number_that_is_not_finite(bad):
+    def f(a):
+        return np.linalg.solve(a, np.ones(60)), np.linalg.slogdet(np.triu(a))[1]
+
+    compiled, a = mg.jit(f), np.eye(60) + 0.01
+    for _ in range(3):
+        compiled(a)
+    a[0, -1] = bad
+    with np.errstate(all="ignore"):
+        for ours, theirs in zip(compiled(a), f(a)):
+            np.testing.assert_array_equal(ours, theirs)

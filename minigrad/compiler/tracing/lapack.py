@@ -83,6 +83,10 @@ class Factors:
 
     def __init__(self, trace: Recorder, a: Any) -> None:
         self.trace, self.a, n = trace, a, a.shape[-1]
+        if (
+            a.dtype.kind == "f"
+        ):  # beside a NaN or an infinity, each factorization has its own answer
+            _require(trace, np.isfinite(a))
         a, self.is_turned = _as_it_lies(trace, a)
         self.below, axes = np.tri(n, dtype=bool), (-2, -1)
         lower, upper = (np.all(kept | (a == 0), axes) for kept in (self.below, self.below.T))

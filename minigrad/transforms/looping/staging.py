@@ -421,7 +421,7 @@ class Staged(Writable):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if dtype is None and not self.shape and self.dtype.kind == "f":
-            return arrays.boxed(self.twin())
+            return self.twin().boxed()
         return np.array(None) if asked_by_a_sparse_product() else self._refuse_to_be_one()
 
     __bool__ = __index__ = __float__ = __int__ = _refuse_to_be_one
