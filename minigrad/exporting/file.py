@@ -129,7 +129,7 @@ def _checked_file(model: Any, given: Arrays, free: list[Free]) -> bytes:
         shapes = [[n + extra * (j == axis) for j, n in enumerate(x.shape)] for x, axis in pairs]
         return _recorded(model, [blank(a, x.dtype) for a, x in zip(shapes, given)], foretold)
 
-    check_great_length(*recordings[:2], record_longer)
+    check_great_length(recordings[0], recordings[1], record_longer)
     session = _session(content)
     for inputs in given, _resized(given, free, [n + 6 + i for i, n in enumerate(lengths)]):
         _compare(model(*map(np.copy, inputs)), session, inputs)
