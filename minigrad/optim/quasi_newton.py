@@ -29,7 +29,7 @@ _IDLE_BEFORE_MEASURING, _IDLE_BEFORE_LOOKING = 2, 5
 RESUMED: History = {
     "end": "",  # while it goes on; then "flat", or "edge" if the loss ahead is not finite
     "origin": None,  # the place and the level that it came from
-    "is_centred": False,  # whether any drift has been taken back
+    "is_centred": 0,  # drift is taken back once on the way (1), and once at the end (2)
     "idle": 0,  # steps in a row that have gained no more than rounding
     "promise": None,  # of the last step that was not idle
     "pace": (math.inf, 0),  # the promise when it last fell a hundredfold, and the steps since
@@ -61,8 +61,10 @@ def iterate(
     if there is None or is_time:
         found = look(here, history)
         is_exact = found.is_within_rounding(history["origin"][0], found.unseen)
-        if back := _without_drift(found, problem, here, history):
-            return back, history | {"pairs": [], "is_centred": True}
+        stage = 2 if there is None else 1
+        is_due = history["is_centred"] < stage
+        if is_due and (back := _without_drift(found, problem, here, history)):
+            return back, history | {"pairs": [], "is_centred": stage}
         other, at_an_edge = None, False
         if is_exact and found.finding in (Finding.BOWL, Finding.IDLE):
             there = None
@@ -139,7 +141,7 @@ def _without_drift(
     found: Landscape, problem: Problem, here: Point, history: History
 ) -> Point | None:
     """The point as low as this that is nearest the start, along the ways that change nothing."""
-    if found.level_ways is None or found.escape is not None or history["is_centred"]:
+    if found.level_ways is None or found.escape is not None:
         return None
     ways = found.level_ways / np.linalg.norm(found.level_ways, axis=1, keepdims=True)
     drift = np.linalg.lstsq(ways.T, here.place - history["origin"][0])[0] @ ways

@@ -98,7 +98,8 @@ class Library:
                 raise OSError(f"this process has no function {name} for native code to call")
         self.engine.add_object_file(llvm().ObjectFileRef.from_data(code))
         self.engine.finalize_object()
-        self.addresses = {x.name: self.engine.get_function_address(x.name) for x in self.functions}
+        address_of = self.engine.get_function_address
+        self.addresses: dict[str, int] = {x.name: address_of(x.name) for x in self.functions}
 
 
 _code_generator = functools.cache(Target.machine)  # shared, as its tables take a megabyte

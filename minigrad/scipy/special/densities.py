@@ -36,7 +36,7 @@ def in_float64(formula: Function) -> Function:
 def when_large(size: Array, usual: Array, careful: Callable[[], Array]) -> Array:
     """The usual formula has terms near `size * log(size)`, which leave the sum too few digits."""
     is_large = (size > _LARGE) & (size < np.inf)
-    return usual if presumed(~is_large) else ops.where(is_large, careful(), usual)
+    return usual if presumed(np.logical_not(is_large)) else ops.where(is_large, careful(), usual)
 
 
 def gamma_at(z: Array, a: Array) -> Array:

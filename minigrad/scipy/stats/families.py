@@ -28,7 +28,7 @@ class Tails(NamedTuple):
         rest = ops.where(is_most, self.chance(not upper), 0)
         least = ops.where(is_none, -np.inf, np.log(ops.where(is_none, 1, chance)))
         usual = ops.where(is_most, np.log1p(-rest), least)
-        if self.far is None or presumed(~(chance < _TINY)):
+        if self.far is None or presumed(np.logical_not(chance < _TINY)):
             return usual
         far = self.far(upper)
         return ops.where((chance < _TINY) & (far == far), far, usual)
