@@ -42,7 +42,10 @@ nav:
       - performance.md
       - internals.md
       - reference.md
+      - edges.md
       - verdict.md
+      - compiled-code.md
+      - file-format.md
 
 validation:
   omitted_files: warn

@@ -1,4 +1,4 @@
-"""Saving and loading, as safetensors files. docs/checkpoints.md describes the format.
+"""Saving and loading, as safetensors files. docs/file-format.md describes the format.
 
 The model's tensors have their state-dict names, so that PyTorch reads them. All else is JSON in
 the file's metadata, with its arrays stored as tensors whose names start with "minigrad/".
