@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from .core.arrays import as_array, as_floats, gather, holds, shape_of
+from .core.arrays import shape_of
 from .core.checks import whole
+from .core.overridables import gather, holds
 from .core.presuming import presumed
+from .core.reading import as_array, as_floats
 from .core.standin import Array
 
 Shape = int | tuple[int, ...]

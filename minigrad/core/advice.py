@@ -1,11 +1,8 @@
 """PyTorch's spellings that minigrad lacks, each with what to write instead."""
 
 import functools
-import opcode
 import re
-import sys
 from collections.abc import Callable, Iterable
-from types import FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
@@ -188,14 +185,6 @@ def explaining_fit(fit: Function) -> Function:
         return fit(*args, **kwargs)
 
     return cast(Function, explaining)
-
-
-def is_about_to_be_called(frame: FrameType) -> bool:
-    """Whether this frame is reading an attribute in order to call it, as in `v.size(0)`."""
-    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-    if sys.version_info < (3, 12):
-        return operation == opcode.opmap["LOAD_METHOD"]
-    return operation == opcode.opmap["LOAD_ATTR"] and argument % 2 == 1
 
 
 class _Missing:

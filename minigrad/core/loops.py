@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .arrays import gather
+from .overridables import gather
 from .standin import Array
 
 Item = TypeVar("Item")

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy import False_, True_, ndarray
 
-from .arrays import as_array
+from .reading import as_array
 from .standin import Array, StandIn, outermost
 
 Rule = Callable[..., Any]

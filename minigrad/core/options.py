@@ -21,8 +21,8 @@ from typing import Annotated, Any, ClassVar, TypeVar, dataclass_transform, get_o
 import numpy as np
 
 from .advice import unknown_keywords
-from .arrays import holds
 from .checks import whole
+from .overridables import holds
 
 Class = TypeVar("Class", bound=type)
 Check = Callable[[str, Any], Any]  # takes an option's name and value, and gives the value to keep

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from .arrays import holds
 from .loops import loop_trace
+from .overridables import holds
 from .standin import Array, StandIn
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import as_array, is_sparse, shape_of
+from .arrays import shape_of
+from .reading import as_array, is_sparse
 from .standin import Array, overridable
 
 

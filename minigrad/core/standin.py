@@ -42,7 +42,7 @@ class StandIn(NDArrayOperatorsMixin):
     # Stand-ins nest: a Value may hold a tracer, and a batch a Value. The one of highest level
     # takes the call. A tracer's is 0, a Value's is 1, and each transform takes a new one.
     level: float = 0
-    is_table = False  # whether it has a table's labels, which `_as_traced` takes off
+    has_labels = False  # a table's, which `_as_traced` takes off
 
     if TYPE_CHECKING:
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import holds
 from ..core.frames import users_site
 from ..core.modes import plain_only, switched, watcher
+from ..core.overridables import holds
 from ..core.standin import Array
 from ..ops.indexing import Deferred
 from .accumulate import OUTPUT

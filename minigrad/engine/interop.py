@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core.advice import is_about_to_be_called
-from ..core.arrays import FLOAT32, FLOAT64, as_integers, detached, holds, shape_of, unboxed
+from ..core.arrays import FLOAT32, FLOAT64, shape_of, unboxed
 from ..core.modes import differentiating, recording
+from ..core.overridables import as_integers, detached, holds
 from ..core.scipy_advice import instead_of_scipy
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array, CannotHold
@@ -90,13 +90,6 @@ class Interop(Storage):
                 if isinstance(x, Storage):
                     outdate_views(x)
         return result
-
-    @property
-    def size(self) -> int:
-        """The number of entries."""
-        if is_about_to_be_called(sys._getframe(1)):
-            raise TypeError("v.size is the number of entries: for lengths, write v.shape[axis]")
-        return math.prod(self.shape)
 
     def transpose(self, *axes: Any) -> Array:
         """The same entries with the axes in a new order, reversed if none is given."""
@@ -205,7 +198,7 @@ class Interop(Storage):
         return f"Value({text}{'' if self.requires_grad else ', requires_grad=False'})"
 
     def __deepcopy__(self, memo: Any = None) -> Any:
-        if self.is_table or (self.node is not None and type(self.node) is not Leaf):
+        if self.has_labels or (self.node is not None and type(self.node) is not Leaf):
             return self.copy()  # a new leaf would cut it off from what it was computed from
         twin = object.__new__(type(self))
         twin.__setstate__(self.__getstate__())

@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 
 from numpy import ndarray
 
-from ..core.arrays import as_floats, copied, detached, dtype_of, numpy_float
+from ..core.arrays import copied, dtype_of, numpy_float
 from ..core.op import Op, Settings, bind_with
+from ..core.overridables import detached
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..ops.dispatch import COMPLEX, OpTaker
 from .graph import Node, Result

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import FLOAT32, FLOAT64, as_array, dtype_of, numpy_float
+from ..core.arrays import FLOAT32, FLOAT64, dtype_of, numpy_float
 from ..core.modes import recording
 from ..core.op import Kind, Op
+from ..core.reading import as_array
 from ..core.standin import Array
 from .graph import Node, Result
 from .storage import Storage, frozen

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import FLOAT64, as_array, as_floats, same_bits, shape_of, unboxed
+from ..core.arrays import FLOAT64, same_bits, shape_of, unboxed
 from ..core.modes import recording
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array, CannotHold, StandIn
 from .graph import Leaf, Node
 from .writes import Writable

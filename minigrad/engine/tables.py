@@ -13,9 +13,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core.advice import explain_missing
-from ..core.arrays import acts_as_table, as_array, holds
 from ..core.op import Op, Settings, bind
 from ..core.operators import ARITHMETIC, define_operators
+from ..core.overridables import holds
+from ..core.reading import acts_as_table, as_array
 from ..core.signatures import by_position
 from ..core.standin import Array, StandIn
 from ..core.trees import mapped
@@ -44,7 +45,7 @@ class Labelled(StandIn):
     """Numbers that know which table names their rows."""
 
     __slots__ = ()
-    is_table = True
+    has_labels = True
     labels: Labels
     __neg__ = StandIn.__neg__
 

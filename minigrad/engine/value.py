@@ -19,9 +19,10 @@ import numpy as np
 from numpy import ndarray
 
 from ..core.advice import OF_A_VALUE, explain_missing, unknown_keywords
-from ..core.arrays import is_sparse, numpy_float, shape_of, unboxed
+from ..core.arrays import numpy_float, shape_of, unboxed
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS, Op, Settings, bind, bind_with
+from ..core.reading import is_sparse
 from ..core.standin import Array
 from ..ops.dispatch import COMPLEX, PLAIN, has_own_rules
 from ..ops.pairs import unpacked

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import arrays
+from ..core import arrays, overridables
 from ..core.arrays import dtype_of, is_basic, shape_of
 from ..core.modes import recording, switched
 from ..core.op import Op, Settings, bind_with
@@ -36,7 +36,7 @@ _SOURCE = object()  # marks the place of a view's source among a call's argument
 
 # NumPy's functions that give their argument or a view of it, and whose composites do just the same.
 GIVE_VIEWS = {
-    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, arrays.gather),
+    *(np.reshape, np.ravel, np.squeeze, np.expand_dims, np.broadcast_to, overridables.gather),
     *(np.transpose, np.swapaxes, np.moveaxis, np.flip, np.flipud, np.fliplr),
     *(np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.unstack),
     *(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.diff, np.linalg.matrix_power, np.meshgrid),
@@ -126,7 +126,7 @@ class Writable(OpTaker):
 
     def put_entries(self, index: Any, entries: Any) -> None:
         """`self[index] = entries`, with no thought for views."""
-        self.become(self.held(arrays.put(self, index, entries)))
+        self.become(self.held(overridables.put(self, index, entries)))
 
     def held(self, result: Any) -> Any:
         """`result`, if this array can stand for it."""
@@ -205,7 +205,7 @@ class Writable(OpTaker):
             self.put_entries(index, entries)
             outdate_views(self)
         else:
-            self._pass_on(self.held(arrays.put(self, index, entries)), "[index] =")
+            self._pass_on(self.held(overridables.put(self, index, entries)), "[index] =")
 
     def update(self, result: Any, other: Any, symbol: str) -> Any:
         """What `self += other` and the like give, where `result` is `self + other`."""
@@ -224,7 +224,7 @@ class Writable(OpTaker):
                 )
             result = result.astype(self.dtype)
         self.replace(self.held(result), f" {symbol}=")
-        return result if result.is_table else self  # as `array += column` gives a column
+        return result if result.has_labels else self  # as `array += column` gives a column
 
     def replace(self, contents: Any, how: str) -> None:
         """Write all the entries at once."""
@@ -288,7 +288,7 @@ def _picks_a_view(index: Any) -> bool:
 
 
 def _is_mask_of(index: StandIn, x: Writable) -> bool:
-    return index.dtype == bool and not index.is_table and index.shape == x.shape[: index.ndim]
+    return index.dtype == bool and not index.has_labels and index.shape == x.shape[: index.ndim]
 
 
 def _has_ellipsis(index: Any) -> bool:

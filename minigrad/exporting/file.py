@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array
 from ..core.extras import require
 from ..core.files import Path, write_atomically
 from ..core.modes import exporter, grad_level, plain_only, recording, switched
+from ..core.reading import as_array
 from ..core.refusals import call_strictly
 from ..core.standin import new_level
 from ..core.trees import leaves

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..core import arrays
+from ..core import arrays, overridables, reading
 from ..core.frames import users_line
 from ..core.modes import exporter, switched
 from ..core.op import Op, Settings
@@ -143,7 +143,7 @@ class Symbol(Writable):
         self.shape, self.dtype, self.level = example.shape, example.dtype, recording.level
 
     def process(self, op: Op, operands: Sequence[Any], settings: Settings) -> Any:
-        g, operands = self.recording, list(map(arrays.as_array, operands))
+        g, operands = self.recording, list(map(reading.as_array, operands))
         if OPS.get(op.name) is not op or op.name in g.opened:
             _refuse(f"`{op.name}`")
         result = g.written(op.name, op.forward, operands, settings)
@@ -163,12 +163,12 @@ class Symbol(Writable):
             self._refuse_to_be_read()
         if function in _OF_THE_SHAPE:
             return function(*mapped(g.example, args), **kwargs)
-        if function is arrays.holds:  # a check is left out of the file
+        if function is overridables.holds:  # a check is left out of the file
             return g.foretold is not None or function(self.example)
         if function is np.full_like:
             return np.broadcast_to(g.symbol(args[1]), self.shape).astype(self.dtype)
         found = g.written(function.__name__, function, args, kwargs)
-        name = (*g.opened, (args[0] if function is arrays.opaque else function).__name__)[0]
+        name = (*g.opened, (args[0] if function is overridables.opaque else function).__name__)[0]
         return _refuse(f"`{name}`") if found is None else found
 
     def beside_tables(self, ufunc: Any, operands: Any) -> Any:

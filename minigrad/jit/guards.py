@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiler.ir import canonical_dtype
-from ..core.arrays import as_array
+from ..core.reading import as_array
 from ..engine.graph import Leaf
 from ..engine.value import Value
 

@@ -99,7 +99,7 @@ class Builder:
         if issubclass(kind, Value):
             numbers = self if thing.exposed else self.number  # its `.data` may be a result too
             source = guards.call(wrap, numbers(thing.raw), self(thing.node))
-            if thing.is_table:
+            if thing.has_labels:
                 source = guards.call(tables.with_labels, source, self(thing.labels))
             if thing.label or thing.exposed:
                 source = guards.call(_marked, source, self(thing.label), repr(thing.exposed))

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, dtype_of
+from ..core.arrays import dtype_of
 from ..core.checks import whole
 from ..core.options import Count, Share, with_options
+from ..core.reading import as_array
 from ..core.standin import Array
 from ..ops import gelu, relu, softmax
 from .activations import Dropout, dropout

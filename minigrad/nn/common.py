@@ -8,8 +8,9 @@ from numpy import ndarray
 
 from .. import random
 from ..core.advice import Function
-from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats
+from ..core.arrays import FLOAT32, FLOAT64
 from ..core.modes import exporter
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from ..engine.value import Value
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..core.arrays import as_array, gather, holds
 from ..core.checks import whole
 from ..core.op import bind
 from ..core.options import Count, with_options
+from ..core.overridables import gather, holds
+from ..core.reading import as_array
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops import relu

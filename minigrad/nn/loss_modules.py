@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ..core.arrays import as_floats
 from ..core.options import Share, one_of, options_of, with_options
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..engine.value import Value
 from . import losses

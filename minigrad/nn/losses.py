@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core.arrays import as_array, holds, numpy_float, shape_of
+from ..core.arrays import numpy_float, shape_of
 from ..core.op import Kind, bind_with
 from ..core.options import fraction, one_of
+from ..core.overridables import holds
 from ..core.presuming import presumed
+from ..core.reading import as_array
 from ..core.standin import Array
 from ..engine.value import Value
 from ..ops.registry import OPS, bare

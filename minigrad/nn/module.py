@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ..core.advice import OF_A_MODULE, explain_missing
-from ..core.arrays import as_array, as_floats, unboxed
+from ..core.arrays import unboxed
 from ..core.interrupts import completely
 from ..core.modes import switched
+from ..core.reading import as_array, as_floats
 from ..core.standin import StandIn
 from ..core.trees import children
 from ..engine.graph import Leaf, Node

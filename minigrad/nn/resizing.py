@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array
 from ..core.options import options_of, with_options
+from ..core.reading import as_array
 from ..core.standin import Array
 from .common import read
 from .module import Module

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, as_floats, holds, numpy_float, unboxed
+from ..core.arrays import FLOAT64, numpy_float, unboxed
+from ..core.overridables import holds
+from ..core.reading import as_floats
 from ..engine.graph import Leaf
 from ..engine.value import Value
 

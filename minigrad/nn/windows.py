@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import put, scatter_add
 from ..core.checks import whole
+from ..core.overridables import put, scatter_add
 from ..core.standin import Array
 
 Size = int | Sequence[int]

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.arrays import as_array, dtype_of
+from ..core.arrays import dtype_of
 from ..core.hot import hot
 from ..core.op import Kind, bind_with
+from ..core.reading import as_array
 from ..core.standin import Array
 from .arithmetic import CHOOSES
 from .registry import bare, composite, defop, for_values

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT32, FLOAT64, acts_as_table, as_array, gather, is_sparse, shape_of
+from ..core.arrays import FLOAT32, FLOAT64, shape_of
+from ..core.overridables import gather
+from ..core.reading import acts_as_table, as_array, is_sparse
 from ..core.signatures import by_keyword, by_position, same
 from ..core.sparse import sparse_matmul
 from ..core.standin import Array, CannotHold, StandIn, new_level, outermost
@@ -182,7 +184,7 @@ def has_own_rules(x: Any) -> bool:
     if type(x) in PLAIN:
         return False
     if isinstance(x, StandIn):
-        return x.is_table
+        return x.has_labels
     return acts_as_table(x) or is_sparse(x) or isinstance(x, np.matrix)
 
 

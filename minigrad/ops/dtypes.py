@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT32, FLOAT64, as_array, as_floats, numpy_float
+from ..core.arrays import FLOAT32, FLOAT64, numpy_float
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import detached, dtype_of, opaque
+from ..core.arrays import dtype_of
 from ..core.op import Kind
+from ..core.overridables import detached, opaque
 from ..core.presuming import presumed
 from ..core.standin import Array
 from .registry import defop

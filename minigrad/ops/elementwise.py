@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core import arrays
-from ..core.arrays import as_floats
+from ..core import overridables
 from ..core.op import Kind, Op
+from ..core.reading import as_floats
 from ..core.standin import Array
 from .arithmetic import SMOOTH, multiply, square
 from .edges import infinite_term, per
@@ -131,14 +131,14 @@ def _erf_back(g: Array, out: Array, x: Array) -> Array:
     return g * (np.exp(-x * x) * (2 / math.sqrt(math.pi)))
 
 
-@defop(_erf_back, numpy=[arrays.erf], scalar=math.erf, **SMOOTH)
+@defop(_erf_back, numpy=[overridables.erf], scalar=math.erf, **SMOOTH)
 def erf(x: Array) -> Array:
     """The error function.
 
     >>> mg.erf(Value(1.0)).data
     0.8427007...
     """
-    return arrays.erf(x)
+    return overridables.erf(x)
 
 
 @defop(lambda g, out, x: g * sigmoid(x), scalar=lambda x: math.log1p(math.exp(x)), **SMOOTH)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import as_floats, detached, opaque
 from ..core.op import unmasked
+from ..core.overridables import detached, opaque
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..core.substitution import substituted
 from .edges import columns_in_use, in_matrices, in_systems, kinked, to_solutions

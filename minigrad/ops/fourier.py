@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.arrays import as_array, as_floats, opaque
+from ..core.overridables import opaque
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from .choice import where
 from .joining import pad, roll

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core import arrays
-from ..core.arrays import as_array, dtype_of, scatter_add, shape_of
+from ..core import arrays, overridables
+from ..core.arrays import dtype_of, shape_of
 from ..core.op import Kind, bind_with
+from ..core.overridables import scatter_add
+from ..core.reading import as_array
 from ..core.standin import Array, CannotHold, outermost
 from .choice import where
 from .reductions import sum
@@ -97,7 +99,7 @@ def _getitem(x: Array, index: Any) -> Array:
     items = index if type(index) is tuple else (index,)
     if type(x) is np.ndarray and _PLAIN_ITEMS.issuperset(map(type, items)):
         return x[index]
-    return arrays.gather(x, index)
+    return overridables.gather(x, index)
 
 
 _PICKS: dict[str, Any] = {"kind": Kind.SELECTS, "linear": True}
@@ -110,7 +112,7 @@ GETITEM = bare(
 )
 
 
-@composite(arrays.gather)
+@composite(overridables.gather)
 def _gather(x: Array, index: Any) -> Array:
     if hasattr(type(x), "note_view"):  # it takes writes, and knows when the result is a view
         return x[index]
@@ -121,7 +123,7 @@ def _gather(x: Array, index: Any) -> Array:
 _SCATTER = bare(
     "scatter",
     lambda *pieces, indices, shape: scatter_add(pieces, indices, shape),
-    lambda g, out, *pieces, indices, shape: [arrays.gather(g, index) for index in indices],
+    lambda g, out, *pieces, indices, shape: [overridables.gather(g, index) for index in indices],
     kind=Kind.MOVES,
     joint=True,
 )
@@ -135,18 +137,18 @@ def _scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[i
 
 def _setitem(entries: Array, x: Array, index: Any, in_place: bool = False) -> Array:
     if not in_place or outermost((entries, index)) is not None:
-        return arrays.put(x, index, entries)
+        return overridables.put(x, index, entries)
     x[index] = entries
     return x
 
 
 def _to_the_entries(g: Array, out: Array, entries: Array, x: Array, index: Any, **_: Any) -> Array:
-    taken = np.array(g[index]) if type(g) is Scratch else arrays.gather(g, index)
+    taken = np.array(g[index]) if type(g) is Scratch else overridables.gather(g, index)
     if arrays.is_basic(index):
         return taken
     # Where an index repeats, only the last entry written there is kept.
     turn = np.arange(taken.size).reshape(taken.shape)
-    last = arrays.gather(arrays.put(np.zeros(g.shape, turn.dtype), index, turn), index)
+    last = overridables.gather(overridables.put(np.zeros(g.shape, turn.dtype), index, turn), index)
     return np.where(last == turn, taken, 0)
 
 
@@ -154,7 +156,7 @@ def _to_the_rest(
     g: Array, out: Array, entries: Array, x: Array, index: Any, in_place: bool = False
 ) -> Any:
     if not in_place or outermost((g, index)) is not None:
-        return arrays.put(g, index, 0.0)
+        return overridables.put(g, index, 0.0)
     rest = g if type(g) is Scratch else np.array(g).view(Scratch)
     rest[index] = 0
     return Scattered([], [], g.shape, rest)
@@ -164,7 +166,7 @@ def _to_the_rest(
 SETITEM = bare("setitem", _setitem, _to_the_entries, _to_the_rest, **_PICKS)
 
 
-@composite(arrays.put)
+@composite(overridables.put)
 def _put(x: Array, index: Any, entries: Array) -> Array:
     index = private_index(index)
     return bind_with(index, SETITEM, (entries, x), {"index": index})
@@ -172,7 +174,7 @@ def _put(x: Array, index: Any, entries: Array) -> Array:
 
 @for_values(np.add.at)
 def _add_at(a: Array, indices: Any, b: Array) -> None:
-    entries = broadcast_to(astype(b, a.dtype), shape_of(arrays.gather(a, indices)))
+    entries = broadcast_to(astype(b, a.dtype), shape_of(overridables.gather(a, indices)))
     total = a + scatter_add([entries], [indices], a.shape)
     try:
         a[...] = total
@@ -219,7 +221,7 @@ def take(x: Array, indices: Array, axis: int | None = None, *, mode: str = "rais
         indices = np.clip(indices, 0, x.shape[axis] - 1)
     elif mode != "raise":
         raise ValueError(f'mode must be "raise", "wrap" or "clip", not {mode!r}')
-    picked = arrays.gather(x, along(axis, indices))
+    picked = overridables.gather(x, along(axis, indices))
     return picked if indices.shape else arrays.copied(picked)  # never a view
 
 
@@ -238,7 +240,7 @@ def take_along_axis(x: Array, indices: Array, axis: int | None = -1) -> Array:
     if indices.dtype.kind not in "iu":
         raise IndexError(f"indices must be integers, not {indices.dtype}")
     lines = np.indices(x.shape, sparse=True)
-    return arrays.gather(x, (*lines[:axis], indices, *lines[axis + 1 :]))
+    return overridables.gather(x, (*lines[:axis], indices, *lines[axis + 1 :]))
 
 
 def _triangle(x: Array, k: int, lower: bool) -> Array:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.arrays import as_array, dtype_of, shape_of
+from ..core.arrays import dtype_of, shape_of
+from ..core.reading import as_array
 from ..core.signatures import same
 from ..core.standin import Array
 from .indexing import along, take, with_axis

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, as_array, as_floats, detached, holds, opaque, shape_of
+from ..core.arrays import FLOAT64, shape_of
 from ..core.op import unmasked
+from ..core.overridables import detached, holds, opaque
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from . import arithmetic, reductions
 from .choice import where

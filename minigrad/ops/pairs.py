@@ -10,10 +10,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..core import arrays
-from ..core.arrays import as_array, copied, detached, dtype_of, shape_of
+from ..core import arrays, overridables, reading
+from ..core.arrays import copied, dtype_of, shape_of
 from ..core.op import Op, Settings, bind_with
 from ..core.operators import ARITHMETIC, Operator, define_operators
+from ..core.overridables import detached
+from ..core.reading import as_array
 from ..core.standin import Array, CannotHold, StandIn, outermost
 from ..core.trees import mapped
 from .choice import where
@@ -88,7 +90,7 @@ class Complex(StandIn):
         return function(*args, **kwargs)
 
     def __getitem__(self, index: Any) -> Any:
-        return arrays.gather(self, index)
+        return overridables.gather(self, index)
 
     def __setitem__(self, index: Any, entries: Any) -> None:
         real, imag = map(copied, _parts(unpacked(entries)))  # they may be views of this array
@@ -110,7 +112,7 @@ class Complex(StandIn):
         return detached(self)
 
     def astype(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(arrays.NOT_REAL.format(self.dtype))
+        raise TypeError(reading.NOT_REAL.format(self.dtype))
 
     backward = __float__ = __int__ = astype
 
@@ -188,7 +190,7 @@ def by_parts(function: Callable[[Array], Array], x: Any) -> Any:
     if not is_complex(x):
         return function(x)
     real, imag = map(function, _parts(unpacked(x)))
-    return Complex(real, imag) if _has_a_level(real) else arrays.opaque(_joined, real, imag)
+    return Complex(real, imag) if _has_a_level(real) else overridables.opaque(_joined, real, imag)
 
 
 @for_values(np.real)

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.arrays import as_array, scatter_add, shape_of
+from ..core.arrays import shape_of
+from ..core.overridables import scatter_add
 from ..core.presuming import presumed
+from ..core.reading import as_array
 from ..core.sparse import Entries, sparse_product
 from ..core.standin import Array
 from .arithmetic import multiply

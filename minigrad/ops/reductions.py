@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.arrays import as_floats, shape_of
+from ..core.arrays import shape_of
 from ..core.op import Kind, Op
+from ..core.reading import as_floats
 from ..core.standin import Array
 from .arithmetic import square
 from .edges import per

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, as_array, dtype_of, shape_of
+from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, dtype_of, shape_of
 from ..core.op import Kind, unmasked
+from ..core.reading import as_array
 from ..core.standin import Array
 from .indexing import along, take_along_axis
 from .reductions import TOTALS, Axis, Flag, axes_of, count_along, mean, with_axes

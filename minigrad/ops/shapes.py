@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..core.arrays import FLOAT32, FLOAT64, as_array, as_integers, gather, shape_of
+from ..core.arrays import FLOAT32, FLOAT64, shape_of
 from ..core.op import Kind
+from ..core.overridables import as_integers, gather
+from ..core.reading import as_array
 from ..core.standin import Array
 from .registry import composite, defop, for_values
 

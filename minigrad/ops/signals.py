@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, as_array, as_floats, detached, gather, opaque, shape_of
+from ..core.arrays import FLOAT64, shape_of
+from ..core.overridables import detached, gather, opaque
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from . import reductions
 from .choice import where

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core import arrays
-from ..core.arrays import FLOAT64, as_array, as_floats, detached, dtype_of, holds, shape_of
+from ..core import overridables
+from ..core.arrays import FLOAT64, dtype_of, shape_of
+from ..core.overridables import detached, holds
 from ..core.presuming import innermost
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from . import reductions
 from .choice import clip, where
@@ -112,7 +114,7 @@ def _place(q: Array, count: int, method: str) -> Array:
     """Where a quantile lies among this many sorted entries."""
     if method == "linear":
         return q * (count - 1)
-    place = arrays.opaque(np.quantile, np.arange(float(count)), detached(q), method=method)
+    place = overridables.opaque(np.quantile, np.arange(float(count)), detached(q), method=method)
     slope = count + _EXTRA_PLACES[method] if method in _EXTRA_PLACES else 0
     return place + (q - detached(q)) * slope * ((place > 0) & (place < count - 1))
 
@@ -174,7 +176,7 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
         minlength = int(innermost(x).max()) + 1
         if not holds(x.max() == minlength - 1):
             raise ValueError(f"the rows' counts differ in length: give minlength={minlength}")
-    return arrays.scatter_add([weights], [x], (minlength,))
+    return overridables.scatter_add([weights], [x], (minlength,))
 
 
 @for_values(np.nansum)

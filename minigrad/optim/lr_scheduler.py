@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 
 from ..core.advice import missing_names
-from ..core.arrays import FLOAT64, as_floats, holds, python_float
+from ..core.arrays import FLOAT64, python_float
 from ..core.checks import whole
 from ..core.interrupts import completely
 from ..core.options import NotNegative, Share, not_negative, number_in, one_of, with_options
+from ..core.overridables import holds
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..engine.value import Value
 from .optimizer import Optimizer, check_kind, checked_rate

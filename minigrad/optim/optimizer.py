@@ -9,10 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy import ndarray
 
-from ..core.arrays import FLOAT64, as_floats, copied, holds, numpy_float, unboxed
+from ..core.arrays import FLOAT64, copied, numpy_float, unboxed
 from ..core.hot import hooks
 from ..core.interrupts import completely
 from ..core.modes import recording, switched
+from ..core.overridables import holds
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..engine.graph import Leaf
 from ..engine.value import Value

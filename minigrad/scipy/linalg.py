@@ -9,7 +9,8 @@ import numpy as np
 
 from .. import ops
 from ..core.advice import missing_names
-from ..core.arrays import as_floats, detached, opaque
+from ..core.overridables import detached, opaque
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..core.substitution import exponential
 from ..ops.edges import in_matrices

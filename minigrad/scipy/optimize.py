@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_integers, detached
 from ..core.checks import whole
+from ..core.overridables import as_integers, detached
 from ..core.standin import Array
 from ..transforms.looping import while_loop
 from ..transforms.looping.solvers import Closed, Function, Solver, linearized, solved

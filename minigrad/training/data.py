@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import random
-from ..core.arrays import as_array, is_table, place_in
 from ..core.checks import whole
+from ..core.reading import as_array, is_table, place_in
 
 Columns = tuple[np.ndarray, ...]
 

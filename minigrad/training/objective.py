@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, as_floats, unboxed
+from ..core.arrays import FLOAT64, unboxed
+from ..core.reading import as_floats
 from ..engine.graph import outputs_first
 from ..engine.snapshot import borrowed
 from ..engine.value import Value

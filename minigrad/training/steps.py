@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, NOT_REAL, gather, holds, numpy_float
+from ..core.arrays import FLOAT64, numpy_float
 from ..core.modes import loss_observer, plain_only, recording, switched
+from ..core.overridables import gather, holds
+from ..core.reading import NOT_REAL
 from ..core.standin import Array
 from ..engine.graph import tick
 from ..engine.value import Value

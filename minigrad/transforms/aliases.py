@@ -60,7 +60,7 @@ def _watch(x: Any) -> Callable[[], bool]:
     if isinstance(x, Value) and not x.shape:  # it stands for an array with no axes
         node = x.node
         return lambda: x.node is not node
-    view = x[...] if isinstance(x, Writable) and not x.is_table else None
+    view = x[...] if isinstance(x, Writable) and not x.has_labels else None
     return lambda: getattr(type(view), "is_outdated", False)
 
 

@@ -7,9 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import ops
-from ..core import arrays
-from ..core.arrays import as_array, copied, shape_of
+from ..core import arrays, overridables
+from ..core.arrays import copied, shape_of
 from ..core.op import Op, Settings, bind_with
+from ..core.reading import as_array
 from ..core.signatures import by_keyword
 from ..core.sparse import asked_by_a_sparse_product
 from ..core.standin import Array, CannotHold
@@ -23,7 +24,7 @@ from ..ops.registry import OPS
 RULES: dict[Op, Callable[..., Any]] = {}  # each takes (batch, op, *operands), and gives the rows
 
 _POINTWISE = {
-    *(arrays.python_float, arrays.as_integers, arrays.detached, np.isclose),
+    *(arrays.python_float, overridables.as_integers, overridables.detached, np.isclose),
     *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.isposinf, np.isneginf),
 }
 _ALONG_AXES = {np.all, np.any, np.count_nonzero}
@@ -121,8 +122,8 @@ class Batched(Writable):
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("out") is not None:
             raise CannotHold("a batch cannot be written into an array: write `a = a + x`", self)
-        if function is arrays.holds:
-            return arrays.holds(self.rows)
+        if function is overridables.holds:
+            return overridables.holds(self.rows)
         if function in OF_THE_SHAPE:
             blank = np.broadcast_to(self.dtype.type(0), self.shape)
             return function(*(blank if self.has(x) else x for x in args), **kwargs)
@@ -143,7 +144,7 @@ class Batched(Writable):
         self.rows = other.rows
 
     def detach(self) -> Any:
-        return arrays.detached(self)
+        return overridables.detached(self)
 
     data = property(detach)
 

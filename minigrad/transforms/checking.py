@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import random
-from ..core.arrays import FLOAT64, as_array, as_floats, copied, is_table, unboxed
+from ..core.arrays import FLOAT64, copied, unboxed
 from ..core.checks import whole
 from ..core.modes import checks_pairing, plain_only, recording, switched
+from ..core.reading import as_array, as_floats, is_table
 from ..core.trees import leaves, located, mapped, matched, rebuilt
 from ..engine.graph import Leaf
 from ..engine.snapshot import borrowed

@@ -14,8 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_floats, copied, detached, numpy_float, unboxed
+from ..core.arrays import copied, numpy_float, unboxed
 from ..core.modes import differentiating, grad_level, plain_only, recording, switched
+from ..core.overridables import detached
+from ..core.reading import as_floats
 from ..core.standin import Array
 from ..core.trees import children, leaves, mapped, matched, rebuilt
 from ..engine.graph import Leaf, Result, outputs_first, tick

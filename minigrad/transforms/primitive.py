@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_floats, copied, dtype_of, holds, numpy_float, opaque, shape_of
+from ..core.arrays import copied, dtype_of, numpy_float, shape_of
 from ..core.checks import whole
 from ..core.op import Kind, Op, Rule
+from ..core.overridables import holds, opaque
+from ..core.reading import as_floats
 from ..core.standin import Array, outermost
 from ..core.trees import leaves, mapped
 from ..engine.nested import is_at

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core.arrays import as_array, gather, is_basic, put, scatter_add, shape_of
+from ..core.arrays import is_basic, shape_of
 from ..core.op import Op
+from ..core.overridables import gather, put, scatter_add
+from ..core.reading import as_array
 from ..core.standin import Array, outermost
 from ..ops.indexing import Scattered
 from ..ops.registry import OPS

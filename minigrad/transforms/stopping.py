@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import as_array, copied, detached, is_sparse
+from ..core.arrays import copied
+from ..core.overridables import detached
 from ..core.reach import Walk
+from ..core.reading import as_array, is_sparse
 from ..core.trees import mapped
 from ..engine.tables import like
 from ..engine.value import Value

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..core.arrays import as_array, as_floats, copied, shape_of, unboxed
+from ..core.arrays import copied, shape_of, unboxed
 from ..core.modes import recording, switched
+from ..core.reading import as_array, as_floats
 from ..core.standin import Array, new_level
 from ..engine.accumulate import fitted
 from ..engine.backward import backpropagate, chain_rule

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import ops, random
-from ..core.arrays import as_array, copied, shape_of
+from ..core.arrays import copied, shape_of
 from ..core.modes import grad_level, plain_only, switched
+from ..core.reading import as_array
 from ..core.standin import Array, StandIn, new_level
 from ..core.trees import leaves, located, matched, rebuilt
 from ..ops.pairs import by_parts, is_complex

@@ -12,7 +12,7 @@ import sympy
 from numpy.lib.array_utils import normalize_axis_tuple
 from sympy.core.function import AppliedUndef
 
-from ..core import arrays
+from ..core import overridables
 from ..core.arrays import FLOAT64, shape_of
 from ..core.op import Op
 from ..core.standin import Array, StandIn
@@ -274,7 +274,7 @@ _ENTRYWISE: dict[Any, Callable[..., Any]] = {
     np.trunc: lambda x: _sign(x) * _floor(_abs(x)),
     np.floor_divide: lambda x, y: _floor(x / y),
     np.remainder: lambda x, y: x - y * _floor(x / y),
-    arrays.erf: _inert("erf"),
+    overridables.erf: _inert("erf"),
     **{  # NumPy's arcsin is SymPy's asin, and so on
         getattr(np, name): _inert(name.replace("arc", "a"))
         for name in (

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from minigrad.core import arrays
+from minigrad.core import overridables
 from tests.compiler.native import run
 
 
@@ -37,7 +37,7 @@ FUNCTIONS = {
     "arctanh": (np.arctanh, _exact(np.arctanh)),
     "hypot": (_hypot, _exact(_hypot)),
     "power": (_power, _exact(_power)),
-    "erf": (arrays.erf, np.vectorize(math.erf, otypes=[float])),
+    "erf": (overridables.erf, np.vectorize(math.erf, otypes=[float])),
 }
 
 

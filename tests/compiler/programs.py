@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import minigrad as mg
-from minigrad.core import arrays
+from minigrad.core import overridables
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 70]
 AWKWARD = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 1e-30, -1e-42, 1e30, -3e38, 88.0, -100.0]
@@ -136,7 +136,7 @@ class Program:
             lambda a: np.transpose(a, order),
             lambda a: np.reshape(a, [shape[i] for i in order]),
             lambda a: np.reshape(a, -1),
-            lambda a: arrays.gather(a, index),
+            lambda a: overridables.gather(a, index),
             lambda a: np.broadcast_to(a, (3, *shape)),
         ]
         return Step(rng.choice(choices), [x])
@@ -166,7 +166,7 @@ class Program:
         if not shape or 0 in shape:
             return None
         index = self._fancy(shape)
-        return Step(lambda a: arrays.gather(a, index), [x])
+        return Step(lambda a: overridables.gather(a, index), [x])
 
     def _assignment(self, x, shape):
         if not shape or 0 in shape:
@@ -174,8 +174,10 @@ class Program:
         index = self._fancy(shape)
         piece = self._new(np.empty(shape)[index].shape)
         if self.rng.random() < 0.5:
-            return Step(lambda a, b: arrays.put(a, index, b), [x, piece])
-        return Step(lambda a, b: a + arrays.scatter_add([b], [index], shape), [x, piece], True)
+            return Step(lambda a, b: overridables.put(a, index, b), [x, piece])
+        return Step(
+            lambda a, b: a + overridables.scatter_add([b], [index], shape), [x, piece], True
+        )
 
     def _join(self, x, shape):
         axis, other = self.rng.randint(0, len(shape)), self._new(shape)

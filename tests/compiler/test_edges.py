@@ -10,7 +10,7 @@ import minigrad as mg
 from minigrad.compiler.ir import canonical_dtype
 from minigrad.compiler.kernels import maths
 from minigrad.compiler.native.runner import CHECK_FAILED
-from minigrad.core import arrays
+from minigrad.core import overridables
 from tests.compiler.native import build, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -83,7 +83,7 @@ def test_elementwise_ops(target, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_erf(dtype):
-    assert_native_and_right({"erf": arrays.erf}, edges(dtype))
+    assert_native_and_right({"erf": overridables.erf}, edges(dtype))
 
 
 @pytest.mark.parametrize("power", [operator.pow, np.power])

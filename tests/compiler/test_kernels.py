@@ -8,7 +8,7 @@ import pytest
 import minigrad as mg
 from minigrad.compiler.native import machine, runner, threads
 from minigrad.compiler.writing import write
-from minigrad.core import arrays
+from minigrad.core import overridables
 from tests.compiler import accuracy
 from tests.compiler.native import build, in_loops, run
 from tests.compiler.programs import Program
@@ -134,7 +134,7 @@ def test_positions_of_extremes():
 @pytest.mark.parametrize("index", [5, -6, 2**62, -(2**63)])
 def test_an_index_out_of_range_stops_the_program(index):
     def indexed(x, i):
-        return [x[i], arrays.scatter_add([x[:1]], [i], (5,))]
+        return [x[i], overridables.scatter_add([x[:1]], [i], (5,))]
 
     x = np.arange(5.0)
     program, _ = build(indexed, x, np.array([0]))
@@ -175,7 +175,7 @@ def test_the_ir_compiles_for_other_machines(triple):
 def test_eager_float32_erf_is_within_four_ulp():
     x = np.concatenate([rng.uniform(-5, 5, 100_000), 10 ** rng.uniform(-30, 30, 1000)], dtype="f")
     exact = np.array([math.erf(number) for number in x.tolist()])
-    assert np.max(np.abs(arrays.erf(x) - exact) / np.spacing(np.abs(exact).astype("f"))) <= 4
+    assert np.max(np.abs(overridables.erf(x) - exact) / np.spacing(np.abs(exact).astype("f"))) <= 4
 
 
 def _row_by_row(x, w):

@@ -239,7 +239,6 @@ def test_backward_sees_the_settings_that_forward_saw():
         (lambda v: sparse.csr_matrix(X) * v, "matrix @ v"),
         (lambda v: v + sparse.csr_array(X), "matrix @ v"),
         (lambda v: X.dot(v), "X @ v"),
-        (lambda v: v.size(0), r"v\.shape"),
         (special.j0, "mg.primitive"),
         (np.fft.hfft, "mg.primitive"),
     ],

@@ -329,7 +329,7 @@ def test_backward_uses_the_constant_that_forward_saw(use):
         lambda w, index: w[index],
         lambda w, index: np.take(w, index),
         lambda w, index: np.take_along_axis(w, index, 0),
-        lambda w, index: mg.core.arrays.gather(w, index),
+        lambda w, index: mg.core.overridables.gather(w, index),
         lambda w, index: np.where(index + [2, 0], 2 * w, 0),
     ],
 )

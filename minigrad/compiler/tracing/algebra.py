@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import arrays
+from ...core import overridables, reading
 from ...core.loops import Loop
 from ...core.substitution import exponential, substituted
 from ...core.trees import leaves, rebuilt
@@ -24,9 +24,9 @@ MOST_PRODUCTS = 2**22  # of a correlation, all of which its trace must hold
 
 def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
     """The result of a call that is written here, or None if it is not."""
-    if function is arrays.opaque and any(args[0] is known for known in _FUNCTIONS):
+    if function is overridables.opaque and any(args[0] is known for known in _FUNCTIONS):
         function, *args = args
-    elif function is arrays.opaque and hasattr(args[0], "when_regular"):
+    elif function is overridables.opaque and hasattr(args[0], "when_regular"):
         return _simpler(args[0].when_regular, args[1:], kwargs)
     if function not in _FUNCTIONS or not all(np.size(x) for x in leaves(actual)):
         return None
@@ -74,7 +74,7 @@ def _pivots(trace: Recorder, factored: Tracer) -> Tracer:
 
 def _solve(trace: Recorder, a: Any, b: Any, lower: bool | None = None) -> Any:
     """Given `lower`, only that triangle is read."""
-    a, b = arrays.as_array(a), arrays.as_array(b)
+    a, b = reading.as_array(a), reading.as_array(b)
     if b.ndim == 1:
         return _solve(trace, a, b[:, None], lower)[..., 0]
     method = "eliminate" if lower is None else "substitute_down" if lower else "substitute_up"
@@ -148,7 +148,7 @@ def _running(ufunc: np.ufunc, trace: Recorder, x: Any, axis: int | None = None) 
 
 
 def _correlate(trace: Recorder, a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = arrays.as_array(a), arrays.as_array(v)
+    a, v = reading.as_array(a), reading.as_array(v)
     if mode != "valid" or not a.ndim == v.ndim == 1 or len(v) > len(a) or a.dtype.kind != "f":
         return None
     node, shape = trace.node(a), (len(a) - len(v) + 1, len(v))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import opaque
+from ...core.overridables import opaque
 from ...core.trees import children, leaves, mapped, rebuilt
 from ..ir import Call
 from . import views

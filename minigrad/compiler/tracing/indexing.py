@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import arrays
+from ...core import arrays, overridables, reading
 from .. import ir
 from ..ir import BOOL, INT64, Expr, Shape, Window, dense_window
 from .errors import NoKernel
@@ -93,7 +93,7 @@ def _items(trace: Recorder, index: Any) -> list[Any]:
     for item in index if isinstance(index, tuple) else (index,):
         if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
             items.append(item)
-        elif dtype_of(arrays.as_array(item)) != BOOL:
+        elif dtype_of(reading.as_array(item)) != BOOL:
             items.append(trace.node(item, INT64))
         elif np.ndim(item):
             items.extend(map(trace.graph.constant, np.nonzero(item)))
@@ -102,7 +102,7 @@ def _items(trace: Recorder, index: Any) -> list[Any]:
     return items
 
 
-@translates(arrays.gather)
+@translates(overridables.gather)
 def _gather(trace: Recorder, actual: Any, x: Any, index: Any) -> Expr:
     graph, node = trace.graph, trace.node(x)
     shape, window, offsets = _select(trace, node.shape, node.window, index)
@@ -121,13 +121,13 @@ def _placed(trace: Recorder, base: Expr, chosen: Selection, piece: Any, mode: st
     return trace.graph.put(base, node, chosen.window, mode, chosen.offsets)
 
 
-@translates(arrays.put)
+@translates(overridables.put)
 def _put(trace: Recorder, actual: Any, x: Any, index: Any, entries: Any) -> Expr:
     chosen = _select(trace, actual.shape, dense_window(actual.shape), index)
     return _placed(trace, trace.node(x), chosen, entries, "set")
 
 
-@translates(arrays.scatter_add)
+@translates(overridables.scatter_add)
 def _scatter_add(trace: Recorder, actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
     graph = trace.graph
     targets = [_select(trace, actual.shape, dense_window(actual.shape), index) for index in indices]
@@ -159,8 +159,8 @@ def masked(x: Any, mask: Any, entry: Any) -> Any:
     """
     if type(mask) is not Tracer or mask.dtype != BOOL or np.ndim(entry) or not mask.shape:
         return None
-    actual = arrays.put(*actual_of((x, mask, entry)))  # which raises what NumPy would
+    actual = overridables.put(*actual_of((x, mask, entry)))  # which raises what NumPy would
     if type(entry) is not Tracer:
-        entry = arrays.put(np.empty((), actual.dtype), ..., entry)
+        entry = overridables.put(np.empty((), actual.dtype), ..., entry)
     mask = mask.reshape(mask.shape + (1,) * (actual.ndim - mask.ndim))
     return np.where(mask, entry.astype(actual.dtype), x)

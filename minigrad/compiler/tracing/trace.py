@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import arrays
+from ...core import overridables
 from ...core.frames import users_line
 from ...core.loops import Loop
 from ...core.trees import leaves, mapped, rebuilt
@@ -105,11 +105,15 @@ class Trace(Recorder):
         elif function in _SHAPED_BY_DATA or (function is np.where and len(args) == 1):
             args = self.untraced(args, f"np.{name}, whose result's shape depends on the numbers,")
             return function(*args, **actual_of(kwargs))
-        elif function is arrays.put and self.live and (new := indexing.masked(*args)) is not None:
+        elif (
+            function is overridables.put
+            and self.live
+            and (new := indexing.masked(*args)) is not None
+        ):
             return new
-        elif function is arrays.gather or function is arrays.put:
+        elif function is overridables.gather or function is overridables.put:
             args = (args[0], indexing.fixed(self, args[1]), *args[2:])
-        elif function is arrays.scatter_add:
+        elif function is overridables.scatter_add:
             args = (args[0], [indexing.fixed(self, index) for index in args[1]], *args[2:])
         actual = self._run(function, args, kwargs)
         if not self.live:
@@ -121,7 +125,7 @@ class Trace(Recorder):
             return actual
         if in_c_order := views.in_c_order(self, function, args, kwargs):
             return views.shared_alike(self.call(*in_c_order), actual, tracers_in(args))
-        if function is arrays.holds:
+        if function is overridables.holds:
             if actual := actual or is_inside.get():  # where the numbers are only examples
                 self.expect(args[0], True)
             else:
@@ -167,7 +171,7 @@ class Trace(Recorder):
             raise
         finally:
             self._is_inside_a_call = was_inside
-        if function is arrays.opaque:
+        if function is overridables.opaque:
             return self.untraced(actual, *_CAPTURED)
         return actual
 

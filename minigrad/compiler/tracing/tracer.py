@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import arrays
+from ...core import arrays, overridables, reading
 from ...core.frames import users_line
 from ...core.operators import OPERATORS, Operator, define_builtins, define_operators
 from ...core.sparse import asked_by_a_sparse_product, sparse_matmul
@@ -83,7 +83,7 @@ class Recorder:
             if dtype is not None and dtype.kind in "iu" and node.dtype in NATIVE_DTYPES:
                 self._check_fits(x, dtype)
         elif type(x) in (list, tuple):
-            return self.node(arrays.as_array(x), dtype)
+            return self.node(reading.as_array(x), dtype)
         else:
             node = self.graph.constant(actual_of(x), dtype)
         if node.dtype not in NATIVE_DTYPES:
@@ -202,23 +202,27 @@ class Tracer(StandIn):
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         if type(function) is np.ufunc and not kwargs:
-            if function is np.matmul and any(map(arrays.is_sparse, args)):
+            if function is np.matmul and any(map(reading.is_sparse, args)):
                 return sparse_matmul(*args)
             return self.recorder.ufunc(function, function, args)
         if function is arrays.python_float and self.node.dtype is FLOAT64:  # after each scalar op
             return self.recorder.wrap(float(self.actual), self)
-        if function is arrays.as_integers:
+        if function is overridables.as_integers:
             return self.astype(args[1])
-        return self if function is arrays.detached else self.recorder.call(function, args, kwargs)
+        return (
+            self
+            if function is overridables.detached
+            else self.recorder.call(function, args, kwargs)
+        )
 
     def __getitem__(self, index: Any) -> Any:
-        return arrays.gather(self, index)
+        return overridables.gather(self, index)
 
     def __setitem__(self, index: Any, entries: Any) -> None:
         items = index if type(index) is tuple else (index,)
         if self.node.size > LARGE and arrays.is_basic(index) and ... not in items:
             self, index = self[(*items, ...)], ...  # to copy less
-        self.recorder.write(self, arrays.put(self, index, entries))
+        self.recorder.write(self, overridables.put(self, index, entries))
 
     def fill(self, entry: Any) -> None:
         self[...] = entry

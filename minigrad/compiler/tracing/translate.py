@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ...core import arrays
+from ...core import arrays, overridables
 from ..graph import Graph, reshaped_strides
 from ..ir import (
     BOOL,
@@ -147,7 +147,7 @@ def _where(trace: Recorder, actual: Any, condition: Any, x: Any, y: Any) -> Expr
     return trace.graph.map("where", trace.node(condition, BOOL), x, y)
 
 
-@translates(arrays.erf)
+@translates(overridables.erf)
 def _erf(trace: Recorder, actual: Any, x: Any) -> Expr:
     return trace.graph.map("erf", trace.node(x, actual.dtype))
 

@@ -17,10 +17,11 @@ import numpy as np
 
 from ...compiler.tracing.errors import TraceError
 from ...compiler.tracing.tracer import Tracer
-from ...core.arrays import opaque, same_bits
+from ...core.arrays import same_bits
 from ...core.frames import is_a_librarys, quoted, users_site
 from ...core.loops import in_a_body
 from ...core.op import Op
+from ...core.overridables import opaque
 from ...core.reach import Walk, codes_in
 from ...core.standin import outermost
 from ...core.trees import mapped

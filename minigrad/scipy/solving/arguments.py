@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import as_floats
+from ...core.reading import as_floats
 from ...core.standin import Array
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import detached
+from ...core.overridables import detached
 from ...core.standin import Array
 from ...transforms.looping.solvers import (
     Closed,

@@ -9,8 +9,9 @@ import numpy as np
 
 from ... import ops
 from ...core.advice import Function
-from ...core.arrays import FLOAT64, as_floats
+from ...core.arrays import FLOAT64
 from ...core.presuming import presumed
+from ...core.reading import as_floats
 from ...core.standin import Array
 from ...ops.dtypes import common_dtype
 from .functions import betaln, gammaln, xlog1py, xlogy

@@ -9,10 +9,11 @@ import numpy as np
 
 from ... import ops
 from ...core.advice import Function
-from ...core.arrays import as_array, as_floats, detached, opaque
 from ...core.checks import whole
 from ...core.op import Kind, Rule
+from ...core.overridables import detached, opaque
 from ...core.presuming import presumed
+from ...core.reading import as_array, as_floats
 from ...core.standin import Array
 from ...ops.dtypes import in_one_dtype
 from ...ops.edges import kinked, zero_or_infinite

@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import ops
-from ...core.arrays import detached
 from ...core.op import Rule
+from ...core.overridables import detached
 from ...core.standin import Array
 from ...ops.dtypes import in_one_dtype
 from .densities import in_float64, log_beta_density, log_gamma_density

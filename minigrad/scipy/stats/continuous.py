@@ -6,7 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import ops
-from ...core.arrays import FLOAT32, FLOAT64, as_floats, holds
+from ...core.arrays import FLOAT32, FLOAT64
+from ...core.overridables import holds
+from ...core.reading import as_floats
 from ...core.standin import Array
 from ...ops.dtypes import in_one_dtype
 from ..linalg import solve_triangular

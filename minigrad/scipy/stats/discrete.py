@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import ops
-from ...core.arrays import detached
+from ...core.overridables import detached
 from ...core.presuming import presumed
 from ...core.standin import Array
 from ...ops.dtypes import in_one_dtype

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ...core.arrays import FLOAT32, as_array, copied, shape_of
+from ...core.arrays import FLOAT32, copied, shape_of
 from ...core.op import Op, Settings
 from ...core.operators import BINARY, define_builtins, define_operators
+from ...core.reading import as_array
 from ...core.standin import Array, StandIn
 from ...core.trees import leaves, located, mapped
 from ...engine.graph import Leaf

@@ -15,11 +15,13 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...core.arrays import as_array, detached, holds, numpy_float, shape_of, unboxed
+from ...core.arrays import numpy_float, shape_of, unboxed
 from ...core.checks import whole
 from ...core.loops import in_a_body, lack_of_memory, loop_trace, unrolling
 from ...core.modes import grad_level, switched
+from ...core.overridables import detached, holds
 from ...core.presuming import innermost
+from ...core.reading import as_array
 from ...core.refusals import call_strictly, raise_if_caught, refusal_behind
 from ...core.standin import Array, new_level
 from ...core.trees import children, leaves, located, mapped, rebuilt

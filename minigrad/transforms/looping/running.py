@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from ... import ops
-from ...core.arrays import copied, detached, gather, numpy_float, unboxed
+from ...core.arrays import copied, numpy_float, unboxed
 from ...core.loops import IS_NAN, Loop, loop_trace, room
 from ...core.modes import recording, switched
 from ...core.op import Op
+from ...core.overridables import detached, gather
 from ...core.presuming import is_on_trial, presumed
 from ...core.standin import Array, new_level, outermost
 from ...engine.accumulate import fitted

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import ops
-from ...core.arrays import as_floats, copied, numpy_float, unboxed
+from ...core.arrays import copied, numpy_float, unboxed
 from ...core.loops import Loop, in_a_body, loop_trace, unrolling
 from ...core.modes import grad_level, recording, switched, watcher
 from ...core.op import Op, unmasked
+from ...core.reading import as_floats
 from ...core.standin import Array, new_level, outermost
 from ...core.trees import leaves, mapped, rebuilt
 from ...engine.graph import Leaf, Result

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ... import random
-from ...core import arrays
+from ...core import arrays, overridables, reading
 from ...core.arrays import copied, numpy_float, shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
 from ...core.modes import grad_level, recording, switched
@@ -106,7 +106,7 @@ class Stage:
             return copied(x)
         if isinstance(x, Staged) and x.stage is self:
             return self.refuse(_AS_AN_ARRAY) if x.variable is _IN_DOUBT else x.variable
-        if x.is_table:
+        if x.has_labels:
             self.refuse("a table would lose its labels: use .to_numpy() on the data")
         key, kept = _as_it_is_now(x)
         return self.shared.setdefault(key, (Variable(), kept))[0]
@@ -229,7 +229,7 @@ def _name_of(function: Any) -> str | None:
 
 
 def _without_objects(x: Any) -> Any:
-    return arrays.as_array(x) if type(x) is np.ndarray and x.dtype == object else x
+    return reading.as_array(x) if type(x) is np.ndarray and x.dtype == object else x
 
 
 def _lends(x: Any) -> bool:
@@ -286,7 +286,7 @@ def example(x: Any) -> Any:
 
 def require(condition: Array, error: type[Exception], problem: str) -> tuple[()]:
     """Raise unless the condition holds, now and whenever compiled code comes here."""
-    if not isinstance(loop_trace.get(), ShapesOnly) and not arrays.holds(condition):
+    if not isinstance(loop_trace.get(), ShapesOnly) and not overridables.holds(condition):
         raise error(problem)
     return ()
 
@@ -361,16 +361,18 @@ class Staged(Writable):
     def without_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("out") is not None:
             self.stage.refuse("the body writes into an array from outside: write `a = a + x`")
-        if function is np.matmul and any(map(arrays.is_sparse, args)):
+        if function is np.matmul and any(map(reading.is_sparse, args)):
             return sparse_matmul(*args)
         if function in OF_THE_SHAPE:
             return function(*map(example, args), **kwargs)
-        if function is arrays.holds:
+        if function is overridables.holds:
             problem = "a check in the loop's body failed"
             self.stage.record(require, self, FloatingPointError, problem)
             return True  # if not, the plain loop will run, and raise the error that this guards
         results = self.stage.record(function, *args, **kwargs)
-        sources = [x for x in args if isinstance(x, Staged) and function is not arrays.detached]
+        sources = [
+            x for x in args if isinstance(x, Staged) and function is not overridables.detached
+        ]
 
         def linked(i: int, result: Staged) -> Staged:
             def again(*given: Any, **options: Any) -> Any:
@@ -400,7 +402,7 @@ class Staged(Writable):
         return self.stage.record(converted, self, np.dtype(dtype))
 
     def detach(self) -> Any:
-        return arrays.detached(self)
+        return overridables.detached(self)
 
     @property
     def data(self) -> Array:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ... import random
-from ...core.arrays import as_array, holds, shape_of
+from ...core.arrays import shape_of
 from ...core.loops import Loop, in_a_body, loop_trace
+from ...core.overridables import holds
 from ...core.presuming import innermost, presumed
+from ...core.reading import as_array
 from ...core.standin import Array
 from ..batching import bare
 from .carries import Carry, arrays, each, is_0d_array, own, strong, with_arrays
