@@ -260,3 +260,17 @@ def test_logarithms_of_whole_powers_are_exact(target, dtype):
     n = np.arange(11, dtype=dtype)
     for found in run(lambda x, y: [np.log2(x), np.log10(y)], 2**n, 10**n):
         assert found.tolist() == n.tolist()
+
+
+@pytest.mark.parametrize("written", [0, 1])
+@pytest.mark.parametrize("same", [np.real, np.real_if_close, lambda x: x.conj(), np.conj])
+def test_the_real_part_of_real_numbers_shares_their_memory_as_in_numpy(same, written):
+    def f(x):
+        both = (x := x * 2), same(x)
+        both[written][0] = 5
+        return np.stack(both)
+
+    compiled, x = mg.jit(f), np.ones(2)
+    for _ in range(3):
+        np.testing.assert_array_equal(compiled(x), f(x))
+    assert compiled.compiles == 1

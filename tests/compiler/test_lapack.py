@@ -93,6 +93,18 @@ def test_a_bad_matrix_gives_what_it_gives_plainly(function, bad, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_eigvalsh_does_not_fall_back_on_eigh_which_raises_for_other_matrices():
+    def plain(a):
+        return np.linalg.eigvalsh(a).round(9)
+
+    compiled, good = mg.jit(plain), np.eye(30) + 0.1
+    for at, bad in [((0, 0), 1.0), ((0, 0), np.inf), ((2, 0), np.inf), ((0, 0), np.nan)]:
+        (a := good.copy())[at] = bad
+        for _ in range(3):
+            assert outcome(compiled, a) == outcome(plain, a)
+
+
 @pytest.mark.parametrize("size, dtype", [(1, "f8"), (4, "f4"), (4, "f8"), (30, "f8")])
 def test_the_exponential_agrees_with_scipy(size, dtype):
     scales = np.array([0, 1e-9, 0.1, 1, 7])[:, None, None]

@@ -83,9 +83,7 @@ class Factors:
 
     def __init__(self, trace: Recorder, a: Any) -> None:
         self.trace, self.a, n = trace, a, a.shape[-1]
-        if (
-            a.dtype.kind == "f"
-        ):  # beside a NaN or an infinity, each factorization has its own answer
+        if a.dtype.kind == "f":  # each factorization has its own answer to a NaN or an infinity
             _require(trace, np.isfinite(a))
         a, self.is_turned = _as_it_lies(trace, a)
         self.below, axes = np.tri(n, dtype=bool), (-2, -1)
@@ -138,17 +136,19 @@ def _iterated(trace: Recorder, name: str, a: Any, *parameters: Any) -> list[Any]
     return results
 
 
-def eigh(trace: Recorder, a: Any, UPLO: str = "L") -> Any:
+def eigh(trace: Recorder, a: Any, UPLO: str = "L", job: str = "V") -> Any:
+    """The job "N" gives the eigenvalues alone."""
     n = a.shape[-1]
     work, integers = 2 * n * n + 80 * n, 5 * n + 3
     rest = (n,), [work], work, [integers], integers
-    vectors, values = _iterated(trace, "dsyevd", a, "V", UPLO.upper(), n, _Over(a.mT), n, *rest)
-    return values, vectors.mT
+    vectors, values = _iterated(trace, "dsyevd", a, job, UPLO.upper(), n, _Over(a.mT), n, *rest)
+    return (values, vectors.mT) if job == "V" else values
 
 
 def svd(trace: Recorder, a: Any, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     (m, n), k = a.shape[-2:], min(a.shape[-2:])
     job, columns, rows = ("A", m, n) if full_matrices and compute_uv else ("S", k, k)
+    job = job if compute_uv else "N"
     work = 4 * k * k + 100 * (columns + rows) + m + n
     rest = (k,), (columns, m), m, (n, rows), rows, [work], work, [8 * k]
     _, values, u, vt = _iterated(trace, "dgesdd", a, job, m, n, _Over(a.mT), m, *rest)

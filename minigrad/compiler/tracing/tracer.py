@@ -207,13 +207,14 @@ class Tracer(StandIn):
             return self.recorder.ufunc(function, function, args)
         if function is arrays.python_float and self.node.dtype is FLOAT64:  # after each scalar op
             return self.recorder.wrap(float(self.actual), self)
+        if function in (np.real, np.real_if_close) and self.dtype.kind != "c":
+            if function is np.real or type(self.actual) is np.ndarray:
+                return self  # as in NumPy, so that a write to either reaches both
         if function is overridables.as_integers:
             return self.astype(args[1])
-        return (
-            self
-            if function is overridables.detached
-            else self.recorder.call(function, args, kwargs)
-        )
+        if function is overridables.detached:
+            return self
+        return self.recorder.call(function, args, kwargs)
 
     def __getitem__(self, index: Any) -> Any:
         return overridables.gather(self, index)
@@ -275,10 +276,10 @@ class Tracer(StandIn):
             raise AttributeError(f"{type(self.actual).__name__!r} object has no attribute {name!r}")
         if name in ("itemsize", "nbytes"):
             return getattr(self.actual, name)
-        if name == "real":
-            return self.recorder.call(np.real, (self,), {}) if self.dtype.kind == "c" else self
-        if name == "imag":
-            return self.recorder.call(np.imag, (self,), {})
+        if name in ("real", "imag"):
+            return getattr(np, name)(self)
+        if name in ("conj", "conjugate"):
+            return lambda: np.conjugate(self) if self.dtype.kind == "c" else self
         actual = self.recorder.untraced(self, f"`.{name}`")
         return getattr(unwritable(actual) if self.recorder.live else actual, name)
 
