@@ -85,6 +85,9 @@ class Op:
     scales: tuple[int, ...] = ()  # the arguments to each of which its result is proportional
     # For a compiled loop, whose rule takes and gives `Masked` gradients: vets a pass's results.
     after_pass: Callable[[Array, list[Array]], None] | None = None
+    # Also for a loop: from masks of what can change in its arguments, those for its results and
+    # then for its arguments. Its rule's `g` is a pair, of the gradients and any such masks.
+    spreads: Callable[..., tuple[Array, ...]] | None = None
 
     def __post_init__(self) -> None:
         self.pointwise |= self.kind is Kind.ELEMENTWISE

@@ -50,15 +50,22 @@ def cleaned(x: Array, mask: Array) -> Array:
 
 
 class Dependence:
-    """Goes forward through a graph, with a mask of the entries that can change."""
+    """Goes forward through a graph, with a mask of the entries that can change.
 
-    def __init__(self, order: list[Node], is_recorded: bool) -> None:
+    `known` has those of the inputs of a loop's body. All of any other leaf can change.
+    """
+
+    def __init__(self, order: list[Node], is_recorded: bool, known: Any = ()) -> None:
         self.is_recorded = is_recorded
         self.is_final = True  # or else a loop's body may yet be differentiated by its constants
-        self.changing: dict[Node | None, Array] = {}
-        for node in reversed(order):
-            if node.op:
-                given = [self._can_change(node, i) for i in range(len(node.args))]
+        self.changing: dict[Node | None, Array] = dict(known)
+        for node in (node for node in reversed(order) if node.op):
+            given = [self._can_change(node, i) for i in range(len(node.args))]
+            if node.op.spreads:
+                self.changing[node] = node.op.spreads(given, node.out, *node.args, **node.settings)
+            elif type(given[0]) is tuple:  # this is one of a loop's results
+                self.changing[node] = simplest(given[0][node.settings["position"]])
+            else:
                 # A slope of 0 at a kink is a convention: `sign(x)` at 0 does change.
                 at_a_kink = node.op.kinked and node.op.pointwise
                 reached = given if at_a_kink else self.carried(node, given)

@@ -33,10 +33,11 @@ class Masks:
         is_recorded: bool,
         asked: Iterable[Node] = (),
         thorough: bool | None = None,
+        changing: Any = (),
     ) -> None:
         if thorough is None:  # a compiled loop is first tried with the masks that cost least
             thorough = not is_on_trial()
-        self.depends = Dependence(order, is_recorded) if thorough else None
+        self.depends = Dependence(order, is_recorded, changing) if thorough else None
         self.masks: dict[Any, Array] = {}  # from users that work entry by entry
         self.counts: dict[Any, Any] = {} if used is None else {order[0]: used}  # from the rest
         self.cares = set(asked)  # the nodes from which a mask can reach something to hide
@@ -62,7 +63,10 @@ class Masks:
             masks = [mask]
             if type(g) is tuple:
                 masks = [unmasked(each)[1] for each in g if each is not None]
-                g = g if op.takes_masks or op.after_pass else tuple(unmasked(x)[0] for x in g)
+                if op.spreads:
+                    g = g, self.depends and self.depends.changing[node]
+                elif not op.takes_masks:
+                    g = tuple(unmasked(x)[0] for x in g)
             elif op.takes_masks and self.depends and mask is not ALL:
                 g = Masked(g, mask)
             parts = self._within_reach(rule, node, g, wanted)

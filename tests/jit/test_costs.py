@@ -66,6 +66,33 @@ def test_a_loop_whose_loss_and_gradient_are_nan_stays_native(batch):
     assert python_calls(compiled, bad) < 100 and compiled.traces == 2
 
 
+def roots(w, start, after):
+    def step(c, x):
+        return np.sqrt(c * w) + x * w, c
+
+    return after(mg.scan(step, start(w), np.array([0.0, 0, 1, 2]))[1]).sum()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("after", [np.positive, np.sqrt])
+@pytest.mark.parametrize(
+    ("start", "are_nan"),
+    [
+        (lambda w: np.zeros(2), [False, False]),  # these zeros cannot change
+        (lambda w: w * [0, 1], [False, False]),
+        (lambda w: (w - 1) ** 2 * [0, 1], [False, True]),  # the second can
+    ],
+)
+def test_a_loop_tells_a_true_nan_from_a_false_one_without_python(start, are_nan, after):
+    f = mg.value_and_grad(lambda w: roots(w, start, after))
+    compiled, w = warmed(f, np.full(2, 2.0)), np.ones(2)
+    for _ in range(3):
+        loss, slope = compiled(w)
+        assert np.isfinite(loss) and (~np.isfinite(slope)).tolist() == are_nan
+        assert_allclose(slope, f(w)[1])
+    assert python_calls(compiled, w) < 100
+
+
 def halvings(max_steps):
     def f(x):
         return mg.while_loop(lambda x: x.max() > 1, lambda x: x / 2, x, max_steps).sum()

@@ -56,6 +56,7 @@ class Recorder:
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
         self.has_long_loops = False  # one was too long for Python
         self.masks_loops = False  # their gradients pass on which entries were used
+        self.doubts_nan = False  # even so, Python might find that a NaN in one is false
         self.unwritable: Tracer | None = None  # a write to it failed the trace
 
     def close(self) -> None:

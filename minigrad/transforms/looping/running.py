@@ -20,10 +20,11 @@ from ...core.loops import IS_NAN, Loop, loop_trace, room
 from ...core.modes import recording, switched
 from ...core.op import Op
 from ...core.overridables import detached, gather
-from ...core.presuming import is_on_trial, presumed
+from ...core.presuming import innermost, is_on_trial, presumed
 from ...core.standin import Array, new_level, outermost
 from ...engine.accumulate import fitted
 from ...engine.backward import backpropagate, chain_rule
+from ...engine.dependence import ALL, NONE, Dependence
 from ...engine.graph import Leaf, Result
 from ...engine.masks import Masked, Masks
 from ...engine.nested import is_at, value_at
@@ -214,6 +215,9 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
     most = max(MOST_HISTORY, MANY_TIMES * size_of(args))
     if loop.gate is None and length * size_of(args[: loop.carries]) > most:
         return _in_stretches(loop, operands)
+    leaves = {x for x in parents if isinstance(x, Leaf)}
+    if len(leaves) > 1 and not leaves.isdisjoint(parents[: loop.carries]):
+        _doubt_any_nan()  # in Python, the first step would know that its carry is a leaf
     run = RecordedLoop(loop, level, active, varying)
     found = _with_history(*args, run=run)
     nodes = Result(LOOP, parents, args, {"run": run}, found).outputs()
@@ -258,11 +262,46 @@ def _tape(outputs: list[Value], inputs: list[Value]) -> Tape:
     return Tape(inputs[0].wrap(0.0, node), inputs)
 
 
-def _pulled(outputs: list[Any], inputs: list[Any], seeds: list[Any]) -> list[Any]:
+def _by_node(inputs: list[Any], masks: list[Any]) -> dict[Any, Array]:
+    return {x.node: mask for x, mask in zip(inputs, masks) if mask is not None}
+
+
+def _is_nested(operands: Sequence[Array]) -> bool:
+    """Whether another derivative may see what is computed from these."""
+    return any(getattr(innermost(x), "level", 0) for x in operands)
+
+
+def _changing(given: list[Array], out: Any, *operands: Array, run: RecordedLoop) -> tuple[Any, ...]:
+    """A loop of masks, which finds the entries that can change as a Python loop's graph would."""
+    loop, count = run.loop, run.loop.carries
+    if loop.length is None or is_on_trial() or _is_nested(operands):
+        return (ALL,) * len(out) + (None,) * len(operands)
+
+    def full(mask: Array, like: Array, is_needed: bool) -> Array:
+        return np.broadcast_to(mask, like.shape)[()] if is_needed else None
+
+    def step(carries: Any, row: Any, same: Any) -> Any:
+        with switched(recording, True):
+            inputs, results = _on_values(run, row[0] + same[0])
+        order = _tape(arrays(results), arrays(inputs)).order
+        found = Dependence(order, True, _by_node(inputs, carries + row[1] + same[1])).changing
+        masks = [y if y is None else full(found.get(y.node, NONE), y, True) for y in results]
+        return masks[:count], masks[count:] + carries
+
+    masks = list(map(full, given, operands, run.active))
+    (first, by_row, by_shared), (_, xs, others) = loop.parts(masks), loop.parts(operands)
+    gate = None if loop.gate is None else len(arrays(first)) + loop.gate
+    like = replace(loop, gate=gate, ungated=None, row_gates=())
+    rows = [*out[len(run.varying) :], *xs], by_row
+    last, stacked = _run_nested(like, step, first, rows, (others, by_shared))
+    return *(ALL if x is None else x for x in last + stacked), *masks
+
+
+def _pulled(outputs: list[Any], inputs: list[Any], seeds: list[Any], changing: Any) -> list[Any]:
     """Each input's gradient with its mask, from those of the outputs. Any may be None."""
     tape = _tape([y for y, seed in zip(outputs, seeds) if seed], arrays(inputs))
     order = smoothed(tape.order, tape.ends)
-    masks = Masks(order, None, True, tape.ends)
+    masks = Masks(order, None, True, tape.ends, changing=_by_node(inputs, changing))
     pull: Any = backpropagate.__wrapped__  # type: ignore[attr-defined]
     grads = (
         pull(order, [*filter(None, seeds)], masks.around(chain_rule), tape.ends) if order else {}
@@ -271,9 +310,7 @@ def _pulled(outputs: list[Any], inputs: list[Any], seeds: list[Any]) -> list[Any
     return [x if x is None else found.get(x.node) for x in inputs]
 
 
-def _backward(
-    g: Sequence[Masked | None], out: Sequence[Array], *operands: Array, run: RecordedLoop
-) -> list[Any]:
+def _backward(given: Any, out: Sequence[Array], *operands: Array, run: RecordedLoop) -> list[Any]:
     """A loop the other way. It carries the carries' gradients, and totals for the shared.
 
     Masks that go from step to step would slow every loop. So they come along only once a
@@ -285,6 +322,9 @@ def _backward(
             trace.fail(_NEEDS_A_LIMIT)
         raise RuntimeError(_NEEDS_A_LIMIT)
     has_masks = trace is None or trace.masks_loops
+    g, changing = given[0], given[1] or [None] * (len(out) + len(operands))
+    if _is_nested(operands):
+        _doubt_any_nan()
 
     def filled(g: Masked | None, like: Array, is_needed: bool) -> Masked | None:
         """A gradient and any mask as arrays, in a dataclass that `_run_nested` can take apart."""
@@ -293,11 +333,11 @@ def _backward(
         used = g.used if g and g.used is not None else np.full(like.shape, g is not None)[()]
         return Masked(_or_zeros(g and g.grad, like), used if has_masks else None)
 
-    def step(carries: Any, row: Any, same: list[Array]) -> Any:
-        (later, totals), (numbers, seeds) = carries, row
+    def step(carries: Any, row: Any, same: Any) -> Any:
+        (later, totals), (numbers, seeds, masks) = carries, row
         with switched(recording, True):
-            inputs, results = _on_values(run, numbers + same)
-            grads = _pulled(results + inputs[:count], inputs, later + seeds)
+            inputs, results = _on_values(run, numbers + same[0])
+            grads = _pulled(results + inputs[:count], inputs, later + seeds, masks + same[1])
         earlier, by_row, by_shared = loop.parts(list(map(filled, grads, inputs, run.active)))
         return (earlier, [total and total + x for total, x in zip(totals, by_shared)]), by_row
 
@@ -311,13 +351,17 @@ def _backward(
     last = list(map(filled, g, out, carried)), [filled(None, *pair) for pair in zip(others, shared)]
     gate = None if loop.gate is None else len(arrays(last)) + loop.gate  # now one of the sliced
     back = replace(loop, reverse=not loop.reverse, gate=gate, ungated=None, row_gates=())
-    (by_init, by_shared), by_xs = _run_nested(back, step, last, (numbers + xs, seeds), others)
+    at_first, in_xs, in_shared = loop.parts(changing[len(out) :])
+    at_each = [x if x is None else y for x, y in zip(at_first, changing[len(run.varying) :])]
+    rows = numbers + xs, seeds, at_each + in_xs
+    (by_init, by_shared), by_xs = _run_nested(back, step, last, rows, (others, in_shared))
     return by_init + by_xs + by_shared
 
 
 def _forward(given: list[Array | None], *operands: Array, run: RecordedLoop) -> tuple[Any, ...]:
     """The loop again, with their tangents after each of the three kinds of operand."""
     loop, count = run.loop, run.loop.carries
+    _doubt_any_nan()
     tangents = [_or_zeros(*pair) if m else None for *pair, m in zip(given, operands, run.active)]
 
     def step(*pairs: Any) -> Any:
@@ -338,12 +382,22 @@ def _forward(given: list[Array | None], *operands: Array, run: RecordedLoop) -> 
     return (*last, *stacked)
 
 
+def _doubt_any_nan() -> None:
+    """Note that the masks of some loop may know less than those of a Python loop."""
+    if trace := loop_trace.get():
+        trace.doubts_nan = True
+
+
 def _without_nan(output: Array, derivatives: list[Array]) -> None:
     """If a loop's derivative is NaN, `jit` traces again with more care, to see if it must be.
 
-    Even then only Python can tell, unless the output itself has no finite entry.
+    If there is doubt even then, only Python can tell, unless the output has no finite entry.
     """
     truths = [x == x for x in derivatives if loop_trace.get()]
+    if truths and not is_on_trial() and not getattr(loop_trace.get(), "doubts_nan", False):
+        is_sound = functools.reduce(np.logical_and, [np.all(innermost(x)) for x in truths])
+        presumed(~is_sound)  # so that a call with no NaN goes back to the quicker trace
+        return
     if truths and not is_on_trial() and not isinstance(output, (tuple, list)):
         is_lost = ~np.any(np.isfinite(output))
         presumed(is_lost)  # so that a call with a finite output goes back to the quicker trace
@@ -352,6 +406,8 @@ def _without_nan(output: Array, derivatives: list[Array]) -> None:
         require(truth, FloatingPointError, IS_NAN)
 
 
-LOOP = Op("loop", _with_history, [_backward], joint=True, after_pass=_without_nan)
+LOOP = Op(
+    "loop", _with_history, [_backward], joint=True, after_pass=_without_nan, spreads=_changing
+)
 _TOGETHER = Op("together", list, [lambda g, out, *args: g], joint=True)
 TANGENTS.update({LOOP: _forward, _TOGETHER: lambda given, *args: given})
