@@ -176,6 +176,11 @@ class Put(Expr):
         return self.args[2] if len(self.args) > 2 else None
 
     @property
+    def is_small(self) -> bool:
+        """Whether it changes so little of an array that a copy would take most of its time."""
+        return self.mode != "fill" and 16 * self.args[1].size < self.size
+
+    @property
     def splits(self) -> bool:  # type: ignore[override]
         return not self.offsets  # or two threads might write to one entry
 

@@ -58,6 +58,7 @@ class Loop:
     ungated: int | None = None  # a carry that moves on for as long as any row of a batch does
     row_gates: tuple[int, ...] = ()  # in a batch of loops, the carries that say which rows go on
     takes_any_numbers: bool = False  # no numbers can make its step raise, or go on for ever
+    is_a_stretch: bool = False  # of a longer loop, which copies its carries for each one
 
     def parts(self, operands: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
         """The carries, the sliced and the shared."""

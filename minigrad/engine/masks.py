@@ -10,6 +10,7 @@ from ..core.op import Kind, unmasked
 from ..core.op import Masked as Masked
 from ..core.presuming import is_on_trial
 from ..core.standin import Array
+from ..ops.indexing import SETITEM
 from .accumulate import OUTPUT, Deferred, accumulate, fitted
 from .dependence import ALL, Dependence, both, cleaned, either, marked, simplest
 from .graph import Node, Result
@@ -23,7 +24,7 @@ class Masks:
 
     A zero gradient is not enough to tell: `0 * inf` must stay NaN where the zero is an accident.
     `asked` are the inputs of a loop's body, whose masks go on to the step before. Unless they are
-    `thorough`, masks stop at an op that mixes entries, and take no notice of the data.
+    `thorough`, masks stop at a write or an op that mixes entries, and take no notice of the data.
     """
 
     def __init__(
@@ -40,13 +41,14 @@ class Masks:
         self.depends = Dependence(order, is_recorded, changing) if thorough else None
         self.masks: dict[Any, Array] = {}  # from users that work entry by entry
         self.counts: dict[Any, Any] = {} if used is None else {order[0]: used}  # from the rest
-        self.cares = set(asked)  # the nodes from which a mask can reach something to hide
+        # The nodes from which a mask can reach something to hide.
+        self.cares = set(asked if thorough else ())
         for node in reversed(order):
             if node.op and self._can_hide(node):
                 self.cares.add(node)
 
     def _can_hide(self, node: Node) -> bool:
-        if node.op.kind is Kind.MIXES:
+        if node.op.kind is Kind.MIXES or node.op is SETITEM:
             return bool(self.depends) or node.op is OUTPUT
         return node.op.kind is Kind.ELEMENTWISE or not self.cares.isdisjoint(node.parents)
 

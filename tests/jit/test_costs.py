@@ -172,6 +172,59 @@ def test_the_gradient_of_a_scan_that_fills_a_buffer_does_not_keep_it_for_each_st
     assert peak_bytes(mg.jit(mg.grad(filtered)), 0.5, xs) < len(xs) * xs.nbytes / 4
 
 
+def by_rows(a, xs):
+    def step(buffer, row):
+        i, x = row
+        buffer[i] = np.sin(a * buffer[i - 1] * buffer[i // 2] + x)
+        buffer[i] += x * a
+        return buffer, None
+
+    return (mg.scan(step, a * np.ones((len(xs), 4)), (np.arange(len(xs)), xs))[0] ** 2).sum()
+
+
+def until_full(a, xs):
+    def step(carry):
+        buffer, i = carry
+        buffer[i] = np.tanh(a * buffer[i - 1] + 1)
+        return buffer, i + 1
+
+    return (mg.while_loop(lambda c: c[1] < 90, step, (a * xs, 0), len(xs))[0] ** 2).sum()
+
+
+@pytest.mark.parametrize("loss", [filtered, by_rows, until_full])
+def test_no_step_of_a_gradient_goes_over_the_whole_of_a_buffer(loss):
+    f, xs = mg.grad(loss, (0, 1)), np.linspace(-1, 1, 200)
+    compiled = warmed(f, 0.5, xs)
+    assert_allclose(np.hstack(compiled(0.5, xs)), np.hstack(f(0.5, xs)))
+    assert not [line for line in compiled.kernels().splitlines() if line.startswith("  (200,")]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 12))]
+)
+def test_reads_between_a_steps_writes_see_what_they_do_in_python(seed):
+    rng = np.random.default_rng(seed)
+    plan = rng.integers(0, [6, 3, 3, 2, 2], (5, 5)).tolist()
+
+    def step(buffers, i):
+        buffers, kept = list(buffers), []
+        for kind, j, k, a, b in plan:
+            there = buffers[b][i - k].copy()
+            kept.append([there, there * buffers[a][0], buffers[b].mean(0)][kind % 3])
+            buffers[a][i - j if kind else j] = np.sin(kept[-1]) + kept[0] / 2
+            buffers = buffers[:: -1 if kind == 5 else 1]
+        return tuple(buffers), sum(kept)
+
+    def f(x):
+        (first, second), ys = mg.scan(step, (x * 2, x + 1), rows)
+        return (first * second).sum() + (ys**2).sum()
+
+    x, rows = rng.uniform(size=(70, *[(), (3,), (20,)][seed % 3])), rng.integers(0, 5, 9)
+    for g in f, mg.grad(f):
+        assert_allclose((compiled := warmed(g, x))(x), g(x), atol=1e-12)
+        assert compiled.compiles == 1 and "scan" in compiled.kernels()
+
+
 def test_a_loop_whose_results_cannot_fit_is_refused_at_once():
     def f(x):
         return mg.scan(lambda c, _: (c / 2, c), x, length=10**10)[1].sum()

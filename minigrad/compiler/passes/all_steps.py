@@ -107,21 +107,22 @@ def _sums(scan: Scan) -> dict[int, Terms]:
 
 def _scatter_into_totals(scan: Scan) -> None:
     """Add the gradient of `table[i]` straight to its total, and not first to a table of zeros."""
-    graph, scan.outputs = rewritten(scan.nodes, scan.outputs)
-    scan.nodes, outputs = tuple(graph.nodes), list(scan.outputs)
 
-    def onto(total: Expr, term: Expr) -> Expr | None:
+    def onto(graph: Graph, total: Expr, term: Expr) -> Expr | None:
         if not isinstance(term, Put) or term.mode != "add":
             return total if term.number == 0 else None
-        base = onto(total, term.args[0])
+        base = onto(graph, total, term.args[0])
         return base and graph.add(*term.form((base, *term.args[1:])))
 
-    for i, terms in _sums(scan).items():
-        total = scan.inputs[i]
-        for name, term in terms:
-            total = (onto(total, term) if name == "add" else None) or graph.map(name, total, term)
-        outputs[i] = total
-    scan.nodes, scan.outputs = tuple(graph.nodes), tuple(outputs)
+    def rule(graph: Graph, node: Expr) -> Expr | None:
+        for total, term in (node.args, node.args[::-1]) if node.name == "add" else ():
+            if isinstance(term, Put) and (found := onto(graph, total, term)):
+                return found
+        return None
+
+    graph, scan.outputs = rewritten(scan.nodes, scan.outputs, rule)
+    needed = needed_for([*scan.outputs, *(node for node in graph.nodes if node.may_fail)])
+    scan.nodes = tuple(node for node in graph.nodes if node in needed)
 
 
 def _for_all_steps(graph: Graph, scan: Scan) -> Twins:

@@ -7,7 +7,7 @@ kernel loops over the same shape and reads the node entry by entry. If not, it s
 import math
 from dataclasses import dataclass, field
 
-from ..ir import Expr, Gather, Map, Put, Reduce, ScanResult, Shape, squeezed
+from ..ir import Expr, Gather, Map, Placeholder, Put, Reduce, ScanResult, Shape, squeezed
 
 MAX_FUSED = 64  # beyond this, registers run out and compiling slows
 MIN_REPEATED_BYTES = 2**16  # a smaller array is stored and loaded within the nearest cache
@@ -77,7 +77,7 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
         is_shared = using != {position} and not is_repeated
         if node in from_memory or is_shared or isinstance(node, Put):
             kernel.stored.add(node)
-        if isinstance(node, Put) and isinstance(node.args[0], Put):
+        if isinstance(node, Put) and isinstance(node.args[0], (Put, Placeholder)):
             overwritten[node.args[0]] = position
         for each in using if is_repeated else [position]:
             kernels[each].nodes.append(node)

@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from ..graph import needed_for
 from ..ir import Constant, Empty, Expr, Gather, Placeholder, Put, Reduce, Scan, copy_of, squeezed
 from .fusion import Kernel
 
@@ -30,18 +29,27 @@ class Layout:
 
 def own_bases(nodes: list[Expr], targets: dict[Expr, Expr], is_body: bool) -> list[Expr]:
     """The same nodes, with a copy under each Put that may not overwrite its first argument."""
+    nodes = _reads_first(nodes) if is_body else nodes
     uses = Counter([*(arg for node in nodes for arg in node.args), *targets])
-    in_place = {_writes_into(carry, node, uses) for node, carry in targets.items() if is_body}
     reads = [(arg.base, x) for x in nodes if x.base is x for arg in x.args]
     last_reader = dict([*reads, *((node, None) for node in targets)])
+
+    def is_last(put: Expr) -> bool:
+        """An array that is filled bit by bit may be read between the writes."""
+        base, *rest = put.args
+        return last_reader.get(base) is put and all(arg.base is not base for arg in rest)
+
+    carries = set()  # those that a chain of Puts may change where they are
+    for node, carry in targets.items() if is_body else ():
+        while isinstance(node, Put) and is_last(node):
+            node = node.args[0]
+        carries.update({node} & {carry})
     result: list[Expr] = []
     for node in nodes:
-        if isinstance(node, Put) and node not in in_place:
+        if isinstance(node, Put):
             base, *rest = node.args
-            # An array that is filled bit by bit may be read between the writes.
-            is_spent = type(base) is Put and last_reader[base] is node
-            is_spent = is_spent and all(arg.base is not base for arg in rest)
-            if base.kernel == "none" or (uses[base] > 1 and not is_spent):
+            is_spent = (type(base) is Put or base in carries) and is_last(node)
+            if not is_spent and (base.kernel == "none" or uses[base] > 1):
                 own = Empty((), base.shape, base.dtype) if type(base) is Empty else copy_of(base)
                 result.append(own)
                 node.args = (own, *rest)
@@ -49,16 +57,16 @@ def own_bases(nodes: list[Expr], targets: dict[Expr, Expr], is_body: bool) -> li
     return result
 
 
-def _writes_into(carry: Expr, node: Expr, uses: Counter[Expr]) -> Expr | None:
-    """The first Put of a chain that may change a loop's carry where it is, and need not copy it."""
-    while isinstance(node, Put) and isinstance(node.args[0], Put) and uses[node.args[0]] == 1:
-        node = node.args[0]
-    if not isinstance(node, Put) or node.args[0] is not carry:
-        return None
-    # What a single entry is computed from has been read by the time that it is written.
-    earlier = needed_for([node.args[1]]) if node.args[1].size == 1 else ()
-    reads = sum(isinstance(x, Gather) and x.args[0] is carry for x in earlier)
-    return node if uses[carry] == 1 + reads else None
+def _reads_first(nodes: list[Expr]) -> list[Expr]:
+    """The same nodes, with each small write after the reads of its array that need not wait."""
+    writes: dict[Expr, int] = {}  # how many must come before a node
+    at_risk = 0  # those that may fail keep their order
+    for node in nodes:
+        count = max([writes.get(arg, 0) for arg in node.args], default=0)
+        if node.may_fail:
+            count = at_risk = max(count, at_risk)
+        writes[node] = count + (isinstance(node, Put) and node.is_small)
+    return sorted(nodes, key=writes.__getitem__)
 
 
 def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) -> Layout:

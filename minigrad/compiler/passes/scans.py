@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ..graph import needed_for, rewritten, scan_result
-from ..ir import SLOW, Expr, Factor, Matmul, Placeholder, Routine, Scan, ScanResult
+from ..ir import SLOW, Expr, Factor, Gather, Matmul, Placeholder, Routine, Scan, ScanResult
 
 
 def trimmed(nodes: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
@@ -57,16 +57,17 @@ def remembered(nodes: list[Expr]) -> list[Expr]:
     for scan in [node for node in nodes if isinstance(node, Scan)]:
         rows = scan.args[scan.carries :][: scan.sliced]
         for earlier in dict.fromkeys(arg for row in rows for arg in row.args):
-            if isinstance(earlier, Scan) and (earlier.gate, earlier.length) == (None, scan.length):
+            if isinstance(earlier, Scan) and earlier.length == scan.length:
                 added.setdefault(earlier, []).extend(_share(earlier, scan))
     return [x for node in nodes for x in (node, *added.get(node, ()))]
 
 
 def _share(earlier: Scan, scan: Scan) -> list[Expr]:
-    same = _same_nodes(earlier, scan)
-    slow = cut(
-        scan, lambda x: x in same and (x.name in SLOW or isinstance(x, (Matmul, Factor, Routine)))
-    )
+    same, shared = _same_nodes(earlier, scan), scan.inputs[scan.carries + scan.sliced :]
+    gates = [None if x.gate is None else x.inputs[x.gate] for x in (earlier, scan)]
+    slow = cut(scan, lambda node: node in same and _is_worth_keeping(node, shared))
+    if gates[0] not in (None, gates[1] and same.get(gates[1])):  # it skips steps that the later one takes
+        return []
     if sum(node.size for node in slow) > spare_entries(earlier):
         return []
     first = len(earlier.outputs)
@@ -74,6 +75,13 @@ def _share(earlier: Scan, scan: Scan) -> list[Expr]:
     rows = {node: scan_result(earlier, index) for index, node in enumerate(slow, first)}
     read_rows(scan, rows)
     return list(rows.values())
+
+
+def _is_worth_keeping(node: Expr, shared: Sequence[Expr]) -> bool:
+    """A few entries of a buffer are, since then the buffer itself need not be stacked."""
+    read = [x.base.size for x in node.args if x.base not in shared]
+    is_a_part = node.kernel == "loops" and 16 * node.size < max(read, default=0)
+    return is_a_part or node.name in SLOW or isinstance(node, (Matmul, Factor, Routine))
 
 
 def _same_nodes(earlier: Scan, scan: Scan) -> dict[Expr, Expr]:
@@ -91,8 +99,12 @@ def _same_nodes(earlier: Scan, scan: Scan) -> dict[Expr, Expr]:
     same = {node: theirs[key] for key, node in given(scan) if key in theirs}
     by_form = {node.form(node.args): node for node in earlier.nodes}
     for node in scan.nodes:
-        if twin := by_form.get(node.form(tuple(same.get(arg, arg) for arg in node.args))):
-            same[node] = twin
+        form = node.form(tuple(same.get(arg, arg) for arg in node.args))
+        if form in by_form:
+            same[node] = by_form[form]
+        elif isinstance(node, Gather) and all(arg in same for arg in node.args):
+            same[node] = form[0](*form[1:])  # a read that the earlier loop had no use for
+            earlier.nodes += (same[node],)
     return same
 
 

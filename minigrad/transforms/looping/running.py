@@ -213,7 +213,11 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
             require(~last[loop.gate], FloatingPointError, "the loop needs room for more steps")
             return last
     most = max(MOST_HISTORY, MANY_TIMES * size_of(args))
-    if loop.gate is None and length * size_of(args[: loop.carries]) > most:
+    if (
+        loop.gate is None
+        and not loop.is_a_stretch
+        and length * size_of(args[: loop.carries]) > most
+    ):
         return _in_stretches(loop, operands)
     leaves = {x for x in parents if isinstance(x, Leaf)}
     if len(leaves) > 1 and not leaves.isdisjoint(parents[: loop.carries]):
@@ -236,8 +240,8 @@ def _in_stretches(loop: Loop, operands: Sequence[Array]) -> list[Array]:
         if steps:
             rows = [x[order][start:][: stretches * steps] for x in sliced]
             rows = [np.reshape(x, (stretches, steps, *x.shape[1:])) for x in rows]
-            inner = functools.partial(run_loop, replace(loop, length=steps, reverse=False))
-            outer = Loop(inner, count, loop.sliced, stretches)
+            inner = replace(loop, length=steps, reverse=False, is_a_stretch=True)
+            outer = Loop(functools.partial(run_loop, inner), count, loop.sliced, stretches)
             found = run_loop(outer, [*carries, *rows, *shared])
             carries = found[:count]
             stacked.append([np.reshape(y, (-1, *y.shape[2:])) for y in found[count:]])
