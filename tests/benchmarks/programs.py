@@ -33,17 +33,24 @@ def libraries():
 
 
 def compiled(program, size):
-    """Our call and JAX's, once their results agree."""
-    import jax
     import numpy as np
 
     made = [(lib, *program(lib, xp, np.random.default_rng(0), size)) for lib, xp in libraries()]
-    ours, theirs = (lib.jit(lib.value_and_grad(loss)) for lib, loss, _ in made)
-    ours, placed = functools.partial(ours, *made[0][2]), jax.device_put(made[1][2])
+    return paired([(lib.jit(lib.value_and_grad(loss)), args) for lib, loss, args in made])
+
+
+def paired(rivals):
+    """Our call and JAX's, each from a function and its arguments, once their results agree."""
+    import jax
+    import numpy as np
+
+    (ours, args), (theirs, placed) = rivals
+    ours, placed = functools.partial(ours, *args), jax.device_put(placed)
 
     def waited():
         result = theirs(*placed)
-        result[0].block_until_ready()  # one computation makes them all
+        first = result[0] if type(result) is tuple else result
+        first.block_until_ready()  # one computation makes them all
         return result
 
     for _ in range(4):
@@ -82,11 +89,15 @@ def race(programs):
         print(f"\nThe geometric mean is {figure(mean)}, and {losses} of {len(ratios)} lose.\n")
 
 
-def main(names):
-    # Both libraries count the cores when they are first imported.
+def keep_to_one_core():
+    """Both libraries count the cores when they are first imported."""
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+def main(names):
+    keep_to_one_core()
     from .program_workloads import PROGRAMS
     from .untuned_workloads import UNTUNED
 
