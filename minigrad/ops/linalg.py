@@ -308,6 +308,16 @@ def _fit_arrays(a: np.ndarray, b: np.ndarray, rcond: float) -> tuple[np.ndarray,
     return x, squares, rank
 
 
+def _fit_one(a: Array, b: Array, rcond: float) -> tuple[Array, ...] | None:
+    if a.ndim + b.ndim > 4:
+        return None
+    x, squares, rank, _ = np.linalg.lstsq(a, b, rcond)
+    return x, squares[None] if squares.size else np.zeros((1, b.shape[1])), rank + np.zeros((1, 1))
+
+
+vars(_fit_arrays)["when_regular"] = _fit_one
+
+
 def _fit_back(g: Any, out: Any, a: Array, b: Array, rcond: float) -> list[Array]:
     """`_pinv_back` for `pinv(a) @ b`, in an order that keeps every product thin."""
     (by_x, in_x), (by_squares, in_squares) = map(unmasked, g[:2])

@@ -163,7 +163,7 @@ def polyval(p: Array, x: Array) -> Array:
     return total
 
 
-@for_values(np.cross)
+@composite(np.cross)
 def cross(
     a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:

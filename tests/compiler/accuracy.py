@@ -16,6 +16,10 @@ def _hypot(x):
     return np.hypot(x, x[::-1])
 
 
+def _arctan2(x):
+    return np.arctan2(x, x[::-1])
+
+
 def _power(x):
     return abs(x) ** x[::-1]
 
@@ -30,6 +34,8 @@ FUNCTIONS = {
     "tanh": (np.tanh, _exact(np.tanh)),
     "sin": (np.sin, _exact(np.sin)),
     "cos": (np.cos, _exact(np.cos)),
+    **{f.__name__: (f, _exact(f)) for f in (np.tan, np.arcsin, np.arccos, np.arctan)},
+    "arctan2": (_arctan2, _exact(_arctan2)),
     "sinh": (np.sinh, _exact(np.sinh)),
     "cosh": (np.cosh, _exact(np.cosh)),
     "arcsinh": (np.arcsinh, _exact(np.arcsinh)),

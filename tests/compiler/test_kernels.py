@@ -227,3 +227,20 @@ def test_a_narrow_product_and_its_transpose_have_the_same_bits():
     a, b = rng.normal(size=(33, 70)), rng.normal(size=(70, 7))
     product, transposed = run(lambda a, b: [a @ b, (a @ b).T], a, b)
     np.testing.assert_array_equal(product.T, transposed)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_cube_roots(target, dtype):
+    x = np.frombuffer(rng.bytes(80_000), dtype)
+    x, whole = x[np.isfinite(x)], np.arange(-255, 256, dtype=dtype)
+    found, of_cubes = run(lambda *both: [np.cbrt(x) for x in both], x, whole * whole * whole)
+    np.testing.assert_allclose(found, np.cbrt(x.astype(np.longdouble)), 3 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(of_cubes, whole)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact(target, dtype):
+    y = (rng.normal(size=9000) * 10 ** rng.uniform(-20, 2, 9000)).astype(dtype)
+    near = y * rng.integers(-99, 99, 9000).astype(dtype)  # whose quotients round to whole numbers
+    x = np.where(rng.random(9000) < 0.5, near, y[::-1])
+    np.testing.assert_array_equal(run(lambda x, y: [x // y, x % y], x, y), np.divmod(x, y))

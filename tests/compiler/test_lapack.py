@@ -143,3 +143,28 @@ def test_a_large_solve_does_not_hide_a_number_that_is_not_finite(bad):
     with np.errstate(all="ignore"):
         for ours, theirs in zip(compiled(a), f(a)):
             np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "shape, more", [((9, 3), ()), ((9, 3), (2,)), ((4, 4), ()), ((3, 7), (2,))]
+)
+def test_least_squares_and_its_gradient(shape, more, dtype):
+    def fit(a, b):
+        x, squares, rank, values = np.linalg.lstsq(a, b)
+        return x, squares.sum() + len(squares), rank, values
+
+    a, b = rng.normal(size=shape).astype(dtype), rng.normal(size=(shape[0], *more)).astype(dtype)
+    for f in fit, mg.grad(lambda a, b: sum((x**2).sum() for x in fit(a, b)), (0, 1)):
+        assert_close(natively(f, a, b), f(a, b))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_least_squares_follows_a_change_of_rank_and_a_nan():
+    def fit(a, b):
+        return [np.round(x, 9) + 0 for x in np.linalg.lstsq(a, b)]
+
+    compiled, a, b = mg.jit(fit), rng.normal(size=(6, 2)), rng.normal(size=6)
+    for args in (a, b), (a[:, [0, 0]].copy(), b), (a * 0, b), (a, b * np.nan), (a, b):
+        for _ in range(3):
+            assert repr(compiled(*args)) == repr(fit(*args))

@@ -46,3 +46,20 @@ def test_betaln_leaves_its_edges_to_scipy():
     for a in [2.0] * 3 + [1e15, 0.0, -2.0, -0.5, np.inf, np.nan, 500.0]:
         a, b = np.full(2, a), np.array([1.0, 0.25])
         np.testing.assert_allclose(compiled(a, b), special.betaln(a, b), rtol=1e-12)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_polygamma_needs_no_python_above_zero(order):
+    x = np.append(10 ** rng.uniform(-30, 30, 500), [*rng.uniform(0, 20, 500), np.inf])
+    found = natively(lambda x: mg.scipy.special.polygamma(order, x), x)
+    np.testing.assert_allclose(found, special.polygamma(order, x), rtol=1e-14)
+    compiled = mg.jit(lambda x: mg.scipy.special.polygamma(order, x))
+    for x in [2.0] * 3 + [0.0, -2.0, -0.3, np.nan, 3.0]:
+        np.testing.assert_allclose(compiled(np.full(2, x)), special.polygamma(order, [x, x]))
+
+
+def test_the_slope_of_i1e_needs_no_python():
+    x = np.append(rng.uniform(-4, 4, 500), [0, 1e-200, 2, -2, 50, -300])
+    expected = (special.ive(0, x) + special.ive(2, x)) / 2 - np.sign(x) * special.ive(1, x)
+    found = natively(mg.grad(lambda x: mg.scipy.special.i1e(x).sum()), x)
+    np.testing.assert_allclose(found, expected, atol=1e-15, rtol=1e-13)

@@ -158,27 +158,79 @@ def as_float(x: Val, dtype: np.dtype) -> Val:
     return x if x.dtype == dtype else x.convert("fpext" if dtype == FLOAT64 else "fptrunc", dtype)
 
 
-# The first 128 bits of pi / 2, in pieces whose products with an integer below 2**20 are exact.
+# The first 128 bits of pi / 2, in pieces. Below 2**20 quarter turns, taking off the first two is
+# exact, and so is the product with the third.
 _HALF_PI = [
-    word * 2.0 ** (-31 - 32 * i)
-    for i, word in enumerate([0xC90FDAA2, 0x2168C234, 0xC4C6628B, 0x80DC1CD1])
+    0xC90FDAA22168C234C4C6628B80DC1CD1 % 2**high // 2**low * 2.0 ** (low - 127)
+    for high, low in [(128, 96), (96, 74), (74, 41), (41, 0)]
 ]
 
 
-def sine(x: Val, quarter_turns: int) -> Val:
-    """sin(x + quarter_turns * pi / 2)."""
+def _in_quarter_turns(x: Val) -> tuple[Val, Val]:
+    """r and the integer n for which x = r + n * pi / 2."""
     r = as_float(x, FLOAT64)
     whole, n = _nearest(r, 2 / math.pi)
     for piece in _HALF_PI[: _by_width(x, 3, 4)]:
         r = multiply_add(whole, -piece, r)
-    r, n, terms = as_float(r, x.dtype), n + quarter_turns, range(1, _by_width(x, 6, 9))
-    square = r * r
+    return as_float(r, x.dtype), n
+
+
+def sine(x: Val, quarter_turns: int) -> Val:
+    """sin(x + quarter_turns * pi / 2)."""
+    r, n = _in_quarter_turns(x)
+    n, square, terms = n + quarter_turns, r * r, range(1, _by_width(x, 6, 9))
     odd = polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms])
     even = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
     odd = multiply_add(r * square, odd, r).intrinsic("copysign", r)
     near = ((n & 1) == 0).choose(odd, multiply_add(square, even, 1))
     result = ((n & 2) == 0).choose(near, -near)
     return unless_rare(~(abs(x) > 1e6), result, ("sin", "cos")[quarter_turns], x)
+
+
+def tan(x: Val) -> Val:
+    """r + (sin(r) - r * cos(r)) / cos(r), in which the series' rounding hardly shows."""
+    r, n = _in_quarter_turns(x)
+    square, terms = r * r, range(_by_width(x, 5, 9))
+    above = polynomial(square, [(-1) ** k * (2 * k + 2) / math.factorial(2 * k + 3) for k in terms])
+    below = polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms])
+    near = multiply_add(r * square, above / below, r)
+    return unless_rare(~(abs(x) > 1e6), ((n & 1) == 0).choose(near, x.like(-1) / near), "tan", x)
+
+
+def _angle(y: Val, x: Val) -> Val:
+    """arctan(y / x), where neither is negative. It is measured from the nearest eighth turn."""
+    is_low, is_high = ~(y > x * 0.5), y > x * 2
+    above, below = is_high.choose(-x, y - x), is_high.choose(y, y + x)
+    t = is_low.choose(y, above) / is_low.choose(x, below)
+    terms = [(-1) ** k / (2 * k + 1) for k in range(1, _by_width(x, 11, 25))]
+    start = is_low.choose(0, is_high.choose(math.pi / 2, x.like(math.pi / 4)))
+    return start + multiply_add(t * t * t, polynomial(t * t, terms), t)
+
+
+def arctan(x: Val) -> Val:
+    return _angle(abs(x), x.like(1)).intrinsic("copysign", x)
+
+
+def arctan2(y: Val, x: Val) -> Val:
+    angle, size = _angle(abs(y), abs(x)), abs(x) + abs(y)
+    result = (x < 0).choose(math.pi - angle, angle).intrinsic("copysign", y)
+    return unless_rare((size > 1e-30) & (size < math.inf), result, "atan2", y, x)
+
+
+def arcsin(x: Val) -> Val:
+    return _angle(abs(x), ((1 - x) * (1 + x)).intrinsic("sqrt")).intrinsic("copysign", x)
+
+
+def arccos(x: Val) -> Val:
+    return arctan2(((1 - x) * (1 + x)).intrinsic("sqrt"), x)
+
+
+def fmod(x: Val, y: Val) -> Val:
+    """If the rounded quotient is right, a fused product leaves the exact remainder."""
+    if not x.code.has_fma:
+        return from_c("fmod", x, y)
+    rest = (-abs(x / y).intrinsic("trunc")).intrinsic("fma", abs(y), abs(x))
+    return unless_rare((rest >= 0) & (rest < abs(y)), rest.intrinsic("copysign", x), "fmod", x, y)
 
 
 @functools.cache
@@ -287,6 +339,18 @@ def arcsinh(x: Val) -> Val:
 def arccosh(x: Val) -> Val:
     result = log1p(x - 1 + ((x - 1) * (x + 1)).intrinsic("sqrt"))
     return unless_rare((x >= 1) & (x < 1e18), result, "acosh", x)
+
+
+def cbrt(x: Val) -> Val:
+    """A step of Newton's method corrects the logarithm's rounding, so whole roots are exact."""
+    size = abs(x)
+    root = exp(log(size) * (1 / 3))
+    square = root * root
+    excess = multiply_add(
+        multiply_add(root, root, -square), root, multiply_add(square, root, -size)
+    )
+    result = (root - excess / (square * 3)).intrinsic("copysign", x)
+    return unless_rare((size > _by_width(x, 1e-25, 1e-280)) & (size < math.inf), result, "cbrt", x)
 
 
 def hypot(x: Val, y: Val) -> Val:

@@ -15,10 +15,6 @@ from .code import Val
 Table = dict[str, Callable[..., Val]]
 
 
-def _from_c(name: str) -> Callable[..., Val]:
-    return functools.partial(functions.from_c, name)
-
-
 def _intrinsic(name: str) -> Callable[..., Val]:
     return lambda x, *others: x.intrinsic(name, *others)
 
@@ -50,7 +46,7 @@ def _divide_integers(x: Val, y: Val) -> tuple[Val, Val]:
 
 
 def _divide_floats(x: Val, y: Val) -> tuple[Val, Val]:
-    rest, zero = functions.from_c("fmod", x, y), x.like(0)
+    rest, zero = functions.fmod(x, y), x.like(0)
     is_over = (rest != 0) & ((y < 0) ^ (rest < 0))
     near = (x - rest) / y
     near = is_over.choose(near - 1, near)  # a whole number, but for rounding
@@ -122,8 +118,8 @@ _FLOATS: Table = {
     **{name: getattr(functions, name) for name in ("exp", "expm1", "log", "log1p", "tanh")},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(functions, name) for name in ("sinh", "cosh", "arcsinh", "arccosh", "hypot")},
-    **{name: _from_c(name) for name in ("tan", "cbrt")},
-    **{f"arc{name}": _from_c(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
+    **{name: getattr(functions, name) for name in ("arcsin", "arccos", "arctan", "arctan2")},
+    **{name: getattr(functions, name) for name in ("tan", "cbrt")},
 }
 if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0
     _FLOATS |= {name: _intrinsic(name) for name in ("maximum", "minimum")}

@@ -66,7 +66,10 @@ def _share(earlier: Scan, scan: Scan) -> list[Expr]:
     same, shared = _same_nodes(earlier, scan), scan.inputs[scan.carries + scan.sliced :]
     gates = [None if x.gate is None else x.inputs[x.gate] for x in (earlier, scan)]
     slow = cut(scan, lambda node: node in same and _is_worth_keeping(node, shared))
-    if gates[0] not in (None, gates[1] and same.get(gates[1])):  # it skips steps that the later one takes
+    if gates[0] not in (
+        None,
+        gates[1] and same.get(gates[1]),
+    ):  # it skips steps that the later one takes
         return []
     if sum(node.size for node in slow) > spare_entries(earlier):
         return []

@@ -24,26 +24,23 @@ MOST_PRODUCTS = 2**22  # of a correlation, all of which its trace must hold
 
 def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
     """The result of a call that is written here, or None if it is not."""
-    if function is overridables.opaque and any(args[0] is known for known in _FUNCTIONS):
+    if function is overridables.opaque:
         function, *args = args
-    elif function is overridables.opaque and hasattr(args[0], "when_regular"):
-        return _simpler(args[0].when_regular, args[1:], kwargs)
-    if function not in _FUNCTIONS or not all(np.size(x) for x in leaves(actual)):
-        return None
-    if any(np.iscomplexobj(x) for x in leaves(actual_of(args))):
+    written = next((_FUNCTIONS[known] for known in _FUNCTIONS if known is function), None)
+    if simpler := getattr(function, "when_regular", None):
+        written = functools.partial(_simpler, simpler)
+    if not written or any(np.iscomplexobj(x) or not np.size(x) for x in leaves(actual_of(args))):
         return None
     with np.errstate(all="ignore"):
-        found = _FUNCTIONS[function](trace, *args, **kwargs)
+        found = written(trace, *args, **kwargs)
     if found is None:
         return None
     pairs = zip(leaves(found), leaves(actual))
     return rebuilt(actual, [Tracer(trace, x, trace.node(ours, x.dtype)) for ours, x in pairs])
 
 
-def _simpler(function: Any, args: Any, kwargs: Any) -> Any:
-    """What an opaque function comes to, unless one of these matrices is singular."""
-    if not all(map(np.size, args)):
-        return None
+def _simpler(function: Any, trace: Recorder, *args: Any, **kwargs: Any) -> Any:
+    """What an opaque function comes to, unless that is None or one of its matrices is singular."""
     try:
         function(*actual_of(args), **kwargs)
     except np.linalg.LinAlgError:
@@ -172,6 +169,7 @@ _FUNCTIONS: dict[Any, Any] = {
     np.linalg.svd: lapack.svd,
     np.linalg.svdvals: functools.partial(lapack.svd, compute_uv=False),
     np.linalg.pinv: lapack.pinv,
+    np.linalg.lstsq: lapack.lstsq,
     np.linalg.qr: lapack.qr,
     np.cumsum: functools.partial(_running, np.add),
     np.cumprod: functools.partial(_running, np.multiply),

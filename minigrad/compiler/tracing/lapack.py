@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import BOOL, FLOAT64, Block, Routine, dense_window
-from .tracer import Recorder, Tracer
+from .tracer import Recorder, Tracer, actual_of
 
 
 class _Over(NamedTuple):
@@ -160,6 +160,23 @@ def pinv(trace: Recorder, a: Any, rcond: Any = 1e-15) -> Any:
         return None
     u, values, vt = svd(trace, a, full_matrices=False)
     return vt.mT @ (np.where(values > rcond * values[..., :1], 1 / values, 0)[..., None] * u.mT)
+
+
+def lstsq(trace: Recorder, a: Any, b: Any, rcond: Any = None) -> Any:
+    """For a matrix of full rank. The rank decides the shape of the sums of squares."""
+    (m, n), limits = np.shape(a), np.finfo(FLOAT64)
+    rcond = max(m, n) * float(limits.eps) if rcond is None else rcond
+    if type(rcond) is not float or not 0 < rcond < 1:
+        return None
+    a, b = (Tracer(trace, np.asarray(actual_of(x)), trace.node(x)) for x in (a, b))
+    trace.require(b := b.astype(FLOAT64), limits.min, limits.max)
+    if np.linalg.matrix_rank(actual_of(a).astype(FLOAT64), rtol=rcond) < min(m, n):
+        return None
+    u, values, vt = svd(trace, a, full_matrices=False)
+    _require(trace, values[-1] > rcond * values[0])
+    parts = u.mT @ b
+    squares = np.sum(np.square(b - u @ parts).reshape(m, -1), axis=0) if m > n else np.zeros(0)
+    return (vt.mT / values) @ parts, squares, min(m, n), values
 
 
 def qr(trace: Recorder, a: Any, mode: str = "reduced") -> Any:

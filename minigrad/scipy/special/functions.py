@@ -79,6 +79,23 @@ def _polygamma_of_arrays(x: np.ndarray, n: Any) -> np.ndarray:
     return scipys("polygamma", n, x).astype(x.dtype)[()]
 
 
+def _polygamma_by_series(x: Array, n: Any) -> Array:
+    """Ten steps of the recurrence and then Euler and Maclaurin's series, which can be compiled."""
+    if np.ndim(n) or not 0 < n < 5 or not presumed(x > 0):
+        return None
+    x, series = x.astype(np.float64), 0
+    inverse = 1 / (x + 10)
+    for k in range(18, 0, -2):
+        term = 2 * scipys("zeta", k) / (2 * math.pi) ** k * math.perm(n + k - 1, k - 1)
+        series = term - series * inverse**2
+    rest = inverse**n * (1 / n + inverse * (0.5 + inverse * series))
+    total = sum(((1 / (x + k)) ** (n + 1) for k in range(9, -1, -1)), rest)
+    return total * ((-1) ** (n + 1) * math.factorial(n))
+
+
+vars(_polygamma_of_arrays)["when_regular"] = _polygamma_by_series
+
+
 @defop(lambda g, out, x, n: g * polygamma(n + 1, x), kind=Kind.ELEMENTWISE)
 def _polygamma(x: Array, n: Any) -> Array:
     return opaque(_polygamma_of_arrays, as_floats(x), n)
@@ -317,7 +334,15 @@ def _bessel_back(g: Array, out: Array, x: Array, n: int) -> Array:
 
 @defop(_bessel_back, kind=Kind.ELEMENTWISE, rough=True)
 def _bessel(x: Array, n: int) -> Array:
-    return scipys(f"i{n}e", x) if n < 2 else scipys("ive", n, x)
+    if n != 2:
+        return scipys(f"i{n}e", x) if n < 2 else scipys("ive", n, x)
+    # The slope of `i1e` needs this one, so it is written to compile. Near 0 the recurrence cancels.
+    is_near, series = abs(x) < 2, 1
+    square, far = np.square(np.where(is_near, x, 0) / 2), np.where(is_near, 2, x)
+    for k in range(11, 0, -1):
+        series = 1 + series * square * (1 / (k * (k + 2)))
+    near = series * square / 2 * np.exp(-abs(x))
+    return np.where(is_near, near, scipys("i0e", x) - 2 * scipys("i1e", x) / far)[()]
 
 
 def i0e(x: Array) -> Array:
