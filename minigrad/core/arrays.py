@@ -65,7 +65,11 @@ def is_basic(index: Any) -> bool:
     """Whether an index holds only integers, slices, None and `...`, so that no entry repeats."""
     for item in index if type(index) is tuple else (index,):
         if type(item) is slice:
-            if ndarray in (type(item.start), type(item.stop), type(item.step)):
+            if (
+                type(item.start) is ndarray
+                or type(item.stop) is ndarray
+                or type(item.step) is ndarray
+            ):
                 return False
         elif not (type(item) is int or item is None or item is ...):
             return False

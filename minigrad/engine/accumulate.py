@@ -7,23 +7,28 @@ from numpy import ndarray
 
 from ..core.arrays import FLOAT64
 from ..core.op import Op
-from ..core.standin import Array, StandIn
+from ..core.standin import Array
 from ..ops.indexing import Deferred as Deferred
 from ..ops.indexing import Scratch as Scratch
-from ..ops.shortcuts import sum_leading, summed
+from ..ops.shortcuts import sum_along, sum_leading
 
 
 def accumulate(total: Any, part: Any, like: Array) -> Any:
     """`total + part`, once the part has the shape and dtype of `like`. `total` may be None."""
-    if isinstance(part, Deferred):
-        return part if total is None else part + total
+    if type(part) is not ndarray:
+        if type(part) is float:
+            part = np.float64(part)
+        elif type(part) is not np.float64 and isinstance(part, Deferred):
+            return part if total is None else part + total
     shape, dtype = ((), FLOAT64) if type(like) is float else (like.shape, like.dtype)
-    if type(part) is float:
-        part = np.float64(part)
     if (given := part.shape) != shape:
         extra = len(given) - len(shape)
-        is_repeated = extra > 0 and given[extra:] == shape  # as a bias is, for each row
-        part = sum_leading(part, extra) if is_repeated else unbroadcast(part, shape)
+        if extra > 0 and given[extra:] == shape:  # it was repeated, as a bias is for each row
+            part = sum_leading(part, extra)
+        elif type(part) is dtype.type:  # the gradient of a sum: a quick `broadcast_to`
+            part = ndarray(shape, part.dtype, part, 0, (0,) * len(shape))
+        else:
+            part = unbroadcast(part, shape)
     if part.dtype is not dtype and part.dtype != dtype:
         part = part.astype(dtype)
     return part if total is None else total + part
@@ -37,14 +42,12 @@ def fitted(part: Array, like: Array) -> Array:
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     """Sum a gradient over the axes that broadcasting added, and repeat it along those it lacks."""
     if not grad.ndim:
-        if isinstance(grad, StandIn) or not shape:
-            return np.broadcast_to(grad, shape) if shape else grad
-        return ndarray(shape, grad.dtype, grad[()], 0, (0,) * len(shape))  # a quick broadcast_to
+        return np.broadcast_to(grad, shape) if shape else grad
     extra = grad.ndim - len(shape)
     wanted = (1,) * extra + shape
     axes = tuple(i for i in range(-grad.ndim, 0) if wanted[i] == 1 and grad.shape[i] != 1)
     if axes:
-        grad = summed(grad, axes, keepdims=True)
+        grad = sum_along(grad, axes)
     if extra > 0:
         grad = grad.reshape(grad.shape[extra:])
     return grad if grad.shape == shape else np.broadcast_to(grad, shape)

@@ -10,7 +10,7 @@ For `x * x + x` at x = 3, with g for the gradient of a node:
 from collections.abc import Callable, Container
 from typing import Any
 
-from numpy import ndarray
+from numpy import float32, float64, ndarray
 
 from ..core.arrays import numpy_float
 from ..core.modes import keeps_inner_grads
@@ -20,7 +20,7 @@ from .accumulate import Deferred, accumulate
 from .graph import Leaf, Node, mark_stale, outputs_first
 from .safeguards import safeguarded
 
-_MOVES = Kind.MOVES
+_MOVES, _READY = Kind.MOVES, {ndarray, float64, float32}
 
 
 def backward(root: Node, seed: Array) -> None:
@@ -51,7 +51,7 @@ def backpropagate(
     wanted = set(order)
     for node in order:
         g = grads.get(node)
-        if type(g) is not ndarray:
+        if type(g) not in _READY:
             if g is None:
                 continue
             if isinstance(g, Deferred):  # in pieces, as from x[0] and x[1]
@@ -71,17 +71,23 @@ def backpropagate(
 
 def chain_rule(node: Node, g: Array, wanted: Container[Node | None]) -> list[tuple[int, Array]]:
     """Each wanted parent's position, and its part of the node's gradient `g` by the op's rule."""
-    op, given, settings = node.op, (g, node.out, *node.args), node.settings
-    if type(node.out) is not ndarray and isinstance(node.out, float) and op.kind is not _MOVES:
-        given = tuple(map(numpy_float, given))  # Python's 1 / 0 raises, where NumPy's is inf
+    op, out, args, settings = node.op, node.out, node.args, node.settings
+    if type(out) is not ndarray and op.kind is not _MOVES and isinstance(out, float):
+        g, out, *args = map(numpy_float, (g, out, *args))  # Python's 1 / 0 raises; NumPy's is inf
     parts = []
     if op.joint:  # one rule for all its arguments, as `concatenate` has
-        for i, part in enumerate(op.rules[0](*given, **settings)):
+        for i, part in enumerate(op.rules[0](g, out, *args, **settings)):
             if part is not None and node.parents[i] in wanted:
                 parts.append((i, part))
+    elif len(args) == 2 and not settings:  # as for `x * y`, which is quicker spelled out
+        (x, y), (left, right) = args, node.parents
+        if left in wanted:
+            parts.append((0, op.rules[0](g, out, x, y)))
+        if right in wanted:
+            parts.append((1, op.rules[1](g, out, x, y)))
     else:
+        given = g, out, *args
         for i, parent in enumerate(node.parents):
             if parent in wanted:
-                rule = op.rules[i]
-                parts.append((i, rule(*given, **settings) if settings else rule(*given)))
+                parts.append((i, op.rules[i](*given, **settings)))
     return parts

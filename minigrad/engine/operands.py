@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
-from ..core.arrays import FLOAT32, FLOAT64, dtype_of, numpy_float
+from ..core.arrays import FLOAT64, dtype_of, numpy_float
 from ..core.modes import recording
 from ..core.op import Kind, Op
 from ..core.reading import as_array
@@ -14,7 +13,7 @@ from ..core.standin import Array
 from .graph import Node, Result
 from .storage import Storage, frozen
 
-_MOVES, _FLOATS = Kind.MOVES, {FLOAT32, FLOAT64}
+_MOVES = Kind.MOVES
 
 
 def read(operand: Any, op: Op, operands: Sequence[Any]) -> tuple[Array, Node | None]:
@@ -27,17 +26,19 @@ def read(operand: Any, op: Op, operands: Sequence[Any]) -> tuple[Array, Node | N
         elif isinstance(numbers, float) and any(dtype_of(x) != FLOAT64 for x in operands):
             numbers = numpy_float(numbers)  # a traced one, where each conversion costs a step
         return numbers, operand.node
-    numbers = operand
-    if type(numbers) is not ndarray or numbers.dtype not in _FLOATS:
-        numbers = as_array(operand)
-        if isinstance(numbers, Storage):  # it was an array of Values
-            return read(numbers, op, operands)
-        if type(numbers) is bool:
-            return float(numbers), None
-        if numbers.dtype.kind != "f":
-            return numbers.astype(_promoted(operands)), None
-    # The caller may refill an array before backward reads it.
-    return frozen(numbers) if op.kind is not _MOVES and recording.get() else numbers, None
+    numbers = as_array(operand)
+    if isinstance(numbers, Storage):  # it was an array of Values
+        return read(numbers, op, operands)
+    if type(numbers) is bool:
+        return float(numbers), None
+    if numbers.dtype.kind != "f":
+        return numbers.astype(_promoted(operands)), None
+    return kept(numbers, op), None
+
+
+def kept(array: Array, op: Op) -> Array:
+    """A caller's array, copied if a rule may read it, since the caller may refill it by then."""
+    return frozen(array) if op.kind is not _MOVES and recording.get() else array
 
 
 def _promoted(operands: Sequence[Any]) -> np.dtype:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..core.modes import watcher
-from ..core.op import Rule
 from ..core.presuming import may_hold_nan
 from ..core.standin import Array
 from .graph import Node
@@ -32,31 +31,30 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
         used: Array | None = None,
         recorded: bool = False,
     ) -> Grads:
-        _keep_freed_memory()
-        found = Survey(order, recorded)
+        found, watch = Survey(order, recorded), watcher.get()
         if found.may_cross_rows:
             check_pairing(order)
+        if used is None and not (found.has_choices or found.has_edges or found.has_loops or watch):
+            return backpropagate(order, seed, rule, keep)
 
-        def masked(thorough: bool | None) -> Rule:
-            return Masks(order, used, recorded, thorough=thorough).around(rule)
-
-        if watch := watcher.get():
+        masks = functools.partial(Masks, order, used, recorded)
+        if watch:
             with watch.backward_pass():
-                return backpropagate(order, seed, watch.around(masked(True)), keep)
+                watched = watch.around(masks(thorough=True).around(rule))
+                return backpropagate(order, seed, watched, keep)
         if found.has_loops:
-            grads = backpropagate(order, seed, masked(None), keep)
+            grads = backpropagate(order, seed, masks().around(rule), keep)
             after_pass(order, _ends(order, grads, keep))
             return grads
-        if used is None and not (found.has_choices or found.has_edges):
-            return backpropagate(order, seed, rule, keep)
         for has_masks in (False, True) if found.is_worth_a_try() else ():
             try:
-                grads = backpropagate(order, seed, masked(False) if has_masks else rule, keep)
+                tried = masks(thorough=False).around(rule) if has_masks else rule
+                grads = backpropagate(order, seed, tried, keep)
             except np.linalg.LinAlgError:  # the matrix may be one that was not used
                 break
             if not any(map(may_hold_nan, _ends(order, grads, keep))):
                 return grads
-        return backpropagate(order, seed, masked(True), keep)
+        return backpropagate(order, seed, masks(thorough=True).around(rule), keep)
 
     return safely
 
@@ -71,9 +69,6 @@ def after_pass(order: list[Node], results: Iterable[Array]) -> None:
         test(order[0].out, list(results))
 
 
-@functools.cache
-def _keep_freed_memory() -> None:
-    """A graph is freed all at once. glibc would hand that memory back to the system, and each step
-    would fault it in again at up to half its time. Once it has freed one large block, it keeps it.
-    """
-    np.empty(30 * 2**20, np.uint8)
+# A graph is freed all at once. glibc would hand that memory back to the system, and each step would
+# fault it in again at up to half its time. Once it has freed one large block, it keeps it.
+np.empty(30 * 2**20, np.uint8)

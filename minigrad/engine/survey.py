@@ -31,10 +31,10 @@ class Survey:
             if op is None:
                 continue
             if op.pointwise and len(node.args) == 2:
-                size = getattr(node.out, "size", 1)
-                if getattr(node.args[0], "size", 1) < size > getattr(node.args[1], "size", 1):
+                x, y = node.args
+                if getattr(x, "size", 1) < getattr(node.out, "size", 1) > getattr(y, "size", 1):
                     self.may_cross_rows = True
-            if None in node.parents and (is_flattened or is_dropped) and _has_data(node):
+            if (is_flattened or is_dropped) and None in node.parents and _has_data(node):
                 if op.absorbing:
                     self.has_edges = True
                 elif op.bilinear and is_flattened:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy import ndarray
 
 from ..core.advice import OF_A_VALUE, explain_missing, unknown_keywords
-from ..core.arrays import numpy_float, shape_of, unboxed
+from ..core.arrays import FLOAT32, FLOAT64, numpy_float, shape_of, unboxed
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS, Op, Settings, bind, bind_with
 from ..core.reading import is_sparse
@@ -31,18 +31,13 @@ from .backward import backward
 from .graph import Leaf, Node, Result
 from .indexing import Indexing
 from .interop import Interop
-from .operands import name_constants, read
+from .operands import kept, name_constants, read
 from .scalars import ScalarResult, scalar_pass, scalar_result
 from .storage import private
 from .tables import Labelled, Labels, combined, is_pandas
 
 _new, _ONE = object.__new__, np.float64(1)
-
-
-def _of_a_scalar(op: Op, x: "Value", settings: Settings) -> "Value | None":
-    if type(x.raw) is float and x.node and not settings:
-        return scalar_result(Value, op, x.node, None, x.raw, None)
-    return None
+_AS_THEY_ARE = {ndarray, float, np.float32}  # numbers that no transform has wrapped
 
 
 def operator(name: str, reflected: bool = False) -> Callable[..., Any]:
@@ -136,21 +131,25 @@ class Value(Indexing, Interop):
         parents: list[Node | None] = []
         has_a_constant_value = False
         for x in operands:
-            if type(x) is Value and type(x.raw) is ndarray and x.node and not x.exposed:
-                args.append(x.raw)
-                parents.append(x.node)
+            if type(x) is Value and x.node and not x.exposed and type(x.raw) in _AS_THEY_ARE:
+                numbers, parent = x.raw, x.node
+                if type(numbers) is float:
+                    if len(operands) == 1 and not settings:
+                        result = scalar_result(Value, op, parent, None, numbers, None)
+                        if result is not None:
+                            return result
+                    numbers = np.float64(numbers)  # which, unlike Python's, widens float32
             elif type(x) is float or type(x) is int:
-                args.append(x)
-                parents.append(None)
-            elif len(operands) == 1 and (result := _of_a_scalar(op, self, settings)) is not None:
-                return result
+                numbers, parent = x, None
+            elif type(x) is ndarray and (x.dtype is FLOAT32 or x.dtype is FLOAT64):
+                numbers, parent = kept(x, op), None
             elif isinstance(x, COMPLEX) or (isinstance(x, ndarray) and x.dtype.kind in "cO"):
                 return self.process_unpacked(op, operands, settings)
-            else:  # a list, say, or an array that its owner may change, has to be read with care
+            else:  # a list, say, or a Value whose array its owner may change
                 numbers, parent = read(x, op, operands)
-                args.append(numbers)
-                parents.append(parent)
                 has_a_constant_value |= parent is None and isinstance(x, Value)
+            args.append(numbers)
+            parents.append(parent)
         out = op.forward(*args, **settings) if settings else op.forward(*args)
         node = Result(op, parents, args, settings, out)
         result = self.record(node)

@@ -11,6 +11,7 @@ from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS
 from ..core.standin import Array
 
 _BITS = {FLOAT32: np.int32, FLOAT64: np.int64}
+_PLAIN = {ndarray, float, int}
 _SMALL_MATRIX = 8192  # entries
 
 # A NumPy reduction starts a loop for each row, so short rows are slow. BLAS sums them as a product.
@@ -29,14 +30,24 @@ def masked(keep: Array, x: Array) -> Array:
     return np.where(keep, x, 0)
 
 
+def either_of(keep: Array, x: Array, y: Array) -> Array:
+    """`np.where(keep, x, y)`, with no branches, for the same reason."""
+    if type(keep) is ndarray and keep.size > 1024 and {type(x), type(y)} <= _PLAIN:
+        if (dtype := np.result_type(x, y)) in _BITS:
+            first, second = (np.asarray(each, dtype).view(_BITS[dtype]) for each in (x, y))
+            return ((first ^ second) * keep ^ second).view(dtype)
+    return np.where(keep, x, y)
+
+
 def summed(x: Array, axis: Any = None, keepdims: Any = False) -> Array:
     """`np.sum`, accurate over any number of float32 terms.
 
     NumPy adds in pairs only along a contiguous axis. Along others, a float32 total stops growing.
     """
-    if getattr(x, "level", 0):
-        return x.sum(axis=axis, keepdims=keepdims)  # which spares NumPy's dispatch
-    if type(x) is ndarray and x.size > MOST_FLOAT32_TERMS and x.dtype == FLOAT32:
+    if type(x) is not ndarray:
+        if getattr(x, "level", 0):
+            return x.sum(axis=axis, keepdims=keepdims)  # which spares NumPy's dispatch
+    elif x.size > MOST_FLOAT32_TERMS and x.dtype == FLOAT32:
         axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
         in_pairs = x.ndim  # the axes from this one on are summed as one contiguous run
         while x.flags.c_contiguous and in_pairs - 1 in axes:
@@ -65,6 +76,8 @@ def product(x: Array, y: Array) -> Array:
             # `dot` starts in half the time, but to it NaN times a lone 0 is 0.
             if 1 < x.size < _SMALL_MATRIX and 1 < y.size < _SMALL_MATRIX:
                 return x.dot(y)
+        elif x.ndim > 1 and y.ndim > 1 and x.shape[-1] == y.shape[-2] == 1:
+            return x * y  # for which `matmul` has only a slow loop
         elif x.ndim > 2 and y.ndim > 2 and _is_worth_turning(y, x):
             y = y.copy()
     elif getattr(x, "level", 0):
@@ -82,21 +95,45 @@ def _is_worth_turning(y: ndarray, x: ndarray) -> bool:
 
 def sum_leading(x: Array, count: int) -> Array:
     """The sum over the first `count` axes."""
-    if type(x) is ndarray and x.dtype in _ONES and x.size:
+    if type(x) is ndarray and (ones := _ONES.get(x.dtype)) is not None and x.size:
         rows = x.reshape(-1, x.shape[-1]) if 1 < count == x.ndim - 1 else x
         if (count == 1 or rows is not x) and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
-            return _ONES[x.dtype][: len(rows)].dot(rows)
+            return ones[: len(rows)].dot(rows)
     return summed(x, tuple(range(count)))
 
 
-def sum_along(x: Array, axis: Any) -> Array:
-    """The sum of floats over some axes, which are kept."""
-    if type(x) is ndarray and x.ndim > 1 and axis in (-1, x.ndim - 1) and x.shape[-1] in _SHORT:
-        ones = _ONES[x.dtype][: x.shape[-1], None]
-        if x.ndim == 2:
-            return x.dot(ones)
-        return x.reshape(-1, len(ones)).dot(ones).reshape(*x.shape[:-1], 1)
-    return summed(x, axis, keepdims=True)
+def sum_along(x: Array, axis: Any, times: Array = None) -> Array:
+    """The sum of floats over some axes, which are kept. They may be multiplied by others first."""
+    if type(x) is ndarray and x.ndim > 1 and x.dtype in _ONES and axis is not None:
+        if x.size > 4096 and (times is None or (type(times) is ndarray and times.shape == x.shape)):
+            return _sum_by_rows(x, sorted(normalize_axis_tuple(axis, x.ndim)), times)
+        if times is not None:
+            return sum_along(x * times, axis)
+        if axis in (-1, x.ndim - 1) and x.size:
+            ones = _ONES[x.dtype][: x.shape[-1], None]
+            if x.ndim == 2:
+                return x.dot(ones)
+            return x.reshape(-1, len(ones)).dot(ones).reshape(*x.shape[:-1], 1)
+    return summed(x if times is None else x * times, axis, keepdims=True)
+
+
+def _sum_by_rows(x: ndarray, axes: list[int], times: ndarray | None) -> Array:
+    """The last axes make a row, which BLAS sums. What is then left to sum is small."""
+    first = x.ndim
+    while axes and axes[-1] == first - 1 and math.prod(x.shape[first - 1 :]) <= _MOST_ROWS:
+        first = axes.pop()
+    if first == x.ndim:
+        x = x if times is None else x * times
+    else:
+        rows = x.reshape(-1, width := math.prod(x.shape[first:]))
+        if times is None:
+            totals = rows.dot(_ONES[x.dtype][:width])
+        else:
+            totals = np.vecdot(rows, times.reshape(rows.shape))
+        x = totals.reshape(x.shape[:first] + (1,) * (x.ndim - first))
+    if axes == [0]:
+        return sum_leading(x, 1)[None]
+    return summed(x, tuple(axes), keepdims=True) if axes else x
 
 
 def max_along(x: Array, axis: Any) -> Array:
