@@ -1,6 +1,8 @@
 """The few array functions that NumPy lacks. Stand-ins take over their calls, too."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ from .arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, dtype_of, is_basic, nu
 from .hot import hot
 from .reading import as_floats
 from .standin import Array, overridable
+
+_WHOLE = slice(None)
 
 
 @overridable
@@ -42,6 +46,10 @@ def put(x: Array, index: Any, entries: Array) -> Array:
 @overridable
 def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[int, ...]) -> Array:
     """Zeros of this shape, with each piece added at its index. Repeated entries add up."""
+    if len(pieces) <= 2:  # each fills an array of its own
+        added = [_in_rounds(piece, index, shape) for piece, index in zip(pieces, indices)]
+        if all([x is not None for x in added]):
+            return functools.reduce(operator.iadd, added)
     dtype = dtype_of(pieces[0])
     crowd = MOST_FLOAT32_TERMS + math.prod(shape)
     if (
@@ -61,6 +69,48 @@ def scatter_add(pieces: Sequence[Array], indices: Sequence[Any], shape: tuple[in
             np.add.at(total.reshape(-1), *(x.transpose(order).ravel() for x in (places, entries)))
         else:
             np.add.at(total, index, piece)
+    return total
+
+
+def lone_axis(index: Any) -> int | None:
+    """For an index such as `[:, :, integers]`, which `np.take` is faster at: the integers' axis."""
+    *before, last = index if type(index) is tuple and index else (index,)
+    if type(last) is ndarray and last.dtype.kind == "i":
+        if all([type(item) is slice and item == _WHOLE for item in before]):
+            return len(before)
+    return None
+
+
+def _in_rounds(piece: Array, index: Any, shape: tuple[int, ...]) -> Array | None:
+    """`scatter_add` along one axis: each place takes its first slab, then its second, and so on.
+
+    It declines where a round would be too small to pay, or the index leaves most places empty.
+    """
+    if type(piece) is not ndarray or piece.size < 4096 or (axis := lone_axis(index)) is None:
+        return None
+    places, length = index[-1] if type(index) is tuple else index, shape[axis]
+    before, after = shape[:axis], shape[axis + 1 :]
+    if piece.shape != before + places.shape + after or length > 2 * places.size:
+        return None
+    places = np.arange(length)[places.ravel()]  # which checks them, and counts them from the front
+    counts = np.bincount(places, minlength=length)
+    if (rounds := counts.max()) > min(piece.size // 2048, MOST_FLOAT32_TERMS):
+        return None
+    slabs = piece.reshape(*before, places.size, *after)
+    order, starts = np.argsort(places, kind="stable"), np.cumsum(counts) - counts
+    ahead: Any = (_WHOLE,) * axis
+
+    def taken(turn: int) -> ndarray:
+        found = slabs.take(order.take(starts + turn, mode="clip"), axis)
+        found[*ahead, counts <= turn] = 0
+        return found
+
+    total = taken(0)
+    for turn in range(1, rounds):
+        if 4 * len(owed := np.flatnonzero(counts > turn)) > length:
+            total += taken(turn)
+        else:
+            total[*ahead, owed] += slabs.take(order[starts[owed] + turn], axis)
     return total
 
 

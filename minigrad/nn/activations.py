@@ -12,13 +12,14 @@ from ..core.op import Kind
 from ..core.options import Share, fraction, with_options
 from ..core.standin import Array
 from ..ops.registry import bare
+from ..ops.shortcuts import either_of
 from .common import read
 from .module import Module
 
 _leaky = bare(
     "leaky_relu",
-    lambda x, slope: np.where(x > 0, x, slope * x),
-    lambda g, out, x, slope: np.where(x > 0, g, slope * g),
+    lambda x, slope: either_of(x > 0, x, slope * x),
+    lambda g, out, x, slope: either_of(x > 0, g, slope * g),
     lambda g, out, x, slope: np.where(x > 0, 0, g * x),
     kind=Kind.ELEMENTWISE,
     tame=True,

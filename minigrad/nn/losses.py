@@ -295,6 +295,9 @@ def _class_loss(
     log_p: Array, chosen: Array, weight: Array | None, reduction: str, smoothing: float = 0.0
 ) -> Array:
     axis = _class_axis(log_p.shape)
+    if weight is None and not smoothing and reduction == "mean":
+        count = np.maximum(count_true(chosen), 1).astype(log_p.dtype)
+        return np.where(chosen, log_p, 0).sum() / -count
     weight = 1.0 if weight is None else _along(axis, read(weight, log_p), log_p.shape)
     shares = chosen.astype(log_p.dtype)
     if smoothing:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import ops
 from ..core.checks import whole
+from ..core.hot import hot
 from ..core.op import Op
 from ..core.options import Count, fraction, with_options
 from ..core.standin import Array
@@ -25,17 +26,16 @@ from .module import Module
 Axes = tuple[int, ...]
 
 
-def _mean(x: Array, axes: Axes) -> Array:
-    if len(axes) == 1:
-        return sum_along(x, axes[0]) / x.shape[axes[0]]
-    return sum_along(x, axes) / math.prod([x.shape[axis] for axis in axes])
+def _mean(x: Array, axes: Axes, times: Array = None) -> Array:
+    count = math.prod([x.shape[axis] for axis in axes])
+    return sum_along(x, axes[0] if len(axes) == 1 else axes, times) / count
 
 
 def _moments(x: Array, axes: Axes) -> tuple[Array, Array, Array]:
     """The mean, the differences from it, and the variance."""
     mean = _mean(x, axes)
     centred = x - mean
-    return mean, centred, _mean(centred * centred, axes)
+    return mean, centred, _mean(centred, axes, centred)
 
 
 def _standardize(x: Array, axes: Axes, eps: float) -> Array:
@@ -43,9 +43,16 @@ def _standardize(x: Array, axes: Axes, eps: float) -> Array:
     return centred * (1 / np.sqrt(variance + eps))
 
 
+@hot
+def _less_its_trends(g: Array, out: Array, level: Array, slope: Array, scale: Array) -> Array:
+    return (g - level - out * slope) * scale
+
+
 def _standardize_back(g: Array, out: Array, x: Array, axes: Axes, eps: float) -> Array:
     *_, variance = _moments(x, axes)
-    return (g - _mean(g, axes) - out * _mean(g * out, axes)) * (1 / np.sqrt(variance + eps))
+    return _less_its_trends(
+        g, out, _mean(g, axes), _mean(g, axes, out), 1 / np.sqrt(variance + eps)
+    )
 
 
 _standardized = bare(

@@ -83,7 +83,8 @@ def interpolate(
         new = sizes("the scaled size", [math.floor(n * k) for n, k in zip(old, factors)], len(old))
         steps = [1 / factor for factor in factors]
     is_small_image = len(new) == 2 and sum(new) <= 128
-    for axis, (length, step) in enumerate(zip(new, steps), 2):
+    # The last axis is the slowest to pick along, so it goes first, before the others have grown.
+    for axis, (length, step) in reversed(list(enumerate(zip(new, steps), 2))):
         if mode == "nearest":
             x = _nearest(x, axis, length, step, is_small_image)
         else:

@@ -12,7 +12,7 @@ from ..core.standin import Array
 from .arithmetic import CHOOSES
 from .registry import bare, composite, defop, for_values
 from .shapes import astype, copy
-from .shortcuts import masked
+from .shortcuts import either_of, masked
 
 
 @hot
@@ -37,7 +37,7 @@ def relu(x: Array) -> Array:
 
 _WHERE = bare(
     "where",
-    lambda x, y, condition: np.where(condition, x, y),
+    lambda x, y, condition: either_of(condition, x, y),
     lambda g, out, x, y, condition: masked(condition, g),
     lambda g, out, x, y, condition: masked(~condition, g),
     kind=Kind.SELECTS,

@@ -62,7 +62,8 @@ class Scattered(Deferred):
             return self.rest
         if set(map(type, pieces)) == {np.ndarray} and all(map(arrays.is_basic, indices)):
             total: Array = np.zeros(self.shape, pieces[0].dtype)  # plain slices, the usual case
-            for piece, index in zip(pieces, indices):
+            total[indices[0]] = pieces[0]
+            for piece, index in zip(pieces[1:], indices[1:]):
                 total[index] += piece
         else:
             total = scatter_add(pieces, indices, self.shape) if pieces else 0
@@ -98,6 +99,9 @@ _PLAIN_ITEMS = {int, slice, np.ndarray, type(None), type(...)}
 def _getitem(x: Array, index: Any) -> Array:
     items = index if type(index) is tuple else (index,)
     if type(x) is np.ndarray and _PLAIN_ITEMS.issuperset(map(type, items)):
+        if type(items[-1] if items else None) is np.ndarray and x.flags.c_contiguous:
+            if (axis := overridables.lone_axis(index)) is not None and axis < x.ndim:
+                return x.take(items[-1], axis)
         return x[index]
     return overridables.gather(x, index)
 

@@ -228,7 +228,7 @@ def log_softmax(x: Array, axis: Axis = -1) -> Array:
     return shifted - np.log(sum_along(np.exp(shifted), axis))
 
 
-@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g * out, axis)), method=True, **_SHARES)
+@defop(lambda g, out, x, axis=-1: out * (g - sum_along(g, axis, out)), method=True, **_SHARES)
 def softmax(x: Array, axis: Axis = -1) -> Array:
     """`exp(x)`, scaled to sum to 1 along an axis.
 
