@@ -91,8 +91,8 @@ def test_weights_act_as_repeated_rows_under_any_batch_size(batch_size, within):
 def test_two_classes_have_the_penalty_of_a_logistic_regression():
     X, y = scale(FLOWERS), KINDS == "virginica"
     ours = MLPClassifier((), solver="lbfgs", alpha=10, tol=1e-9).fit(X, y).predict_proba(X)
-    theirs = LogisticRegression(C=0.1, tol=1e-9).fit(X, y).predict_proba(X)
-    np.testing.assert_allclose(ours, theirs, atol=1e-6)
+    theirs = LogisticRegression(tol=1e-9).fit(X, y, sample_weight=np.full(len(y), 0.1))
+    np.testing.assert_allclose(ours, theirs.predict_proba(X), atol=1e-6)
 
 
 def test_lbfgs_reaches_the_least_loss():

@@ -12,11 +12,12 @@ from ..core.interrupts import uninterrupted
 
 PROCESSORS = ("x86_64", "aarch64", "arm64")  # as LLVM names them
 
-# A child forked in the middle of the test would inherit LLVM's locks, held by no thread.
-_lock = threading.RLock()
+# Held by the test and by each compilation. A child forked in the middle of either would inherit
+# LLVM's locks, held by no thread.
+lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
 
@@ -24,7 +25,7 @@ def why_not_native() -> str | None:
     """What keeps this process from making and running native code, or None if nothing does."""
     if sys.is_finalizing():  # no module can be imported, and a new thread would never run
         return "native code cannot be made while Python is shutting down"
-    with _lock:
+    with lock:
         # A process may give up executable memory at any time, so that is asked afresh.
         reason = _lasting_obstacle() or _no_executable_memory()
     return f"native code cannot run here: {reason}" if reason else None

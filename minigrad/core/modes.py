@@ -10,7 +10,6 @@ from typing import Any
 # Each thread has its own setting of these.
 recording: ContextVar[bool] = ContextVar("recording", default=True)
 plain_only: ContextVar[bool] = ContextVar("plain_only", default=False)  # `jit` stands aside
-keeps_inner_grads: ContextVar[bool] = ContextVar("keeps_inner_grads", default=True)
 checks_pairing: ContextVar[bool] = ContextVar("checks_pairing", default=True)  # not in `gradcheck`
 grad_level: ContextVar[float] = ContextVar("grad_level", default=1)  # raised inside `vmap`
 differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)  # inside `grad`

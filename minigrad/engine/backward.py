@@ -13,7 +13,6 @@ from typing import Any
 from numpy import float32, float64, ndarray
 
 from ..core.arrays import numpy_float
-from ..core.modes import keeps_inner_grads
 from ..core.op import Kind
 from ..core.standin import Array
 from .accumulate import Deferred, accumulate
@@ -26,10 +25,8 @@ _MOVES, _READY = Kind.MOVES, {ndarray, float64, float32}
 def backward(root: Node, seed: Array) -> None:
     """Give each node its gradient, where that of `root` is `seed`."""
     order = outputs_first(root)
-    # Inner nodes keep their gradients for the user to see, bar in compiled code that never looks.
-    keep = None if keeps_inner_grads.get() else {node for node in order if not node.op}
     is_reused = False
-    for node, grad in backpropagate(order, seed, chain_rule, keep).items():
+    for node, grad in backpropagate(order, seed, chain_rule, None).items():
         if type(node) is Leaf:
             node.receive(grad)
         else:  # an inner node shows only the latest pass

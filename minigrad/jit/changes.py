@@ -40,7 +40,7 @@ def is_changed(box: Sandbox, slot: Slot) -> bool:
         return now is not given and not (is_constant(now) and same(now, given))
     if type(now) is not Tracer or type(now.actual) is not type(slot.real):
         return True
-    return now.version > 0 or now.recorder.node(now) is not box.inputs[id(given)].first
+    return now.version > 0 or now.recorder.node(now) is not box.inputs[id(given)].node
 
 
 def find(box: Sandbox) -> Changes:

@@ -11,7 +11,6 @@ from typing import Any
 
 from ..core.hot import hooks
 from ..core.modes import plain_only, switched
-from .budget import calls_to_wait
 from .function import BAR_PIECES, Compiled
 
 SECONDS_BEFORE_COMPILING = 0.05  # the unit of cost: about what a small function takes to compile
@@ -51,7 +50,7 @@ class Piece:
             return self.function(*args)
         started, result = time.perf_counter(), self.function(*args)
         self.seconds = min(self.seconds, time.perf_counter() - started + 1e-9)
-        wait = calls_to_wait(self.cost * SECONDS_BEFORE_COMPILING / self.seconds, self.made)
+        wait = max(0.0, self.cost * SECONDS_BEFORE_COMPILING / self.seconds - self.made)
         self.due = self.made + wait
         if not wait:
             self.made, self.due, self.traces_paid = 0, 1, self.traces_paid + 1

@@ -14,7 +14,6 @@ from ..core.arrays import same_bits
 from ..core.trees import leaves, located
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
-from ..optim import Optimizer
 from .changes import base_of
 from .guards import Place, Site, same
 from .results import Builder
@@ -44,7 +43,7 @@ class Forecast:
         self.bases = {id(base_of(x.real)): x.real for x in box.arrays if follows_views}
         self.gradients: list[Any] = []
         self.expected: list[tuple[Place, Any, Any]] = [(_RESULT, None, self._built(run, run.value))]
-        skips = loosely and any(isinstance(owner, Optimizer) for owner, _ in box.states.values())
+        skips = loosely and bool(box.groups)  # which only an optimizer has
         changed = {id(slot): new for slot, new in run.changes.assigned}
         changed.update((id(slot), slot.given) for slot in run.changes.written)
         for slot in [*run.changes.slots, *run.changes.written]:

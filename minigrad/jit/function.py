@@ -6,7 +6,6 @@ import gc
 import itertools
 import os
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..compiler import why_not_native
+from ..compiler.support import lock, why_not_native
 from ..compiler.tracing.errors import TraceError
 from ..core.modes import plain_only, switched
 from ..core.standin import StandIn
@@ -22,22 +21,13 @@ from .budget import FREE_SHAPES, Budget, shapes_in
 from .call import Call, Miss
 
 if TYPE_CHECKING:
-    from ..engine.value import Value
     from .variant import Variant
 
-_GUARD, _NOT_READY, _BUSY = Miss.GUARD, Miss.NOT_READY, Miss.BUSY  # quicker to look up
 MAX_VARIANTS = 64
 # Past this many variants, older ones are kept only while their programs need little memory.
 FEW_VARIANTS, MAX_BYTES = 16, 2**28
 # A setting of `plain_only` under which the pieces in `eager.py` turn native, as with no `jit`.
 BAR_PIECES: Any = object()
-
-# One compilation at a time. Traces need no lock, since each has a sandbox of its own.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-    )
 
 
 def jit(function: Callable[..., Any]) -> "Compiled":
@@ -110,14 +100,13 @@ class Compiled:
         self._amid_eager = amid_eager
         self._variants: list[Variant] = []  # most recently used first
         self._enter: Any = None  # a short cut into the first, unless that calls primitives
-        self._unfinished: Call | None = None  # the step at which `repeat` last stopped short
         self._varying: set[str] = set()  # see `Attempt`
         self._reasons: collections.deque[str] = collections.deque(maxlen=50)
         self._budget = Budget()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enter = self._enter
-        result = enter(args, kwargs) if enter else _GUARD
+        result = enter(args, kwargs) if enter else Miss.GUARD
         if type(result) is Miss:
             return self._search(Call(args, kwargs), None, enter, result)
         return result
@@ -127,13 +116,7 @@ class Compiled:
 
         The numbers go to `log`. Gives how many calls were made, at least one, and the last flag.
         """
-        call, self._unfinished = self._unfinished or Call(args, {}), None
-        call.args = args
-        count, stop = self._search(call, log)
-        if call.monitor:  # what primitives gave to a step that failed must serve for its next try
-            del call.given[: count * call.monitor.count]
-            self._unfinished = call if call.given else None
-        return count, stop
+        return self._search(Call(args, {}), log)
 
     def obstacle(self, *args: Any) -> str:
         """Why a call could not be compiled, or "" if it could. It changes nothing."""
@@ -146,10 +129,6 @@ class Compiled:
                 return str(error)
             return recording.failure or recording.false_alarm
 
-    def _changed_values(self) -> "list[Value]":
-        """The Values to which the calls traced so far give new numbers."""
-        return [value for variant in self._variants for value in variant.changed_values]
-
     def _search(self, call: Call, log: Any, tried: Any = None, miss: Any = None) -> Any:
         """Make a call by some variant, or else by Python. The one `tried` has given that `miss`."""
         args, kwargs, result = call.args, call.kwargs, None
@@ -157,9 +136,10 @@ class Compiled:
             given = args, kwargs, log if variant.repeats or log is None else log[:1]
             is_tried = variant.enter is tried
             result = miss if is_tried else call.attempt(variant.monitor, variant.enter, *given)
-            is_due = result is _NOT_READY and variant.guards.hold(args, kwargs)
-            if is_due and not variant.program and self._earned().holds_back(variant.shapes):
-                result = _BUSY  # so that it runs plainly
+            is_due = result is Miss.NOT_READY and variant.guards.hold(args, kwargs)
+            is_new = is_due and self._strict and not variant.program
+            if is_new and self._earned().holds_back(variant.shapes):
+                result = Miss.BUSY  # so that it runs plainly
             elif is_due and self._ready(variant):
                 result = call.attempt(variant.monitor, variant.run, *given)
             if type(result) is not Miss:
@@ -167,7 +147,7 @@ class Compiled:
                     self._variants = [variant, *[x for x in self._variants if x is not variant]]
                 self._enter = None if variant.monitor else variant.enter
                 return result
-            if result is _BUSY or call.refusal:  # busy means that another thread is in it
+            if result is Miss.BUSY or call.refusal:  # busy means that another thread is in it
                 break
         levels = [x.level for x in (*args, *kwargs.values()) if isinstance(x, StandIn)]
         if call.refusal:
@@ -175,7 +155,7 @@ class Compiled:
         if self.refusal or is_disabled() or max(levels, default=0) > 1:  # as under a transform
             with switched(plain_only, True):
                 result = call.finish(self.__wrapped__)
-        elif result is not _BUSY and self._should_trace(call):
+        elif result is not Miss.BUSY and self._should_trace(call):
             result = self._record(call)
         else:
             result = self._plain(call)
@@ -189,22 +169,22 @@ class Compiled:
         variants = self._variants
         if len(variants) <= FREE_SHAPES:
             return variants
-        shapes = shapes_in(args, kwargs)
+        shapes = shapes_in((args, kwargs))
         variants = [x for x in variants if x.shapes == shapes] or variants[:FREE_SHAPES]
         if self._budget.plain_calls_left:  # which should not pay for a long search
             variants = [x for i, x in enumerate(variants) if x.program or i < FREE_SHAPES]
-        return [variant for variant in variants if not variant.guards.fail_again(args, kwargs)]
+        return variants
 
     def _should_trace(self, call: Call) -> bool:
         self._calls_missed += 1
         # `fit` and eager code have decided for themselves which shapes are worth compiling.
-        shapes = shapes_in(call.args, call.kwargs) if self._strict else None
+        shapes = shapes_in((call.args, call.kwargs)) if self._strict else None
         if reason := self._earned().reason_to_wait(shapes):
             self._note(f"some calls run plainly: {reason}")
             return False
         # They want no early error either, and a first call is seldom like the next.
-        is_early = self._calls_missed == 1 and not (self._strict or self.expects_loops)
-        return self._can_compile() and not is_early
+        is_due = self._strict or self.expects_loops or self._calls_missed > 1
+        return is_due and (not sys.is_finalizing() or self._can_compile())  # for a trace's imports
 
     def _earned(self) -> Budget:
         """The budget, once it has been told of the latest native calls."""
@@ -223,13 +203,13 @@ class Compiled:
 
     def _plain(self, call: Call) -> Any:
         """A call with no trace. If it raises, what the latest traces changed is put back."""
-        undos = {x.undo.targets: x.undo for x in self._variants[:FREE_SHAPES] if x.changes_state}
+        undos = {x.undo.targets: x.undo for x in self._variants[:FREE_SHAPES] if x.undo.targets}
         with switched(plain_only, BAR_PIECES if self._strict else True):
             return call.finish(self.__wrapped__, *undos.values())
 
     def _ready(self, variant: "Variant") -> bool:
         """Compile a variant, unless that has been done or cannot be."""
-        with _lock, _collector_paused():
+        with lock, _collector_paused():
             is_wanted = not variant.program and variant in self._variants and not is_disabled()
             if is_wanted and self._can_compile():
                 self._return_free_memory()  # the traced calls'
@@ -256,17 +236,20 @@ class Compiled:
         failures = (list(x.guards.failing(call.args, call.kwargs)) for x in self._variants)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
-        shapes = shapes_in(call.args, call.kwargs)
+        shapes = shapes_in((call.args, call.kwargs))
         with closing(self._recording(call)) as recording:
             try:
                 with _collector_paused():
                     recording.trace()
             except TraceError as error:
-                self._refuse(error)
+                if self._can_compile():
+                    self._refuse(error)
                 recording.close()
                 return self._plain(call)
             self.traces += 1
-            self._reasons += [f"trace {self.traces}: {_reason(failing)}", *recording.notes]
+            self._reasons.append(f"trace {self.traces}: {_reason(failing)}")
+            if recording.attempt.unrolls and not recording.failure:
+                self._reasons.append(f"its loops are unrolled: {recording.attempt.unrolls}")
             self._budget.count_trace()
             with switched(plain_only, True):
                 result = recording.call()

@@ -74,7 +74,7 @@ class Guards:
         self.namespace: dict[str, Any] = {}
         self.early: dict[str, str] = {}  # names for what some sources give before the call
         self._tests: list[Callable[..., Any]] = []
-        self._last_failed: Callable[..., Any] | None = None
+        self._last_failed: Callable[..., Any] = lambda args, kwargs: True
 
     def name_of(self, thing: Any) -> str:
         if thing is None or type(thing) is bool:
@@ -145,11 +145,7 @@ class Guards:
                 yield guard
 
     def hold(self, args: Any, kwargs: Any) -> bool:
-        return not (self.fail_again(args, kwargs) or any(self.failing(args, kwargs)))
-
-    def fail_again(self, args: Any, kwargs: Any) -> bool:
-        """A quick test, of only the guard that failed last."""
-        return self._last_failed is not None and not _holds(self._last_failed, args, kwargs)
+        return _holds(self._last_failed, args, kwargs) and not any(self.failing(args, kwargs))
 
 
 def _holds(test: Callable[..., Any], args: Any, kwargs: Any) -> bool:
@@ -230,28 +226,3 @@ def _word_of(kind: type, attribute: str) -> int:
     setattr(sample, attribute, mark)
     words = (ctypes.c_size_t * (kind.__basicsize__ // 8)).from_address(id(sample))
     return list(words).index(id(mark))
-
-
-def version_of(cls: type) -> ctypes.c_uint:
-    """A live view of the number by which CPython knows that its own caches of a class are valid.
-
-    Any change to the class or to a base retires that number for good. It is 0 if there is none.
-    """
-    type.__getattribute__(cls, "__init__")  # a look-up gives it a number
-    offset = _version_offset()
-    return ctypes.c_uint.from_address(id(cls) + offset) if offset else ctypes.c_uint(0)
-
-
-@functools.cache
-def _version_offset() -> int:
-    """Where a sample has a number that a change to its base clears, and a look-up makes larger."""
-    base: Any = type("Base", (), {})
-    sample = type("Sample", (base,), {})
-    words = (ctypes.c_uint * (type.__basicsize__ // 4)).from_address(id(sample))
-    hasattr(sample, "member")
-    first = list(words)
-    base.member = None
-    retired = list(words)
-    hasattr(sample, "member")
-    found = [4 * i for i, word in enumerate(words) if retired[i] == 0 < first[i] < word]
-    return found[0] if len(found) == 1 else 0

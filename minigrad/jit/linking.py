@@ -70,7 +70,7 @@ def linked(source: str, run: Run, builder: Builder, jit: Any) -> str:
     changed = {id(slot.given) for slot, _ in assigned}
     holders = {id(copy.raw): source for source, copy in copies.items()}
     is_read_only = not run.changes.written and all(x.owner is not None for x, _ in assigned)
-    inputs = {x.first: (key, x) for key, x in box.inputs.items() if key not in changed}
+    inputs = {x.node: (key, x) for key, x in box.inputs.items() if key not in changed}
 
     def kept(numbers: Tracer) -> str:
         key, given = inputs.get(box.trace.node(numbers), (None, None))

@@ -9,8 +9,6 @@ import inspect
 import warnings
 from typing import Any
 
-from numpy import ndarray
-
 from .. import random
 from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
@@ -19,21 +17,19 @@ from ..compiler.tracing.views import owner_of
 from ..core.frames import quoted, users_line, users_site
 from ..core.loops import IS_NAN, Loop, Room, loop_trace, room
 from ..core.modes import switched
-from ..engine.graph import Leaf, tick
-from ..engine.value import Value
+from ..engine.graph import tick
 from ..ops.registry import COMPOSITES
 from . import changes, trust
 from .call import Call
 from .changes import Undo
 from .forecast import Forecast, Path, noting, parting
 from .guards import ABSENT, Place
-from .run import INNER_GRADS, Run
+from .run import Run
 from .sandbox import Attempt, written
 from .variant import Variant
 
 MAX_TRACES = 20  # for one call
 MANY_NODES, LONG_CHAIN = 30_000, 3_000  # a long chain of ops comes from a Python loop
-_CARRIED = (*trust.NUMBERS, ndarray, Value, Leaf, tuple, list, dict)  # from call to call
 # Marks among the places that vary, which an earlier call leaves for a later one.
 CAREFUL, UNROLL = "the way that it goes", "the steps of its loops"
 _TOLD_APART = (
@@ -64,7 +60,6 @@ class Recording:
         self.run: Any = None  # the latest, until it is freed
         self.count, self.path = 0, Path()
         self.variant: Variant | None = None
-        self.notes: list[str] = []  # for `explain`
         self.failure = ""  # why there is no variant, if another trace would probably do no better
         self.is_in_doubt = False  # the next trace will look more closely
         self.false_alarm = ""  # the failure, if the real call does not raise as the trace did
@@ -75,20 +70,7 @@ class Recording:
         self.run = None
 
     def trace(self) -> None:
-        attempt = self.attempt
-        try:
-            run = self._traced()
-        except TraceError as refusal:
-            if not self.run.box.has_varying_numbers or self.run.trace.is_too_long:
-                raise
-            attempt.numbers_vary = False  # the code that fails may work on constants
-            try:
-                run = self._traced()
-            except TraceError:
-                raise refusal from None
-            assigned = (slot for slot, _ in run.changes.assigned if slot.owner is None)
-            if any(type(slot.real) in trust.NUMBERS for slot in assigned):
-                self.failure = str(refusal)  # those constants would be others at the next call
+        attempt, run = self.attempt, self._traced()
         trace, error = run.trace, run.error
         if error and not isinstance(error, TraceError):
             problem = f"on a copy of its state it raised {error!r}. Wrap that call in mg.primitive."
@@ -112,9 +94,15 @@ class Recording:
             run.call(self.function)
         if self._widen(run) and self.count < MAX_TRACES:
             return self._traced()
-        if isinstance(run.error, TraceError):
-            if not _may_set_up(run):
-                raise run.error
+        if isinstance(refusal := run.error, TraceError):
+            if run.box.has_varying_numbers and not run.trace.is_too_long:
+                attempt.numbers_vary = False  # the code that fails may work on constants
+                run = self._traced()
+                assigned = (slot for slot, _ in run.changes.assigned if slot.owner is None)
+                if any(type(slot.real) in trust.NUMBERS for slot in assigned):
+                    self.failure = str(refusal)  # those constants would be others at the next call
+            elif not _may_set_up(run):
+                raise refusal
         elif run.trace.has_loops:
             has_failed_a_check = type(run.error) is FloatingPointError
             if has_failed_a_check and attempt.room.is_short and str(run.error) != IS_NAN:
@@ -141,8 +129,6 @@ class Recording:
                 raise TraceError(problem) from None
             attempt.varying.discard(UNROLL)
             self.failure, run = problem, self.run
-        else:
-            self.notes.append(f"its loops are unrolled: {reason}")
         return run
 
     def _widen(self, run: Run) -> bool:
@@ -163,10 +149,7 @@ class Recording:
             if type(slot.given) is Tracer and owner_of(slot.given) is trace.unwritable:
                 varying.add(written(slot.place))
         users = [slot for slot, _ in run.changes.assigned if slot.owner is None]
-        carried = (x for x in users if x.given is not ABSENT and type(x.real) in _CARRIED)
-        marks = {slot.place.source for slot in carried}
-        if run.inner_grads.has_dropped and box.may_read("grad"):
-            marks.add(INNER_GRADS)
+        marks = {x.place.source for x in users if type(x.given) in trust.NUMBERS}  # as a counter
         if box.may_catch("AttributeError", "TypeError"):  # it may ask a tracer what a number lacks
             marks.add(CAREFUL)
         can_improve = (can_improve and len(varying) > count) or not marks <= varying
@@ -237,8 +220,8 @@ def _may_set_up(run: Run) -> bool:
     if box.error or not run.trace.wrote_into_plain:
         return False
     for _, real, copy, keys in box.growing:
-        owned = box.states.get(id(real))
-        if not keys and (not trust.is_pure(type(owned.owner)) if owned else copy):
+        owner = box.states.get(id(real))
+        if not keys and (not trust.is_pure(type(owner)) if owner else copy):
             return True
     empty = (x for x in box.slots if x.owner is None and (x.real is None or x.real is ABSENT))
     return any(slot.now() is not slot.given for slot in empty)

@@ -26,17 +26,10 @@ _OVERLAPS = (
 )
 
 
-def _leaf(grad: Array, rest: tuple[Any, ...]) -> Leaf:
-    leaf = Leaf()
-    leaf.grad, leaf.label, leaf.unspent, leaf.spent_by = grad, *rest
-    return leaf
-
-
-def _marked(value: Value, label: str, exposed: bool) -> Value:
-    value.exposed = exposed
-    if label:
-        value.label = label
-    return value
+def _with(thing: Any, attributes: dict[str, Any]) -> Any:
+    for name, attribute in attributes.items():
+        setattr(thing, name, attribute)
+    return thing
 
 
 class Builder:
@@ -92,8 +85,9 @@ class Builder:
         if trust.is_shared(thing):
             return guards.name_of(thing)
         if kind is Leaf:
+            parts = {name: getattr(thing, name) for name in ("label", "unspent", "spent_by")}
             grad = "None" if thing.grad is None else self.number(thing.grad)
-            return guards.call(_leaf, grad, repr((thing.label, thing.unspent, thing.spent_by)))
+            return guards.call(_with, guards.call(Leaf), f"{parts} | {{'grad': {grad}}}")
         if issubclass(kind, Node):
             return guards.call(Sealed)
         if issubclass(kind, Value):
@@ -101,8 +95,8 @@ class Builder:
             source = guards.call(wrap, numbers(thing.raw), self(thing.node))
             if thing.has_labels:
                 source = guards.call(tables.with_labels, source, self(thing.labels))
-            if thing.label or thing.exposed:
-                source = guards.call(_marked, source, self(thing.label), repr(thing.exposed))
+            if marks := {x: mark for x in ("label", "exposed") if (mark := getattr(thing, x))}:
+                source = guards.call(_with, source, guards.name_of(marks))
             name = self.known[id(thing)] = f"v{len(self.values)}"
             self.values[name] = thing
             return f"({name} := {source})"

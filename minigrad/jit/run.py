@@ -5,36 +5,28 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import random
+from ..compiler.tracing.errors import TraceError
 from ..compiler.tracing.trace import Trace
+from ..core.frames import users_line
 from ..core.loops import loop_trace, room, unrolling
-from ..core.modes import keeps_inner_grads, plain_only, recording, switched
+from ..core.modes import plain_only, recording, switched
 from ..engine.graph import tick
 from ..nn.module import on_call
 from ..ops.registry import COMPOSITES
 from . import changes
-from .copying import copies, scopes
+from .copying import copies
 from .copying.primitives import Primitives, for_compiled_code
+from .copying.scopes import CLOSED
 from .guards import Place
 from .sandbox import Attempt, Sandbox
 
 _is_recording, _stream = recording.get, random.stream.get
-INNER_GRADS = "the gradients of inner nodes"  # among the places that vary, if they are read
+_READ_A_LABEL = {"label", "getattr", "attrgetter", "methodcaller"}
+_IS_AN_EXIT = "has effects, or reads what no guard can see. Use it outside the function."
 _READS_A_DRAW = (
     "Python reads a random draw, as it does to make a layer, a shuffle or mg.random.generator(). "
     "Do that outside the function, or use mg.random.normal and its kin, and mg.where."
 )
-
-
-class _KeepsInnerGrads:
-    """Asked by each backward pass. They would be half of a trace's memory, and few read them."""
-
-    def __init__(self, box: Sandbox) -> None:
-        self.box, self.has_dropped = box, False
-
-    def __bool__(self) -> bool:
-        keeps = INNER_GRADS in self.box.attempt.varying or self.box.may_read("grad")
-        self.has_dropped |= not keeps
-        return keeps
 
 
 class Run:
@@ -49,7 +41,6 @@ class Run:
         self.changes = changes.Changes([], [], [], [])
         self.value: Any = None  # what the function gave
         self.nodes = 0  # how many it added to the graph
-        self.inner_grads = _KeepsInnerGrads(self.box)
 
     def call(self, function: Callable[..., Any]) -> None:
         box = self.box
@@ -57,10 +48,13 @@ class Run:
             self._call(function)
             self.changes = changes.find(box)
             changes.guard_aliasing(box, any(s.owner is None for s, _ in self.changes.assigned))
-            for value, place in box.values.items() if box.may_read("label") else ():
+            for value, place in box.values.items() if box.names & _READ_A_LABEL else ():
                 box.guards.equal(place.part(f"{place.source}.label", ".label"), value.label)
         except Exception as error:
-            self.error = scopes.explained(error)
+            self.error = error
+            if isinstance(error, AttributeError | NameError) and CLOSED in str(error.name):
+                name = str(error.name).removesuffix(CLOSED)
+                self.error = TraceError(f"`{name}` {_IS_AN_EXIT}{users_line(error)}")
         # The function may have caught a refusal, or NumPy raised an error of its own over it.
         self.error = box.error or self.trace.error or self.trace.loop_error or self.error
 
@@ -83,7 +77,6 @@ class Run:
             switched(loop_trace, None if attempt.unrolls else box.trace),
             switched(unrolling, box.trace if attempt.unrolls else None),
             switched(room, attempt.room),
-            switched(keeps_inner_grads, self.inner_grads),
             switched(random.stream, stream),
             switched(on_call, None),  # the real call will tell of the real modules
         ):

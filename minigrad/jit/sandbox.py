@@ -56,15 +56,7 @@ class Feed(NamedTuple):
     place: Place
     real: Any
     tracer: Tracer
-    node: Expr  # as it arrives,
-    first: Expr  # and as the function first saw it
-
-
-class Owned(NamedTuple):
-    """A dict that an optimizer or a schedule keeps."""
-
-    owner: Any
-    is_state: bool  # or else it is a group of options
+    node: Expr  # as it arrives
 
 
 class Growing(NamedTuple):
@@ -117,7 +109,8 @@ class Sandbox:
         self.values: dict[Value, Place] = {}
         self.unwritten: list[str] = []  # the marks of records and lists, taken as never changing
         self.lazy: dict[int, Any] = {}  # by the id of a copy, what fetches its attributes
-        self.states: dict[int, Owned] = {}  # by the id of the real dict
+        self.states: dict[int, Any] = {}  # by the id of a real dict, its optimizer or schedule
+        self.groups: dict[int, Any] = {}  # the same, for a dict of options
         self.growing: list[Growing] = []
         self.unchanged: list[tuple[Place, Callable[[], bool]]] = []  # what must hold at the end
         self.at_end: list[Callable[[], None]] = []  # run before the changes are listed
@@ -174,7 +167,7 @@ class Sandbox:
         tracer, node = self.trace.input(actual, setting)
         tracer.read_only = type(actual) is ndarray and not actual.flags.writeable
         real = actual if real is None else real
-        self.inputs[id(tracer)] = Feed(place, real, tracer, node, tracer.node)
+        self.inputs[id(tracer)] = Feed(place, real, tracer, node)
         return tracer
 
     def varies(self, place: Place) -> bool:
@@ -200,10 +193,6 @@ class Sandbox:
             waiting, self._waiting = self._waiting, []
             for names, action in waiting:
                 self.when_named(names, action)
-
-    def may_read(self, attribute: str) -> bool:
-        """Whether any code that has been followed so far could read an attribute of this name."""
-        return not self.names.isdisjoint([attribute, "getattr", "attrgetter", "methodcaller"])
 
     def may_catch(self, *errors: str) -> bool:
         """Whether any followed code has a handler, and names one of these errors or all."""

@@ -77,14 +77,13 @@ class Variant:
         self._add_inputs(run)
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output.replaces for target, output in self.outputs if not target.isidentifier()]
-        self.changes_state = bool(state or self.assignments)
-        self.repeats = all(state) and not (self.assignments or box.reads_ahead)
+        self.repeats = all(state) and not (self.assignments or box.reads_ahead or self.monitor)
 
     def _add_inputs(self, run: Run) -> None:
         box, guards, trace = run.box, self.guards, run.trace
         changed = {id(slot.given) for slot, _ in run.changes.assigned}
         changed.update(id(slot.given) for slot in run.changes.written)
-        for key, (place, real, _, node, _) in box.inputs.items():
+        for key, (place, real, _, node) in box.inputs.items():
             if node in trace.pinned and key in changed:
                 trace.obstacle = box.blame(place, _READ_BY_PYTHON, stores=True)
             elif node in trace.pinned and type(real) is np.ndarray:
@@ -96,7 +95,7 @@ class Variant:
                 guards.gives(slot.place, layout_of, layout_of(slot.real))
         self.monitor = run.primitives.monitor() if run.primitives.roots else None
         self.quick = [guard.source for guard in guards.all]  # native code tests the forms itself
-        for key, (place, real, _, node, _) in box.inputs.items():
+        for key, (place, real, _, node) in box.inputs.items():
             if key != id(run.words.given) or key in changed:
                 guards.gives(place, form_of, form_of(real))
                 self.inputs.append((place.source, Input(node, type(real))))

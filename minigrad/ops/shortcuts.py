@@ -99,7 +99,7 @@ def sum_leading(x: Array, count: int) -> Array:
         rows = x.reshape(-1, x.shape[-1]) if 1 < count == x.ndim - 1 else x
         if (count == 1 or rows is not x) and rows.ndim <= 2 and len(rows) <= _MOST_ROWS:
             return ones[: len(rows)].dot(rows)
-    return summed(x, tuple(range(count)))
+    return _rounded_by(sum_leading, summed(x, tuple(range(count))), x, count)
 
 
 def sum_along(x: Array, axis: Any, times: Array = None) -> Array:
@@ -114,7 +114,13 @@ def sum_along(x: Array, axis: Any, times: Array = None) -> Array:
             if x.ndim == 2:
                 return x.dot(ones)
             return x.reshape(-1, len(ones)).dot(ones).reshape(*x.shape[:-1], 1)
-    return summed(x if times is None else x * times, axis, keepdims=True)
+    total = summed(x if times is None else x * times, axis, keepdims=True)
+    return _rounded_by(sum_along, total, x, axis, times)
+
+
+def _rounded_by(shortcut: Any, total: Array, *args: Any) -> Array:
+    """A trace is checked against the plain call, in which Adam may make a step of pure rounding."""
+    return total.rounded_by(shortcut, *args) if hasattr(type(total), "rounded_by") else total
 
 
 def _sum_by_rows(x: ndarray, axes: list[int], times: ndarray | None) -> Array:

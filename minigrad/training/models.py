@@ -101,6 +101,8 @@ class Models:
         frozen = [param for param in parameters_of(module).values() if not param.requires_grad]
         self.modules.update({id(each): each for each in new})
         self.frozen += frozen
+        for each in new:  # or it would gain this attribute at its first validation, and be retraced
+            vars(each).setdefault("training", each.training)
         for backup in self.backups:
             backup.include(frozen, new)
         if self.modes is not None:

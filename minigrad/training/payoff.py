@@ -9,7 +9,6 @@ import numpy as np
 from ..core.arrays import shape_of
 from ..engine.graph import Result, outputs_first
 from ..engine.value import Value
-from ..jit.budget import calls_to_wait
 
 # Seconds, forward and backward together, on a core of about 3 GHz.
 _AN_OP, _A_SCALAR_OP, _AN_ENTRY, _A_MULTIPLY = 22e-6, 2e-6, 3e-9, 1e-10
@@ -66,8 +65,11 @@ class Costs(NamedTuple):
             and spare >= SHARE_OF_A_TRACE * self.compiling
         ):
             return 0
-        price, repaid_in = self.compiling / risk, self.compiling / self.saving
-        return calls_to_wait(price, made, repaid_in, sure, most)
+        repaid_in = self.compiling / self.saving  # native steps
+        wait = max(0, math.ceil(self.compiling / risk) - made)
+        if sure >= repaid_in or not wait:
+            return 0
+        return math.inf if most - wait < repaid_in else wait
 
 
 def costs_of(loss: Value, params: list[Value]) -> Costs:

@@ -191,7 +191,7 @@ class Steps:
     def changed_values(self) -> list[Value]:
         """What the traced steps update: parameters, and buffers that the loss function keeps."""
         steps = self.on_all_rows, self.on_next_batch, self.on_short_batch
-        return [value for step in steps for value in step._changed_values()]
+        return [x for step in steps for variant in step._variants for x in variant.changed_values]
 
 
 class Runner:

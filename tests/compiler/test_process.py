@@ -80,7 +80,7 @@ try:
     mg.fit(lambda: v * v, optim.GD([v], lr=0.25), jit=True)
 except mg.TraceError as error:
     reasons = [why_not_native(), result.why_eager, halve.explain(), str(error)]
-print(json.dumps([[w.data.mean(), v.data, halves, halve.traces, result.compiled], reasons]))
+print(json.dumps([[w.data.mean(), v.data, halves, halve.compiles, result.compiled], reasons]))
 """
 
 
@@ -225,7 +225,8 @@ atexit.register(lambda: print([double(1.0) for _ in range(3)], double.compiles))
     assert output_of(late) == "[2.0, 2.0, 2.0] 1\n"
 
 
-def test_it_runs_plainly_while_python_shuts_down():
+@pytest.mark.parametrize("earlier", [COMPILE_SOMETHING, ""], ids=["compiled", "never traced"])
+def test_it_runs_plainly_while_python_shuts_down(earlier):
     later = """
 import gc
 
@@ -238,7 +239,7 @@ litter = Litter()
 litter.cycle = litter
 del litter
 """
-    assert output_of(COMPILE_SOMETHING, later).startswith("[3.0, 3.0, 3.0] native code cannot")
+    assert output_of(earlier, later).startswith("[3.0, 3.0, 3.0] native code cannot")
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -10,13 +10,7 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler.native import machine
 from minigrad.jit import function
-from minigrad.jit.budget import CALLS_A_PROGRAM, FREE_SHAPES, calls_to_wait
-
-
-def test_compiling_waits_for_its_price_unless_the_calls_to_come_are_known():
-    assert [calls_to_wait(9.5, made) for made in (0, 4, 10, 50)] == [10, 6, 0, 0]
-    assert calls_to_wait(10, 0, repaid_in=5, sure=5) == 0
-    assert [calls_to_wait(10, 0, 5, 4, most) for most in (15, 14)] == [10, np.inf]
+from minigrad.jit.budget import CALLS_A_PROGRAM, FREE_SHAPES
 
 
 def total():
@@ -53,7 +47,7 @@ def test_among_many_shapes_the_first_few_wait_too():
     f = total()
     for _ in range(10):
         assert [f(np.ones(n)) for n in range(1, 16)] == list(range(1, 16))
-    assert (f.traces, f.compiles) == (FREE_SHAPES, 0)
+    assert (f.traces, f.compiles) == (1, 0)
 
 
 def test_a_call_that_raises_is_undone_though_no_trace_was_compiled():
@@ -144,4 +138,4 @@ def test_a_plain_call_is_made_on_the_real_objects():
     for length in range(1, FREE_SHAPES + 1):
         step(np.zeros(length))
     step(x := np.ones(99))
-    assert w.data == 100 and seen[0] is x and "many shapes" in step.explain()
+    assert w.data == 100 and seen[0] is x and "a new shape waits" in step.explain()

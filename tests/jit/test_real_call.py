@@ -414,3 +414,20 @@ def test_a_step_that_runs_plainly_does_little_more_than_with_no_jit(cause, monke
         plain = python_calls(step, 0.5)
     assert min(python_calls(compiled, 2.0 + k) for k in range(3)) < 1.6 * plain
     assert "run plainly" in compiled.explain()
+
+
+def test_a_step_of_pure_rounding_is_foretold():
+    """The keys' bias has no gradient on paper, and Adam makes a full step of what is left."""
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0)
+    optimizer = optim.Adam(layer.parameters())
+    x = np.random.default_rng(0).normal(size=(8, 4, 16)).astype(np.float32)
+
+    @mg.jit
+    def step():
+        optimizer.zero_grad()
+        (layer(x) * x).sum().backward()
+        optimizer.step()
+
+    for _ in range(3):
+        step()
+    assert step.compiles == 1, step.explain()

@@ -7,6 +7,7 @@ import pathlib
 import random
 import time
 import types
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -88,7 +89,9 @@ def test_jit_raises_with_the_users_line_and_no_update(name):
 @pytest.mark.parametrize("name", unrepeatable())
 def test_fit_runs_eagerly_and_says_why(name):
     function, w = unrepeatable()[name], Value(np.ones(3))
-    result = mg.fit(lambda x: (w * function(x)).sum(), optim.GD([w], lr=0.1), X, epochs=5)
+    with warnings.catch_warnings():  # a loss that depends on the clock or a draw may well grow
+        warnings.simplefilter("ignore", mg.ConvergenceWarning)
+        result = mg.fit(lambda x: (w * function(x)).sum(), optim.GD([w], lr=0.1), X, epochs=5)
     assert (result.compiled, result.epochs) == (False, 5)
     assert "test_refusals.py" in result.why_eager
     with pytest.raises(mg.TraceError):

@@ -107,7 +107,8 @@ def test_the_best_weights_are_restored_however_the_run_ends(end, jit, monkeypatc
     countdown = iter([3, 2, 1])
     options = {"validation": (X, -Y), "patience": 50, "callback": callback, "jit": jit}
     # The rate of 1e38 leaves weights that are finite, but overflow on the validation data.
-    with pytest.raises((KeyboardInterrupt, mg.DivergenceError)), np.errstate(over="ignore"):
+    quietly = np.errstate(over="ignore", invalid="ignore")
+    with pytest.raises((KeyboardInterrupt, mg.DivergenceError)), quietly:
         mg.fit(net.loss, optimizer, (X, Y), **options)
     assert_equal(net.state_dict(), states[0])
 

@@ -236,7 +236,7 @@ def test_a_module_is_drawn_in_eval_mode_and_small_logits_are_not_probabilities(a
 
 def test_an_estimator_with_a_frame_and_three_classes(ax):
     frame = pd.DataFrame({"u": [0, 0, 1, 1, 2, 2], "v": [0, 1] * 3})
-    model = LogisticRegression(C=1e4).fit(frame, y := list("aabbcc"))
+    model = LogisticRegression().fit(frame, y := list("aabbcc"), sample_weight=[1e4] * 6)
     mg.plot_boundary(model, frame, y, ax)
     assert_allclose(abs(edge(ax) - 1), 0.5, atol=0.06)
     assert (legend(ax), ax.get_xlabel()) == (list("abc"), "u")

@@ -11,7 +11,7 @@ from ...core.loops import Loop, lack_of_memory, loop_trace
 from ...core.modes import switched
 from ..graph import Graph, Twins, rewritten
 from ..ir import BYTE, Constant, Empty, Expr, Matmul, Placeholder, Scan, canonical_dtype
-from ..program import Input, Output, Program
+from ..support import why_not_native
 from .tracer import Recorder, Tracer, actual_of, is_inside
 
 MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth native code
@@ -51,6 +51,8 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
         stacked = [np.broadcast_to(x, n.shape) for x, n in zip(actual_of(results), found)]
         actual = [*numbers[:count], *stacked[count:]]
     elif (actual := _if_short(trace, loop, operands, len(body.nodes))) is None:
+        if reason := why_not_native():
+            trace.fail(reason)
         trace.has_long_loops = True
         actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
         copy = None  # they are new already
@@ -86,6 +88,8 @@ def _sealed(graph: Graph, node: Expr) -> Expr:
 
 def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:
     """The numbers of some nodes, from a program of their own that starts at the known ones."""
+    from ..program import Input, Output, Program  # slow to import, and a trace may never compile
+
     graph, given = Graph(), [x for x in known if not isinstance(x, Constant)]
     twins = Twins(graph, {x: graph.input(x.shape, x.dtype) for x in given})
     inputs = [Input(twins[x], np.ndarray) for x in given]

@@ -259,6 +259,10 @@ class Tracer(StandIn):
         """Whether this condition is true everywhere. If so, compiled code checks that it is."""
         return self.recorder.presume(self)
 
+    def rounded_by(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The same node, with the numbers that another way of computing it gives."""
+        return self.recorder.wrap(function(*actual_of(args)), self)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if asked_by_a_sparse_product():
             return np.array(None)

@@ -14,7 +14,7 @@ from ...core.frames import users_site
 from ...engine.value import Value
 from ...nn.module import Module, _found_in
 from .. import trust
-from ..guards import ABSENT, Place, version_of
+from ..guards import ABSENT, Place
 from ..sandbox import CHANGED_INSIDE, Sandbox, Slot
 
 # Python reads these straight from a class's dict.
@@ -75,12 +75,9 @@ def copy_class(box: Sandbox, real: type, place: Place) -> type:
     if id(real) in box.copies:  # a base has led back to it
         return box.copies[id(real)].copy
     meta, bases = kinds[0], kinds[1:]
-    version = version_of(real)
-    number, members = version.value, dict(vars(real))
-    is_untouched = f"{guards.name_of(version)}.value == {number}" if number else "False"
-    same_names = f"[*{guards.members_of(real)}] == {guards.name_of([*members])}"
-    same_bases = f"{name}.__mro__ is {guards.name_of(real.__mro__)}"
-    guards.add(f"({is_untouched} or {same_names} and {same_bases})", place)
+    members = dict(vars(real))
+    guards.add(f"[*{guards.members_of(real)}] == {guards.name_of([*members])}", place)
+    guards.identical(place.part(f"{name}.__mro__"), real.__mro__)
 
     own = {key: members[key] for key in _AS_THEY_ARE if key in members}
     # Once the class is made, a property of its metaclass would keep these from being set.
@@ -211,11 +208,6 @@ class Attributes:
         self.fetched: set[str] = set()
         self.passed_over: set[str] = set()  # by a module that looked for its parameters
         self.is_whole = False
-        # A module gains this attribute at its first `train()`, which need not cost a trace.
-        is_plain = issubclass(type(real), Module) and type(real).__setattr__ is Module.__setattr__
-        self.has_mode = is_plain and type(getattr_static(type(real), "training")) is bool
-        if self.has_mode:
-            self.theirs.setdefault("training", type(real).training)
         box.at_end.append(self._fetch_assigned)
 
     def share(self, name: str, stand_in: Any = None) -> None:
@@ -233,8 +225,7 @@ class Attributes:
         box, guards = self.box, self.box.guards
         self.fetched.add(name)
         thing, now = self.theirs.get(name, ABSENT), functools.partial(self.ours.get, name, ABSENT)
-        is_mode = self.has_mode and name == "training"
-        source = f"{self.name}.{name}" if is_mode else guards.item(self.holder, name)
+        source = guards.item(self.holder, name)
         place = self.place.part(source, f".{name}")._replace(site=site or self.place.site, key=name)
         if name not in self.ours and thing is not ABSENT:
             self.ours[name] = box.hold(thing, place, now, source)
@@ -253,7 +244,9 @@ class Attributes:
         guards = self.box.guards
         if not self.is_whole:
             self.is_whole = True
-            guards.add(self._same_names(), self.place)
+            # In a library's object each is guarded, so none can have been swapped.
+            guard = guards.of_length if trust.is_pure(type(self.real)) else guards.of_keys
+            guard(self.place.part(self.holder), list(self.theirs))
         always = {"training", "_buffers", *self.theirs.get("_buffers", ())}
         for name, thing in self.theirs.items():
             if name in self.fetched:
@@ -268,15 +261,6 @@ class Attributes:
         order += [name for name in self.ours if name not in self.theirs]
         if order != list(self.ours):
             self.ours.update({name: self.ours.pop(name) for name in order})
-
-    def _same_names(self) -> str:
-        names, holder = list(self.theirs), self.holder
-        if trust.is_pure(type(self.real)):  # each is guarded, so none can have been swapped
-            if not self.has_mode:
-                return f"len({holder}) == {len(names)}"
-            return f"len({holder}) - ('training' in {holder}) == {len(names) - 1}"
-        choices = [names, names[:-1]] if self.has_mode and names[-1] == "training" else [names]
-        return f"[*{holder}] in {self.box.guards.name_of(choices)}"
 
     def _fetch_assigned(self) -> None:
         for name in [name for name in self.ours if name not in self.fetched]:

@@ -125,7 +125,7 @@ def fill_mapping(box: Sandbox, real: Any, copy: Any, base: Any, place: Place) ->
     guards, name = box.guards, box.guards.name_of(real)
     items = list(base.items(real))
     keys = [key for key, _ in items]
-    owner, is_state = box.states.get(id(real), (None, False))
+    owner, is_state = box.states.get(id(real)) or box.groups.get(id(real)), id(real) in box.states
     is_exact = type(real) is base and base is not collections.defaultdict
 
     if is_state and keys and trust.is_pure(type(owner)) and hasattr(owner, "update"):

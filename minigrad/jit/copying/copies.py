@@ -19,7 +19,7 @@ from ...engine.value import Value
 from ...optim import LBFGS, Optimizer, Schedule
 from .. import trust
 from ..guards import Place
-from ..sandbox import Owned, Sandbox, written
+from ..sandbox import Sandbox, written
 from . import classes, containers, numerics, primitives, scopes
 from .containers import LONG_KINDS, LongDict, is_long
 from .proxies import Opaque, Table, foreign
@@ -67,7 +67,7 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
     if kind is Value and (varies or place.is_an_argument):
         return numerics.copy_value(box, thing, place, place.source)
     if trust.is_frame_or_series(thing):
-        return Table(box, thing, place)._as_given()
+        return box.remember(thing, Table(box, thing, place)._as_given(), place.source)
     if place.is_an_argument:
         if kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
             return containers.passing_container(box, thing, place)
@@ -86,11 +86,6 @@ def take(box: Sandbox, thing: Any, place: Place) -> Any:
         return thing
     else:
         guards.identical(place, thing)
-    if kind in (list, dict) and not is_long(box, thing):  # by far the commonest, so by a short way
-        copy = box.remember(thing, kind())
-        fill = containers.fill_mapping if kind is dict else containers.fill_sequence
-        fill(box, thing, copy, kind, place)
-        return copy
     if kind is Value:
         return numerics.copy_value(box, thing, place, guards.name_of(thing))
     if trust.is_shared(thing):
@@ -244,8 +239,8 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
     kind = type(real)
     own = classes.Attributes(box, real, copy, place)
     if issubclass(kind, Optimizer):
-        box.states.update({id(state): Owned(real, True) for state in real.state})
-        box.states.update({id(group): Owned(real, False) for group in real.param_groups})
+        box.states.update({id(state): real for state in real.state})
+        box.groups.update({id(group): real for group in real.param_groups})
         own.share("_compiled")
         if issubclass(kind, LBFGS):
             own.share("_history")  # only its step reads it, and that cannot be compiled
@@ -253,7 +248,7 @@ def _copy_attributes(box: Sandbox, real: Any, copy: Any, place: Place) -> None:
             defaults = place.part(f"{own.name}.defaults", ".defaults")
             own.share("defaults", LongDict(box, real.defaults, defaults))
     elif issubclass(kind, Schedule):
-        box.states[id(real.state)] = Owned(real, True)
+        box.states[id(real.state)] = real
 
     if type(copy) is not kind and kind.__getattribute__.__class__ is not types.FunctionType:
         box.lazy[id(copy)] = own

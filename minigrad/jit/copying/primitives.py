@@ -184,7 +184,6 @@ class Monitor:
     def __init__(self, box: Sandbox, slots: list[Slot], guards: list[Guard], site: Site) -> None:
         slots = [slot for slot in slots if slot.target and slot.real is not ABSENT]
         self.undo, self.site = Undo(box.guards, slots, []), site
-        self.count = len(box.attempt.call.given)  # of calls of primitives, in one of the function
         self.names = [slot.place.name for slot in slots]
         self.guards = Guards()
         self.guards.all, self.guards.namespace = guards, box.guards.namespace

@@ -218,9 +218,6 @@ def foreign(box: Sandbox, real: Any, place: Place) -> Any:
 class Table(Foreign):
     _first: Any = None  # once it is pinned, the fingerprint of its copy
 
-    def _fingerprint(self) -> Any:
-        return self._first and fingerprint(self._real)
-
     def _as_given(self) -> "Table":
         """Guard one that the function is passed or can reach, and so must not change."""
         box, real, place = self._box, self._real, self._place
@@ -228,20 +225,17 @@ class Table(Foreign):
         if hasattr(type(real), "columns"):
             box.guards.gives(place.part(f"{place.source}.columns"), list, list(real.columns))
         box.unchanged.append((place, self._is_unchanged))
-        return box.remember(real, self, place.source)
+        return self
 
     def _labels(self, real: Any, place: Place) -> Any:
         """Labels and dtypes are guarded apart from the numbers, as a small table of their own."""
-        if not _is_foreign(real):  # as Polars' lists are not
-            self._box.guards.gives(place, fingerprint, fingerprint(real))
-            return self._wrapped(real, place)
-        labels = Table(self._box, real, place)
-        self._box.guards.of_type(place, type(real))
-        self._box.unchanged.append((place, labels._is_unchanged))
-        return labels
+        if _is_foreign(real):
+            return Table(self._box, real, place)._as_given()
+        self._box.guards.gives(place, fingerprint, fingerprint(real))  # as for Polars' lists
+        return self._wrapped(real, place)
 
     def _is_unchanged(self) -> bool:
-        return self._first in (None, self._fingerprint())
+        return self._first is None or self._first == fingerprint(self._real)
 
     def _as_traced(self) -> Any:
         return self._derived(native_ready, self)

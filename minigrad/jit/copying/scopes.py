@@ -14,9 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.tracing.errors import TraceError
 from ...compiler.tracing.tracer import Tracer
-from ...core.frames import users_line, users_site
+from ...core.frames import users_site
 from ...engine.value import Value
 from ...transforms.looping.staging import Staged
 from ...transforms.primitive import primitive
@@ -28,9 +27,9 @@ from .containers import ORDERED
 from .proxies import Proxy
 
 # These attributes lead out of a sandbox, and nothing can stand between a plain array or a function
-# and its caller. So followed code is given another name for each, which no object has.
+# and its caller. So followed code is given a name that no object has, and the call is refused.
 _EXITS = {"tofile", "dump", "__globals__", "__closure__", "__subclasses__", "gi_frame", "tb_frame"}
-_CLOSED = " (closed)"
+CLOSED = " (closed)"
 contents_of = functools.partial(in_slot, vars(types.CellType)["cell_contents"])
 
 
@@ -207,7 +206,7 @@ def _copy_single_dispatch(box: Sandbox, real: Any, place: Place) -> Any:
 
 
 def _closed_name(name: str) -> str:
-    return name + _CLOSED if name in _EXITS else name
+    return name + CLOSED if name in _EXITS else name
 
 
 def _closed(code: types.CodeType) -> types.CodeType:
@@ -216,15 +215,6 @@ def _closed(code: types.CodeType) -> types.CodeType:
     if _EXITS.isdisjoint(code.co_names) and constants == code.co_consts:
         return code
     return code.replace(co_names=tuple(map(_closed_name, code.co_names)), co_consts=constants)
-
-
-def explained(error: Exception) -> Exception:
-    """A refusal in place of the error from a closed exit."""
-    name = error.name if isinstance(error, (AttributeError, NameError)) else None
-    if not (name and name.endswith(_CLOSED)):
-        return error
-    problem = "has effects, or reads what no guard can see. Use it outside the function."
-    return TraceError(f"`{name.removesuffix(_CLOSED)}` {problem}{users_line(error)}")
 
 
 def _behind(thing: Any) -> Any:
@@ -283,10 +273,6 @@ def _as_array(convert: Any, box: Sandbox, thing: Any, *args: Any, **options: Any
     return convert(thing, *args, **options)
 
 
-def _callable(box: Sandbox, thing: Any) -> bool:
-    return callable(_behind(thing))
-
-
 def _id(box: Sandbox, thing: Any) -> int:
     known = box.originals.get(id(thing))
     if known is None:
@@ -326,7 +312,7 @@ _REPLACEMENTS: dict[int, Any] = {
     id(hasattr): _hasattr,
     id(getattr): _getattr,
     **{id(convert): functools.partial(_as_array, convert) for convert in _CONVERTERS},
-    id(callable): _callable,
+    id(callable): lambda box, thing: callable(_behind(thing)),
     id(id): _id,
     id(hash): _hash,
 }
