@@ -228,6 +228,10 @@ class Winograd(Expr):
     parts: int
     name, splits, cost = "winograd", True, 60
 
+    @property
+    def domain(self) -> Shape:
+        return self.args[1].shape if self.wanted == "filters" else self.shape
+
 
 class Transposed(Expr):
     """A copy of a View whose rows are columns in memory."""

@@ -244,3 +244,45 @@ def test_remainders_are_exact(target, dtype):
     near = y * rng.integers(-99, 99, 9000).astype(dtype)  # whose quotients round to whole numbers
     x = np.where(rng.random(9000) < 0.5, near, y[::-1])
     np.testing.assert_array_equal(run(lambda x, y: [x // y, x % y], x, y), np.divmod(x, y))
+
+
+@pytest.mark.parametrize("length", [511, 1024, 2051])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_dot_products_take_several_vectors_at_once(target, length, dtype):
+    w, x = (rng.integers(-4, 5, size).astype(dtype) for size in [(5, length), length])
+    for result, expected in zip(run(lambda w, x: [w @ x, w.max(1)], w, x), [w @ x, w.max(1)]):
+        np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("rows", [(3, 7), (3, 3)])
+@pytest.mark.parametrize("terms", [(1, 2), (np.inf, -np.inf), (np.inf, np.inf), (1, np.nan)])
+def test_only_the_written_rows_of_a_table_are_searched_for_nan(rows, terms):
+    def is_clean(rows, pieces):
+        table = overridables.scatter_add([pieces], [(rows,)], (500, 3))
+        return [np.all(table == table), table]
+
+    inputs = np.array(rows), np.outer(terms, [1.0, 2.0, 3.0])
+    assert "(500, 3): equal" not in build(is_clean, *inputs)[0].describe()
+    with np.errstate(invalid="ignore"):
+        for result, expected in zip(run(is_clean, *inputs), is_clean(*inputs)):
+            np.testing.assert_array_equal(result, expected)
+
+
+def test_a_checked_gradient_is_stored_by_the_update_that_reads_it():
+    def trained(compiler):
+        w = mg.Value(np.linspace(1, 2, 600).reshape(20, 30))
+        optimizer = mg.optim.Adam([w], lr=0.01)
+
+        @compiler
+        def step(rows):
+            optimizer.zero_grad()
+            mg.where(w[rows] > 1.5, mg.sqrt(w[rows]), 0).sum().backward()
+            optimizer.step()
+
+        for turn in range(5):
+            step(np.arange(turn, turn + 15))
+        return step, np.array([w.data, w.grad])
+
+    step, results = trained(mg.jit)
+    assert "subtract copy" in step.kernels()
+    np.testing.assert_allclose(results, trained(lambda step: step)[1], rtol=1e-12)

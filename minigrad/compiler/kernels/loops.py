@@ -145,6 +145,9 @@ class _Loops:
             fits = self.lengths[self.along] >= 4 * self.width and len(self.kernel.nodes) <= 20
             if fits and not any(self.reduced):
                 self.width *= 4
+        elif self.reduced[self.along] and len(self.kernel.nodes) <= 3:
+            # So does each term of a dot product, which has little else to do meanwhile.
+            self.width *= 4 if self.lengths[self.along] >= 16 * self.width else 1
         self.outer = [axis for axis in axes if not self.reduced[axis]]
         self.inner = [axis for axis in axes if self.reduced[axis]]
 

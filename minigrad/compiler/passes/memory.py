@@ -73,7 +73,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
     """`targets` says which input each output ends up in. `cells` are the inputs kept in the arena.
 
     An output is written straight to its target, unless the old contents are still needed or the
-    program may yet fail. Then it waits in the arena, and is copied at the end.
+    program may yet fail. Then it waits in the arena, for its last reader or the end to copy it.
     """
     root: dict[Expr, Expr] = {}  # a Put lives where its first argument does
     first_write: dict[Expr, int] = {}
@@ -103,10 +103,16 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
         unread = read < turn or in_place
         if isinstance(target, Empty) or (turn > last_risk and unread):
             homes[buffer] = target
+            continue
+        homes[copy := copy_of(output)] = target
+        last, domain = kernels[last_use[buffer]], squeezed(output.shape)
+        passes_by = last.domain == domain and output in overwrites[last_use[buffer]]
+        if passes_by and last_use[buffer] > max(last_risk, read):
+            last.nodes.append(copy)  # as an optimizer's step does, of a gradient
+            last.stored.add(copy)
         else:
-            copy = copy_of(output)
-            late.append(Kernel("loops", squeezed(output.shape), [copy], {copy}))
-            homes[copy], last_use[buffer] = target, len(kernels)
+            late.append(Kernel("loops", domain, [copy], {copy}))
+            last_use[buffer] = len(kernels)
 
     arena = _Arena()
     for node in [*cells, *(node for node in last_use if isinstance(node, Constant))]:

@@ -6,7 +6,7 @@ from functools import partial
 from .. import ir
 from ..graph import Graph, Rule, needed_for, rewritten
 from ..ir import Empty, Expr, Gather, Matmul, Placeholder, Put, Scan, View, copy_of
-from . import all_steps, fusion, layouts, memory, splitting, windows
+from . import all_steps, fusion, layouts, memory, splitting, touched, windows
 from .scans import remembered, trimmed
 
 # A small loop's arrays stay in registers, and each op on them is written out entry by entry.
@@ -18,6 +18,7 @@ def _stages(threads: int) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
     rules = *windows.RULES, splitting.product_by_thread
     return [
         (lambda node: isinstance(node, Scan), [all_steps.lean_loops()]),
+        (lambda node: touched.sparse_subject(node) is not None, [touched.check_touched]),
         (lambda node: isinstance(node, Matmul), [partial(rule, threads) for rule in rules]),
         (lambda x: type(x) is ir.Turned or layouts.long_axis(x) is not None, [layouts.follow]),
         (lambda node: isinstance(node, ir.Turned), [layouts.settle]),
