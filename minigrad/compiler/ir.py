@@ -199,6 +199,18 @@ class Matmul(Expr):
         return self.args[1].shape[-2] / 2
 
 
+class Packed(Expr):
+    """A matrix cut into panels of columns, which lie one after another. Its rows are padded."""
+
+    name, splits, cost = "packed", True, 6
+
+
+class PackedMatmul(Expr):
+    """A @ B, given A and a Packed B."""
+
+    name, splits, cost = "packed_matmul", True, Matmul.cost
+
+
 class GatherMatmul(Expr):
     """A @ B, given A's source, B, and where in the source A's rows and its columns lie."""
 

@@ -4,6 +4,7 @@ import math
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _FLOATS = {"d": Passing.FLOAT, "f": Passing.SINGLE}
 class Input(NamedTuple):
     node: Expr
     type: type  # np.ndarray, or the exact type of a scalar
+    is_steady: bool = False  # it seldom changes, and never in place while the program holds it
 
 
 class Output(NamedTuple):
@@ -64,13 +66,16 @@ class Program:
     ) -> None:
         graph.check(checks)
         places = [Input(old or Empty((), x.shape, x.dtype), kind) for x, kind, old in outputs]
-        goals = {place: x.node for (place, _), x in zip(places, outputs) if place.size}
+        goals = {place: x.node for (place, *_), x in zip(places, outputs) if place.size}
         scalars = [place for place in places if place.type is not np.ndarray]
-        cells = dict.fromkeys(node for node, kind in (*inputs, *scalars) if kind is not np.ndarray)
+        cells = dict.fromkeys(x.node for x in (*inputs, *scalars) if x.type is not np.ndarray)
         thread_count = threads.thread_count() if threaded else 1
-        self.layout = schedule(graph, goals, list(cells), thread_count)
+        steady = {x.node for x in inputs if x.is_steady}
+        self.layout = schedule(graph, goals, list(cells), thread_count, steady)
+        self.held = {kernel.reads()[0].base for kernel in self.layout.setup}  # of those inputs
 
-        self.launches = written(self.layout, machine.host())
+        setup = written(replace(self.layout, kernels=self.layout.setup), machine.host())
+        self.launches = [*setup, *written(self.layout, machine.host())]
         inner = [slot for x in self.launches for slot in x.slots if type(slot) is Function]
         self.functions = [*(launch.function for launch in self.launches), *inner]
         self.libraries = machine.load(self.functions, machine.host())
@@ -84,7 +89,7 @@ class Program:
         self._kept: list[Any] = []  # the runner has their addresses
         self._plan = np.zeros(len(Plan), INT64)
         new = [x for x in places if x.type is np.ndarray and isinstance(x.node, Empty)]
-        self._plan_launches(self._plan_arguments([*inputs, *new], goals))
+        self._plan_launches(self._plan_arguments([*inputs, *new], goals), len(setup))
         self._plan_results(scalars)
         self._plan[Plan.WATCHES] = self._table(watches)
         self.run: Callable[..., int] = runner.bind(self._plan)
@@ -110,7 +115,7 @@ class Program:
     def _plan_arguments(self, arguments: list[Input], goals: dict[Expr, Expr]) -> dict[Expr, int]:
         """Gives, for each argument, the field in which the runner notes where its entries are."""
         rows: list[Any] = []
-        for node, kind in arguments:
+        for node, kind, _ in arguments:
             if kind is np.ndarray:
                 is_overwritten = node in goals and not isinstance(node, Empty)
                 passing = Passing.OVERWRITTEN if is_overwritten else Passing.ARRAY
@@ -119,11 +124,14 @@ class Program:
             else:
                 passing = _FLOATS.get(node.dtype.char, Passing.INTEGER)
                 rows.append((passing, id(kind), 0, 0, 0, self._in_arena(node).ctypes.data))
+        held = [[i] for i, x in enumerate(arguments) if x.node in self.held]
+        self._plan[Plan.STEADY] = self._table(held)
+        self._plan[Plan.HELD] = self._address([self._plan] * len(held))
         self._plan[Plan.ARGUMENTS] = table = self._table(rows)
         first = table + 8 * (1 + Argument.DATA)
-        return {node: first + 8 * len(Argument) * i for i, (node, _) in enumerate(arguments)}
+        return {x.node: first + 8 * len(Argument) * i for i, x in enumerate(arguments)}
 
-    def _plan_launches(self, noted: dict[Expr, int]) -> None:
+    def _plan_launches(self, noted: dict[Expr, int], in_setup: int) -> None:
         """The kernels' own tables lie end to end. A patch fills a slot afresh at each call."""
         slots = np.zeros(sum(len(launch.slots) for launch in self.launches), INT64)
         start, arena = self._address(slots), self.arena.ctypes.data
@@ -138,7 +146,9 @@ class Program:
                 else:
                     patches.append((start + 8 * filled, noted[home], slot[1] * home.dtype.itemsize))
                 filled += 1
-        self._plan[Plan.PATCHES], self._plan[Plan.CALLS] = self._table(patches), self._table(steps)
+        self._plan[Plan.PATCHES] = self._table(patches)
+        self._plan[Plan.SETUP] = self._table(steps[:in_setup])
+        self._plan[Plan.CALLS] = self._table(steps[in_setup:])
         self._plan[Plan.POOL] = threads.pool.ctypes.data
         work = sum(node.entries for kernel in self.layout.kernels for node in kernel.nodes)
         needs_python = any(isinstance(x.nodes[0], Call) for x in self.layout.all_kernels())
@@ -147,10 +157,8 @@ class Program:
 
     def _plan_results(self, scalars: list[Input]) -> None:
         """Indexing an array gives NumPy's scalar, and indexing its memoryview gives Python's."""
-        cells: list[np.ndarray] = [self._in_arena(node).view(kind) for node, kind in scalars]
-        boxes = [
-            x.data if kind in (bool, int, float) else x for x, (_, kind) in zip(cells, scalars)
-        ]
+        cells: list[np.ndarray] = [self._in_arena(node).view(kind) for node, kind, _ in scalars]
+        boxes = [x.data if y.type in (bool, int, float) else x for x, y in zip(cells, scalars)]
         self._kept.append(boxes)
         self._plan[Plan.BOXES] = self._table([[id(box)] for box in boxes])
         for field, cell in zip((Plan.STOP, Plan.LOGGED), reversed(cells)):
@@ -159,7 +167,8 @@ class Program:
 
     def describe(self) -> str:
         """One line for each kernel, in the order they run."""
-        return "\n".join(map(_described, self.layout.kernels))
+        kept = [f"{_described(kernel)} [kept]" for kernel in self.layout.setup]
+        return "\n".join([*kept, *map(_described, self.layout.kernels)])
 
     def llvm_ir(self) -> str:
         return machine.module_text(self.functions)

@@ -15,10 +15,13 @@ from .passes.fusion import Kernel
 from .passes.memory import Layout
 
 SLIGHT_SHARE = 0.004
+_JOINABLE = ir.Matmul, ir.PackedMatmul, ir.Transposed
 
 # How each op that runs alone is written: `writer(code, kernel, *where its args and results are)`.
 _WRITERS: dict[type[ir.Expr], Callable[..., Any]] = {
     ir.Matmul: matmul.PlainProduct,
+    ir.Packed: matmul.write_packed,
+    ir.PackedMatmul: matmul.PlainProduct,
     ir.GatherMatmul: matmul.GatheringProduct,
     ir.ScatterMatmul: matmul.ScatteringProduct,
     ir.Winograd: Convolution,
@@ -64,7 +67,7 @@ def _stretches(layout: Layout, launches: list[Launch]) -> list[list[Launch]]:
             uses[layout.home(node)].add(launch.borders.get(node) if launch.parts > 1 else ())
         writes = set(map(layout.home, kernel.stored))
         ways = (shares[x] | uses[x] for x in uses if x in shares and (x in changed or x in writes))
-        is_plain = kernel.kind != "alone" or type(kernel.nodes[0]) in (ir.Matmul, ir.Transposed)
+        is_plain = kernel.kind != "alone" or type(kernel.nodes[0]) in _JOINABLE
         fits = is_plain and parts > 1 and launch.parts in (1, parts)
         if not fits or any(len(x) > 1 or None in x for x in ways):
             stretches.append([])

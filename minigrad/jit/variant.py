@@ -75,6 +75,8 @@ class Variant:
             problem = "returns or keeps a complex number, a huge integer or a rare dtype."
             trace.obstacle = box.blame(box.attempt.root, problem, stores=False)
         self._add_inputs(run)
+        only_reads = not (amid_eager or run.changes.assigned or run.changes.written)
+        self.weights = _weights_of(run) if only_reads else {}
         # Native code can run pass after pass only if each leaves all state where the next reads it.
         state = [output.replaces for target, output in self.outputs if not target.isidentifier()]
         self.repeats = all(state) and not (self.assignments or box.reads_ahead or self.monitor)
@@ -159,7 +161,8 @@ class Variant:
             self.outputs.append((slot.target, Output(box.trace.node(new), type(actual), old)))
 
     def compile(self, threaded: bool) -> None:
-        inputs, outputs = [x for _, x in self.inputs], [x for _, x in self.outputs]
+        inputs = [x._replace(is_steady=source in self.weights) for source, x in self.inputs]
+        outputs = [x for _, x in self.outputs]
         rows = {source: watch_for(source, self.guards.namespace) for source in self.quick}
         watches = list(filter(None, rows.values()))
         self.program = Program(self.graph, inputs, outputs, self.checks, threaded, watches)
@@ -170,10 +173,12 @@ class Variant:
     def _write_functions(self, converted: set[Expr]) -> None:
         assert self.program is not None
         guards = self.guards
-        arguments = [
-            guards.call(_in_c_order, source) if x.node in converted else source
-            for source, x in self.inputs
-        ]
+        arguments = []
+        for source, x in self.inputs:
+            if x.node in self.program.held:
+                value = self.weights[source]
+                source = f"({guards.call(_to_hold, value)} if {value}.exposed else {source})"
+            arguments.append(guards.call(_in_c_order, source) if x.node in converted else source)
         scalars, ownings = ["passes"], []
         preparations = [f"{name} = {source}" for source, name in guards.early.items()]
         assignments = []
@@ -215,6 +220,17 @@ class Variant:
             self._write_functions(arrays - overwritten)
             result = self.enter(args, kwargs, log)
         return result
+
+
+def _weights_of(run: Run) -> dict[str, str]:
+    """The names of the Values that are the same objects in every call, by their arrays' sources."""
+    names = (place.source for place in run.box.values.values())
+    return {f"{name}.raw": name for name in names if name.isidentifier()}
+
+
+def _to_hold(value: Value) -> np.ndarray:
+    """If the user may still write into a Value's array, a new view, which counts as a change."""
+    return value.snapshot() if value.is_unshared() else value.raw.view()
 
 
 def _in_c_order(array: Any) -> Any:

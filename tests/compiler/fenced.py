@@ -16,7 +16,7 @@ from minigrad.compiler.native import machine, threads
 from minigrad.compiler.passes import splitting, windows
 from tests.compiler.convolutions import random_case, random_net, random_three_by_three
 from tests.compiler.native import run, runnable_targets
-from tests.compiler.programs import Looped, Program
+from tests.compiler.programs import Looped, Program, packed_products
 
 
 def fenced(shape, dtype, at_end):
@@ -48,6 +48,9 @@ def main(count):
                 if seed % 2 == 0:
                     looped = Looped(seed, [np.float32, np.float64][seed // 2 % 2])
                     run(looped, *looped.inputs, allocate=allocate)
+                if seed % 5 == 1:
+                    products, arrays = packed_products(seed)
+                    run(products, *arrays, allocate=allocate, steady=True)
                 if seed % 5 == 0:
                     maker = [random_three_by_three, random_case, random_net][seed // 5 % 3]
                     convolution, arrays = maker(seed // 15)

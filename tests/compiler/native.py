@@ -32,7 +32,7 @@ def runnable_targets():
     }
 
 
-def build(function, *inputs):
+def build(function, *inputs, steady=False):
     """The program for a function that returns a list of arrays, and the traced results."""
     trace = Trace(COMPOSITES)
     traced = [trace.input(array) for array in inputs]
@@ -40,12 +40,12 @@ def build(function, *inputs):
         results = function(*(tracer for tracer, _ in traced))
     outputs = [Output(trace.node(result), np.ndarray) for result in results]
     trace.close()
-    arriving = [Input(node, type(tracer.actual)) for tracer, node in traced]
+    arriving = [Input(node, type(tracer.actual), steady) for tracer, node in traced]
     return Program(trace.graph, arriving, outputs, trace.checks), results
 
 
-def run(function, *inputs, allocate=np.empty):
-    program, results = build(function, *inputs)
+def run(function, *inputs, allocate=np.empty, steady=False):
+    program, results = build(function, *inputs, steady=steady)
     arrays = [allocate(x.shape, canonical_dtype(x.dtype)) for x in (*inputs, *results)]
     for array, given in zip(arrays, inputs):
         array[...] = given

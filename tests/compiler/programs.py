@@ -252,3 +252,16 @@ def assert_step_agrees(step, operands, result):
         # Whether a sum overflows on its way, and to what, depends on the order of its terms.
         overflows = step.adds_up & np.isinf(scale)
         assert np.all((close & np.isfinite(scale)) | same | overflows), (result, expected)
+
+
+def packed_products(seed):
+    """Exact products by a B that is large enough to be packed, in several layouts."""
+    rng, dtype = np.random.default_rng(seed), [np.float32, np.float64][seed % 2]
+    rows, columns = rng.integers(2, 40), int(2 ** rng.uniform(1, 9))
+    depth = 9000 // columns + rng.integers(1, 300)
+    shapes = (rows, depth), (depth, columns), (columns, depth), (2 * depth, columns + 1)
+
+    def products(a, b, b_t, larger):
+        return [a @ b, a @ b_t.T, a[::-1] @ larger[::2, :0:-1], a @ larger[depth:, 1:]]
+
+    return products, [rng.integers(-4, 5, shape).astype(dtype) for shape in shapes]

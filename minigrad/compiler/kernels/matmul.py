@@ -9,18 +9,20 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..ir import INT64, Constant, Shape
+from ..ir import INT64, Constant, PackedMatmul, Shape
 from ..passes.fusion import Kernel
+from ..passes.packing import PANEL_BYTES
 from .code import Code, KernelCode, Val, lanes_for
-from .tiles import Matrix, even_share, multiply, tile_for
+from .tiles import Matrix, even_share, multiply, panel_width, tile_for
 from .transpose import copy_matrix, shared_jobs, unravel
 
-PANEL_BYTES = 32 * 1024
 BAND_ROWS = 256  # rows of A for each panel: few enough to stay in the second-level cache
 
 
 class Product:
     """Writes products of one shape. A job is one band of rows by one panel of columns."""
+
+    is_packed = False  # B's panels lie one after another, as `write_packed` leaves them
 
     def __init__(self, code: Code, dtype: np.dtype, shape: Shape, dense: str) -> None:
         self.code, self.dtype, self.width = code, dtype, code.vectors.size // dtype.itemsize
@@ -33,6 +35,7 @@ class Product:
 
     def job(self, a: Matrix, b: Matrix, c: Matrix, band: Any, panel: Any, adds: Any = 0) -> None:
         code, row, column = self.code, band * self.band, panel * self.panel
+        b = b._replace(across=self.depth) if self.is_packed else b
         a, b, c = a.moved(row, 0), b.moved(0, column), c.moved(row, column)
         rows = code.integer(self.rows - row).intrinsic("smin", self.band)
         whole, rest = divmod(self.columns, self.panel)
@@ -44,7 +47,8 @@ class Product:
 
     def _panel(self, a: Matrix, b: Matrix, c: Matrix, rows: Val, columns: int, adds: Any) -> None:
         code, dtype, height = self.code, self.dtype, self.height
-        padded = columns + -columns % min(self.width, lanes_for(columns))
+        padded = _pitch(columns, self.width)
+        b = b._replace(down=padded, across=1) if self.is_packed else b
         # Each listed column of A takes lines of the cache too, unless it lies beside the last.
         step_bytes = padded * dtype.itemsize + 256 * (
             self.dense == "down" and type(a.across) is Val
@@ -84,15 +88,36 @@ class Product:
         return next(size for size in sizes if not 0 < self.depth % size < self.width)
 
 
+def _pitch(columns: int, width: int) -> int:
+    """How far apart the rows of a copied panel lie."""
+    return columns + -columns % min(width, lanes_for(columns))
+
+
+def write_packed(code: KernelCode, kernel: Kernel, source: Val, target: Val) -> None:
+    """Copy all the panels of a B, each as a product would."""
+    (b,), dtype = kernel.nodes[0].args, kernel.nodes[0].dtype
+    (depth, columns), width = b.shape, code.vectors.size // dtype.itemsize
+    panel, (down, across) = panel_width(columns, width, code.vectors.registers), b.window.strides
+    whole, rest = divmod(columns, panel)
+    for (index,) in shared_jobs(code, kernel, [math.ceil(columns / panel)]):
+        start = code.at(source, dtype, index, panel * across)
+        goal = code.at(target, dtype, index, panel * depth)
+        for count in sorted({panel, rest} - {0}):
+            with code.when(not rest or (index < whole if count == panel else index == whole)):
+                pitch = _pitch(count, width)
+                copy_matrix(code, dtype, (depth, count), start, (down, across), goal, pitch)
+
+
 class PlainProduct(Product):
-    """Writes a Matmul."""
+    """Writes a Matmul or a PackedMatmul."""
 
     code: KernelCode
 
     def __init__(self, code: KernelCode, kernel: Kernel, *starts: Val) -> None:
         self.kernel, self.node = kernel, kernel.nodes[0]
         self.batch, rows = self._matrices()
-        depth, columns = self.node.args[1].shape[-2:]
+        self.is_packed = isinstance(self.node, PackedMatmul)
+        depth, columns = self.node.args[1].shape[-2], self.node.shape[-1]
         # Threads split C by rows, as other kernels do, unless it is better to split a large B.
         self.is_wide = rows < min(depth, columns, 128)
         is_cheap = rows >= 128 * kernel.parts or (depth * columns <= 2**16 and not self.is_wide)

@@ -55,7 +55,7 @@ def _is_listed(axis: Any) -> bool:
 def tile_for(vectors: Vectors, dtype: np.dtype, shape: tuple[int, ...], dense: str) -> Tile:
     """The best tile for a product of these rows, depth and columns. A's `dense` axis has pairs."""
     (rows, depth, columns), width = shape, vectors.size // dtype.itemsize
-    columns = _panel_width(columns, width, vectors.registers)
+    columns = panel_width(columns, width, vectors.registers)
     halves, registers, is_deep = math.ceil(2 * columns / width), vectors.registers, depth >= 128
     if vectors.masks and halves <= 3 and columns > 1 and depth >= 8 and rows > 1:
         if dense == "down":
@@ -65,7 +65,7 @@ def tile_for(vectors: Vectors, dtype: np.dtype, shape: tuple[int, ...], dense: s
     return Tile(_tile_height(rows, math.ceil(columns / width), registers), columns, is_deep)
 
 
-def _panel_width(columns: int, width: int, registers: int) -> int:
+def panel_width(columns: int, width: int, registers: int) -> int:
     """A last panel of one vector has too few sums to keep the multipliers busy."""
     vectors = registers // 8
     if math.ceil(columns / width) in (vectors + 1, 2 * vectors + 1):

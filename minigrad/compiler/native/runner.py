@@ -10,6 +10,7 @@ the scalar outputs. If it appends nothing, it has changed nothing, and its resul
 import ctypes
 import enum
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,10 +24,12 @@ from . import threads
 from .machine import Target, host
 
 CHECK_FAILED, MISMATCH, BUSY = FAILED, 2, 3
+CALLS_A_COPY = 256  # holding its steady arguments makes others copy them at most this seldom
 
 Plan = enum.IntEnum(
     "Plan",
-    "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED SINGLE STOP WATCHES ARGUMENTS PATCHES CALLS BOXES",
+    "IN_USE PASSES PASSES_WITH_GIL POOL LOGGED SINGLE STOP WATCHES ARGUMENTS PATCHES CALLS BOXES "
+    "SETUP STEADY HELD CREDIT",
     start=0,
 )  # SINGLE says whether the number at LOGGED is a float32
 # What `GETTER(HOLDER, KEY)` must give. With no getter, KEY counts the holder's words.
@@ -36,6 +39,7 @@ Passing = enum.IntEnum("Passing", "ARRAY OVERWRITTEN FLOAT INTEGER SINGLE", star
 Patch = enum.IntEnum("Patch", "SLOT DATA OFFSET", start=0)
 Step = enum.IntEnum("Step", "KERNEL TABLE PARTS", start=0)
 
+Steady = enum.IntEnum("Steady", "POSITION", start=0)  # of an argument that SETUP's steps read
 Box = enum.IntEnum("Box", "SEQUENCE", start=0)  # whose one item is a scalar output
 
 # Fields of CPython's object header, and of the array struct that is part of NumPy's C interface.
@@ -135,20 +139,52 @@ def _has_changed(target: Target) -> Function:
     return code.finish(kind="watch")
 
 
+def _needs_setup(target: Target) -> Function:
+    """Whether any steady argument is another array than the one that the list HELD holds.
+
+    It then holds these, so that whoever would change one must copy it first. Where that keeps
+    happening, as when training and predicting take turns, it holds the plan itself for a while.
+    """
+    code = Code(target.vectors, POINTER, POINTER, POINTER)
+    holder, plan, args = code.parameters
+    held, cell = code.field(plan, Plan.HELD), code.at(plan, INT64, Plan.CREDIT)
+    code.store(credit := (code.load(cell, INT64) + 1).intrinsic("smin", CALLS_A_COPY), cell)
+
+    def each_steady() -> Iterator[tuple[Val, Val]]:
+        for index, row in _rows(code, plan, Plan.STEADY, Steady):
+            yield index, code.field(args, code.field(row, Steady.POSITION, INT64) + 2)
+
+    for position, given in each_steady():
+        old = code.call("PyList_GetItem", [held, position], POINTER)
+        with code.when(old != given):
+            code.store(credit := (old == holder).choose(credit, credit - CALLS_A_COPY), cell)
+            for index, array in each_steady():
+                code.call("Py_IncRef", [item := (credit < 0).choose(holder, array)], None)
+                code.call("PyList_SetItem", [held, index, item], INT32)
+            code.leave(1)
+    return code.finish(kind="held")
+
+
+def _run_steps(code: Code, target: Target, plan: Val, field: int) -> None:
+    for _, step in _rows(code, plan, field, Step):
+        kernel, table = code.field(step, Step.KERNEL), code.field(step, Step.TABLE)
+        parts = code.field(step, Step.PARTS, INT64)
+        with code.when(parts == 1):
+            status = code.call(kernel, [table, 0])
+            code.leave_if(status != 0, status)
+        with code.when(parts != 1):
+            pool = code.field(plan, Plan.POOL)
+            code.call(threads.write_share_out(target), [pool, kernel, table, parts])
+
+
 def _run_passes(target: Target) -> Function:
     """Run the kernels `times` times, or until one fails or the stop flag is set."""
-    code = Code(target.vectors, POINTER, POINTER, INT64, POINTER)
-    plan, log, times, passes = code.parameters
+    code = Code(target.vectors, POINTER, POINTER, INT64, POINTER, INT64)
+    plan, log, times, passes, needs_setup = code.parameters
+    with code.when(needs_setup != 0):
+        _run_steps(code, target, plan, Plan.SETUP)
     for turn in code.range(0, times):
-        for _, step in _rows(code, plan, Plan.CALLS, Step):
-            kernel, table = code.field(step, Step.KERNEL), code.field(step, Step.TABLE)
-            parts = code.field(step, Step.PARTS, INT64)
-            with code.when(parts == 1):
-                status = code.call(kernel, [table, 0])
-                code.leave_if(status != 0, status)
-            with code.when(parts != 1):
-                pool = code.field(plan, Plan.POOL)
-                code.call(threads.write_share_out(target), [pool, kernel, table, parts])
+        _run_steps(code, target, plan, Plan.CALLS)
         code.store(turn + 1, passes)
         with code.when(log != 0):
             cell = code.field(plan, Plan.LOGGED)
@@ -183,6 +219,7 @@ def write_runner(target: Target) -> Function:
         data = code.load(code.field(row, Patch.DATA), INT64)
         code.store(data + code.field(row, Patch.OFFSET, INT64), code.field(row, Patch.SLOT))
     code.store(code.integer(1), in_use)
+    needs_setup = code.call(_needs_setup(target), [holder, plan, args])
 
     repeat = [code.constant(0, POINTER), code.integer(1)]
     with code.when(code.field(log, _TYPE) == code.field(holder, _TYPE), repeat):
@@ -193,7 +230,7 @@ def write_runner(target: Target) -> Function:
         saved[0] = code.call("PyEval_SaveThread", [], POINTER)
     counter = code.scratch(8)
     code.store(code.integer(0), counter)
-    status = code.call(_run_passes(target), [plan, *repeat, counter])
+    status = code.call(_run_passes(target), [plan, *repeat, counter, needs_setup])
     with code.when(releases):
         code.call("PyEval_RestoreThread", saved, None)
 

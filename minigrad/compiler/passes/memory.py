@@ -15,11 +15,13 @@ class Layout:
     kernels: list[Kernel]
     homes: dict[Expr, Expr | int]  # the input whose memory it uses, or an offset in bytes
     arena_size: int
+    setup: list[Kernel]  # these run first, but only if what they read has changed
 
     def all_kernels(self) -> list[Kernel]:
         """Its kernels, and those inside its loops."""
         scans = [x for kernel in self.kernels for x in kernel.nodes if isinstance(x, Scan)]
-        return self.kernels + [k for x in scans if x.layout for k in x.layout.all_kernels()]
+        inner = [kernel for x in scans if x.layout for kernel in x.layout.all_kernels()]
+        return self.setup + self.kernels + inner
 
     def home(self, node: Expr) -> Expr | int:
         """The memory outside the arena that holds a node, or else its offset in the arena."""
@@ -69,12 +71,15 @@ def _reads_first(nodes: list[Expr]) -> list[Expr]:
     return sorted(nodes, key=writes.__getitem__)
 
 
-def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) -> Layout:
+def plan(
+    kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr], setup: list[Kernel]
+) -> Layout:
     """`targets` says which input each output ends up in. `cells` are the inputs kept in the arena.
 
     An output is written straight to its target, unless the old contents are still needed or the
     program may yet fail. Then it waits in the arena, for its last reader or the end to copy it.
     """
+    kernels = [kernel for kernel in kernels if kernel not in setup]
     root: dict[Expr, Expr] = {}  # a Put lives where its first argument does
     first_write: dict[Expr, int] = {}
     last_use: dict[Expr, int] = {}
@@ -115,7 +120,8 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
             last_use[buffer] = len(kernels)
 
     arena = _Arena()
-    for node in [*cells, *(node for node in last_use if isinstance(node, Constant))]:
+    constants = [node for node in last_use if isinstance(node, Constant)]
+    for node in [*cells, *constants, *(kernel.nodes[0] for kernel in setup)]:
         homes[node] = arena.take(node)
     starts, ends = defaultdict(list), defaultdict(list)
     for node, turn in first_write.items():
@@ -140,7 +146,7 @@ def plan(kernels: list[Kernel], targets: dict[Expr, Expr], cells: list[Expr]) ->
         for node in ends[turn]:
             arena.give_back(homes[node])
     homes.update({node: homes.get(buffer, buffer) for node, buffer in root.items()})
-    return Layout(kernels + late, homes, arena.size)
+    return Layout(kernels + late, homes, arena.size, setup)
 
 
 def _safe_to_overwrite(kernel: Kernel) -> set[Expr]:

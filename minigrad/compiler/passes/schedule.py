@@ -1,12 +1,13 @@
 """Runs the passes on a graph, and on the body of each loop in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from .. import ir
 from ..graph import Graph, Rule, needed_for, rewritten
 from ..ir import Empty, Expr, Gather, Matmul, Placeholder, Put, Scan, View, copy_of
-from . import all_steps, fusion, layouts, memory, splitting, touched, windows
+from . import all_steps, fusion, layouts, memory, packing, splitting, touched, windows
+from .fusion import Kernel
 from .scans import remembered, trimmed
 
 # A small loop's arrays stay in registers, and each op on them is written out entry by entry.
@@ -26,9 +27,17 @@ def _stages(threads: int) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
 
 
 def schedule(
-    graph: Graph, goals: dict[Expr, Expr], cells: list[Expr], threads: int, is_body: bool = False
+    graph: Graph,
+    goals: dict[Expr, Expr],
+    cells: list[Expr],
+    threads: int,
+    steady: Collection[Expr] = (),
+    is_body: bool = False,
 ) -> memory.Layout:
-    """`goals` has the node that is to end up in each place. `cells` are places in the arena."""
+    """`goals` has the node that is to end up in each place. `cells` are places in the arena.
+
+    Copies of the `steady` inputs, in the order that products want, may be kept from call to call.
+    """
     outputs: Sequence[Expr] = [graph.in_order(node) for node in goals.values()]
     nodes = trimmed(graph.nodes, outputs)
     if any(isinstance(node, Scan) for node in nodes):
@@ -37,6 +46,9 @@ def schedule(
         if any(map(applies, nodes)):
             graph, outputs = rewritten(nodes, outputs, *rules)
             nodes = trimmed(graph.nodes, outputs)
+    if any(map(packing.copies_panels, nodes)):  # last, as no other rule can read a packed matrix
+        graph, outputs = rewritten(nodes, outputs, packing.pack_shared(nodes, steady))
+        nodes = trimmed(graph.nodes, outputs)
     for node in nodes:
         if isinstance(node, Scan) and not _fits_in_registers(node):
             _schedule_body(node, threads)
@@ -50,7 +62,16 @@ def schedule(
         targets[node] = place
     nodes = memory.own_bases(_risks_first(nodes, targets), targets, is_body)
     kernels = splitting.split(fusion.fuse(nodes, list(targets)), threads)
-    return memory.plan(kernels, targets, cells)
+    return memory.plan(kernels, targets, cells, _setup(kernels, targets, steady))
+
+
+def _setup(
+    kernels: list[Kernel], targets: Collection[Expr], steady: Collection[Expr]
+) -> list[Kernel]:
+    """The kernels that only rearrange a steady input, and whose result nothing overwrites."""
+    spent = {*targets, *(x.args[0] for k in kernels for x in k.nodes if isinstance(x, Put))}
+    moves = (k for k in kernels if isinstance(k.nodes[0], (ir.Packed, ir.Transposed)))
+    return [k for k in moves if k.reads()[0].base in steady and k.nodes[0] not in spent]
 
 
 def _risks_first(nodes: list[Expr], targets: dict[Expr, Expr]) -> list[Expr]:
