@@ -69,7 +69,7 @@ def test_gradients_in_a_loop():
 
 def outcome(function, a):
     try:
-        return repr(function(a))
+        return repr(function(a).tolist())
     except np.linalg.LinAlgError as error:
         return str(error)
 
@@ -84,12 +84,13 @@ def outcome(function, a):
     ],
 )
 def test_a_bad_matrix_gives_what_it_gives_plainly(function, bad, capfd):
-    compiled, a = mg.jit(lambda a: function(a).sum()), np.stack([np.eye(50)] * 2)
+    compiled, a = mg.jit(lambda a: function(a).copy()), np.stack([np.eye(50)] * 2)
     for _ in range(3):
         compiled(a)
+    assert compiled.compiles
     a[1, 3, 3] = bad
     for _ in range(3):
-        assert outcome(compiled, a) == outcome(lambda a: function(a).sum(), a)
+        assert outcome(compiled, a) == outcome(function, a)
     assert capfd.readouterr() == ("", "")
 
 

@@ -32,7 +32,8 @@ def test_a_recurrence_packs_its_weights_once(target, unrolled):
         return [h]
 
     inputs = rng.normal(size=(41, 101)), rng.normal(size=(2, 101, 101)) / 10
-    assert build(last_state, *inputs)[0].describe().count(": packed\n") == 1
+    names = [x.nodes[0].name for x in build(last_state, *inputs)[0].layout.all_kernels()]
+    assert names.count("packed") == 1 and "matmul" not in names
     np.testing.assert_allclose(run(last_state, *inputs), last_state(*inputs), atol=1e-12)
 
 
