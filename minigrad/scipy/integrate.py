@@ -1,7 +1,7 @@
 """Initial value problems, as in `scipy.integrate`.
 
 A solution has derivatives of every order by the start, the times, `args` and whatever the function
-closes over. They are held to the same tolerances as the solution itself.
+closes over. They are held to the same tolerances as the solution itself, or to tighter ones.
 """
 
 from dataclasses import dataclass

@@ -24,6 +24,7 @@ _MESSAGES = (
     "the search ran out of steps: start nearer, or raise `maxiter`",
     "the search stalled at a kink, a saddle or a flat point: start elsewhere",
     "the function is not finite at x0",
+    "the equations do not determine x: replace one that follows from the others",
 )
 
 
@@ -130,7 +131,10 @@ def fixed_point(
         x0 = solved(Solver(iterate, lambda *_: {}), [x0, *map(detached, operands)])[0]
     limits: Any = {"tol": xtol, "options": {"maxiter": maxiter}}
     found = root(lambda x: f(x.reshape(shape), operands).reshape(-1) - x, x0, **limits)
-    problem = f"fixed_point has not converged within maxiter={maxiter}: start nearer to it"
+    problem = (
+        f"fixed_point has not converged within maxiter={maxiter}: start nearer to it. If any "
+        "multiple of a fixed point is one too, fix the scale, as in `x @ P / x.sum()`"
+    )
     require(found.success, RuntimeError, problem)
     return found.x.reshape(shape)[()]
 
@@ -155,8 +159,7 @@ def _optimized(name: str, fun: Function, x0: Array, args: Any, tol: Any, options
     def f(x: Array, operands: list[Array]) -> Array:
         return doubles(raw(x, operands)).reshape(shape)[()]
 
-    eps = float(np.finfo(raw.dtype).eps)
-    limits = {"tol": eps**0.5 if tol is None else tol, "maxiter": maxiter, "eps": eps}
+    limits = {"tol": raw.eps**0.5 if tol is None else tol, "maxiter": maxiter, "eps": raw.eps}
     x, status, count = newton.solution(f, is_minimum, x0, operands, **limits)
     with np.errstate(all="ignore"):
         if is_minimum:

@@ -322,23 +322,101 @@ def test_odeint_raises_when_it_fails():
         odeint(lambda y, t: np.sqrt(y), -1, [0, 1])
 
 
-@pytest.mark.parametrize("method", mostly_slow(METHODS, ["RK45"]))
-def test_a_jump_that_moves_is_refused_and_a_kink_is_not(method):
-    def slope(f):
-        def end(a):
-            return solve_ivp(f, (0, 2), [1], method, args=(a,), rtol=1e-6).y[0, -1]
+def end_of(f, method="RK45"):
+    return lambda a: solve_ivp(f, (0, 2), [1], method, args=(a,)).y[0, -1]
 
-        return mg.grad(end)(0.9)
 
-    for f in (
-        lambda t, y, a: np.where(t < a, 1, 0),
-        lambda t, y, a: -a * (2 + np.sign(y)),
-        lambda t, y, a: t % a,
-    ):
-        with pytest.raises(RuntimeError, match="slope jumps"):
-            slope(f)
-    assert slope(lambda t, y, a: np.where(y > 0.5, -a * y, -a / 2)) == pytest.approx(-1, 1e-4)
-    assert slope(lambda t, y, a: np.where(t < 1, a, 0)) == pytest.approx(1, 1e-3)
+JUMPS = {
+    "where": lambda t, y, a: np.where(t < a, 1, 0),
+    "small": lambda t, y, a: np.where(t < a, 1.001, 1) - y * y + np.sin(3 * t),
+    "sign": lambda t, y, a: -a * (2 + np.sign(y)),
+    "remainder": lambda t, y, a: t % a,
+    "interp": lambda t, y, a: np.interp(t - a, [0, 1], [1, 2], left=0) - y,
+    "astype": lambda t, y, a: (t / a).astype(int) - y,
+    "quotient": lambda t, y, a: (t - a) / abs(t - a) - y,
+    "arctan2": lambda t, y, a: np.arctan2(t - a, -1) - y,
+    "stairs": lambda t, y, a: -a * np.round(y, 3),
+    "on a fixed jump": lambda t, y, a: np.where(t < a, 1, 0) + np.where(t < 0.9, 5, 0),
+}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", mostly_slow(JUMPS, ["interp"]))
+def test_a_jump_that_moves_is_refused(name, method):
+    with pytest.raises(RuntimeError, match="slope jumps"):
+        mg.grad(end_of(JUMPS[name], method))(0.9)
+
+
+# Each slope, and the derivative of y(2) at a = 0.9.
+SUDDEN = {
+    "ramp": (lambda t, y, a: np.clip((t - a) * 1e3, 0, 1), -1),
+    "kink": (lambda t, y, a: np.where(y > 0.5, -a * y, -a / 2), -1),
+    "fixed jump": (lambda t, y, a: np.where(t < 1, a, 0), 1),
+    "low fixed jump": (lambda t, y, a: np.where(t < 1, a, 0.90001), 1),
+    "tanh": (lambda t, y, a: np.tanh((t - a) * 1e7), -2),
+    "by the state": (lambda t, y, a: np.tanh((y - a / 2) * 1e3) / 2 - 1, -1),
+}
+
+
+@pytest.mark.parametrize("run", [lambda f: f, pytest.param(compiled, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("name", mostly_slow(SUDDEN, ["fixed jump"]))
+def test_a_sudden_change_that_is_no_moving_jump_is_followed(name, method, run):
+    f, expected = SUDDEN[name]
+    assert run(mg.grad(end_of(f, method)))(0.9) == pytest.approx(expected, 1e-4)
+
+
+def test_a_second_derivative_through_a_kink_that_moves_is_refused():
+    with pytest.raises(RuntimeError, match="a kink, as in np.maximum"):
+        mg.hessian(end_of(lambda t, y, a: -a * np.maximum(y, 0.5)))(0.9)
+    fixed = end_of(lambda t, y, a: a * a * np.maximum(t, 1))
+    assert mg.hessian(fixed)(0.9) == pytest.approx(5, 1e-4)
+
+
+@pytest.mark.slow
+def test_rounding_at_a_stiff_rest_is_no_jump():
+    def rest(k):
+        def slope(t, y):
+            flow = 1e7 * (k * y[0] - y[1])
+            return [1 - flow, flow - y[1]]
+
+        return solve_ivp(slope, (0, 1e6), [0, 0], "Radau", rtol=1e-10, atol=1e-12).y[0, -1]
+
+    assert compiled(mg.grad(rest))(0.7) == pytest.approx(-(1 + 1e-7) / 0.49, 1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_rounding_in_a_float32_net_is_no_jump(start):
+    mg.seed(0)
+    net = nn.MLP([2, 16, 2], activation=mg.tanh)
+
+    def end(k):
+        def slope(t, y):
+            return net(y) - net(0 * y) * start - k * y
+
+        return solve_ivp(slope, (0, 20), [start, start]).y[:, 1].sum()
+
+    slope = mg.grad(end)(2.0)
+    assert float(slope) == pytest.approx((end(2.1) - end(1.9)).item() / 0.2, rel=0.05, abs=1e-5)
+
+
+@pytest.mark.parametrize("size", [1e-9, 1e-30])
+def test_a_tiny_solution_is_not_lost_within_atol(size):
+    times = np.array([0, 1, 3.0])
+    assert_allclose(odeint(lambda y, t: -y, size, times)[:, 0], size * np.exp(-times), 1e-4)
+    assert_allclose(odeint(lambda y, t: size - y, 0, times)[:, 0], -size * np.expm1(-times), 1e-4)
+    assert odeint(lambda y, t: np.where(t < 2, 0, 1), size, times)[-1, 0] == pytest.approx(1, 1e-5)
+
+
+def test_a_line_of_roots_is_no_success():
+    chain = np.array([[0.9, 0.07, 0.03], [0.2, 0.7, 0.1], [0.15, 0.25, 0.6]])
+    start, settled = np.ones(3) / 3, np.linalg.matrix_power(chain, 500)[0]
+    assert not root(lambda x: x @ chain - x, start).success
+    for method in "del2", "iteration":
+        with pytest.raises(RuntimeError, match="fix the scale"):
+            fixed_point(lambda x: x @ chain, start, method=method)
+        assert_allclose(fixed_point(lambda x: x @ chain / x.sum(), start, method=method), settled)
 
 
 def test_a_function_may_close_over_a_module_and_a_sparse_matrix():

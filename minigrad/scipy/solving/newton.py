@@ -12,7 +12,7 @@ from ...core.standin import Array
 from ...transforms.looping import scan, while_loop
 from ...transforms.looping.solvers import Function, Solver, linearized, solved, taped
 
-CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE = range(4)
+CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE, NOT_ALONE = range(5)
 _SINGULAR = 1e-13  # a pivot that is no greater a share of its entry may be rounding alone
 
 
@@ -34,7 +34,12 @@ def solution(f: Function, is_minimum: bool, x0: Array, operands: list[Array], **
     look = functools.partial(_at_minimum if is_minimum else _at_root, f)
 
     def solve(given: list[Array]) -> list[Array]:
-        return _search(lambda x: look(x, given[:-1]), given[-1], **limits)
+        *operands, x0 = given
+        x, status, count = _search(lambda x: look(x, operands), x0, **limits)
+        if not is_minimum and len(x0) > 1:  # rounding can make a line of roots look like one
+            is_sound = _inverse_jacobian(f, x, operands)[1] | np.all(x == x0)
+            status = np.where((status == CONVERGED) & ~is_sound, NOT_ALONE, status)
+        return [x, status, count]
 
     return solved(Solver(solve, functools.partial(_pull, residuals)), [*operands, x0])
 
@@ -42,9 +47,7 @@ def solution(f: Function, is_minimum: bool, x0: Array, operands: list[Array], **
 def _pull(f: Function, g: Any, results: Any, operands: list[Array], active: list[int]) -> Any:
     """The implicit function theorem: f(x, p) stays 0, so dx/dp is -inv(df/dx) @ df/dp."""
     (g, used), (x, status, _), operands = g, results, operands[:-1]
-    matrix = linearized(lambda x: f(x, operands), x)[1]
-    inverse, log_det = solve_safely(matrix, np.eye(len(x)))
-    is_regular = np.isfinite(log_det) & np.all(abs(matrix * inverse.T) < 1 / _SINGULAR)
+    inverse, is_regular = _inverse_jacobian(f, x, operands)
 
     def by_operands(variables: list[Array]) -> Array:
         moved = dict(zip(active, variables))
@@ -54,6 +57,13 @@ def _pull(f: Function, g: Any, results: Any, operands: list[Array], active: list
     # After a failure the NaN depends on x and g, so that it is in every higher derivative too.
     spoiler = np.where(is_regular & (status == CONVERGED), 0.0, np.nan) * ((1 + x * x) @ g)
     return {i: np.where(np.any(used), part + spoiler, 0) for i, part in zip(active, parts)}
+
+
+def _inverse_jacobian(f: Function, x: Array, operands: list[Array]) -> tuple[Array, Array]:
+    """The inverse of df/dx, and whether it is more than rounding."""
+    matrix = linearized(lambda x: f(x, operands), x)[1]
+    inverse, log_det = solve_safely(matrix, np.eye(len(x)))
+    return inverse, np.isfinite(log_det) & np.all(abs(matrix * inverse.T) < 1 / _SINGULAR)
 
 
 def gradient(f: Function, x: Array, operands: list[Array]) -> Array:

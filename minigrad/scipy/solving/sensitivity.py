@@ -23,10 +23,12 @@ from ...transforms.looping.solvers import (
 )
 from ...transforms.tape import cut
 from .arguments import doubles
+from .jumps import Moving, direction
 from .steps import Problem, integrate
 
 # The places of the operands. The others are those that the user's function reads.
 TIMES, T0, Y0, RTOL, ATOL, MAX_STEP, FIRST_STEP, OTHERS = range(8)
+_LOOSEST = 1e-6  # the `rtol` of a derivative
 
 
 class System:
@@ -34,7 +36,6 @@ class System:
 
     def __init__(self, f: Closed, methods: list[Function]) -> None:
         self.f, self.methods = f, methods
-        self.moving: list[int] = []  # the operands by which the state holds derivatives
         self.memory: dict[Any, Any] | None = None
         self.larger: dict[tuple[int, ...], System] = {}  # by the operands that they add to those
 
@@ -42,26 +43,25 @@ class System:
         return operands[Y0][None]
 
     def field(self, t: Array, state: Array, operands: list[Array]) -> Array:
-        slope = self.f(t, state[0], self.read_by_f(operands))
+        slope = self.f(t, state[0], operands[OTHERS : OTHERS + len(self.f.operands)])
         return np.broadcast_to(doubles(slope), state.shape)
 
-    def read_by_f(self, operands: list[Array]) -> list[Array]:
-        return operands[OTHERS : OTHERS + len(self.f.operands)]
+    def bound_field(self, operands: list[Array]) -> Function:
+        return functools.partial(self.field, operands=operands)
+
+    def moving(self, operands: list[Array]) -> Moving | None:
+        return None
 
     def solution(self, operands: list[Array]) -> Array:
         """The state at each of the times."""
         return solved(Solver(self._solve, self._pull, self.memory), operands)[0]
 
     def _solve(self, operands: list[Array]) -> list[Array]:
-        # For `f`, the time has place 0, the state has place 1, and its operands follow.
-        places = {1, *(2 + i - OTHERS for i in self.moving if i >= OTHERS)}
-        switches = self.f.switches(places) if self.moving else None
         start = operands[T0], self.start(operands)
-        field = functools.partial(self.field, operands=operands)
         problem = Problem(
-            quickened(field, *start) if self.moving else field,
+            self.bound_field(operands),
             lambda t, y: System.field(self, t, y, operands),
-            switches and (lambda t, y: switches(t, y[0], self.read_by_f(operands))),
+            self.moving(operands),
             *operands[RTOL:FIRST_STEP],
         )
         return integrate(problem, self.methods, *start, operands[FIRST_STEP], operands[TIMES])
@@ -73,14 +73,14 @@ class System:
         def times_g(x: Array) -> Array:
             return np.where(used[:, None], g[:, None] * x, 0).sum(axis=(2, 3))
 
-        if moving := [i for i in active if i != TIMES]:
+        if chosen := [i for i in active if i != TIMES]:
             # The derivative by a large number is small, so it is taken by a share of that number.
-            sizes = np.concatenate([detached(operands[i]).reshape(-1) for i in moving])
-            scales = np.where(np.isfinite(sizes), np.maximum(abs(doubles(sizes)), 1), 1)
-            system = self.larger.setdefault(tuple(moving), Enlarged(self, moving, len(operands)))
-            larger = system.solution([*operands, scales])
+            sizes = _sizes(operands, chosen)
+            scales = np.where(np.isfinite(sizes), np.maximum(sizes, 1), 1)
+            system = self.larger.setdefault(tuple(chosen), Enlarged(self, chosen, len(operands)))
+            larger = system.solution([*_tightened(operands), scales])
             derivatives = larger.reshape(len(ys), -1, *ys.shape[1:])[:, 1:]
-            found = _shared_out(times_g(derivatives).sum(axis=0) / scales, operands, moving)
+            found = _shared_out(times_g(derivatives).sum(axis=0) / scales, operands, chosen)
         if TIMES in active:
             # A stiff field magnifies the error in y, so it gives only the slopes' own derivatives.
             given = [operands[TIMES], ys]
@@ -98,11 +98,11 @@ class Enlarged(System):
     def __init__(self, inner: System, chosen: list[int], place: int) -> None:
         super().__init__(inner.f, inner.methods)
         self.inner, self.chosen, self.place = inner, chosen, place
-        self.moving = inner.moving + chosen
         self.memory = {}  # each backward pass through one graph needs the same solution
 
     def start(self, operands: list[Array]) -> Array:
-        def first(_: Array, moved: list[Array]) -> Array:
+        def first(shift: Array) -> Array:
+            moved = self._moved(shift, operands)
             y = self.inner.start(moved)
             if T0 not in self.chosen:
                 return y
@@ -112,21 +112,43 @@ class Enlarged(System):
         return self._with_derivatives(first, operands)
 
     def field(self, t: Array, state: Array, operands: list[Array]) -> Array:
-        blocks = state.reshape(1 + len(operands[self.place]), -1)
+        return self._with_derivatives(lambda x: self._shifted(t, state, x, operands), operands)
 
-        def slope(shift: Array, moved: list[Array]) -> Array:
-            y = blocks[0] + shift @ blocks[1:]
-            return self.inner.field(t, y.reshape(-1, state.shape[1]), moved)
+    def bound_field(self, operands: list[Array]) -> Function:
+        return quickened(super().bound_field(operands), operands[T0], self.start(operands))
 
-        return self._with_derivatives(slope, operands)
+    def moving(self, operands: list[Array]) -> Moving:
+        shift = direction(_sizes(operands, self.chosen)) / operands[self.place]
+        return Moving(
+            len(self.inner.start(operands)),
+            self.inner.bound_field(operands),
+            lambda t, state, share: self._shifted(t, state, share * shift, operands),
+            self.f.eps,
+        )
+
+    def _moved(self, shift: Array, operands: list[Array]) -> list[Array]:
+        moves = _shared_out(shift * operands[self.place], operands, self.chosen)
+        return [x + moves[i] if i in moves else x for i, x in enumerate(operands)]
+
+    def _shifted(self, t: Array, state: Array, shift: Array, operands: list[Array]) -> Array:
+        """The inner system's slope, had the operands been moved this far along each direction."""
+        blocks = state.reshape(1 + len(shift), -1)
+        y = (blocks[0] + shift @ blocks[1:]).reshape(-1, state.shape[1])
+        return self.inner.field(t, y, self._moved(shift, operands))
 
     def _with_derivatives(self, f: Function, operands: list[Array]) -> Array:
-        def along(shift: Array) -> Array:
-            moves = _shared_out(shift * operands[self.place], operands, self.chosen)
-            return f(shift, [x + moves[i] if i in moves else x for i, x in enumerate(operands)])
-
-        value, matrix = linearized(along, np.zeros(operands[self.place].shape))
+        value, matrix = linearized(f, np.zeros(operands[self.place].shape))
         return np.concatenate([value, matrix.T.reshape(-1, value.shape[1])])
+
+
+def _tightened(operands: list[Array]) -> list[Array]:
+    """A derivative that passes through a sharp peak loses more digits than `y` does."""
+    share = np.minimum(_LOOSEST / operands[RTOL], 1)
+    return [x * share if i in (RTOL, ATOL) else x for i, x in enumerate(operands)]
+
+
+def _sizes(operands: list[Array], places: list[int]) -> Array:
+    return abs(doubles(np.concatenate([detached(operands[i]).reshape(-1) for i in places])))
 
 
 def _shared_out(vector: Array, operands: list[Array], places: list[int]) -> dict[int, Array]:

@@ -6,7 +6,7 @@ methods are from Hairer and Wanner's "Solving Ordinary Differential Equations", 
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from ...core.standin import Array
 from ...transforms.looping import scan, while_loop
 from ...transforms.looping.solvers import Function, by_rows, linearized
 from ...transforms.looping.staging import require
+from .jumps import Chord, Moving, overlooked
 from .newton import solve_safely
 
 # Dormand and Prince's weights for each stage, and for the difference of their two solutions.
@@ -37,8 +38,9 @@ _MOST_NEWTON_STEPS = 8
 _STIFF_STEPS, _TOO_MANY = 200, 10_000
 _IS_STIFF = 'this ODE is stiff, so RK45 would need a vast number of steps: pass method="Radau"'
 _HAS_JUMPED = (
-    "the ODE's slope jumps at a time that depends on the state or on a parameter, which the "
-    "gradient would miss: solve up to that time and then on from it, or smooth the jump"
+    "the ODE's slope jumps at a time that depends on the state or on a parameter, which a "
+    "derivative would miss. For a second derivative a kink, as in np.maximum, is such a jump. "
+    "Solve up to that time and then on from it, or smooth it with expit or np.logaddexp"
 )
 
 
@@ -46,15 +48,17 @@ _HAS_JUMPED = (
 class Problem:
     field: Function  # the slope of a whole state, from the time and that state
     own_field: Function  # the same for its first row alone
-    switches: Function | None  # the outcomes of the field's comparisons that a derivative moves
+    moving: Moving | None  # if the state holds derivatives
     rtol: Array
     atol: Array
     max_step: Array
 
+    def allowed(self, y: Array, new: Array) -> Array:
+        return np.maximum(self.atol + self.rtol * np.maximum(abs(y), abs(new)), 1e-300)
+
     def size(self, change: Array, y: Array, new: Array) -> Array:
         """A change between two states over its tolerance, in the row where that is greatest."""
-        allowed = self.atol + self.rtol * np.maximum(abs(y), abs(new))
-        shares = change / np.maximum(allowed, 1e-300)
+        shares = change / self.allowed(y, new)
         return np.sqrt((shares * shares).sum(axis=-1).max() / y.shape[-1])
 
 
@@ -64,6 +68,7 @@ class State(NamedTuple):
     slope: Array
     h: Array  # the length of the next step, which is NaN after a failure
     strain: Array  # roughly how many recent steps stability has limited. Infinite: RK45 gave up
+    peak: Array  # the greatest size that an entry of the user's `y` has had
     has_jumped: Array
 
 
@@ -131,32 +136,22 @@ def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
 _ORDERS = {rk45: 5, radau: 4}  # of the estimate of the error
 
 
-def _jumps(problem: Problem, at: State, h: Array, y: Array, is_taken: Array) -> Array:
-    """Whether a switch flips during a step, with a jump in the slope and not just a kink."""
-
-    def part_way(f: Any, share: Array) -> Array:
-        return f(at.t + share * h, ((1 - share) * at.y + share * y)[:1])
-
-    def halve(ends: Any) -> Any:
-        middle = (ends[0] + ends[1]) / 2
-        has_flipped = np.any(part_way(problem.switches, middle) != first)
-        return np.where(has_flipped, ends[0], middle), np.where(has_flipped, middle, ends[1])
-
-    first = part_way(problem.switches, 0.0)
-    flips = is_taken & np.any(part_way(problem.switches, 1.0) != first)
-    ends = while_loop(lambda ends: ends[1] - ends[0] > 1e-14, halve, (np.where(flips, 0.0, 1), 1.0))
-    before, after = (part_way(problem.own_field, share) for share in ends)
-    gap = np.where(abs(after - before) > 1e-4 * abs(after - at.slope[:1]), after - before, 0)
-    return flips & (problem.size(h * gap, at.y[:1], y[:1]) > 1e-4)
-
-
 def _step(problem: Problem, method: Function, time: Array, end: Array, at: State) -> State:
     """Try one step towards `time`, and choose the length of the next."""
     left = time - at.t
     lands = abs(left) <= at.h
     h = np.where(lands, left, np.where(left > 0, at.h, -at.h))
+    t = np.where(lands, time, at.t + h)
+    # A tiny solution would be lost within `atol`. Only a step across a jump cannot do better.
+    has_scale = (at.peak > 0) & (at.h > 1e-12 * np.maximum(abs(at.t), abs(end - at.t)))
+    most = np.where(has_scale, np.maximum(problem.rtol, 1e-6) * at.peak, np.inf)
+    problem = replace(problem, atol=np.minimum(problem.atol, most))
     y, slope, error, is_stiff = method(problem, at, h)
-    is_taken = (error <= 1) & np.all(np.isfinite(y))
+    is_taken, jumps = (error <= 1) & np.all(np.isfinite(y)), False
+    if problem.moving:
+        chord = Chord(at.t, at.y, t, y, problem.allowed(at.y, y), at.peak)
+        pulse, jumps = overlooked(problem.field, problem.moving, chord, is_taken)
+        is_taken, error = is_taken & (pulse <= 1), np.where(pulse > 1, np.inf, error)
     factor = 0.9 * np.exp(np.log(error) / -_ORDERS[method])
     factor = np.where(is_taken, np.minimum(factor, 10), np.where(error > 1, factor, 0.4))
     length = abs(h) * np.maximum(factor, 0.2)
@@ -166,11 +161,10 @@ def _step(problem: Problem, method: Function, time: Array, end: Array, at: State
     strain = np.where(
         (strain > _STIFF_STEPS) & (abs(end - at.t) > _TOO_MANY * at.h), np.inf, strain
     )
-    t = np.where(lands, time, at.t + h)
-    t, slope = np.where(is_taken, t, at.t), np.where(is_taken, slope, at.slope)
+    t, y, slope = (np.where(is_taken, new, old) for new, old in zip((t, y, slope), at))
     length = np.where(is_lost, np.nan, np.minimum(length, problem.max_step))
-    jumps = _jumps(problem, at, h, y, is_taken) if problem.switches else False
-    return State(t, np.where(is_taken, y, at.y), slope, length, strain, at.has_jumped | jumps)
+    peak = np.maximum(at.peak, abs(y[0]).max())
+    return State(t, y, slope, length, strain, peak, at.has_jumped | jumps)
 
 
 def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, times: Array) -> Any:
@@ -193,9 +187,10 @@ def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, ti
     slope = problem.field(t0, y0)
     # Each part is of the kind that later steps will make it, which spares tracing them again.
     is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
-    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0)
-    t0, y0, slope, h, strain = (np.where(is_sound, x, np.nan) for x in parts)
-    last, found = scan(advance, State(t0, y0, slope, h, strain, is_sound & False), times)
+    peak = (abs(y0[0]) + h * abs(slope[0]) * np.all(y0[0] == 0)).max()
+    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), peak
+    start = State(*(np.where(is_sound, x, np.nan) for x in parts), has_jumped=is_sound & False)
+    last, found = scan(advance, start, times)
     require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
     if radau not in methods:
         require(last.strain != np.inf, RuntimeError, _IS_STIFF)

@@ -46,7 +46,10 @@ class Solver(NamedTuple):
 
 
 class Closed:
-    """One run of `f`, as a function of its arguments and then a list like `operands`."""
+    """One run of `f`, as a function of its arguments and then a list like `operands`.
+
+    `eps` is the coarsest rounding within it.
+    """
 
     def __init__(self, f: Function, *likes: Array) -> None:
         stage = Stage()
@@ -63,21 +66,12 @@ class Closed:
             raise TypeError(f"{_RUNS_ONCE}. {stage.problem}") from error
         if stage.stream.is_used:
             raise ValueError("a solver's function cannot draw random numbers: draw them beforehand")
-        self.shape, self.dtype, self.sources = result.shape, result.dtype, stage.switches(inputs)
-        self.replay, self.operands = stage.finish(inputs, [result, *self.sources])
+        floats = [dtype for dtype in (result.dtype, *stage.dtypes) if dtype.kind == "f"]
+        self.shape, self.eps = result.shape, max(float(np.finfo(dtype).eps) for dtype in floats)
+        self.replay, self.operands = stage.finish(inputs, [result])
 
     def __call__(self, *args: Any) -> Array:
         return self.replay([*args[:-1], *args[-1]])[0]
-
-    def switches(self, moving: set[int]) -> Function | None:
-        """A function for the comparisons and roundings that these arguments or operands reach."""
-        places = [i for i, sources in enumerate(self.sources.values(), 1) if sources & moving]
-
-        def outcomes(*args: Any) -> Array:
-            found = self.replay([*args[:-1], *args[-1]])
-            return np.concatenate([np.reshape(found[i], -1) for i in places])
-
-        return outcomes if places else None
 
 
 class _OnTrial:

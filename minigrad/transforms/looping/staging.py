@@ -29,8 +29,6 @@ from ..vmap import InnerStream
 
 OF_THE_NUMBERS = (np.linalg.LinAlgError, IndexError)  # errors that other numbers might not give
 _LITERALS = (bool, int, float, str, slice, range)
-_JUMPING = {"less", "less_equal", "greater", "greater_equal", "sign", "heaviside", "searchsorted"}
-_JUMPING |= {"floor", "ceil", "rint", "round", "trunc", "floor_divide", "argmax", "argmin"}
 
 
 class Variable:
@@ -75,6 +73,7 @@ class Stage:
         self.stream = InnerStream(self._staged_words)
         self.problem: BaseException | None = None  # the first error that the plain loop may lack
         self.has_type_tests = False
+        self.dtypes: set[np.dtype] = set()  # of the calls' results
         self.takes_any_numbers = True  # see `Loop`
 
     def _staged_words(self) -> "Staged":
@@ -127,6 +126,7 @@ class Stage:
         operands = leaves((args, kwargs))
         results = mapped(lambda x: Staged(self, x, all(map(is_plain, operands))), found)
         for result in leaves(results):
+            self.dtypes.add(result.dtype)
             result.is_lent = any(_lends(x) and _shares(x, result) for x in operands)
         variables = [x.variable for x in leaves(results)]
         arguments = mapped(self.variable, (args, kwargs))
@@ -150,20 +150,6 @@ class Stage:
             for x in parts
         ]
         return calls, [shared[x] for x in parts if type(x) is Variable and x in shared]
-
-    def switches(self, inputs: Sequence[Variable]) -> dict[Variable, set[int]]:
-        """The results that may jump, each with the places of the arguments that it comes from."""
-        parameters = [*inputs, *(variable for variable, _ in self.shared.values())]
-        sources = {variable: {i} for i, variable in enumerate(parameters)}
-        found: dict[Variable, set[int]] = {}
-        for function, arguments, results, _ in self.calls:  # it grows as we go
-            name = _name_of(function)
-            if name == "remainder" and type(function) is np.ufunc:  # it jumps as the quotient does
-                self.calls.append(_Call(np.floor_divide, arguments, [Variable()], False))
-            used = [x for x in leaves(arguments) if type(x) is Variable and name != "detached"]
-            sources |= (more := dict.fromkeys(results, {i for x in used for i in sources[x]}))
-            found |= more if name in _JUMPING else {}
-        return found
 
     def finish(
         self, inputs: Sequence[Any], outputs: Sequence[Array]
@@ -221,11 +207,6 @@ def harmless(x: Any) -> Any:
     x = x if x.size else np.zeros(np.maximum(x.shape, 1), x.dtype)
     numbers = np.eye(*x.shape[-2:]) if x.ndim > 1 else 1
     return np.where(False, x, np.asarray(numbers if x.dtype.kind == "f" else 0, x.dtype))
-
-
-def _name_of(function: Any) -> str | None:
-    is_an_op = getattr(function, "func", None) is bound
-    return function.args[0].name if is_an_op else getattr(function, "__name__", None)
 
 
 def _without_objects(x: Any) -> Any:
