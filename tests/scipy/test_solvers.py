@@ -398,7 +398,7 @@ def test_rounding_in_a_float32_net_is_no_jump(start):
         return solve_ivp(slope, (0, 20), [start, start]).y[:, 1].sum()
 
     slope = mg.grad(end)(2.0)
-    assert float(slope) == pytest.approx((end(2.1) - end(1.9)).item() / 0.2, rel=0.05, abs=1e-5)
+    assert slope.item() == pytest.approx((end(2.1) - end(1.9)).item() / 0.2, rel=0.05, abs=1e-5)
 
 
 @pytest.mark.parametrize("size", [1e-9, 1e-30])

@@ -56,7 +56,7 @@ def overlooked(field: Function, moving: Moving, chord: Chord, matters: Array) ->
         shares = low + (high - low) * _SHARES
         roughness = _roughness(moving, chord, shares)
         worst = roughness.max()
-        is_sharp = worst > np.maximum(first / 20, 1e-4)  # a kink fades as we come closer
+        is_sharp = worst > np.maximum(first / 20, 1e-7)  # a kink fades as we come closer
         is_worst = roughness == worst
         start = np.where(is_worst, shares[:-4], 0).max()
         end = np.where(is_worst, shares[4:], 0).max()
