@@ -189,7 +189,7 @@ def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, ti
     is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
     peak = (abs(y0[0]) + h * abs(slope[0]) * np.all(y0[0] == 0)).max()
     parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), peak
-    start = State(*(np.where(is_sound, x, np.nan) for x in parts), has_jumped=is_sound & False)
+    start = State._make([*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False])
     last, found = scan(advance, start, times)
     require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
     if radau not in methods:
