@@ -19,7 +19,7 @@ from pathlib import Path
 
 import minigrad
 
-from . import derivatives, layers, loops, machine, models, others, report, runs, solvers, steps
+from . import costs, derivatives, layers, loops, machine, models, others, report, runs, solvers, steps
 from .runners import RUNNERS
 from .workloads import KINDS
 
@@ -29,6 +29,7 @@ SECTIONS = {
     "import": others.importing,
     "memory": others.memory,
     "scaling": others.scaling,
+    "costs": costs.measure,
     "derivatives": derivatives.measure,
     "layers": layers.measure,
     "models": models.measure,

@@ -27,15 +27,15 @@ def first_calls(name, kind, seed):
     return timed(runners.start(name, workloads.make(kind, seed)).first_losses)[0]
 
 
-def _megabytes(field):
+def megabytes(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith(field))
 
 
-def _reset_peak():
+def reset_peak():
     """Start Linux's record of peak memory again, and give the megabytes now in use."""
     Path("/proc/self/clear_refs").write_text("5")
-    return _megabytes("VmRSS")
+    return megabytes("VmRSS")
 
 
 def _after_imports(name, workload):
@@ -43,7 +43,7 @@ def _after_imports(name, workload):
     toy = workloads.mlp(np.random.default_rng(0), [2, 2], 2, "tanh")
     for each in [name, "jit"] if name == "eager" else [name]:  # an eager step loads LLVM in the end
         runners.start(each, toy).run(5)
-    before = _reset_peak()
+    before = reset_peak()
     return runners.start(name, workload), before
 
 
@@ -51,9 +51,9 @@ def memory(name, kind, seed):
     """Peak megabytes above the imports, after 2,000 steps and after 6,000."""
     runner, before = _after_imports(name, workloads.make(kind, seed))
     runner.run(2000)
-    early = _megabytes("VmHWM")
+    early = megabytes("VmHWM")
     runner.run(4000)
-    return early - before, _megabytes("VmHWM") - before
+    return early - before, megabytes("VmHWM") - before
 
 
 def costs(name, what, size):
@@ -61,7 +61,7 @@ def costs(name, what, size):
     runner, before = _after_imports(name, SCALED[what](np.random.default_rng(0), size))
     first = timed(runner.first_losses)[0]
     step = np.median([timed(runner.run, 1)[0] for _ in range(7)])
-    return first, step, _megabytes("VmHWM") - before
+    return first, step, megabytes("VmHWM") - before
 
 
 def _chain(rng, length):
