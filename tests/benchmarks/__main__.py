@@ -19,7 +19,19 @@ from pathlib import Path
 
 import minigrad
 
-from . import costs, derivatives, layers, loops, machine, models, others, report, runs, solvers, steps
+from . import (
+    costs,
+    derivatives,
+    layers,
+    loops,
+    machine,
+    models,
+    others,
+    report,
+    runs,
+    solvers,
+    steps,
+)
 from .runners import RUNNERS
 from .workloads import KINDS
 

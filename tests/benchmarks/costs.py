@@ -19,11 +19,11 @@ JOBS = {}
 LIBRARIES = 600  # megabytes of address space that LLVM, BLAS and their threads reserve
 
 
-def job(what, size, cap, growth=20):
+def job(what, size, cap, growth=20, once=False):
     """`cap` is in megabytes. The time of a call may grow by `growth` with ten times the size."""
 
     def register(make):
-        JOBS[make.__name__] = make, what, size, cap, growth
+        JOBS[make.__name__] = make, what, size, cap, growth, once
         return make
 
     return register
@@ -145,7 +145,7 @@ def refused(function, x, words):
     return call
 
 
-@job("refusing a `scan` whose results take {:,} GB", 80_000, 100, 2)
+@job("refusing a `scan` whose results take {:,} GB", 80_000, 100, 2, once=True)
 def too_large(n):
     def f(x):
         return mg.scan(lambda c, _: (c / 2, c), x, length=n * 12_500)[1].sum()
@@ -153,7 +153,7 @@ def too_large(n):
     return refused(f, np.ones(10**4), "GB")
 
 
-@job("refusing a Python loop of {:,} operations", 2_000_000, 1000, 2)
+@job("refusing a Python loop of {:,} operations", 5_000_000, 4000, 2, once=True)
 def too_long(n):
     def f(x):
         for _ in range(n):
@@ -164,7 +164,7 @@ def too_long(n):
 
 
 def _costs(name, size, cap):
-    """Seconds for the first three calls, seconds a later call, and peak megabytes, data included."""
+    """Seconds for the first three calls and for a later one, and peak megabytes with the data."""
     import resource
 
     import pandas  # noqa: F401 - so that it is not counted
@@ -181,7 +181,10 @@ def _costs(name, size, cap):
     before, most = reset_peak(), round(megabytes("VmSize") + LIBRARIES + cap) * 2**20
     resource.setrlimit(resource.RLIMIT_AS, (most, most))
     with np.errstate(all="ignore"):
-        call = JOBS[name][0](size)
+        make, *_, once = JOBS[name]
+        call = make(size)
+        if once:
+            return None, timed(), megabytes("VmHWM") - before
         first, count = 3 * timed(3), int(0.01 / timed()) + 1
         later = statistics.median(timed(count) for _ in range(5 if count > 1 else 1))
     return first, later, megabytes("VmHWM") - before
@@ -189,15 +192,17 @@ def _costs(name, size, cap):
 
 def rows(names):
     def cell(first, later, peak):
-        return f"{duration(later)} a call, first three {duration(first)}, {peak:,.0f} MB"
+        start = "" if first is None else f" a call, first three {duration(first)}"
+        return f"{duration(later)}{start}, {peak:,.0f} MB"
 
     for name in names:
-        _, what, size, cap, growth = JOBS[name]
+        _, what, size, cap, growth, _ = JOBS[name]
         what, target = what.format(10 * size), f"{growth}× and {cap:,} MB"
+        small = in_fresh_process(_costs, name, size, cap)
         try:
-            small, large = (in_fresh_process(_costs, name, n, cap) for n in (size, 10 * size))
+            large = in_fresh_process(_costs, name, 10 * size, cap)
         except MemoryError:
-            yield what, "out of memory", "", "", verdict(target, False)
+            yield what, "out of memory", f"a tenth: {cell(*small)}", "", verdict(target, False)
             continue
         ratio = large[1] / small[1]
         met = verdict(target, ratio <= growth and large[2] <= cap)
