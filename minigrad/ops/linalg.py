@@ -24,7 +24,7 @@ from .shapes import astype, copy, moveaxis
 
 # isort: split
 from .factors import eigh, eigvalsh, qr, svd, svdvals  # noqa: F401 - for `mg.linalg`
-from .products import multi_dot  # noqa: F401
+from .products import cross, multi_dot  # noqa: F401
 
 
 def _solve_by_matrix(g: Array, out: Array, a: Array, b: Array) -> Array:
@@ -88,6 +88,10 @@ def _cofactors_back(g: Array, out: Array, a: Array) -> Array:
 @defop(_cofactors_back, reads=in_matrices)
 def _cofactors(a: Array) -> Array:
     """The gradient of `det`, which exists even where the inverse does not."""
+    if a.shape[-1] == 2:
+        return a[..., ::-1, ::-1] * np.array([[1, -1], [-1, 1]], a.dtype)
+    if a.shape[-1] == 3:
+        return np.stack([cross(a[..., i - 2, :], a[..., i - 1, :]) for i in range(3)], -2)
     return opaque(_cofactors_of_arrays, a)
 
 

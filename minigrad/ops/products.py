@@ -20,7 +20,7 @@ from .arithmetic import multiply
 from .edges import as_in
 from .indexing import diagonal
 from .reductions import sum
-from .registry import composite, defop, for_values
+from .registry import composite, defop
 from .shapes import copy, moveaxis, ravel, reshape, stack, transpose, with_rank
 from .shortcuts import product
 
@@ -111,7 +111,7 @@ def _vdot(x: Array, y: Array) -> Array:
     return matmul(ravel(x), ravel(y))
 
 
-@for_values(np.vecdot, np.linalg.vecdot)
+@composite(np.vecdot, np.linalg.vecdot)
 def vecdot(x: Array, y: Array, *, axis: int = -1) -> Array:
     """The dot products of vectors that lie along an axis. The other axes broadcast.
 
@@ -181,7 +181,7 @@ def cross(
     return stack(parts, axisc)
 
 
-@for_values(np.linalg.multi_dot)
+@composite(np.linalg.multi_dot)
 def multi_dot(arrays: Sequence[Array]) -> Array:
     """The product of several matrices, in the cheapest order. The two at the ends may be vectors.
 

@@ -9,12 +9,13 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..core.arrays import shape_of
 from ..core.op import Kind, Op
+from ..core.presuming import presumed
 from ..core.reading import as_floats
 from ..core.standin import Array
 from .arithmetic import square
 from .edges import per
 from .pairs import Complex
-from .registry import COMPOSITES, bare, composite, defop, for_values
+from .registry import COMPOSITES, bare, composite, defop
 from .shortcuts import max_along, sum_along, summed
 
 Axis = int | tuple[int, ...] | None
@@ -186,7 +187,7 @@ def min(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return np.minimum.reduce(x, axis=axis, keepdims=keepdims)
 
 
-@for_values(np.ptp)
+@composite(np.ptp)
 def ptp(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest entry less the smallest.
 
@@ -197,6 +198,8 @@ def ptp(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
 
 
 def _logsumexp_back(g: Array, out: Array, x: Array, axis: Axis = None, **_: Any) -> Array:
+    if presumed(out != -np.inf):  # then compiled code shares the forward pass's exponentials
+        return with_axes(g, x, axis) * softmax(x, axis)
     nothing = with_axes(out == -np.inf, x, axis)
     return with_axes(g, x, axis) * np.where(nothing, 0, softmax(np.where(nothing, 0, x), axis))
 
@@ -210,7 +213,8 @@ def logsumexp(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """
     x = as_floats(x)
     peak = max_along(x, axis)
-    peak = np.where(np.abs(peak) < np.inf, peak, 0)
+    if not presumed(is_finite := np.isfinite(peak)):
+        peak = np.where(is_finite, peak, 0)
     with np.errstate(divide="ignore", over="ignore"):
         logarithm = np.log(summed(np.exp(x - peak), axis, keepdims))
     return logarithm + peak.reshape(logarithm.shape)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..core.arrays import FLOAT64, shape_of
 from ..core.overridables import detached, gather, opaque
+from ..core.presuming import presumed
 from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from . import reductions
@@ -15,7 +16,7 @@ from .choice import where
 from .edges import as_in
 from .joining import pad
 from .reductions import Axis, axes_of
-from .registry import defop, for_values
+from .registry import COMPOSITES, composite, defop, for_values
 from .scans import diff
 from .shapes import broadcast_to, concatenate, copy, moveaxis, reshape, with_rank
 
@@ -98,14 +99,24 @@ def interp(
     return where(x < xp[0], fp[0] if left is None else left, inside)
 
 
-@for_values(np.trapezoid)
+def _interp_if_rising(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) -> Array:
+    """For compiled code on plain arrays. For other points, NumPy's answer depends on its search."""
+    if not presumed(diff(as_floats(xp)) > 0):
+        raise NotImplementedError
+    return interp(x, xp, fp, left, right)
+
+
+COMPOSITES[np.interp] = _interp_if_rising
+
+
+@composite(np.trapezoid)
 def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
     """The area under the broken line through `y`, at the points `x` or `dx` apart.
 
     >>> mg.trapezoid(Value([0.0, 2.0, 2.0])).data
     3.0
     """
-    y = as_floats(y)
+    y = as_array(y)
     widths = as_array(dx if x is None else x)
     if len(shape_of(widths)) > 1:
         widths = moveaxis(with_rank(widths, y.ndim), axis, -1)
@@ -113,7 +124,7 @@ def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Arr
     return reductions.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, -1)
 
 
-@for_values(np.gradient)
+@composite(np.gradient)
 def _gradient(f: Array, *varargs: Array, axis: Axis = None, edge_order: int = 1) -> Any:
     f = as_floats(f)
     axes, spacings = axes_of(f, axis), [as_floats(each) for each in varargs or [1.0]]
@@ -139,7 +150,9 @@ def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     first, last = chords[..., :1], chords[..., -1:]
     if edge_order == 2:
         first, last = first - bends[..., :1] * widths[0], last + bends[..., -1:] * widths[-1]
-    return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
+    if shape_of(spacing):
+        return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
+    return concatenate([first, (f[..., 2:] - f[..., :-2]) / (2 * spacing), last], -1)
 
 
 def _slide_by_signal(g: Array, out: Array, a: Array, v: Array) -> Array:
@@ -189,7 +202,7 @@ def convolve(a: Array, v: Array, mode: str = "full") -> Array:
     return correlate(longer, shorter[::-1], mode)
 
 
-@for_values(np.sinc)
+@composite(np.sinc)
 def sinc(x: Array) -> Array:
     """`sin(pi * x) / (pi * x)`, smooth through 0.
 

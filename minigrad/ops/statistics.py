@@ -15,12 +15,12 @@ from .choice import clip, where
 from .edges import as_in
 from .indexing import diagonal, take
 from .reductions import Axis, Flag, axes_of, kept_shape
-from .registry import for_values
+from .registry import composite, for_values
 from .scans import as_last_axis, sort
 from .shapes import astype, broadcast_to, concatenate, copy, moveaxis, reshape, squeeze, with_rank
 
 
-@for_values(np.average)
+@composite(np.average)
 def average(
     a: Array,
     axis: Axis = None,
@@ -51,7 +51,7 @@ def average(
     return (result, total) if returned else result
 
 
-@for_values(np.cov)
+@composite(np.cov)
 def cov(
     m: Array,
     y: Array = None,
@@ -88,7 +88,7 @@ def cov(
     return copy(as_floats(squeeze(x * weights @ x.T / clip(freedom, 0)), dtype))
 
 
-@for_values(np.corrcoef)
+@composite(np.corrcoef)
 def corrcoef(x: Array, y: Array = None, rowvar: bool = True, *, dtype: Any = None) -> Array:
     """The correlations of the rows of `x` and `y`, or without `rowvar`, of their columns.
 
@@ -179,7 +179,7 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     return overridables.scatter_add([weights], [x], (minlength,))
 
 
-@for_values(np.nansum)
+@composite(np.nansum)
 def nansum(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The sum of the entries that are not NaN.
 
@@ -190,7 +190,7 @@ def nansum(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return reductions.sum(where(np.isnan(a), 0, a), axis, keepdims=keepdims)
 
 
-@for_values(np.nanmean)
+@composite(np.nanmean)
 def nanmean(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The mean of the entries that are not NaN.
 
@@ -214,7 +214,7 @@ def _nan_extreme(pick: Any, fill: float, a: Array, axis: Axis, keepdims: Flag) -
     return where(np.all(is_nan, axis, keepdims=keepdims), np.nan, found)[()]
 
 
-@for_values(np.nanmax)
+@composite(np.nanmax)
 def nanmax(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The largest of the entries that are not NaN.
 
@@ -224,7 +224,7 @@ def nanmax(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return _nan_extreme(reductions.max, -np.inf, a, axis, keepdims)
 
 
-@for_values(np.nanmin)
+@composite(np.nanmin)
 def nanmin(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     """The smallest of the entries that are not NaN.
 
@@ -250,7 +250,7 @@ def nanstd(a: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = Fal
     return size / np.sqrt(where(freedom > 0, freedom, np.nan))
 
 
-@for_values(np.nan_to_num)
+@composite(np.nan_to_num)
 def nan_to_num(
     x: Array, copy: bool | None = True, nan: Array = 0.0, posinf: Array = None, neginf: Array = None
 ) -> Array:

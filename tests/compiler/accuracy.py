@@ -34,7 +34,7 @@ FUNCTIONS = {
     "tanh": (np.tanh, _exact(np.tanh)),
     "sin": (np.sin, _exact(np.sin)),
     "cos": (np.cos, _exact(np.cos)),
-    **{f.__name__: (f, _exact(f)) for f in (np.tan, np.arcsin, np.arccos, np.arctan)},
+    **{f.__name__: (f, _exact(f)) for f in (np.exp2, np.tan, np.arcsin, np.arccos, np.arctan)},
     "arctan2": (_arctan2, _exact(_arctan2)),
     "sinh": (np.sinh, _exact(np.sinh)),
     "cosh": (np.cosh, _exact(np.cosh)),

@@ -133,3 +133,50 @@ def test_running_products_and_correlation_need_no_numpy(lengths):
         a, v = (np.random.default_rng(seed).normal(size=n) for n in lengths)
         assert_close(compiled(a, v), function(a, v))
     assert compiled.compiles == 1 and "call" not in compiled.kernels()
+
+
+@pytest.mark.parametrize("side", [2, 3])
+def test_small_determinants_pivot_and_keep_their_range(side):
+    rng = np.random.default_rng(0)
+    a = rng.integers(-2, 3, (500, side, side)) * 1.0
+    np.testing.assert_allclose(natively(np.linalg.det, a), np.linalg.det(a), atol=1e-14)
+    sizes = np.array([[1e200, 1e200, 1e-250], [1e-200, 1e-200, 1e250]])[:, -side:, None]
+    a = rng.normal(size=(2, side, side)) * sizes
+    np.testing.assert_allclose(natively(np.linalg.det, a), np.linalg.det(a), rtol=1e-12)
+
+
+def test_a_product_that_is_wanted_both_ways_round_is_made_once():
+    def f(a, b):
+        return (product := a @ b) - 2 * product.T
+
+    a, b = np.random.default_rng(0).normal(size=(2, 40, 40))
+    compiled = mg.jit(f)
+    assert_close([compiled(a, b) for _ in range(3)][-1], f(a, b))
+    assert compiled.kernels().count("matmul") == 1
+
+
+EVERYDAY = {
+    "round": lambda x: [np.round(x * 1e3, n) for n in (0, 2, -1)],
+    "skipping NaN": lambda x: [
+        f(np.where(x > 1, np.nan, x), 0) for f in (np.nansum, np.nanmean, np.nanmax, np.nanmin)
+    ],
+    "nan_to_num": lambda x: np.nan_to_num(np.where(x > 1, np.nan, x), nan=3.0),
+    "spread": lambda x: [np.ptp(x, 0), np.cov(x), np.corrcoef(x), np.average(x, 0, x * x)],
+    "products": lambda x: [np.vecdot(x, x), np.linalg.multi_dot([x, x.T, x]), np.cross(x, x[0])],
+    "signals": lambda x: [np.trapezoid(x), np.gradient(x, 0.1), np.sinc(x)],
+    "interp": lambda x: np.interp(x, np.arange(-1.0, 2), x[0], 5.0),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("name", EVERYDAY)
+def test_everyday_functions_of_plain_arrays_need_no_python(name, dtype):
+    x = np.random.default_rng(0).normal(size=(20, 3)).astype(dtype)
+    assert_close(natively(EVERYDAY[name], x), EVERYDAY[name](x))
+
+
+def test_interp_leaves_points_that_do_not_rise_to_numpy():
+    compiled, x = mg.jit(lambda *args: np.interp(*args)), np.linspace(-1, 4, 30)
+    for points in [[0.0, 1, 2, 3]] * 3 + [[3.0, 2, 1, 0], [0.0, 2, 1, 3]] * 2:
+        args = x, np.array(points), np.array([1.0, 5, 2, 7])
+        np.testing.assert_allclose(compiled(*args), np.interp(*args))

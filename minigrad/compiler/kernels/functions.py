@@ -76,6 +76,13 @@ def exp(x: Val) -> Val:
     return vanishes.choose(0, (q + 1) * two_to(half, x.dtype) * two_to(n - half, x.dtype))
 
 
+def exp2(x: Val) -> Val:
+    whole, n = _nearest(x, 1)
+    series = [math.log(2) ** k / math.factorial(k) for k in range(_by_width(x, 8, 14))]
+    result = polynomial(x - whole, series) * two_to(n, x.dtype)
+    return unless_rare(abs(x) < _by_width(x, 126, 1022), result, "exp2", x)
+
+
 def moderate_expm1(x: Val) -> Val:
     q, n = exp_parts(x)
     scale = two_to(n, x.dtype)

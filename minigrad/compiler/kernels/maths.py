@@ -99,6 +99,8 @@ _FLOATS: Table = {
     "divide": operator.truediv,
     "reciprocal": lambda x: x.like(1) / x,
     "absolute": abs,
+    "fmax": lambda x, y: ((y != y) | (x > y)).choose(x, y),
+    "fmin": lambda x, y: ((y != y) | (x < y)).choose(x, y),
     "copysign": _intrinsic("copysign"),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == math.inf,
@@ -119,7 +121,7 @@ _FLOATS: Table = {
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
     **{name: getattr(functions, name) for name in ("sinh", "cosh", "arcsinh", "arccosh", "hypot")},
     **{name: getattr(functions, name) for name in ("arcsin", "arccos", "arctan", "arctan2")},
-    **{name: getattr(functions, name) for name in ("tan", "cbrt")},
+    **{name: getattr(functions, name) for name in ("tan", "cbrt", "exp2")},
 }
 if not np.signbit(np.maximum(0.0, -0.0)):  # on AArch64, NumPy takes -0 to be less than 0
     _FLOATS |= {name: _intrinsic(name) for name in ("maximum", "minimum")}

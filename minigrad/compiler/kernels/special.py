@@ -13,7 +13,7 @@ import numpy as np
 
 from ..ir import FLOAT64
 from .code import Val
-from .functions import as_float, exp, from_c, log, log1p, multiply_add, polynomial, unless_rare
+from .functions import as_float, exp, from_c, log, multiply_add, polynomial, unless_rare
 
 
 @functools.cache
@@ -80,6 +80,14 @@ def log_ndtr(x: Val) -> Val:
     rounded = 1 - tail
     rest = (x < 0).choose(x * -0.5 * x, (1 - rounded - tail) / rounded)
     return log((x < 0).choose(scaled, rounded)) + rest
+
+
+def logit(p: Val) -> Val:
+    """Near a half, the odds are 1 and an excess, some of which is lost to rounding."""
+    is_near = abs(p - 0.5) < 0.25
+    excess = is_near.choose(2 * p - 1, p) / (1 - p)
+    odds = is_near.choose(excess + 1, excess)
+    return log(odds) + is_near.choose((excess - (odds - 1)) / odds, 0)
 
 
 def _erfinv(x: Val, gap: Val) -> Val:
@@ -158,11 +166,10 @@ _CURVES: dict[str, Callable[..., Any]] = {
     "i1e": lambda special, u: special.i1e(4 / u - 4) / u**1.5 / (4 / u - 4),
 }
 KERNELS: dict[str, Callable[..., Val]] = {
-    **{function.__name__: function for function in (erfcx, erfc, log_ndtr, gammaln)},
+    **{function.__name__: function for function in (erfcx, erfc, log_ndtr, logit, gammaln)},
     **{name: functools.partial(_bessel, name) for name in ("i0e", "i1e")},
     "psi": digamma,
     "ndtr": lambda x: erfc(-x, 0.5) * 0.5,
     "erfinv": lambda x: _erfinv(x, (1 - x) * (1 + x)),
     "ndtri": lambda p: _erfinv(2 * p - 1, 4 * p * (1 - p)) * 2**0.5,
-    "logit": lambda p: (p < 0.3).choose(log(p / (1 - p)), log1p((2 * p - 1) / (1 - p))),
 }

@@ -50,6 +50,16 @@ def settle(graph: Graph, node: Expr) -> Expr | None:
     return graph.dense(node.args[0])
 
 
+def once(graph: Graph, node: Expr) -> Expr | None:
+    """The rule that turns a deep product, where it is also wanted the other way round."""
+    if not isinstance(node, ir.Matmul) or len(node.shape) > 2 or min(node.args[0].shape) < 32:
+        return None
+    form = ir.Matmul, tuple(map(graph.flipped, node.args[::-1])), node.shape[::-1], node.dtype
+    if form not in graph.known or node.shape[1] < 32:
+        return None
+    return graph.add(ir.Transposed, (graph.flipped(graph.known[form]),), node.shape, node.dtype)
+
+
 def long_axis(node: Expr) -> int | None:
     """The axis for the vectors to run along, if the op starts a run of work on many short rows.
 

@@ -20,7 +20,10 @@ def _stages(threads: int) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
     return [
         (lambda node: isinstance(node, Scan), [all_steps.lean_loops()]),
         (lambda node: touched.sparse_subject(node) is not None, [touched.check_touched]),
-        (lambda node: isinstance(node, Matmul), [partial(rule, threads) for rule in rules]),
+        (
+            lambda node: isinstance(node, Matmul),
+            [layouts.once, *(partial(rule, threads) for rule in rules)],
+        ),
         (lambda x: type(x) is ir.Turned or layouts.long_axis(x) is not None, [layouts.follow]),
         (lambda node: isinstance(node, ir.Turned), [layouts.settle]),
     ]

@@ -95,8 +95,28 @@ def _slogdet(trace: Recorder, a: Any) -> Any:
 
 
 def _det(trace: Recorder, a: Any) -> Any:
+    if a.shape[-1] in (2, 3):
+        return _small_det(a.astype(FLOAT64))
     sign, size = _slogdet(trace, a)
     return sign * np.exp(size)  # as NumPy does, so that no product overflows
+
+
+def _small_det(a: Any) -> Any:
+    """Elimination written out for two or three rows, so that vectors run along the batch."""
+    side, pivots = a.shape[-1], []
+    rows = [[a[..., i, j] for j in range(side)] for i in range(side)]
+    while rows:
+        top, *rows = rows
+        for i, row in enumerate(rows):  # of two rows that swap, one changes sign
+            swaps, pairs = abs(row[0]) > abs(top[0]), list(zip(top, row))
+            top = [np.where(swaps, y, x) for x, y in pairs]
+            rows[i] = [np.where(swaps, -x, y) for x, y in pairs]
+        pivots.append(top[0])
+        times = [row[0] / np.where(top[0] == 0, 1, top[0]) for row in rows]
+        rows = [[x - k * y for x, y in zip(row[1:], top[1:])] for k, row in zip(times, rows)]
+    first, second, third = (*pivots, 1.0)[:3]
+    is_in_range = (abs(pair := first * second) > 1e-300) & (abs(pair) < math.inf)
+    return np.where(is_in_range, pair * third, first * (second * third)) + 0.0
 
 
 def _cholesky(trace: Recorder, a: Any, *, upper: bool = False) -> Any:

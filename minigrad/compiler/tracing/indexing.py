@@ -114,29 +114,36 @@ def _gather(trace: Recorder, actual: Any, x: Any, index: Any) -> Expr:
     return graph.add(ir.Gather, (node.base, offsets), shape, node.dtype, window)
 
 
-def _placed(trace: Recorder, base: Expr, chosen: Selection, piece: Any, mode: str) -> Expr:
+def _placed(trace: Recorder, base: Expr, chosen: Selection, piece: Expr, mode: str) -> Expr:
     if 0 in chosen.shape:
         return base
-    node = trace.graph.broadcast(trace.node(piece, base.dtype), chosen.shape)
+    node = trace.graph.broadcast(piece, chosen.shape)
     return trace.graph.put(base, node, chosen.window, mode, chosen.offsets)
 
 
 @translates(overridables.put)
 def _put(trace: Recorder, actual: Any, x: Any, index: Any, entries: Any) -> Expr:
     chosen = _select(trace, actual.shape, dense_window(actual.shape), index)
-    return _placed(trace, trace.node(x), chosen, entries, "set")
+    return _placed(trace, trace.node(x), chosen, trace.node(entries, actual.dtype), "set")
 
 
 @translates(overridables.scatter_add)
 def _scatter_add(trace: Recorder, actual: Any, pieces: Any, indices: Any, shape: Any) -> Expr:
     graph = trace.graph
     targets = [_select(trace, actual.shape, dense_window(actual.shape), index) for index in indices]
+    parts: dict[Any, tuple[Any, Selection, Expr]] = {}
+    for turn, (piece, index, target) in enumerate(zip(pieces, indices, targets)):
+        node, key = trace.node(piece, actual.dtype), target if arrays.is_basic(index) else turn
+        if key in parts:  # those for one slice are added on the way
+            node = graph.map("add", parts[key][2], node)
+        parts[key] = index, target, node
+    indices, targets, nodes = ([part[i] for part in parts.values()] for i in range(3))
     tiled = _are_tiles(indices, targets, actual.shape)
     if tiled:  # they need no zeros under them, and no adding
         total = graph.add(ir.Empty, (), actual.shape, actual.dtype)
     else:
         total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
-    for piece, target in zip(pieces, targets):
+    for piece, target in zip(nodes, targets):
         total = _placed(trace, total, target, piece, "fill" if tiled else "add")
     return total
 

@@ -147,6 +147,20 @@ def _where(trace: Recorder, actual: Any, condition: Any, x: Any, y: Any) -> Expr
     return trace.graph.map("where", trace.node(condition, BOOL), x, y)
 
 
+@translates(np.round, np.around)
+def _round(trace: Recorder, actual: Any, x: Any, decimals: Any = 0) -> Expr:
+    graph, node = trace.graph, trace.node(x)
+    if node.dtype.kind != "f" or type(decimals) is not int or abs(decimals) > 15:
+        raise NoKernel
+    if not decimals:
+        return graph.map("rint", node)
+    (there, back), scale = (
+        ("multiply", "divide")[:: 1 if decimals > 0 else -1],
+        10.0 ** abs(decimals),
+    )
+    return graph.map(back, graph.map("rint", graph.map(there, node, scale)), scale)
+
+
 @translates(overridables.erf)
 def _erf(trace: Recorder, actual: Any, x: Any) -> Expr:
     return trace.graph.map("erf", trace.node(x, actual.dtype))

@@ -106,7 +106,8 @@ def _log_cosh(u: Array) -> Array:
 @in_float64
 def _gamma_by_a(a: Array, x: Array) -> Array:
     tail = GammaTail(a, x)
-    return tail.slope(tail.u - digamma(a), gammainc(a, x), gammaincc(a, x))
+    above = gammaincc(a, ops.where(tail.is_upper, x, 0))  # SciPy is slow at the points left out
+    return tail.slope(tail.u - digamma(a), gammainc(a, x), above)
 
 
 @in_float64
