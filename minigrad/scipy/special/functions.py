@@ -206,11 +206,16 @@ def ndtri(x: Array) -> Array:
     return scipys("ndtri", x)
 
 
-def _expit_back(g: Array, out: Array, x: Array) -> Array:
-    return g * (out * expit(-x))
+@defop(lambda g, out, x: g * (out * np.tanh(x / -2)), kind=Kind.ELEMENTWISE)
+@np.errstate(over="ignore", invalid="ignore")
+def _expit_slope(x: Array) -> Array:
+    """From the forward pass's own exponential, so that compiled code takes only one."""
+    odds = np.exp(-x)
+    chance = np.reciprocal(1 + odds)
+    return chance * np.where(x > 0, odds * chance, 1 - chance)
 
 
-@ufunc(_expit_back)
+@ufunc(lambda g, out, x: g * _expit_slope(x))
 def expit(x: Array) -> Array:
     """`mg.sigmoid`, with a slope that keeps its digits where the result rounds to 1.
 
