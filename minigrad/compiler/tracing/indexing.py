@@ -137,13 +137,14 @@ def _scatter_add(trace: Recorder, actual: Any, pieces: Any, indices: Any, shape:
         if key in parts:  # those for one slice are added on the way
             node = graph.map("add", parts[key][2], node)
         parts[key] = index, target, node
-    indices, targets, nodes = ([part[i] for part in parts.values()] for i in range(3))
+    indices = [index for index, _, _ in parts.values()]
+    targets = [target for _, target, _ in parts.values()]
     tiled = _are_tiles(indices, targets, actual.shape)
     if tiled:  # they need no zeros under them, and no adding
         total = graph.add(ir.Empty, (), actual.shape, actual.dtype)
     else:
         total = graph.constant(np.broadcast_to(actual.dtype.type(0), actual.shape))
-    for piece, target in zip(nodes, targets):
+    for _, target, piece in parts.values():
         total = _placed(trace, total, target, piece, "fill" if tiled else "add")
     return total
 
