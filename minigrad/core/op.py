@@ -83,6 +83,8 @@ class Op:
     square: "Op | None" = None  # for an op with a kink: its square, as one op that has none
     exponent: Callable[..., Any] | None = None  # from its arguments: the power of the first it is
     scales: tuple[int, ...] = ()  # the arguments to each of which its result is proportional
+    # For an op that stands for many (`engine/summaries.py`): from its node, the nodes of those.
+    nodes: Callable[[Any], list[Any]] | None = None
     # For a compiled loop, whose rule takes and gives `Masked` gradients: vets a pass's results.
     after_pass: Callable[[Array, list[Array]], None] | None = None
     # Also for a loop: from masks of what can change in its arguments, those for its results and

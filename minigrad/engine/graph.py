@@ -124,6 +124,48 @@ class Result(Node):
         ]
 
 
+class _Replacement(Result):
+    """Takes another node's place in a pass, as another way to the same numbers."""
+
+    __slots__ = ("replaced",)
+
+    def __init__(self, replaced: Node, way: Node) -> None:
+        self.replaced, self.out, self.op = replaced, replaced.out, way.op
+        self.parents, self.args, self.settings = way.parents, way.args, way.settings
+        self.grad = None
+
+    def __hash__(self) -> int:
+        return hash(self.replaced)
+
+    def __eq__(self, other: object) -> bool:
+        return getattr(other, "replaced", other) is self.replaced
+
+
+def in_place_of(node: Node, way: list[Node]) -> list[Node]:
+    """The nodes of another way to a node's numbers, newest first, to take its place in a pass."""
+    nodes = [_Replacement(node, way[0]), *way[1:]]
+    for step, each in enumerate(nodes):  # a later pass sorts them by age
+        each.born = node.born - step / len(nodes)  # type: ignore[assignment]
+    return nodes
+
+
+def written_out(order: list[Node]) -> list[Node]:
+    """The same pass, where each op that stands for many has given way to those."""
+    if not any([node.op and node.op.nodes for node in order]):
+        return order
+    live, full = set(order), []  # a pass may leave out what comes from none of its inputs
+    for node in order:
+        if node.op and node.op.nodes:
+            last, *others = node.op.nodes(node)
+            for each in reversed(others):
+                if not live.isdisjoint(each.parents):
+                    live.add(each)
+            full += in_place_of(node, [last, *filter(live.__contains__, others)])
+        else:
+            full.append(node)
+    return full
+
+
 birth = operator.attrgetter("born")
 
 

@@ -1,5 +1,6 @@
 """What is wrapped round a backward pass so that it gives no false NaN, and no false number."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Container, Iterable
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 
 from ..core.modes import watcher
 from ..core.presuming import may_hold_nan
-from ..core.standin import Array
-from .graph import Node
+from ..core.standin import Array, outermost
+from .graph import Node, written_out
 from .masks import Masks
 from .pairing import check_pairing
 from .survey import Survey
@@ -34,7 +35,15 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
         found, watch = Survey(order, recorded), watcher.get()
         if found.may_cross_rows:
             check_pairing(order)
-        if used is None and not (found.has_choices or found.has_edges or found.has_loops or watch):
+        is_plain = used is None and not (found.has_loops or watch)
+        if found.has_summaries:  # their rules take plain arrays, and follow no masks
+            if is_plain and not recorded and outermost((seed, order[0].out)) is None:
+                with contextlib.suppress(np.linalg.LinAlgError):
+                    grads = backpropagate(order, seed, rule, keep)
+                    if not any(map(may_hold_nan, _ends(order, grads, keep))):
+                        return grads
+            return safely(written_out(order), seed, rule, keep, used, recorded)
+        if is_plain and not (found.has_choices or found.has_edges):
             return backpropagate(order, seed, rule, keep)
 
         masks = functools.partial(Masks, order, used, recorded)

@@ -5,23 +5,7 @@ from typing import Any
 
 from ..core.op import Op
 from ..ops.registry import OPS
-from .graph import Node, Result
-
-
-class _Replacement(Result):
-    """Takes another node's place in a pass, as another way to the same numbers."""
-
-    __slots__ = ("replaced",)
-
-    def __init__(self, replaced: Node, way: Node) -> None:
-        self.replaced, self.out, self.op = replaced, replaced.out, way.op
-        self.parents, self.args, self.settings = way.parents, way.args, way.settings
-
-    def __hash__(self) -> int:
-        return hash(self.replaced)
-
-    def __eq__(self, other: object) -> bool:
-        return other is self or other is self.replaced
+from .graph import Node, Result, in_place_of
 
 
 def smoothed(order: list[Node], ends: Collection[Node]) -> list[Node]:
@@ -31,10 +15,7 @@ def smoothed(order: list[Node], ends: Collection[Node]) -> list[Node]:
     smooth: list[Node] = []
     for node in order:
         way = _power(node, ends) or _product(node, ends) if node.op else None
-        nodes: list[Any] = [_Replacement(node, way[0]), *way[1:]] if way else [node]
-        for step, each in enumerate(nodes if way else ()):
-            each.born = node.born - step / len(nodes)  # a later pass sorts them by age
-        smooth += nodes
+        smooth += in_place_of(node, way) if way else [node]
     return smooth
 
 

@@ -20,6 +20,7 @@ class Survey:
     has_edges = False  # a zero may meet an infinite slope, or an infinity in the data a zero slope
     is_rough = False  # the next derivative may be NaN where this one is not
     has_loops = False
+    has_summaries = False  # an op stands for many others
     may_cross_rows = False  # an op broadcasts both its arguments
 
     def __init__(self, order: list[Node], is_recorded: bool) -> None:
@@ -56,6 +57,8 @@ class Survey:
                     self.is_rough = True
             elif op.after_pass:
                 self.has_loops = True
+            elif op.nodes:
+                self.has_summaries = True
         self._root, self._may_wait = order[0], is_recorded and self.is_rough
         if self._may_wait or (products and not self.has_edges and any(map(_may_be_inf, products))):
             self.has_edges = True

@@ -1,6 +1,7 @@
 """Convolution and its transpose, as one matrix product with the windows laid out as columns."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, InitVar
 from typing import Any, ClassVar
 
@@ -11,12 +12,18 @@ from ..core.hot import hot
 from ..core.op import Kind
 from ..core.options import Count, with_options
 from ..core.standin import Array
-from ..ops.registry import bare
+from ..engine.accumulate import accumulate
+from ..engine.summaries import may_summarize, summary
+from ..ops.registry import OPS, bare
 from ..transforms.batching_rules import rule_for
 from .common import draw_evenly, exported_whole, parameter, read
 from .module import Module
 from .resizing import pad
 from .windows import Size, Sizes, Windows, check_axes, over_rows, sizes
+
+_MATMUL = OPS["matmul"]
+_MOST_COLUMNS = 2**19  # entries, in one part of a batch
+_FEWEST_PARTS = 4  # that are worth making the columns twice
 
 
 @hot
@@ -40,6 +47,61 @@ _unfold = bare(
     tame=True,
 )
 rule_for("unfold")(over_rows)
+
+
+def _as_matrices(x: Array, filters: Array, windows: Windows) -> Sizes:
+    """The shape in which the filters multiply the windows of `x`: a column for each."""
+    batch = x.shape[: -len(windows.kernel) - 1]
+    return (*batch, *filters.shape[:-2], filters.shape[-1], math.prod(windows.grid))
+
+
+def _columns(x: Array, filters: Array, windows: Windows) -> Array:
+    return _unfold(x, windows=windows).reshape(_as_matrices(x, filters, windows))
+
+
+def _filtered(x: Array, filters: Array, windows: Windows) -> Array:
+    return filters @ _columns(x, filters, windows)
+
+
+# The columns of a whole batch are many times its size. Eager code makes those of a few rows at a
+# time, which stay in the cache, and makes them again for the backward pass.
+def _rows_at_once(x: Array, filters: Array, windows: Windows) -> int:
+    entries = math.prod([x.shape[1], *windows.kernel, *windows.grid])
+    return max(1, max(_MOST_COLUMNS, 4 * filters.size) // max(1, entries))
+
+
+def _parts(x: Array, filters: Array, windows: Windows) -> Iterator[tuple[slice, Windows]]:
+    count = _rows_at_once(x, filters, windows)
+    for first in range(0, len(x), count):
+        rows = slice(first, first + count)
+        yield rows, windows._replace(shape=x[rows].shape)
+
+
+def _in_parts(x: Array, filters: Array, windows: Windows) -> Array:
+    out = np.empty((len(x), *filters.shape[:-1], math.prod(windows.grid)), x.dtype)
+    for rows, part in _parts(x, filters, windows):
+        np.matmul(filters, _columns(x[rows], filters, part), out=out[rows])
+    return out
+
+
+def _by_input(g: Array, out: Array, x: Array, filters: Array, windows: Windows) -> Array:
+    grad = np.empty(x.shape, x.dtype)
+    for rows, part in _parts(x, filters, windows):
+        unread = np.broadcast_to(0, _as_matrices(x[rows], filters, part))
+        to_columns = _MATMUL.rules[1](g[rows], out[rows], filters, unread)
+        grad[rows] = unstacked(to_columns.reshape(*part.shape[:2], -1, *part.grid), windows=part)
+    return grad
+
+
+def _by_filters(g: Array, out: Array, x: Array, filters: Array, windows: Windows) -> Array:
+    total = None
+    for rows, part in _parts(x, filters, windows):
+        grad = _MATMUL.rules[0](g[rows], out[rows], filters, _columns(x[rows], filters, part))
+        total = accumulate(total, grad, filters)
+    return total
+
+
+_IN_PARTS = summary("convolve", _filtered, _in_parts, _by_input, _by_filters)
 
 
 def margins_for(
@@ -83,12 +145,13 @@ def _convolve(
     stride, dilation = sizes("stride", stride, axes), sizes("dilation", dilation, axes)
     margins = margins_for(padding, kernel, stride, dilation)
 
-    columns = _unfold(x, windows=Windows(x.shape, kernel, stride, dilation, margins))
-    batch, grid = x.shape[: -axes - 1], columns.shape[-axes:]
-    split, depth = (groups,) if groups > 1 else (), math.prod(weight.shape[1:])
-    columns = columns.reshape(*batch, *split, depth, math.prod(grid))
-    result = weight.reshape(*split, outputs // groups, depth) @ columns
-    result = result.reshape(*batch, outputs, *grid)
+    windows = Windows(x.shape, kernel, stride, dilation, margins)
+    split = (groups,) if groups > 1 else ()
+    filters = weight.reshape(*split, outputs // groups, math.prod(weight.shape[1:]))
+    is_large = x.ndim > axes + 1 and len(x) >= _FEWEST_PARTS * _rows_at_once(x, filters, windows)
+    filtered = _IN_PARTS if is_large and may_summarize(x, filters) else _filtered
+    result = filtered(x, filters, windows=windows)
+    result = result.reshape(*x.shape[: -axes - 1], outputs, *windows.grid)
     return result if bias is None else result + read(bias, weight).reshape(outputs, *(1,) * axes)
 
 

@@ -8,13 +8,12 @@ import numpy as np
 from ..core.options import Count, Share, one_of, with_options
 from ..core.standin import Array
 from ..ops import relu, sigmoid, tanh
-from ..transforms.looping import scan
 from .activations import dropout
 from .common import draw_evenly, exported_whole, parameter, read
 from .dense import linear
 from .module import Module
+from .recurrence import State, recur
 
-State = tuple[Array, ...]  # the hidden state, and for an LSTM the cell state too
 _WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
 _a_nonlinearity = one_of("tanh", "relu")
 
@@ -29,7 +28,7 @@ class _Recurrent(Module):
     dtype: InitVar[Any] = None
 
     _gates: ClassVar[int]  # the weights have `hidden_size` rows for each
-    _step: ClassVar[Any]  # the next state, from the input's share, the hidden share and the state
+    _step: ClassVar[Any]  # a `Step`
     _has_cell = False  # its state is a pair
 
     if TYPE_CHECKING:  # the weights' names, such as "weight_ih_l0", depend on the options
@@ -137,13 +136,15 @@ class _Layer(_Stacked):
         """One layer in one direction. The input's share of every step is a single product."""
         weight_ih, weight_hh, bias_ih, bias_hh = self._weights(name)
         from_input = linear(x, weight_ih, bias_ih)
+        return recur(self._step, name.endswith("reverse"), from_input, weight_hh, bias_hh, *state)
 
-        def step(state: State, row: Array) -> tuple[State, Array]:
-            state = self._step(row, linear(state[0], weight_hh, bias_hh), *state)
-            return state, state[0]
 
-        state, hidden = scan(step, state, from_input, reverse=name.endswith("reverse"))
-        return hidden, state
+def _tanh_step(from_input: Array, from_hidden: Array, hidden: Array) -> State:
+    return (tanh(from_input + from_hidden),)
+
+
+def _relu_step(from_input: Array, from_hidden: Array, hidden: Array) -> State:
+    return (relu(from_input + from_hidden),)
 
 
 @with_options
@@ -152,9 +153,10 @@ class _Elman(_Recurrent):
 
     _gates = 1
 
-    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
+    @property
+    def _step(self) -> Any:
         chosen = _a_nonlinearity("nonlinearity", self.nonlinearity)  # it may have been set since
-        return ((tanh if chosen == "tanh" else relu)(from_input + from_hidden),)
+        return _tanh_step if chosen == "tanh" else _relu_step
 
 
 @with_options
@@ -177,12 +179,13 @@ class GRU(_Layer):
 
     _gates = 3
 
-    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
-        n = self.hidden_size
+    @staticmethod
+    def _step(from_input: Array, from_hidden: Array, hidden: Array) -> State:
+        n = hidden.shape[-1]
         gates = sigmoid(from_input[..., : 2 * n] + from_hidden[..., : 2 * n])
         reset, update = gates[..., :n], gates[..., n:]
         new = tanh(from_input[..., 2 * n :] + reset * from_hidden[..., 2 * n :])
-        return (new + update * (state[0] - new),)
+        return (new + update * (hidden - new),)
 
 
 class LSTM(_Layer):
@@ -197,10 +200,11 @@ class LSTM(_Layer):
 
     _gates, _has_cell = 4, True
 
-    def _step(self, from_input: Array, from_hidden: Array, *state: Array) -> State:
-        n, gates = self.hidden_size, from_input + from_hidden
+    @staticmethod
+    def _step(from_input: Array, from_hidden: Array, hidden: Array, cell: Array) -> State:
+        n, gates = hidden.shape[-1], from_input + from_hidden
         write, forget, new, show = (gates[..., k * n : (k + 1) * n] for k in range(4))
-        cell = sigmoid(forget) * state[1] + sigmoid(write) * tanh(new)
+        cell = sigmoid(forget) * cell + sigmoid(write) * tanh(new)
         return sigmoid(show) * tanh(cell), cell
 
 
@@ -221,7 +225,7 @@ class GRUCell(_Cell):
     (2, 8)
     """
 
-    _gates, _step = GRU._gates, GRU._step
+    _gates, _step = GRU._gates, staticmethod(GRU._step)
 
 
 class LSTMCell(_Cell):
@@ -232,4 +236,4 @@ class LSTMCell(_Cell):
     (2, 8)
     """
 
-    _gates, _step, _has_cell = LSTM._gates, LSTM._step, True
+    _gates, _step, _has_cell = LSTM._gates, staticmethod(LSTM._step), True

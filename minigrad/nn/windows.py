@@ -50,6 +50,11 @@ class Windows(NamedTuple):
         """About how many a pass over the windows makes: a few for each place."""
         return 4 * math.prod(self.kernel)
 
+    @property
+    def grid(self) -> Sizes:
+        """How many windows there are along each axis."""
+        return tuple([len(range(x.start, x.stop, x.step)) for x in self._places()[0][1:]])
+
     def pieces(self, x: Array, fill: float = 0.0) -> list[Array]:
         """For each place in the window, row by row, the entry there in every window."""
         if any(map(any, self.margins)):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.arrays import shape_of
-from ..engine.graph import Result, outputs_first
+from ..engine.graph import Result, outputs_first, written_out
 from ..engine.value import Value
 
 # Seconds, forward and backward together, on a core of about 3 GHz.
@@ -73,7 +73,8 @@ class Costs(NamedTuple):
 
 
 def costs_of(loss: Value, params: list[Value]) -> Costs:
-    nodes = [node for node in outputs_first(loss.node) if node.op] if loss.node else []
+    order = written_out(outputs_first(loss.node)) if loss.node else []
+    nodes = [node for node in order if node.op]
     arrays = [node for node in nodes if isinstance(node, Result)]
     python = _AN_OP * len(arrays) + _A_SCALAR_OP * (len(nodes) - len(arrays))
     python += _A_PARAMETER * len(params)

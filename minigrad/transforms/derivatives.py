@@ -132,7 +132,7 @@ class _Call:
         output = bare(self.tape.output, down_to=1)
         if not (is_at(1, output) and output.node):
             return
-        nodes, used = outputs_first(output.node), set(self.tape.order)
+        nodes, used = outputs_first(output.node), set(self.tape.as_recorded)
         new = [n for n in nodes if n.born > self.start and type(n) is not _ValueArgument]
         met = {output.node, *(parent for node in new for parent in node.parents)}
         for replica in self.replicas:

@@ -1,6 +1,7 @@
 """`Tape`: the part of a graph between some inputs and an output, and the products it gives."""
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from ..core.reading import as_array, as_floats
 from ..core.standin import Array, new_level
 from ..engine.accumulate import fitted
 from ..engine.backward import backpropagate, chain_rule
-from ..engine.graph import Node, Result, outputs_first
+from ..engine.graph import Node, Result, outputs_first, written_out
 from ..engine.nested import value_at
 from ..engine.squares import smoothed
 from ..engine.value import Value
@@ -46,7 +47,12 @@ class Tape:
                 if not live.isdisjoint(node.parents):
                     live.add(node)
             order = [node for node in order if node in live]
-        self.order = order
+        self.as_recorded = order
+
+    @functools.cached_property
+    def order(self) -> list[Node]:
+        """The nodes, newest first, with none that stands for many."""
+        return written_out(self.as_recorded)
 
     def has_a_leaf_before(self, time: int) -> bool:
         """Whether the output depends on a Value that is no input, and was made before a `tick`."""
@@ -54,7 +60,7 @@ class Tape:
 
     def pull(self, seed: Array, record: bool, used: Array | None = None) -> list[Array]:
         """`seed` times the Jacobian, for each input. `used` marks its entries that count."""
-        order, is_seen = self._order(record)
+        order, is_seen = self._order(record, may_summarize=True)
         rule = self._recorded_rule if record else chain_rule
         was_recording = recording.set(True)  # as `switched` would, without its six calls
         try:
@@ -72,10 +78,11 @@ class Tape:
             found = push_forward(order, tangents, seen_as, moving, is_seen) if order else None
         return zeros_like(self.output) if found is None else found
 
-    def _order(self, record: bool) -> tuple[list[Node], bool]:
+    def _order(self, record: bool, may_summarize: bool = False) -> tuple[list[Node], bool]:
         """The nodes for a pass, and whether another derivative may see that pass."""
-        is_seen = record or self.output.level > 1
-        return smoothed(self.order, self.ends) if is_seen else self.order, is_seen
+        if record or self.output.level > 1:
+            return smoothed(self.order, self.ends), True
+        return self.as_recorded if may_summarize else self.order, False
 
     def _recorded_rule(self, node: Node, g: Array, wanted: Any) -> list[Any]:
         return chain_rule(self._in_values(node), g, wanted)
