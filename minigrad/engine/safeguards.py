@@ -42,7 +42,8 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
                     grads = backpropagate(order, seed, rule, keep)
                     if not any(map(may_hold_nan, _ends(order, grads, keep))):
                         return grads
-            return safely(written_out(order), seed, rule, keep, used, recorded)
+            grads = safely(written_out(order), seed, rule, keep, used, recorded)
+            return {node: grads[node] for node in order if node in grads}  # not their replacements
         if is_plain and not (found.has_choices or found.has_edges):
             return backpropagate(order, seed, rule, keep)
 

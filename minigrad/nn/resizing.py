@@ -1,7 +1,8 @@
 """Making signals and images larger or smaller: padding and interpolation."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..core.options import options_of, with_options
 from ..core.reading import as_array
 from ..core.standin import Array
+from ..engine.summaries import may_summarize, summary
 from .common import read
 from .module import Module
 from .windows import Size, sizes
@@ -86,9 +88,9 @@ def interpolate(
     # The last axis is the slowest to pick along, so it goes first, before the others have grown.
     for axis, (length, step) in reversed(list(enumerate(zip(new, steps), 2))):
         if mode == "nearest":
-            x = _nearest(x, axis, length, step, is_small_image)
-        else:
-            x = _blended(x, axis, length, step, align_corners)
+            x = _along(x, axis, _nearest, length, step, is_small_image)
+        elif length != x.shape[axis]:
+            x = _along(x, axis, _blended, length, step, bool(align_corners))
     return x
 
 
@@ -102,15 +104,49 @@ def _nearest(x: Array, axis: int, length: int, step: float, is_small_image: bool
     return np.take(x, np.minimum(places.astype(int), count - 1), axis)
 
 
-def _blended(x: Array, axis: int, length: int, step: float, corners: bool | None) -> Array:
+def _blended(x: Array, axis: int, length: int, step: float, corners: bool) -> Array:
     last, counts = x.shape[axis] - 1, np.arange(length)
-    if length == last + 1:
-        return x
     places = np.linspace(0, last, length) if corners else (counts + 0.5) * step - 0.5
     share, below = np.modf(np.maximum(places, 0))
     share = share.astype(x.dtype).reshape(-1, *(1,) * (x.ndim - axis - 1))
     low, high = (np.take(x, np.minimum(below.astype(int) + k, last), axis) for k in (0, 1))
     return (1 - share) * low + share * high
+
+
+# Either way is linear, so on plain arrays it is a product with what it makes of the identity.
+def _along(x: Array, axis: int, way: Callable[..., Array], length: int, *options: Any) -> Array:
+    most = 16 if way is _nearest else 128  # entries, beyond which the product is the slower
+    is_short = x.shape[axis] <= most and length <= 4 * most
+    resize = _BY_MATRIX if is_short and may_summarize(x) else _by_ops
+    return resize(x, axis=axis, way=way, options=(length, *options))
+
+
+def _by_ops(x: Array, axis: int, way: Callable[..., Array], options: Any) -> Array:
+    return way(x, axis, *options)
+
+
+@functools.lru_cache(32)
+def _matrix(count: int, dtype: np.dtype, **how: Any) -> Array:
+    return _by_ops(np.eye(count, dtype=dtype), 1, **how)
+
+
+def _times(x: Array, matrix: Array, axis: int) -> Array:
+    rows = x.reshape(-1, len(matrix), after := math.prod(x.shape[axis + 1 :]))
+    result = matrix.T @ rows if after > 1 else rows[..., 0] @ matrix
+    return result.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+
+
+def _by_matrix(x: Array, axis: int, **how: Any) -> Array:
+    if not np.isfinite(x).all():  # the matrix's zeros would spread it
+        return _by_ops(x, axis, **how)
+    return _times(x, _matrix(x.shape[axis], x.dtype, **how), axis)
+
+
+def _back_by_matrix(g: Array, out: Array, x: Array, axis: int, **how: Any) -> Array:
+    return _times(g, _matrix(x.shape[axis], x.dtype, **how).T, axis)
+
+
+_BY_MATRIX = summary("resize", _by_ops, _by_matrix, _back_by_matrix)
 
 
 @with_options

@@ -11,7 +11,7 @@ import minigrad as mg
 from minigrad import nn
 from minigrad.engine import summaries
 from minigrad.engine.graph import outputs_first
-from minigrad.nn import convolution, recurrence
+from minigrad.nn import convolution, recurrence, resizing
 
 # Each layer's class, its arguments and the shape of its input.
 LAYERS = {
@@ -25,8 +25,11 @@ LAYERS = {
     "conv": ("Conv2d", (2, 3, 2), {"padding": 1}, (9, 2, 3, 2)),
     "conv-groups": ("Conv2d", (2, 4, 2), {"groups": 2, "stride": 2, "bias": False}, (17, 2, 5, 6)),
     "conv1d": ("Conv1d", (2, 1, 2), {"dilation": 2, "padding": "same"}, (17, 2, 12)),
+    "nearest": ("Upsample", ((3, 2, 5),), {}, (2, 2, 2, 3, 2)),
+    "linear": ("Upsample", (3,), {"mode": "linear", "align_corners": True}, (2, 1, 5)),
+    "bilinear": ("Upsample", (), {"mode": "bilinear", "scale_factor": (1.5, 2)}, (2, 2, 3, 2)),
 }
-MAIN = "lstm", "gru", "relu", "conv"
+MAIN = "lstm", "gru", "relu", "conv", "bilinear"
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +42,9 @@ def _small_parts(monkeypatch):
 def made(name, dtype=np.float64):
     kind, sizes, options, shape = LAYERS[name]
     mg.seed(0)
-    layer = getattr(nn, kind)(*sizes, **options, dtype=dtype)
+    layer = getattr(nn, kind)(*sizes, **options, **({} if kind == "Upsample" else {"dtype": dtype}))
+    if kind == "Upsample":  # so that it has parameters too
+        layer = nn.Sequential(nn.Linear(shape[-1], shape[-1], dtype=dtype), layer)
     return layer, np.random.default_rng(0).standard_normal(shape).astype(dtype)
 
 
@@ -79,6 +84,7 @@ def assert_as_by_ops(monkeypatch, use, name, *args):
     found = use(*made(name), *args)
     monkeypatch.setattr(recurrence, "_FEWEST_STEPS", math.inf)
     monkeypatch.setattr(convolution, "_FEWEST_PARTS", math.inf)
+    monkeypatch.setattr(resizing, "may_summarize", lambda x: False)
     assert not is_summarized(first(*made(name)))
     assert_close(found, use(*made(name), *args))
     return found
@@ -89,7 +95,10 @@ def assert_as_by_ops(monkeypatch, use, name, *args):
 def test_agrees_with_pytorch(name, dtype):
     torch = pytest.importorskip("torch")
     (layer, x), (kind, sizes, options, _) = made(name, dtype), LAYERS[name]
-    twin = getattr(torch.nn, kind)(*sizes, **options, dtype=torch.tensor(x).dtype)
+    twin = getattr(torch.nn, kind)(*sizes, **options)
+    if kind == "Upsample":
+        twin = torch.nn.Sequential(torch.nn.Linear(x.shape[-1], x.shape[-1]), twin)
+    twin.to(torch.tensor(x).dtype)
     twin.load_state_dict({key: torch.tensor(w) for key, w in layer.state_dict().items()})
     given = [x, *(y.data * 2 for y in flat(layer(x))[1:])]  # with a first state, if it takes one
     found = []
@@ -193,6 +202,13 @@ def higher_derivatives(layer, x):
     return found, grads(layer, x)
 
 
+def by_the_result(layer, x):
+    y = first(layer, x := mg.Value(x))
+    found = [mg.gradients(loss_of(y), ends, create_graph=True) for ends in ([y], [x, y])]
+    loss_of(found).backward()
+    return found, grads(layer, x, y)
+
+
 def forward_mode(layer, x):
     slope = mg.grad(lambda x: loss_of(layer(x)))
     return mg.jvp(lambda x: first(layer, x), (x,), (np.cos(x),)), mg.jvp(slope, (x,), (np.cos(x),))
@@ -226,7 +242,7 @@ def test_a_plain_pass_needs_no_ops(monkeypatch, use, name):
     "use",
     [
         *(changed_afterwards, written_to, hooked, watched_afterwards, copied),
-        *(of_a_module, higher_derivatives, forward_mode, matrices, batches),
+        *(of_a_module, higher_derivatives, by_the_result, forward_mode, matrices, batches),
     ],
 )
 def test_any_use_gives_what_the_ops_give(monkeypatch, use, name):
@@ -247,12 +263,27 @@ def spoiled(layer, x, index, bad, is_read):
     ("name", "index"),
     [
         *((name, np.s_[:, -1]) for name in ("lstm", "gru", "relu")),  # a row
-        *((name, np.s_[-1,]) for name in ("lstm", "tanh", "conv")),  # a step, or an image
+        *(
+            (name, np.s_[-1,]) for name in ("lstm", "tanh", "conv", "bilinear")
+        ),  # a step, or an image
     ],
 )
 def test_bad_numbers_spread_only_if_they_are_read(monkeypatch, name, index, bad, is_read):
     found = assert_as_by_ops(monkeypatch, spoiled, name, index, bad, is_read)
     assert all(np.isfinite(grad).all() for grad in found) != is_read
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("name", ["nearest", "linear", "bilinear"])
+def test_resizing_keeps_bad_numbers_near_their_place(monkeypatch, name, bad):
+    def use(layer, x):
+        x.flat[0] = bad
+        with np.errstate(all="ignore"):
+            y = layer[1](x := mg.Value(x))
+        y.backward(y.data)
+        return y, x.grad, y.grad
+
+    assert_as_by_ops(monkeypatch, use, name)
 
 
 @pytest.mark.parametrize("name", ["lstm-unbatched", "conv-groups"])
@@ -265,7 +296,7 @@ def test_zeros_in_the_data_meet_an_infinite_slope(monkeypatch, name):
     assert_as_by_ops(monkeypatch, use, name)
 
 
-@pytest.mark.parametrize("name", ["lstm", "conv"])
+@pytest.mark.parametrize("name", ["lstm", "conv", "bilinear"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_jit_keeps_its_trace(name, dtype):
     layer, x = made(name, dtype)
@@ -276,7 +307,7 @@ def test_jit_keeps_its_trace(name, dtype):
     assert compiled.kernels()
 
 
-@pytest.mark.parametrize("name", ["lstm", "conv"])
+@pytest.mark.parametrize("name", ["lstm", "conv", "bilinear"])
 def test_rows_that_cross_are_still_refused(name):
     layer, x = made(name)
     y = first(layer, x)
@@ -285,7 +316,7 @@ def test_rows_that_cross_are_still_refused(name):
         ((column - np.ones(len(y))) ** 2).mean().backward()
 
 
-@pytest.mark.parametrize("name", ["lstm", "conv"])
+@pytest.mark.parametrize("name", ["lstm", "conv", "bilinear"])
 def test_an_exported_file_agrees(name, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     layer, x = made(name, np.float32)
