@@ -153,14 +153,15 @@ def written_out(order: list[Node]) -> list[Node]:
     """The same pass, where each op that stands for many has given way to those."""
     if not any([node.op and node.op.nodes for node in order]):
         return order
-    live, full = set(order), []  # a pass may leave out what comes from none of its inputs
+    live = set(order)  # a pass may leave out what comes from none of its inputs
+    full: list[Node] = []
     for node in order:
         if node.op and node.op.nodes:
-            last, *others = node.op.nodes(node)
-            for each in reversed(others):
+            nodes = in_place_of(node, node.op.nodes(node))  # all, as a later pass may reach any
+            for each in reversed(nodes):
                 if not live.isdisjoint(each.parents):
                     live.add(each)
-            full += in_place_of(node, [last, *filter(live.__contains__, others)])
+            full += filter(live.__contains__, nodes)
         else:
             full.append(node)
     return full

@@ -202,6 +202,12 @@ def higher_derivatives(layer, x):
     return found, grads(layer, x)
 
 
+def penalty_on_the_slope(layer, x):
+    """The second pass reaches ops that the first, which was by the input alone, left out."""
+    loss_of(mg.grad(lambda x: loss_of(layer(x)))(x)).backward()
+    return grads(layer)
+
+
 def by_the_result(layer, x):
     y = first(layer, x := mg.Value(x))
     found = [mg.gradients(loss_of(y), ends, create_graph=True) for ends in ([y], [x, y])]
@@ -242,7 +248,15 @@ def test_a_plain_pass_needs_no_ops(monkeypatch, use, name):
     "use",
     [
         *(changed_afterwards, written_to, hooked, watched_afterwards, copied),
-        *(of_a_module, higher_derivatives, by_the_result, forward_mode, matrices, batches),
+        *(
+            of_a_module,
+            penalty_on_the_slope,
+            higher_derivatives,
+            by_the_result,
+            forward_mode,
+            matrices,
+            batches,
+        ),
     ],
 )
 def test_any_use_gives_what_the_ops_give(monkeypatch, use, name):
