@@ -519,3 +519,8 @@ def filling(t, y):
 def test_refusals(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("start", [np.pi / 2, 3 * np.pi / 2])
+def test_a_start_on_a_pole_is_no_root(start):
+    assert not root(lambda x: np.tan(x) - x, start).success

@@ -146,7 +146,9 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         at, scale, radius, count, _ = state
         units, scale = units_of(at, scale)
         move, is_newton = _dogleg(at, units, radius)
-        new, length = look(at.x + move), _length(move * units)
+        is_stuck = ~np.any(abs(move) > eps * abs(at.x))  # so the trial goes a little further
+        trial = at.x + np.where(is_stuck, 2 * eps * abs(at.x) * np.sign(move), move)
+        new, length = look(trial), _length(move * units)
         is_finite = np.isfinite(new.merit + new.newton.sum())
         shrinks = new.is_regular & (_length(new.newton * units) < length / 2)
 
@@ -165,7 +167,6 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         is_better = is_finite & ((fall > 1e-4 * promised) | seems_better)
         is_good = is_better & (is_hidden | (fall > promised / 4))
         radius = np.where(is_good, np.maximum(radius, 3 * length), length / 3)
-        is_stuck = ~np.any(abs(move) > eps * abs(at.x))
         status = np.where(is_done, CONVERGED, np.where(is_stuck, STALLED, OUT_OF_STEPS))
         at = Point(*(np.where(is_better | is_done, x, old) for x, old in zip(new, at)))
         return at, scale, radius, count + 1, status
