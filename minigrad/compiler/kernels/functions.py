@@ -357,7 +357,8 @@ def cbrt(x: Val) -> Val:
         multiply_add(root, root, -square), root, multiply_add(square, root, -size)
     )
     result = (root - excess / (square * 3)).intrinsic("copysign", x)
-    return unless_rare((size > _by_width(x, 1e-25, 1e-280)) & (size < math.inf), result, "cbrt", x)
+    is_usual = (size > _by_width(x, 1e-25, 1e-280)) & (size < _by_width(x, 1e38, 1e308))
+    return unless_rare(is_usual, result, "cbrt", x)
 
 
 def hypot(x: Val, y: Val) -> Val:

@@ -163,11 +163,12 @@ def pinv(trace: Recorder, a: Any, rcond: Any = 1e-15) -> Any:
 
 
 def lstsq(trace: Recorder, a: Any, b: Any, rcond: Any = None) -> Any:
-    """For a matrix of full rank. The rank decides the shape of the sums of squares."""
+    """For a well-conditioned matrix. Any other would magnify the ways this differs from NumPy's."""
     (m, n), limits = np.shape(a), np.finfo(FLOAT64)
     rcond = max(m, n) * float(limits.eps) if rcond is None else rcond
     if type(rcond) is not float or not 0 < rcond < 1:
         return None
+    rcond = max(rcond, 1e-4)
     a, b = (Tracer(trace, np.asarray(actual_of(x)), trace.node(x)) for x in (a, b))
     trace.require(b := b.astype(FLOAT64), limits.min, limits.max)
     if np.linalg.matrix_rank(actual_of(a).astype(FLOAT64), rtol=rcond) < min(m, n):
