@@ -140,7 +140,7 @@ class Program:
             steps.append((self._address(function), start + 8 * filled, parts))
             for slot in its_slots:
                 if type(slot) is not tuple:
-                    slots[filled] = self._address(slot)
+                    slots[filled] = slot if type(slot) is int else self._address(slot)
                 elif isinstance(home := self.layout.home(slot[0]), int):
                     slots[filled] = arena + home + slot[1] * slot[0].dtype.itemsize
                 else:

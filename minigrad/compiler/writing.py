@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from . import ir
 from .kernels import control, factor, loops, matmul, routine, scalar_table, scans, transpose
-from .kernels.code import Function, KernelCode
+from .kernels.code import Function, KernelCode, SteeringCode
 from .kernels.winograd import Convolution
 from .native import threads
 from .native.machine import Target
@@ -16,6 +16,7 @@ from .passes.memory import Layout
 
 SLIGHT_SHARE = 0.004
 _JOINABLE = ir.Matmul, ir.PackedMatmul, ir.Transposed
+_STEERING = *_JOINABLE, ir.Packed, ir.GatherMatmul, ir.ScatterMatmul
 
 # How each op that runs alone is written: `writer(code, kernel, *where its args and results are)`.
 _WRITERS: dict[type[ir.Expr], Callable[..., Any]] = {
@@ -105,7 +106,8 @@ def _body(kernel: Kernel, layout: Layout, target: Target) -> tuple[list[Launch],
 
 
 def write(kernel: Kernel, target: Target) -> Launch:
-    code, (node, *results) = KernelCode(target.vectors), kernel.nodes
+    node, *results = kernel.nodes
+    code = (SteeringCode if type(node) in _STEERING else KernelCode)(target.vectors)
     if kernel.kind == "scalars" and len(kernel.nodes) >= scalar_table.MIN_NODES:
         function = scalar_table.write_table(code, kernel)
     elif kernel.kind != "alone":

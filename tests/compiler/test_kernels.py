@@ -90,7 +90,27 @@ def test_repeated_kernels_are_written_once():
         return [h]
 
     program, _ = build(unrolled, np.ones((8, 8)), np.ones((8, 8)))
-    assert (len(program.launches), len(program.libraries)) == (100, 2)
+    assert len(program.launches) == 100
+    assert len({launch.function for launch in program.launches}) == 2
+
+
+def test_another_batch_and_length_reuse_the_kernels(monkeypatch):
+    def recur(xs, w):
+        def step(h, x):
+            return np.tanh(h @ w + x), h.sum(axis=1)
+
+        last, sums = mg.scan(step, xs[0], xs)
+        return [last.T @ last, sums * 3]
+
+    monkeypatch.setattr(threads, "thread_count", lambda: 1)
+    monkeypatch.setattr("minigrad.compiler.writing.SLIGHT_SHARE", 0)
+    kernels = []
+    for rows, steps in (48, 40), (96, 72):  # that leave the same remainders
+        inputs = rng.normal(size=(steps, rows, 32)), rng.normal(size=(32, 32)) / 8
+        for result, expected in zip(run(recur, *inputs), recur(*inputs)):
+            np.testing.assert_allclose(result, expected, atol=1e-9)
+        kernels.append(set(build(recur, *inputs)[0].libraries))
+    assert kernels[0] == kernels[1]
 
 
 @pytest.mark.parametrize("kind", [float, np.float32, np.float64])

@@ -254,10 +254,14 @@ class Code:
             yield from range(start, stop)
             return
         carried = [] if carried is None else carried
-        before, head = self.block, f"loop{len(self.lines)}"
+        initial, before, head = (
+            [self.integer(start), *carried],
+            self.block,
+            f"loop{len(self.lines)}",
+        )
         self.lines.append(f"  br label %{head}")
         self.start(head)
-        initial, first_phi = [self.integer(start), *carried], len(self.lines)
+        first_phi = len(self.lines)
         index, *carried[:] = phis = [self.emit("phi", x.dtype, x.lanes) for x in initial]
         yield index
         following = index + 1
@@ -290,7 +294,7 @@ class Code:
             text = f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{inside}]"
             carried[i] = self.emit(text, old.dtype, old.lanes)  # type: ignore[index]
 
-    def share(self, count: int, part: Any, parts: int) -> tuple[Any, Any]:
+    def share(self, count: Any, part: Any, parts: int) -> tuple[Any, Any]:
         """The range of `count` jobs that falls to one part. It may be empty."""
         return (0, count) if parts == 1 else (part * count / parts, (part + 1) * count / parts)
 
@@ -360,7 +364,7 @@ class Code:
             for lane in range(count):
                 self.store(value.lane(lane), self.at(pointer, value.dtype, lane, stride))
 
-    def copy(self, source: Val, target: Val, size: int) -> None:
+    def copy(self, source: Val, target: Val, size: Any) -> None:
         """Copy this many bytes."""
         self.call("llvm.memcpy.p0.p0.i64", [target, source, size, self.constant(0, BOOL)], None)
 
@@ -379,7 +383,7 @@ class KernelCode(Code):
     def __init__(self, vectors: Vectors) -> None:
         super().__init__(vectors, POINTER, INT64)
         self.table, self.part = self.parameters
-        self.slots: list[Any] = []  # the table: nodes' addresses, and objects whose own it needs
+        self.slots: list[Any] = []  # the table: sizes, nodes' addresses, and other objects
         self.borders: dict[Expr, tuple[int, ...] | None] = {}  # see `keeps_to`
 
     def keeps_to(self, base: Expr, where: Window, shape: Shape, rows: Sequence[int]) -> None:
@@ -400,6 +404,22 @@ class KernelCode(Code):
         return self.vectors.size // max(sizes, default=8)
 
     def slot(self, thing: Any) -> Val:
-        """Add something to the table, and load its address."""
+        """Add something to the table, and load its address, or itself if it is an integer.
+
+        A size that is kept there is not in the text, so kernels for other sizes can be equal.
+        """
+        place = self.emit(f"getelementptr i64, {self.table}, i64 {len(self.slots)}", POINTER)
         self.slots.append(thing)
-        return self.field(self.table, len(self.slots) - 1)
+        return self.load(place, INT64 if type(thing) is int else POINTER)
+
+
+class SteeringCode(KernelCode):
+    """A kernel that leaves its inner loops to helpers, and keeps them and all sizes in its table."""
+
+    def constant(self, number: Any, dtype: np.dtype, lanes: int = 1) -> Val:
+        is_size = dtype == INT64 and lanes == 1 and number not in (0, 1)
+        return self.slot(int(number)) if is_size else super().constant(number, dtype, lanes)
+
+    def call(self, callee: Any, args: Sequence[Any], dtype: Any = INT64, lanes: int = 1) -> Val:
+        callee = self.slot(callee) if isinstance(callee, Function) else callee
+        return super().call(callee, args, dtype, lanes)

@@ -66,6 +66,8 @@ class _Loops:
         self.width = code.width_for(x for node in kernel.nodes for x in (node, *node.args))
         self._order_loops()
         self._share_out()
+        # The first length is read from the table, so that other batches have the same kernel.
+        code.slots += self.lengths[0], self.lengths[0] // self.unit
         # A masked store holds up any load that its whole vector overlaps, such as the next row's.
         code.masks &= not any(node.mode == "add" for node in self.puts)
 
@@ -195,11 +197,13 @@ class _Loops:
         code, step = self.code, self.width if axis == self.along else 1
         length: Any = self.lengths[axis]
         start, lengths = 0, {length}
+        if axis == 0:
+            length, units = (code.field(code.table, len(self.streams) + i, INT64) for i in (0, 1))
         if axis == 0 and (parts := self.kernel.parts) > 1:
-            start, stop = (x * self.unit for x in code.share(length // self.unit, code.part, parts))
+            start, stop = (x * self.unit for x in code.share(units, code.part, parts))
             length, lengths = (code.part == parts - 1).choose(length, stop) - start, self.shares
         wholes = {n // step for n in lengths}
-        whole = min(wholes) if len(wholes) == 1 else length / step
+        whole = min(wholes) if axis or wholes in ({0}, {1}) else length / step
 
         def moved(index: Any) -> Pointers:
             entry = index * step if type(start) is int else start + index * step

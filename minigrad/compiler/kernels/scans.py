@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ..ir import BOOL, INT64, LONG_RUN, Constant, Expr, Scan
+from ..ir import BOOL, BYTE, INT64, LONG_RUN, Constant, Expr, Scan
 from ..passes.fusion import Kernel
 from .code import INT32, POINTER, Code, Function, KernelCode, Val
 from .control import INTERRUPTED
@@ -33,13 +33,14 @@ def write_large_scan(
             slots.append(_outer_address(scan, outside, *slot) if type(slot) is tuple else slot)
 
     for carry, first, place in zip(scan.inputs[:count], args, places):
-        code.copy(first, place, carry.nbytes)
+        code.copy(first, place, code.slot(carry.nbytes))
     outer, code = code, code if parts == 1 else KernelCode(code.vectors)  # each part has the loop
+    code.slots = slots
     own = code.scratch(8 * len(slots))
     code.copy(code.table, own, 8 * len(slots))
     for row in _steps(code, scan, args, [], lambda gate: code.load(places[gate], BOOL)):
         for position, home in moving.items():
-            moved = code.at(code.field(code.table, position), home.dtype, row, home.size)
+            moved = code.at(code.field(code.table, position), BYTE, row * code.slot(home.nbytes))
             code.store(moved, code.at(own, INT64, position))
         for launch, start in zip(launches, tables):
             function, table = code.field(code.table, start - 1), code.at(own, POINTER, start)
@@ -108,12 +109,12 @@ def _started(code: Code, kernel: Kernel, starts: Sequence[Val]) -> tuple[Scan, A
 
 
 def _steps(
-    code: Code, scan: Scan, args: list[Val], carried: list[Val], carry: Callable[[int], Val]
+    code: KernelCode, scan: Scan, args: list[Val], carried: list[Val], carry: Callable[[int], Val]
 ) -> Iterator[Any]:
     """Write the loop, and give the row of a step. `carry(i)` reads one that is the gate."""
-    length, gate = scan.length or 2**63 - 1, scan.gate
+    length, gate = code.slot(scan.length or 2**63 - 1), scan.gate
     goes_on = (lambda: carry(gate)) if gate is not None and gate < scan.carries else None
-    for turn in code.range(0, code.integer(length), carried, goes_on):
+    for turn in code.range(0, length, carried, goes_on):
         if scan.is_long:
             period = 1 << (LONG_RUN // 10 // scan.entries_a_step).bit_length()
             with code.when((turn & (period - 1)) == period - 1, rarely=True):

@@ -68,22 +68,28 @@ def copy_matrix(
     """Copy a matrix with any strides into rows that start `pitch` entries apart."""
     width = code.vectors.size // dtype.itemsize
     turned = strides[0] == 1 and strides[1] != 1 and shape[1] > 1
-
-    def corners(row: Any, column: Any) -> tuple[Val, Val]:
-        start = code.at(code.at(source, dtype, row, strides[0]), dtype, column, strides[1])
-        return start, code.at(code.at(target, dtype, row, pitch), dtype, column)
-
     if turned:  # the inner loop follows the source, so the prefetcher fetches what we will read
         for column, columns in _blocks(code, shape[1], width):
             for row, rows in _blocks(code, shape[0], width):
-                start, goal = corners(row, column)
+                start = code.at(code.at(source, dtype, row), dtype, column, strides[1])
+                goal = code.at(code.at(target, dtype, row, pitch), dtype, column)
                 block = _turned_block(code.vectors, dtype, rows, columns)
                 code.call(block, [start, strides[1], goal, pitch])
     else:
-        for row in code.range(0, shape[0]):
-            for column, columns in _blocks(code, shape[1], width):
-                start, goal = corners(row, column)
-                code.store(code.load(start, dtype, columns, strides[1]), goal, columns)
+        copy = _copied_rows(code.vectors, dtype, shape[1], strides[1])
+        code.call(copy, [shape[0], source, strides[0], target, pitch])
+
+
+@functools.lru_cache(256)
+def _copied_rows(vectors: Vectors, dtype: np.dtype, columns: int, across: int) -> Function:
+    code = Code(vectors, INT64, POINTER, INT64, POINTER, INT64)
+    count, source, source_pitch, target, target_pitch = code.parameters
+    for row in code.range(0, count):
+        for column, size in _blocks(code, columns, vectors.size // dtype.itemsize):
+            start = code.at(code.at(source, dtype, row * source_pitch), dtype, column, across)
+            goal = code.at(code.at(target, dtype, row * target_pitch), dtype, column)
+            code.store(code.load(start, dtype, size, across), goal, size)
+    return code.finish(kind="rows")
 
 
 @functools.cache
