@@ -414,7 +414,7 @@ class KernelCode(Code):
 
 
 class SteeringCode(KernelCode):
-    """A kernel that leaves its inner loops to helpers, and keeps them and all sizes in its table."""
+    """A kernel that leaves its inner loops to helpers, with those and its sizes in its table."""
 
     def constant(self, number: Any, dtype: np.dtype, lanes: int = 1) -> Val:
         is_size = dtype == INT64 and lanes == 1 and number not in (0, 1)
