@@ -15,7 +15,7 @@ from ..transforms.looping.solvers import Closed, Function
 from ..transforms.looping.staging import require
 from .solving import steps
 from .solving.arguments import check_method, doubles, refuse_others
-from .solving.sensitivity import System
+from .solving.sensitivity import LEAST_RTOL, System
 
 _METHODS: dict[str, Function] = {"RK45": steps.rk45, "Radau": steps.radau}
 _FAILED = "the solution grew without bound or became NaN, so that no step was short enough"
@@ -146,5 +146,5 @@ def _solution(fun: Function, methods: Any, t0: Array, y0: Any, times: Array, *li
     f = Closed(fun, t0, y0)
     if f.shape not in (y0.shape, ()):
         raise ValueError(f"the function must return y0's shape {y0.shape}, but gives {f.shape}")
-    limits = np.maximum(rtol, 2.3e-14), atol, max_step, first_step  # rounding allows no less
+    limits = np.maximum(rtol, LEAST_RTOL), atol, max_step, first_step
     return System(f, methods).solution([times, t0, y0, *limits, *f.operands])[:, 0]

@@ -44,6 +44,11 @@ class OptimizeResult:
     nit: Array
 
     @property
+    def hess_inv(self) -> Array:
+        """The inverse of `hess`. It is exact, where SciPy's is an estimate."""
+        return np.linalg.inv(self.hess)  # type: ignore[arg-type]
+
+    @property
     def message(self) -> str:
         """Why the search ended. For a batch, it speaks of the worst row."""
         return _MESSAGES[int(np.max(self.status))]

@@ -524,3 +524,58 @@ def test_refusals(call, error, words):
 @pytest.mark.parametrize("start", [np.pi / 2, 3 * np.pi / 2])
 def test_a_start_on_a_pole_is_no_root(start):
     assert not root(lambda x: np.tan(x) - x, start).success
+
+
+@pytest.mark.parametrize(
+    "method, rate",
+    [("Radau", 1e6), pytest.param("Radau", 1e9, marks=pytest.mark.slow)]
+    + [pytest.param("RK45", rate, marks=pytest.mark.slow) for rate in (3, 40, 300)],
+)
+def test_derivatives_by_the_time_are_not_spoiled_by_stiffness(method, rate):
+    def end(time):
+        def slope(t, y):
+            return rate * (np.sin(t) - y) + np.cos(t)
+
+        return solve_ivp(slope, (0, time), [0], method, rtol=1e-6, atol=1e-9).y[0, -1]
+
+    assert mg.grad(end)(2.0) == pytest.approx(np.cos(2), 1e-4)
+    if rate != 1e6:  # which is the quick case
+        assert compiled(mg.grad(mg.grad(end)))(2.0) == pytest.approx(-np.sin(2), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_stiff_solution_has_mixed_derivatives_by_its_start_its_times_and_a_parameter():
+    def exact(p):
+        return p[2] * (np.sin(p[1]) - np.sin(p[0]))
+
+    def solved(p):
+        def slope(t, y):
+            return [p[2] * np.cos(t), 1e5 * (y[0] - y[1]) + p[2] * np.cos(t)]
+
+        return solve_ivp(slope, p[:2], [0, 0], "Radau", rtol=1e-7, atol=1e-9).y[1, -1]
+
+    p = np.array([0.3, 2, 1.5])
+    assert_allclose(compiled(mg.hessian(solved))(p), mg.hessian(exact)(p), atol=1e-4)
+
+
+def test_a_mild_ode_has_a_slope_by_the_time_after_a_fixed_jump():
+    def end(time, rate=1.0):
+        return odeint(lambda y, t: np.where(t < 1, rate, 0) - rate * y, 0, [0, time])[-1, 0]
+
+    assert mg.grad(end)(2.0) == pytest.approx(np.exp(-2) - np.exp(-1), 1e-6)
+
+
+def test_a_narrow_feature_far_from_zero_is_not_taken_for_rounding():
+    day = 2459000.5
+    for offset in 0.005, 0.003, -0.006:
+        found = minimize(lambda t: -np.exp(-(((t[0] - day) / 0.01) ** 2)), day + offset)
+        assert found.success and abs(found.x[0] - day) < 1e-7
+    found = root(lambda t: np.tanh((t - day) / 0.01), day + 0.010886)
+    assert found.success and abs(found.x[0] - day) < 1e-7
+    rootless = mg.vmap(lambda x0: root(lambda t: np.cos((t - day) / 0.01) + 2, x0).success)
+    assert not rootless(day + np.linspace(0, 0.06, 200)).any()
+
+
+def test_the_inverse_of_the_hessian():
+    found = minimize(lambda x: x[0] ** 2 + 2 * (x[1] - 1) ** 2, [3, 3])
+    assert_allclose(found.hess_inv, np.diag([0.5, 0.25]))

@@ -143,20 +143,25 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         return np.where(scale > 0, scale, 1), scale
 
     def step(state: Any) -> Any:
-        at, scale, radius, count, _ = state
+        at, scale, radius, count, _, was_calm = state
         units, scale = units_of(at, scale)
         move, is_newton = _dogleg(at, units, radius)
         is_stuck = ~np.any(abs(move) > eps * abs(at.x))  # so the trial goes a little further
         trial = at.x + np.where(is_stuck, 2 * eps * abs(at.x) * np.sign(move), move)
         new, length = look(trial), _length(move * units)
         is_finite = np.isfinite(new.merit + new.newton.sum())
-        shrinks = new.is_regular & (_length(new.newton * units) < length / 2)
+        rest = _length(new.newton * units)
+        shrinks = new.is_regular & (rest < length / 2)
 
         # A short step proves nothing unless the model holds along it, as it does not by a pole or
         # a double root. An entry of x at 0 has no relative error, so it only has to settle.
         change = np.where(np.all(move == 0), 0, abs(new.log_det - at.log_det))
-        has_settled = is_within(new, max(tol, eps**0.5), 1) & ((change < tol) | ~shrinks)
-        is_done = is_newton & is_finite & (change < 0.1) & (is_within(new, tol, 0) | has_settled)
+        is_calm = is_within(new, max(tol, eps**0.5), 1) & (change < 0.01)
+        closes_in = (rest <= length / 10) & (change * rest <= eps**0.25 * length)
+        has_arrived = closes_in & (is_within(new, tol, 0) | (change < tol))
+        is_done = is_finite & is_calm & (was_calm | (is_newton & (has_arrived | is_stuck)))
+        # Steps that do not shrink may be rounding, or leaps over a narrow dip. A shorter one tells.
+        was_calm = is_calm & is_newton & ~shrinks
 
         # Rounding may hide the merit's fall. Then Newton's step must shrink, and any other grow.
         fall, promised = at.merit - new.merit, -(at.slope @ move)
@@ -165,17 +170,17 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         )
         seems_better = is_hidden & np.where(is_newton, shrinks, fall >= 0)
         is_better = is_finite & ((fall > 1e-4 * promised) | seems_better)
-        is_good = is_better & (is_hidden | (fall > promised / 4))
+        is_good = is_better & ~was_calm & (is_hidden | (fall > promised / 4))
         radius = np.where(is_good, np.maximum(radius, 3 * length), length / 3)
         status = np.where(is_done, CONVERGED, np.where(is_stuck, STALLED, OUT_OF_STEPS))
         at = Point(*(np.where(is_better | is_done, x, old) for x, old in zip(new, at)))
-        return at, scale, radius, count + 1, status
+        return at, scale, radius, count + 1, status, was_calm
 
     at = look(x0)
     units, scale = units_of(at, 0)
     status = np.where(np.isfinite(at.merit), OUT_OF_STEPS, NOT_FINITE)
-    start = at, scale, 100 * _length(units * np.maximum(abs(x0), 1)), 0.0, status
-    at, _, _, count, status = while_loop(
+    start = at, scale, 100 * _length(units * np.maximum(abs(x0), 1)), 0.0, status, status < 0
+    at, _, _, count, status, _ = while_loop(
         lambda state: (state[4] == OUT_OF_STEPS) & (state[3] < maxiter), step, start
     )
     return [np.where(status == CONVERGED, at.x + at.newton, at.x), status * np.float64(1), count]

@@ -29,6 +29,8 @@ from .steps import Problem, integrate
 # The places of the operands. The others are those that the user's function reads.
 TIMES, T0, Y0, RTOL, ATOL, MAX_STEP, FIRST_STEP, OTHERS = range(8)
 _LOOSEST = 1e-6  # the `rtol` of a derivative
+LEAST_RTOL = 2.3e-14  # rounding allows no less
+_MILD = 100  # the most that a mild ODE's fastest rate comes to, over the time since its start
 
 
 class System:
@@ -64,10 +66,10 @@ class System:
             self.moving(operands),
             *operands[RTOL:FIRST_STEP],
         )
-        return integrate(problem, self.methods, *start, operands[FIRST_STEP], operands[TIMES])
+        return [integrate(problem, self.methods, *start, operands[FIRST_STEP], operands[TIMES])]
 
     def _pull(self, g: Any, results: Any, operands: list[Array], active: list[int]) -> Any:
-        (g, used), (ys, slopes), found = g, results, {}
+        (g, used), (ys,), found = g, results, {}
         g = g * np.where(ys == ys, 1.0, np.nan)
 
         def times_g(x: Array) -> Array:
@@ -82,11 +84,46 @@ class System:
             derivatives = larger.reshape(len(ys), -1, *ys.shape[1:])[:, 1:]
             found = _shared_out(times_g(derivatives).sum(axis=0) / scales, operands, chosen)
         if TIMES in active:
-            # A stiff field magnifies the error in y, so it gives only the slopes' own derivatives.
-            given = [operands[TIMES], ys]
-            fields = by_rows(lambda row: self.field(row[0], row[1], operands), given, [True, True])
-            found[TIMES] = times_g((detached(slopes) + (fields - detached(fields)))[:, None])[:, 0]
+            found[TIMES] = times_g(self._slopes(ys, operands)[:, None])[:, 0]
         return found
+
+    def _slopes(self, ys: Array, operands: list[Array]) -> Array:
+        """The derivative of the state by each time.
+
+        That is the field there, but the field magnifies the error in `y` by its stiffness. Where
+        that is great, the slope is solved for, as the derivative by a stretching of time.
+        """
+        times, t0, plain = operands[TIMES], operands[T0], list(map(detached, operands))
+
+        def fastest_rate(row: list[Array]) -> Array:
+            matrix = linearized(lambda y: System.field(self, row[0], y, plain), row[1][:1])[1]
+            return np.sqrt(abs(matrix * matrix.T).sum(axis=1).max())  # whatever the units of y
+
+        rates = by_rows(fastest_rate, [plain[TIMES], detached(ys)], [True, True])
+        is_stiff = rates * abs(plain[TIMES] - plain[T0]) > _MILD
+        closely = [times, self.solution(_tightened(operands, _MILD))]
+        fields = by_rows(lambda row: self.field(row[0], row[1], operands), closely, [True, True])
+
+        reach = np.where(np.any(is_stiff), times, t0)  # no steps are taken if none are needed
+        place, given = len(operands), [reach, *_tightened(operands)[1:], np.ones(1), np.ones(1)]
+        stretched = Enlarged(Stretched(self, place), [place], place + 1).solution(given)
+        spans = np.where(is_stiff, times - t0, 1)[:, None, None]
+        return np.where(is_stiff[:, None, None], stretched[:, ys.shape[1] :] / spans, fields)
+
+
+class Stretched(System):
+    """A system whose time since the start runs faster, by the factor in the operand at `place`."""
+
+    def __init__(self, inner: System, place: int) -> None:
+        super().__init__(inner.f, inner.methods)
+        self.inner, self.place = inner, place
+
+    def start(self, operands: list[Array]) -> Array:
+        return self.inner.start(operands)
+
+    def field(self, t: Array, state: Array, operands: list[Array]) -> Array:
+        factor = operands[self.place][0]
+        return factor * self.inner.field(t + (factor - 1) * (t - operands[T0]), state, operands)
 
 
 class Enlarged(System):
@@ -141,9 +178,10 @@ class Enlarged(System):
         return np.concatenate([value, matrix.T.reshape(-1, value.shape[1])])
 
 
-def _tightened(operands: list[Array]) -> list[Array]:
+def _tightened(operands: list[Array], further: float = 1) -> list[Array]:
     """A derivative that passes through a sharp peak loses more digits than `y` does."""
-    share = np.minimum(_LOOSEST / operands[RTOL], 1)
+    rtol = operands[RTOL]
+    share = np.maximum(np.minimum(_LOOSEST, rtol) / further, LEAST_RTOL) / rtol
     return [x * share if i in (RTOL, ATOL) else x for i, x in enumerate(operands)]
 
 

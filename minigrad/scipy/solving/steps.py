@@ -40,6 +40,7 @@ _IS_STIFF = 'this ODE is stiff, so RK45 would need a vast number of steps: pass 
 _HAS_JUMPED = (
     "the ODE's slope jumps at a time that depends on the state or on a parameter, which a "
     "derivative would miss. For a second derivative a kink, as in np.maximum, is such a jump. "
+    "For a derivative by the times of a stiff ODE, so is one at a fixed time. "
     "Solve up to that time and then on from it, or smooth it with expit or np.logaddexp"
 )
 
@@ -168,7 +169,7 @@ def _step(problem: Problem, method: Function, time: Array, end: Array, at: State
 
 
 def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, times: Array) -> Any:
-    """The states and their slopes at these times, which are NaN from a failure on.
+    """The states at these times, which are NaN from a failure on.
 
     A step ends on each time, so nothing is interpolated. Radau may follow RK45 in `methods`, to
     take over when that gives up.
@@ -182,7 +183,7 @@ def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, ti
         for method in methods:
             step = functools.partial(_step, problem, method, time, times[-1])
             at = while_loop(functools.partial(goes_on, method, time), step, at)
-        return at, [np.where(at.t == time, x, np.nan) for x in (at.y, at.slope)]
+        return at, np.where(at.t == time, at.y, np.nan)
 
     slope = problem.field(t0, y0)
     # Each part is of the kind that later steps will make it, which spares tracing them again.
