@@ -66,7 +66,7 @@ def interpolate(
     >>> mg.nn.functional.interpolate(Value([[[0.0, 4.0]]]), scale_factor=2, mode="linear").data
     array([[[0., 1., 3., 4.]]])
     """
-    x = read(input)
+    x = given = read(input)
     if x.ndim not in _AXES.get(mode, ()):
         raise ValueError(
             f'mode must be "nearest", "linear" for shape (rows, channels, length), or "bilinear" '
@@ -91,7 +91,7 @@ def interpolate(
             x = _along(x, axis, _nearest, length, step, is_small_image)
         elif length != x.shape[axis]:
             x = _along(x, axis, _blended, length, step, bool(align_corners))
-    return x
+    return np.copy(x) if x is given else x
 
 
 def _nearest(x: Array, axis: int, length: int, step: float, is_small_image: bool) -> Array:

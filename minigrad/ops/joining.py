@@ -127,7 +127,7 @@ def roll(x: Array, shift: Any, axis: Any = None) -> Array:
     for steps, line in np.broadcast(shift, axes):
         front, back = array_split(x, [-int(steps) % (x.shape[line] or 1)], line)
         x = concatenate([back, front], int(line))
-    return x
+    return x if axes else copy(x)
 
 
 @composite(np.pad)

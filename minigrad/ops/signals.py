@@ -88,6 +88,8 @@ def interp(
         x, xp, fp = x % period, gather(xp, order) % period, gather(fp, order)
         xp = concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = concatenate([fp[-1:], fp, fp[:1]])
+    elif type(points := detached(xp)) is np.ndarray and np.any(points[1:] < points[:-1]):
+        raise ValueError("interp needs xp in rising order: sort it, and fp along with it")
     i = _interval(detached(xp), detached(x))
     j = np.minimum(i + 1, len(xp) - 1)
     start, height, width = gather(xp, i), gather(fp, i), gather(xp, j) - gather(xp, i)

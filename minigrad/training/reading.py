@@ -14,7 +14,8 @@ _LINEAR = {"sum", "add", "subtract", "negative", "getitem", "where", "concatenat
 _MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
-    '.sum(), with the squares outside any mg.scan. For a negative log-likelihood, use "likelihood"'
+    ".sum(), with the squares outside any mg.scan. Whiten correlated residuals first, as "
+    'np.linalg.solve(np.linalg.cholesky(C), r) does. For a likelihood, use of="likelihood"'
 )
 
 
@@ -181,10 +182,13 @@ class Way(NamedTuple):
     inner: tuple[float, ...] = ()  # and inside it, where weights are known by the largest
     is_bare: bool = True  # nothing is added to each term
     is_shared: bool = False  # their weights add up to 1, or to a half
+    within: tuple[int, ...] = ()  # how many are added up within each term, by further sums
 
     def summed(self, x: Any) -> "Way":
-        if self.terms > 1 or np.size(x) < 2:
+        if np.size(x) < 2:
             return self
+        if self.terms > 1:
+            return self._replace(within=(*self.within, x.size // self.terms))
         is_masked = 2 * np.count_nonzero(x) <= x.size
         return self._replace(terms=x.size, counts=() if is_masked else (x.size, len(x)))
 
@@ -215,6 +219,8 @@ class Way(NamedTuple):
                 return None
             # Squares over n are also a total, if the variance of the noise happens to be n.
             return count if is_level or not (is_square and self.is_bare) else None
+        if any(math.isclose(x * n, 1, rel_tol=1e-6) for x in small for n in self.within):
+            return None  # a sum of means
         if is_square and not (count or self.is_shared):  # weights in the sum are 1 / variance
             small = [x for x in small if x in self.outer]
         return None if small or is_level or self.is_shared else 1

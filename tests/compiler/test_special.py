@@ -23,6 +23,9 @@ def test_values_agree_with_scipy(target, name, dtype):
     x = np.concatenate([edges(dtype), small, 1 - small, -1 / small, *ordinary], dtype=dtype)
     assert "call" not in build(lambda x: [function(x)], x)[0].describe()
     (found,), expected = run(lambda x: [function(x)], x), function(x.astype(float)).astype(dtype)
+    if name == "logit":  # older versions of SciPy lose digits near a half
+        near = abs(x - 0.5) < 0.25
+        expected[near] = 2 * np.arctanh(2 * x[near].astype(float) - 1)
     # In the tails, SciPy's own rounding of x**2 grows into an error of that many ulp.
     ulps = 12 + 2 * np.minimum(x * x, 1600) * (name in ("erfc", "erfcx", "ndtr", "log_ndtr"))
     is_close = abs(found - expected) <= ulps * limits.eps * abs(expected) + limits.tiny

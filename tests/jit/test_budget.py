@@ -80,7 +80,9 @@ def test_another_length_calls_the_helpers_that_are_loaded(monkeypatch):
     f, w = mg.jit(lambda x: x @ w), np.random.default_rng(0).normal(size=(37, 41))
     for x in np.ones((600, 37)), np.ones((1200, 37)):
         np.testing.assert_allclose([f(x), f(x)][1], x @ w)
-    assert any(library.lenders for library in f._variants[0].program.libraries.values())
+    new, old = (set(variant.program.libraries.values()) for variant in f._variants)
+    assert new & old
+    del new, old
     del f._variants[1]
     machine._recent.clear()
     gc.collect()

@@ -82,6 +82,11 @@ def test_compiled_on_small_counts_and_then_given_large_ones():
         assert_allclose(density(n, 3 / n), stats.binom.logpmf(3, n, 3 / n))
 
 
+def test_interp_refuses_points_that_fall():
+    with pytest.raises(ValueError, match="rising order"):
+        np.interp(Value(0.5), [2, 1, 0], [1, 2, 3])
+
+
 YEARS = np.arange(1990, 2020.0)
 
 

@@ -126,8 +126,8 @@ entry(
 entry(
     "interpolate",
     input=lambda d: numbers("n", 1, *[d.one(1, 3, 26)] * d.one(1, 2))(d),
-    size=one(None, 1, 3, 22),
-    scale_factor=one(None, 2, 1.1, 0.7),
+    size=one(None, 1, 3, 22, 26),
+    scale_factor=one(None, 1, 2, 1.1, 0.7),
     mode=one("nearest", "linear", "bilinear"),
     align_corners=one(None, True, False),
 )
@@ -189,11 +189,15 @@ def check(name, seed):
     args, kwargs = drawn_call(name, d)
     call = f"{name}(*{args}, **{kwargs})"
 
+    tensors, values = [], []
+
     def as_tensor(x):  # minigrad reads integers as float64, where PyTorch mostly refuses them
-        return torch.tensor(x.astype(float) if x.dtype == np.int32 else x)
+        tensors.append(torch.tensor(x.astype(float) if x.dtype == np.int32 else x))
+        return tensors[-1]
 
     def as_value(x):
-        return Value(x) if x.dtype.kind == "f" else x
+        values.append(Value(x) if x.dtype.kind == "f" else x)
+        return values[-1]
 
     try:
         expected = called(getattr(torch.nn.functional, name), as_tensor, args, kwargs).numpy()
@@ -204,6 +208,8 @@ def check(name, seed):
     except ValueError:
         assert not (args[0].size and expected.size), call  # an empty batch may be an error
         return
+    if expected.size and found is values[0]:
+        assert np.shares_memory(expected, tensors[0].numpy()), f"no copy from {call}"
     found = np.asarray(found.data if isinstance(found, Value) else found)
     assert found.shape == expected.shape, call
     assert found.dtype == expected.dtype or found.dtype == args[0].dtype == np.int32, call

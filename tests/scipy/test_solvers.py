@@ -579,3 +579,22 @@ def test_a_narrow_feature_far_from_zero_is_not_taken_for_rounding():
 def test_the_inverse_of_the_hessian():
     found = minimize(lambda x: x[0] ** 2 + 2 * (x[1] - 1) ** 2, [3, 3])
     assert_allclose(found.hess_inv, np.diag([0.5, 0.25]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("width, rtol", [(1e-6, 1e-7), (1e-4, 1e-10)])
+def test_a_narrow_ramp_is_found_wherever_it_lies(method, width, rtol):
+    def end(lag):
+        def slope(t, y):
+            return np.interp(t - lag, [0, width], [1.0, 0]) - y
+
+        return solve_ivp(slope, (0, 2), [0], method, rtol=rtol, atol=rtol / 100).y[0, -1]
+
+    lags, slope = np.random.default_rng(0).uniform(0.1, 1.9, 600), mg.jit(mg.grad(end))
+    assert_allclose([slope(lag) for lag in lags], np.exp(lags + width / 2 - 2), 1e-4)
+
+
+def test_a_function_that_fades_to_zero_has_no_root():
+    assert not root(lambda x: np.tanh(x) - 1, 1.0).success
+    assert root(lambda x: x * x, 0.0).success

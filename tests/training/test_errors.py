@@ -294,6 +294,8 @@ def test_a_known_spread_is_no_count(loss, precision):
     [
         lambda r, s: (r**2).sum() / (2 * N * s**2) + mg.log(s),
         lambda r, s: np.average(r**2, weights=WEIGHTS) / 2 / s**2 + mg.log(s),
+        lambda r, s: (0.5 * (r / s) ** 2).reshape(20, 10).mean(axis=1).sum() + 20 * mg.log(s),
+        lambda r, s: (0.5 * r**2).reshape(20, 10).mean(axis=1).sum() + 0.5 * (s - 1) ** 2,
         lambda r, s: sum(x * x for x in r[:9]) / 18 + 0.5 * (s - 1) ** 2,
     ],
 )

@@ -16,7 +16,7 @@ X = np.array([0.5, -1.0, 2.0])
 
 
 def sine_with(rule):
-    return mg.primitive(rule)(np.sin)
+    return mg.primitive(rule)(lambda x: np.sin(x))
 
 
 @pytest.mark.parametrize("sample", sweep(SAMPLES[::3], 8), ids=repr)

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
+import scipy
 from numpy.testing import assert_allclose
 from scipy import optimize
 
@@ -193,7 +194,8 @@ def test_scipy_minimizes_over_the_input_of_a_net(method):
 def test_least_squares_over_the_input_of_a_net():
     model = nn.Linear(2, 2)
     model.weight.data = [[2, 1], [0, 1]]
-    with pytest.raises(TypeError, match="requires_grad_"):
+    is_old = np.lib.NumpyVersion(scipy.__version__) < "1.16.0"  # and refuses a Value by itself
+    with pytest.raises(TypeError, match="requires_grad_" + "|not understood" * is_old):
         optimize.least_squares(model, np.zeros(2), jac=mg.jacobian(model))
     frozen = mg.stop_gradient(model)
     found = optimize.least_squares(frozen, np.zeros(2), jac=mg.jacobian(frozen))

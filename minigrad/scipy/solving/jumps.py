@@ -64,9 +64,8 @@ def overlooked(field: Function, moving: Moving, chord: Chord, matters: Array) ->
         return low, high, np.where(first > 0, first, worst), is_sharp
 
     def judge(_: tuple[Array, ...]) -> tuple[Array, ...]:
-        shares = np.linspace(0, 1, 5)
-        slopes = _along(field, chord.points(low + (high - low) * shares))
-        pulse = slopes - slopes[0] - shares[:, None, None] * (slopes[-1] - slopes[0])
+        slopes = _along(field, chord.points(low + (high - low) * _SHARES))
+        pulse = slopes - slopes[0] - _SHARES[:, None, None] * (slopes[-1] - slopes[0])
         # Even a mere edge counts, since a method's own estimate may be a hundredth of its error.
         area = (4 * (high - low) + 0.05) * chord.weighed(_finite(pulse)).max()
         return area, is_jump & _moves(moving, chord, np.stack([low, high])), is_jump & False
@@ -99,8 +98,9 @@ def _roughness(moving: Moving, chord: Chord, shares: Array) -> Array:
     found = _finite(_along(moving.field, [ts * (1 + nudges), ys]))  # x / abs(x) is NaN at its jump
     slopes, rounding = found[:-1], nudge * (abs(found[-1] - found[-2]) + nudge * abs(found[-2]))
     fine, coarse = abs(np.diff(slopes, 4, axis=0)), abs(np.diff(slopes[::2], 4, axis=0))
-    # At twice the spacing, the differences of a smooth slope are 16 times as great.
-    is_rough = (fine > coarse.max(axis=0) / 6) & (fine > rounding)
+    # At twice the spacing, the differences of a smooth slope are 16 times as great. Those of a
+    # ramp are at most 8 times.
+    is_rough = (fine > coarse.max(axis=0) / 10) & (fine > rounding)
     return np.where(is_rough, chord.weighed(fine), 0).max(axis=(1, 2))
 
 

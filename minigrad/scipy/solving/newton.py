@@ -183,4 +183,6 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
     at, _, _, count, status, _ = while_loop(
         lambda state: (state[4] == OUT_OF_STEPS) & (state[3] < maxiter), step, start
     )
+    has_faded = ~np.isfinite(at.log_det) & (count > 1)  # to 0, as `tanh(x) - 1` does
+    status = np.where((status == CONVERGED) & has_faded, STALLED, status)
     return [np.where(status == CONVERGED, at.x + at.newton, at.x), status * np.float64(1), count]

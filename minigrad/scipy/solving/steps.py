@@ -143,10 +143,12 @@ def _step(problem: Problem, method: Function, time: Array, end: Array, at: State
     lands = abs(left) <= at.h
     h = np.where(lands, left, np.where(left > 0, at.h, -at.h))
     t = np.where(lands, time, at.t + h)
-    # A tiny solution would be lost within `atol`. Only a step across a jump cannot do better.
-    has_scale = (at.peak > 0) & (at.h > 1e-12 * np.maximum(abs(at.t), abs(end - at.t)))
-    most = np.where(has_scale, np.maximum(problem.rtol, 1e-6) * at.peak, np.inf)
-    problem = replace(problem, atol=np.minimum(problem.atol, most))
+    # A tiny solution would be lost within `atol`. Only a step across a jump cannot do better, and
+    # in a derivative that jump may be so high that the rounding of the time is beyond `atol`.
+    is_least = at.h <= 1e-12 * np.maximum(abs(at.t), abs(end - at.t))
+    most = np.where((at.peak > 0) & ~is_least, np.maximum(problem.rtol, 1e-6) * at.peak, np.inf)
+    least = np.where(is_least, 1e-6 * at.peak, 0) if problem.moving else 0
+    problem = replace(problem, atol=np.clip(problem.atol, least, most))
     y, slope, error, is_stiff = method(problem, at, h)
     is_taken, jumps = (error <= 1) & np.all(np.isfinite(y)), False
     if problem.moving:
