@@ -1,8 +1,6 @@
 """`Loop`: what `scan` and `while_loop` hand to the compiler."""
 
 import itertools
-import math
-import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -10,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .memory import fits_in_memory
 from .overridables import gather
 from .standin import Array
 
@@ -34,10 +33,12 @@ room: ContextVar[Room | None] = ContextVar("room", default=None)
 
 def lack_of_memory(size: int) -> str:
     """Why a loop cannot stack this many bytes, or "" if it may."""
-    has_pages = size > 2**30 and hasattr(os, "sysconf")
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if has_pages else math.inf
+    if fits_in_memory(size):
+        return ""
     problem = f"a loop would keep {size / 1e9:,.0f} GB, which is more than this machine's memory"
-    return f"{problem}: return less from each step, or take fewer steps." * (size > memory)
+    return f"{problem}: return less from each step, or take fewer steps." * (
+        not fits_in_memory(size)
+    )
 
 
 @dataclass(eq=False, repr=False)

@@ -144,6 +144,8 @@ def noting(path: Path, codes: Container[CodeType]) -> Iterator[None]:
     def step(frame: Any, event: str, _: Any) -> Callable[..., Any]:
         if event == "opcode":
             path.append(((frame.f_code.co_filename, frame.f_lineno), frame.f_lasti))
+        elif event == "return":  # a generator may go on later, with nothing tracing it
+            frame.f_trace_opcodes = False
         return step
 
     def enter(frame: Any, event: str, _: Any) -> Callable[..., Any] | None:
@@ -152,8 +154,9 @@ def noting(path: Path, codes: Container[CodeType]) -> Iterator[None]:
         frame.f_trace, frame.f_trace_opcodes = step, True
         return step
 
-    earlier = sys.gettrace()
-    sys._getframe().f_trace_opcodes = True  # Python 3.12 reports none unless some frame has asked
+    # Python 3.12 reports none unless some frame has asked, and may crash if that one runs untraced.
+    earlier, idle = sys.gettrace(), (_ for _ in ())
+    idle.gi_frame.f_trace_opcodes = True  # type: ignore[attr-defined]
     sys.settrace(enter)
     try:
         yield

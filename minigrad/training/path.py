@@ -1,11 +1,10 @@
 """The path of a fit: where the parameters stood at the start, and after every step."""
 
-import contextlib
 import math
-import os
 
 import numpy as np
 
+from ..core.memory import fits_in_memory
 from ..core.standin import Array
 from ..engine.value import Value
 
@@ -24,16 +23,13 @@ class Path:
 
     def __init__(self, params: list[Value], trail: Value, steps: int) -> None:
         self.params, start = list(params), place_of(params)
-        try:
-            if (size := (steps + 1) * start.nbytes) > _memory() / 2:
-                raise MemoryError
-            self.rows = np.empty((steps + 1, start.size), start.dtype)
-        except MemoryError:
+        if not fits_in_memory(2 * (size := (steps + 1) * start.nbytes)):
             raise MemoryError(
                 f"keep_path=True would need {size / 1e9:,.1f} GB, which is too much of this "
                 f"machine's memory, for {steps:,} steps of {start.size:,} numbers: use fewer "
                 "epochs or a larger batch_size, or copy only what you need in a callback"
-            ) from None
+            )
+        self.rows = np.empty((steps + 1, start.size), start.dtype)
         self.count = 0
         self.add(start)
         # Each step copies the trail, and a short one brings native code back often. This balances.
@@ -50,13 +46,3 @@ class Path:
             part.reshape(self.count, *param.shape).astype(param.dtype, copy=False)
             for param, part in zip(self.params, np.split(self.rows[: self.count], ends, axis=1))
         ]
-
-
-def _memory() -> float:
-    """In bytes. Windows has neither limit to read, but itself refuses what it cannot give."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max", "rb") as file:
-        limits.append(int(file.read()))  # a container's share
-    return min(limits)

@@ -22,6 +22,7 @@ from minigrad import Value, nn, optim
 from minigrad.compiler.native import machine
 from minigrad.compiler.passes import memory
 from minigrad.jit.budget import CALLS_THAT_PAY
+from minigrad.jit.forecast import noting
 from minigrad.jit.function import MAX_VARIANTS
 from minigrad.jit.recording import Recording
 
@@ -261,3 +262,24 @@ def test_a_model_of_many_values_is_recorded_once(cleared):
         halve()
     assert [w.data for w in weights] == [i / 16 for i in range(150)]
     assert (len(halve._variants), halve.compiles) == (1, 1)
+
+
+def test_threads_may_note_their_paths_at_once():
+    """Python 3.12 crashes if a frame that asked for instructions runs with nothing tracing it."""
+
+    def count():
+        yield from range(99)
+
+    def work(_):
+        path, numbers = [], count()
+        with noting(path, {count.__code__}):
+            next(numbers)
+        return bool(path) and sum(numbers)
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert set(pool.map(work, range(2000))) == {4851}
+    finally:
+        sys.setswitchinterval(interval)
