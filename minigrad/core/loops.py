@@ -36,9 +36,7 @@ def lack_of_memory(size: int) -> str:
     if fits_in_memory(size):
         return ""
     problem = f"a loop would keep {size / 1e9:,.0f} GB, which is more than this machine's memory"
-    return f"{problem}: return less from each step, or take fewer steps." * (
-        not fits_in_memory(size)
-    )
+    return f"{problem}: return less from each step, or take fewer steps."
 
 
 @dataclass(eq=False, repr=False)

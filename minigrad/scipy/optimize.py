@@ -109,8 +109,8 @@ def fixed_point(
 ) -> Array:
     """The `x`, shaped like `x0`, that `func(x, *args)` leaves as it is. Or else RuntimeError.
 
-    It is a `root` of their difference. `method="iteration"` first applies `func` over and over,
-    and so finds the point that attracts `x0`.
+    It applies `func` over and over, by default with Aitken's acceleration, and then finds the
+    nearest `root` of their difference. `method="iteration"` finds the point that attracts `x0`.
 
     >>> mg.scipy.optimize.fixed_point(lambda x: (x + 9 / x) / 2, 1.0)
     np.float64(3.0)
@@ -128,17 +128,24 @@ def fixed_point(
             return (count < maxiter) & np.any(abs(new - old) > xtol * abs(old))
 
         def step(state: Any) -> Any:
-            return state[1], doubles(f(state[1], given[1:])), state[2] + 1
+            _, x, count = state
+            new = doubles(f(x, given[1:]))
+            if method.lower() == "del2":
+                bend = f(new, given[1:]) - 2 * new + x
+                new = np.where(bend == 0, new, x - np.square(new - x) / bend)
+            return x, new, count + 1
 
-        return [while_loop(goes_on, step, step((None, given[0], 0)))[1]]
+        _, x, count = while_loop(goes_on, step, step((None, given[0], 0)))
+        has_settled = (count < maxiter) | (method.lower() == "iteration")
+        return [np.where(has_settled & np.all(np.isfinite(x)), x, given[0])]
 
-    if method == "iteration":
-        x0 = solved(Solver(iterate, lambda *_: {}), [x0, *map(detached, operands)])[0]
+    x0 = solved(Solver(iterate, lambda *_: {}), [x0, *map(detached, operands)])[0]
     limits: Any = {"tol": xtol, "options": {"maxiter": maxiter}}
     found = root(lambda x: f(x.reshape(shape), operands).reshape(-1) - x, x0, **limits)
     problem = (
-        f"fixed_point has not converged within maxiter={maxiter}: start nearer to it. If any "
-        "multiple of a fixed point is one too, fix the scale, as in `x @ P / x.sum()`"
+        f"fixed_point has not converged within maxiter={maxiter}: start nearer to it, or try "
+        'method="iteration". If any multiple of a fixed point is one too, fix the scale, as in '
+        "`x @ P / x.sum()`"
     )
     require(found.success, RuntimeError, problem)
     return found.x.reshape(shape)[()]

@@ -53,21 +53,23 @@ class Reading:
             )
         return residuals, abs(weights), jacobian
 
-    def _rows(self, node: Any, x: Any, weight: Any) -> Iterator[tuple[Any, ...]]:
+    def _rows(
+        self, node: Any, x: Any, weight: Any, is_part: bool = False
+    ) -> Iterator[tuple[Any, ...]]:
         """The same three for `weight * x**2`, where `node` made `x`."""
         node, x, factors = self._unscaled(node, x)
         weight, name = weight * math.prod(factors) ** 2, _name(node)
         if name in ("abs", "hypot") and all(self._moving(node)):  # `abs(z)` holds two residuals
             if all(np.shape(part) == np.shape(x) for part in node.args):
                 for parent, part in zip(node.parents, node.args):
-                    yield from self._rows(parent, part, weight)
+                    yield from self._rows(parent, part, weight, is_part=True)
                 return
         tape = Tape(self.loss.wrap(x, node), self.params, independent=False)
         is_a_size = name == "power" or not _ROOTS.isdisjoint(map(_name, tape.order))
         if is_a_size and np.all(x >= 0):  # a distance, which stands for who knows how many
             raise ValueError(_NOT_SQUARES)
         weight, jacobian = np.ravel(weight * np.ones_like(x)), np.hstack(tape.jacobian(False))
-        is_masked = (name in _MASKS) & (np.ravel(x) == 0) & ~jacobian.any(axis=1)
+        is_masked = (is_part or name in _MASKS) & (np.ravel(x) == 0) & ~jacobian.any(axis=1)
         yield tuple(each[(weight != 0) & ~is_masked] for each in (np.ravel(x), weight, jacobian))
 
     def _moving(self, node: Any) -> list[bool]:

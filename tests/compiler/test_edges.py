@@ -75,6 +75,8 @@ def test_elementwise_ops(target, dtype):
         for name, f in UFUNCS.items()
         if maths.has_kernel(name, dtype)
     }
+    for name in functions.keys() & {"fmax", "fmin"}:  # C leaves the sign of a tie of zeros open
+        functions[name] = lambda x, y, f=UFUNCS[name]: f(x, y) + dtype.type(0)
     functions["where"] = lambda x, y: np.where(x, y, x)
     for other in DTYPES if dtype.kind != "f" else [np.dtype(bool), *FLOATS]:
         functions[f"to {other}"] = lambda x, y, other=other: x.astype(other)

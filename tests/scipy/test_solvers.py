@@ -598,3 +598,37 @@ def test_a_narrow_ramp_is_found_wherever_it_lies(method, width, rtol):
 def test_a_function_that_fades_to_zero_has_no_root():
     assert not root(lambda x: np.tanh(x) - 1, 1.0).success
     assert root(lambda x: x * x, 0.0).success
+
+
+@pytest.mark.parametrize("method", mostly_slow(METHODS, ["RK45"]))
+@pytest.mark.parametrize("start, volume", [(0.01, 1e10), (0.0, 1e30)])
+def test_a_tiny_derivative_is_not_lost_within_atol(method, start, volume):
+    def end(load):
+        def slope(t, c):
+            return start - c + load * np.where(t < 1, 0, np.sin(5 * t)) / volume
+
+        return solve_ivp(slope, (0, 4), [start], method).y[0, -1]
+
+    exact = (np.sin(20) - 5 * np.cos(20) - np.exp(-3) * (np.sin(5) - 5 * np.cos(5))) / 26
+    assert mg.grad(end)(0.0) * volume == pytest.approx(exact, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "f, start",
+    [
+        (lambda x: 1 - np.exp(-2.5 * x), 0.3),
+        (lambda x: 2 * x / (1 + x / 100), 30.0),
+        (lambda x: np.tanh(2 * x), 0.4),
+        (lambda x: np.exp(2 * (x - 1)), 0.7),
+    ],
+)
+def test_of_several_fixed_points_it_finds_scipys(f, start):
+    assert fixed_point(f, start) == pytest.approx(scipy.optimize.fixed_point(f, start))
+
+
+def test_a_root_with_a_zero_beside_large_entries():
+    towers = np.array([[-45, -260, -35], [-3, 250, 92], [-158, 210, -41], [-136, 228, -8]]) * 1e5
+    ranges = np.linalg.norm(towers - [4e6, 0, 5e6], axis=1) + 300
+    found = root(lambda v: np.linalg.norm(towers - v[:3], axis=1) + 3e8 * v[3] - ranges, [0] * 4)
+    assert found.success
+    assert_allclose(found.x[:3], [4e6, 0, 5e6], atol=1e-4)

@@ -315,6 +315,14 @@ def test_a_constant_over_a_parameter_is_a_weight_too():
         result.errors("likelihood")
 
 
+def test_a_part_that_is_always_zero_is_no_residual():
+    b, c = Value(np.zeros(3)), Value(np.zeros(3))
+    plain = mg.fit(lambda: ((Y - X @ b) ** 2).sum(), optim.LBFGS([b]))
+    weights = np.r_[1, np.full(N // 2 - 1, 2), 1]  # by Parseval's theorem, the same fit
+    spectral = mg.fit(lambda: (weights * abs(np.fft.rfft(Y - X @ c)) ** 2).sum(), optim.LBFGS([c]))
+    assert_allclose(spectral.errors("squares"), plain.errors("squares"), 1e-6)
+
+
 def paired(r):
     return r[HALF] + 1j * r[~HALF]
 

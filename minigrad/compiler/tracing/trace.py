@@ -101,7 +101,8 @@ class Trace(Recorder):
             return self._call_into(function, args, kwargs)
         name = getattr(function, "__name__", "")
         if function in _WRITERS or name == "at":
-            self.fail(f"`{name}` writes into an array. Assign instead: `a[index] = ...`.")
+            remedy = "Assign instead: `a[index] = ...`" + ", or add by np.bincount" * (name == "at")
+            self.fail(f"`{name}` writes into an array. {remedy}.")
         elif function in _SHAPED_BY_DATA or (function is np.where and len(args) == 1):
             args = self.untraced(args, f"np.{name}, whose result's shape depends on the numbers,")
             return function(*args, **actual_of(kwargs))
@@ -155,6 +156,8 @@ class Trace(Recorder):
         if type(x) is not Tracer:
             return x
         how = f"an operator that gives a {result.__name__}"
+        if result is complex:  # Python's own, which raises where NumPy's does not
+            return self.untraced(x, how, "Write `x * 1j` for `1j * x`, or np.complex128(1j).")
         return self.untraced(x, how, "Keep to NumPy arrays: .to_numpy() gives one for a column.")
 
     def _run(self, function: Any, args: Any, kwargs: Any) -> Any:

@@ -35,6 +35,7 @@ class Chord(NamedTuple):
     new_y: Array
     allowed: Array  # the tolerance for each entry of the state
     peak: Array  # the greatest size that an entry has had
+    span: Array  # of the whole solution
 
     def points(self, shares: Array, rows: int | None = None) -> list[Array]:
         def between(old: Array, new: Array, shares: Array) -> Array:
@@ -43,9 +44,13 @@ class Chord(NamedTuple):
         ys = between(self.y[:rows], self.new_y[:rows], shares[:, None, None])
         return [between(self.t, self.new_t, shares), ys]
 
-    def weighed(self, slopes: Array) -> Array:
-        """What these slopes would add over the whole step, in units of the tolerance."""
-        return abs(slopes) * (abs(self.new_t - self.t) / self.allowed[: slopes.shape[-2]])
+    def weighed(self, slopes: Array, least: float = 1e-4) -> Array:
+        """What these slopes would add over the step, in units of the tolerance.
+
+        The step counts as at `least` a share of the span, so that a short one hides no jump.
+        """
+        length = np.maximum(abs(self.new_t - self.t), least * self.span)
+        return abs(slopes) * (length / self.allowed[: slopes.shape[-2]])
 
 
 def overlooked(field: Function, moving: Moving, chord: Chord, matters: Array) -> tuple[Array, ...]:
@@ -67,7 +72,7 @@ def overlooked(field: Function, moving: Moving, chord: Chord, matters: Array) ->
         slopes = _along(field, chord.points(low + (high - low) * _SHARES))
         pulse = slopes - slopes[0] - _SHARES[:, None, None] * (slopes[-1] - slopes[0])
         # Even a mere edge counts, since a method's own estimate may be a hundredth of its error.
-        area = (4 * (high - low) + 0.05) * chord.weighed(_finite(pulse)).max()
+        area = (4 * (high - low) + 0.05) * chord.weighed(_finite(pulse), least=0).max()
         return area, is_jump & _moves(moving, chord, np.stack([low, high])), is_jump & False
 
     zero = np.where(matters, 0.0, 0.0)

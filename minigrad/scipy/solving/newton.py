@@ -134,7 +134,7 @@ def _dogleg(at: Point, units: Array, radius: Array) -> tuple[Array, Array]:
 def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> list[Array]:
     """`eps` is the rounding in the function, which limits what can be asked of `x`."""
 
-    def is_within(at: Point, share: float, floor: float) -> Array:
+    def is_within(at: Point, share: float, floor: Array) -> Array:
         return at.is_regular & np.all(abs(at.newton) <= share * np.maximum(abs(at.x), floor))
 
     def units_of(at: Point, scale: Array) -> tuple[Array, Array]:
@@ -156,7 +156,8 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         # A short step proves nothing unless the model holds along it, as it does not by a pole or
         # a double root. An entry of x at 0 has no relative error, so it only has to settle.
         change = np.where(np.all(move == 0), 0, abs(new.log_det - at.log_det))
-        is_calm = is_within(new, max(tol, eps**0.5), 1) & (change < 0.01)
+        floor = np.maximum(1, 1e-3 * _length(at.x * units) / units)  # large entries leave rounding
+        is_calm = is_within(new, max(tol, eps**0.5), floor) & (change < 0.01)
         closes_in = (rest <= length / 10) & (change * rest <= eps**0.25 * length)
         has_arrived = closes_in & (is_within(new, tol, 0) | (change < tol))
         is_done = is_finite & is_calm & (was_calm | (is_newton & (has_arrived | is_stuck)))

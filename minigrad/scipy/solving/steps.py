@@ -53,9 +53,18 @@ class Problem:
     rtol: Array
     atol: Array
     max_step: Array
+    at: Any = None  # the State that a step starts from
+    is_least: Array = False  # that step is so short that only a jump can have made it so
 
     def allowed(self, y: Array, new: Array) -> Array:
-        return np.maximum(self.atol + self.rtol * np.maximum(abs(y), abs(new)), 1e-300)
+        """The tolerance for each entry. `atol` shrinks with a tiny row, or would hide all of it."""
+        size = np.maximum(abs(y), abs(new))
+        peaks = np.maximum(self.at.peaks, size.max(axis=1))[:, None]
+        most, least = np.maximum(self.rtol, 1e-6) * peaks, 0
+        if self.moving:  # a derivative may be all rounding, and may jump far higher than y does
+            most, least = np.maximum(most, 100 * self.moving.eps * peaks[0]), 1e-6 * peaks[0]
+        atol = np.where(self.is_least, np.maximum(self.atol, least), np.minimum(self.atol, most))
+        return np.maximum(atol + self.rtol * size, 1e-300)
 
     def size(self, change: Array, y: Array, new: Array) -> Array:
         """A change between two states over its tolerance, in the row where that is greatest."""
@@ -69,7 +78,7 @@ class State(NamedTuple):
     slope: Array
     h: Array  # the length of the next step, which is NaN after a failure
     strain: Array  # roughly how many recent steps stability has limited. Infinite: RK45 gave up
-    peak: Array  # the greatest size that an entry of the user's `y` has had
+    peaks: Array  # for each row, the greatest size that an entry has had
     has_jumped: Array
 
 
@@ -137,22 +146,18 @@ def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
 _ORDERS = {rk45: 5, radau: 4}  # of the estimate of the error
 
 
-def _step(problem: Problem, method: Function, time: Array, end: Array, at: State) -> State:
+def _step(problem: Problem, method: Function, time: Array, ends: Any, at: State) -> State:
     """Try one step towards `time`, and choose the length of the next."""
-    left = time - at.t
+    left, end, span = time - at.t, ends[1], abs(ends[1] - ends[0])
     lands = abs(left) <= at.h
     h = np.where(lands, left, np.where(left > 0, at.h, -at.h))
     t = np.where(lands, time, at.t + h)
-    # A tiny solution would be lost within `atol`. Only a step across a jump cannot do better, and
-    # in a derivative that jump may be so high that the rounding of the time is beyond `atol`.
     is_least = at.h <= 1e-12 * np.maximum(abs(at.t), abs(end - at.t))
-    most = np.where((at.peak > 0) & ~is_least, np.maximum(problem.rtol, 1e-6) * at.peak, np.inf)
-    least = np.where(is_least, 1e-6 * at.peak, 0) if problem.moving else 0
-    problem = replace(problem, atol=np.clip(problem.atol, least, most))
+    problem = replace(problem, at=at, is_least=is_least)
     y, slope, error, is_stiff = method(problem, at, h)
     is_taken, jumps = (error <= 1) & np.all(np.isfinite(y)), False
     if problem.moving:
-        chord = Chord(at.t, at.y, t, y, problem.allowed(at.y, y), at.peak)
+        chord = Chord(at.t, at.y, t, y, problem.allowed(at.y, y), at.peaks[0], span)
         pulse, jumps = overlooked(problem.field, problem.moving, chord, is_taken)
         is_taken, error = is_taken & (pulse <= 1), np.where(pulse > 1, np.inf, error)
     factor = 0.9 * np.exp(np.log(error) / -_ORDERS[method])
@@ -166,8 +171,8 @@ def _step(problem: Problem, method: Function, time: Array, end: Array, at: State
     )
     t, y, slope = (np.where(is_taken, new, old) for new, old in zip((t, y, slope), at))
     length = np.where(is_lost, np.nan, np.minimum(length, problem.max_step))
-    peak = np.maximum(at.peak, abs(y[0]).max())
-    return State(t, y, slope, length, strain, peak, at.has_jumped | jumps)
+    peaks = np.maximum(at.peaks, abs(y).max(axis=1))
+    return State(t, y, slope, length, strain, peaks, at.has_jumped | jumps)
 
 
 def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, times: Array) -> Any:
@@ -183,15 +188,14 @@ def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, ti
 
     def advance(at: State, time: Array) -> Any:
         for method in methods:
-            step = functools.partial(_step, problem, method, time, times[-1])
+            step = functools.partial(_step, problem, method, time, (t0, times[-1]))
             at = while_loop(functools.partial(goes_on, method, time), step, at)
         return at, np.where(at.t == time, at.y, np.nan)
 
     slope = problem.field(t0, y0)
     # Each part is of the kind that later steps will make it, which spares tracing them again.
     is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
-    peak = (abs(y0[0]) + h * abs(slope[0]) * np.all(y0[0] == 0)).max()
-    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), peak
+    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), abs(y0).max(axis=1)
     start = State._make([*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False])
     last, found = scan(advance, start, times)
     require(~last.has_jumped, RuntimeError, _HAS_JUMPED)

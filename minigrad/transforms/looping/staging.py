@@ -36,6 +36,7 @@ class Variable:
 
 
 _IN_DOUBT = Variable()  # for an old name, which a write would reach at some steps only
+_WRITES = "the body writes by a function of NumPy's: assign, or for np.add.at use np.bincount"
 _AS_AN_ARRAY = (
     "the body depends on whether a number in the carry is a scalar or an array with no axes, such "
     "as np.where gives: return it as `x[()]`, and write `x = x + y` for `x += y`"
@@ -121,7 +122,7 @@ class Stage:
         with switched(loop_trace, ShapesOnly()), np.errstate(all="ignore"):
             found = _called(function, *given)
         if found is None:
-            self.refuse("the body writes by a function of NumPy's: write `a[index] = ...`")
+            self.refuse(_WRITES)
         self.takes_any_numbers &= _takes_any_numbers(function, args)
         operands = leaves((args, kwargs))
         results = mapped(lambda x: Staged(self, x, all(map(is_plain, operands))), found)
