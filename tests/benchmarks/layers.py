@@ -1,12 +1,14 @@
 """Nets made of `nn` layers beside PyTorch eager, and whether compiling pays over a whole run."""
 
 import functools
+import tempfile
 import warnings
 
 import numpy as np
 
 import minigrad as mg
 
+from . import machine
 from .layer_workloads import WORKLOADS, sizer
 from .probe import in_fresh_process
 from .report import duration, figure, race, verdict
@@ -60,6 +62,31 @@ def _race(calls, options):
     return in_turns(runs, options.turns, options.seconds, warm_up_turns=2)
 
 
+def _flops(nodes):
+    """Those of a trace's products, if each were computed directly."""
+    loops = sum(x.length * _flops(x.nodes) for x in nodes if x.name == "scan")
+    return loops + sum(2 * x.size * x.args[0].shape[-1] for x in nodes if x.name == "matmul")
+
+
+def _share_of_peak(step, batch, seconds):
+    traced = mg.jit(step)
+    while not traced._variants:
+        traced(*batch)
+    return _flops(traced._variants[0].graph.nodes) / seconds / machine.peak_flops()
+
+
+def _in_onnx_runtime(net, x):
+    import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = machine.cores()
+    settings.add_session_config_entry("session.force_spinning_stop", "1")  # in the others' turns
+    with tempfile.TemporaryDirectory() as folder:
+        mg.export(path := f"{folder}/net.onnx", net, x)
+        session = onnxruntime.InferenceSession(path, settings)
+    return functools.partial(session.run, None, {"input_0": x})
+
+
 def _net(name, options):
     import torch
 
@@ -75,18 +102,27 @@ def _net(name, options):
         calls["eager"] = functools.partial(ours(name, options.seed)[1], *batch)
     seconds = _race(calls, options)
     yield race(name, seconds["jit"], "PyTorch", seconds["torch"], WORKLOADS[name][1])
+    yield (
+        f"{name}, share of the peak",
+        f"{_share_of_peak(step, batch, seconds['jit']):.0%}",
+        "",
+        "",
+        "",
+    )
     if name == "lstm":
-        yield race("lstm, eager", seconds["eager"], "PyTorch", seconds["torch"], 0.6)
+        yield race("lstm, eager", seconds["eager"], "PyTorch", seconds["torch"], 0.7)
 
     net.eval()
     twin.eval()
     calls = {
         "jit": functools.partial(mg.jit(mg.no_grad()(net.__call__)), batch[0]),
         "torch": functools.partial(torch.inference_mode()(twin.__call__), tensors[0]),
+        "onnx": _in_onnx_runtime(net, batch[0]),
     }
     repeating(calls["jit"])(3)
     seconds = _race(calls, options)
     yield race(f"{name}, inference", seconds["jit"], "PyTorch", seconds["torch"], 1)
+    yield race(f"{name}, inference", seconds["jit"], "ONNX Runtime", seconds["onnx"], 1.5)
 
 
 def _folds(library, seed):
