@@ -164,7 +164,7 @@ class Writable(OpTaker):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = OpTaker.__array_function__(self, function, types, args, kwargs)
         if function is np.nan_to_num and by_keyword(function, args, kwargs)[1].get("copy") is False:
-            return self  # which it has written to
+            return self if self.shape else result  # it has written to it, unless it is a scalar
         if function in _GIVE_ARRAYS and isinstance(result, Writable) and not result.shape:
             if function is not np.copy or hasattr(self, "is_an_array"):  # or `.copy()` of a scalar
                 result = _own(result, args)

@@ -82,6 +82,10 @@ def test_compiled_on_small_counts_and_then_given_large_ones():
         assert_allclose(density(n, 3 / n), stats.binom.logpmf(3, n, 3 / n))
 
 
+def test_nan_to_num_of_a_scalar_without_a_copy():
+    assert np.nan_to_num(Value(np.nan), copy=False, nan=1.5).data == 1.5
+
+
 def test_interp_refuses_points_that_fall():
     with pytest.raises(ValueError, match="rising order"):
         np.interp(Value(0.5), [2, 1, 0], [1, 2, 3])

@@ -159,6 +159,8 @@ def check(function, seed, run):
     assert not isinstance(found, Exception), f"{found!r} from {call}"
     if function.__name__ == "logcdf":  # which for counts may be 0 at parameters out of range
         expected = np.where(np.isnan(function.__self__.cdf(*args, **kwargs)), np.nan, expected)
+    if function is np.nanstd:  # with no degrees of freedom, which for integers alone is infinite
+        expected = np.where(np.isinf(expected), np.nan, expected)
     if function is scipy.linalg.cho_factor:  # whose other triangle is left open
         expected = (np.tril if expected[1] else np.triu)(expected[0]), expected[1]
     dtypes = [getattr(x, "dtype", None) for x in given + leaves(expected)]

@@ -213,6 +213,10 @@ def check(name, seed):
     found = np.asarray(found.data if isinstance(found, Value) else found)
     assert found.shape == expected.shape, call
     assert found.dtype == expected.dtype or found.dtype == args[0].dtype == np.int32, call
+    if name == "interpolate" and d.dtype is np.float32 and "linear" in call:
+        # PyTorch's places are float32, so an infinity's weight may be 1e-7 where ours is 0.
+        is_finite = np.isfinite(found) & np.isfinite(expected) | np.isfinite(args[0]).all()
+        found, expected = found[is_finite], expected[is_finite]
     if name in BETTER_THAN_NAN:
         expected = np.where(np.isnan(expected), found, expected)
     tolerance = 1e-4 if d.dtype is np.float32 else 1e-10
