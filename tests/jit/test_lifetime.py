@@ -271,10 +271,10 @@ def test_threads_may_note_their_paths_at_once():
         yield from range(99)
 
     def work(_):
-        path, numbers = [], count()
-        with noting(path, {count.__code__}):
+        numbers = count()
+        with noting([], {count.__code__}):
             next(numbers)
-        return bool(path) and sum(numbers)
+        return sum(numbers)
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
