@@ -111,11 +111,11 @@ def test_pickles_and_copies_rebuild_their_code(function, clone):
 
 @pytest.mark.slow
 def test_the_cache_is_bounded_and_frees_native_code():
-    f = mg.jit(lambda x: np.tanh(x) * 7)
+    f = mg.jit(lambda x: np.tanh(x).sum(axis=1))  # whose kernel has the length of a row in it
     libraries = []
     for length in range(1, 3 * MAX_VARIANTS):
         for _ in range(2 * CALLS_THAT_PAY):
-            f(np.ones(1000 + length))
+            f(np.ones((2, 1000 + length)))
         libraries += map(weakref.ref, f._variants[0].program.libraries.values())
     assert len(f._variants) == MAX_VARIANTS and libraries[0]() is None
     del f
