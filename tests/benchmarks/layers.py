@@ -10,7 +10,7 @@ import minigrad as mg
 
 from . import machine
 from .layer_workloads import WORKLOADS, sizer
-from .probe import in_fresh_process
+from .probe import in_fresh_process, medians_in_turns
 from .report import duration, figure, race, verdict
 from .timing import in_turns, repeating, timed
 
@@ -177,7 +177,7 @@ def _estimator(options):
 
 
 def _paying(what, run, options):
-    compiled, eager = (in_fresh_process(run, x, options.seed) for x in (True, False))
+    compiled, eager = medians_in_turns(run, (True, options.seed), (False, options.seed))
     yield (
         what,
         duration(compiled),
