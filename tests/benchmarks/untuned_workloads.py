@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-from scipy import sparse
 
 from . import program_workloads
 
@@ -11,136 +10,138 @@ UNTUNED = {}
 sizes = functools.partial(program_workloads.sizes, table=UNTUNED)
 
 
-@sizes(20, 10_000)
-def rubber(lib, xp, rng, n):
-    """The neo-Hookean energy of a mesh of tetrahedra."""
+@sizes(10, 2000)
+def truss(lib, xp, rng, n):
+    """The strain energy of bars between joints, under gravity."""
 
-    def energy(u, corners, inverses):
-        f = np.eye(3) + (u[corners[:, 1:]] - u[corners[:, :1]]).mT @ inverses
-        swelling = xp.log(xp.linalg.det(f))
-        return xp.sum(xp.sum(f * f, axis=(1, 2)) / 2 - swelling + 2 * swelling**2)
+    def energy(x, ends, rest):
+        lengths = xp.linalg.norm(x[ends[0]] - x[ends[1]], axis=1)
+        return xp.sum((lengths - rest) ** 2 / rest) + 9.8 * xp.sum(x[:, 2])
 
-    u = 0.01 * rng.normal(size=(n // 4, 3))
-    return energy, (u, rng.integers(0, len(u), (n, 4)), rng.normal(size=(n, 3, 3)))
-
-
-@sizes(10, 1000)
-def topics(lib, xp, rng, n):
-    """The bound on the evidence for latent Dirichlet allocation."""
-
-    def loss(p, counts):
-        shares, special = xp.exp(p[0]), lib.special
-        total = xp.sum(shares, axis=1, keepdims=True)
-        logs = special.digamma(shares) - special.digamma(total)
-        fit = xp.sum(counts * xp.log(xp.exp(logs) @ special.softmax(p[1], axis=1)))
-        prior = xp.sum(special.gammaln(shares) + (0.5 - shares) * logs)
-        return xp.sum(special.gammaln(total)) - prior - fit
-
-    p = [rng.normal(size=(n, 8)), rng.normal(size=(8, 100))]
-    return loss, (p, rng.poisson(1, (n, 100)) * 1.0)
-
-
-@sizes(4, 2000)
-def robot_arm(lib, xp, rng, n):
-    """Smooth angles for six joints, which lead the hand along a path."""
-
-    def loss(angles, lengths, path):
-        headings = xp.cumsum(angles, axis=1)
-        hand = xp.stack([xp.cos(headings) @ lengths, xp.sin(headings) @ lengths], axis=1)
-        return xp.sum((hand - path) ** 2) + 0.1 * xp.sum(xp.diff(angles, axis=0) ** 2)
-
-    return loss, (rng.normal(size=(n, 6)), rng.uniform(size=6), rng.normal(size=(n, 2)))
+    first = rng.integers(n, size=5 * n)
+    ends = np.stack([first, (first + rng.integers(1, n, 5 * n)) % n])
+    return energy, (rng.normal(size=(n, 3)), ends, rng.uniform(1, 2, 5 * n))
 
 
 @sizes(100, 30_000)
-def travel_choice(lib, xp, rng, n):
-    """A multinomial logit over five ways to travel."""
+def ordinal(lib, xp, rng, n):
+    """Answers on a scale of five, by proportional odds."""
 
-    def loss(p, features, chosen):
-        logs = lib.special.log_softmax(features @ p[0] + p[1], axis=1)
-        return -xp.mean(logs[np.arange(n), chosen])
+    def loss(p, x, answers):
+        cuts = xp.concatenate([np.array([-30.0]), xp.cumsum(xp.exp(p[1])) - 2, np.array([30.0])])
+        score, expit = x @ p[0], lib.special.expit
+        return -xp.sum(xp.log(expit(cuts[answers + 1] - score) - expit(cuts[answers] - score)))
 
-    p = [rng.normal(size=7), np.zeros(5)]
-    return loss, (p, rng.normal(size=(n, 5, 7)), rng.integers(0, 5, n))
-
-
-@sizes(2, 500)
-def neurons(lib, xp, rng, n):
-    """FitzHugh and Nagumo's model, for each cell of a population."""
-
-    def loss(p, currents, recorded):
-        def step(state, current):
-            v, w = state
-            dv, dw = v - v**3 / 3 - w + current + 0.1 * xp.mean(v), p[0] * (v + p[1] - p[2] * w)
-            return (v + 0.1 * dv, w + 0.1 * dw), xp.mean(v)
-
-        return xp.mean((lib.scan(step, (np.zeros(n), np.zeros(n)), currents)[1] - recorded) ** 2)
-
-    return loss, (rng.uniform(0.1, 0.8, (3, n)), *rng.uniform(size=(2, 300)))
+    p = [rng.normal(size=6) / 3, np.zeros(4)]
+    return loss, (p, rng.normal(size=(n, 6)), rng.integers(5, size=n))
 
 
-@sizes(40, 5000)
-def graph_convolution(lib, xp, rng, n):
-    links = lib.sparse(sparse.random_array((n, n), density=5 / n, random_state=rng).tocsr())
+@sizes(2, 300)
+def rainfall(lib, xp, rng, n):
+    """A year of water in the soil and the ground, for each catchment."""
 
-    def loss(p, x, labels):
-        hidden = xp.maximum(links @ (x @ p[0]), 0)
-        return -xp.sum(labels * lib.special.log_softmax(links @ (hidden @ p[1]), axis=1))
+    def loss(p, rain, flows):
+        def step(stores, fallen):
+            soil, ground = stores
+            through = fallen * xp.minimum(soil / (10 * p[0]), 1) ** (1 + p[1])
+            out = p[2] * ground
+            return (0.95 * soil + fallen - through, ground + through - out), out
 
-    p = [rng.normal(size=(32, 16)) / 6, rng.normal(size=(16, 7)) / 4]
-    return loss, (p, rng.normal(size=(n, 32)), np.eye(7)[rng.integers(0, 7, n)])
+        return xp.mean((lib.scan(step, (np.ones(n), np.ones(n)), rain)[1] - flows) ** 2)
 
-
-@sizes(3, 30)
-def regulator(lib, xp, rng, n):
-    """The cost of the best linear control, by Riccati's recursion."""
-
-    def loss(b, a):
-        def step(p, _):
-            gain = xp.linalg.solve(np.eye(2) + b.T @ p @ b, b.T @ p @ a)
-            return np.eye(n) + a.T @ p @ (a - b @ gain), None
-
-        return xp.trace(lib.scan(step, np.eye(n), None, length=40)[0])
-
-    return loss, (rng.normal(size=(n, 2)), 0.7 * rng.normal(size=(n, n)) / n**0.5)
+    return loss, (rng.uniform(0.2, 0.8, (3, n)), *rng.exponential(size=(2, 365, n)))
 
 
-@sizes(100, 40_000)
-def copula(lib, xp, rng, n):
-    """Two Weibull lifetimes, joined by a Gaussian copula."""
+@sizes(20, 400)
+def hawkes(lib, xp, rng, n):
+    """Events of which each makes later ones more likely."""
 
     def loss(p, times):
-        shapes, rho = xp.exp(p[:2, None]), xp.tanh(p[4])
-        hazards = (times / xp.exp(p[2:4, None])) ** shapes
-        z = lib.special.ndtri(-xp.expm1(-hazards))
-        joint = (2 * rho * z[0] * z[1] - rho**2 * xp.sum(z * z, axis=0)) / (2 - 2 * rho**2)
-        each = xp.log(shapes * hazards / times) - hazards
-        return n * xp.log1p(-(rho**2)) / 2 - xp.sum(joint) - xp.sum(each)
+        gaps = times[:, None] - times
+        pushes = xp.where(gaps > 0, p[1] * xp.exp(-p[2] * xp.abs(gaps)), 0)
+        expected = p[0] * n - p[1] / p[2] * xp.sum(xp.expm1(-p[2] * (n - times)))
+        return expected - xp.sum(xp.log(p[0] + xp.sum(pushes, axis=1)))
 
-    return loss, (rng.normal(size=5) / 10, rng.uniform(0.05, 3, (2, n)))
+    return loss, (rng.uniform(0.3, 1, 3), np.sort(rng.uniform(0, n, n)))
 
 
-@sizes(8, 128)
-def splatting(lib, xp, rng, n):
-    """Forty coloured blobs, fitted to a picture."""
-    grid = np.linspace(0, 1, n, dtype="f4")
+@sizes(10, 5000)
+def lenses(lib, xp, rng, n):
+    """Rays through six spherical surfaces, which should meet at a point."""
 
-    def loss(p, picture):
-        x, y = grid[:, None, None] - p[0], grid[:, None] - p[1]
-        weights = xp.exp(-9 * ((p[2] * x + p[3] * y) ** 2 + (p[4] * y) ** 2))
-        return xp.mean(xp.abs(weights @ p[5:].T - picture))
+    def loss(p, heights):
+        angles = xp.zeros_like(heights)
+        for i, ratio in enumerate([1 / 1.5, 1.5] * 3):
+            normals = xp.arcsin(heights * p[0, i])
+            angles = xp.arcsin(ratio * xp.sin(angles + normals)) - normals
+            heights = heights + p[1, i] * xp.tan(angles)
+        return xp.var(heights)
 
-    return loss, (rng.random((8, 40), "f4"), 9 * rng.random((n, n, 3), "f4"))
+    return loss, (rng.uniform(0.05, 0.2, (2, 6)), np.linspace(-1, 1, n))
 
 
-@sizes(20, 5000)
-def earthquakes(lib, xp, rng, n):
-    """Where each began, from its times of arrival at twelve stations on a sphere."""
+@sizes(5, 100)
+def bond_curve(lib, xp, rng, n):
+    """Nelson and Siegel's curve of yields on each day, fitted to the prices of forty bonds."""
+    years = np.arange(1, 61) / 2
 
-    def loss(p, stations, arrivals):
-        north, east = p[:, :1] - stations[0], p[:, 1:2] - stations[1]
-        h = xp.sin(north / 2) ** 2 + xp.cos(p[:, :1]) * xp.cos(stations[0]) * xp.sin(east / 2) ** 2
-        misses = p[:, 2:] + 2 * xp.arcsin(xp.sqrt(h)) - arrivals
-        return xp.sum(xp.where(xp.abs(misses) < 1, misses**2 / 2, xp.abs(misses) - 0.5))
+    def loss(p, payments, prices):
+        z = years / xp.exp(p[:, 3:])
+        slope = -xp.expm1(-z) / z
+        yields = p[:, :1] + p[:, 1:2] * slope + p[:, 2:3] * (slope - xp.exp(-z))
+        return xp.mean((xp.exp(-yields * years) @ payments - prices) ** 2)
 
-    return loss, (rng.uniform(-1, 1, (n, 3)), rng.uniform(-1, 1, (2, 12)), rng.random((n, 12)))
+    return loss, (rng.uniform(0, 0.05, (n, 4)), rng.random((60, 40)), 20 * rng.random((n, 40)))
+
+
+@sizes(4, 30)
+def tensor_factors(lib, xp, rng, n):
+    """A cube of counts as a sum of five outer products."""
+
+    def loss(p, counts):
+        rates = xp.einsum("ir,jr,kr->ijk", *(xp.exp(factor) for factor in p))
+        return xp.sum(rates - counts * xp.log(rates))
+
+    p = [rng.normal(size=(n, 5)) / 3 for _ in range(3)]
+    return loss, (p, rng.poisson(5, (n, n, n)) * 1.0)
+
+
+@sizes(10, 3000)
+def phylogeny(lib, xp, rng, n):
+    """Felsenstein's likelihood of sixteen sequences, on a balanced tree."""
+
+    def loss(lengths, partials):
+        while len(partials) > 1:
+            count = len(partials)
+            kept = xp.exp(-4 / 3 * lengths[count - 2 : 2 * count - 2, None, None])
+            above = partials @ (kept * np.eye(4) + (1 - kept) / 4)
+            partials = above[::2] * above[1::2]
+        return -xp.sum(xp.log(xp.mean(partials[0], axis=1)))
+
+    return loss, (rng.uniform(0.05, 0.5, 30), np.eye(4)[rng.integers(4, size=(16, n))])
+
+
+@sizes(5, 120)
+def power_flow(lib, xp, rng, n):
+    """The mismatch of real and reactive power at each bus of a grid."""
+
+    def loss(p, g, b, loads):
+        gaps = p[1][:, None] - p[1]
+        real = p[0] * ((g * xp.cos(gaps) + b * xp.sin(gaps)) @ p[0])
+        reactive = p[0] * ((g * xp.sin(gaps) - b * xp.cos(gaps)) @ p[0])
+        return xp.sum((xp.stack([real, reactive]) - loads) ** 2)
+
+    return loss, (rng.uniform(0.9, 1.1, (2, n)), *rng.normal(size=(2, n, n)), rng.random((2, n)))
+
+
+@sizes(8, 256)
+def contrastive(lib, xp, rng, n):
+    """Two views of each item should be nearer to each other than to any other item."""
+
+    def loss(w, first, second):
+        a, b = (x / xp.linalg.norm(x, axis=1, keepdims=True) for x in (first @ w, second @ w))
+        scores = 10 * a @ b.T
+        both = lib.special.logsumexp(scores, axis=0) + lib.special.logsumexp(scores, axis=1)
+        return xp.mean(both / 2 - xp.diagonal(scores))
+
+    return loss, (rng.standard_normal((48, 16), "f4"), *rng.standard_normal((2, n, 48), "f4"))
