@@ -1,5 +1,7 @@
 """`optimize` and `integrate` against SciPy, its differences, and closed forms."""
 
+import statistics
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -632,3 +634,19 @@ def test_a_root_with_a_zero_beside_large_entries():
     found = root(lambda v: np.linalg.norm(towers - v[:3], axis=1) + 3e8 * v[3] - ranges, [0] * 4)
     assert found.success
     assert_allclose(found.x[:3], [4e6, 0, 5e6], atol=1e-4)
+
+
+def test_the_closer_look_for_a_jump_stays_in_its_own_loop():
+    """Moved out of it, it would be taken at every smooth step, and triple the time."""
+
+    def last(p):
+        return mg.scipy.integrate.solve_ivp(lambda t, y: -p[:2] * y + p[2:], (0, 1), [1, 2]).y.sum()
+
+    native = mg.jit(mg.grad(last))
+    for _ in range(3):
+        native(np.ones(4))
+    lines = native.kernels().splitlines()
+    stages, samples = (
+        [line.index(shape) for line in lines if shape in line] for shape in ("(5, 2)", "(15, 5, 2)")
+    )
+    assert min(samples) > statistics.mode(stages)  # by how far each is indented

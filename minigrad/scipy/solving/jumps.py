@@ -68,12 +68,14 @@ def overlooked(field: Function, moving: Moving, chord: Chord, matters: Array) ->
         low, high = np.where(is_sharp, start, low), np.where(is_sharp, end, high)
         return low, high, np.where(first > 0, first, worst), is_sharp
 
-    def judge(_: tuple[Array, ...]) -> tuple[Array, ...]:
-        slopes = _along(field, chord.points(low + (high - low) * _SHARES))
+    def judge(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        # What does not depend on the state would be moved out of the loop, and so always be run.
+        ends = np.where(state[2], np.stack([low, high]), 0)
+        slopes = _along(field, chord.points(ends[0] + (high - low) * _SHARES))
         pulse = slopes - slopes[0] - _SHARES[:, None, None] * (slopes[-1] - slopes[0])
         # Even a mere edge counts, since a method's own estimate may be a hundredth of its error.
         area = (4 * (high - low) + 0.05) * chord.weighed(_finite(pulse), least=0).max()
-        return area, is_jump & _moves(moving, chord, np.stack([low, high])), is_jump & False
+        return area, is_jump & _moves(moving, chord, ends), is_jump & False
 
     zero = np.where(matters, 0.0, 0.0)
     low, high, _, is_jump = while_loop(
