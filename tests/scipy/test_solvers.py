@@ -637,7 +637,7 @@ def test_a_root_with_a_zero_beside_large_entries():
 
 
 def test_the_closer_look_for_a_jump_stays_in_its_own_loop():
-    """Moved out of it, it would be taken at every smooth step, and triple the time."""
+    """Moved out of it, it would be taken at every smooth step, and double the time."""
 
     def last(p):
         return mg.scipy.integrate.solve_ivp(lambda t, y: -p[:2] * y + p[2:], (0, 1), [1, 2]).y.sum()
