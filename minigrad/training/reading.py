@@ -1,7 +1,7 @@
 """What standard errors need to know of a loss, and read from its graph."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +14,15 @@ _LINEAR = {"sum", "add", "subtract", "negative", "getitem", "where", "concatenat
 _MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
-    ".sum(), with the squares outside any mg.scan. Whiten correlated residuals first, as "
-    'np.linalg.solve(np.linalg.cholesky(C), r) does. For a likelihood, use of="likelihood"'
+    ".sum(). Whiten correlated residuals first, as np.linalg.solve(np.linalg.cholesky(C), r) "
+    'does. For a likelihood, use of="likelihood"'
 )
+_UNCLEAR = (
+    "it is not clear whether the loss is a total or a mean, which changes the errors: write it as "
+    "the total negative log-likelihood, in natural logarithms and with nothing to scale it, such "
+    "as -logpdfs.sum(), -(counts * logpmfs).sum() or 0.5 * ((r / sigma) ** 2).sum()"
+)
+_MOST_WAYS = 10_000  # to one node. A running mean has twice as many for each step
 
 
 class Reading:
@@ -46,12 +52,26 @@ class Reading:
         residuals, weights, jacobian = map(np.concatenate, zip(*parts))
         if weights.min() < 0 < weights.max():
             raise ValueError(_NOT_SQUARES)
+        if self._are_mirrored(residuals, jacobian):
+            raise ValueError(
+                "the residuals come in mirrored pairs, as the fft of real data does, so each "
+                "reading would count twice: fit the rfft"
+            )
         if np.sum((residuals == 0) & ~jacobian.any(axis=1)) > 1:  # one may be a point at (0, 0)
             raise ValueError(
                 "several residuals are 0 whatever the parameters, so it is not clear that they are "
                 "readings: leave those rows out, as (r[used] ** 2).sum() does"
             )
         return residuals, abs(weights), jacobian
+
+    def _are_mirrored(self, residuals: np.ndarray, jacobian: np.ndarray) -> bool:
+        """Whether most have a twin. Repeated readings may tie too, but never in opposite signs."""
+        rows = np.column_stack([residuals, jacobian])[np.argsort(abs(residuals))]
+        rows = rows[rows.any(axis=1)]
+        rounding = 1e-6 * abs(rows).max(axis=0, initial=0)
+        equal, opposite = (np.all(abs(rows[1:] - x * rows[:-1]) <= rounding, 1) for x in (1, -1))
+        may_be_ties = not opposite.any() and "dft" not in map(_name, self.order)
+        return not may_be_ties and 4 * np.sum(equal | opposite) >= len(rows)
 
     def _rows(
         self, node: Any, x: Any, weight: Any, is_part: bool = False
@@ -130,18 +150,16 @@ class Reading:
         It `is_level` if repeating its rows left it as it was. The largest sum decides, and only
         the forms in `Way.divisor` are known.
         """
-        found = [(way.terms, way.divisor(*end, is_level)) for way, end in self._ways()]
+        # A loop adds its terms one by one, so ways that are alike count as one sum.
+        alike = Counter((way.terms, end, way.divisor(*end, is_level)) for way, end in self._ways())
+        found = [(terms * times, by) for (terms, _, by), times in alike.items()]
         most = max((terms for terms, _ in found), default=0)
         may_be_a_prior = most <= sum(x.size for x in self.params)  # then nothing may be unknown
         largest = {by for terms, by in found if terms == most and by}
         others = {by for _, by in found if by not in (0, 1) and (by or may_be_a_prior)}
         if len(largest) == 1 and others <= largest:
             return largest.pop()
-        raise ValueError(
-            "it is not clear whether the loss is a total or a mean, which changes the errors: "
-            "write it as the total negative log-likelihood, with nothing to scale it down, such "
-            "as -logpdfs.sum(), -(counts * logpmfs).sum() or 0.5 * ((r / sigma) ** 2).sum()"
-        )
+        raise ValueError(_UNCLEAR)
 
     def _ways(self) -> Iterator[tuple["Way", tuple[str, bool]]]:
         """Each way from the loss to an op that bends, that op's name, and whether it squares."""
@@ -149,6 +167,8 @@ class Reading:
         for node in filter(ways.__contains__, self.order):
             name, here, is_square = _name(node), ways[node], bool(self._squared(node))
             onward = list(node.parents) if self._is_linear(node) else []
+            if onward and len(here) > _MOST_WAYS:
+                raise ValueError(_UNCLEAR)
             if name in ("sum", "matmul", "length"):
                 here = {way.summed(node.args[self._moving(node).index(True)]) for way in here}
             if name == "cross_entropy":  # which adds up and divides by itself
@@ -208,16 +228,21 @@ class Way(NamedTuple):
         """1 for a total, the count for a plain mean, 0 for no evidence, and otherwise None."""
         if end == "log" and self.terms == 1 and self.outer == (0.5,):
             return 0  # half the log of a variance is found in totals and in means
+        if 0 in self.outer + self.inner:
+            return 0
+        if end in ("log2", "log10"):
+            return None
         # A half belongs to a normal density, unless it may be a mean of two.
         is_doubtful = self.terms == 2 and not is_square
         small = [x for x in self.outer + self.inner if x < 1 and (x != 0.5 or is_doubtful)]
         count = next(
             (n for n in self.counts if small and math.isclose(small[0] * n, 1, rel_tol=1e-6)), 0
         )
+        is_enlarged = self.terms > 1 and max(self.outer, default=0) > 1 and not is_square
         if count and len(small) == 1:
             if any(math.isclose(x, count) for x in self.outer):  # the mean is multiplied again
                 return 1
-            if any(x > 1 for x in self.outer) and not is_square:
+            if is_enlarged:
                 return None
             # Squares over n are also a total, if the variance of the noise happens to be n.
             return count if is_level or not (is_square and self.is_bare) else None
@@ -225,7 +250,7 @@ class Way(NamedTuple):
             return None  # a sum of means
         if is_square and not (count or self.is_shared):  # weights in the sum are 1 / variance
             small = [x for x in small if x in self.outer]
-        return None if small or is_level or self.is_shared else 1
+        return None if small or is_enlarged or is_level or self.is_shared else 1
 
 
 def _name(node: Any) -> str:

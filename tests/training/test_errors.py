@@ -359,3 +359,58 @@ def test_each_residual_counts_once(squares, weights):
 def test_residuals_that_cannot_be_counted_are_refused(residuals):
     with pytest.raises(ValueError, match="residuals"):
         fitted(lambda f, y: np.square(residuals(f, y)).sum(), X, Y).errors("squares")
+
+
+@pytest.mark.parametrize(
+    "squares",
+    [
+        lambda f, y: abs(np.fft.fft(y - f)) ** 2,
+        lambda f, y: np.fft.fft(y - f).real ** 2 + np.fft.fft(y - f).imag ** 2,
+        lambda f, y: abs(np.fft.fft2((y - f).reshape(10, 20))) ** 2,
+        lambda f, y: np.fft.fft(y - f).real ** 2,
+        lambda f, y: abs(np.exp(2j * np.pi * np.outer(range(N), range(N)) / N) @ (y - f)) ** 2,
+    ],
+)
+def test_a_spectrum_that_holds_each_reading_twice_is_refused(squares):
+    with pytest.raises(ValueError, match="rfft"):
+        fitted(lambda f, y: squares(f, y).sum(), X, Y).errors("squares")
+
+
+def test_readings_that_tie_are_no_mirror_images():
+    rows, y = np.tile(X, (2, 1)), np.tile(Y, 2)
+    found = fitted(lambda f, y: ((y - f) ** 2).sum(), rows, y).errors("squares")[0]
+    assert_allclose(found, sm.OLS(y, rows).fit().bse)
+
+
+def of_a_rate(loss):
+    """A fit of `loss(f)`, where `f(y)` is the loss of a count."""
+    rate = Value(1.0)
+    return mg.fit(lambda: loss(lambda y: rate - y * np.log(rate)), optim.LBFGS([rate]))
+
+
+def test_a_total_may_be_added_up_in_a_loop():
+    result = of_a_rate(lambda f: mg.scan(lambda total, y: (total + f(y), None), 0.0, COUNTS)[0])
+    assert_allclose(result.errors("likelihood")[0], np.sqrt(COUNTS.mean() / N))
+
+
+def running_mean(f):
+    def step(carry, y):
+        mean, count = carry
+        return (mean + (f(y) - mean) / count, count + 1), None
+
+    return mg.scan(step, (0.0, 1), COUNTS)[0][0]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        running_mean,
+        lambda f: mg.scan(lambda total, y: (total + f(y) / N, None), 0.0, COUNTS)[0],
+        lambda f: -np.log10(np.exp(-f(COUNTS))).sum(),
+        lambda f: f(COUNTS).sum() / np.log(2),
+        lambda f: 2 * f(COUNTS).sum(),
+    ],
+)
+def test_a_likelihood_on_another_scale_is_refused(loss):
+    with pytest.raises(ValueError, match="write it as the total"):
+        of_a_rate(loss).errors("likelihood")
