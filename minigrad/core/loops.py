@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 loop_trace: ContextVar[Any] = ContextVar("loop_trace", default=None)  # it takes loops whole
 unrolling: ContextVar[Any] = ContextVar("unrolling", default=None)  # a trace that takes each step
 in_a_body: ContextVar[bool] = ContextVar("in_a_body", default=False)  # that runs once for all
+MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth native code
 IS_NAN = "a derivative through the loop is NaN"
 
 
@@ -58,6 +59,7 @@ class Loop:
     row_gates: tuple[int, ...] = ()  # in a batch of loops, the carries that say which rows go on
     takes_any_numbers: bool = False  # no numbers can make its step raise, or go on for ever
     is_a_stretch: bool = False  # of a longer loop, which copies its carries for each one
+    buffers: tuple[int, ...] = ()  # carries of which a step reads only a few entries
 
     def parts(self, operands: Sequence[Item]) -> tuple[list[Item], list[Item], list[Item]]:
         """The carries, the sliced and the shared."""

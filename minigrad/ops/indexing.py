@@ -31,6 +31,9 @@ class Deferred:
 class Scratch(np.ndarray):
     """A gradient that nothing else holds, so that a rule may write into it."""
 
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array  # what is computed from one is a plain array
+
 
 class Scattered(Deferred):
     """`rest`, or zeros, with pieces added at some indices.
@@ -182,7 +185,7 @@ def _put(x: Array, index: Any, entries: Array) -> Array:
     return bind_with(index, SETITEM, (entries, x), {"index": index})
 
 
-@for_values(np.add.at)
+@composite(np.add.at)
 def _add_at(a: Array, indices: Any, b: Array) -> None:
     entries = broadcast_to(astype(b, a.dtype), shape_of(overridables.gather(a, indices)))
     total = a + scatter_add([entries], [indices], a.shape)

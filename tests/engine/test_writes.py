@@ -365,3 +365,13 @@ def test_an_array_with_no_axes_has_views(view, writes_to_the_view):
     assert mg.value_and_grad(f)(3.0) == (9, 6)
     assert mg.vmap(f)(np.array([3.0])).tolist() == [9]
     assert mg.vmap(mg.grad(f))(np.array([3.0])).tolist() == [6]
+
+
+def test_a_nan_in_an_unused_row_of_a_large_buffer_is_kept_out():
+    def first_row(a, rows):
+        buffer = np.zeros_like(rows * a)
+        for i, row in enumerate(rows):
+            buffer[i] = row * a
+        return buffer[0].sum()
+
+    assert mg.grad(first_row)(0.5, np.stack([np.ones(70), np.full(70, np.nan)])) == 70

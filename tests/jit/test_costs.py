@@ -172,6 +172,24 @@ def test_the_gradient_of_a_scan_that_fills_a_buffer_does_not_keep_it_for_each_st
     assert peak_bytes(mg.jit(mg.grad(filtered)), 0.5, xs) < len(xs) * xs.nbytes / 4
 
 
+@pytest.mark.parametrize(("lag", "is_lean"), [(3, True), (np.arange(1, 4), True), (0.5, False)])
+def test_a_long_scan_copies_its_buffer_only_if_it_must(lag, is_lean):
+    def loss(a, xs):
+        def step(carry, x):
+            buffer, i = carry
+            y = np.sum(buffer[(i - lag).astype(int) if np.ndim(lag) == 0 and lag < 1 else i - lag])
+            buffer[i] = np.tanh(a * buffer[i - 1] + x)
+            return (buffer, i + 1), y * y
+
+        return mg.scan(step, (a * np.ones(len(xs)), 0), xs)[1].sum()
+
+    xs, value = np.sin(np.arange(6400)), mg.jit(loss)
+    compiled = warmed(mg.grad(loss), 0.3, xs)
+    assert_allclose(compiled(0.3, xs), (value(0.3 + 1e-6, xs) - value(0.3 - 1e-6, xs)) / 2e-6)
+    assert ("scan of 6400 steps" in compiled.kernels()) == is_lean
+    assert compiled._variants[0].program.arena.size < (20 if is_lean else 400) * xs.nbytes
+
+
 def by_rows(a, xs):
     def step(buffer, row):
         i, x = row

@@ -87,6 +87,23 @@ def test_compiled(name):
     assert compiled.compiles == 1
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+def test_add_at_compiles_on_plain_arrays_and_in_a_loop(dtype):
+    def tally(x, places):
+        def step(counts, row):
+            np.add.at(counts, places, row)
+            return counts, None
+
+        first = x * 2
+        np.add.at(first, places[::-1], x[:3])
+        return mg.scan(step, first, x)[0]
+
+    compiled, x = mg.jit(tally), np.arange(5, dtype=dtype)
+    for places in np.array([[3, 1, 1], [0, 0, 0], [4, -1, 2]]):
+        assert_array_equal(compiled(x, places), tally(x, places), strict=True)
+    assert compiled.compiles == 1
+
+
 def test_an_array_of_values_is_a_result_and_an_argument():
     assert_array_equal(mg.jacobian(lambda y: np.array([y[1], -y[0]]))(P[:2]), [[0, 1], [-1, 0]])
     assert_array_equal(mg.vmap(lambda x: np.array([x, 1.0]))(P), np.c_[P, np.ones(3)])

@@ -47,25 +47,30 @@ def _trim(scan: Scan, results: dict[int, ScanResult]) -> list[Expr]:
     return [*kept]
 
 
-def remembered(nodes: list[Expr]) -> list[Expr]:
+def remembered(nodes: list[Expr], only_reads: bool = False) -> list[Expr]:
     """Lets a loop read what an earlier loop has computed, in place of computing it again.
 
     A backward loop runs each step again, from the carries that the forward loop stacked. A product
     or an exponential is quicker to stack as well. Gives the same nodes, and those new results.
+
+    Reads from a buffer are shared before loops are trimmed, as the earlier may have no use for one.
     """
     added: dict[Expr, list[Expr]] = {}
     for scan in [node for node in nodes if isinstance(node, Scan)]:
         rows = scan.args[scan.carries :][: scan.sliced]
         for earlier in dict.fromkeys(arg for row in rows for arg in row.args):
             if isinstance(earlier, Scan) and earlier.length == scan.length:
-                added.setdefault(earlier, []).extend(_share(earlier, scan))
+                added.setdefault(earlier, []).extend(_share(earlier, scan, only_reads))
     return [x for node in nodes for x in (node, *added.get(node, ()))]
 
 
-def _share(earlier: Scan, scan: Scan) -> list[Expr]:
+def _share(earlier: Scan, scan: Scan, only_reads: bool) -> list[Expr]:
+    if only_reads and not any(isinstance(node, Gather) for node in scan.nodes):
+        return []
     same, shared = _same_nodes(earlier, scan), scan.inputs[scan.carries + scan.sliced :]
     gates = [None if x.gate is None else x.inputs[x.gate] for x in (earlier, scan)]
-    slow = cut(scan, lambda node: node in same and _is_worth_keeping(node, shared))
+    kinds = Gather if only_reads else Expr
+    slow = cut(scan, lambda x: x in same and isinstance(x, kinds) and _is_worth_keeping(x, shared))
     if gates[0] not in (
         None,
         gates[1] and same.get(gates[1]),
@@ -105,9 +110,6 @@ def _same_nodes(earlier: Scan, scan: Scan) -> dict[Expr, Expr]:
         form = node.form(tuple(same.get(arg, arg) for arg in node.args))
         if form in by_form:
             same[node] = by_form[form]
-        elif isinstance(node, Gather) and all(arg in same for arg in node.args):
-            same[node] = form[0](*form[1:])  # a read that the earlier loop had no use for
-            earlier.nodes += (same[node],)
     return same
 
 

@@ -42,7 +42,7 @@ def schedule(
     Copies of the `steady` inputs, in the order that products want, may be kept from call to call.
     """
     outputs: Sequence[Expr] = [graph.in_order(node) for node in goals.values()]
-    nodes = trimmed(graph.nodes, outputs)
+    nodes = trimmed(remembered(graph.nodes, only_reads=True), outputs)
     if any(isinstance(node, Scan) for node in nodes):
         nodes = trimmed(remembered(nodes), outputs)
     for applies, rules in _stages(threads):

@@ -7,14 +7,12 @@ from typing import Any
 import numpy as np
 
 from ...core.arrays import copied
-from ...core.loops import Loop, lack_of_memory, loop_trace
+from ...core.loops import MOST_IN_PYTHON, Loop, lack_of_memory, loop_trace
 from ...core.modes import switched
 from ..graph import Graph, Twins, rewritten
 from ..ir import BYTE, Constant, Empty, Expr, Matmul, Placeholder, Scan, canonical_dtype
 from ..support import why_not_native
 from .tracer import Recorder, Tracer, actual_of, is_inside
-
-MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth native code
 
 
 def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = True) -> list[Tracer]:
@@ -43,12 +41,14 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     outer, inputs = [*outer, *shared], [*inputs, *shared.values()]
     form = loop.carries, loop.sliced, loop.length, loop.reverse, loop.gate
     found = graph.scan(Scan(tuple(outer), (0,), BYTE, tuple(body.nodes), (*inputs,), rows, *form))
-    if problem := lack_of_memory(sum(x.nbytes for x in found)):
+    # What a stretch stacks is for its gradient, which may need little of it, or for an outer loop.
+    if problem := not loop.is_a_stretch and lack_of_memory(sum(x.nbytes for x in found)):
         trace.fail(problem)
 
     copy: bool | None = True
     if is_inside.get() or not runs:
-        stacked = [np.broadcast_to(x, n.shape) for x, n in zip(actual_of(results), found)]
+        pairs = zip(actual_of(results), found)
+        stacked = [np.broadcast_to(np.asarray(x, n.dtype), n.shape) for x, n in pairs]
         actual = [*numbers[:count], *stacked[count:]]
     elif (actual := _if_short(trace, loop, operands, len(body.nodes))) is None:
         if reason := why_not_native():
@@ -56,7 +56,8 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
         trace.has_long_loops = True
         actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
         copy = None  # they are new already
-    actual = [np.array(x, n.dtype, order="C", copy=copy)[()] for x, n in zip(actual, found)]
+    for i, node in enumerate(found[: count if loop.is_a_stretch else None]):
+        actual[i] = np.array(actual[i], node.dtype, order="C", copy=copy)[()]
     for i, first in enumerate(numbers[:count]):
         actual[i] = actual[i].item() if type(first) in (bool, int, float) else actual[i]
     return [Tracer(trace, x, node) for x, node in zip(actual, found)]

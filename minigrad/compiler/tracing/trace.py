@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import overridables
+from ...core import overridables, reading
 from ...core.frames import users_line
 from ...core.loops import Loop
 from ...core.trees import leaves, mapped, rebuilt
@@ -100,6 +100,9 @@ class Trace(Recorder):
         if kwargs.get("out") is not None:
             return self._call_into(function, args, kwargs)
         name = getattr(function, "__name__", "")
+        if name == "at" and function in self.recipes and type(args[0]) is Tracer:
+            if np.can_cast(dtype_of(reading.as_array(args[-1])), args[0].dtype, "same_kind"):
+                return self.recipes[function](*args)
         if function in _WRITERS or name == "at":
             remedy = "Assign instead: `a[index] = ...`" + ", or add by np.bincount" * (name == "at")
             self.fail(f"`{name}` writes into an array. {remedy}.")

@@ -16,7 +16,7 @@ import numpy as np
 
 from ... import ops
 from ...core.arrays import copied, numpy_float, unboxed
-from ...core.loops import IS_NAN, Loop, loop_trace, room
+from ...core.loops import IS_NAN, MOST_IN_PYTHON, Loop, loop_trace, room
 from ...core.modes import recording, switched
 from ...core.op import Op
 from ...core.overridables import detached, gather
@@ -71,6 +71,7 @@ def _run_nested(like: Loop, step: Any, carries: Any, sliced: Any, shared: Any) -
         return arrays(results)
 
     loop = replace(like, step=flat_step, carries=len(arrays(carries)), sliced=len(arrays(sliced)))
+    loop.buffers = ()
     found = run_loop(loop, arrays(operands))
     return with_arrays(layouts["results"], found)
 
@@ -109,7 +110,7 @@ def _batched(loop: Loop, operands: Sequence[Array], batch: Batched) -> list[Arra
     given = [batch.rows_of(x) if mark else x for x, mark in zip(operands, marks)]
     for i in range(count, count + loop.sliced):  # the steps come before the rows
         given[i] = ops.swapaxes(given[i], 0, 1) if marks[i] else given[i]
-    found = run_loop(replace(loop, step=step), given)
+    found = run_loop(replace(loop, step=step, buffers=()), given)
     return [
         batch.like(x if i < count else ops.swapaxes(x, 0, 1)) if mark else x
         for i, (x, mark) in enumerate(zip(found, results))
@@ -213,12 +214,14 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
             require(~last[loop.gate], FloatingPointError, "the loop needs room for more steps")
             return last
     most = max(MOST_HISTORY, MANY_TIMES * size_of(args))
-    if (
-        loop.gate is None
-        and not loop.is_a_stretch
-        and length * size_of(args[: loop.carries]) > most
-    ):
-        return _in_stretches(loop, operands)
+    if loop.gate is None and length * size_of(args[: loop.carries]) > most:
+        # A compiled first derivative keeps only what was read of a buffer. Within one long
+        # stretch, the buffer's history is not worked out for the trace either.
+        kept = [x for i, x in enumerate(args[: loop.carries]) if i not in loop.buffers]
+        is_lean = length > MOST_IN_PYTHON and length * size_of(kept) <= most
+        is_lean = is_lean and is_on_trial() and not any(getattr(x, "level", 0) for x in args)
+        if not loop.is_a_stretch or (loop.buffers and not is_lean):
+            return _in_stretches(loop, operands, length if is_lean else math.isqrt(length))
     leaves = {x for x in parents if isinstance(x, Leaf)}
     if len(leaves) > 1 and not leaves.isdisjoint(parents[: loop.carries]):
         _doubt_any_nan()  # in Python, the first step would know that its carry is a leaf
@@ -231,16 +234,16 @@ def _recorded(loop: Loop, operands: Sequence[Array], taker: Value) -> list[Array
     ]
 
 
-def _in_stretches(loop: Loop, operands: Sequence[Array]) -> list[Array]:
+def _in_stretches(loop: Loop, operands: Sequence[Array], size: int) -> list[Array]:
     """The same as a loop of loops, whose gradient keeps only each stretch's first carries."""
     (carries, sliced, shared), count, length = loop.parts(operands), loop.carries, loop.length or 0
     order, stacked = slice(None, None, -1 if loop.reverse else 1), []
-    size = math.isqrt(length)
+    buffers = loop.buffers if size == length else ()
     for start, stretches, steps in (0, length // size, size), (-(length % size), 1, length % size):
         if steps:
             rows = [x[order][start:][: stretches * steps] for x in sliced]
             rows = [np.reshape(x, (stretches, steps, *x.shape[1:])) for x in rows]
-            inner = replace(loop, length=steps, reverse=False, is_a_stretch=True)
+            inner = replace(loop, length=steps, reverse=False, is_a_stretch=True, buffers=buffers)
             outer = Loop(functools.partial(run_loop, inner), count, loop.sliced, stretches)
             found = run_loop(outer, [*carries, *rows, *shared])
             carries = found[:count]

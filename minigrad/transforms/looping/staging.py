@@ -26,6 +26,7 @@ from ...engine.value import Value
 from ...engine.writes import GIVE_VIEWS, Writable, seen_through
 from ..batching import OF_THE_SHAPE, Batched
 from ..vmap import InnerStream
+from .buffers import Uses
 
 OF_THE_NUMBERS = (np.linalg.LinAlgError, IndexError)  # errors that other numbers might not give
 _LITERALS = (bool, int, float, str, slice, range)
@@ -36,7 +37,7 @@ class Variable:
 
 
 _IN_DOUBT = Variable()  # for an old name, which a write would reach at some steps only
-_WRITES = "the body writes by a function of NumPy's: assign, or for np.add.at use np.bincount"
+_WRITES = "the body writes by a function of NumPy's: assign instead, as in `a[index] = b`"
 _AS_AN_ARRAY = (
     "the body depends on whether a number in the carry is a scalar or an array with no axes, such "
     "as np.where gives: return it as `x[()]`, and write `x = x + y` for `x += y`"
@@ -76,6 +77,7 @@ class Stage:
         self.has_type_tests = False
         self.dtypes: set[np.dtype] = set()  # of the calls' results
         self.takes_any_numbers = True  # see `Loop`
+        self.uses = Uses()
 
     def _staged_words(self) -> "Staged":
         words = self.stream.outer.words
@@ -132,6 +134,9 @@ class Stage:
         variables = [x.variable for x in leaves(results)]
         arguments = mapped(self.variable, (args, kwargs))
         self.calls.append(_Call(function, arguments, variables, recording.get()))
+        if function is _written:
+            function, args = overridables.put, args[1:]
+        self.uses.note(function, args, kwargs, results)
         return results
 
     def summary(self, inputs: Sequence[Variable], outputs: Sequence[Array]) -> tuple[Any, Any]:
@@ -336,7 +341,7 @@ class Staged(Writable):
         return result
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if function in GIVE_VIEWS:  # whose ops say what each is a view of
+        if function in GIVE_VIEWS or function == np.add.at:  # whose ops tell of views and writes
             return super().call_numpy(function, args, kwargs)
         return self.without_op(function, args, kwargs)
 

@@ -113,7 +113,8 @@ class Whole:
         shared = [*(first for _, first, _ in moved), *shared]
         gate = 0 if self.test else None
         form = count, len(inputs) - count, length, reverse, gate, words
-        loop = Loop(replay, *form, takes_any_numbers=stage.takes_any_numbers)
+        buffers = tuple(i for i in range(count) if inputs[i] not in stage.uses.read_whole)
+        loop = Loop(replay, *form, takes_any_numbers=stage.takes_any_numbers, buffers=buffers)
         with _seen_by_the_trace():
             results = run_loop(loop, [*firsts, *arrays(self.xs), *shared])
         if words is not None:
