@@ -45,7 +45,8 @@ class Expr:
     name = ""  # as `kernels()` shows it
     kernel = "alone"  # "loops" if it may share a kernel with other ops, and "none" if it needs none
     splits = False  # threads may share its work
-    may_fail = False  # it can stop the program, and so is kept even where nothing reads it
+    is_kept = False  # even where nothing reads it, since it checks or calls something
+    may_fail = False  # it can stop the program: it is kept, or so long that Ctrl-C may end it
     batches = False  # `all_steps.py` can compute it for all the steps of a loop at once
 
     @property
@@ -291,7 +292,7 @@ class Routine(Expr):
 class Check(Expr):
     """Stops the program unless its argument, one boolean, is true."""
 
-    name, may_fail, cost = "check", True, 4
+    name, is_kept, may_fail, cost = "check", True, True, 4
 
 
 @dataclass(eq=False, repr=False)
@@ -299,7 +300,7 @@ class Call(Expr):
     """What a Python function gives for its arguments."""
 
     function: Callable[..., Any]
-    name, may_fail, cost = "call", True, 4
+    name, is_kept, may_fail, cost = "call", True, True, 4
 
 
 @dataclass(eq=False, repr=False)
@@ -343,6 +344,10 @@ class Scan(Expr):
     @property
     def is_long(self) -> bool:
         return self.length is None or self.entries > LONG_RUN
+
+    @property
+    def is_kept(self) -> bool:  # type: ignore[override]
+        return any(node.is_kept for node in self.nodes)
 
     @property
     def may_fail(self) -> bool:  # type: ignore[override]

@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 loop_trace: ContextVar[Any] = ContextVar("loop_trace", default=None)  # it takes loops whole
 unrolling: ContextVar[Any] = ContextVar("unrolling", default=None)  # a trace that takes each step
 in_a_body: ContextVar[bool] = ContextVar("in_a_body", default=False)  # that runs once for all
+is_repeat: ContextVar[bool] = ContextVar("is_repeat", default=False)  # of a step, for a derivative
 MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth native code
 IS_NAN = "a derivative through the loop is NaN"
 

@@ -121,7 +121,7 @@ def _scatter_into_totals(scan: Scan) -> None:
         return None
 
     graph, scan.outputs = rewritten(scan.nodes, scan.outputs, rule)
-    needed = needed_for([*scan.outputs, *(node for node in graph.nodes if node.may_fail)])
+    needed = needed_for([*scan.outputs, *(node for node in graph.nodes if node.is_kept)])
     scan.nodes = tuple(node for node in graph.nodes if node in needed)
 
 

@@ -14,7 +14,7 @@ def trimmed(nodes: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
         if isinstance(node, ScanResult):
             if node in live:
                 results.setdefault(node.args[0], {})[node.index] = node
-        elif node in live or node in results or node.may_fail:
+        elif node in live or node in results or node.is_kept:
             if isinstance(node, Scan):
                 kept += reversed(_trim(node, results.get(node, {})))
             kept.append(node)
@@ -24,7 +24,7 @@ def trimmed(nodes: Sequence[Expr], outputs: Sequence[Expr]) -> list[Expr]:
 
 def _trim(scan: Scan, results: dict[int, ScanResult]) -> list[Expr]:
     """Change a loop to do only what these results need. Gives them, and one for each carry."""
-    roots = [node for node in scan.nodes if node.may_fail]
+    roots = [node for node in scan.nodes if node.is_kept]
     roots += [] if scan.gate is None else [scan.inputs[scan.gate]]
     wanted = set(results)
     while True:  # a carry is needed if anything that is needed reads it
@@ -131,5 +131,5 @@ def spare_entries(scan: Scan) -> int:
 def cut(scan: Scan, is_wanted: Callable[[Expr], bool]) -> list[Expr]:
     """The wanted nodes that are met first, on the way back from a body's outputs."""
     wanted = set(filter(is_wanted, scan.nodes))
-    met = needed_for([*scan.outputs, *(x for x in scan.nodes if x.may_fail)], stops=wanted)
+    met = needed_for([*scan.outputs, *(x for x in scan.nodes if x.is_kept)], stops=wanted)
     return [node for node in reversed(scan.nodes) if node in wanted and node in met]

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.standin import Array
 from ...transforms.looping import scan, while_loop
-from ...transforms.looping.solvers import Function, Solver, linearized, solved, taped
+from ...transforms.looping.solvers import Function, Solver, linearized, pulled, solved
 
 CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE, NOT_ALONE = range(5)
 _SINGULAR = 1e-13  # a pivot that is no greater a share of its entry may be rounding alone
@@ -48,15 +48,10 @@ def _pull(f: Function, g: Any, results: Any, operands: list[Array], active: list
     """The implicit function theorem: f(x, p) stays 0, so dx/dp is -inv(df/dx) @ df/dp."""
     (g, used), (x, status, _), operands = g, results, operands[:-1]
     inverse, is_regular = _inverse_jacobian(f, x, operands)
-
-    def by_operands(variables: list[Array]) -> Array:
-        moved = dict(zip(active, variables))
-        return f(x, [moved.get(i, operand) for i, operand in enumerate(operands)])
-
-    parts = taped(by_operands, [operands[i] for i in active]).pull(-g @ inverse, record=False)
+    parts = pulled(functools.partial(f, x), operands, active, -g @ inverse)
     # After a failure the NaN depends on x and g, so that it is in every higher derivative too.
     spoiler = np.where(is_regular & (status == CONVERGED), 0.0, np.nan) * ((1 + x * x) @ g)
-    return {i: np.where(np.any(used), part + spoiler, 0) for i, part in zip(active, parts)}
+    return {i: np.where(np.any(used), part + spoiler, 0) for i, part in parts.items()}
 
 
 def _inverse_jacobian(f: Function, x: Array, operands: list[Array]) -> tuple[Array, Array]:

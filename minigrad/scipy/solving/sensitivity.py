@@ -12,24 +12,28 @@ import numpy as np
 
 from ...core.overridables import detached
 from ...core.standin import Array
+from ...transforms.batching import Batched
 from ...transforms.looping.solvers import (
     Closed,
     Function,
     Solver,
     by_rows,
     linearized,
+    pulled,
     quickened,
     solved,
 )
 from ...transforms.tape import cut
+from .adjoint import weighted_sum
 from .arguments import doubles
 from .jumps import Moving, direction
-from .steps import Problem, integrate
+from .steps import Problem, State, check, first_state, integrate, radau, rk45
 
 # The places of the operands. The others are those that the user's function reads.
 TIMES, T0, Y0, RTOL, ATOL, MAX_STEP, FIRST_STEP, OTHERS = range(8)
 _LOOSEST = 1e-6  # the `rtol` of a derivative
 LEAST_RTOL = 2.3e-14  # rounding allows no less
+_MANY = 50  # numbers to differentiate by, past which an adjoint is quicker
 _MILD = 100  # the most that a mild ODE's fastest rate comes to, over the time since its start
 
 
@@ -58,34 +62,82 @@ class System:
         """The state at each of the times."""
         return solved(Solver(self._solve, self._pull, self.memory), operands)[0]
 
-    def _solve(self, operands: list[Array]) -> list[Array]:
-        start = operands[T0], self.start(operands)
+    def posed(self, operands: list[Array]) -> tuple[Problem, State]:
         problem = Problem(
             self.bound_field(operands),
             lambda t, y: System.field(self, t, y, operands),
             self.moving(operands),
             *operands[RTOL:FIRST_STEP],
         )
-        return [integrate(problem, self.methods, *start, operands[FIRST_STEP], operands[TIMES])]
+        start = operands[T0], self.start(operands), operands[FIRST_STEP], operands[TIMES]
+        return problem, first_state(problem, *start)
+
+    def _solve(self, operands: list[Array]) -> list[Array]:
+        problem, start = self.posed(operands)
+        return [integrate(problem, self.methods, start, operands[TIMES])]
 
     def _pull(self, g: Any, results: Any, operands: list[Array], active: list[int]) -> Any:
         (g, used), (ys,), found = g, results, {}
         g = g * np.where(ys == ys, 1.0, np.nan)
-
-        def times_g(x: Array) -> Array:
-            return np.where(used[:, None], g[:, None] * x, 0).sum(axis=(2, 3))
-
         if chosen := [i for i in active if i != TIMES]:
-            # The derivative by a large number is small, so it is taken by a share of that number.
-            sizes = _sizes(operands, chosen)
-            scales = np.where(np.isfinite(sizes), np.maximum(sizes, 1), 1)
-            system = self.larger.setdefault(tuple(chosen), Enlarged(self, chosen, len(operands)))
-            larger = system.solution([*_tightened(operands), scales])
-            derivatives = larger.reshape(len(ys), -1, *ys.shape[1:])[:, 1:]
-            found = _shared_out(times_g(derivatives).sum(axis=0) / scales, operands, chosen)
+            # Each row of a batch of `g`, as for a Jacobian, would need a backward pass of its own.
+            is_one = not isinstance(g, Batched) or g.level == getattr(ys, "level", 0)
+            is_many = sum(operands[i].size for i in chosen) > _MANY
+            goes_back = is_many and is_one and type(self) is System and rk45 in self.methods
+            gradient = self._backwards if goes_back else self._forwards
+            found = _shared_out(gradient(chosen, [*operands, g, used]), operands, chosen)
         if TIMES in active:
-            found[TIMES] = times_g(self._slopes(ys, operands)[:, None])[:, 0]
+            found[TIMES] = np.where(used, g * self._slopes(ys, operands), 0).sum(axis=(1, 2))
         return found
+
+    def _forwards(self, chosen: list[int], given: list[Array]) -> Array:
+        """The gradient by the chosen operands, end to end. `g` and its mask come after those."""
+        *operands, g, used = given
+        scales = _scales(operands, chosen)
+        system = self.larger.setdefault(tuple(chosen), Enlarged(self, chosen, len(operands)))
+        larger = system.solution([*_tightened(operands), scales])
+        derivatives = larger.reshape(len(g), -1, *g.shape[1:])[:, 1:]
+        return np.where(used[:, None], g[:, None] * derivatives, 0).sum(axis=(0, 2, 3)) / scales
+
+    def _backwards(self, chosen: list[int], given: list[Array]) -> Array:
+        """The same by an adjoint. Its own derivatives are those of the other way."""
+
+        def pull(g: Any, results: Any, given: list[Array], active: list[int]) -> Any:
+            return pulled(functools.partial(self._forwards, chosen), given, active, g[0])
+
+        return solved(Solver(lambda given: [self._adjoint(chosen, given)], pull), given)[0]
+
+    def _adjoint(self, chosen: list[int], given: list[Array]) -> Array:
+        *operands, g, used = given
+        sizes, weights = _sizes(operands, chosen), np.where(used, g, 0)
+        ways = np.stack([direction(sizes), direction(_scales(operands, chosen))])
+        guide = Enlarged(self, chosen, len(operands)).posed([*_tightened(operands), ways])
+        ends: list[Any] = []
+
+        def total(moved: list[Array]) -> Array:
+            start, field = self.moved_start(moved, operands), self.bound_field(moved)
+            finite = np.where(np.isfinite(weights), weights, 0)
+            found, *ends[:] = weighted_sum(field, start, operands[TIMES], finite, *guide)
+            return found
+
+        parts = pulled(total, operands, chosen, np.float64(1))
+        is_whole, last = ends
+        check(last, self.methods)
+        found = np.concatenate([parts[i].reshape(-1) for i in chosen])
+        found = np.where(is_whole & np.all(np.isfinite(weights)), found, np.nan)
+        if radau not in self.methods:
+            return found
+        is_stiff = last.strain == np.inf  # if not, the other way takes no steps
+        reach = np.where(is_stiff, operands[TIMES], operands[T0])
+        return np.where(is_stiff, self._forwards(chosen, [reach, *given[1:]]), found)
+
+    def moved_start(self, moved: list[Array], operands: list[Array]) -> Array:
+        """The state at the first time in `operands`, of a solution that follows the `moved`."""
+        y = self.start(moved)
+        if moved[T0] is operands[T0]:
+            return y
+        # To start later is to start from a little further back.
+        return y - (moved[T0] - operands[T0]) * self.field(operands[T0], y, operands)
 
     def _slopes(self, ys: Array, operands: list[Array]) -> Array:
         """The derivative of the state by each time.
@@ -129,7 +181,8 @@ class Stretched(System):
 class Enlarged(System):
     """A system's state, and then its derivative along each entry of the chosen operands.
 
-    The operand at `place` has the length of each of those directions.
+    The operand at `place` has the length of each of those directions. Or it is a matrix, whose
+    rows are the directions.
     """
 
     def __init__(self, inner: System, chosen: list[int], place: int) -> None:
@@ -139,12 +192,7 @@ class Enlarged(System):
 
     def start(self, operands: list[Array]) -> Array:
         def first(shift: Array) -> Array:
-            moved = self._moved(shift, operands)
-            y = self.inner.start(moved)
-            if T0 not in self.chosen:
-                return y
-            # To start later is to start from a little further back.
-            return y - (moved[T0] - operands[T0]) * self.inner.field(operands[T0], y, operands)
+            return self.inner.moved_start(self._moved(shift, operands), operands)
 
         return self._with_derivatives(first, operands)
 
@@ -155,7 +203,12 @@ class Enlarged(System):
         return quickened(super().bound_field(operands), operands[T0], self.start(operands))
 
     def moving(self, operands: list[Array]) -> Moving:
-        shift = direction(_sizes(operands, self.chosen)) / operands[self.place]
+        ways = operands[self.place]
+        shift = (
+            np.eye(len(ways))[0]
+            if ways.ndim > 1
+            else direction(_sizes(operands, self.chosen)) / ways
+        )
         return Moving(
             len(self.inner.start(operands)),
             self.inner.bound_field(operands),
@@ -164,7 +217,8 @@ class Enlarged(System):
         )
 
     def _moved(self, shift: Array, operands: list[Array]) -> list[Array]:
-        moves = _shared_out(shift * operands[self.place], operands, self.chosen)
+        ways = operands[self.place]
+        moves = _shared_out(shift @ ways if ways.ndim > 1 else shift * ways, operands, self.chosen)
         return [x + moves[i] if i in moves else x for i, x in enumerate(operands)]
 
     def _shifted(self, t: Array, state: Array, shift: Array, operands: list[Array]) -> Array:
@@ -174,7 +228,7 @@ class Enlarged(System):
         return self.inner.field(t, y, self._moved(shift, operands))
 
     def _with_derivatives(self, f: Function, operands: list[Array]) -> Array:
-        value, matrix = linearized(f, np.zeros(operands[self.place].shape))
+        value, matrix = linearized(f, np.zeros(len(operands[self.place])))
         return np.concatenate([value, matrix.T.reshape(-1, value.shape[1])])
 
 
@@ -187,6 +241,12 @@ def _tightened(operands: list[Array], further: float = 1) -> list[Array]:
 
 def _sizes(operands: list[Array], places: list[int]) -> Array:
     return abs(doubles(np.concatenate([detached(operands[i]).reshape(-1) for i in places])))
+
+
+def _scales(operands: list[Array], places: list[int]) -> Array:
+    """The derivative by a large number is small, so it is taken by a share of that number."""
+    sizes = _sizes(operands, places)
+    return np.where(np.isfinite(sizes), np.maximum(sizes, 1), 1)
 
 
 def _shared_out(vector: Array, operands: list[Array], places: list[int]) -> dict[int, Array]:

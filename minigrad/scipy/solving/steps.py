@@ -82,12 +82,18 @@ class State(NamedTuple):
     has_jumped: Array
 
 
+def stages(field: Function, t: Array, y: Array, slope: Array, h: Array) -> tuple[list[Array], ...]:
+    """The states and the slopes within a step of RK45. The last of each is at its end."""
+    ys, slopes = [], [slope]
+    for weights, share in zip(_STAGES, _TIMES):
+        ys.append(y + h * _weighted(weights, slopes))
+        slopes.append(field(t + share * h, ys[-1]))
+    return ys, slopes
+
+
 def rk45(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
     """The next state and slope, the error over its tolerance, and whether stability limits `h`."""
-    ys, slopes = [], [at.slope]
-    for weights, share in zip(_STAGES, _TIMES):
-        ys.append(at.y + h * _weighted(weights, slopes))
-        slopes.append(problem.field(at.t + share * h, ys[-1]))
+    ys, slopes = stages(problem.field, at.t, at.y, at.slope, h)
     size = functools.partial(problem.size, y=at.y, new=ys[-1])
     # The last two stages are at one time, so they show how fast the slope changes with the state.
     is_stiff = size(h * (slopes[-1] - slopes[-2])) > 2 * size(ys[-1] - ys[-2])
@@ -146,7 +152,7 @@ def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
 _ORDERS = {rk45: 5, radau: 4}  # of the estimate of the error
 
 
-def _step(problem: Problem, method: Function, time: Array, ends: Any, at: State) -> State:
+def attempt(problem: Problem, method: Function, time: Array, ends: Any, at: State) -> State:
     """Try one step towards `time`, and choose the length of the next."""
     left, end, span = time - at.t, ends[1], abs(ends[1] - ends[0])
     lands = abs(left) <= at.h
@@ -175,30 +181,40 @@ def _step(problem: Problem, method: Function, time: Array, ends: Any, at: State)
     return State(t, y, slope, length, strain, peaks, at.has_jumped | jumps)
 
 
-def integrate(problem: Problem, methods: Any, t0: Array, y0: Array, h: Array, times: Array) -> Any:
+def goes_on(method: Function, time: Array, at: State) -> Array:
+    """Whether this method is to try another step towards `time`."""
+    is_due = (at.t != time) & (at.h > 0) & ~at.has_jumped
+    return is_due & (at.strain < np.inf) if method is rk45 else is_due
+
+
+def first_state(problem: Problem, t0: Array, y0: Array, h: Array, times: Array) -> State:
+    """Each part is of the kind that later steps will make it, which spares tracing them again."""
+    slope = problem.field(t0, y0)
+    is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
+    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), abs(y0).max(axis=1)
+    return State._make([*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False])
+
+
+def check(last: State, methods: Any) -> None:
+    """Raise if the steps ended for a reason that the user can mend."""
+    require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
+    if radau not in methods:
+        require(last.strain != np.inf, RuntimeError, _IS_STIFF)
+
+
+def integrate(problem: Problem, methods: Any, start: State, times: Array) -> Array:
     """The states at these times, which are NaN from a failure on.
 
     A step ends on each time, so nothing is interpolated. Radau may follow RK45 in `methods`, to
     take over when that gives up.
     """
 
-    def goes_on(method: Function, time: Array, at: State) -> Array:
-        is_due = (at.t != time) & (at.h > 0) & ~at.has_jumped
-        return is_due & (at.strain < np.inf) if method is rk45 else is_due
-
     def advance(at: State, time: Array) -> Any:
         for method in methods:
-            step = functools.partial(_step, problem, method, time, (t0, times[-1]))
+            step = functools.partial(attempt, problem, method, time, (start.t, times[-1]))
             at = while_loop(functools.partial(goes_on, method, time), step, at)
         return at, np.where(at.t == time, at.y, np.nan)
 
-    slope = problem.field(t0, y0)
-    # Each part is of the kind that later steps will make it, which spares tracing them again.
-    is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
-    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), abs(y0).max(axis=1)
-    start = State._make([*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False])
     last, found = scan(advance, start, times)
-    require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
-    if radau not in methods:
-        require(last.strain != np.inf, RuntimeError, _IS_STIFF)
+    check(last, methods)
     return found

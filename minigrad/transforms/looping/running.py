@@ -16,7 +16,7 @@ import numpy as np
 
 from ... import ops
 from ...core.arrays import copied, numpy_float, unboxed
-from ...core.loops import IS_NAN, MOST_IN_PYTHON, Loop, loop_trace, room
+from ...core.loops import IS_NAN, MOST_IN_PYTHON, Loop, is_repeat, loop_trace, room
 from ...core.modes import recording, switched
 from ...core.op import Op
 from ...core.overridables import detached, gather
@@ -259,7 +259,9 @@ def _on_values(run: RecordedLoop, arguments: list[Array]) -> tuple[list[Any], li
     """A step's arguments and results, where the active ones are Values of a new level."""
     level = new_level()
     given = [value_at(level, x, Leaf()) if mark else x for x, mark in zip(arguments, run.active)]
-    results = [as_value(x, level) if m else None for x, m in zip(run.loop.step(given), run.varying)]
+    with switched(is_repeat, True):
+        found = run.loop.step(given)
+    results = [as_value(x, level) if mark else None for x, mark in zip(found, run.varying)]
     return [x if mark else None for x, mark in zip(given, run.active)], results
 
 

@@ -178,6 +178,17 @@ def taped(f: Function, inputs: Sequence[Array]) -> Tape:
         return Tape(as_value(f(variables), level), variables)
 
 
+def pulled(f: Function, operands: list[Array], active: list[int], g: Array) -> dict[int, Array]:
+    """`g` times the derivative of `f(operands)` by each active one, by position."""
+
+    def of_the_active(variables: list[Array]) -> Array:
+        moved = dict(zip(active, variables))
+        return f([moved.get(i, operand) for i, operand in enumerate(operands)])
+
+    tape = taped(of_the_active, [operands[i] for i in active])
+    return dict(zip(active, tape.pull(g, record=False)))
+
+
 def linearized(f: Function, x: Array) -> tuple[Array, Array]:
     """`f(x)`, and a matrix of its derivatives with a row for each of its entries."""
     tape = taped(lambda given: f(*given), [x])

@@ -16,7 +16,7 @@ import numpy as np
 from ... import random
 from ...core import arrays, overridables, reading
 from ...core.arrays import copied, numpy_float, shape_of
-from ...core.loops import Loop, in_a_body, loop_trace
+from ...core.loops import Loop, in_a_body, is_repeat, loop_trace
 from ...core.modes import grad_level, recording, switched
 from ...core.op import Op, Settings, bind_with
 from ...core.sparse import asked_by_a_sparse_product, sparse_matmul
@@ -172,6 +172,8 @@ class Stage:
                 return known[x] if type(x) is Variable else x
 
             for function, template, variables, is_recorded in calls:
+                if function is require and is_repeat.get():  # it has been passed already
+                    continue
                 args, kwargs = template
                 args = [known[x] if type(x) is Variable else mapped(filled, x) for x in args]
                 was_recording = recording.set(is_recorded)  # as `switched` would, in fewer calls
