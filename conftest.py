@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import minigrad as mg
+from minigrad.compiler import sharing
 from minigrad.training.payoff import Costs
 
 settings.register_profile(
@@ -34,6 +35,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def _seeded_with_usual_names(doctest_namespace):
     mg.seed(0)
+    sharing.recent.clear()  # a test may change the compiler's settings
     doctest_namespace.update(np=np, mg=mg, Value=mg.Value)
 
 

@@ -158,6 +158,8 @@ class _MLP(BaseEstimator):
         mean_weight, is_sparse = float(weights.mean()), issparse(X)
         # The penalty is shared among the rows that a batch of the repeated data would have.
         alpha = float(self.alpha) * min(size, len(weights)) / min(size, float(weights.sum()))
+        # As a Value it is an input of compiled code, so a search over `alpha` needs one program.
+        half = Value(alpha / 2, dtype=X.dtype, requires_grad=False)
 
         def loss(x: Array, y: Array, weights: Array) -> Value:
             each = self._losses(self._forward(net, X[x] if is_sparse else x), y)
@@ -166,7 +168,7 @@ class _MLP(BaseEstimator):
                 # scikit-learn descends the sum over the targets, and reports their mean.
                 total = total - total.detach() * (1 - len(y) / each.size)
             if alpha and (net.training or self.solver == "lbfgs"):
-                total = total + alpha / 2 * sum(n * (w * w).sum() for n, w in zip(shares, matrices))
+                total = total + half * sum(n * (w * w).sum() for n, w in zip(shares, matrices))
             return total / len(y)
 
         return loss

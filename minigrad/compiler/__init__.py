@@ -5,6 +5,7 @@ tracing/   runs NumPy code on tracers, and records it in a graph
 passes/    rewrites the graph, groups its nodes into kernels and plans their memory
 kernels/   writes each kernel as LLVM IR, with the writer that `writing.py` chooses
 native/    compiles the kernels for this processor, and runs them in one call
+sharing.py keeps the kernels of recent graphs, for equal ones to use
 support.py tests whether native code can run in this process at all
 """
 

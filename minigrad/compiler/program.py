@@ -16,7 +16,8 @@ from .native import machine, runner, threads
 from .native.runner import Argument, Passing, Plan
 from .passes import fusion, memory
 from .passes.schedule import schedule
-from .writing import written
+from .sharing import shared
+from .writing import Launch, written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
 _FLOATS = {"d": Passing.FLOAT, "f": Passing.SINGLE}
@@ -47,6 +48,27 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+class _Kernels(NamedTuple):
+    layout: memory.Layout
+    launches: list[Launch]
+    inputs: Sequence[Input]
+    places: list[Input]  # where the outputs go
+    goals: dict[Expr, Expr]  # the node that is to end up in each
+    in_setup: int  # how many of the launches
+
+
+def _kernels(
+    graph: Graph, inputs: Sequence[Input], outputs: Sequence[Output], thread_count: int, target: Any
+) -> _Kernels:
+    places = [Input(old or Empty((), x.shape, x.dtype), kind) for x, kind, old in outputs]
+    goals = {place: x.node for (place, *_), x in zip(places, outputs) if place.size}
+    cells = dict.fromkeys(x.node for x in (*inputs, *places) if x.type is not np.ndarray)
+    steady = {x.node for x in inputs if x.is_steady}
+    layout = schedule(graph, goals, list(cells), thread_count, steady)
+    setup = written(replace(layout, kernels=layout.setup), target)
+    return _Kernels(layout, [*setup, *written(layout, target)], inputs, places, goals, len(setup))
+
+
 class Program:
     """Native code for a graph. Call `run(results, log, *inputs, *new_arrays)`.
 
@@ -65,17 +87,13 @@ class Program:
         watches: Sequence[tuple[int, ...]] = (),  # rows of `runner.Watch`
     ) -> None:
         graph.check(checks)
-        places = [Input(old or Empty((), x.shape, x.dtype), kind) for x, kind, old in outputs]
-        goals = {place: x.node for (place, *_), x in zip(places, outputs) if place.size}
-        scalars = [place for place in places if place.type is not np.ndarray]
-        cells = dict.fromkeys(x.node for x in (*inputs, *scalars) if x.type is not np.ndarray)
         thread_count = threads.thread_count() if threaded else 1
-        steady = {x.node for x in inputs if x.is_steady}
-        self.layout = schedule(graph, goals, list(cells), thread_count, steady)
-        self.held = {kernel.reads()[0].base for kernel in self.layout.setup}  # of those inputs
-
-        setup = written(replace(self.layout, kernels=self.layout.setup), machine.host())
-        self.launches = [*setup, *written(self.layout, machine.host())]
+        settings = inputs, outputs, thread_count, machine.host()
+        kernels = shared(graph.nodes, settings, lambda: _kernels(graph, *settings))
+        # They may come from an equal graph, whose nodes then stand for this one's.
+        self.layout, self.launches, inputs, places, goals, in_setup = kernels
+        held = {kernel.reads()[0].base for kernel in self.layout.setup}
+        self.held = [i for i, x in enumerate(inputs) if x.node in held]  # of the steady inputs
         inner = [slot for x in self.launches for slot in x.slots if type(slot) is Function]
         self.functions = [*(launch.function for launch in self.launches), *inner]
         self.libraries = machine.load(self.functions, machine.host())
@@ -89,8 +107,8 @@ class Program:
         self._kept: list[Any] = []  # the runner has their addresses
         self._plan = np.zeros(len(Plan), INT64)
         new = [x for x in places if x.type is np.ndarray and isinstance(x.node, Empty)]
-        self._plan_launches(self._plan_arguments([*inputs, *new], goals), len(setup))
-        self._plan_results(scalars)
+        self._plan_launches(self._plan_arguments([*inputs, *new], goals), in_setup)
+        self._plan_results([x for x in places if x.type is not np.ndarray])
         self._plan[Plan.WATCHES] = self._table(watches)
         self.run: Callable[..., int] = runner.bind(self._plan)
 
@@ -124,7 +142,7 @@ class Program:
             else:
                 passing = _FLOATS.get(node.dtype.char, Passing.INTEGER)
                 rows.append((passing, id(kind), 0, 0, 0, self._in_arena(node).ctypes.data))
-        held = [[i] for i, x in enumerate(arguments) if x.node in self.held]
+        held = [[i] for i in self.held]
         self._plan[Plan.STEADY] = self._table(held)
         self._plan[Plan.HELD] = self._address([self._plan] * len(held))
         self._plan[Plan.ARGUMENTS] = table = self._table(rows)

@@ -16,11 +16,13 @@ MOST_CALLS_TO_WAIT = 50_000  # after traces that did not foretell the real call
 
 FREE_SHAPES = 4  # a full batch and a last one, for training and for validation
 CALLS_A_PROGRAM = 20  # tracing and compiling take as long as this many plain calls, at the least
-SHARE_TO_RISK = 0.2  # of the plain calls' time, on programs that may never be used again
+SHARE_TO_RISK = 0.15  # of the plain calls' time, on programs that may never be used again
 PRICE_OF_THE_FIRST = 3  # in programs. It loads LLVM, and the helpers that later ones share
 MAX_SHAPES = 1024  # that are counted
 # Rough seconds: to compile a graph, for each root of its size; and for NumPy to run its parts.
 _A_ROOT, _AN_OP, _AN_ENTRY, _A_MULTIPLY = 7e-3, 3e-6, 5e-10, 2e-11
+# Each forward op also makes a Value, while eager code has quick ways through loops and updates.
+_OTHERWISE, _IN_TRAINING = 1.5, 0.5
 _LEAST_CALL = 3e-4  # a shorter one counts as this, since its programs cost too little to be felt
 
 
@@ -37,7 +39,7 @@ class Budget:
 
     def earn(self, native_calls: int) -> None:
         self._unpaid_traces = max(0, self._unpaid_traces - native_calls / CALLS_THAT_PAY)
-        self._credit += native_calls / 2
+        self._credit += native_calls  # each saves most of a plain call, and the rest is risked
         self._has_compiled |= native_calls > 0
 
     def reason_to_wait(self, shapes: Any) -> str:
@@ -60,9 +62,10 @@ class Budget:
             self._credit, self._calls[shapes] = self._credit - price, math.inf
         return self._calls[shapes] < math.inf
 
-    def set_price(self, nodes: Any) -> None:
+    def set_price(self, nodes: Any, trains: bool) -> None:
         """Judge from a trace's graph how many plain calls the next program will cost."""
         size, seconds = _work(nodes)
+        seconds *= _IN_TRAINING if trains else _OTHERWISE
         self._price = max(CALLS_A_PROGRAM, _A_ROOT * math.sqrt(size) / max(seconds, _LEAST_CALL))
 
     def count_failure(self) -> None:

@@ -254,10 +254,10 @@ class Compiled:
             with switched(plain_only, True):
                 result = recording.call()
         self.failure = "" if recording.is_in_doubt else recording.failure
-        if recording.variant:
-            recording.variant.shapes = shapes
-            self._budget.set_price(recording.variant.graph.nodes if self._strict else ())
-            self._variants = _worth_keeping([recording.variant, *self._variants])
+        if variant := recording.variant:
+            variant.shapes, nodes = shapes, variant.graph.nodes if self._strict else ()
+            self._budget.set_price(nodes, trains=bool(variant.changed_values))
+            self._variants = _worth_keeping([variant, *self._variants])
         elif self.failure:
             self._note(f"not compiled: {self.failure}")
             self._budget.count_failure()

@@ -174,8 +174,8 @@ class Variant:
         assert self.program is not None
         guards = self.guards
         arguments = []
-        for source, x in self.inputs:
-            if x.node in self.program.held:
+        for i, (source, x) in enumerate(self.inputs):
+            if i in self.program.held:
                 value = self.weights[source]
                 source = f"({guards.call(_to_hold, value)} if {value}.exposed else {source})"
             arguments.append(guards.call(_in_c_order, source) if x.node in converted else source)

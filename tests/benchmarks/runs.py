@@ -1,6 +1,7 @@
-"""Whole runs with compiling included, each in a new process, beside a peer and eager code."""
+"""Whole runs with compiling included, each on one core of a new process, beside two rivals."""
 
 import contextlib
+import os
 import time
 import warnings
 
@@ -174,10 +175,24 @@ def seconds(what, name):
         return time.process_time() - start
 
 
+@contextlib.contextmanager
+def one_core():
+    """For the processes that start inside it. On more, a waiting thread's time would count."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    if cores:
+        os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        if cores:
+            os.sched_setaffinity(0, cores)
+
+
 def measure(options):
     for what, (_, _, peer, target) in RUNS.items():
         rivals = [(what, name) for name in ("jit", "eager", peer)]
-        ours, eager, theirs = medians_in_turns(seconds, *rivals)
+        with one_core():
+            ours, eager, theirs = medians_in_turns(seconds, *rivals)
         ratios = f"{figure(theirs / ours)}×, and {figure(eager / ours)}× eager"
         is_met = theirs / ours >= target and ours <= 1.25 * eager
         yield what, duration(ours), f"{peer} {duration(theirs)}", ratios, verdict(target, is_met)

@@ -170,7 +170,10 @@ def gammaincc(a: Array, x: Array) -> Array:
     >>> mg.scipy.special.gammaincc(1.0, Value(100.0)).data
     3.720075...e-44
     """
-    return scipys("gammaincc", *in_one_dtype(a, x))
+    a, x = in_one_dtype(a, x)
+    below = scipys("gammainc", a, x)
+    is_far = ~(below < 0.9)  # elsewhere little cancels, and SciPy's own is far slower
+    return np.where(is_far, scipys("gammaincc", a, np.where(is_far, x, 0)), 1 - below)[()]
 
 
 @ufunc(*_rules(1, *_OF_BETA), steep=True)
