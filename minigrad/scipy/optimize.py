@@ -141,13 +141,18 @@ def fixed_point(
 
     x0 = solved(Solver(iterate, lambda *_: {}), [x0, *map(detached, operands)])[0]
     limits: Any = {"tol": xtol, "options": {"maxiter": maxiter}}
-    found = root(lambda x: f(x.reshape(shape), operands).reshape(-1) - x, x0, **limits)
+
+    def gap(x: Array, operands: list[Array]) -> Array:
+        return f(x.reshape(shape), operands).reshape(-1) - x
+
+    found = root(lambda x: gap(x, operands), x0, **limits)
+    is_sharp = newton.is_sharp(gap, detached(found.x), list(map(detached, operands)), f.eps)
     problem = (
         f"fixed_point has not converged within maxiter={maxiter}: start nearer to it, or try "
         'method="iteration". If any multiple of a fixed point is one too, fix the scale, as in '
         "`x @ P / x.sum()`"
     )
-    require(found.success, RuntimeError, problem)
+    require(found.success & is_sharp, RuntimeError, problem)
     return found.x.reshape(shape)[()]
 
 

@@ -144,7 +144,7 @@ def test_a_zero_in_the_data_leaves_no_nan():
 
     assert_allclose(mg.grad(f)(P, np.array([0, 2.0])), mg.grad(f)(P, np.array([2.0])))
     assert mg.grad(lambda x: ((x * 1j) ** 1).imag)(0.0) == 1
-    assert np.isnan(mg.grad(lambda x: ((x * 1j) ** np.ones(1)).imag.sum())(0.0))  # and never 0
+    assert mg.grad(lambda x: ((x * 1j) ** np.ones(1)).imag.sum())(0.0) == 1
 
 
 def test_a_long_fft_needs_no_matrix():
@@ -271,3 +271,15 @@ def test_a_power_at_zero_has_no_false_derivative():
     assert mg.hessian(power(np.array(2.0)))(0.0) != 0
     assert not np.isfinite(mg.hessian(power(1.5))(0.0))
     assert not np.isfinite(mg.grad(power(0.5))(0.0))
+
+
+@pytest.mark.parametrize("powers", [np.arange(6), np.arange(6.0), np.float32([0, 1, 7]), 0])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_polynomial_has_its_slope_at_zero_too(powers, dtype):
+    def total(x):
+        return ((x[:, None] * (1 + 2j)) ** powers).imag
+
+    x = np.array([0, 0.7, -1.1], dtype)
+    assert_allclose(total(Value(x)).data, total(x), rtol=1e-5, strict=True)
+    wanted = powers * x[:, None] ** np.maximum(powers - 1, 0) * ((1 + 2j) ** powers).imag
+    assert_allclose(mg.grad(lambda x: total(x).sum())(x), wanted.sum(axis=1), rtol=1e-5)

@@ -650,3 +650,10 @@ def test_the_closer_look_for_a_jump_stays_in_its_own_loop():
         [line.index(shape) for line in lines if shape in line] for shape in ("(5, 2)", "(15, 5, 2)")
     )
     assert min(samples) > statistics.mode(stages)  # by how far each is indented
+
+
+@pytest.mark.parametrize("method", ["del2", "iteration"])
+@pytest.mark.parametrize("f", [lambda x: x + 1 - np.tanh(x), lambda x: x + np.exp(30 - 2 * x)])
+def test_a_point_that_only_rounding_leaves_in_place_is_not_fixed(f, method):
+    with pytest.raises(RuntimeError, match="not converged"):
+        fixed_point(f, 15.0, method=method)

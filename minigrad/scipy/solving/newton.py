@@ -61,6 +61,12 @@ def _inverse_jacobian(f: Function, x: Array, operands: list[Array]) -> tuple[Arr
     return inverse, np.isfinite(log_det) & np.all(abs(matrix * inverse.T) < 1 / _SINGULAR)
 
 
+def is_sharp(f: Function, x: Array, operands: list[Array], eps: float) -> Array:
+    """Whether a root of `g(x) - x` is more than rounding, as that of `x + exp(-x) - x` is not."""
+    doubt = abs(_inverse_jacobian(f, x, operands)[0]) @ (eps * abs(x))
+    return ~(doubt.max() > 0.01 * abs(x).max())
+
+
 def gradient(f: Function, x: Array, operands: list[Array]) -> Array:
     return linearized(lambda x: f(x, operands), x)[1][0]
 
