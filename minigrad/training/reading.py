@@ -10,7 +10,6 @@ import numpy as np
 from ..engine.value import Value
 from ..transforms.tape import Tape
 
-_LINEAR = {"sum", "add", "subtract", "negative", "getitem", "where", "concatenate", "stack", "copy"}
 _MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
@@ -141,8 +140,8 @@ class Reading:
         return self._is_linear(node)
 
     def _is_linear(self, node: Any) -> bool:
-        is_a_view = node.op and node.op.view
-        return bool(_name(node) in _LINEAR or is_a_view) or self._factor(node) is not None
+        is_linear = node.op and (node.op.linear or node.op.view or node.op.name == "where")
+        return bool(is_linear) or self._factor(node) is not None
 
     def terms_averaged(self, is_level: bool) -> int:
         """By how many a negative log-likelihood has been divided, which is 1 for a total.
@@ -152,17 +151,17 @@ class Reading:
         """
         # A loop adds its terms one by one, so ways that are alike count as one sum.
         alike = Counter((way.terms, end, way.divisor(*end, is_level)) for way, end in self._ways())
-        found = [(terms * times, by) for (terms, _, by), times in alike.items()]
+        found = [(terms * times, by) for (terms, _, by), times in alike.items() if by != 0]
         most = max((terms for terms, _ in found), default=0)
         may_be_a_prior = most <= sum(x.size for x in self.params)  # then nothing may be unknown
         largest = {by for terms, by in found if terms == most and by}
-        others = {by for _, by in found if by not in (0, 1) and (by or may_be_a_prior)}
+        others = {by for _, by in found if by != 1 and (by or may_be_a_prior)}
         if len(largest) == 1 and others <= largest:
             return largest.pop()
         raise ValueError(_UNCLEAR)
 
     def _ways(self) -> Iterator[tuple["Way", tuple[str, bool]]]:
-        """Each way from the loss to an op that bends, that op's name, and whether it squares."""
+        """Each way from the loss to a leaf or an op that bends, its name, and if it squares."""
         ways: dict[Any, set[Way]] = defaultdict(set, {self.loss.node: {Way()}})
         for node in filter(ways.__contains__, self.order):
             name, here, is_square = _name(node), ways[node], bool(self._squared(node))
@@ -191,7 +190,7 @@ class Reading:
                 here = here if is_twice else {way.scaled(*left, *right) for way in here}
             for parent in onward:
                 ways[parent] |= {way for way in here if len(way.outer + way.inner) < 9}
-            if node.op and not onward:
+            if not onward:
                 yield from ((way, (name, is_square)) for way in here)
 
 
@@ -226,8 +225,11 @@ class Way(NamedTuple):
 
     def divisor(self, end: str, is_square: bool, is_level: bool) -> int | None:
         """1 for a total, the count for a plain mean, 0 for no evidence, and otherwise None."""
-        if end == "log" and self.terms == 1 and self.outer == (0.5,):
-            return 0  # half the log of a variance is found in totals and in means
+        if not end:  # a term that is linear may show a mean, but its factors are mostly data
+            count = self.divisor("linear", False, is_level)
+            return count if count and count > 1 else 0
+        if end in ("log", "output") and self.terms == 1 and self.outer == (0.5,):
+            return 0  # half the log of a variance, or of a determinant, is in totals and in means
         if 0 in self.outer + self.inner:
             return 0
         if end in ("log2", "log10"):
@@ -238,7 +240,8 @@ class Way(NamedTuple):
         count = next(
             (n for n in self.counts if small and math.isclose(small[0] * n, 1, rel_tol=1e-6)), 0
         )
-        is_enlarged = self.terms > 1 and max(self.outer, default=0) > 1 and not is_square
+        is_enlarged = 1 < max(self.outer, default=0) < self.terms
+        is_enlarged &= not (is_square and self.is_bare)  # then it is a precision
         if count and len(small) == 1:
             if any(math.isclose(x, count) for x in self.outer):  # the mean is multiplied again
                 return 1

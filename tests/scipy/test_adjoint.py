@@ -51,6 +51,27 @@ def test_the_steps_suit_the_gradient_where_the_solution_is_at_rest():
     assert_allclose(compiled(mg.grad(last))(np.zeros(60)), wanted / (1 + pitches**2), atol=1e-6)
 
 
+def test_the_steps_suit_modes_that_the_solution_lacks():
+    line = 144 * (np.eye(12, k=1) + np.eye(12, k=-1) - 2 * np.eye(12))
+    heat, wave = np.kron(line, np.eye(12)) + np.kron(np.eye(12), line), np.sin(np.arange(1, 13) / 4)
+
+    def sensor(start):
+        return solve_ivp(lambda t, y: heat @ y, (0, 0.4), start, rtol=1e-8).y[65, -1]
+
+    slope = mg.grad(sensor)(np.outer(wave, wave).ravel())
+    assert_allclose(slope, scipy.linalg.expm(0.4 * heat)[65], rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_steps_suit_the_knots_of_a_flat_control():
+    knots = np.linspace(0, 10, 60)
+
+    def last(p):
+        return solve_ivp(lambda t, y: np.interp(t, knots, p), (0, 10), [0], rtol=1e-8).y[0, -1]
+
+    assert_allclose(compiled(mg.grad(last))(np.ones(60))[1:-1], knots[1], rtol=1e-4)
+
+
 def test_a_stiff_problem_goes_the_other_way():
     a = RATES - np.diag(np.geomspace(0.1, 1e6, 8))
     slope = mg.grad(lambda a: odeint(lambda y, t: a @ y, START, [0, 1], rtol=1e-5)[-1, 0])(a)

@@ -393,6 +393,48 @@ def test_a_total_may_be_added_up_in_a_loop():
     assert_allclose(result.errors("likelihood")[0], np.sqrt(COUNTS.mean() / N))
 
 
+def test_a_kalman_filters_total():
+    def loss(p, in_the_carry):
+        def step(carry, y):
+            level, doubt, total = carry
+            variance, miss = doubt + np.exp(p).sum(), y - level
+            gain, term = 1 - np.exp(p[1]) / variance, 0.5 * (np.log(variance) + miss**2 / variance)
+            return (level + gain * miss, gain * np.exp(p[1]), total + term), term
+
+        last, terms = mg.scan(step, (0.0, 10.0, 0.0), np.cumsum(TREND) + Y - TREND)
+        return last[2] if in_the_carry else terms.sum()
+
+    p = Value(np.zeros(2))
+    found = mg.fit(lambda: loss(p, True), optim.LBFGS([p])).covariance("likelihood")
+    assert_allclose(found, np.linalg.inv(mg.hessian(loss)(p.data, False)), rtol=1e-5)
+
+
+def filled_with_shares(f):
+    shares = np.zeros_like(f(COUNTS))
+    for i, y in enumerate(COUNTS):
+        shares[i] = f(y) / N
+    return shares.sum()
+
+
+def test_a_mean_that_is_written_into_an_array_or_is_linear():
+    assert_allclose(of_a_rate(filled_with_shares).errors("likelihood"), (COUNTS.mean() / N) ** 0.5)
+    rate = Value(1.0)
+    result = mg.fit(lambda: (rate * WEIGHTS).mean() - np.log(rate), optim.LBFGS([rate]))
+    assert_allclose(result.errors("likelihood"), rate.data / N**0.5)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda r: -2 * stats.norm.logpdf(r).sum(),
+        lambda r: 0.5 * np.linalg.slogdet(r.reshape(-1, 2).T @ r.reshape(-1, 2) / 100)[1],
+    ],
+)
+def test_a_normal_likelihood_on_another_scale_is_refused(loss):
+    with pytest.raises(ValueError, match="write it as the total"):
+        fitted(lambda f, y: loss(y - f), X, Y).errors("likelihood")
+
+
 def running_mean(f):
     def step(carry, y):
         mean, count = carry

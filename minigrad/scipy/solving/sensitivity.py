@@ -110,7 +110,9 @@ class System:
     def _adjoint(self, chosen: list[int], given: list[Array]) -> Array:
         *operands, g, used = given
         sizes, weights = _sizes(operands, chosen), np.where(used, g, 0)
-        ways = np.stack([direction(sizes), direction(_scales(operands, chosen))])
+        # Random directions stir every mode. With fewer, all their errors might vanish by chance.
+        units = np.stack([direction(sizes), _scales(operands, chosen)] * 2)
+        ways = units * np.random.default_rng(0).normal(size=units.shape)
         guide = Enlarged(self, chosen, len(operands)).posed([*_tightened(operands), ways])
         ends: list[Any] = []
 
@@ -236,7 +238,9 @@ def _tightened(operands: list[Array], further: float = 1) -> list[Array]:
     """A derivative that passes through a sharp peak loses more digits than `y` does."""
     rtol = operands[RTOL]
     share = np.maximum(np.minimum(_LOOSEST, rtol) / further, LEAST_RTOL) / rtol
-    return [x * share if i in (RTOL, ATOL) else x for i, x in enumerate(operands)]
+    # A tighter `rtol` must not leave the derivative a looser `atol` than the defaults give it.
+    atol = np.minimum(operands[ATOL] * share, np.maximum(operands[ATOL] / 1000, 1e-9))
+    return [*operands[:RTOL], rtol * share, atol, *operands[ATOL + 1 :]]
 
 
 def _sizes(operands: list[Array], places: list[int]) -> Array:
