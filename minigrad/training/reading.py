@@ -10,6 +10,8 @@ import numpy as np
 from ..engine.value import Value
 from ..transforms.tape import Tape
 
+_LOGS = "log", "output"  # the second is one of several results, as of `slogdet`
+_DEGREES = {"sqrt": 0.5, "square": 2}
 _MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
@@ -34,23 +36,32 @@ class Reading:
 
     def residuals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals that a sum of squares adds up, the weight of each, and their Jacobian."""
-        squares, reached = [], {self.loss.node}
+        squares, reached, degree = [], {self.loss.node}, 1.0
         for node in filter(reached.__contains__, self.order):
             if self._squared(node):
                 squares.append(node)
             elif self._keeps_squares(node):
                 reached.update(node.parents)
+                degree *= node.args[1] if _name(node) == "power" else _DEGREES.get(_name(node), 1)
             else:
                 raise ValueError(_NOT_SQUARES)
         tape = Tape(self.loss, [self.loss.wrap(x.out, x) for x in squares], independent=False)
         parts: list[Any] = []
-        for node, slope in zip(squares, tape.pull(self.loss.ones(), record=False)):
+        slopes = tape.pull(self.loss.ones(), record=False)
+        for node, slope in zip(squares, slopes):
             (base, x), weight = self._squared(node)
             weight = weight / (2 * node.out) if _name(node) == "length" else weight
             parts += self._rows(base, x, weight * np.asarray(slope))
         residuals, weights, jacobian = map(np.concatenate, zip(*parts))
         if weights.min() < 0 < weights.max():
             raise ValueError(_NOT_SQUARES)
+        # By Euler's rule for a homogeneous function, which an added constant breaks.
+        total = sum(np.nansum(slope * node.out) for node, slope in zip(squares, slopes))
+        if not np.isclose(total, degree * self.loss.item(), rtol=1e-5, atol=0):
+            raise ValueError(
+                "a constant is added to the squares, which may be residuals that no parameter "
+                "moves: leave it out, or square them all at once, as (np.stack(r) ** 2).sum() does"
+            )
         if self._are_mirrored(residuals, jacobian):
             raise ValueError(
                 "the residuals come in mirrored pairs, as the fft of real data does, so each "
@@ -105,6 +116,14 @@ class Reading:
             node, x, factors = node.parents[i], node.args[i], [*factors, factor]
         return node, x, factors
 
+    def _factors(self, node: Any, x: Any, depth: int = 4) -> list[Any]:
+        """The constants in a product, as in `2 * n * s * s`."""
+        node, _, factors = self._unscaled(node, x)
+        if depth and node in self.live and _name(node) == "multiply" and all(self._moving(node)):
+            for parent, part in zip(node.parents, node.args):
+                factors = factors + self._factors(parent, part, depth - 1)
+        return factors
+
     def _factor(self, node: Any) -> Any:
         """The constant that it multiplies by, if that is all it does."""
         name, moving = _name(node), self._moving(node)
@@ -150,13 +169,16 @@ class Reading:
         the forms in `Way.divisor` are known.
         """
         # A loop adds its terms one by one, so ways that are alike count as one sum.
-        alike = Counter((way.terms, end, way.divisor(*end, is_level)) for way, end in self._ways())
+        ways = list(self._ways())
+        alike = Counter((way.terms, end, way.divisor(*end, is_level)) for way, end in ways)
         found = [(terms * times, by) for (terms, _, by), times in alike.items() if by != 0]
         most = max((terms for terms, _ in found), default=0)
         may_be_a_prior = most <= sum(x.size for x in self.params)  # then nothing may be unknown
         largest = {by for terms, by in found if terms == most and by}
         others = {by for _, by in found if by != 1 and (by or may_be_a_prior)}
-        if len(largest) == 1 and others <= largest:
+        # A total has the log of a scale once for each reading. A mean has it once, or half.
+        logs = sum(way.terms * math.prod(way.outer) for way, end in ways if end[0] in _LOGS)
+        if len(largest) == 1 and others <= largest and not (0 < logs <= 1 and max(largest) <= 2):
             return largest.pop()
         raise ValueError(_UNCLEAR)
 
@@ -180,7 +202,7 @@ class Reading:
             elif (factor := self._factor(node)) is not None:
                 here = {way.scaled(factor) for way in here}
             elif name in ("multiply", "divide", "matmul"):  # as in `squares / (2 * n * s**2)`
-                left, right = (self._unscaled(*x)[2] for x in zip(node.parents, node.args))
+                left, right = map(self._factors, node.parents, node.args)
                 right = [1 / x for x in right] if name == "divide" else right
                 if name != "matmul" and np.size(node.out) == 1 and not is_square:
                     ways[node.parents[0]] |= {way.scaled(*right) for way in here}
@@ -228,7 +250,7 @@ class Way(NamedTuple):
         if not end:  # a term that is linear may show a mean, but its factors are mostly data
             count = self.divisor("linear", False, is_level)
             return count if count and count > 1 else 0
-        if end in ("log", "output") and self.terms == 1 and self.outer == (0.5,):
+        if end in _LOGS and self.terms == 1 and self.outer == (0.5,):
             return 0  # half the log of a variance, or of a determinant, is in totals and in means
         if 0 in self.outer + self.inner:
             return 0
@@ -242,7 +264,7 @@ class Way(NamedTuple):
         )
         is_enlarged = 1 < max(self.outer, default=0) < self.terms
         is_enlarged &= not (is_square and self.is_bare)  # then it is a precision
-        if count and len(small) == 1:
+        if count and len(small) == 1 and not self.is_shared:
             if any(math.isclose(x, count) for x in self.outer):  # the mean is multiplied again
                 return 1
             if is_enlarged:

@@ -40,6 +40,16 @@ def test_under_other_transforms(transform):
     assert_allclose(transform(solved)(RATES), transform(exact)(RATES), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("count", [16, pytest.param(64, marks=pytest.mark.slow)])
+def test_a_product_with_the_hessian_takes_one_direction(count):
+    def total(p):
+        return (solve_ivp(lambda t, y: -p * y, (0, 2), np.ones(count), rtol=1e-6).y ** 2).sum()
+
+    p, way = np.linspace(0.1, 1, count), 1e-30 * np.sin(np.arange(count))
+    found = mg.grad(lambda p: mg.grad(total)(p) @ way)(p)
+    assert_allclose(found, 16 * np.exp(-4 * p) * way, rtol=1e-4, atol=1e-37)
+
+
 def test_the_steps_suit_the_gradient_where_the_solution_is_at_rest():
     """There are more of them than compiled code first has room for."""
     pitches = np.linspace(1, 120, 60)

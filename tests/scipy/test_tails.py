@@ -203,3 +203,14 @@ def test_a_name_that_we_lack_says_so(ask, says):
 def test_given_parameters_survive_pickling():
     life = pickle.loads(pickle.dumps(stats.gamma(2.0, scale=3)))
     assert life.sf(1.0) == pytest.approx(scipy.stats.gamma(2.0, scale=3).sf(1.0))
+
+
+@pytest.mark.parametrize("a", [1e-12, 1e-7, 0.3])
+@pytest.mark.parametrize("x", [1e-3, 0.5, 0.95])
+def test_the_slope_by_a_tiny_shape(a, x):
+    with mpmath.workdps(60):
+        gamma = mpmath.diff(lambda a: mpmath.gammainc(a, x, regularized=True), a, h=1e-25)
+        beta = mpmath.diff(lambda a: mpmath.betainc(a, 3, 0, x, regularized=True), a, h=1e-25)
+    assert_allclose(mg.grad(special.gammaincc)(a, x), float(gamma), rtol=1e-11)
+    assert_allclose(mg.grad(special.betainc)(a, 3.0, x), float(beta), rtol=1e-9)
+    assert_allclose(mg.grad(special.betaincc, 1)(3.0, a, 1 - x), float(beta), rtol=1e-9)

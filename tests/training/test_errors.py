@@ -40,7 +40,7 @@ def in_raw_years(model, y):
     "loss",
     [
         lambda f, y: ((y - f) ** 2).sum(),
-        lambda f, y: 0.5 * np.square(y - f).mean() + 3,
+        lambda f, y: 0.5 * np.square(y - f).mean(),
         lambda f, y: ((y - f) * (y - f)).sum() / N,
         lambda f, y: (y - f) @ (y - f),
         lambda f, y: np.linalg.norm(y - f) ** 2,
@@ -239,6 +239,7 @@ def logistic(f, y):
         lambda x: (x * HALF).sum() / HALF.sum(),
         lambda x: (x * HALF).sum() / (2 * HALF.sum()),
         lambda x: WEIGHTS / WEIGHTS.sum() @ x,
+        lambda x: np.full(N, 1 / N) @ x,  # each row may stand for any number of trials
         lambda x: (x[HALF].sum() + x[~HALF].sum()) / N,
         lambda x: (x[HALF] / N).sum() + (x[~HALF] / N).sum(),
         lambda x: x[:50].mean() + x[50:].mean(),
@@ -258,7 +259,6 @@ def test_a_mean_that_is_not_plain_is_refused(reduce):
     [
         (lambda x: (TIMES * x).sum(), TIMES),
         (lambda x: WEIGHTS @ x, WEIGHTS),
-        (lambda x: np.full(N, 1 / N) @ x, np.ones(N)),
         (lambda x: x[HALF].mean(), 1 * HALF),
         (lambda x: np.where(HALF, x, 0).sum(), 1 * HALF),
         (lambda x: x[:50].sum() + x[50:].sum(), np.ones(N)),
@@ -433,6 +433,33 @@ def test_a_mean_that_is_written_into_an_array_or_is_linear():
 def test_a_normal_likelihood_on_another_scale_is_refused(loss):
     with pytest.raises(ValueError, match="write it as the total"):
         fitted(lambda f, y: loss(y - f), X, Y).errors("likelihood")
+
+
+@pytest.mark.parametrize(
+    "scaled",
+    [
+        lambda r, s: (r**2).sum() / (2 * N * s * s),
+        lambda r, s: 0.5 * (np.sqrt((r**2).mean()) / s) ** 2,
+    ],
+)
+def test_a_scale_whose_log_comes_once_is_no_total(scaled):
+    m, s = Value(0.0), Value(1.0)
+    result = mg.fit(lambda: np.log(s) + scaled(Y - m, s), optim.LBFGS([m, s]))
+    with pytest.raises(ValueError, match="write it as the total"):
+        result.errors("likelihood")
+
+
+def test_a_residual_that_no_parameter_moves_is_counted_or_refused():
+    times, k = np.arange(12), Value(0.2)
+    readings = 10 * np.exp(-0.3 * times) + Y[:12] - TREND[:12]
+
+    def misses():
+        return [readings[0] - 10] + [readings[t] - 10 * np.exp(-k * t) for t in times[1:]]
+
+    with pytest.raises(ValueError, match="a constant is added"):
+        mg.fit(lambda: sum(r**2 for r in misses()), optim.LBFGS([k])).errors("squares")
+    found = mg.fit(lambda: (np.stack(misses()) ** 2).sum(), optim.LBFGS([k])).covariance("squares")
+    assert_allclose(found, curve_fit(lambda t, k: 10 * np.exp(-k * t), times, readings)[1], 1e-3)
 
 
 def running_mean(f):

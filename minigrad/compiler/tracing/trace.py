@@ -32,6 +32,7 @@ _TAKE_A_SHAPE = {np.reshape, np.broadcast_to, np.zeros_like, np.ones_like, np.em
 _WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}
 _DIVIDE_INTEGERS = "floor_divide", "remainder", "call"
 _ADDING = "Write `a = a + x` for `a += x`, or start from np.zeros_like of a traced array."
+_ADD_AT = ", or use np.add.at on np.zeros_like of a traced array, whose dtype holds what is added"
 _CAPTURED = "a primitive or a callback that captures it", "Pass it as an argument."
 
 
@@ -104,7 +105,7 @@ class Trace(Recorder):
             if np.can_cast(dtype_of(reading.as_array(args[-1])), args[0].dtype, "same_kind"):
                 return self.recipes[function](*args)
         if function in _WRITERS or name == "at":
-            remedy = "Assign instead: `a[index] = ...`" + ", or add by np.bincount" * (name == "at")
+            remedy = "Assign instead: `a[index] = ...`" + _ADD_AT * (name == "at")
             self.fail(f"`{name}` writes into an array. {remedy}.")
         elif function in _SHAPED_BY_DATA or (function is np.where and len(args) == 1):
             args = self.untraced(args, f"np.{name}, whose result's shape depends on the numbers,")

@@ -33,7 +33,9 @@ from .steps import Problem, State, check, first_state, integrate, radau, rk45
 TIMES, T0, Y0, RTOL, ATOL, MAX_STEP, FIRST_STEP, OTHERS = range(8)
 _LOOSEST = 1e-6  # the `rtol` of a derivative
 LEAST_RTOL = 2.3e-14  # rounding allows no less
-_MANY = 50  # numbers to differentiate by, past which an adjoint is quicker
+# Counts of numbers to differentiate by. Past the first, a second derivative by all of them at once
+# costs too much, and past the second a first one does.
+_FEW, _MANY = 12, 50
 _MILD = 100  # the most that a mild ODE's fastest rate comes to, over the time since its start
 
 
@@ -82,9 +84,8 @@ class System:
         if chosen := [i for i in active if i != TIMES]:
             # Each row of a batch of `g`, as for a Jacobian, would need a backward pass of its own.
             is_one = not isinstance(g, Batched) or g.level == getattr(ys, "level", 0)
-            is_many = sum(operands[i].size for i in chosen) > _MANY
-            goes_back = is_many and is_one and type(self) is System and rk45 in self.methods
-            gradient = self._backwards if goes_back else self._forwards
+            is_many = is_one and sum(operands[i].size for i in chosen) > _FEW
+            gradient = self._by_many if is_many else self._forwards
             found = _shared_out(gradient(chosen, [*operands, g, used]), operands, chosen)
         if TIMES in active:
             found[TIMES] = np.where(used, g * self._slopes(ys, operands), 0).sum(axis=(1, 2))
@@ -99,21 +100,35 @@ class System:
         derivatives = larger.reshape(len(g), -1, *g.shape[1:])[:, 1:]
         return np.where(used[:, None], g[:, None] * derivatives, 0).sum(axis=(0, 2, 3)) / scales
 
-    def _backwards(self, chosen: list[int], given: list[Array]) -> Array:
-        """The same by an adjoint. Its own derivatives are those of the other way."""
+    def _by_many(self, chosen: list[int], given: list[Array]) -> Array:
+        """The same, with derivatives of its own that take one direction at a time."""
+        goes_back = sum(given[i].size for i in chosen) > _MANY and rk45 in self.methods
+        gradient = self._adjoint if goes_back else self._forwards
 
-        def pull(g: Any, results: Any, given: list[Array], active: list[int]) -> Any:
-            return pulled(functools.partial(self._forwards, chosen), given, active, g[0])
+        def pull(seed: Any, results: Any, given: list[Array], active: list[int]) -> Any:
+            length = abs(detached(seed[0]) / _scales(given, chosen)).max()
+            length = np.where(length > 0, length, 1)
+            along = functools.partial(self._along, chosen, seed[0] / length)
+            return pulled(along, given, active, length)
 
-        return solved(Solver(lambda given: [self._adjoint(chosen, given)], pull), given)[0]
+        return solved(Solver(lambda given: [gradient(chosen, given)], pull), given)[0]
+
+    def _along(self, chosen: list[int], way: Array, given: list[Array]) -> Array:
+        """The gradient times one vector."""
+        *operands, g, used = given
+        larger = Enlarged(self, chosen, len(operands)).solution([*_tightened(operands), way[None]])
+        return np.where(used, g * larger[:, g.shape[1] :], 0).sum()
 
     def _adjoint(self, chosen: list[int], given: list[Array]) -> Array:
+        """The same as `_forwards`, from a pass back through the steps."""
         *operands, g, used = given
         sizes, weights = _sizes(operands, chosen), np.where(used, g, 0)
         # Random directions stir every mode. With fewer, all their errors might vanish by chance.
         units = np.stack([direction(sizes), _scales(operands, chosen)] * 2)
         ways = units * np.random.default_rng(0).normal(size=units.shape)
-        guide = Enlarged(self, chosen, len(operands)).posed([*_tightened(operands), ways])
+        # At a kink, each step's error is far more than its estimate, and a guide meets them all.
+        closer = [x / 100 if i in (RTOL, ATOL) else x for i, x in enumerate(operands)]
+        guide = Enlarged(self, chosen, len(operands)).posed([*_tightened(closer), ways])
         ends: list[Any] = []
 
         def total(moved: list[Array]) -> Array:

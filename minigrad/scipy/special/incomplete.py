@@ -103,11 +103,17 @@ def _log_cosh(u: Array) -> Array:
     return inner + ops.relu(u - 20) + ops.relu(-20 - u)
 
 
+# Below a shape of 1, a tail may hold nearly all the chance, and its score's mean is then lost in
+# rounding. So the shape is lifted by 1, and the term that this takes from the chance is put back.
 @in_float64
 def _gamma_by_a(a: Array, x: Array) -> Array:
-    tail = GammaTail(a, x)
+    lifts = (a > 0) & (a < 1) & (x > 0) & (x < 1 + a)
+    lifted, inner = a + lifts, ops.where(lifts, x, 1)
+    tail = GammaTail(lifted, x)
     above = gammaincc(a, ops.where(tail.is_upper, x, 0))  # SciPy is slow at the points left out
-    return tail.slope(tail.u - digamma(a), gammainc(a, x), above)
+    term = np.exp(a * np.log(inner) - inner - gammaln(lifted)) * (np.log(inner) - digamma(lifted))
+    slope = tail.slope(tail.u - digamma(lifted), gammainc(lifted, x), above)
+    return slope + ops.where(lifts, term, 0)
 
 
 @in_float64
@@ -118,10 +124,16 @@ def _gamma_by_x(a: Array, x: Array) -> Array:
 def _beta_by_shape(first: bool) -> Callable[..., Array]:
     @in_float64
     def slope(a: Array, b: Array, x: Array) -> Array:
-        tail = BetaTail(a, b, x)
-        u, own, other = (tail.u, a, b) if first else (-tail.u, b, a)
-        score = log_expit(u) - digamma_less_later(own, other)
-        return tail.slope(score, betainc(a, b, x), betaincc(a, b, x))
+        is_upper, is_inside = x * (1 + b) > (1 - x) * (1 + a), (x > 0) & (x < 1) & (a > 0) & (b > 0)
+        lifts_a, lifts_b = is_inside & ~is_upper & (a < 1), is_inside & is_upper & (b < 1)
+        p, q, inner = a + lifts_a, b + lifts_b, ops.where(lifts_a | lifts_b, x, 0.5)
+        tail, logs = BetaTail(p, q, x), (np.log(inner), np.log1p(-inner))
+        u, own, other = (tail.u, p, q) if first else (-tail.u, q, p)
+        shift = digamma_less_later(own, other)
+        term = np.exp(a * logs[0] + b * logs[1] - betaln(p, q)) / (a + b)
+        term = term * (logs[not first] - shift - 1 / (a + b))
+        found = tail.slope(log_expit(u) - shift, betainc(p, q, x), betaincc(p, q, x))
+        return found + ops.where(lifts_a, term, ops.where(lifts_b, -term, 0))
 
     return slope
 
