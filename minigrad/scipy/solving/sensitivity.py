@@ -2,7 +2,7 @@
 
 If y' = f(t, y, p), then s = dy/dp follows s' = df/dy @ s + df/dp. Solving for `y` and `s` together
 controls the error in both, even where `y` is at rest, and keeps no steps. The larger ODE is
-differentiated in the same way, which gives every order.
+differentiated in the same way, which gives every order. For many numbers, see `adjoint.py`.
 """
 
 import functools
