@@ -152,6 +152,12 @@ class Reading:
             return (node.parents[0], node.args[0]), 1.0
         return name == "length" and is_one and ((node.parents[0], node.args[0]), 1.0)
 
+    def _may_be_normal(self, node: Any) -> bool:
+        """Whether it squares, or divides by what may be a variance."""
+        moving = self._moving(node)
+        is_quadratic = self._squared(node) or (_name(node) == "matmul" and all(moving))
+        return bool(is_quadratic) or (_name(node) == "divide" and moving[1])
+
     def _keeps_squares(self, node: Any) -> bool:
         """Whether it only weighs and adds, or takes a root or a power of the total."""
         if _name(node) in ("sqrt", "power", "square"):
@@ -169,8 +175,8 @@ class Reading:
         the forms in `Way.divisor` are known.
         """
         # A loop adds its terms one by one, so ways that are alike count as one sum.
-        ways = list(self._ways())
-        alike = Counter((way.terms, end, way.divisor(*end, is_level)) for way, end in ways)
+        ways, is_normal = list(self._ways()), any(map(self._may_be_normal, self.order))
+        alike = Counter((x.terms, end, x.divisor(*end, is_level, is_normal)) for x, end in ways)
         found = [(terms * times, by) for (terms, _, by), times in alike.items() if by != 0]
         most = max((terms for terms, _ in found), default=0)
         may_be_a_prior = most <= sum(x.size for x in self.params)  # then nothing may be unknown
@@ -245,10 +251,10 @@ class Way(NamedTuple):
                 way = way._replace(outer=way.outer + outer, inner=way.inner + inner)
         return way
 
-    def divisor(self, end: str, is_square: bool, is_level: bool) -> int | None:
+    def divisor(self, end: str, is_square: bool, is_level: bool, is_normal: bool) -> int | None:
         """1 for a total, the count for a plain mean, 0 for no evidence, and otherwise None."""
         if not end:  # a term that is linear may show a mean, but its factors are mostly data
-            count = self.divisor("linear", False, is_level)
+            count = self.divisor("linear", False, is_level, is_normal)
             return count if count and count > 1 else 0
         if end in _LOGS and self.terms == 1 and self.outer == (0.5,):
             return 0  # half the log of a variance, or of a determinant, is in totals and in means
@@ -256,9 +262,12 @@ class Way(NamedTuple):
             return 0
         if end in ("log2", "log10"):
             return None
-        # A half belongs to a normal density, unless it may be a mean of two.
-        is_doubtful = self.terms == 2 and not is_square
-        small = [x for x in self.outer + self.inner if x < 1 and (x != 0.5 or is_doubtful)]
+        small = [x for x in self.outer + self.inner if x < 1]
+        is_normal |= small == [0.5] and 2 not in self.within
+        if 0.5 in small and is_normal and (is_square or self.terms != 2):
+            small.remove(0.5)  # one half belongs to a normal density. Any other is a mean of two
+        if any(math.isclose(2 * x * self.terms, 1, rel_tol=1e-6) for x in small):
+            return None  # the half and a count in one
         count = next(
             (n for n in self.counts if small and math.isclose(small[0] * n, 1, rel_tol=1e-6)), 0
         )

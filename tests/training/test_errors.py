@@ -245,6 +245,9 @@ def logistic(f, y):
         lambda x: x[:50].mean() + x[50:].mean(),
         lambda x: x.reshape(20, 10).mean(axis=1).sum(),
         lambda x: x.sum() / YES.sum(),
+        lambda x: x.reshape(-1, 2).mean(axis=1).mean(),
+        lambda x: x.reshape(-1, 2).mean(axis=1).sum(),
+        lambda x: (x[HALF].mean() + x[~HALF].mean()) / 2,
     ],
 )
 def test_a_mean_that_is_not_plain_is_refused(reduce):
@@ -409,6 +412,21 @@ def test_a_kalman_filters_total():
     assert_allclose(found, np.linalg.inv(mg.hessian(loss)(p.data, False)), rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda h: 0.5 * (np.log(h) + Y**2 / h).sum(),
+        lambda h: 0.5 * (np.log(h) + Y**2 / h).mean(),
+        lambda h: 0.5 * (np.log(h) + Y**2 * np.exp(-np.log(h))).sum(),
+        lambda h: -stats.norm.logpdf(Y.reshape(-1, 2), 0, np.sqrt(h)).mean(),
+    ],
+)
+def test_a_model_of_the_variance_alone_keeps_its_half(loss):
+    h = Value(1.0)
+    found = mg.fit(lambda: loss(h), optim.LBFGS([h])).errors("likelihood")
+    assert_allclose(found, np.mean(Y**2) * (2 / N) ** 0.5)
+
+
 def filled_with_shares(f):
     shares = np.zeros_like(f(COUNTS))
     for i, y in enumerate(COUNTS):
@@ -427,6 +445,8 @@ def test_a_mean_that_is_written_into_an_array_or_is_linear():
     "loss",
     [
         lambda r: -2 * stats.norm.logpdf(r).sum(),
+        lambda r: -stats.norm.logpdf(r).reshape(-1, 2).mean(axis=1).sum(),
+        lambda r: (r**2 / (2 * N)).sum(),
         lambda r: 0.5 * np.linalg.slogdet(r.reshape(-1, 2).T @ r.reshape(-1, 2) / 100)[1],
     ],
 )
