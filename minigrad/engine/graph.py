@@ -7,7 +7,8 @@
 
 import itertools
 import operator
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from numpy import ndarray
@@ -18,6 +19,8 @@ from ..core.standin import Array
 from .accumulate import OUTPUT
 
 tick = itertools.count().__next__  # a clock, to tell which of two nodes was made first
+# Ops read it through this, so that `jit` can count the nodes that its own thread makes.
+clock: ContextVar[Callable[[], int]] = ContextVar("clock", default=tick)
 
 
 class Node:
@@ -113,7 +116,7 @@ class Result(Node):
         self.settings = settings
         self.out = out
         self.grad = None
-        self.born = tick()
+        self.born = clock.get()()
 
     def outputs(self) -> list["Result"]:
         """For an op with several results, a node for each."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..core.modes import recording, watcher
 from ..core.op import NO_SETTINGS
-from .graph import Leaf, Node, birth, mark_stale, tick
+from .graph import Leaf, Node, birth, clock, mark_stale
 
-_new, _is_recording, _watcher = object.__new__, recording.get, watcher.get
+_new, _is_recording, _watcher, _clock = object.__new__, recording.get, watcher.get, clock.get
 
 
 class ScalarResult(Node):
@@ -52,7 +52,7 @@ def scalar_result(kind: type, op: Any, left: Any, right: Any, x: float, y: float
     node.x = x
     node.y = y
     node.grad = node.visit = None
-    node.born = tick()
+    node.born = _clock()()
     result.node = node
     result.exposed = False
     result.view_of = None

@@ -17,14 +17,14 @@ from ..compiler.tracing.views import owner_of
 from ..core.frames import quoted, users_line, users_site
 from ..core.loops import IS_NAN, Loop, Room, loop_trace, room
 from ..core.modes import switched
-from ..engine.graph import tick
+from ..engine.graph import clock
 from ..ops.registry import COMPOSITES
 from . import changes, trust
 from .call import Call
 from .changes import Undo
 from .forecast import Forecast, Path, noting, parting
 from .guards import ABSENT, Place
-from .run import Run
+from .run import Run, Tally
 from .sandbox import Attempt, written
 from .variant import Variant
 
@@ -172,12 +172,12 @@ class Recording:
         del run, trace
         self.close()  # its numbers may be as large as all the program's state
 
-        first = tick()
-        with noting(path, codes) if is_careful else contextlib.nullcontext():
+        watching = noting(path, codes) if is_careful else contextlib.nullcontext()
+        with watching, switched(clock, made := Tally()):
             result = self._really(undo, loops)
         if forecast:
             mistake = forecast.first_mistake(result)
-            if not (mistake or is_careful or has_loops) and tick() - first > nodes:
+            if not (mistake or is_careful or has_loops) and made.count > nodes.count:
                 mistake = "its graph"  # though the numbers agree, as they may while they are zeros
             self._judge(mistake, parting(self.path, path, not has_loops), has_loops and not loops)
         elif not has_loops:

@@ -10,7 +10,7 @@ from ..compiler.tracing.trace import Trace
 from ..core.frames import users_line
 from ..core.loops import loop_trace, room, unrolling
 from ..core.modes import plain_only, recording, switched
-from ..engine.graph import tick
+from ..engine.graph import clock, tick
 from ..nn.module import on_call
 from ..ops.registry import COMPOSITES
 from . import changes
@@ -29,6 +29,16 @@ _READS_A_DRAW = (
 )
 
 
+class Tally:
+    """A clock that counts how often it is read."""
+
+    count = 0
+
+    def __call__(self) -> int:
+        self.count += 1
+        return tick()
+
+
 class Run:
     """If the call raises, `error` is set, and if it is refused that is a TraceError."""
 
@@ -40,7 +50,7 @@ class Run:
         self.error: Exception | None = None
         self.changes = changes.Changes([], [], [], [])
         self.value: Any = None  # what the function gave
-        self.nodes = 0  # how many it added to the graph
+        self.nodes = Tally()  # that its ops added to the graph
 
     def call(self, function: Callable[..., Any]) -> None:
         box = self.box
@@ -79,10 +89,9 @@ class Run:
             switched(room, attempt.room),
             switched(random.stream, stream),
             switched(on_call, None),  # the real call will tell of the real modules
+            switched(clock, self.nodes),
         ):
-            first = tick() - box.nodes_copied
             self.value = call.attempt(self.primitives.traced_call, function, *args, **kwargs)
-            self.nodes = tick() - box.nodes_copied - first
 
     def close(self) -> None:
         """Let go of its numbers, which may be as large as all the program's state."""

@@ -118,7 +118,7 @@ class Sandbox:
         self.codes: dict[CodeType, None] = {}  # the code that is followed,
         self.names: set[str] = set()  # and the names in it
         self._waiting: list[tuple[set[str], Callable[[], None]]] = []
-        self.nodes_copied = 0  # of the graph
+        self.leaves_copied = 0  # of the graph
         self.reads_ahead = False  # an input is worked out, before the native call, from the state
         self.calls_back = False  # NumPy is given a function of the user's
         self.has_varying_numbers = False  # a number that is no argument has become a tracer

@@ -272,7 +272,8 @@ def _power(z: Array, w: Array) -> Array:
         for digit in f"{abs(int(w)):b}"[1:]:
             result = result * result * z if digit == "1" else result * result
         return np.copy(result) if w > 0 else 1 / result
-    if type(w) in (bool, int, np.ndarray) and np.size(w) and np.isin(w, np.arange(2**12)).all():
+    is_given = type(w) in (bool, int, np.ndarray) and np.size(w)
+    if is_given and np.all(w == np.clip(np.floor(w), 0, 2**12 - 1)):
         result, w = np.ones(shape_of(w), np.result_type(z.real.dtype, w)), np.asarray(w, np.intp)
         for place in reversed(range(int(w.max() | 1).bit_length())):  # the same, for each entry
             result = result * result * np.where(w >> place & 1, z, 1)

@@ -14,6 +14,7 @@ import pytest
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.jit import forecast
+from minigrad.jit.call import Call
 from tests.jit.visitor import Visitor
 from tests.ops.samples import sweep
 
@@ -49,6 +50,21 @@ def test_no_other_thread_sees_a_traced_step_before_it_ends():
             step(X)
         assert seen.pop() == ([np.ndarray] * 3 + [float], before, call) and not seen
     assert step.compiles == 1
+
+
+def test_the_nodes_of_another_thread_do_not_delay_compiling(monkeypatch):
+    """A later first native call would change a seeded run's digits."""
+    w, finish = Value(np.ones(3)), Call.finish
+
+    def amid_other_work(*args):
+        elsewhere(lambda: [(Value(1.0) * 2, Value(X) * 2) for _ in range(100)])
+        return finish(*args)
+
+    monkeypatch.setattr(Call, "finish", amid_other_work)
+    step = mg.jit(lambda x: (w * x).sum())
+    for _ in range(4):
+        step(X)
+    assert (step.traces, step.compiles) == (1, 1)
 
 
 def test_a_load_during_a_trace_is_neither_undone_nor_replayed():

@@ -33,6 +33,7 @@ _WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_al
 _DIVIDE_INTEGERS = "floor_divide", "remainder", "call"
 _ADDING = "Write `a = a + x` for `a += x`, or start from np.zeros_like of a traced array."
 _ADD_AT = ", or use np.add.at on np.zeros_like of a traced array, whose dtype holds what is added"
+_UNSHARING = "Write `a[i] = a[i] + x` for `a[i] += x`, and take a row as `a[i].copy()`."
 _CAPTURED = "a primitive or a callback that captures it", "Pass it as an argument."
 
 
@@ -216,7 +217,8 @@ class Trace(Recorder):
         result = self._result(translate, actual, *args, **kwargs)
 
         def derive(stand_in: Tracer) -> Expr:
-            rest = self.untraced(args[1:], "a write to an array with a view at a traced index")
+            how = "a write to an array with a view at a traced index"
+            rest = self.untraced(args[1:], how, _UNSHARING)
             return translate(self, actual, stand_in, *rest, **kwargs)
 
         if type(source) is Tracer and type(actual) is np.ndarray:

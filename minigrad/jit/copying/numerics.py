@@ -133,7 +133,7 @@ def fill_value(box: Sandbox, real: Value, copy: Value, place: Place, source: str
     box.slots.append(Slot(link, link.source, node, ours, functools.partial(getattr, copy, "node")))
     box.unchanged.append((place.part(source, ".label"), lambda: copy.label == label))
     if type(node) is Leaf:
-        box.nodes_copied += 1
+        box.leaves_copied += 1
         _fill_leaf(box, node, ours, place.part(guards.name_of(node) if is_fixed else link.source))
     elif node is not None:
         ours.label, ours.born = label, getattr(node, "born", 0)
@@ -154,7 +154,7 @@ def _stands_alone(value: Value) -> bool:
 
 def _fill_leaf(box: Sandbox, real: Leaf, copy: Leaf, place: Place) -> None:
     copy.born, grad = real.born, copied(real.grad) if real.grad_exposed else real.grad
-    if grad is None and box.nodes_copied > MAX_FIRST_GRADIENTS and "backward" in box.names:
+    if grad is None and box.leaves_copied > MAX_FIRST_GRADIENTS and "backward" in box.names:
         if _HAS_GRADIENTS not in box.attempt.varying:
             box.attempt.varying.add(_HAS_GRADIENTS)
             box.trace.close()  # the rest runs unrecorded, to find what the call changes
