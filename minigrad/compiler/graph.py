@@ -206,20 +206,24 @@ class Twins(dict[Expr, Expr]):
     def __missing__(self, node: Expr) -> Expr:
         pending = [node]  # not by recursion, as a graph may be deep
         while pending:
-            if missing := [arg for arg in pending[-1].args if arg not in self]:
-                pending.append(missing[0])
+            for arg in pending[-1].args:
+                if arg not in self:
+                    pending.append(arg)
+                    break
             else:
                 ready = pending.pop()
                 self[ready] = ready if isinstance(ready, ir.Placeholder) else self._copy(ready)
         return self[node]
 
     def _copy(self, node: Expr) -> Expr:
-        op, *fields = node.form(tuple([self[arg] for arg in node.args]))
-        copy = op(*fields)
+        form = node.form(tuple(map(self.__getitem__, node.args)))
+        copy = form[0](*form[1:])
         for rule in self.rules:
             if better := rule(self.graph, copy):
                 return better
-        return self.graph.add(op, *fields)
+        if (known := self.graph.known.setdefault(form, copy)) is copy:
+            self.graph.nodes.append(copy)
+        return known
 
 
 def rewritten(

@@ -6,6 +6,7 @@ its traits: all that a pass needs to know of an op that it does not single out.
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -75,12 +76,12 @@ class Expr:
     @property
     def base(self) -> "Expr":
         """The node whose memory holds this one's entries."""
-        return self.args[0] if isinstance(self, View) else self
+        return self
 
     @property
     def window(self) -> Window:
         """Where in that memory they lie."""
-        return self.where if isinstance(self, View) else dense_window(self.shape)
+        return dense_window(self.shape)
 
     @property
     def address(self) -> tuple["Expr", int]:
@@ -100,7 +101,7 @@ class Expr:
 
     def form(self, args: tuple["Expr", ...]) -> tuple[Any, ...]:
         """Its class and its fields, with other arguments. Nodes of equal form are equal arrays."""
-        return type(self), args, *[getattr(self, field) for field in self.__match_args__[1:]]
+        return type(self), args, *_reader(self.__match_args__)(self)
 
 
 class Placeholder(Expr):
@@ -133,6 +134,14 @@ class View(Expr):
 
     where: Window
     kernel, batches = "none", True
+
+    @property
+    def base(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def window(self) -> Window:
+        return self.where
 
 
 @dataclass(eq=False, repr=False)
@@ -360,6 +369,11 @@ class ScanResult(Expr):
 
     index: int
     entries = 0
+
+
+@functools.cache
+def _reader(fields: tuple[str, ...]) -> Callable[[Expr], tuple[Any, ...]]:
+    return operator.attrgetter(*fields[1:])
 
 
 @functools.lru_cache(1024)

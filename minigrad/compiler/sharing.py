@@ -7,7 +7,7 @@ machine code and none of the user's objects.
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from .ir import Call, Constant, Expr
+from .ir import Call, Constant, Expr, Scan
 
 Kept = TypeVar("Kept")
 MOST_KEPT, MOST_NODES, MOST_BYTES = 32, 4000, 2**16  # the last two for each; bytes of constants
@@ -44,7 +44,8 @@ def _described(nodes: Sequence[Expr], settings: Any) -> tuple[Any, ...]:
             room -= x.nbytes if type(x) is Constant else 0
             if type(x) is Call or room < 0 or len(numbers) > MOST_NODES:
                 raise _NotKept
-            forms.append(plain(x.form(x.args)))
+            form = x.form(tuple(map(plain, x.args)))
+            forms.append(plain(form) if type(x) is Scan else form)  # whose fields hold nodes
             numbers[x] = len(numbers)
         return numbers[x]
 

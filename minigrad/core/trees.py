@@ -50,9 +50,11 @@ def located(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def leaves(tree: Any) -> list[Any]:
     """The leaves, in order."""
-    if type(tree) in _LEAVES or (branches := children(tree)) is None:
-        return [tree]
-    return [leaf for item in branches.values() for leaf in leaves(item)]
+    if type(tree) is not tuple and type(tree) is not list:
+        if type(tree) in _LEAVES or (branches := children(tree)) is None:
+            return [tree]
+        tree = branches.values()
+    return [leaf for item in tree for leaf in leaves(item)]
 
 
 def rebuilt(tree: Any, new_leaves: Iterable[Any]) -> Any:

@@ -50,7 +50,7 @@ def _promoted(operands: Sequence[Any]) -> np.dtype:
 def name_constants(result: Storage, node: Result, operands: Sequence[Any]) -> None:
     """For pictures, note which of the op's constants have a label or come from one that has."""
     for position, x in enumerate(operands):
-        if isinstance(x, Storage) and not x.node and hasattr(x, "pictured") and recording.get():
+        if isinstance(x, Storage) and not x.node and hasattr(x, "pictured"):
             node.named = getattr(node, "named", {}) | {position: x.pictured}
             if type(result) is not tuple and result.node is None:
                 result.pictured = node

@@ -131,10 +131,12 @@ class Value(Indexing, Interop):
         parents: list[Node | None] = []
         has_a_constant_value = False
         for x in operands:
-            if type(x) is Value and x.node and not x.exposed and type(x.raw) in _AS_THEY_ARE:
+            if type(x) is Value and not x.exposed and type(x.raw) in _AS_THEY_ARE:
                 numbers, parent = x.raw, x.node
+                if parent is None:
+                    has_a_constant_value = True
                 if type(numbers) is float:
-                    if len(operands) == 1 and not settings:
+                    if parent and len(operands) == 1 and not settings:
                         result = scalar_result(Value, op, parent, None, numbers, None)
                         if result is not None:
                             return result
@@ -155,7 +157,7 @@ class Value(Indexing, Interop):
         result = self.record(node)
         if op.view:
             result.note_view(operands[0], op, settings)
-        if has_a_constant_value:
+        if has_a_constant_value and recording.get():
             name_constants(result, node, operands)
         return result
 

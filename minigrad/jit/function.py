@@ -233,7 +233,8 @@ class Compiled:
 
     def _record(self, call: Call) -> Any:
         """Trace the call, and then make it. What fails the nearest variant becomes an input."""
-        failures = (list(x.guards.failing(call.args, call.kwargs)) for x in self._variants)
+        likely = self._likely(call.args, call.kwargs)
+        failures = (list(x.guards.failing(call.args, call.kwargs)) for x in likely)
         failing = min(failures, key=len, default=None)
         self._varying.update(guard.place.source for guard in failing or ())
         shapes = shapes_in((call.args, call.kwargs))

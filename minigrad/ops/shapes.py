@@ -104,7 +104,7 @@ def astype(x: Array, dtype: Any) -> Array:
     return as_integers(x, dtype)
 
 
-@composite(np.swapaxes)
+@composite(np.swapaxes, method=True)
 def swapaxes(x: Array, axis1: int, axis2: int) -> Array:
     """The same entries with two axes swapped.
 

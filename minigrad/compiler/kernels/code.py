@@ -1,5 +1,6 @@
 """A small writer of LLVM IR: values whose operators write instructions, and functions of them."""
 
+import functools
 import hashlib
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -46,6 +47,7 @@ class Function:
         return Function(name, text, self.needs)
 
 
+@functools.cache
 def type_name(dtype: np.dtype, lanes: int = 1) -> str:
     by_kind = {"O": "ptr", "b": "i1", "f": "float" if dtype.itemsize == 4 else "double"}
     name = by_kind.get(dtype.kind) or f"i{8 * dtype.itemsize}"

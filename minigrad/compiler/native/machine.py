@@ -17,7 +17,7 @@ class Target:
     cpu: str
     features: str
 
-    @property
+    @functools.cached_property
     def vectors(self) -> Vectors:
         has = set(self.features.split(","))
         if {"+avx512f", "+avx512vl", "+avx512bw", "+avx512dq"} <= has:
