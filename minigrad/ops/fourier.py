@@ -20,20 +20,33 @@ from .shapes import moveaxis, stack
 _NORMS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 
 
-def _by_numpy(x: np.ndarray, inverse: bool) -> np.ndarray:
-    z = np.ascontiguousarray(x).view(np.result_type(x, np.complex64))
-    found = np.fft.ifft(z, axis=-2, norm="forward") if inverse else np.fft.fft(z, axis=-2)
+def _by_numpy(x: np.ndarray, n: int, inverse: bool, halved: bool) -> np.ndarray:
+    z = x if halved and not inverse else np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")
+    transform = getattr(np.fft, "i" * inverse + "r" * halved + "fft")
+    found = transform(z, n, -2, "forward" if inverse else "backward")
     return np.ascontiguousarray(found).view(x.dtype)
 
 
-def _dft_back(g: Array, out: Array, x: Array, inverse: bool) -> Array:
-    return _dft(g, inverse=not inverse)
+def _is_real(n: int, count: int) -> np.ndarray:
+    """Which of the first frequencies of a real signal are their own mirror images."""
+    return 2 * np.arange(count)[:, None] % n == 0
+
+
+def _dft_back(g: Array, out: Array, x: Array, n: int, inverse: bool, halved: bool) -> Array:
+    if not halved:
+        return _dft(g, n, not inverse, halved)
+    # In half a spectrum, each frequency stands for its mirror image too, unless it is its own.
+    counts = np.where(_is_real(n, n // 2 + 1), 1, 2).astype(g.dtype)
+    return _dft(g, n, False, True) * counts if inverse else _dft(g * (1 / counts), n, True, True)
 
 
 @defop(_dft_back, linear=True)
-def _dft(x: Array, inverse: bool) -> Array:
-    """The unscaled transform of lines of shape (n, 2). Its transpose is the unscaled inverse."""
-    return opaque(_by_numpy, x, inverse)
+def _dft(x: Array, n: int, inverse: bool, halved: bool) -> Array:
+    """The unscaled transform of lines of shape (n, 2). Its transpose is the unscaled inverse.
+
+    If `halved`, the signal is real, of shape (n, 1), and the spectrum has n // 2 + 1 rows.
+    """
+    return opaque(_by_numpy, x, n, inverse, halved)
 
 
 def _transform(a: Array, n: Any, axis: int, norm: Any, inverse: bool, halved: bool) -> Array:
@@ -42,22 +55,20 @@ def _transform(a: Array, n: Any, axis: int, norm: Any, inverse: bool, halved: bo
         raise ValueError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     if halved and not inverse and is_complex(a):
         raise TypeError("rfft takes real numbers: for complex ones, use fft")
-    x = as_floats(stack([np.real(a), np.imag(a)], -1))
+    x = as_floats(stack([a] if halved and not inverse else [np.real(a), np.imag(a)], -1))
     axis = normalize_axis_index(axis, x.ndim - 1)
     x, from_half = moveaxis(x, axis, -2), halved and inverse
     n = (2 * x.shape[-2] - 2 if from_half else x.shape[-2]) if n is None else operator.index(n)
     if n < 1:
         raise ValueError(f"an FFT needs 1 point or more, not {n}")
-    x = x[..., : n // 2 + 1 if from_half else n, :]
-    if from_half:  # each frequency stands for its mirror image too, unless it is its own
-        x = x * np.where(2 * np.arange(x.shape[-2]) % n, 2, 1).astype(x.dtype)[:, None]
-    if x.shape[-2] < n:
-        x = pad(x, [(0, 0)] * (x.ndim - 2) + [(0, n - x.shape[-2]), (0, 0)])
-    x = _dft(x, inverse=inverse)[..., : n // 2 + 1 if halved and not inverse else n, :]
-    if not (from_half or is_complex(a)):  # a frequency that is its own mirror image is real
-        x = where((2 * np.arange(x.shape[-2]) % n == 0)[:, None] & [False, True], 0, x)
-    x, divisor = moveaxis(x, -2, axis), n ** abs(inverse - _NORMS[norm])
-    return x[..., 0] / divisor if from_half else Complex(x[..., 0] / divisor, x[..., 1] / divisor)
+    length = n // 2 + 1 if from_half else n
+    if (lacking := length - x.shape[-2]) > 0:
+        x = pad(x, [(0, 0)] * (x.ndim - 2) + [(0, lacking), (0, 0)])
+    x = _dft(x[..., :length, :], n, inverse, halved)
+    if not (from_half or is_complex(a)):
+        x = where(_is_real(n, x.shape[-2]) & [False, True], 0, x)
+    x, scale = moveaxis(x, -2, axis), n ** -abs(inverse - _NORMS[norm])
+    return x[..., 0] * scale if from_half else Complex(x[..., 0] * scale, x[..., 1] * scale)
 
 
 def _define(name: str, inverse: bool, halved: bool) -> None:

@@ -1,6 +1,7 @@
 """Kernels that may stop the program: a check, and a call back into Python."""
 
 import ctypes
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -54,5 +55,9 @@ def _viewer(node: Expr) -> Callable[[int], np.ndarray]:
     memory: Any = ctypes.c_char * node.base.nbytes
     offset = node.window.offset * dtype.itemsize
     strides = [stride * dtype.itemsize for stride in node.window.strides]
-    at = memory.from_address
-    return lambda start: np.ndarray(shape, dtype, at(start - offset), offset, strides)
+
+    @functools.lru_cache(1)  # most nodes are always in the same place
+    def viewed(start: int) -> np.ndarray:
+        return np.ndarray(shape, dtype, memory.from_address(start - offset), offset, strides)
+
+    return viewed
