@@ -17,6 +17,7 @@ Shape = tuple[int, ...]
 BOOL, BYTE, INT64 = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 NATIVE_DTYPES = {np.dtype(code) for code in "?bBhHiIqQfd"}
+FEW_STEPS = 8
 LONG_RUN = 10**8  # entries; a loop that computes more looks out for Ctrl-C
 
 # The traits of the elementwise functions, where they are not the usual ones.
@@ -333,7 +334,10 @@ class Scan(Expr):
 
     @property
     def domain(self) -> Shape:
-        return (self.entries,)
+        """The entries that it will probably compute. One with a gate may well stop early."""
+        steps = self.length if self.gate is None and self.length else FEW_STEPS
+        each = sum(x.domain[0] if type(x) is Scan else x.entries for x in self.nodes)
+        return (steps * (1 + each),)
 
     @property
     def entries_a_step(self) -> int:

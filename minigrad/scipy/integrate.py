@@ -77,7 +77,9 @@ def solve_ivp(
 
     methods = [step for name, step in _METHODS.items() if name.lower() == method.lower()]
     later = times[1:] if t_eval is None else times
-    ys = _solution(f, methods, span[0], y0, later, rtol, atol, max_step, first_step)
+    # A start that is a constant stays one, so that no derivative by it is solved for.
+    t0 = doubles(t_span[0]) if isinstance(t_span, (tuple, list)) else span[0]
+    ys = _solution(f, methods, t0, y0, later, rtol, atol, max_step, first_step)
     if t_eval is None:  # which leaves one loop to compile, and not two
         ys = np.concatenate([doubles(y0).reshape(1, -1), ys])
     return OdeResult(np.copy(times), ys.T, np.all(np.isfinite(ys)))

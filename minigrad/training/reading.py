@@ -15,7 +15,8 @@ _DEGREES = {"sqrt": 0.5, "square": 2}
 _MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
-    ".sum(). Whiten correlated residuals first, as np.linalg.solve(np.linalg.cholesky(C), r) "
+    ".sum(). Put a weight that the parameters move inside the square, and square the parts of a "
+    "distance. Whiten correlated residuals first, as np.linalg.solve(np.linalg.cholesky(C), r) "
     'does. For a likelihood, use of="likelihood"'
 )
 _UNCLEAR = (

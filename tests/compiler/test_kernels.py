@@ -306,3 +306,20 @@ def test_a_checked_gradient_is_stored_by_the_update_that_reads_it():
     step, results = trained(mg.jit)
     assert "subtract copy" in step.kernels()
     np.testing.assert_allclose(results, trained(lambda step: step)[1], rtol=1e-12)
+
+
+def _halved_rows(x):
+    def halvings(entry):
+        state = entry, 0.0, 0.0
+        return mg.while_loop(lambda s: s[0] > 1, lambda s: (s[0] / 2, s[1] + 1, s[2] + s[0]), state)
+
+    return mg.vmap(halvings)(np.exp(np.sin(x) * 3))
+
+
+def test_a_loop_that_may_end_at_once_does_not_make_the_rest_count_for_nothing():
+    compiled, x = mg.jit(_halved_rows), np.linspace(0, 9, 500)
+    for _ in range(3):
+        np.testing.assert_allclose(compiled(x), _halved_rows(x), rtol=1e-14)
+    program = compiled._variants[0].program
+    assert "sin" in program.describe().splitlines()[0]
+    assert "unoptimized" not in program.launches[0].function.name

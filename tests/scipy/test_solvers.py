@@ -657,3 +657,33 @@ def test_the_closer_look_for_a_jump_stays_in_its_own_loop():
 def test_a_point_that_only_rounding_leaves_in_place_is_not_fixed(f, method):
     with pytest.raises(RuntimeError, match="not converged"):
         fixed_point(f, 15.0, method=method)
+
+
+def tank_by_odeint(k, end, level=0.0):
+    return odeint(lambda y, t: 1 - k * np.sqrt(y), [level], np.linspace(0, end, 3))[-1, 0]
+
+
+def tank_by_solve_ivp(k, end, level=0.0):
+    return solve_ivp(lambda t, y: 1 - k * np.sqrt(y), (0, end), [level], **TIGHT).y[0, -1]
+
+
+@pytest.mark.parametrize("tank", mostly_slow([tank_by_odeint, tank_by_solve_ivp], [tank_by_odeint]))
+def test_a_derivative_that_cannot_start_spoils_no_other(tank):
+    """From empty, the slope by the level is infinite at first, and so is that by the first time."""
+    by_k, by_end, by_level = mg.grad(tank, (0, 1, 2))(0.3, 0.5, 0.0)
+    assert by_k == pytest.approx((tank(0.301, 0.5) - tank(0.299, 0.5)) / 0.002, 1e-4)
+    assert by_end == pytest.approx(1 - 0.3 * tank(0.3, 0.5) ** 0.5, 1e-6) and np.isnan(by_level)
+
+
+@pytest.mark.slow
+def test_a_batch_of_shots_whose_rows_end_at_different_times():
+    def speed(p):
+        def miss(v):
+            ode = solve_ivp(lambda t, y: [y[1], -p[0] * y[0]], (0, p[1]), [0, v[0]], **TIGHT)
+            return ode.y[0, -1:] - 1
+
+        return root(miss, [1.0]).x[0]
+
+    rows = np.array([[1, 1], [2, 1.2]])
+    exact = mg.vmap(mg.grad(lambda p: p[0] ** 0.5 / np.sin(p[0] ** 0.5 * p[1])))(rows)
+    assert_allclose(mg.vmap(mg.grad(speed))(rows), exact, 1e-6)

@@ -61,7 +61,8 @@ def fuse(nodes: list[Expr], outputs: list[Expr]) -> list[Kernel]:
         using = users.pop(node, set())
         position = max(using, default=-1)
         is_summary = position >= 0 and node.size < math.prod(kernels[position].domain)
-        if kind == "scalars" or reduced or (is_summary and isinstance(node, Map)):
+        is_adjacent = not using and newest.get((kind, domain)) == len(kernels) - 1  # as carries are
+        if kind == "scalars" or reduced or ((is_summary or is_adjacent) and isinstance(node, Map)):
             position = max(position, newest.get((kind, domain), -1))  # it may join strangers
         late = max((overwritten.get(arg.base, -1) for arg in node.args), default=-1)
         is_loaded = position <= from_memory.get(node, -1)

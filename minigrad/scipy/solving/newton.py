@@ -25,7 +25,7 @@ class Point(NamedTuple):
     curvature: Array
     newton: Array  # the step to the solution of the local model
     is_regular: Array  # that solution is the only one, and for a minimum the model curves up
-    log_det: Array  # of the model's matrix
+    pivot: Array  # the geometric mean of those of the model's matrix
 
 
 def solution(f: Function, is_minimum: bool, x0: Array, operands: list[Array], **limits: Any) -> Any:
@@ -57,8 +57,8 @@ def _pull(f: Function, g: Any, results: Any, operands: list[Array], active: list
 def _inverse_jacobian(f: Function, x: Array, operands: list[Array]) -> tuple[Array, Array]:
     """The inverse of df/dx, and whether it is more than rounding."""
     matrix = linearized(lambda x: f(x, operands), x)[1]
-    inverse, log_det = solve_safely(matrix, np.eye(len(x)))
-    return inverse, np.isfinite(log_det) & np.all(abs(matrix * inverse.T) < 1 / _SINGULAR)
+    inverse, pivot = solve_safely(matrix, np.eye(len(x)))
+    return inverse, (pivot > 0) & np.all(abs(matrix * inverse.T) < 1 / _SINGULAR)
 
 
 def is_sharp(f: Function, x: Array, operands: list[Array], eps: float) -> Array:
@@ -72,23 +72,24 @@ def gradient(f: Function, x: Array, operands: list[Array]) -> Array:
 
 
 def solve_safely(a: Array, b: Array) -> tuple[Array, Array]:
-    """`solve(a, b)` and the log of the size of `det(a)`, which is finite if the first is sound.
+    """`solve(a, b)` and the mean size of its pivots, which is 0 unless the first is sound.
 
     An error from a singular matrix would stop a whole batch.
     """
     if len(a) == 1:
-        return b / np.where(a == 0, 1, a)[0, 0], np.log(abs(a[0, 0]))
+        return b / np.where(a == 0, 1, a)[0, 0], np.where(np.isfinite(a), abs(a), 0)[0, 0]
     log_det = np.linalg.slogdet(a)[1]
-    return np.linalg.solve(np.where(np.isfinite(log_det), a, np.eye(len(a))), b), log_det
+    pivot = np.where(np.isfinite(log_det), np.exp(log_det / len(a)), 0)
+    return np.linalg.solve(np.where(pivot > 0, a, np.eye(len(a))), b), pivot
 
 
 def _at_root(f: Function, x: Array, operands: list[Array]) -> Point:
     residuals, jacobian = linearized(lambda x: f(x, operands), x)
-    newton, log_det = solve_safely(jacobian, -residuals)
-    newton = np.where(np.isfinite(log_det), newton, 0)
-    is_regular = np.isfinite(log_det) | np.all(residuals == 0)
+    newton, pivot = solve_safely(jacobian, -residuals)
+    newton = np.where(pivot > 0, newton, 0)
+    is_regular = (pivot > 0) | np.all(residuals == 0)
     model = residuals @ residuals / 2, residuals @ jacobian, jacobian.T @ jacobian
-    return Point(x, *model, newton, is_regular, log_det)
+    return Point(x, *model, newton, is_regular, pivot)
 
 
 def _at_minimum(f: Function, x: Array, operands: list[Array]) -> Point:
@@ -104,7 +105,8 @@ def _at_minimum(f: Function, x: Array, operands: list[Array]) -> Point:
     start = np.concatenate([hessian, -slope[:, None]], axis=1)
     rows, pivots = scan(eliminate, start, np.eye(len(x)))
     is_definite = np.all(pivots > _SINGULAR * abs(np.diagonal(hessian)))
-    return Point(x, f(x, operands), slope, hessian, rows[:, -1], is_definite, np.log(pivots).sum())
+    pivot = np.exp(np.log(pivots).mean())
+    return Point(x, f(x, operands), slope, hessian, rows[:, -1], is_definite, pivot)
 
 
 def _length(x: Array) -> Array:
@@ -156,7 +158,7 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
 
         # A short step proves nothing unless the model holds along it, as it does not by a pole or
         # a double root. An entry of x at 0 has no relative error, so it only has to settle.
-        change = np.where(np.all(move == 0), 0, abs(new.log_det - at.log_det))
+        change = np.where(np.all(move == 0), 0, len(x0) * abs(new.pivot / at.pivot - 1))
         floor = np.maximum(1, 1e-3 * _length(at.x * units) / units)  # large entries leave rounding
         is_calm = is_within(new, max(tol, eps**0.5), floor) & (change < 0.01)
         closes_in = (rest <= length / 10) & (change * rest <= eps**0.25 * length)
@@ -185,6 +187,6 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
     at, _, _, count, status, _ = while_loop(
         lambda state: (state[4] == OUT_OF_STEPS) & (state[3] < maxiter), step, start
     )
-    has_faded = ~np.isfinite(at.log_det) & (count > 1)  # to 0, as `tanh(x) - 1` does
+    has_faded = ~(at.pivot > 0) & (count > 1)  # to 0, as `tanh(x) - 1` does
     status = np.where((status == CONVERGED) & has_faded, STALLED, status)
     return [np.where(status == CONVERGED, at.x + at.newton, at.x), status * np.float64(1), count]

@@ -13,6 +13,7 @@ import numpy as np
 from ...core.overridables import detached
 from ...core.standin import Array
 from ...transforms.batching import Batched
+from ...transforms.looping.effects import Memory
 from ...transforms.looping.solvers import (
     Closed,
     Function,
@@ -44,8 +45,8 @@ class System:
 
     def __init__(self, f: Closed, methods: list[Function]) -> None:
         self.f, self.methods = f, methods
-        self.memory: dict[Any, Any] | None = None
-        self.larger: dict[tuple[int, ...], System] = {}  # by the operands that they add to those
+        self.memory: Memory | None = None
+        self.larger: dict[tuple[int, ...], Enlarged] = {}  # by the operands that they follow
 
     def start(self, operands: list[Array]) -> Array:
         return operands[Y0][None]
@@ -96,9 +97,11 @@ class System:
         *operands, g, used = given
         scales = _scales(operands, chosen)
         system = self.larger.setdefault(tuple(chosen), Enlarged(self, chosen, len(operands)))
-        larger = system.solution([*_tightened(operands), scales])
+        is_sound = system.can_start([*map(detached, operands), scales])
+        larger = system.solution([*_tightened(operands), np.where(is_sound, scales, 0)])
         derivatives = larger.reshape(len(g), -1, *g.shape[1:])[:, 1:]
-        return np.where(used[:, None], g[:, None] * derivatives, 0).sum(axis=(0, 2, 3)) / scales
+        total = np.where(used[:, None], g[:, None] * derivatives, 0).sum(axis=(0, 2, 3))
+        return total / np.where(is_sound, scales, np.nan)
 
     def _by_many(self, chosen: list[int], given: list[Array]) -> Array:
         """The same, with derivatives of its own that take one direction at a time."""
@@ -205,7 +208,7 @@ class Enlarged(System):
     def __init__(self, inner: System, chosen: list[int], place: int) -> None:
         super().__init__(inner.f, inner.methods)
         self.inner, self.chosen, self.place = inner, chosen, place
-        self.memory = {}  # each backward pass through one graph needs the same solution
+        self.memory = Memory()  # each backward pass through one graph needs the same solution
 
     def start(self, operands: list[Array]) -> Array:
         def first(shift: Array) -> Array:
@@ -216,6 +219,12 @@ class Enlarged(System):
     def field(self, t: Array, state: Array, operands: list[Array]) -> Array:
         return self._with_derivatives(lambda x: self._shifted(t, state, x, operands), operands)
 
+    def can_start(self, operands: list[Array]) -> Array:
+        """Whether each direction has a finite first slope. One that has not would stop them all."""
+        is_finite = np.isfinite(start := self.start(operands))
+        is_finite &= np.isfinite(self.field(operands[T0], np.where(is_finite, start, 0), operands))
+        return np.all(is_finite.reshape(1 + len(operands[self.place]), -1)[1:], axis=1)
+
     def bound_field(self, operands: list[Array]) -> Function:
         return quickened(super().bound_field(operands), operands[T0], self.start(operands))
 
@@ -224,7 +233,7 @@ class Enlarged(System):
         shift = (
             np.eye(len(ways))[0]
             if ways.ndim > 1
-            else direction(_sizes(operands, self.chosen)) / ways
+            else direction(_sizes(operands, self.chosen)) / np.where(ways > 0, ways, 1)
         )
         return Moving(
             len(self.inner.start(operands)),

@@ -124,7 +124,7 @@ def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
     jacobian = linearized(lambda y: problem.own_field(at.t, y), at.y[:1])[1]
     jacobian = np.where(np.isfinite(jacobian), jacobian, 0)
     blocks = (weights[:, None, :, None] * jacobian[:, None]).reshape(3 * n, 3 * n)
-    inverse, log_det = solve_safely(np.eye(3 * n) - h * blocks, np.eye(3 * n))
+    inverse, pivot = solve_safely(np.eye(3 * n) - h * blocks, np.eye(3 * n))
 
     def solve(stages: Array) -> Array:
         return (stages.reshape(rows, 3 * n) @ inverse.T).reshape(rows, 3, n)
@@ -145,7 +145,7 @@ def radau(problem: Problem, at: State, h: Array) -> tuple[Array, ...]:
     new = at.y + changes[:, 2]
     # A solve along the eigenvector damps the stiff part of the estimate, which is no real error.
     error = solve(eigenvector[:, None] * (h * at.slope + for_error @ changes)[:, None])[:, 2]
-    size = np.where(np.isfinite(log_det) & (left <= 0.01), problem.size(error, at.y, new), np.nan)
+    size = np.where((pivot > 0) & (left <= 0.01), problem.size(error, at.y, new), np.nan)
     return new, for_slope @ changes / h, size, False
 
 

@@ -27,6 +27,10 @@ _RECORDERS = ("minigrad.jit.", "minigrad.compiler.")  # these grow as they recor
 _ORDINARY = (StopIteration, GeneratorExit, KeyError, ImportError)  # no stand-in causes these
 
 
+class Memory(dict[Any, Any]):
+    """A cache of our own, whose changes are no effect of the body that uses it."""
+
+
 class Reach(Walk):
     """All that some functions can reach, as it is now."""
 
@@ -52,7 +56,9 @@ class Reach(Walk):
         kind = type(item)
         if issubclass(kind, Writable) and (view := object.__getattribute__(item, "view_of")):
             return [view.source]  # which is where a write goes
-        if issubclass(kind, (Node, Stage)) or (issubclass(kind, Writable) and kind.is_outdated):
+        if issubclass(kind, (Node, Stage, Memory)) or (
+            issubclass(kind, Writable) and kind.is_outdated
+        ):
             return []  # a record, or a stale array
         if issubclass(kind, Value):
             return [item.raw, item.node, item.node and item.node.grad]

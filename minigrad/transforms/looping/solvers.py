@@ -23,6 +23,7 @@ from ...engine.nested import is_at, value_at
 from ...engine.value import Value
 from ..batching import Batched
 from ..tape import Tape, as_value
+from .effects import Memory
 from .staging import Stage, Staged, example
 
 Function = Callable[..., Any]
@@ -42,7 +43,7 @@ class Solver(NamedTuple):
 
     solve: Callable[[list[Array]], list[Array]]
     pull: Callable[[Array, list[Array], list[Array], list[int]], dict[int, Array]]
-    memory: dict[Any, Any] | None = None  # for its last results, if it may be asked for them again
+    memory: Memory | None = None  # for its last results, if it may be asked for them again
 
 
 class Closed:
@@ -141,7 +142,7 @@ def _batched(solver: Solver, operands: Sequence[Array], batch: Batched) -> list[
         return by_rows(for_a_row, leaves(given), own + marks)
 
     rows = [x.rows if mark else x for x, mark in zip(operands, marks)]
-    memory = None if solver.memory is None else solver.memory.setdefault(tuple(marks), {})
+    memory = None if solver.memory is None else solver.memory.setdefault(tuple(marks), Memory())
     found = solved(Solver(lambda rows: by_rows(solver.solve, rows, marks), pull, memory), rows)
     return list(map(batch.like, found))
 
