@@ -23,6 +23,7 @@ LONG_RUN = 10**8  # entries; a loop that computes more looks out for Ctrl-C
 # The traits of the elementwise functions, where they are not the usual ones.
 COSTS = {"exp": 8, "log": 12, "tanh": 14, "erf": 20, "divide": 4, "sqrt": 6, "power": 50}
 COSTS |= {"gammaln": 40, "psi": 30, "remainder": 100, "floor_divide": 100}
+COSTS |= {"expm1": 10, "log1p": 14, "logaddexp": 24, "sin": 12, "cos": 12, "arctan2": 20}
 COSTS |= dict.fromkeys(["erfc", "erfcx", "erfinv", "ndtr", "log_ndtr", "ndtri", "i0e", "i1e"], 30)
 SLOW = {"exp", "expm1", "log", "log1p", "logaddexp", "tanh", "sin", "cos", "erf", "divide", "sqrt"}
 SLOW |= {"reciprocal"}

@@ -49,6 +49,25 @@ def test_long_sums_are_as_accurate_as_pairwise_ones(shape, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(20_011,), (257, 71)])
+def test_long_series_are_interleaved_with_their_sums_and_their_edges(target, shape, dtype):
+    x, tiny = rng.uniform(0.1, 3, shape).astype(dtype), np.finfo(dtype).smallest_subnormal
+    edges = x.copy()
+    edges.flat[::97] = np.resize([0, -0.0, -1, -2, np.inf, np.nan, tiny], edges.flat[::97].size)
+
+    def series(x, edges):
+        totals = np.log(np.exp(x) + 1).sum(axis=-1), np.log1p(x * x).max(axis=-1)
+        return [*totals, np.log(edges), np.log1p(edges)]
+
+    with np.errstate(all="ignore"):
+        for result, expected in zip(run(series, x, edges), series(x, edges)):
+            np.testing.assert_allclose(result, expected, 8 * np.finfo(dtype).eps)
+            np.testing.assert_array_equal(
+                np.signbit(result[result == 0]), np.signbit(expected[result == 0])
+            )
+
+
 def test_a_long_sum_keeps_its_infinity():
     x = np.ones(10_000)
     x[5] = np.inf

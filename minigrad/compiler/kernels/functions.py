@@ -73,7 +73,8 @@ def exp(x: Val) -> Val:
     vanishes = x < lowest  # computed as exp(0), since an underflow is slow on many processors
     q, n = exp_parts(vanishes.choose(0, (x > highest).choose(highest, x)))
     half = n >> 1  # 2**n itself may be out of range when the result is not
-    return vanishes.choose(0, (q + 1) * two_to(half, x.dtype) * two_to(n - half, x.dtype))
+    root = two_to(half, x.dtype)
+    return vanishes.choose(0, multiply_add(q, root, root) * two_to(n - half, x.dtype))
 
 
 def exp2(x: Val) -> Val:
@@ -102,10 +103,12 @@ def tanh(x: Val) -> Val:
 
 def log_parts(x: Val, doublings: Any = 0) -> tuple[Val, Val]:
     """f and n for which x = (1 + f) * 2**n, with 1 + f between the roots of a half and of two."""
-    places = np.finfo(x.dtype).nmant
-    n = (_bits(x) - _bits(x.like(math.sqrt(0.5)))) >> places
-    f = (_bits(x) - (n << places)).convert("bitcast", x.dtype) - 1
-    return f, (n - doublings).convert("sitofp", x.dtype)
+    limits, least = np.finfo(x.dtype), _bits(x.like(math.sqrt(0.5)))
+    bits, huge = _bits(x) + (_bits(x.like(1)) - least), 2.0**limits.nmant
+    f = ((bits & (2**limits.nmant - 1)) + least).convert("bitcast", x.dtype) - 1
+    # As the last bits of a huge number, the exponent needs no conversion, which AVX2 lacks.
+    n = (bits.op("lshr", limits.nmant) | _bits(x.like(huge))).convert("bitcast", x.dtype)
+    return f, n - (x.like(doublings) + (huge + limits.maxexp - 1))
 
 
 def _log_of_normal(x: Val, doublings: Any = 0) -> Val:
@@ -118,25 +121,32 @@ def _log_of_normal(x: Val, doublings: Any = 0) -> Val:
     return multiply_add(whole, LN2_HEAD, small)
 
 
-def _with_limits(x: Val, pole: int, result: Val) -> Val:
-    """A logarithm's `result`, but -inf at its pole, NaN below, and `x` itself at NaN, inf and 0."""
-    special = (x == pole).choose(-math.inf, (x < pole).choose(math.nan, x))
-    ordinary = (x > pole) & (x < math.inf)
-    return (ordinary & (x != 0) if pole else ordinary).choose(result, special)
+def _has_an_edge(x: Val) -> Val:
+    """Whether any lane is other than a positive, normal number."""
+    return (~((x >= np.finfo(x.dtype).smallest_normal) & (x < math.inf))).any()
+
+
+def _with_limits(x: Val, has_an_edge: Val, result: Val) -> Val:
+    """The `result` of log(x), but -inf at 0, NaN below, and `x` itself at NaN and inf."""
+    chosen = [result]
+    with x.code.when(has_an_edge, chosen):
+        special = (x == 0).choose(-math.inf, (x < 0).choose(math.nan, x))
+        chosen[0] = ((x > 0) & (x < math.inf)).choose(result, special)
+    return chosen[0]
 
 
 def log(x: Val) -> Val:
-    limits = np.finfo(x.dtype)
-    denormal = x < limits.smallest_normal
-    normal = denormal.choose(x * 2.0**limits.nmant, x)
-    doublings = denormal.choose(_bits(x).like(limits.nmant), 0)
-    return _with_limits(x, 0, _log_of_normal(normal, doublings))
+    limits, normal = np.finfo(x.dtype), [x, x.like(0)]
+    with x.code.when(has_an_edge := _has_an_edge(x), normal):
+        is_tiny, places = x < limits.smallest_normal, limits.nmant
+        normal[:] = is_tiny.choose(x * 2.0**places, x), is_tiny.choose(x.like(places), 0)
+    return _with_limits(x, has_an_edge, _log_of_normal(*normal))
 
 
 def log1p(x: Val) -> Val:
     rounded = x + 1
-    lost = (x - (rounded - 1)) / rounded
-    return _with_limits(x, -1, _log_of_normal(rounded) + lost)
+    near = _log_of_normal(rounded) + (x - (rounded - 1)) / rounded
+    return _with_limits(rounded, _has_an_edge(rounded), near.intrinsic("copysign", x))
 
 
 def log_to(base: int, x: Val) -> Val:

@@ -140,13 +140,15 @@ class _Loops:
             if all(abs(stream.strides[-2]) <= 4 for stream in self.streams):
                 self.along = axes[-2]
         goes_down_columns = any(self.reduced) and not self.reduced[self.along]
-        if goes_down_columns and math.prod(self.lengths) >= 2**14:  # take several lines of each row
+        nodes, is_large = self.kernel.nodes, math.prod(self.lengths) >= 2**14
+        is_long = is_large and sum(node.cost for node in nodes) >= 14  # worth the time to compile
+        is_a_series = any(node.name in ("exp", "tanh", "erf") for node in nodes)
+        if goes_down_columns and is_large:  # take several lines of each row
             self.width *= min(4, lanes_for(math.ceil(self.lengths[self.along] / self.width)))
-        elif any(node.name in ("exp", "tanh", "erf") for node in self.kernel.nodes):
+        elif is_long or (is_a_series and not any(self.reduced)):
             # Each step of a series waits for the last, so interleave a few vectors.
-            fits = self.lengths[self.along] >= 4 * self.width and len(self.kernel.nodes) <= 20
-            if fits and not any(self.reduced):
-                self.width *= 4
+            fits = self.lengths[self.along] >= 4 * self.width and len(nodes) <= 20
+            self.width *= 4 if fits else 1
         elif self.reduced[self.along] and len(self.kernel.nodes) <= 3:
             # So does each term of a dot product, which has little else to do meanwhile.
             self.width *= 4 if self.lengths[self.along] >= 16 * self.width else 1

@@ -222,8 +222,9 @@ class Enlarged(System):
     def can_start(self, operands: list[Array]) -> Array:
         """Whether each direction has a finite first slope. One that has not would stop them all."""
         is_finite = np.isfinite(start := self.start(operands))
-        is_finite &= np.isfinite(self.field(operands[T0], np.where(is_finite, start, 0), operands))
-        return np.all(is_finite.reshape(1 + len(operands[self.place]), -1)[1:], axis=1)
+        slope = self.field(operands[T0], np.where(is_finite, start, 0), operands)
+        blocks = (is_finite & np.isfinite(slope)).reshape(1 + len(operands[self.place]), -1)
+        return np.all(blocks[1:], axis=1)
 
     def bound_field(self, operands: list[Array]) -> Function:
         return quickened(super().bound_field(operands), operands[T0], self.start(operands))
