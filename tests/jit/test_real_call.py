@@ -319,6 +319,26 @@ def test_a_burst_of_steps_that_stops_short_calls_a_primitive_once_for_each():
     assert calls == log.tolist() == [*range(7), *range(7, 33, 2)] and step.compiles == 2
 
 
+def test_a_primitive_is_not_called_in_a_branch_that_is_not_taken():
+    calls = []
+
+    @mg.primitive(lambda g, out, x, ufunc: g)
+    def applied(x, ufunc):
+        calls.append(ufunc)
+        return ufunc(x)
+
+    @mg.jit
+    def f(x, rate):
+        return applied(x, np.sin) if rate > 0.5 else applied(x, np.cos)
+
+    for rate in 1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0:
+        calls.clear()
+        chosen = np.sin if rate > 0.5 else np.cos
+        close(f(X, rate), chosen(X))
+        assert calls == [chosen]
+    assert f.compiles == 2
+
+
 def test_a_value_that_forward_keeps_is_on_the_graph():
     w, kept = Value(X), types.SimpleNamespace()
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.tracing.errors import TraceError
-from ...compiler.tracing.tracer import Tracer
+from ...compiler.tracing.tracer import Tracer, is_inside
 from ...core.arrays import same_bits
 from ...core.frames import is_a_librarys, quoted, users_site
 from ...core.loops import in_a_body
@@ -151,7 +151,11 @@ class Primitives:
         return any(self.reach.may_take(int(name[1:], 16), read.place.key) for name in holders)
 
     def traced_call(self, call: Call, function: Any, args: Any) -> Answer:
-        box = self.box
+        box, trace = self.box, self.box.trace
+        # Checks otherwise come last, when the primitive would have run in a branch not taken.
+        if trace.live and not is_inside.get():
+            trace.graph.check(trace.checks)
+            trace.checks.clear()
         if not box.primitive_site:  # it was made inside the function, so it is all in the sandbox
             return call.answer(function, args)
         self.site = box.primitive_site
