@@ -13,6 +13,7 @@ from ..core.arrays import copied, same_bits
 from ..core.interrupts import completely
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
+from ..transforms.aliases import base_of
 from .guards import ABSENT, Guards, Place, same
 from .sandbox import CHANGED_INSIDE, HUGE_ARRAY, Growing, Sandbox, Slot
 from .trust import NUMBERS, is_array, is_constant
@@ -144,11 +145,6 @@ def guard_no_aliases(box: Sandbox) -> None:
 def _are_apart(passing: list[Any], fixed: list[Any]) -> bool:
     pairs = itertools.chain(itertools.combinations(passing, 2), itertools.product(passing, fixed))
     return not any(itertools.starmap(np.may_share_memory, pairs))
-
-
-def base_of(array: Any) -> Any:
-    base = getattr(array, "base", None)
-    return array if base is None else base_of(base)
 
 
 class Undo:

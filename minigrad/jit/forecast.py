@@ -14,7 +14,7 @@ from ..core.arrays import same_bits
 from ..core.trees import leaves, located
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
-from .changes import base_of
+from ..transforms.aliases import base_of
 from .guards import Place, Site, same
 from .results import Builder
 from .run import Run

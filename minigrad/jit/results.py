@@ -14,8 +14,8 @@ from ..engine import tables
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value, wrap
 from ..engine.writes import View
+from ..transforms.aliases import base_of
 from . import trust
-from .changes import base_of
 from .copying.numerics import Sealed
 from .copying.proxies import Foreign, Table
 from .sandbox import Sandbox

@@ -17,6 +17,7 @@ from ..engine.writes import Writable
 from .batching import bare
 
 Pair = tuple[Any, Any]  # an argument, and what the function gets for it: a copy, or itself
+_ARRAYS = np.ndarray, np.memmap
 
 
 def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: list[Pair]) -> Any:
@@ -28,8 +29,8 @@ def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: list[Pa
         owner = given
         while isinstance(owner, Writable) and owner.view_of is not None:
             owner = owner.view_of.source
-        while type(owner) is np.ndarray and type(owner.base) is np.ndarray:
-            owner = owner.base
+        if type(owner) in _ARRAYS:
+            owner = base_of(owner)
         if isinstance(given, np.ndarray) or (isinstance(given, Writable) and given.shape):
             by_owner.setdefault(id(owner), []).append((given, passed))
     watched = []
@@ -52,9 +53,15 @@ def call_on_copies(f: Callable[..., Any], args: Any, kwargs: Any, pairs: list[Pa
     return result
 
 
+def base_of(array: Any) -> Any:
+    """What owns an array's memory. It may be a file or a buffer, and no array."""
+    base = array.obj if type(array) is memoryview else getattr(array, "base", None)
+    return array if base is None else base_of(base)
+
+
 def _watch(x: Any) -> Callable[[], bool]:
     """A function that says whether `x` has been written to since now."""
-    if type(x) is np.ndarray:
+    if type(x) in _ARRAYS:
         before = x.copy()
         return lambda: not same_bits(x, before)
     if isinstance(x, Value) and not x.shape:  # it stands for an array with no axes
@@ -69,4 +76,4 @@ def _were_parted(one: Pair, other: Pair) -> bool:
     if one is other or (one[0] is one[1] and other[0] is other[1]):
         return False
     a, b = bare(one[0]), bare(other[0])
-    return a is b or (type(a) is type(b) is np.ndarray and np.shares_memory(a, b))
+    return a is b or (type(a) in _ARRAYS and type(b) in _ARRAYS and np.shares_memory(a, b))

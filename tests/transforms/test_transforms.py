@@ -127,6 +127,20 @@ def test_a_write_that_another_argument_would_see_raises(transform, wrap):
     transform(lambda a, b: _shifts(a.copy(), b))(x, x)
 
 
+@pytest.mark.parametrize("argnums", [0, 1])
+def test_a_write_raises_whatever_owns_the_shared_memory(argnums, tmp_path):
+    x, buffer = np.ones(4), bytearray(32)
+    on_disk = np.memmap(tmp_path / "numbers", float, "w+", shape=4)
+    for a, b in [
+        (x, np.lib.stride_tricks.sliding_window_view(x, 4)),
+        (on_disk, on_disk[::-1]),
+        (np.frombuffer(buffer), np.frombuffer(buffer)),
+    ]:
+        with pytest.raises(ValueError, match="shares its numbers with another"):
+            mg.grad(_shifts, argnums)(a, b)
+    mg.grad(_shifts, argnums)(on_disk[:2], on_disk[2:])
+
+
 def test_an_argument_with_no_axes_is_an_array_too():
     x = np.array(3.0)
     assert mg.value_and_grad(lambda a: _shifts(a, a))(x) == (16, 8)
