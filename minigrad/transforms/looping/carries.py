@@ -221,8 +221,7 @@ def is_0d_array(x: Any) -> bool:
     if type(x) in _SCALARS or getattr(x, "shape", None):
         return False
     if isinstance(x, Writable):
-        is_a_view = x.view_of is not None and x.view_of.watch is not None
-        return is_a_view or hasattr(x, "is_an_array") or (type(x) is Staged and x.may_be_0d)
+        return x.is_0d_array() or (type(x) is Staged and x.may_be_0d)
     return isinstance(x, np.ndarray)
 
 
