@@ -13,7 +13,7 @@ from ...core import overridables, reading
 from ...core.loops import Loop
 from ...core.substitution import exponential, substituted
 from ...core.trees import leaves, rebuilt
-from ..ir import BOOL, FLOAT64, Factor
+from ..ir import FLOAT64, Factor
 from . import lapack, scans
 from .tracer import Recorder, Tracer, actual_of
 
@@ -76,7 +76,7 @@ def _solve(trace: Recorder, a: Any, b: Any, lower: bool | None = None) -> Any:
         return _solve(trace, a, b[:, None], lower)[..., 0]
     method = "eliminate" if lower is None else "substitute_down" if lower else "substitute_up"
     if (factored := _factored(trace, method, a, b)) is not None:
-        trace.checks.append(trace.node(_pivots(trace, factored), BOOL))  # or it is singular
+        trace.expect(_pivots(trace, factored))  # or it is singular
         return factored[..., a.shape[-1] :]
     if lower is None:
         return lapack.Factors(trace, a).solve(b)
@@ -122,7 +122,7 @@ def _small_det(a: Any) -> Any:
 def _cholesky(trace: Recorder, a: Any, *, upper: bool = False) -> Any:
     if (factored := _factored(trace, "cholesky", a if upper else a.mT)) is None:
         return lapack.cholesky(trace, a, bool(upper))
-    trace.checks.append(trace.node(_pivots(trace, factored) > 0))
+    trace.expect(_pivots(trace, factored) > 0)
     triangle = np.where(np.tri(a.shape[-1], dtype=bool).T, factored, 0.0)
     return triangle if upper else triangle.mT
 
@@ -151,7 +151,7 @@ def _expm(trace: Recorder, a: Any) -> Any:
 
     start = [np.any(halvings > 0), halvings, series, np.broadcast_to(powers[0], a.shape)]
     *_, rest, ones = scans.record(trace, Loop(squared, 4, 0, 48, gate=0), start, runs=False)
-    trace.checks.append(trace.node(np.isfinite(rest)))
+    trace.expect(np.isfinite(rest))
     return rest + ones
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir import BOOL, FLOAT64, Block, Routine, dense_window
+from ..ir import FLOAT64, Block, Routine, dense_window
 from .tracer import Recorder, Tracer, actual_of
 
 
@@ -54,11 +54,6 @@ def _call(trace: Recorder, name: str, when: Any, *parameters: Any) -> list[Any]:
     return [done > 0, *found]
 
 
-def _require(trace: Recorder, condition: Any) -> None:
-    """If it fails, the plain function runs, and raises NumPy's error."""
-    trace.checks.append(trace.node(condition, BOOL))
-
-
 def _as_it_lies(trace: Recorder, a: Any) -> tuple[Any, bool]:
     """`a`, or its transpose if that is what lies in rows, and whether it is the transpose."""
     rows, columns = trace.node(a).window.strides[-2:]
@@ -71,7 +66,7 @@ def substituted(trace: Recorder, a: Any, b: Any, lower: Any, when: Any = True) -
     side = np.where(lower != is_turned, ord("U"), ord("L"))[..., None, None]
     how = side, "TN"[is_turned], "N", n, k
     done, x = _call(trace, "dtrtrs", when, *how, a, n, _Over(b.mT), n)
-    _require(trace, done == when)
+    trace.expect(done == when)
     return x.mT
 
 
@@ -84,7 +79,7 @@ class Factors:
     def __init__(self, trace: Recorder, a: Any) -> None:
         self.trace, self.a, n = trace, a, a.shape[-1]
         if a.dtype.kind == "f":  # each factorization has its own answer to a NaN or an infinity
-            _require(trace, np.isfinite(a))
+            trace.expect(np.isfinite(a))
         a, self.is_turned = _as_it_lies(trace, a)
         self.below, axes = np.tri(n, dtype=bool), (-2, -1)
         lower, upper = (np.all(kept | (a == 0), axes) for kept in (self.below, self.below.T))
@@ -98,7 +93,7 @@ class Factors:
 
     def solve(self, b: Any, by_root: bool = True) -> Any:
         trace, (n, k) = self.trace, b.shape[-2:]
-        _require(trace, self.done == self.by_lu)
+        trace.expect(self.done == self.by_lu)
         x = substituted(trace, self.a, b, self.is_lower, self.is_triangle).mT
         if by_root:
             _, x = _call(trace, "dpotrs", self.has_root, "L", n, k, self.root, n, _Over(x), n)
@@ -124,7 +119,7 @@ class Factors:
 def cholesky(trace: Recorder, a: Any, upper: bool) -> Any:
     n = a.shape[-1]
     done, root = _call(trace, "dpotrf", True, "UL"[upper], n, _Over(a), n)
-    _require(trace, done[..., None] & (np.diagonal(root, 0, -2, -1) > 0))
+    trace.expect(done[..., None] & (np.diagonal(root, 0, -2, -1) > 0))
     return np.triu(root) if upper else np.tril(root)
 
 
@@ -132,7 +127,7 @@ def _iterated(trace: Recorder, name: str, a: Any, *parameters: Any) -> list[Any]
     """The results of a routine that might never end if `a` were not finite."""
     trace.require(a := a.astype(FLOAT64), np.finfo(FLOAT64).min, np.finfo(FLOAT64).max)
     done, *results = _call(trace, name, np.all(np.isfinite(a), (-2, -1)), *parameters)
-    _require(trace, done)
+    trace.expect(done)
     return results
 
 
@@ -174,7 +169,7 @@ def lstsq(trace: Recorder, a: Any, b: Any, rcond: Any = None) -> Any:
     if np.linalg.matrix_rank(actual_of(a).astype(FLOAT64), rtol=rcond) < min(m, n):
         return None
     u, values, vt = svd(trace, a, full_matrices=False)
-    _require(trace, values[-1] > rcond * values[0])
+    trace.expect(values[-1] > rcond * values[0])
     parts = u.mT @ b
     squares = np.sum(np.square(b - u @ parts).reshape(m, -1), axis=0) if m > n else np.zeros(0)
     return (vt.mT / values) @ parts, squares, min(m, n), values

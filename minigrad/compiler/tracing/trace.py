@@ -133,7 +133,7 @@ class Trace(Recorder):
             return views.shared_alike(self.call(*in_c_order), actual, tracers_in(args))
         if function is overridables.holds:
             if actual := actual or is_inside.get():  # where the numbers are only examples
-                self.expect(args[0], True)
+                self.expect(args[0])
             else:
                 self.close()  # an error follows, and its message may need the numbers
             return actual

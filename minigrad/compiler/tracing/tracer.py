@@ -127,10 +127,11 @@ class Recorder:
         if is_inside.get() or not np.all(condition.actual):  # a loop has only examples
             return False
         if self.live:
-            self.expect(condition, True)
+            self.expect(condition)
         return True
 
-    def expect(self, condition: Any, truth: bool) -> None:
+    def expect(self, condition: Any, truth: bool = True) -> None:
+        """Have compiled code check this. If it fails, the plain function runs, and may raise."""
         node = self.node(condition, BOOL)
         if node.size:
             self.checks.append(node if truth else self.graph.map("invert", node))
