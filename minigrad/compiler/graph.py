@@ -117,8 +117,9 @@ class Graph:
         """An elementwise op, with broadcasting. The last argument may be a plain number."""
         if not isinstance(args[-1], Expr):
             args = *args[:-1], self.constant(args[-1], args[-2].dtype)
-        if name == "add" and type(args[0]) is ir.Put and (total := self._added_in_place(*args)):
-            return total
+        if name == "add" and type(args[0]) is ir.Put:
+            if total := self.added_in_place(args[0], args[1], scatters=False):
+                return total
         shape = args[0].shape
         for arg in args:
             if arg.shape != shape and arg.shape:
@@ -128,16 +129,19 @@ class Graph:
         dtype = dtype or (ir.BOOL if name in ir.GIVE_BOOLEANS else args[-1].dtype)
         return self.add(ir.Map, args, shape, dtype, name)
 
-    def _added_in_place(self, total: Expr, term: Expr) -> Expr | None:
-        """Where `term` is a few pieces among zeros, as a slice's gradient is, add just those."""
+    def added_in_place(self, total: Expr, term: Expr, scatters: bool) -> Expr | None:
+        """Where `term` is a few pieces among zeros, as a slice's gradient is, add just those.
+
+        Only if it `scatters` may they lie at offsets, as those of `table[i]` do.
+        """
         puts = []
-        while isinstance(term, ir.Put) and term.mode == "add" and not term.offsets:
+        while isinstance(term, ir.Put) and term.mode == "add" and (scatters or not term.offsets):
             puts.append(term)
             term = term.args[0]
         if not puts or term.number != 0 or (term.shape, term.dtype) != (total.shape, total.dtype):
             return None
         for put in reversed(puts):
-            total = self.put(total, put.args[1], put.where, "add")
+            total = self.put(total, put.args[1], put.where, "add", put.offsets)
         return total
 
     def within(self, node: Expr, least: Any, most: Any) -> Expr:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 
 from ..graph import Graph, Rule, Twins, needed_for, rewritten
-from ..ir import SLOW, Constant, Expr, Map, Matmul, Put, Reduce, Scan, ScanResult, Transposed, View
+from ..ir import SLOW, Constant, Expr, Map, Matmul, Reduce, Scan, ScanResult, Transposed, View
 from .scans import cut, read_rows, spare_entries
 
 Terms = list[tuple[str, Expr]]  # each to "add" or to "subtract"
@@ -108,15 +108,9 @@ def _sums(scan: Scan) -> dict[int, Terms]:
 def _scatter_into_totals(scan: Scan) -> None:
     """Add the gradient of `table[i]` straight to its total, and not first to a table of zeros."""
 
-    def onto(graph: Graph, total: Expr, term: Expr) -> Expr | None:
-        if not isinstance(term, Put) or term.mode != "add":
-            return total if term.number == 0 else None
-        base = onto(graph, total, term.args[0])
-        return base and graph.add(*term.form((base, *term.args[1:])))
-
     def rule(graph: Graph, node: Expr) -> Expr | None:
         for total, term in (node.args, node.args[::-1]) if node.name == "add" else ():
-            if isinstance(term, Put) and (found := onto(graph, total, term)):
+            if found := graph.added_in_place(total, term, scatters=True):
                 return found
         return None
 
