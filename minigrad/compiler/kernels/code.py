@@ -274,6 +274,12 @@ class Code:
         self.lines.append(f"  br {again}, label %{head}, label %{head}.end")
         self.start(f"{head}.end")
 
+    def between(self, start: Any, stop: Any, carried: list[Val] | None = None) -> Iterator[Any]:
+        """Like `range`, for a loop that may have no pass."""
+        start = self.integer(start)
+        with self.when(start < stop, carried):
+            yield from self.range(start, stop, carried)
+
     @contextmanager
     def when(
         self, condition: Any, carried: list[Val] | None = None, rarely: bool = False

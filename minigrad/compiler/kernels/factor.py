@@ -50,12 +50,6 @@ class _Matrix:
     def get(self, row: Any, column: Any, count: int = 1) -> Val:
         return self.code.load(self.at(row, column), self.dtype, count)
 
-    def between(self, start: Any, stop: Any, carried: list[Val] | None = None) -> Any:
-        """A loop that may have no pass."""
-        start = self.code.integer(start)
-        with self.code.when(start < stop, carried):
-            yield from self.code.range(start, stop, carried)
-
     def spans(self, start: int, stop: int) -> Spans:
         """Runs of columns that fill a vector. A row is always cut alike, for store forwarding."""
         found, width = [], self.width
@@ -70,7 +64,7 @@ class _Matrix:
     def less(self, row: Any, others: tuple[Any, Any], times: Any, spans: Spans) -> list[Val]:
         """A row, less `times(other)` times each of a range of other rows."""
         totals = [self.get(row, *span) for span in spans]
-        for other in self.between(*others, totals):
+        for other in self.code.between(*others, totals):
             factor = -times(other)
             totals[:] = [
                 multiply_add(factor.splat(total.lanes), self.get(other, *span), total)
@@ -102,7 +96,7 @@ class _Matrix:
                 self._bring_up_pivot(k, spans)
                 pivot = self.get(k, k)
                 with code.when(pivot != 0):
-                    for row in self.between(k + 1, size):
+                    for row in code.between(k + 1, size):
                         self.subtract(row, self.get(row, k) / pivot, k, spans)
         self.substitute_up()
 
@@ -133,7 +127,7 @@ class _Matrix:
     def _bring_up_pivot(self, k: Any, spans: Spans) -> None:
         code = self.code
         best = [code.integer(k), abs(self.get(k, k))]
-        for row in self.between(k + 1, self.rows, best):
+        for row in code.between(k + 1, self.rows, best):
             size = abs(self.get(row, k))
             is_larger = size > best[1]
             best[:] = is_larger.choose(row, best[0]), is_larger.choose(size, best[1])

@@ -78,10 +78,8 @@ def layouts_hold() -> bool:
 def _rows(code: Code, plan: Val, field: int, columns: Any) -> Any:
     """Loop over one of the plan's tables, each of which starts with its number of rows."""
     table = code.field(plan, field)
-    count = code.field(table, 0, INT64)
-    with code.when(count > 0):
-        for index in code.range(0, count):
-            yield index, code.at(code.at(table, INT64, 1), INT64, index, len(columns))
+    for index in code.between(0, code.field(table, 0, INT64)):
+        yield index, code.at(code.at(table, INT64, 1), INT64, index, len(columns))
 
 
 def _take_argument(target: Target) -> Function:
@@ -106,10 +104,9 @@ def _take_argument(target: Target) -> Function:
     refuse_if(code.field(given, _DTYPE) != code.field(row, Argument.DTYPE))
     refuse_if(code.field(given, _RANK, INT32).convert("sext", INT64) != rank)
     refuse_if((flags & _C_ORDER) == 0)
-    with code.when(rank > 0):
-        shapes = code.field(given, _SHAPE), code.field(row, Argument.SHAPE)
-        for axis in code.range(0, rank):
-            refuse_if(code.field(shapes[0], axis, INT64) != code.field(shapes[1], axis, INT64))
+    shapes = code.field(given, _SHAPE), code.field(row, Argument.SHAPE)
+    for axis in code.between(0, rank):
+        refuse_if(code.field(shapes[0], axis, INT64) != code.field(shapes[1], axis, INT64))
     data = code.field(given, _DATA, INT64)
     code.store(data, code.at(row, INT64, Argument.DATA))
     with code.when(kind == Passing.OVERWRITTEN):

@@ -125,13 +125,11 @@ def write_share_out(target: Target) -> Function:
     for field, value in ((KERNEL, kernel), (TABLE, table), (DONE, code.integer(0))):
         code.store(value, code.at(shared, INT64, field))
     _atomic(code, "xchg", shared, RANGE, parts << 16)
-    workers = code.field(shared, WORKERS, INT64)
-    with code.when(workers > 0):
-        for number in code.range(0, workers):
-            worker = code.at(code.at(shared, INT64, FIRST_WORKER), INT64, number, WORKER_FIELDS)
-            with code.when(_read(code, worker, ASLEEP) != 0):
-                _atomic(code, "xchg", worker, ASLEEP, 0)
-                code.call("PyThread_release_lock", [code.field(worker, LOCK)], None)
+    for number in code.between(0, code.field(shared, WORKERS, INT64)):
+        worker = code.at(code.at(shared, INT64, FIRST_WORKER), INT64, number, WORKER_FIELDS)
+        with code.when(_read(code, worker, ASLEEP) != 0):
+            _atomic(code, "xchg", worker, ASLEEP, 0)
+            code.call("PyThread_release_lock", [code.field(worker, LOCK)], None)
     for tries in code.range(0, 2**63 - 1):
         with code.when(code.call(_run_one(target, from_front=True), [shared]) == 0):
             with code.when(_read(code, shared, DONE) == parts):
