@@ -67,9 +67,8 @@ def check_great_length(
         for less, more, most in (x for x in inputs if type(x[0]) is not str):
             if less.shape != more.shape:
                 less, more, most = map(np.shape, (less, more, most))
-            expected = (
-                less if np.array_equal(less, more, equal_nan=True) else carried_on(less, more)
-            )
+            is_fixed = np.array_equal(less, more, equal_nan=True)
+            expected = less if is_fixed else carried_on(less, more)
             if not np.array_equal(most, expected, equal_nan=True):
                 raise ValueError(DEPENDS_ON_LENGTH + step.line)
     for less, more, most in zip(short.results, longer.results, great.results):

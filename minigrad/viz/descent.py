@@ -135,9 +135,8 @@ def _draw(
         style = {"markersize": 3.5, "linewidth": 1.4, "zorder": 2 + 1 / run.steps_an_epoch}
         if run.steps_an_epoch > 1 and len(run.points) > 100:
             style |= {"markersize": 1.5, "linewidth": 0.7}
-        (line,) = ax.plot(
-            *run.points.T, ".-", label=run.name + " (diverged)" * run.diverged, **style
-        )
+        label = run.name + " (diverged)" * run.diverged
+        (line,) = ax.plot(*run.points.T, ".-", label=label, **style)
         dot = ax.scatter(*run.points[-1], color=line.get_color(), edgecolor="white", s=55, zorder=4)
         dot.set_visible(not run.diverged)
         drawn.append((run, line, dot))

@@ -256,11 +256,8 @@ class Code:
             yield from range(start, stop)
             return
         carried = [] if carried is None else carried
-        initial, before, head = (
-            [self.integer(start), *carried],
-            self.block,
-            f"loop{len(self.lines)}",
-        )
+        initial = [self.integer(start), *carried]
+        before, head = self.block, f"loop{len(self.lines)}"
         self.lines.append(f"  br label %{head}")
         self.start(head)
         first_phi = len(self.lines)

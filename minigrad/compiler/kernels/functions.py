@@ -363,9 +363,8 @@ def cbrt(x: Val) -> Val:
     size = abs(x)
     root = exp(log(size) * (1 / 3))
     square = root * root
-    excess = multiply_add(
-        multiply_add(root, root, -square), root, multiply_add(square, root, -size)
-    )
+    lost = multiply_add(root, root, -square)  # to the rounding of the square
+    excess = multiply_add(lost, root, multiply_add(square, root, -size))
     result = (root - excess / (square * 3)).intrinsic("copysign", x)
     is_usual = (size > _by_width(x, 1e-25, 1e-280)) & (size < _by_width(x, 1e38, 1e308))
     return unless_rare(is_usual, result, "cbrt", x)

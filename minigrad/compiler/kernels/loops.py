@@ -73,12 +73,8 @@ class _Loops:
 
     def _share_out(self) -> None:
         """Cut the first loop between rows if they are many, as a product does, or else evenly."""
-        code, length, parts, domain = (
-            self.code,
-            self.lengths[0],
-            self.kernel.parts,
-            self.kernel.domain,
-        )
+        code, length = self.code, self.lengths[0]
+        parts, domain = self.kernel.parts, self.kernel.domain
         self.unit = 1
         if self.kernel.by_rows:
             self.unit = length // domain[0]

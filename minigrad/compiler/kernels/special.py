@@ -115,9 +115,8 @@ _FAR = 8
 
 def _gammaln_curve(special: Any, t: np.ndarray) -> Any:
     """gammaln(2 + t) / t by Taylor's series, which keeps more digits than SciPy does."""
-    return (
-        1 - np.euler_gamma - sum(special.zetac(k) / k * (-t) ** (k - 1) for k in range(30, 1, -1))
-    )
+    terms = (special.zetac(k) / k * (-t) ** (k - 1) for k in range(30, 1, -1))
+    return 1 - np.euler_gamma - sum(terms)
 
 
 def gammaln(given: Val) -> Val:

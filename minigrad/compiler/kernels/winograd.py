@@ -81,9 +81,8 @@ class Convolution:
         width, across = self.grid[1] + size - self.node.side, channels
         if size == 3:  # the filters, which have a matrix at each place
             width, across = 3, depth * channels
-        gap = (depth if size == 3 else self.block) * padded(
-            channels
-        ) + LINE  # to share no cache set
+        rows = depth if size == 3 else self.block
+        gap = rows * padded(channels) + LINE  # to share no cache set
         spectra, self.free = self.free, self.code.at(self.free, FLOAT32, self.points, gap)
         return _Operand(start, size, width * across, across, channels, spectra, gap)
 

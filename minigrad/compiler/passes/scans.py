@@ -68,14 +68,11 @@ def _share(earlier: Scan, scan: Scan, only_reads: bool) -> list[Expr]:
     if only_reads and not any(isinstance(node, Gather) for node in scan.nodes):
         return []
     same, shared = _same_nodes(earlier, scan), scan.inputs[scan.carries + scan.sliced :]
-    gates = [None if x.gate is None else x.inputs[x.gate] for x in (earlier, scan)]
     kinds = Gather if only_reads else Expr
     slow = cut(scan, lambda x: x in same and isinstance(x, kinds) and _is_worth_keeping(x, shared))
-    if gates[0] not in (
-        None,
-        gates[1] and same.get(gates[1]),
-    ):  # it skips steps that the later one takes
-        return []
+    gate, later = (None if x.gate is None else x.inputs[x.gate] for x in (earlier, scan))
+    if gate and (later is None or same.get(later) is not gate):
+        return []  # it skips steps that the later one takes
     if sum(node.size for node in slow) > spare_entries(earlier):
         return []
     first = len(earlier.outputs)

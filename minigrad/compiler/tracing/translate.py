@@ -154,10 +154,8 @@ def _round(trace: Recorder, actual: Any, x: Any, decimals: Any = 0) -> Expr:
         raise NoKernel
     if not decimals:
         return graph.map("rint", node)
-    (there, back), scale = (
-        ("multiply", "divide")[:: 1 if decimals > 0 else -1],
-        10.0 ** abs(decimals),
-    )
+    there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
+    scale = 10.0 ** abs(decimals)
     return graph.map(back, graph.map("rint", graph.map(there, node, scale)), scale)
 
 
