@@ -88,7 +88,8 @@ def _position(kind: str) -> Callable[..., Any]:
     return write
 
 
-RULES |= {x.lower(): _over_axes(x) for x in ("Sum", "Prod", "Max", "Min", "LogSumExp")}
+# Not ReduceLogSumExp, which in ONNX Runtime makes -inf of a row such as [-inf, -200].
+RULES |= {x.lower(): _over_axes(x) for x in ("Sum", "Prod", "Max", "Min")}
 RULES |= {"softmax": _along_an_axis("Softmax"), "log_softmax": _along_an_axis("LogSoftmax")}
 RULES |= {"argmax": _position("ArgMax"), "argmin": _position("ArgMin")}
 RULES |= {
@@ -111,9 +112,10 @@ RULES |= {
     "log10": lambda g, out, x: np.log(x) / math.log(10),
     "expm1": lambda g, out, x: np.tanh(x / 2) * (np.exp(x) + 1),
     "exp2": lambda g, out, x: 2.0**x,
-    "logaddexp": lambda g, out, x, y: np.maximum(x, y) + ops.softplus(-abs(x - y)),
+    "logaddexp": lambda g, out, x, y: (  # equal infinities have no difference
+        np.maximum(x, y) + ops.softplus(np.where(np.equal(x, y), 0, -abs(x - y)))
+    ),
     "gelu": lambda g, out, x: x * (1 + ops.erf(x * 0.5**0.5)) * 0.5,
-    "hypot": lambda g, out, x, y: np.sqrt(x * x + y * y),
     "length": lambda g, out, x, axis, keepdims, count=1: np.sqrt(
         np.sum(x * x, axis=axis, keepdims=keepdims) / count
     ),
@@ -137,6 +139,13 @@ def _sigmoid(g: Any, out: Array, x: Array) -> Any:
     return 1 / (1 + np.exp(-x))  # ONNX Runtime's own is 0 too soon, which a logarithm shows
 
 
+@rule("hypot")
+def _hypot(g: Any, out: Array, x: Array, y: Array) -> Any:
+    larger = np.maximum(abs(x), abs(y))
+    scale = np.where((larger > 0) & (larger < math.inf), larger, 1)  # so the squares stay in range
+    return np.sqrt(np.square(x / scale) + np.square(y / scale)) * scale
+
+
 @rule("mod")
 def _mod(g: Any, out: Array, x: Array, y: Array) -> Any:
     is_float = out.dtype.kind == "f"
@@ -147,7 +156,7 @@ def _mod(g: Any, out: Array, x: Array, y: Array) -> Any:
 @rule("floor_divide")
 def _floor_divide(g: Any, out: Array, x: Array, y: Array) -> Any:
     whole = g.symbol(out, g.Div(x - x % y, g.cast(y, out.dtype)))
-    return np.round(whole) if out.dtype.kind == "f" else whole
+    return np.where(y == 0, x / y, np.round(whole)) if out.dtype.kind == "f" else whole
 
 
 @rule("where")
