@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import random
+from ..core.arrays import shape_of
 from ..core.checks import whole
 from ..core.op import bind
 from ..core.options import Count, with_options
@@ -22,8 +23,6 @@ from ..ops.shortcuts import product
 from .common import draw_evenly, first_bad, parameter, read
 from .module import Module
 
-_SCALAR: tuple[int, ...] = ()  # the shape of a Python number, which has no `.shape`
-
 
 def _rows(x: Array) -> Array:
     """Fold the leading axes into one, so that a batch of products is a single large one."""
@@ -35,7 +34,7 @@ def _times(x: Array, matrix: Array) -> Array:
 
 
 def _affine(x: Array, weight: Array, bias: Array | None = None) -> Array:
-    given, shape = getattr(x, "shape", _SCALAR), getattr(weight, "shape", _SCALAR)
+    given, shape = shape_of(x), shape_of(weight)
     if len(shape) != 2:
         raise ValueError(f"the weight must have shape (outputs, inputs), not {shape}")
     if not given or given[-1] != shape[1]:
@@ -66,12 +65,11 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
     >>> mg.nn.functional.linear([1, 2], Value([[3.0, 4.0]]), [0.5]).data
     array([11.5])
     """
-    # A Value needs no reading, and skipping the calls shows in the time of a small net.
-    weight = weight if type(weight) is Value else read(weight)
-    x = input if type(input) is Value else read(input, weight)
+    weight = read(weight)
+    x = read(input, weight)
     if bias is None:
         return bind(_linear, (x, weight), {})
-    return bind(_linear, (x, weight, bias if type(bias) is Value else read(bias, weight)), {})
+    return bind(_linear, (x, weight, read(bias, weight)), {})
 
 
 def _integers(input: Array, purpose: str) -> Array:
