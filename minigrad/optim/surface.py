@@ -57,7 +57,7 @@ class Graph:
     def products(self, order: int, rows: np.ndarray, steps: Sequence[Array]) -> Any:
         """Each row times that Jacobian."""
         tape = self.tape(order, steps)
-        count = 1 if order == 1 else tape._rows_at_once()
+        count = 1 if order == 1 else tape.rows_at_once()
         if min(count, len(rows)) < 3:  # too few to pay for a batch
             return np.stack([product(tape, row) for row in rows])
         together = vmap(functools.partial(product, tape))
