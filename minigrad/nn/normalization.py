@@ -271,6 +271,7 @@ class RMSNorm(_Norm):
 
     def __post_init__(self, dtype: Any) -> None:
         self._add_weights(self.normalized_shape, self.elementwise_affine, False, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Array) -> Array:
         return rms_norm(input, self.normalized_shape, self.weight, self.eps)
@@ -293,6 +294,7 @@ class GroupNorm(_Norm):
         if self.num_channels % self.num_groups:
             raise ValueError(f"{self.num_groups} groups must divide {self.num_channels} channels")
         self._add_weights(self.num_channels, self.affine, True, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Array) -> Array:
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)

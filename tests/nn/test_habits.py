@@ -69,6 +69,15 @@ def test_a_subclass_starts_from_its_own_reset_parameters():
     assert Zeroed(1, 1).weight.item() == 3
 
 
+@pytest.mark.parametrize("kind", [nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.BatchNorm1d])
+def test_so_does_a_subclass_of_a_norm(kind):
+    class Tripled(kind):
+        def reset_parameters(self):
+            nn.init.constant_(self.weight, 3)
+
+    assert Tripled(1, 1).weight.item() == 3
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, mg.jit])
 def test_running_statistics_stop_when_told_later(wrap):
     norm, x = nn.BatchNorm1d(1), np.array([[1.0], [3.0]])
