@@ -88,6 +88,11 @@ def _check_range(indices: Array, count: int, things: str) -> None:
         )
 
 
+def _check_padding(padding_idx: int | None, count: int) -> None:
+    if padding_idx is not None and not -count <= padding_idx < count:
+        raise ValueError(f"padding_idx {padding_idx} is not one of {count} rows")
+
+
 def one_hot(tensor: Array, num_classes: int = -1) -> Array:
     """Integers with a new last axis, which is 1 at each class. To compile it, give `num_classes`.
 
@@ -108,6 +113,7 @@ def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Ar
     """
     indices, weight = _integers(input, "an embedding is looked up by"), read(weight)
     _check_range(indices, count := len(weight), "embeddings")
+    _check_padding(padding_idx, count)
     rows = gather(weight, indices)
     if padding_idx is None or not isinstance(rows, Value):
         return rows
@@ -204,10 +210,8 @@ class Embedding(Module):
     dtype: InitVar[Any] = None
 
     def __post_init__(self, dtype: Any) -> None:
-        count = self.num_embeddings
-        if self.padding_idx is not None and not -count <= self.padding_idx < count:
-            raise ValueError(f"padding_idx {self.padding_idx} is not one of {count} rows")
-        self.weight = parameter(np.zeros((count, self.embedding_dim)), dtype)
+        _check_padding(self.padding_idx, self.num_embeddings)
+        self.weight = parameter(np.zeros((self.num_embeddings, self.embedding_dim)), dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -217,3 +217,11 @@ def test_no_changed_bit_gives_other_numbers(tmp_path, stride):
             refused += 1
         np.testing.assert_equal(state(), saved)
     assert refused > 0.95 * len(places)
+
+
+@pytest.mark.parametrize("padding_idx", [3, -4])
+def test_a_padding_row_that_the_table_lacks_is_refused(padding_idx):
+    with pytest.raises(ValueError, match="not one of 3 rows"):
+        nn.functional.embedding([0, 2], mg.Value(np.ones((3, 2))), padding_idx)
+    with pytest.raises(ValueError, match="not one of 3 rows"):
+        nn.Embedding(3, 2, padding_idx)
