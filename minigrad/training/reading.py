@@ -136,10 +136,7 @@ class Reading:
 
     def _squared(self, node: Any) -> Any:
         """If it is `weight * x**2`, or the sum of that or its root: x with its node, and weight."""
-        name, is_one = (
-            _name(node),
-            node.op and type(node.out) is not tuple and np.size(node.out) == 1,
-        )
+        name = _name(node)
         if name in ("multiply", "matmul") and all(self._moving(node)):
             (base, x, left), (_, y, right) = map(self._unscaled, node.parents, node.args)
             fits = np.size(node.out) == (1 if name == "matmul" else np.size(x))
@@ -151,7 +148,8 @@ class Reading:
         is_second = name == "power" and not self._moving(node)[1] and np.all(node.args[1] == 2)
         if (is_second or name == "square") and _name(node.parents[0]) != "length":
             return (node.parents[0], node.args[0]), 1.0
-        return name == "length" and is_one and ((node.parents[0], node.args[0]), 1.0)
+        is_one_norm = name == "length" and np.size(node.out) == 1
+        return is_one_norm and ((node.parents[0], node.args[0]), 1.0)
 
     def _may_be_normal(self, node: Any) -> bool:
         """Whether it squares, or divides by what may be a variance."""
