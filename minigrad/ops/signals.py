@@ -120,7 +120,7 @@ def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Arr
     """
     y = as_array(y)
     widths = as_array(dx if x is None else x)
-    if len(shape_of(widths)) > 1:
+    if np.ndim(widths) > (0 if x is None else 1):  # only a vector `x` lies along `axis`
         widths = moveaxis(with_rank(widths, y.ndim), axis, -1)
     y, widths = moveaxis(y, axis, -1), widths if x is None else diff(widths)
     return reductions.sum(widths * (y[..., 1:] + y[..., :-1]) / 2, -1)

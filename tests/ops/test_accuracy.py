@@ -138,6 +138,17 @@ def test_a_quantile_has_a_slope_by_its_share(method):
 
 
 @both_ways
+def test_trapezoid_broadcasts_a_vector_of_steps_as_numpy_does(mode):
+    def area(y):
+        return np.trapezoid(y, dx=np.array([1.0, 10.0]), axis=0).sum()
+
+    y = np.arange(6.0).reshape(3, 2) ** 2
+    value, gradient = mode(mg.value_and_grad(area))(y)
+    assert value == area(y)
+    assert_array_equal(gradient, [[0.5, 5], [1, 10], [0.5, 5]])
+
+
+@both_ways
 def test_nan_to_num_can_work_in_place(mode):
     def f(x):
         y = x * 2
