@@ -163,7 +163,7 @@ class Writable(OpTaker):
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = OpTaker.__array_function__(self, function, types, args, kwargs)
-        if function is np.nan_to_num and by_keyword(function, args, kwargs)[1].get("copy") is False:
+        if function is np.nan_to_num and not by_keyword(function, args, kwargs)[1].get("copy", 1):
             return self if self.shape else result  # it has written to it, unless it is a scalar
         if function in _GIVE_ARRAYS and isinstance(result, Writable) and not result.shape:
             if function is not np.copy or hasattr(self, "is_an_array"):  # or `.copy()` of a scalar
@@ -174,7 +174,7 @@ class Writable(OpTaker):
                 return type(result)([_own(x, args) for x in result])
             return _own(result, args)
         if function is np.astype:
-            return self if kwargs.get("copy") is False and result.dtype == self.dtype else result
+            return result if kwargs.get("copy", True) or result.dtype != self.dtype else self
         if function in GIVE_VIEWS:
             return _own(result, args) if kwargs.get("copy") else result
         args, kwargs = by_position(function, args, kwargs)

@@ -174,7 +174,13 @@ def test_vmap_writes_to_its_own_copy_of_a_shared_argument():
 
 
 @pytest.mark.parametrize(
-    "same", [lambda x: np.nan_to_num(x, copy=False), lambda x: np.linalg.matrix_power(x, 1)]
+    "same",
+    [
+        lambda x: np.nan_to_num(x, copy=False),
+        lambda x: np.nan_to_num(x, copy=None),
+        lambda x: np.astype(x, x.dtype, copy=None),
+        lambda x: np.linalg.matrix_power(x, 1),
+    ],
 )
 def test_a_call_that_gives_its_argument_back_still_does(same):
     def f(x):
