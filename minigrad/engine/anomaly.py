@@ -15,6 +15,8 @@ from ..ops.indexing import Deferred
 from .accumulate import OUTPUT
 from .graph import Node, Result
 
+_LINE_NOT_SEEN = ". Run the forward pass in the block to see the line."
+
 
 class AnomalyError(FloatingPointError, RuntimeError):
     """An op, or its derivative, gave a NaN or an infinity under `detect_anomaly`."""
@@ -39,16 +41,8 @@ def detect_anomaly() -> Iterator[None]:
 class Watcher:
     """Looks at every result and every gradient."""
 
-    def __init__(self) -> None:
-        self.in_backward = False  # a rule's own steps may pass through a NaN that is then dropped
-
-    @contextlib.contextmanager
-    def backward_pass(self) -> Iterator[None]:
-        before, self.in_backward = self.in_backward, True
-        try:
-            yield
-        finally:
-            self.in_backward = before
+    def __init__(self, in_backward: bool = False) -> None:
+        self.in_backward = in_backward  # a rule's own steps may make a NaN that is then dropped
 
     def forward(self, node: Result) -> None:
         source: Any = node.parents[0] if node.op is OUTPUT and node.parents[0] else node
@@ -70,12 +64,7 @@ class Watcher:
             parts = rule(node, g, wanted)
             for _, part in parts:
                 if not isinstance(part, Deferred) and (fault := _fault(part)):
-                    line = getattr(node, "line", None)
-                    where = (
-                        _at(line)
-                        if line
-                        else ". Run the forward pass in the block to see the line."
-                    )
+                    where = _at(node.line) if hasattr(node, "line") else _LINE_NOT_SEEN
                     whose = f"the derivative of `{node.op.name}`"
                     raise AnomalyError(f"{whose} gave {fault} in the backward pass{where}")
             return parts

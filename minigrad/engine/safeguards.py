@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.modes import watcher
+from ..core.modes import switched, watcher
 from ..core.presuming import may_hold_nan
 from ..core.standin import Array, outermost
+from .anomaly import Watcher
 from .graph import Node, written_out
 from .masks import Masks
 from .pairing import check_pairing
@@ -49,7 +50,7 @@ def safeguarded(backpropagate: Callable[..., Grads]) -> Callable[..., Grads]:
 
         masks = functools.partial(Masks, order, used, recorded)
         if watch:
-            with watch.backward_pass():
+            with switched(watcher, Watcher(in_backward=True)):
                 watched = watch.around(masks(thorough=True).around(rule))
                 return backpropagate(order, seed, watched, keep)
         if found.has_loops:
