@@ -56,8 +56,6 @@ class StandIn(NDArrayOperatorsMixin):
         raise NotImplementedError
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if len(args) == 1 and args[0] is self and len(types) < 2:
-            return self.call_numpy(function, args, kwargs)
         if (taker := outermost((*args, *kwargs.values(), self))).level > self.level:
             return taker.__array_function__(function, types, args, kwargs)
         if not kwargs:

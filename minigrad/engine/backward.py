@@ -10,7 +10,7 @@ For `x * x + x` at x = 3, with g for the gradient of a node:
 from collections.abc import Callable, Container
 from typing import Any
 
-from numpy import float32, float64, ndarray
+from numpy import ndarray
 
 from ..core.arrays import numpy_float
 from ..core.op import Kind
@@ -19,7 +19,7 @@ from .accumulate import Deferred, accumulate
 from .graph import Leaf, Node, mark_stale, outputs_first
 from .safeguards import safeguarded
 
-_MOVES, _READY = Kind.MOVES, {ndarray, float64, float32}
+_MOVES = Kind.MOVES
 
 
 def backward(root: Node, seed: Array) -> None:
@@ -48,12 +48,9 @@ def backpropagate(
     wanted = set(order)
     for node in order:
         g = grads.get(node)
-        if type(g) not in _READY:
-            if g is None:
-                continue
-            if isinstance(g, Deferred):  # in pieces, as from x[0] and x[1]
-                g = grads[node] = g.whole()
-        if node.op is None:
+        if isinstance(g, Deferred):  # in pieces, as from x[0] and x[1]
+            g = grads[node] = g.whole()
+        if g is None or node.op is None:
             continue
         for i, part in rule(node, g, wanted):
             parent, x = node.parents[i], node.args[i]

@@ -149,15 +149,9 @@ def _setitem(entries: Array, x: Array, index: Any, in_place: bool = False) -> Ar
     return x
 
 
-def _has_axes(item: Any) -> bool:
-    return bool(getattr(item, "shape", ()))
-
-
 def _to_the_entries(g: Array, out: Array, entries: Array, x: Array, index: Any, **_: Any) -> Array:
     taken = np.array(g[index]) if type(g) is Scratch else overridables.gather(g, index)
-    if arrays.is_basic(index) or not any(
-        map(_has_axes, index if type(index) is tuple else [index])
-    ):
+    if not any(map(shape_of, index if type(index) is tuple else [index])):
         return taken
     # Where an index repeats, only the last entry written there is kept.
     turn = np.arange(taken.size).reshape(taken.shape)
