@@ -163,8 +163,7 @@ def explaining_keywords(function: Function) -> Function:
         try:
             return function(*args, **kwargs)
         except TypeError:
-            owner = type(args[0]) if function.__name__ == "__init__" else function
-            explain_keywords(owner.__name__, kwargs)
+            explain_keywords(function.__name__, kwargs)
             raise
 
     return cast(Function, explaining)

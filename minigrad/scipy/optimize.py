@@ -140,12 +140,11 @@ def fixed_point(
         return [np.where(has_settled & np.all(np.isfinite(x)), x, given[0])]
 
     x0 = solved(Solver(iterate, lambda *_: {}), [x0, *map(detached, operands)])[0]
-    limits: Any = {"tol": xtol, "options": {"maxiter": maxiter}}
 
     def gap(x: Array, operands: list[Array]) -> Array:
         return f(x.reshape(shape), operands).reshape(-1) - x
 
-    found = root(lambda x: gap(x, operands), x0, **limits)
+    found = root(lambda x: gap(x, operands), x0, tol=xtol, options={"maxiter": maxiter})
     is_sharp = newton.is_sharp(gap, detached(found.x), list(map(detached, operands)), f.eps)
     problem = (
         f"fixed_point has not converged within maxiter={maxiter}: start nearer to it, or try "

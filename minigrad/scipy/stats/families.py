@@ -41,10 +41,8 @@ class Tails(NamedTuple):
 
 def gamma_tails(z: Array, a: Array) -> Tails:
     """Those of the gamma distribution, for a `z` of 0 or more."""
-    a, z = (
-        np.where(z == z, a, z),
-        np.where(a == a, z, a),
-    )  # some versions of SciPy pass over one NaN
+    # Some versions of SciPy pass over one NaN.
+    a, z = np.where(z == z, a, z), np.where(a == a, z, a)
     return Tails(
         lambda upper: (gammaincc if upper else gammainc)(a, z),
         lambda upper: GammaTail(a, z).logarithm(upper),
