@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from .arrays import FLOAT32, FLOAT64
+from .arrays import FLOAT32, FLOAT64, numpy_float
 from .standin import Array, StandIn, outermost
 
 NOT_REAL = (
@@ -119,3 +119,16 @@ def as_floats(data: Any, dtype: Any = None) -> Array:
     if (found := array.dtype).kind == "c":
         raise TypeError(NOT_REAL.format(found))
     return array if found == dtype else array.astype(dtype)
+
+
+def common_dtype(*items: Any) -> np.dtype:
+    """float32 or float64. Python's numbers do not widen it, as their logs would."""
+    dtypes = [x.dtype for x in map(as_array, items) if x.__class__ not in (bool, int, float)]
+    return FLOAT32 if dtypes and np.result_type(*dtypes) == FLOAT32 else FLOAT64
+
+
+def in_one_dtype(*items: Any) -> list[Array]:
+    """The arguments of a formula, all in their common dtype."""
+    arrays = [as_array(item) for item in items]
+    dtype = common_dtype(*arrays)
+    return [numpy_float(as_floats(x, dtype)) for x in arrays]

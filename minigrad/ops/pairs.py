@@ -15,11 +15,10 @@ from ..core.arrays import copied, dtype_of, shape_of
 from ..core.op import Op, Settings, bind_with
 from ..core.operators import ARITHMETIC, Operator, define_operators
 from ..core.overridables import detached
-from ..core.reading import as_array
+from ..core.reading import as_array, in_one_dtype
 from ..core.standin import Array, CannotHold, StandIn, outermost
 from ..core.trees import mapped
 from .choice import where
-from .dtypes import in_one_dtype
 from .registry import FROM_NUMPY, for_values
 
 # NumPy's functions that take complex numbers. Each comes down to the ops in `Complex.process`.

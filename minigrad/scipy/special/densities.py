@@ -11,9 +11,8 @@ from ... import ops
 from ...core.advice import Function
 from ...core.arrays import FLOAT64
 from ...core.presuming import presumed
-from ...core.reading import as_floats
+from ...core.reading import as_floats, common_dtype
 from ...core.standin import Array
-from ...ops.dtypes import common_dtype
 from .functions import betaln, gammaln, xlog1py, xlogy
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2

@@ -13,9 +13,8 @@ from ...core.checks import whole
 from ...core.op import Kind, Rule
 from ...core.overridables import detached, opaque
 from ...core.presuming import presumed
-from ...core.reading import as_array, as_floats
+from ...core.reading import as_array, as_floats, in_one_dtype
 from ...core.standin import Array
-from ...ops.dtypes import in_one_dtype
 from ...ops.edges import kinked, zero_or_infinite
 from ...ops.reductions import Axis
 from ...ops.registry import FROM_SCIPY, OPS, bare, defop

@@ -12,8 +12,8 @@ import numpy as np
 from ... import ops
 from ...core.op import Rule
 from ...core.overridables import detached
+from ...core.reading import in_one_dtype
 from ...core.standin import Array
-from ...ops.dtypes import in_one_dtype
 from .densities import in_float64, log_beta_density, log_gamma_density
 from .functions import (
     betaln,

@@ -8,9 +8,8 @@ import numpy as np
 from ... import ops
 from ...core.arrays import FLOAT32, FLOAT64
 from ...core.overridables import holds
-from ...core.reading import as_floats
+from ...core.reading import as_floats, in_one_dtype
 from ...core.standin import Array
-from ...ops.dtypes import in_one_dtype
 from ..linalg import solve_triangular
 from ..special import betaln, erf, erfc, gammaln, log_ndtr, ndtr, ndtri, stdtr, xlogy
 from ..special.densities import (

@@ -7,8 +7,8 @@ import numpy as np
 from ... import ops
 from ...core.overridables import detached
 from ...core.presuming import presumed
+from ...core.reading import in_one_dtype
 from ...core.standin import Array
-from ...ops.dtypes import in_one_dtype
 from ..special import betaln, gammaln, xlog1py, xlogy
 from ..special.densities import beta_at, gamma_at, in_float64, quietly, when_large
 from .families import Distribution, Tails, beta_tails, gamma_tails, positive, unless
