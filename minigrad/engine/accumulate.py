@@ -41,8 +41,6 @@ def fitted(part: Array, like: Array) -> Array:
 
 def unbroadcast(grad: Array, shape: tuple[int, ...]) -> Array:
     """Sum a gradient over the axes that broadcasting added, and repeat it along those it lacks."""
-    if not grad.ndim:
-        return np.broadcast_to(grad, shape) if shape else grad
     extra = grad.ndim - len(shape)
     wanted = (1,) * extra + shape
     axes = tuple(i for i in range(-grad.ndim, 0) if wanted[i] == 1 and grad.shape[i] != 1)
