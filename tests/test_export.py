@@ -307,6 +307,16 @@ def test_extreme_numbers_that_the_example_lacks_keep_their_meaning(tmp_path, mod
         np.testing.assert_allclose(found, mg.Value(model(x)).data, rtol=1e-5)
 
 
+def test_a_nan_is_the_extreme_even_beside_an_infinity(tmp_path):
+    def model(x):
+        return np.argmax(x, axis=1), np.argmin(-x, axis=1), np.argmax(x)
+
+    mg.export(tmp_path / "model.onnx", model, np.eye(3))
+    x = np.array([[np.inf, np.nan, np.nan], [1, 3, 2], [0, 1, np.inf]])
+    found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input_0": x})
+    np.testing.assert_equal(found, model(x))
+
+
 def test_remainders_keep_all_their_digits():
     def model(i, x):
         return i * 2654435761 % 10, i // -7, x % -0.7, x // 0.3, np.round(x, 1)

@@ -164,7 +164,7 @@ def holds(condition: Array) -> bool:
 
 
 @overridable
-def opaque(function: Callable[..., Array], *arrays: Array, **settings: Any) -> Array:
+def opaque(function: Callable[..., Array], /, *arrays: Array, **settings: Any) -> Array:
     """`function(*arrays, **settings)`, always run on real arrays, even from compiled code.
 
     For matrices that are not singular, compiled code takes `function.when_regular` if it can.

@@ -19,6 +19,8 @@ from .advice import Function, explaining_keywords
 from .signatures import by_position
 
 Array = Any  # a number, an ndarray or a stand-in
+# NumPy's functions that read no numbers.
+OF_THE_FORM = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 new_level = itertools.count(2).__next__  # higher than any so far
 refusals: ContextVar[list[Exception] | None] = ContextVar("refusals", default=None)  # of late
 

@@ -81,7 +81,8 @@ def _along_an_axis(kind: str) -> Callable[..., Any]:
 def _position(kind: str) -> Callable[..., Any]:
     def write(g: Any, out: Array, x: Array, axis: Any = None, keepdims: bool = False) -> Any:
         if x.dtype.kind == "f":  # to NumPy, a NaN is both the largest and the smallest
-            x = np.where(np.isnan(x), np.inf if kind == "ArgMax" else -np.inf, x)
+            marks = np.isnan(x).astype(x.dtype) * (1 if kind == "ArgMax" else -1)
+            x = np.where(np.isnan(x).any(axis=axis, keepdims=True), marks, x)
         x = g.cast(x.ravel() if axis is None else x, np.result_type(x.dtype, np.int8))
         return g.reshaped(g.add(kind, x, axis=axis or 0), out.shape)
 

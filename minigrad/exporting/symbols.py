@@ -11,7 +11,7 @@ from ..core import arrays, overridables, reading
 from ..core.frames import users_line
 from ..core.modes import exporter, switched
 from ..core.op import Op, Settings
-from ..core.standin import Array, CannotHold, new_level
+from ..core.standin import OF_THE_FORM, Array, CannotHold, new_level
 from ..core.trees import leaves, mapped, rebuilt
 from ..engine.value import Value
 from ..engine.writes import Writable
@@ -19,8 +19,7 @@ from ..ops.registry import OPS
 from . import layers  # noqa: F401  (it adds its rules)
 from .rules import ONLY_FLOAT32, RULES
 
-_OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
-_OF_THE_SHAPE |= {np.zeros_like, np.ones_like, np.empty_like}
+_OF_THE_SHAPE = OF_THE_FORM | {np.zeros_like, np.ones_like, np.empty_like}
 DEPENDS_ON_LENGTH = (
     "what the model does depends on the length: work on all the rows at once, with no Python loop "
     "or `if` over their number, no slice that stops at a bound, and no random draws"

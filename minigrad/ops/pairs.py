@@ -16,7 +16,7 @@ from ..core.op import Op, Settings, bind_with
 from ..core.operators import ARITHMETIC, Operator, define_operators
 from ..core.overridables import detached
 from ..core.reading import as_array, in_one_dtype
-from ..core.standin import Array, CannotHold, StandIn, outermost
+from ..core.standin import OF_THE_FORM, Array, CannotHold, StandIn, outermost
 from ..core.trees import mapped
 from .choice import where
 from .registry import FROM_NUMPY, for_values
@@ -30,7 +30,6 @@ _TAKEN = """
     fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftshift ifftshift
 """
 _NAMES = set(_TAKEN.split())
-_OF_THE_FORM = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
 class Complex(StandIn):
@@ -74,7 +73,7 @@ class Complex(StandIn):
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
         name = function.__name__
-        if function in _OF_THE_FORM:
+        if function in OF_THE_FORM:
             return function(*mapped(_blank, args), **kwargs)
         if function in (detached, np.zeros_like) and not kwargs and len(args) == 1:
             return Complex(function(self.real), function(self.imag))

@@ -13,7 +13,7 @@ from ..core.op import Op, Settings, bind_with
 from ..core.reading import as_array
 from ..core.signatures import by_keyword
 from ..core.sparse import asked_by_a_sparse_product
-from ..core.standin import Array, CannotHold
+from ..core.standin import OF_THE_FORM, Array, CannotHold
 from ..core.trees import leaves, mapped, rebuilt
 from ..engine.value import Value
 from ..engine.writes import Writable, seen_through
@@ -29,7 +29,6 @@ _POINTWISE = {
 }
 _ALONG_AXES = {np.all, np.any, np.count_nonzero}
 _ALONG_AN_AXIS = {np.argmax, np.argmin, np.argsort}
-OF_THE_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 
 
 class Batched(Writable):
@@ -124,7 +123,7 @@ class Batched(Writable):
             raise CannotHold("a batch cannot be written into an array: write `a = a + x`", self)
         if function is overridables.holds:
             return overridables.holds(self.rows)
-        if function in OF_THE_SHAPE:
+        if function in OF_THE_FORM:
             blank = np.broadcast_to(self.dtype.type(0), self.shape)
             return function(*(blank if self.has(x) else x for x in args), **kwargs)
         if function in _POINTWISE and "shape" not in kwargs:

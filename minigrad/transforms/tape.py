@@ -140,8 +140,6 @@ class Tape:
         widest = max(1, *sizes, *(x.size for x in self.inputs))
         return max(1, min(_MOST_AT_A_NODE // widest, _MOST_IN_ALL // (sum(sizes) + 1)))
 
-    _rows_at_once = rows_at_once
-
 
 def _shared_out(vector: Array, likes: Sequence[Value]) -> list[Array]:
     if len(likes) == 1:

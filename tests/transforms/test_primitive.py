@@ -176,6 +176,12 @@ def test_a_rule_that_takes_its_gradient_out_of_the_graph_gives_no_false_zeros():
         mg.jvp(double, 1.0, 1.0)
 
 
+def test_a_setting_may_be_named_function():
+    applied = mg.primitive(lambda g, out, x, function: g)(lambda x, *, function: function(x))
+    f = mg.jit(lambda x: applied(x, function=np.sin))
+    assert [f(np.float64(i)) for i in range(4)] == list(np.sin(range(4))) and f.compiles == 1
+
+
 def test_a_traced_setting_reaches_the_function_as_a_real_number():
     compiled = mg.jit(lambda power: scaled_power([2.0], 1.0, power))
     assert [compiled(power)[0] for power in (1.0, 2.0, 3.0, 4.0)] == [2, 4, 8, 16]

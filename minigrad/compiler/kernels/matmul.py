@@ -59,7 +59,9 @@ class Product:
         spread = block * abs(b.down) * dtype.itemsize > PANEL_BYTES and self.band > 2 * height
         packs = (b.across != 1 and columns > 1) or spread
         packed = code.scratch(PANEL_BYTES) if packs else None
-        is_far = type(a.across) is int and a.across * dtype.itemsize >= 256
+        # Columns that are whole pages apart share a set of the cache, so one would evict another.
+        gap = a.across * dtype.itemsize if type(a.across) is int else 0
+        is_far = gap >= 256 and gap % 4096 != 0
 
         for index in code.range(0, math.ceil(self.depth / block)):
             start: Any = index * block

@@ -8,6 +8,7 @@ import numpy as np
 from ...core import overridables, reading
 from ...core.frames import users_line
 from ...core.loops import Loop
+from ...core.standin import OF_THE_FORM
 from ...core.trees import leaves, mapped, rebuilt
 from ..ir import NATIVE_DTYPES, Expr
 from . import algebra, callbacks, edges, indexing, scans, views
@@ -26,7 +27,7 @@ from .translate import TRANSLATIONS, Translation, elementwise
 
 MAX_NODES = 4_000_000
 
-_STATIC = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.can_cast}
+_STATIC = OF_THE_FORM | {np.can_cast}
 _SHAPED_BY_DATA = {np.nonzero, np.flatnonzero, np.argwhere, np.unique, np.compress, np.extract}
 _TAKE_A_SHAPE = {np.reshape, np.broadcast_to, np.zeros_like, np.ones_like, np.empty_like}
 _WRITERS = {np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis}

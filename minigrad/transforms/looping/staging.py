@@ -20,11 +20,11 @@ from ...core.loops import Loop, in_a_body, is_repeat, loop_trace
 from ...core.modes import grad_level, recording, switched
 from ...core.op import Op, Settings, bind_with
 from ...core.sparse import asked_by_a_sparse_product, sparse_matmul
-from ...core.standin import Array, StandIn, new_level, outermost
+from ...core.standin import OF_THE_FORM, Array, StandIn, new_level, outermost
 from ...core.trees import leaves, mapped, rebuilt
 from ...engine.value import Value
 from ...engine.writes import GIVE_VIEWS, Writable, seen_through
-from ..batching import OF_THE_SHAPE, Batched
+from ..batching import Batched
 from ..vmap import InnerStream
 from .buffers import Uses
 
@@ -352,7 +352,7 @@ class Staged(Writable):
             self.stage.refuse("the body writes into an array from outside: write `a = a + x`")
         if function is np.matmul and any(map(reading.is_sparse, args)):
             return sparse_matmul(*args)
-        if function in OF_THE_SHAPE:
+        if function in OF_THE_FORM:
             return function(*map(example, args), **kwargs)
         if function is overridables.holds:
             problem = "a check in the loop's body failed"
