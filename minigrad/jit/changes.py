@@ -11,6 +11,7 @@ from ..compiler.tracing.tracer import Tracer, actual_of
 from ..compiler.tracing.views import owner_of
 from ..core.arrays import copied, same_bits
 from ..core.interrupts import completely
+from ..core.trees import leaves
 from ..engine.graph import Leaf, Node
 from ..engine.value import Value
 from ..transforms.aliases import base_of
@@ -115,9 +116,24 @@ def guard_aliasing(box: Sandbox, changes_containers: bool) -> None:
             guards.add(guards.call(fixed.isdisjoint, f"map(id, [{', '.join(sources)}])"), place)
 
 
-def guard_sharing(box: Sandbox, written: list[Slot]) -> None:
-    """An array that is written in place stays that very array, and no other overlaps it."""
-    guards, arrays = box.guards, [slot.real for slot in written]
+def is_replaced(slot: Slot, changes: Changes) -> bool:
+    """Whether the call assigns to the place of this array, so that the next will find another."""
+    before = (x.real for x, _ in changes.assigned if x.owner is None)
+    return any(x is slot.real for held in before for x in leaves(held))
+
+
+def guard_sharing(box: Sandbox, changes: Changes) -> None:
+    """No array overlaps one that is written in place. Unless replaced, it stays that very array."""
+    guards, written = box.guards, []
+    held = [*box.arrays, *(x for x in box.slots if x.owner is not None and is_array(x.real))]
+    for slot in changes.written:
+        if is_replaced(slot, changes):
+            rest = ", ".join(x.place.source for x in held if x is not slot)
+            guards.add(f"{slot.place.source}.flags.writeable", slot.place)
+            guards.add(guards.call(_are_apart, f"[{slot.place.source}]", f"[{rest}]"), slot.place)
+        else:
+            written.append(slot)
+    arrays = [slot.real for slot in written]
     own = set(map(id, written))
     bases = {id(base_of(array)) for array in arrays}
 

@@ -48,7 +48,10 @@ class Forecast:
         changed.update((id(slot), slot.given) for slot in run.changes.written)
         for slot in [*run.changes.slots, *run.changes.written]:
             owner, new = slot.owner, changed.get(id(slot), slot.real)
-            if owner is None and id(slot) in changed:
+            if slot.start is not None:  # an array that was written to, wherever it is by then
+                place = slot.place.part(box.guards.name_of(slot.real))
+                self.expected.append((place, None, self._built(run, new)))
+            elif owner is None and id(slot) in changed:
                 self.expected.append((slot.place, None, self._built(run, new)))
             elif type(owner) is Leaf:
                 self.expected.append((slot.place, owner, digest := _digest(actual_of(new))))

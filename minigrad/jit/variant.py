@@ -66,7 +66,7 @@ class Variant:
         self.assignments: list[tuple[str, str]] = []  # a target and a source, for all else it sets
         assigned = (slot for slot, _ in run.changes.assigned if slot.target.endswith(".raw"))
         self.changed_values = [slot.owner for slot in assigned if isinstance(slot.owner, Value)]
-        changes.guard_sharing(box, run.changes.written)
+        changes.guard_sharing(box, run.changes)
         if trace.needs_no_aliases:
             changes.guard_no_aliases(box)
         try:
@@ -130,15 +130,17 @@ class Variant:
         for view, source, steps in build.views:
             link = box.guards.call(as_a_view, build(view), build(source), box.guards.name_of(steps))
             result = f"({result}, {link})[0]"
+        for slot in run.changes.written:
+            array = box.guards.name_of(slot.real)
+            if changes.is_replaced(slot, run.changes):
+                array = box.guards.as_it_was(slot.place.source)
+            self.assignments.append((f"{array}[...]", build.number(slot.given)))
         # User code that reads `.data` in the middle of a call gives the Value another array.
         apart = {*map(id, lent + (box.slots if box.calls_back else run.primitives.shared()))}
         for slot, new in sorted(assigned, key=lambda pair: pair[0].owner is None):
             if slot.target not in kept:
                 is_held = id(slot) in apart or (amid_eager and isinstance(slot.owner, Value))
                 self._add_change(build, slot, new, is_held or slot.target in box.guards.early)
-        for slot in run.changes.written:
-            target = f"{box.guards.name_of(slot.real)}[...]"
-            self.assignments.append((target, build.number(slot.given)))
         if kept:
             self.assignments.append((", ".join([*kept, "result"]), result))
         self.result = "result" if kept else result  # the source that builds it

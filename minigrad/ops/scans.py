@@ -12,7 +12,7 @@ from ..core.reading import as_array
 from ..core.standin import Array
 from .indexing import along, take_along_axis
 from .reductions import TOTALS, Axis, Flag, axes_of, count_along, mean, with_axes
-from .registry import composite, defop
+from .registry import composite, defop, for_values
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
 
@@ -130,14 +130,15 @@ def _sorted(x: Array) -> Array:
     return np.copy(x)
 
 
-@composite(np.sort)
+@for_values(np.sort)
 def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     """The entries in rising order along an axis. Equal entries always keep their order.
 
     >>> mg.sort(Value([3.0, 1.0, 2.0])).data
     array([1., 2., 3.])
     """
-    x = as_array(x)
+    if not getattr(x := as_array(x), "level", 0):  # no gradient needs to know the order
+        return np.sort(x, axis)
     return _sorted(take_along_axis(x, np.argsort(x, axis=axis, kind="stable"), axis))
 
 

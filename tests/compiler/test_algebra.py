@@ -180,3 +180,19 @@ def test_interp_leaves_points_that_do_not_rise_to_numpy():
     for points in [[0.0, 1, 2, 3]] * 3 + [[3.0, 2, 1, 0], [0.0, 2, 1, 3]] * 2:
         args = x, np.array(points), np.array([1.0, 5, 2, 7])
         np.testing.assert_allclose(compiled(*args), np.interp(*args))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "u1", "?"])
+@pytest.mark.parametrize("shape, axis", [((1,), 0), ((37,), -1), ((3, 9, 5), 1), ((6, 11), 0)])
+def test_small_sorts_keep_ties_in_order_and_put_nan_last(shape, axis, dtype):
+    choices = [0, 1, 2, 3, *([-0.0, np.nan, np.inf, -np.inf] if "f" in dtype else [])]
+    first, x = np.random.default_rng(0).choice(choices, (2, *shape)).astype(dtype)
+
+    def sorts(x):
+        return np.sort(x, axis), np.argsort(x, axis, kind="stable")
+
+    compiled = mg.jit(sorts)
+    results = [compiled(each) for each in (first, first, x)][-1]
+    assert compiled.compiles == 1 and "call" not in compiled.kernels()
+    for ours, numpys in zip(results, sorts(x)):
+        np.testing.assert_array_equal(ours, numpys, strict=True)

@@ -44,3 +44,12 @@ def test_a_constant_array_of_exponents(dtype):
 
     assert "power" not in build(lambda x: [features(x)], edges(dtype))[0].describe()
     assert_native_and_right({"features": features}, edges(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_any_power_of_a_zero_among_ordinary_numbers(target, dtype):
+    x, y = np.meshgrid([0, -0.0, 2, 0.5] * 4, [0.37, -0.37, 3, -3, 0, np.inf, np.nan])
+    x, y = x.astype(dtype), y.astype(dtype)
+    (found,), expected = run(lambda x, y: [x**y], x, y), x**y
+    np.testing.assert_allclose(found, expected, 2 * np.finfo(dtype).eps)
+    np.testing.assert_array_equal(np.signbit(found[:-1]), np.signbit(expected[:-1]))

@@ -376,3 +376,32 @@ def test_the_order_of_a_dict(keys):
         lambda x: functools.reduce(lambda y, step: step(y), steps.values(), x),
         lambda: steps.update({keys[0]: steps.pop(keys[0])}),
     )
+
+
+def double_buffer(s, x):
+    s.b[...] = s.a + x
+    s.a, s.b = s.b, s.a
+
+
+def clipped_total(s, x):
+    s.a += x
+    s.a = np.clip(s.a, -5, 5)
+
+
+@pytest.mark.parametrize("step", [double_buffer, clipped_total])
+@pytest.mark.parametrize("size", [4, 5000])
+def test_an_array_that_is_written_to_and_then_replaced(step, size):
+    def run(wrap):
+        s = types.SimpleNamespace(a=np.zeros(size), b=np.ones(size), w=Value(np.ones(size)))
+        f, held = wrap(lambda x: step(s, x * s.w.sum().data / size)), []
+        for i in range(8):
+            held += s.a, s.b  # so a write that misses an old array is seen
+            f(np.full(size, i / 4))
+        return f, s, held
+
+    f, s, held = run(mg.jit)
+    np.testing.assert_allclose(held, run(lambda f: f)[2])
+    assert (f.traces, f.compiles) == (1, 1)
+    s.a = s.w.data
+    with pytest.raises(mg.TraceError, match="shares its memory"):
+        f(np.ones(size))

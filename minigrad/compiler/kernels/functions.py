@@ -285,7 +285,10 @@ def power(x: Val, y: Val) -> Val:
     q, n = exp_parts(exponent)
     result = (multiply_add(lost, q + 1, q) + 1) * two_to(n, FLOAT64)
     is_normal = (a >= np.finfo(FLOAT64).smallest_normal) & (a < math.inf)
-    is_usual = is_normal & (abs(exponent) <= LARGEST_LOGARITHM) & (b != b.intrinsic("trunc"))
+    is_zero = (a == 0) & (b > 0)  # which a relu makes too common to leave to the C library
+    result = is_zero.choose(0, result)
+    is_usual = is_zero | (is_normal & (abs(exponent) <= LARGEST_LOGARITHM))
+    is_usual = is_usual & (b != b.intrinsic("trunc"))
     return unless_rare(is_usual, as_float(result, x.dtype), "pow", x, y)
 
 

@@ -1,4 +1,4 @@
-"""Linear algebra, running totals and correlation, in nodes that do not call NumPy.
+"""Linear algebra, running totals, sorting and correlation, in nodes that do not call NumPy.
 
 Each function takes tracers and gives tracers. NumPy has already run the call, and vetted it.
 """
@@ -20,6 +20,7 @@ from .tracer import Recorder, Tracer, actual_of
 MOST_ROWS, MOST_COLUMNS = 48, 128  # beyond these LAPACK is quicker
 MOST_SUBSTITUTED = 256  # the same for the rows of a triangular solve with many columns
 MOST_PRODUCTS = 2**22  # of a correlation, all of which its trace must hold
+MOST_PAIRS = 2**13  # that a sort compares, in the time that a call to NumPy would take
 
 
 def natively(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
@@ -164,6 +165,26 @@ def _running(ufunc: np.ufunc, trace: Recorder, x: Any, axis: int | None = None) 
     return np.swapaxes(sums, 0, axis) if axis and x.ndim else sums
 
 
+def _argsort(trace: Recorder, a: Any, axis: Any = -1, kind: Any = None, **others: Any) -> Any:
+    """A small, stable sort. An entry's place is the count of those that come before it."""
+    if kind != "stable" or others or axis is None or not a.ndim:
+        return None
+    if a.size * len(rows := np.moveaxis(a, axis, 0)) > MOST_PAIRS:
+        return None
+    turn = np.arange(len(rows), dtype=FLOAT64).reshape(-1, *[1] * (a.ndim - 1))
+    x, y = rows[:, None], rows
+    is_less = (x < y) | ((y != y) & (x == x))  # a NaN comes last
+    is_level = (x == y) | ((y != y) & (x != x))
+    places = np.where(is_less | (is_level & (turn[:, None] < turn)), 1.0, 0.0).sum(axis=0)
+    order = np.where(places[:, None] == turn, turn[:, None], 0.0).sum(axis=0)
+    return np.moveaxis(order, 0, axis).astype(np.intp)
+
+
+def _sort(trace: Recorder, a: Any, axis: Any = -1, kind: Any = None, stable: Any = None) -> Any:
+    order = _argsort(trace, a, axis, "stable")
+    return None if order is None else np.take_along_axis(a, order, axis)
+
+
 def _correlate(trace: Recorder, a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = reading.as_array(a), reading.as_array(v)
     if mode != "valid" or not a.ndim == v.ndim == 1 or len(v) > len(a) or a.dtype.kind != "f":
@@ -194,4 +215,6 @@ _FUNCTIONS: dict[Any, Any] = {
     np.cumsum: functools.partial(_running, np.add),
     np.cumprod: functools.partial(_running, np.multiply),
     np.correlate: _correlate,
+    np.argsort: _argsort,
+    np.sort: _sort,
 }

@@ -27,7 +27,7 @@ _PYTHON_DTYPES = {float: FLOAT64, int: INT64, bool: BOOL}
 _INDEXING = (
     "To index an array with traced data, make the array outside the function or wrap it in a "
     "Value. To fill one, start from np.zeros_like of a traced array. Write np.stack for "
-    "np.array, and leave out np.asarray."
+    "np.array and .copy() for np.ascontiguousarray, and leave out np.asarray."
 )
 
 
