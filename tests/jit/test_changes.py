@@ -402,6 +402,6 @@ def test_an_array_that_is_written_to_and_then_replaced(step, size):
     f, s, held = run(mg.jit)
     np.testing.assert_allclose(held, run(lambda f: f)[2])
     assert (f.traces, f.compiles) == (1, 1)
-    s.a = s.w.data
+    s.a = s.b = s.w.data
     with pytest.raises(mg.TraceError, match="shares its memory"):
         f(np.ones(size))

@@ -14,6 +14,7 @@ from ...transforms.looping.solvers import Function, Solver, linearized, pulled, 
 
 CONVERGED, OUT_OF_STEPS, STALLED, NOT_FINITE, NOT_ALONE = range(5)
 _SINGULAR = 1e-13  # a pivot that is no greater a share of its entry may be rounding alone
+_FADED = 1e-250  # beside a pivot this small, the residuals may have underflowed
 
 
 class Point(NamedTuple):
@@ -88,7 +89,7 @@ def _at_root(f: Function, x: Array, operands: list[Array]) -> Point:
     newton, pivot = solve_safely(jacobian, -residuals)
     newton = np.where(pivot > 0, newton, 0)
     is_regular = (pivot > 0) | np.all(residuals == 0)
-    model = residuals @ residuals / 2, residuals @ jacobian, jacobian.T @ jacobian
+    model = 0.5 * (residuals @ residuals), residuals @ jacobian, jacobian.T @ jacobian
     return Point(x, *model, newton, is_regular, pivot)
 
 
@@ -136,6 +137,7 @@ def _dogleg(at: Point, units: Array, radius: Array) -> tuple[Array, Array]:
 
 def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> list[Array]:
     """`eps` is the rounding in the function, which limits what can be asked of `x`."""
+    near = max(tol, eps**0.5)
 
     def is_within(at: Point, share: float, floor: Array) -> Array:
         return at.is_regular & np.all(abs(at.newton) <= share * np.maximum(abs(at.x), floor))
@@ -146,7 +148,7 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         return np.where(scale > 0, scale, 1), scale
 
     def step(state: Any) -> Any:
-        at, scale, radius, count, _, was_calm = state
+        at, scale, radius, count, _, was_calm, was_straight = state
         units, scale = units_of(at, scale)
         move, is_newton = _dogleg(at, units, radius)
         is_stuck = ~np.any(abs(move) > eps * abs(at.x))  # so the trial goes a little further
@@ -154,39 +156,46 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         new, length = look(trial), _length(move * units)
         is_finite = np.isfinite(new.merit + new.newton.sum())
         rest = _length(new.newton * units)
-        shrinks = new.is_regular & (rest < length / 2)
+        shrinks = new.is_regular & (rest < 0.5 * length)
 
         # A short step proves nothing unless the model holds along it, as it does not by a pole or
         # a double root. An entry of x at 0 has no relative error, so it only has to settle.
         change = np.where(np.all(move == 0), 0, len(x0) * abs(new.pivot / at.pivot - 1))
-        floor = np.maximum(1, 1e-3 * _length(at.x * units) / units)  # large entries leave rounding
-        is_calm = is_within(new, max(tol, eps**0.5), floor) & (change < 0.01)
-        closes_in = (rest <= length / 10) & (change * rest <= eps**0.25 * length)
-        has_arrived = closes_in & (is_within(new, tol, 0) | (change < tol))
-        is_done = is_finite & is_calm & (was_calm | (is_newton & (has_arrived | is_stuck)))
+        floor = 0 if len(x0) == 1 else 1e-3 * _length(at.x * units) / units  # others' rounding
+        is_near = is_within(new, near, floor)
+        is_calm = is_within(new, near, np.maximum(floor, 1)) & (change < 0.01)
+        closes_in = (rest <= 0.1 * length) & (change * rest <= eps**0.25 * length)
+        has_arrived = closes_in & (is_within(new, tol, 0) | (is_near & (change < tol)))
+        is_straight = is_newton & shrinks & (change < tol)  # if twice, what is left is rounding
+        has_arrived = has_arrived | (is_straight & was_straight)
         # Steps that do not shrink may be rounding, or leaps over a narrow dip. A shorter one tells.
+        # Around 0 they may also be long steps in tiny units, unless a far shorter one is lost too.
+        fall, promised = at.merit - new.merit, -(at.slope @ move)
+        has_settled = was_calm & (is_near | (abs(fall - promised) >= 0.05 * promised))
+        is_done = is_finite & is_calm & (has_settled | (is_newton & (has_arrived | is_stuck)))
         was_calm = is_calm & is_newton & ~shrinks
 
         # Rounding may hide the merit's fall. Then Newton's step must shrink, and any other grow.
-        fall, promised = at.merit - new.merit, -(at.slope @ move)
         is_hidden = (promised <= 8 * eps * abs(at.merit)) | (
             is_newton & is_within(at, eps**0.25, 1)
         )
         seems_better = is_hidden & np.where(is_newton, shrinks, fall >= 0)
         is_better = is_finite & ((fall > 1e-4 * promised) | seems_better)
-        is_good = is_better & ~was_calm & (is_hidden | (fall > promised / 4))
-        radius = np.where(is_good, np.maximum(radius, 3 * length), length / 3)
+        is_good = is_better & ~was_calm & (is_hidden | (fall > 0.25 * promised))
+        shorter = length * np.where(was_calm & ~is_near, 1e-3, 1 / 3)
+        radius = np.where(is_good, np.maximum(radius, 3 * length), shorter)
         status = np.where(is_done, CONVERGED, np.where(is_stuck, STALLED, OUT_OF_STEPS))
         at = Point(*(np.where(is_better | is_done, x, old) for x, old in zip(new, at)))
-        return at, scale, radius, count + 1, status, was_calm
+        return at, scale, radius, count + 1, status, was_calm, is_straight
 
     at = look(x0)
     units, scale = units_of(at, 0)
     status = np.where(np.isfinite(at.merit), OUT_OF_STEPS, NOT_FINITE)
-    start = at, scale, 100 * _length(units * np.maximum(abs(x0), 1)), 0.0, status, status < 0
-    at, _, _, count, status, _ = while_loop(
+    radius, never = 100 * _length(units * np.maximum(abs(x0), 1)), status < 0
+    start = at, scale, radius, 0.0, status, never, never
+    at, _, _, count, status, *_ = while_loop(
         lambda state: (state[4] == OUT_OF_STEPS) & (state[3] < maxiter), step, start
     )
-    has_faded = ~(at.pivot > 0) & (count > 1)  # to 0, as `tanh(x) - 1` does
+    has_faded = ~(at.pivot > _FADED) & (count > 1)  # to 0, as `tanh(x) - 1` does
     status = np.where((status == CONVERGED) & has_faded, STALLED, status)
     return [np.where(status == CONVERGED, at.x + at.newton, at.x), status * np.float64(1), count]

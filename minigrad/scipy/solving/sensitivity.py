@@ -28,7 +28,7 @@ from ...transforms.tape import cut
 from .adjoint import weighted_sum
 from .arguments import doubles
 from .jumps import Moving, direction
-from .steps import Problem, State, check, first_state, integrate, radau, rk45
+from .steps import Problem, State, check, first_slope, first_state, integrate, radau, rk45
 
 # The places of the operands. The others are those that the user's function reads.
 TIMES, T0, Y0, RTOL, ATOL, MAX_STEP, FIRST_STEP, OTHERS = range(8)
@@ -222,7 +222,8 @@ class Enlarged(System):
     def can_start(self, operands: list[Array]) -> Array:
         """Whether each direction has a finite first slope. One that has not would stop them all."""
         is_finite = np.isfinite(start := self.start(operands))
-        slope = self.field(operands[T0], np.where(is_finite, start, 0), operands)
+        field = functools.partial(self.field, operands=operands)
+        slope = first_slope(field, operands[T0], np.where(is_finite, start, 0))
         blocks = (is_finite & np.isfinite(slope)).reshape(1 + len(operands[self.place]), -1)
         return np.all(blocks[1:], axis=1)
 

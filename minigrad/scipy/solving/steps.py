@@ -187,9 +187,18 @@ def goes_on(method: Function, time: Array, at: State) -> Array:
     return is_due & (at.strain < np.inf) if method is rk45 else is_due
 
 
+def first_slope(field: Function, t0: Array, y0: Array) -> Array:
+    """A derivative that starts at 0 may meet an infinite slope there, as by `sqrt(y)` from 0.
+
+    That gives NaN at one instant. Any number does in its place, if the first step is short enough.
+    """
+    slope, is_derivative = field(t0, y0), np.arange(len(y0))[:, None] > 0
+    return np.where(is_derivative & (y0 == 0) & np.isnan(slope), 0, slope)
+
+
 def first_state(problem: Problem, t0: Array, y0: Array, h: Array, times: Array) -> State:
     """Each part is of the kind that later steps will make it, which spares tracing them again."""
-    slope = problem.field(t0, y0)
+    slope = first_slope(problem.field, t0, y0)
     is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
     parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), abs(y0).max(axis=1)
     return State._make([*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False])
