@@ -687,3 +687,35 @@ def test_a_batch_of_shots_whose_rows_end_at_different_times():
     rows = np.array([[1, 1], [2, 1.2]])
     exact = mg.vmap(mg.grad(lambda p: p[0] ** 0.5 / np.sin(p[0] ** 0.5 * p[1])))(rows)
     assert_allclose(mg.vmap(mg.grad(speed))(rows), exact, 1e-6)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e-30])
+@pytest.mark.parametrize("steepness", [10, 100])
+def test_a_cycle_in_tiny_units_is_not_taken_for_rounding(unit, steepness):
+    def ramp(x):
+        return x - 1.5 + np.tanh(steepness * (x - 1))
+
+    found = mg.vmap(lambda x0: root(lambda x: ramp(x / unit), x0 * unit).x[0])(
+        np.arange(-3, 5, 0.3)
+    )
+    assert_allclose(found / unit, scipy.optimize.brentq(ramp, 0, 2), 1e-8)
+    assert not root(lambda x: abs(x / unit - 1) + 1e-5, 0.0).success
+
+
+@pytest.mark.parametrize("share", [1e-3, 1, 30])
+def test_a_root_at_zero_where_part_of_the_function_is_rounding(share):
+    def found(x0, c):
+        result = root(lambda x: share * ((x + c) ** 2 - c * c) + x, x0)
+        return result.success & (abs(result.x[0]) < 1e-12)
+
+    assert mg.vmap(found)(np.geomspace(1e-14, 0.3, 40), np.linspace(0.5, 2, 40)).all()
+
+
+@pytest.mark.slow
+def test_a_hessian_from_a_start_where_the_slope_has_an_infinite_one():
+    def level(p, start):
+        return solve_ivp(lambda t, y: p[0] - p[1] * np.sqrt(y), (0, 2), [start], **TIGHT).y[0, -1]
+
+    p, slope = np.array([1.0, 0.4]), mg.grad(level)
+    differences = [(slope(p + step, 0) - slope(p - step, 0)) / 2e-3 for step in 1e-3 * np.eye(2)]
+    assert_allclose(mg.hessian(level)(p, 0), differences, 1e-4)

@@ -29,6 +29,18 @@ class Point(NamedTuple):
     pivot: Array  # the geometric mean of those of the model's matrix
 
 
+class Search(NamedTuple):
+    """The best point so far, and what the steps that led to it have shown."""
+
+    at: Point
+    scale: Array  # see `units_of`
+    radius: Array  # the longest step to trust
+    steps: Array
+    status: Array
+    was_calm: Array  # the last step was tiny and yet did not shrink, so the next one is a test
+    was_straight: Array  # it shrank, and the model's matrix did not change
+
+
 def solution(f: Function, is_minimum: bool, x0: Array, operands: list[Array], **limits: Any) -> Any:
     """A root or a minimum near `x0`, the status of the search, and its count of steps."""
     residuals = functools.partial(gradient, f) if is_minimum else f
@@ -144,10 +156,12 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
 
     def units_of(at: Point, scale: Array) -> tuple[Array, Array]:
         """Each entry of a step is measured by the most that the merit has curved along it."""
+        if len(x0) == 1:  # there is no other entry to weigh it against
+            return np.ones(1), scale
         scale = np.maximum(scale, np.sqrt(abs(at.curvature * np.eye(len(x0))).sum(axis=1)))
         return np.where(scale > 0, scale, 1), scale
 
-    def step(state: Any) -> Any:
+    def step(state: Search) -> Search:
         at, scale, radius, count, _, was_calm, was_straight = state
         units, scale = units_of(at, scale)
         move, is_newton = _dogleg(at, units, radius)
@@ -176,9 +190,8 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         was_calm = is_calm & is_newton & ~shrinks
 
         # Rounding may hide the merit's fall. Then Newton's step must shrink, and any other grow.
-        is_hidden = (promised <= 8 * eps * abs(at.merit)) | (
-            is_newton & is_within(at, eps**0.25, 1)
-        )
+        is_short = is_newton & is_within(at, eps**0.25, 1)
+        is_hidden = is_short | (promised <= 8 * eps * abs(at.merit))
         seems_better = is_hidden & np.where(is_newton, shrinks, fall >= 0)
         is_better = is_finite & ((fall > 1e-4 * promised) | seems_better)
         is_good = is_better & ~was_calm & (is_hidden | (fall > 0.25 * promised))
@@ -186,15 +199,15 @@ def _search(look: Function, x0: Array, tol: float, maxiter: int, eps: float) -> 
         radius = np.where(is_good, np.maximum(radius, 3 * length), shorter)
         status = np.where(is_done, CONVERGED, np.where(is_stuck, STALLED, OUT_OF_STEPS))
         at = Point(*(np.where(is_better | is_done, x, old) for x, old in zip(new, at)))
-        return at, scale, radius, count + 1, status, was_calm, is_straight
+        return Search(at, scale, radius, count + 1, status, was_calm, is_straight)
 
     at = look(x0)
     units, scale = units_of(at, 0)
     status = np.where(np.isfinite(at.merit), OUT_OF_STEPS, NOT_FINITE)
     radius, never = 100 * _length(units * np.maximum(abs(x0), 1)), status < 0
-    start = at, scale, radius, 0.0, status, never, never
+    start = Search(at, scale, radius, 0.0, status, never, never)
     at, _, _, count, status, *_ = while_loop(
-        lambda state: (state[4] == OUT_OF_STEPS) & (state[3] < maxiter), step, start
+        lambda state: (state.status == OUT_OF_STEPS) & (state.steps < maxiter), step, start
     )
     has_faded = ~(at.pivot > _FADED) & (count > 1)  # to 0, as `tanh(x) - 1` does
     status = np.where((status == CONVERGED) & has_faded, STALLED, status)
