@@ -1,7 +1,7 @@
 """Builds graphs, and rewrites them. Both simplify as they go, and merge repeated work."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -10,6 +10,18 @@ from . import ir
 from .ir import Expr, Matmul, Shape, View, Window
 
 Fields = ParamSpec("Fields")
+
+
+class Input(NamedTuple):
+    node: Expr
+    type: type  # np.ndarray, or the exact type of a scalar
+    is_steady: bool = False  # it seldom changes, and never in place while the program holds it
+
+
+class Output(NamedTuple):
+    node: Expr
+    type: type
+    replaces: Expr | None = None  # an input of the same form, to be overwritten
 
 
 class Graph:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .graph import Graph
+from .graph import Graph, Input, Output
 from .ir import INT64, Call, Constant, Empty, Expr, Reduce, Scan, Shape, canonical_dtype
 from .kernels.code import Function
 from .native import machine, runner, threads
@@ -21,18 +21,6 @@ from .writing import Launch, written
 
 MIN_ENTRIES_TO_RELEASE_GIL = 1_000_000  # some tens of microseconds of work
 _FLOATS = {"d": Passing.FLOAT, "f": Passing.SINGLE}
-
-
-class Input(NamedTuple):
-    node: Expr
-    type: type  # np.ndarray, or the exact type of a scalar
-    is_steady: bool = False  # it seldom changes, and never in place while the program holds it
-
-
-class Output(NamedTuple):
-    node: Expr
-    type: type
-    replaces: Expr | None = None  # an input of the same form, to be overwritten
 
 
 def aligned_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:

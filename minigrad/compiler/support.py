@@ -67,10 +67,10 @@ def _no_executable_memory() -> str:
 
 def _failed_trial() -> str:
     """Run a program that only checks its argument. It needs no code that others do not."""
-    from .graph import Graph
+    from .graph import Graph, Input
     from .ir import FLOAT64
     from .native.runner import MISMATCH
-    from .program import Input, Program
+    from .program import Program
 
     graph = Graph()
     program = Program(graph, [Input(graph.input((2,), FLOAT64), np.ndarray)], [], [], False)

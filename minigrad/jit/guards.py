@@ -73,8 +73,8 @@ class Guards:
         self.all: list[Guard] = []
         self.namespace: dict[str, Any] = {}
         self.early: dict[str, str] = {}  # names for what some sources give before the call
-        self._tests: list[Callable[..., Any]] = []
-        self._last_failed: Callable[..., Any] = lambda args, kwargs: True
+        self._tests: dict[str, Callable[..., Any]] = {}  # by their sources
+        self._last_failed = "True"
 
     def name_of(self, thing: Any) -> str:
         if thing is None or type(thing) is bool:
@@ -135,24 +135,26 @@ class Guards:
         self.add(f"{self.call(function, place.source)} == {self.name_of(answer)}", place)
 
     def failing(self, args: Any, kwargs: Any) -> Iterable[Guard]:
-        for start in range(len(self._tests), len(self.all), 32):  # parsing takes memory
+        """Nearly all hold, and it is quicker to compile them in groups than each by itself."""
+        for start in range(0, len(self.all), 32):
             some = self.all[start : start + 32]
-            text = "".join(f"lambda args, kwargs: {guard.source}," for guard in some)
-            self._tests[start : start + 32] = eval(f"[{text}]", self.namespace)
-        for guard, test in zip(self.all, self._tests):
-            if not _holds(test, args, kwargs):
-                self._last_failed = test
-                yield guard
+            if not self._is_true(" and ".join([guard.source for guard in some]), args, kwargs):
+                for guard in some:
+                    if not self._is_true(guard.source, args, kwargs):
+                        self._last_failed = guard.source
+                        yield guard
 
     def hold(self, args: Any, kwargs: Any) -> bool:
-        return _holds(self._last_failed, args, kwargs) and not any(self.failing(args, kwargs))
+        is_likely = self._is_true(self._last_failed, args, kwargs)
+        return is_likely and not any(self.failing(args, kwargs))
 
-
-def _holds(test: Callable[..., Any], args: Any, kwargs: Any) -> bool:
-    try:
-        return bool(test(args, kwargs))
-    except Exception:
-        return False  # what it reads is gone, or is of another kind
+    def _is_true(self, source: str, args: Any, kwargs: Any) -> bool:
+        if source not in self._tests:
+            self._tests[source] = eval(f"lambda args, kwargs: {source}", self.namespace)
+        try:
+            return bool(self._tests[source](args, kwargs))
+        except Exception:
+            return False  # what it reads is gone, or is of another kind
 
 
 def same(a: Any, b: Any) -> bool:

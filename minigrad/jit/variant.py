@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.graph import Input, Output
 from ..compiler.ir import Expr, canonical_dtype
-from ..compiler.program import Input, Output, Program, aligned_copy
 from ..compiler.tracing.tracer import Tracer, actual_of, is_numeric
 from ..compiler.tracing.translate import NoKernel
 from ..compiler.tracing.views import owner_of
@@ -59,7 +59,7 @@ class Variant:
     def __init__(self, run: Run, amid_eager: bool, jit: Any) -> None:
         box, trace = run.box, run.trace
         self.guards, self.graph, self.checks = box.guards, trace.graph, trace.checks
-        self.program: Program | None = None
+        self.program: Any = None  # a Program, once it is compiled
         self.enter: Callable[..., Any] = lambda args, kwargs, log=None: Miss.NOT_READY
         self.inputs: list[tuple[str, Input]] = []  # each with the source that reads it,
         self.outputs: list[tuple[str, Output]] = []  # or that writes it
@@ -163,6 +163,8 @@ class Variant:
             self.outputs.append((slot.target, Output(box.trace.node(new), type(actual), old)))
 
     def compile(self, threaded: bool) -> None:
+        from ..compiler.program import Program  # slow to import, and a trace may never compile
+
         inputs = [x._replace(is_steady=source in self.weights) for source, x in self.inputs]
         outputs = [x for _, x in self.outputs]
         rows = {source: watch_for(source, self.guards.namespace) for source in self.quick}
@@ -173,7 +175,8 @@ class Variant:
         self._write_functions(set())
 
     def _write_functions(self, converted: set[Expr]) -> None:
-        assert self.program is not None
+        from ..compiler.program import aligned_copy
+
         guards = self.guards
         arguments = []
         for i, (source, x) in enumerate(self.inputs):

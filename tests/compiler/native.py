@@ -3,9 +3,10 @@
 import numpy as np
 
 import minigrad as mg
+from minigrad.compiler.graph import Input, Output
 from minigrad.compiler.ir import canonical_dtype
 from minigrad.compiler.native import machine
-from minigrad.compiler.program import Input, Output, Program
+from minigrad.compiler.program import Program
 from minigrad.compiler.tracing.trace import Trace
 from minigrad.core.loops import loop_trace
 from minigrad.core.modes import switched

@@ -9,7 +9,7 @@ import numpy as np
 from ...core.arrays import copied
 from ...core.loops import MOST_IN_PYTHON, Loop, lack_of_memory, loop_trace
 from ...core.modes import switched
-from ..graph import Graph, Twins, rewritten
+from ..graph import Graph, Input, Output, Twins, rewritten
 from ..ir import BYTE, Constant, Empty, Expr, Matmul, Placeholder, Scan, canonical_dtype
 from ..support import why_not_native
 from .tracer import Recorder, Tracer, actual_of, is_inside
@@ -89,7 +89,7 @@ def _sealed(graph: Graph, node: Expr) -> Expr:
 
 def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:
     """The numbers of some nodes, from a program of their own that starts at the known ones."""
-    from ..program import Input, Output, Program  # slow to import, and a trace may never compile
+    from ..program import Program  # slow to import, and a trace may never compile
 
     graph, given = Graph(), [x for x in known if not isinstance(x, Constant)]
     twins = Twins(graph, {x: graph.input(x.shape, x.dtype) for x in given})
