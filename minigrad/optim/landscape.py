@@ -113,7 +113,12 @@ def _along(
     frail = np.flatnonzero((abs(curvatures) < SLIGHT) & ~is_flat)[:_MOST_CHECKED]
     probes = np.random.default_rng(0).normal(size=(2, len(place))) * found.units
     changes = np.zeros((len(frail) + 2, len(place)))
-    if curvatures.min() > -SLIGHT:  # or else it is a saddle, whatever they are
+    # Through a solver they are too slow to take in a bowl whose bottom is so near that the step
+    # to it could change no curvature by much.
+    near = 0.01 * min(curvatures.min(), SLIGHT) * abs(place)
+    is_at_hand = is_firm.all() and np.all(abs(firm_step) <= near)
+    is_a_saddle = curvatures.min() <= -SLIGHT  # whatever they are
+    if not (is_a_saddle or (is_at_hand and surface.has_solvers)):
         changes = surface.twists(np.vstack([ways[frail], probes]), firm_step)
     is_floor = is_flat.copy()
     among, across = changes[:-2] @ ways[frail].T, changes[:-2] @ ways[is_firm].T

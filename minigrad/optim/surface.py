@@ -11,6 +11,7 @@ from ..core.standin import Array
 from ..engine.backward import backpropagate, chain_rule
 from ..engine.graph import Result
 from ..engine.value import Value
+from ..transforms.looping.solvers import SOLVE
 from ..transforms.tape import Tape, as_value
 from ..transforms.vmap import vmap
 from .curvature import Point, Problem
@@ -18,6 +19,8 @@ from .curvature import Point, Problem
 
 class Surface:
     """Each method multiplies every row of `rows` into a derivative, and gives a row for each."""
+
+    has_solvers = False  # each further derivative through one takes several times as long
 
     def slopes(self, rows: np.ndarray) -> np.ndarray:
         """The gradient, where each row is one number."""
@@ -66,6 +69,10 @@ class Graph:
     @functools.cached_property
     def has_kinks(self) -> bool:
         return any([node.op.kinked for node in self.first.order if node.op])
+
+    @property
+    def has_solvers(self) -> bool:
+        return any([node.op is SOLVE for node in self.first.order])
 
     def is_on_a_kink(self, free: np.ndarray) -> bool:
         """Whether the slope of a free entry jumps here, as it does by `relu(w * x)` at w = 0."""

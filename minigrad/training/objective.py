@@ -131,13 +131,15 @@ class Objective(Surface):
     def _products(self, order: int, rows: np.ndarray, steps: Any, batch: Columns) -> np.ndarray:
         if self.native:
             with self.run.models.aside() as has_drawn:
-                products, kinks = zip(*[self.native(order, row, steps, *batch) for row in rows])
+                products, marks = zip(*[self.native(order, row, steps, *batch) for row in rows])
                 self.is_random |= has_drawn()
         else:
             graph = self.graph or Graph(self.loss(batch), self.params)
             self.graph = graph if len(self.parts) == 1 else None
-            products, kinks = graph.products(order, rows, steps), (graph.has_kinks,)
-        self.has_kinks |= kinks[0]
+            products = graph.products(order, rows, steps)
+            marks = ((graph.has_kinks, graph.has_solvers),)
+        self.has_kinks |= marks[0][0]
+        self.has_solvers |= marks[0][1]
         if self.is_random:
             raise _NoDerivative  # each call is of another function
         return np.array(products)

@@ -159,7 +159,7 @@ class Steps:
 
         def one_product(params: Any, order: int, row: Array, steps: Any, *batch: Array) -> Any:
             graph = Graph(loss_fn(*batch), params)
-            return product(graph.tape(order, steps), row), graph.has_kinks
+            return product(graph.tape(order, steps), row), (graph.has_kinks, graph.has_solvers)
 
         self.all: list[Compiled] = []
         self.on_all_rows = self._compiled(on_all_rows, must_compile)

@@ -14,6 +14,9 @@ from sklearn.datasets import load_digits
 import minigrad as mg
 from minigrad import Value, nn, optim
 from minigrad.nn import functional as F
+from minigrad.optim.surface import Surface
+from minigrad.scipy.optimize import root
+from minigrad.training.objective import Objective
 from tests.sweeps import mostly_slow
 
 pytestmark = pytest.mark.filterwarnings("error::minigrad.ConvergenceWarning")
@@ -231,3 +234,23 @@ def test_epochs_fitted_one_at_a_time_are_not_measured_again_unless_they_blow_up(
     optimizer.lr = 1.5
     with pytest.warns(mg.ConvergenceWarning, match="grew"):
         mg.fit(loss, optimizer, (x, y), **options)
+
+
+def _cube_root(a):
+    return root(lambda x: x**3 + x - a, 1.0).x[0]
+
+
+@pytest.mark.slow
+def test_a_plain_bowl_through_a_solver_needs_no_third_derivative(monkeypatch):
+    monkeypatch.delattr(Objective, "twists")
+    monkeypatch.delattr(Surface, "twists")
+    a = Value(1.0)
+    assert mg.fit(lambda: (_cube_root(a) - 2) ** 2 + 1, optim.LBFGS([a])).converged
+    assert a.data == pytest.approx(10)
+
+
+@pytest.mark.slow
+def test_a_parameter_that_runs_away_through_a_solver_is_named():
+    a = Value(1.0)
+    with pytest.warns(mg.ConvergenceWarning, match="a may be running away"):
+        assert not mg.fit(lambda: 1 + _cube_root(np.exp(-a)), optim.LBFGS([a])).converged

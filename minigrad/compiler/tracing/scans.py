@@ -50,7 +50,7 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
         pairs = zip(actual_of(results), found)
         stacked = [np.broadcast_to(np.asarray(x, n.dtype), n.shape) for x, n in pairs]
         actual = [*numbers[:count], *stacked[count:]]
-    elif (actual := _if_short(trace, loop, operands, len(body.nodes))) is None:
+    elif (actual := _if_short(trace, loop, operands, _size(body.nodes))) is None:
         if reason := why_not_native():
             trace.fail(reason)
         trace.has_long_loops = True
@@ -61,6 +61,11 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
     for i, first in enumerate(numbers[:count]):
         actual[i] = actual[i].item() if type(first) in (bool, int, float) else actual[i]
     return [Tracer(trace, x, node) for x, node in zip(actual, found)]
+
+
+def _size(nodes: Sequence[Expr]) -> int:
+    """How many ops there are, with those of any inner loops."""
+    return sum(1 + _size(x.nodes) if isinstance(x, Scan) else 1 for x in nodes)
 
 
 def _cut_out(
