@@ -138,7 +138,7 @@ def sort(x: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = Non
     array([1., 2., 3.])
     """
     if not getattr(x := as_array(x), "level", 0):  # no gradient needs to know the order
-        return np.sort(x, axis)
+        return np.sort(x, axis, kind="stable")
     return _sorted(take_along_axis(x, np.argsort(x, axis=axis, kind="stable"), axis))
 
 

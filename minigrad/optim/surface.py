@@ -70,7 +70,7 @@ class Graph:
     def has_kinks(self) -> bool:
         return any([node.op.kinked for node in self.first.order if node.op])
 
-    @property
+    @functools.cached_property
     def has_solvers(self) -> bool:
         return any([node.op is SOLVE for node in self.first.order])
 

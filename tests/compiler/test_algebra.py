@@ -196,3 +196,8 @@ def test_small_sorts_keep_ties_in_order_and_put_nan_last(shape, axis, dtype):
     assert compiled.compiles == 1 and "call" not in compiled.kernels()
     for ours, numpys in zip(results, sorts(x)):
         np.testing.assert_array_equal(ours, numpys, strict=True)
+
+
+def test_our_sort_of_a_plain_array_keeps_its_zeros_in_order():
+    x = np.random.default_rng(0).choice([0.0, -0.0, 1.0], 200)
+    np.testing.assert_array_equal(np.signbit(mg.sort(x)[: np.sum(x == 0)]), np.signbit(x[x == 0]))
