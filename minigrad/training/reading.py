@@ -22,7 +22,7 @@ _NOT_SQUARES = (
 _UNCLEAR = (
     "it is not clear whether the loss is a total or a mean, which changes the errors: write it as "
     "the total negative log-likelihood, in natural logarithms and with nothing to scale it, such "
-    "as -logpdfs.sum(), -(counts * logpmfs).sum() or 0.5 * ((r / sigma) ** 2).sum()"
+    'as -logpdfs.sum() or 0.5 * ((r / sigma) ** 2).sum(). Once it is, say so with of="total"'
 )
 _MOST_WAYS = 10_000  # to one node. A running mean has twice as many for each step
 
@@ -134,6 +134,14 @@ class Reading:
             return np.divide(1.0, node.args[1])
         return -1.0 if name == "negative" else None
 
+    def _weights_within(self, node: Any) -> Iterator[Any]:
+        """The constants of an op whose doubling doubles its result."""
+        for i, is_moving in enumerate(self._moving(node)):
+            args = [2 * x if j == i else x for j, x in enumerate(node.args)]
+            doubled = node.op.forward(*args, **node.settings)
+            if not is_moving and np.array_equal(doubled, 2 * node.out):
+                yield node.args[i]
+
     def _squared(self, node: Any) -> Any:
         """If it is `weight * x**2`, or the sum of that or its root: x with its node, and weight."""
         name = _name(node)
@@ -170,8 +178,8 @@ class Reading:
     def terms_averaged(self, is_level: bool) -> int:
         """By how many a negative log-likelihood has been divided, which is 1 for a total.
 
-        It `is_level` if repeating its rows left it as it was. The largest sum decides, and only
-        the forms in `Way.divisor` are known.
+        It `is_level` if repeating its rows left it as it was. Only the forms in `Way.divisor` are
+        known. The largest sum decides, but any part that is not divided speaks against a mean.
         """
         # A loop adds its terms one by one, so ways that are alike count as one sum.
         ways, is_normal = list(self._ways()), any(map(self._may_be_normal, self.order))
@@ -183,6 +191,8 @@ class Reading:
         others = {by for _, by in found if by != 1 and (by or may_be_a_prior)}
         # A total has the log of a scale once for each reading. A mean has it once, or half.
         logs = sum(way.terms * math.prod(way.outer) for way, end in ways if end[0] in _LOGS)
+        if max(largest, default=1) > 1 and not is_level:
+            others |= {1 for way, end in ways if way.is_undivided(*end, max(largest))}
         if len(largest) == 1 and others <= largest and not (0 < logs <= 1 and max(largest) <= 2):
             return largest.pop()
         raise ValueError(_UNCLEAR)
@@ -215,6 +225,8 @@ class Reading:
                         ways[node.parents[1]] |= {way.scaled(*left) for way in here}
                 is_twice = np.array_equal(*node.args)  # then the factors are the residual's own
                 here = here if is_twice else {way.scaled(*left, *right) for way in here}
+            elif node.op and node.op.pointwise:  # as in `xlogy(weights, p)`
+                here = {way.scaled(*self._weights_within(node)) for way in here}
             for parent in onward:
                 ways[parent] |= {way for way in here if len(way.outer + way.inner) < 9}
             if not onward:
@@ -250,6 +262,13 @@ class Way(NamedTuple):
                 way = way._replace(outer=way.outer + outer, inner=way.inner + inner)
         return way
 
+    def is_undivided(self, end: str, is_square: bool, count: int) -> bool:
+        """Whether it shows no sign of a mean's count, and is neither a penalty nor a lone term."""
+        factors = self.outer + self.inner
+        is_lone = self.terms == 1 and (bool(end) or not factors)
+        is_divided = any(math.isclose(x * count, 1, rel_tol=1e-6) for x in factors)
+        return not (is_divided or is_lone or is_square or 0 in factors)
+
     def divisor(self, end: str, is_square: bool, is_level: bool, is_normal: bool) -> int | None:
         """1 for a total, the count for a plain mean, 0 for no evidence, and otherwise None."""
         if not end:  # a term that is linear may show a mean, but its factors are mostly data
@@ -263,6 +282,8 @@ class Way(NamedTuple):
             return None
         small = [x for x in self.outer + self.inner if x < 1]
         is_normal |= small == [0.5] and 2 not in self.within
+        if small == [0.5] and is_normal and self.terms == 2 and not (is_square or is_level):
+            return None  # the half of a normal density, or a mean of two
         if 0.5 in small and is_normal and (is_square or self.terms != 2):
             small.remove(0.5)  # one half belongs to a normal density. Any other is a mean of two
         if any(math.isclose(2 * x * self.terms, 1, rel_tol=1e-6) for x in small):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from .plots import plot_losses
-from .uncertainty import Estimates
+from .uncertainty import ROOTS, Estimates
 
 
 @dataclass(repr=False)
@@ -54,19 +54,20 @@ class FitResult:
         """Whether nothing did. A run too short to gain from compiling still ran eagerly."""
         return not self.why_eager
 
-    def covariance(self, of: Literal["likelihood", "squares"]) -> np.ndarray:
+    def covariance(self, of: Literal["likelihood", "total", "squares"]) -> np.ndarray:
         """The covariance of the estimates, as one matrix over the parameters' entries in order.
 
         `of` says what the loss is: a negative log-`"likelihood"`, or `"squares"` of residuals
-        whose variance is to be estimated. A likelihood must be a total or a plain mean. It raises
-        unless the fit converged, inside its bounds, to parameters that the data determine.
+        whose variance is to be estimated. A likelihood must plainly be a total or a mean, unless
+        `"total"` says which it is. It raises unless the fit converged, inside its bounds, to
+        parameters that the data determine.
 
         >>> mean = Value(0.0)
         >>> result = mg.fit(lambda y: ((y - mean) ** 2).sum(), mg.optim.LBFGS([mean]), [1, 5])
         >>> result.covariance("squares").round(9)
         array([[4.]])
         """
-        if of not in ("likelihood", "squares"):
+        if of not in ROOTS:
             raise ValueError(f'say what the loss is, with of="likelihood" or "squares", not {of!r}')
         if not self.converged:
             raise RuntimeError(
@@ -77,7 +78,7 @@ class FitResult:
             raise RuntimeError("a copied or pickled result has no loss: ask the original for this")
         return self._estimates.covariance(of)
 
-    def errors(self, of: Literal["likelihood", "squares"]) -> list[Any]:
+    def errors(self, of: Literal["likelihood", "total", "squares"]) -> list[Any]:
         """The standard errors from `covariance`: a number or an array for each parameter.
 
         >>> rate = Value(1.0)

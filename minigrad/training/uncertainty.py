@@ -29,7 +29,7 @@ class Estimates:
             objective = Objective(self.run)
             found = self._examined(objective)
             with objective.ready(len(objective.place)):
-                root = (_of_squares if of == "squares" else _of_likelihood)(objective, found)
+                root = ROOTS[of](objective, found)
         trained = set(objective.params)  # what is frozen has no spread
         columns = np.concatenate([np.full(x.size, x in trained) for x in self.params])
         whole = np.zeros((len(root), len(columns)))
@@ -67,11 +67,16 @@ class Estimates:
 
 # Each of these gives a matrix R for which the covariance is R.T @ R. To invert the Hessian itself
 # would lose twice as many digits, which for a cubic in raw years is all of them.
-def _of_likelihood(objective: Objective, found: Landscape) -> np.ndarray:
-    """The inverse of the Hessian of the total."""
-    run, root = objective.run, found.unit_ways
+def _of_total(objective: Objective, found: Landscape) -> np.ndarray:
+    """The inverse of the Hessian."""
+    ways = found.unit_ways
     # Along these the Hessian is nearly the identity, so taking it again corrects their rounding.
-    root = np.linalg.solve(np.linalg.cholesky(objective.bends(root) @ root.T), root)
+    return np.linalg.solve(np.linalg.cholesky(objective.bends(ways) @ ways.T), ways)
+
+
+def _of_likelihood(objective: Objective, found: Landscape) -> np.ndarray:
+    """The same, for the total of which the loss may be the mean."""
+    run, root = objective.run, _of_total(objective, found)
     rows = np.arange(run.batching.rows)
     once, twice, fewer = (run.weighing.loss(x) for x in (rows, np.tile(rows, 2), rows[::2]))
     is_level = math.isclose(once, twice, rel_tol=1e-5) and fewer != once
@@ -90,3 +95,6 @@ def _of_squares(objective: Objective, found: Landscape) -> np.ndarray:
         )
     triangle: Any = np.linalg.qr(np.sqrt(weights)[:, None] * jacobian @ ways.T, mode="r")
     return np.linalg.solve(triangle.T, ways) * math.sqrt(weights @ residuals**2 / spare)
+
+
+ROOTS = {"likelihood": _of_likelihood, "total": _of_total, "squares": _of_squares}

@@ -503,3 +503,37 @@ def running_mean(f):
 def test_a_likelihood_on_another_scale_is_refused(loss):
     with pytest.raises(ValueError, match="write it as the total"):
         of_a_rate(loss).errors("likelihood")
+
+
+GRID, EVENTS = (np.arange(N) + 0.5) / N, WEIGHTS[:50] / 2
+
+
+@pytest.mark.parametrize(
+    "at_the_events",
+    [
+        lambda p: (p[0] + p[1] * EVENTS).sum(),
+        lambda p: np.log(np.exp(p[0] + p[1] * EVENTS)).sum(),
+        lambda p: len(EVENTS) * p[0] + EVENTS.sum() * p[1],
+    ],
+)
+def test_an_integral_over_a_unit_interval_is_no_mean(at_the_events):
+    p = Value(np.zeros(2))
+    result = mg.fit(lambda: np.exp(p[0] + p[1] * GRID).mean() - at_the_events(p), optim.LBFGS([p]))
+    with pytest.raises(ValueError, match='of="total"'):
+        result.errors("likelihood")
+    rows = np.c_[np.ones(N), GRID]
+    information = rows.T * np.exp(rows @ p.data) @ rows / N
+    assert_allclose(result.covariance("total"), np.linalg.inv(information), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda p: -special.xlogy([0.3, 0.7], np.stack([p, 1 - p])).sum(),
+        lambda p: 0.5 * (np.array([0.4, 0.1]) / p + np.log(p)).sum(),
+    ],
+)
+def test_shares_inside_an_op_and_a_half_of_two_terms_are_refused(loss):
+    p = Value(0.4)
+    with pytest.raises(ValueError, match="a total or a mean"):
+        mg.fit(lambda: loss(p), optim.LBFGS([p])).errors("likelihood")
