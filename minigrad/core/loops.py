@@ -22,6 +22,10 @@ MOST_IN_PYTHON = 5_000  # operations in all the steps of a loop; more are worth 
 IS_NAN = "a derivative through the loop is NaN"
 
 
+class Unsolved(RuntimeError):
+    """A solver found no answer for these numbers. A line search may go on to try others."""
+
+
 @dataclass
 class Room:
     """How many steps of a `while_loop` a gradient keeps. `jit` traces again if it needs more."""

@@ -1,12 +1,16 @@
 """A look at the numbers, to choose between a quick way and one that is right for all."""
 
 import math
+from contextvars import ContextVar
 
 import numpy as np
 
 from .loops import loop_trace
 from .overridables import holds
 from .standin import Array, StandIn
+
+# The caller looks for NaN in its last result, and starts again if there is one.
+looks_later: ContextVar[bool] = ContextVar("looks_later", default=False)
 
 
 def presumed(condition: Array) -> bool:
@@ -22,6 +26,8 @@ def presumed(condition: Array) -> bool:
 
 def may_hold_nan(x: Array) -> bool:
     """The opposite of presuming that there is no NaN."""
+    if looks_later.get():
+        return False
     numbers = innermost(x)
     if type(numbers) is np.ndarray:
         return math.isnan(np.vdot(numbers, numbers))

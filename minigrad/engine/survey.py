@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import Kind
-from ..core.presuming import innermost, is_on_trial, presumed
+from ..core.presuming import innermost, is_on_trial, looks_later, presumed
 from ..core.standin import Array, StandIn
 from .graph import Node
 
@@ -70,13 +70,13 @@ class Survey:
         """
         out = innermost(getattr(self._root, "out", None))
         is_in_a_loop = isinstance(out, StandIn) and out.level > 0 and not hasattr(out, "node")
-        return not self._may_wait and (not is_in_a_loop or is_on_trial())
+        return looks_later.get() or (not self._may_wait and (not is_in_a_loop or is_on_trial()))
 
 
 def _may_be_inf(x: Array) -> bool:
     if type(x) is np.ndarray:
         return not math.isfinite(np.vdot(x, x))
-    return not presumed(np.isfinite(x))
+    return not (looks_later.get() or presumed(np.isfinite(x)))
 
 
 def _last_number(node: Node) -> float | None:

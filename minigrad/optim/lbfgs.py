@@ -10,6 +10,7 @@ import numpy as np
 from ..core.arrays import FLOAT64, unboxed
 from ..core.checks import whole
 from ..core.interrupts import completely
+from ..core.loops import Unsolved
 from ..core.modes import recording, switched
 from ..engine.value import Value
 from .curvature import Point, Problem, as_vector
@@ -126,6 +127,7 @@ class LBFGS(Optimizer):
         if not any(param.size for param in params):
             raise RuntimeError("every parameter is frozen: set `requires_grad = True` on one")
         ends = np.cumsum([param.size for param in params]).tolist()
+        unsolved: list[Unsolved] = []  # the last that a trial met
 
         def move(place: np.ndarray) -> None:
             for param, start, end in zip(params, [0, *ends], ends):
@@ -142,8 +144,11 @@ class LBFGS(Optimizer):
             move(place)
             try:
                 return point()
+            except Unsolved as error:
+                unsolved[:] = [error]
             except (ValueError, ArithmeticError):  # such as a matrix that is not positive definite
-                return Point(place, math.inf, np.zeros_like(place))
+                pass
+            return Point(place, math.inf, np.zeros_like(place))
 
         def look(here: Point, history: History) -> Landscape:
             move(here.place)
@@ -178,6 +183,8 @@ class LBFGS(Optimizer):
             finally:
                 seen = {"level": here.level, "steepest": float(np.max(abs(here.gradient)))}
                 completely(settle, here.place, history | seen)
+            if history["end"] == "edge" and unsolved:  # its message has the remedy
+                raise unsolved[0]
             yield before, here
             if history["end"]:
                 return

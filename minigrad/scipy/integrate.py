@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.loops import Unsolved
 from ..core.overridables import detached
 from ..core.standin import Array
 from ..transforms.looping.solvers import Closed, Function
@@ -18,7 +19,10 @@ from .solving.arguments import check_method, doubles, refuse_others
 from .solving.sensitivity import LEAST_RTOL, System
 
 _METHODS: dict[str, Function] = {"RK45": steps.rk45, "Radau": steps.radau}
-_FAILED = "the solution grew without bound or became NaN, so that no step was short enough"
+_FAILED = (
+    "the steps became too short to go on with: the solution may grow without bound, become NaN, "
+    "or be held where its slope changes sign at a pole or a jump"
+)
 
 
 @dataclass
@@ -115,7 +119,7 @@ def odeint(
 
     rtol, atol = (1.49012e-8 if x is None else x for x in (rtol, atol))
     ys = _solution(f, [*_METHODS.values()], times[0], y0, times, rtol, atol, hmax or np.inf, None)
-    require(np.all(np.isfinite(ys)), RuntimeError, f"odeint failed: {_FAILED}")
+    require(np.all(np.isfinite(ys)), Unsolved, f"odeint failed: {_FAILED}")
     return ys
 
 

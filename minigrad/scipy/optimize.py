@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import whole
+from ..core.loops import Unsolved
 from ..core.overridables import as_integers, detached
 from ..core.standin import Array
 from ..transforms.looping import while_loop
@@ -151,7 +152,7 @@ def fixed_point(
         'method="iteration". If any multiple of a fixed point is one too, fix the scale, as in '
         "`x @ P / x.sum()`"
     )
-    require(found.success & is_sharp, RuntimeError, problem)
+    require(found.success & is_sharp, Unsolved, problem)
     return found.x.reshape(shape)[()]
 
 

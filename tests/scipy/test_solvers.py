@@ -259,6 +259,32 @@ def test_a_stiff_problem_under_rk45_names_radau():
         reacted(np.ones(3), method="RK45")
 
 
+def test_a_solution_that_is_held_at_a_pole_fails():
+    def solved(pole):
+        return solve_ivp(lambda t, y: 5 - y / (y - pole), (0, 6), [0], rtol=1e-8).y[0, -1]
+
+    native = mg.jit(solved)
+    assert np.isfinite([native(np.array(-1.0)) for _ in range(3)]).all()
+    assert np.isnan(native(np.array(0.3)))
+
+
+@pytest.mark.parametrize("best", [1.9, 3.0])
+def test_a_line_search_steps_back_from_where_a_solver_fails(best):
+    a = mg.Value(0.0)
+
+    def loss():
+        if a.item() > 2:
+            fixed_point(lambda x: x + 1, 0.0, maxiter=3)
+        return np.hypot(a - best, 0.1)
+
+    if best < 2:
+        assert mg.fit(loss, mg.optim.LBFGS([a]), jit=False).converged
+    else:
+        with pytest.raises(RuntimeError, match="fixed_point"):
+            mg.fit(loss, mg.optim.LBFGS([a]), jit=False)
+    assert_allclose(a.item(), min(best, 2), rtol=1e-6)
+
+
 @pytest.mark.slow
 def test_robertson():
     p, y = np.ones(3), reacted_by_scipy(np.ones(3))

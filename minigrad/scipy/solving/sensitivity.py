@@ -135,7 +135,7 @@ class System:
         ends: list[Any] = []
 
         def total(moved: list[Array]) -> Array:
-            start, field = self.moved_start(moved, operands), self.bound_field(moved)
+            start, field = self.moved_start(moved, operands), System.bound_field(self, moved)
             finite = np.where(np.isfinite(weights), weights, 0)
             found, *ends[:] = weighted_sum(field, start, operands[TIMES], finite, *guide)
             return found
@@ -222,8 +222,7 @@ class Enlarged(System):
     def can_start(self, operands: list[Array]) -> Array:
         """Whether each direction has a finite first slope. One that has not would stop them all."""
         is_finite = np.isfinite(start := self.start(operands))
-        field = functools.partial(self.field, operands=operands)
-        slope = first_slope(field, operands[T0], np.where(is_finite, start, 0))
+        slope = first_slope(self.bound_field(operands), operands[T0], np.where(is_finite, start, 0))
         blocks = (is_finite & np.isfinite(slope)).reshape(1 + len(operands[self.place]), -1)
         return np.all(blocks[1:], axis=1)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.loops import Unsolved
 from ...core.standin import Array
 from ...transforms.looping import scan, while_loop
 from ...transforms.looping.solvers import Function, by_rows, linearized
@@ -36,6 +37,9 @@ _MOST_NEWTON_STEPS = 8
 
 # RK45 gives up once stability has limited this many steps, if this many more are still to come.
 _STIFF_STEPS, _TOO_MANY = 200, 10_000
+# Any method gives up after this many steps that are each under these shares of the time that has
+# gone and of the time that is left. It would go on at that pace for ever, or nearly.
+_CRAWLING_STEPS, _OF_THE_PAST, _OF_THE_REST = 10_000, 1e-5, 1e-8
 _IS_STIFF = 'this ODE is stiff, so RK45 would need a vast number of steps: pass method="Radau"'
 _HAS_JUMPED = (
     "the ODE's slope jumps at a time that depends on the state or on a parameter, which a "
@@ -78,6 +82,7 @@ class State(NamedTuple):
     slope: Array
     h: Array  # the length of the next step, which is NaN after a failure
     strain: Array  # roughly how many recent steps stability has limited. Infinite: RK45 gave up
+    crawl: Array  # roughly how many recent steps have been a crawl
     peaks: Array  # for each row, the greatest size that an entry has had
     has_jumped: Array
 
@@ -170,7 +175,9 @@ def attempt(problem: Problem, method: Function, time: Array, ends: Any, at: Stat
     factor = np.where(is_taken, np.minimum(factor, 10), np.where(error > 1, factor, 0.4))
     length = abs(h) * np.maximum(factor, 0.2)
     length = np.where(lands & is_taken, np.maximum(length, at.h), length)  # it was cut short
-    is_lost = length <= np.maximum(1e-15 * abs(at.t), 1e-290)
+    is_a_crawl = length < np.minimum(_OF_THE_PAST * abs(t - ends[0]), _OF_THE_REST * abs(end - t))
+    crawl = np.maximum(at.crawl + np.where(is_a_crawl, 1, -0.5), 0)
+    is_lost = (length <= np.maximum(1e-15 * abs(at.t), 1e-290)) | (crawl > _CRAWLING_STEPS)
     strain = np.maximum(at.strain + np.where(is_stiff, 1, -0.5), 0)
     strain = np.where(
         (strain > _STIFF_STEPS) & (abs(end - at.t) > _TOO_MANY * at.h), np.inf, strain
@@ -178,7 +185,7 @@ def attempt(problem: Problem, method: Function, time: Array, ends: Any, at: Stat
     t, y, slope = (np.where(is_taken, new, old) for new, old in zip((t, y, slope), at))
     length = np.where(is_lost, np.nan, np.minimum(length, problem.max_step))
     peaks = np.maximum(at.peaks, abs(y).max(axis=1))
-    return State(t, y, slope, length, strain, peaks, at.has_jumped | jumps)
+    return State(t, y, slope, length, strain, crawl, peaks, at.has_jumped | jumps)
 
 
 def goes_on(method: Function, time: Array, at: State) -> Array:
@@ -200,7 +207,8 @@ def first_state(problem: Problem, t0: Array, y0: Array, h: Array, times: Array) 
     """Each part is of the kind that later steps will make it, which spares tracing them again."""
     slope = first_slope(problem.field, t0, y0)
     is_sound = np.all(np.isfinite(slope)) & np.isfinite(times[-1] + h)
-    parts = t0, y0, slope, np.minimum(h, problem.max_step), np.float64(0), abs(y0).max(axis=1)
+    h, zero = np.minimum(h, problem.max_step), np.float64(0)
+    parts = t0, y0, slope, h, zero, zero, abs(y0).max(axis=1)
     return State._make([*(np.where(is_sound, x, np.nan) for x in parts), is_sound & False])
 
 
@@ -208,7 +216,7 @@ def check(last: State, methods: Any) -> None:
     """Raise if the steps ended for a reason that the user can mend."""
     require(~last.has_jumped, RuntimeError, _HAS_JUMPED)
     if radau not in methods:
-        require(last.strain != np.inf, RuntimeError, _IS_STIFF)
+        require(last.strain != np.inf, Unsolved, _IS_STIFF)
 
 
 def integrate(problem: Problem, methods: Any, start: State, times: Array) -> Array:

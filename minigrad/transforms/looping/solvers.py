@@ -15,6 +15,8 @@ from ...core.arrays import copied, numpy_float, unboxed
 from ...core.loops import Loop, in_a_body, loop_trace, unrolling
 from ...core.modes import grad_level, recording, switched, watcher
 from ...core.op import Op, unmasked
+from ...core.overridables import holds
+from ...core.presuming import is_on_trial, looks_later
 from ...core.reading import as_floats
 from ...core.standin import Array, new_level, outermost
 from ...core.trees import leaves, mapped, rebuilt
@@ -83,19 +85,32 @@ class _OnTrial:
 
 
 def quickened(f: Function, *likes: Array) -> Function:
-    """`f`, which takes derivatives, as its bare NumPy calls. Eagerly, those are far quicker."""
-    if loop_trace.get() or unrolling.get() or in_a_body.get():
+    """`f`, which takes derivatives, as its bare NumPy calls, with masks only if it gives NaN.
+
+    Masks would be most of its calls. If the first row of its result has a NaN, none would help.
+    """
+    trace = loop_trace.get()
+    if not is_on_trial() and (trace or unrolling.get() or in_a_body.get()):
         return f
+
+    def checked(*args: Array) -> Array:
+        is_sound = np.all((found := f(*args)) == found) | np.any(found[0] != found[0])
+        holds(is_sound)
+        return found
+
     try:
-        with switched(loop_trace, _OnTrial()):
-            bare = Closed(f, *likes)
+        with switched(loop_trace, trace or _OnTrial()), switched(looks_later, True):
+            bare = Closed(checked, *likes)
     except TypeError:  # a primitive's rule may need real arrays
         return f
+    if trace:
+        trace.has_loops = True  # so that a failed check has it traced again, with masks
+        return lambda *args: bare(*args, bare.operands)
 
     def call(*args: Array) -> Array:
         try:
             return bare(*args, bare.operands)
-        except FloatingPointError:
+        except (FloatingPointError, np.linalg.LinAlgError):
             return f(*args)
 
     return call
@@ -160,7 +175,8 @@ def _recorded(solver: Solver, operands: Sequence[Array], taker: Value) -> list[A
 def _backward(g: Any, out: Any, *operands: Array, solver: Solver, active: list[int]) -> list[Any]:
     grad, used = unmasked(g[0])
     given = grad, np.broadcast_to(used, out[0].shape)
-    found = solver.pull(given, list(out), list(map(numpy_float, operands)), active)
+    with switched(looks_later, False):  # a rule may act on a NaN, and not pass it on
+        found = solver.pull(given, list(out), list(map(numpy_float, operands)), active)
     return [found.get(i) for i in range(len(operands))]
 
 
