@@ -296,12 +296,14 @@ def test_tiny_numbers_and_nan_keep_their_meaning(tmp_path):
         lambda x: np.logaddexp(x[:, 0], x[:, 1]),
         lambda x: np.hypot(x[:, 0], x[:, 1]),
         lambda x: x[:, 0] // x[:, 1],
+        lambda x: mg.log_softmax(x, 1),
     ],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_extreme_numbers_that_the_example_lacks_keep_their_meaning(tmp_path, model, dtype):
     mg.export(tmp_path / "model.onnx", model, np.ones((1, 2), dtype))
     x = np.array([[-np.inf, -800], [-np.inf, -np.inf], [3e30, 4e30], [3e-30, 4e-30], [1, 0]], dtype)
+    x = np.concatenate([x, [[np.inf, np.nan], [-2, np.inf], [3, np.nan]]], dtype=dtype)
     (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"input_0": x})
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(found, mg.Value(model(x)).data, rtol=1e-5)

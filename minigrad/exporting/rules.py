@@ -73,7 +73,9 @@ def _over_axes(kind: str) -> Callable[..., Any]:
 
 def _along_an_axis(kind: str) -> Callable[..., Any]:
     def write(g: Any, out: Array, x: Array, axis: Any = -1) -> Any:
-        return g.add(kind, g.cast(x, out.dtype), axis=axis) if type(axis) is int else None
+        # ONNX Runtime's LogSoftmax in float64 makes finite numbers of a row that has a NaN.
+        is_known = type(axis) is int and out.dtype == np.float32
+        return g.add(kind, g.cast(x, out.dtype), axis=axis) if is_known else None
 
     return write
 
@@ -144,7 +146,8 @@ def _sigmoid(g: Any, out: Array, x: Array) -> Any:
 def _hypot(g: Any, out: Array, x: Array, y: Array) -> Any:
     larger = np.maximum(abs(x), abs(y))
     scale = np.where((larger > 0) & (larger < math.inf), larger, 1)  # so the squares stay in range
-    return np.sqrt(np.square(x / scale) + np.square(y / scale)) * scale
+    length = np.sqrt(np.square(x / scale) + np.square(y / scale)) * scale
+    return np.where(np.isinf(x) | np.isinf(y), math.inf, length)  # even beside a NaN
 
 
 @rule("mod")
@@ -156,8 +159,10 @@ def _mod(g: Any, out: Array, x: Array, y: Array) -> Any:
 
 @rule("floor_divide")
 def _floor_divide(g: Any, out: Array, x: Array, y: Array) -> Any:
-    whole = g.symbol(out, g.Div(x - x % y, g.cast(y, out.dtype)))
-    return np.where(y == 0, x / y, np.round(whole)) if out.dtype.kind == "f" else whole
+    whole = g.symbol(out, g.Div(x - (rest := x % y), g.cast(y, out.dtype)))
+    if out.dtype.kind != "f":
+        return whole
+    return np.where(y == 0, x / y, np.where(np.isinf(rest), -1, np.round(whole)))
 
 
 @rule("where")
