@@ -11,7 +11,7 @@ from ..core.op import Kind, unmasked
 from ..core.reading import as_array
 from ..core.standin import Array
 from .indexing import along, take_along_axis
-from .reductions import TOTALS, Axis, Flag, axes_of, count_along, mean, with_axes
+from .reductions import TOTALS, Axis, Flag, axes_of, count_along, kept_shape, mean, with_axes
 from .registry import composite, defop, for_values
 from .shapes import broadcast_to, concatenate, flip, moveaxis, reshape
 
@@ -33,10 +33,14 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
     return np.cumsum(x, axis)
 
 
-def _delayed(running: Array) -> Array:
-    """From running products along the last axis, the product of the entries before each one."""
-    ones = np.ones((*running.shape[:-1], 1), running.dtype)
-    return concatenate([ones, running], -1)[..., :-1]
+def _part(x: Array, axis: int, start: int | None, stop: int | None = None) -> Array:
+    return x[(*[slice(None)] * (axis % x.ndim), slice(start, stop))]
+
+
+def _delayed(running: Array, axis: int = 0) -> Array:
+    """From running products along an axis, the product of the entries before each one."""
+    ones = np.ones(kept_shape(running, axis), running.dtype)
+    return _part(concatenate([ones, running], axis), axis, 0, -1)
 
 
 def _up_to_the_last(used: Array, x: Array, axis: int | None = None) -> list[Array]:
@@ -49,14 +53,13 @@ def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Ar
         x = np.where(_up_to_the_last(used, x, axis)[0], x, 1)
     # Dividing by x would fail at a zero. So sum g[i] + x[i+1] * (g[i+1] + x[i+2] * (...)) for
     # every i at once, doubling the number of terms in each round.
-    shape, axis = shape_of(x), axis or 0
-    total, out, x = (moveaxis(a, axis, -1) for a in (g, out, reshape(x, out.shape)))
-    factors, reach = x[..., 1:], 1
-    while reach < out.shape[-1]:
-        longer = total[..., :-reach] + factors * total[..., reach:]
-        total = concatenate([longer, total[..., -reach:]], -1)
-        factors, reach = factors[..., :-reach] * factors[..., reach:], 2 * reach
-    return moveaxis(total * _delayed(out), -1, axis).reshape(shape)
+    axis = axis or 0
+    total, factors, reach = g, _part(reshape(x, out.shape), axis, 1), 1
+    while reach < out.shape[axis]:
+        longer = _part(total, axis, 0, -reach) + factors * _part(total, axis, reach)
+        total = concatenate([longer, _part(total, axis, -reach)], axis)
+        factors, reach = _part(factors, axis, 0, -reach) * _part(factors, axis, reach), 2 * reach
+    return (total * _delayed(out, axis)).reshape(shape_of(x))
 
 
 @defop(_cumprod_back, reads=_up_to_the_last, takes_masks=True)
@@ -71,7 +74,8 @@ def cumprod(x: Array, axis: int | None = None) -> Array:
 
 def product_of_others(x: Array) -> Array:
     """For each entry, the product of the others along the last axis. It never divides."""
-    return _delayed(cumprod(x, -1)) * _delayed(cumprod(x[..., ::-1], -1))[..., ::-1]
+    x = moveaxis(x, -1, 0)  # so that each step of the products takes a whole row
+    return moveaxis(_delayed(cumprod(x, 0)) * _delayed(cumprod(x[::-1], 0))[::-1], 0, -1)
 
 
 def as_last_axis(x: Array, axes: tuple[int, ...]) -> tuple[Array, tuple[int, ...]]:
