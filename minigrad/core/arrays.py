@@ -80,3 +80,9 @@ def is_basic(index: Any) -> bool:
 def python_float(x: Array) -> Array:
     """A float64 scalar as a Python float, which does not widen float32."""
     return float(x)
+
+
+def as_complex(real: np.ndarray, imag: np.ndarray) -> Any:
+    """`real + 1j * imag`, but an infinity in one part makes no NaN in the other."""
+    both = np.stack([real, imag], -1).copy()
+    return both.view(np.result_type(both, np.complex64))[..., 0].copy()[()]

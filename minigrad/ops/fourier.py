@@ -1,5 +1,6 @@
 """Fourier transforms, as in `np.fft`. All are written over one linear op on pairs of reals."""
 
+import math
 import operator
 from typing import Any
 
@@ -18,33 +19,77 @@ from .shapes import moveaxis, stack
 
 # The power of the length by which the forward transform is divided. The inverse takes the rest.
 _NORMS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
+_MOST_AT_ONCE = 32  # points that one matrix transforms. More are taken in two rounds
 
 
 def _by_numpy(x: np.ndarray, n: int, inverse: bool, halved: bool) -> np.ndarray:
-    z = x if halved and not inverse else np.ascontiguousarray(x).view(f"c{2 * x.itemsize}")
+    z = x[..., 0, :]
+    if x.shape[-2] == 2:
+        z = z.astype(f"c{2 * x.itemsize}")
+        z.imag = x[..., 1, :]
     transform = getattr(np.fft, "i" * inverse + "r" * halved + "fft")
-    found = transform(z, n, -2, "forward" if inverse else "backward")
-    return np.ascontiguousarray(found).view(x.dtype)
+    found = transform(z, n, -1, "forward" if inverse else "backward")
+    return np.ascontiguousarray(found)[..., None].view(x.dtype).mT
+
+
+def _matrix(shape: tuple[int, int], dtype: Any, *settings: Any) -> np.ndarray:
+    """The transform of each unit line of this shape, as a row."""
+    units = np.eye(size := math.prod(shape)).reshape(size, *shape)
+    return _by_numpy(units, *settings).reshape(size, -1).astype(dtype)
+
+
+def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
+    """The same by Cooley and Tukey's split of a line into a table, which can be compiled.
+
+    It is None where so much more arithmetic would take longer than a call to NumPy does.
+    """
+    *batch, parts, length = x.shape
+    tall = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
+    wide, lines = n // tall, math.prod(batch)
+    if n > _MOST_AT_ONCE and (wide > 2 * _MOST_AT_ONCE or lines * n * (tall + wide) > 2**17):
+        return None
+    shape = *batch, 1 if halved and inverse else 2, -1
+    if n <= _MOST_AT_ONCE or tall == 1:
+        matrix = _matrix((parts, length), x.dtype, n, inverse, halved)
+        return (x.reshape(lines, -1) @ matrix).reshape(shape)
+    if length < n:
+        x = pad(x * _counts(n, x.dtype), [(0, 0)] * (x.ndim - 1) + [(0, n - length)])
+    down = _matrix((2, tall), x.dtype, tall, inverse, False)[: parts * tall]
+    columns = x.reshape(lines, parts * tall, wide).mT @ down
+    real, imag = columns[..., :tall], columns[..., tall:]
+    turns = np.outer(range(wide), range(tall)) * (2 * np.pi / n if inverse else -2 * np.pi / n)
+    cos, sin = np.cos(turns).astype(x.dtype), np.sin(turns).astype(x.dtype)
+    turned = np.concatenate([real * cos - imag * sin, real * sin + imag * cos], axis=-2)
+    across = _matrix((2, wide), x.dtype, wide, inverse, False).T[: shape[-2] * wide]
+    found = (across @ turned).reshape(shape)
+    return found[..., : n // 2 + 1] if halved and not inverse else found
+
+
+vars(_by_numpy)["when_regular"] = _by_products
+
+
+def _counts(n: int, dtype: Any) -> np.ndarray:
+    """In half a spectrum, each frequency stands for its mirror image too, unless it is its own."""
+    return np.where(_is_real(n, n // 2 + 1), 1, 2).astype(dtype)
 
 
 def _is_real(n: int, count: int) -> np.ndarray:
     """Which of the first frequencies of a real signal are their own mirror images."""
-    return 2 * np.arange(count)[:, None] % n == 0
+    return 2 * np.arange(count) % n == 0
 
 
 def _dft_back(g: Array, out: Array, x: Array, n: int, inverse: bool, halved: bool) -> Array:
     if not halved:
         return _dft(g, n, not inverse, halved)
-    # In half a spectrum, each frequency stands for its mirror image too, unless it is its own.
-    counts = np.where(_is_real(n, n // 2 + 1), 1, 2).astype(g.dtype)
+    counts = _counts(n, g.dtype)
     return _dft(g, n, False, True) * counts if inverse else _dft(g * (1 / counts), n, True, True)
 
 
 @defop(_dft_back, linear=True)
 def _dft(x: Array, n: int, inverse: bool, halved: bool) -> Array:
-    """The unscaled transform of lines of shape (n, 2). Its transpose is the unscaled inverse.
+    """The unscaled transform of lines of shape (2, n). Its transpose is the unscaled inverse.
 
-    If `halved`, the signal is real, of shape (n, 1), and the spectrum has n // 2 + 1 rows.
+    If `halved`, the signal is real, of shape (1, n), and the spectrum has n // 2 + 1 columns.
     """
     return opaque(_by_numpy, x, n, inverse, halved)
 
@@ -55,20 +100,22 @@ def _transform(a: Array, n: Any, axis: int, norm: Any, inverse: bool, halved: bo
         raise ValueError(f'norm must be "backward", "ortho" or "forward", not {norm!r}')
     if halved and not inverse and is_complex(a):
         raise TypeError("rfft takes real numbers: for complex ones, use fft")
-    x = as_floats(stack([a] if halved and not inverse else [np.real(a), np.imag(a)], -1))
-    axis = normalize_axis_index(axis, x.ndim - 1)
-    x, from_half = moveaxis(x, axis, -2), halved and inverse
-    n = (2 * x.shape[-2] - 2 if from_half else x.shape[-2]) if n is None else operator.index(n)
+    parts = [a.real, a.imag] if is_complex(a) else [as_array(a)]
+    parts += [np.zeros_like(parts[0])] * ((inverse or not halved) and not is_complex(a))
+    axis, from_half = normalize_axis_index(axis, parts[0].ndim), halved and inverse
+    x = as_floats(stack([moveaxis(part, axis, -1) for part in parts], -2))
+    n = (2 * x.shape[-1] - 2 if from_half else x.shape[-1]) if n is None else operator.index(n)
     if n < 1:
         raise ValueError(f"an FFT needs 1 point or more, not {n}")
     length = n // 2 + 1 if from_half else n
-    if (lacking := length - x.shape[-2]) > 0:
-        x = pad(x, [(0, 0)] * (x.ndim - 2) + [(0, lacking), (0, 0)])
-    x = _dft(x[..., :length, :], n, inverse, halved)
+    if (lacking := length - x.shape[-1]) > 0:
+        x = pad(x, [(0, 0)] * (x.ndim - 1) + [(0, lacking)])
+    x = _dft(x[..., :length], n, inverse, halved)
     if not (from_half or is_complex(a)):
-        x = where(_is_real(n, x.shape[-2]) & [False, True], 0, x)
-    x, scale = moveaxis(x, -2, axis), n ** -abs(inverse - _NORMS[norm])
-    return x[..., 0] * scale if from_half else Complex(x[..., 0] * scale, x[..., 1] * scale)
+        x = where(_is_real(n, x.shape[-1]) & [[False], [True]], 0, x)
+    scale = n ** -abs(inverse - _NORMS[norm])
+    parts = [moveaxis(x[..., i, :], -1, axis) * scale for i in range(x.shape[-2])]
+    return parts[0] if from_half else Complex(*parts)
 
 
 def _define(name: str, inverse: bool, halved: bool) -> None:

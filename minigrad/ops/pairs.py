@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..core import arrays, overridables, reading
-from ..core.arrays import copied, dtype_of, shape_of
+from ..core.arrays import as_complex, copied, dtype_of, shape_of
 from ..core.op import Op, Settings, bind_with
 from ..core.operators import ARITHMETIC, Operator, define_operators
 from ..core.overridables import detached
@@ -19,7 +19,7 @@ from ..core.reading import as_array, in_one_dtype
 from ..core.standin import OF_THE_FORM, Array, CannotHold, StandIn, outermost
 from ..core.trees import mapped
 from .choice import where
-from .registry import FROM_NUMPY, for_values
+from .registry import COMPOSITES, FROM_NUMPY, for_values
 
 # NumPy's functions that take complex numbers. Each comes down to the ops in `Complex.process`.
 _TAKEN = """
@@ -123,7 +123,7 @@ class Complex(StandIn):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         real, imag = (np.asarray(x, dtype_of(x)) for x in (self.real, self.imag))
-        return np.asarray(_joined(real, imag), dtype)
+        return np.asarray(as_complex(real, imag), dtype)
 
     def __format__(self, spec: str) -> str:
         return format(self.data, spec) if spec else repr(self)
@@ -163,12 +163,6 @@ def _plain(x: Any) -> Any:
     return arrays.read_only(np.asarray(x, x.dtype))[()] if _has_a_level(x) else x
 
 
-def _joined(real: np.ndarray, imag: np.ndarray) -> Any:
-    """`real + 1j * imag`, but an infinity in one part makes no NaN in the other."""
-    both = np.stack([real, imag], -1).copy()
-    return both.view(np.result_type(both, np.complex64))[..., 0].copy()[()]
-
-
 def is_complex(x: Any) -> bool:
     """Whether `x` is a complex number, an array of them, or a stand-in for one."""
     return isinstance(x, complex) or getattr(dtype_of(x), "kind", "") == "c"
@@ -188,7 +182,21 @@ def by_parts(function: Callable[[Array], Array], x: Any) -> Any:
     if not is_complex(x):
         return function(x)
     real, imag = map(function, _parts(unpacked(x)))
-    return Complex(real, imag) if _has_a_level(real) else overridables.opaque(_joined, real, imag)
+    if _has_a_level(real):
+        return Complex(real, imag)
+    return overridables.opaque(as_complex, real, imag)
+
+
+def _on_parts(parts_of: Any, function: Any, *args: Any, **kwargs: Any) -> list[Array]:
+    """For compiled code on plain arrays: the one or two parts of the result of a NumPy call."""
+    if function.__name__ not in _NAMES or function not in FROM_NUMPY:
+        raise NotImplementedError
+    args, kwargs = mapped(lambda x: Complex(*parts_of(x)) if is_complex(x) else x, (args, kwargs))
+    found = FROM_NUMPY[function](*args, **kwargs)
+    return [found.real, found.imag] if type(found) is Complex else [found]
+
+
+COMPOSITES[complex] = _on_parts
 
 
 @for_values(np.real)

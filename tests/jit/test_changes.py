@@ -362,7 +362,7 @@ def test_writes_through_views_and_swaps():
 def test_what_has_no_kernel_runs_through_numpy():
     @mg.jit
     def compiled(x):
-        return np.linalg.eigh(x @ x.T)[0], np.abs(np.fft.rfft(x)), np.sort(-x) % 2
+        return np.linalg.eigh(x @ x.T)[0], np.abs(np.fft.hfft(x)), np.sort(-x) % 2
 
     agree(compiled, X)
     agree(compiled, X**2)

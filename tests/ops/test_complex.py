@@ -283,3 +283,49 @@ def test_a_polynomial_has_its_slope_at_zero_too(powers, dtype):
     assert_allclose(total(Value(x)).data, total(x), rtol=1e-5, strict=True)
     wanted = powers * x[:, None] ** np.maximum(powers - 1, 0) * ((1 + 2j) ** powers).imag
     assert_allclose(mg.grad(lambda x: total(x).sum())(x), wanted.sum(axis=1), rtol=1e-5)
+
+
+def natively(f, *args):
+    compiled = mg.jit(f)
+    return [compiled(*args) for _ in range(3)][-1], compiled.kernels()
+
+
+@pytest.mark.parametrize("n", sweep([60, 2, 7, 32, 33, 37, 49, 100, 134, 1024], 2))
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_short_ffts_are_native(n, dtype):
+    def spectra(x):
+        z = x[0] + x[1] * 1j
+        found = np.fft.fft(z), np.fft.ifft(z, norm="ortho"), np.fft.rfft(x[0]), np.fft.fft(x[1])
+        return np.concatenate([np.fft.irfft(z, n), *(y.real - 2 * y.imag for y in found)])
+
+    x = np.random.default_rng(0).normal(size=(2, n)).astype(dtype)
+    found, kernels = natively(spectra, x)
+    assert found.dtype == dtype and ("call" in kernels) == (n == 134)  # twice a large prime
+    assert_allclose(found, spectra(x), atol=30 * np.finfo(dtype).eps * n**0.5, rtol=0)
+
+
+def test_a_spectral_loop_and_its_gradient_never_call_back():
+    k = np.arange(25.0)
+
+    def energy(viscosity, u):
+        def step(u, _):
+            change = np.fft.rfft(u) - 0.005j * k * np.fft.rfft(u * u)
+            return np.fft.irfft(change * np.exp(-viscosity * k * k / 100)), None
+
+        return (mg.scan(step, u, length=20)[0] ** 2).sum()
+
+    given = np.array(0.1), np.sin(np.arange(48) * np.pi / 24)
+    for f in energy, mg.grad(energy):
+        found, kernels = natively(f, *given)
+        assert "call" not in kernels
+        assert_allclose(found, f(*given), rtol=1e-12)
+
+
+def test_compiled_complex_numbers_keep_numpys_infinities():
+    def size(x):
+        return abs(1 / (x + x * 1j))
+
+    compiled = mg.jit(size)
+    with np.errstate(all="ignore"):
+        for x in P, P, P, np.array([0, 1, np.inf, 2]):
+            assert_allclose(compiled(x), size(x))

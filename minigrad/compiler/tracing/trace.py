@@ -11,7 +11,7 @@ from ...core.loops import Loop
 from ...core.standin import OF_THE_FORM
 from ...core.trees import leaves, mapped, rebuilt
 from ..ir import NATIVE_DTYPES, Expr
-from . import algebra, callbacks, edges, indexing, scans, views
+from . import algebra, callbacks, edges, indexing, pairs, scans, views
 from .errors import NoKernel
 from .tracer import (
     Recorder,
@@ -90,7 +90,7 @@ class Trace(Recorder):
                 edges.check_arithmetic(self, ufunc, operands, actual, result.node)
             return result
         except (NoKernel, OverflowError, TypeError):
-            return self._call_back(function, operands, {}, actual)
+            return self._call_back(function, operands, {}, actual, ufunc)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record a call of any other NumPy function."""
@@ -235,11 +235,15 @@ class Trace(Recorder):
             raise NoKernel from None
         if mapped(_form, actual_of(result)) != mapped(_form, actual):
             raise NoKernel
-        sources, pairs = tracers_in((args, kwargs)), zip(leaves(result), leaves(actual))
-        return rebuilt(actual, [views.shared_alike(x, numpys, sources) for x, numpys in pairs])
+        sources, both = tracers_in((args, kwargs)), zip(leaves(result), leaves(actual))
+        return rebuilt(actual, [views.shared_alike(x, numpys, sources) for x, numpys in both])
 
-    def _call_back(self, function: Any, args: Any, kwargs: Any, actual: Any) -> Any:
+    def _call_back(
+        self, function: Any, args: Any, kwargs: Any, actual: Any, ufunc: Any = None
+    ) -> Any:
         self._check_size()
+        if (found := pairs.by_parts(self, ufunc or function, args, kwargs, actual)) is not None:
+            return self._checked(found)
         return mapped(self._checked, callbacks.record(self, function, args, kwargs, actual))
 
     def _checked(self, result: Any) -> Any:
