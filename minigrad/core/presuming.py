@@ -13,15 +13,16 @@ from .standin import Array, StandIn
 looks_later: ContextVar[bool] = ContextVar("looks_later", default=False)
 
 
-def presumed(condition: Array) -> bool:
+def presumed(condition: Array, in_loops: bool = False) -> bool:
     """Whether the condition is known to be true everywhere. Unlike `holds`, False is no error.
 
     If it is true of traced numbers, compiled code checks it, and is traced again when it fails.
+    In a loop's body that is worth the risk only `in_loops`, as where the other way calls Python.
     """
     condition = innermost(condition)
     if not isinstance(condition, StandIn):
         return bool(condition.all() if type(condition) is np.ndarray else condition)
-    return is_on_trial() and holds(condition) if condition.level else condition.presumed()
+    return is_on_trial() and holds(condition) if condition.level else condition.presumed(in_loops)
 
 
 def may_hold_nan(x: Array) -> bool:

@@ -56,7 +56,7 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return bind_with(condition, _WHERE, (x, y), {"condition": condition})
 
 
-@for_values(np.select)
+@composite(np.select)
 def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
     """For each entry, the choice for the first condition that holds, or else `default`.
 

@@ -90,7 +90,7 @@ def as_in(function: Callable[..., Array], result: Array, *arrays: Array, **setti
     This is for a formula that is NumPy's function on paper, but not beside a NaN or an infinity.
     It still gives the derivatives, and the numbers where it can, since it batches and compiles.
     """
-    if all(presumed(np.isfinite(x)) for x in (*arrays, result)):
+    if all(presumed(np.isfinite(x), in_loops=True) for x in (*arrays, result)):
         return result
     theirs = opaque(function, *map(detached, arrays), **settings)
     return _namesake(result, theirs.astype(dtype_of(result)))

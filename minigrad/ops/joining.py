@@ -12,7 +12,7 @@ from ..core.reading import as_array
 from ..core.signatures import same
 from ..core.standin import Array
 from .indexing import along, take, with_axis
-from .registry import composite, for_values
+from .registry import composite
 from .shapes import astype, broadcast_to, concatenate, copy, moveaxis, ravel, reshape, with_rank
 
 
@@ -182,7 +182,7 @@ def dstack(arrays: Sequence[Array]) -> Array:
     return concatenate([_atleast_3d(array) for array in arrays], 2)
 
 
-@for_values(np.block)
+@composite(np.block)
 def block(arrays: Any) -> Array:
     """Join nested lists of blocks: the innermost along the last axis, and so on outwards.
 

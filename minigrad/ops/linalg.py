@@ -167,7 +167,7 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
     return np.linalg.cholesky(a, upper=upper)
 
 
-@for_values(np.linalg.matrix_power)
+@composite(np.linalg.matrix_power)
 def matrix_power(a: Array, n: int) -> Array:
     """`a @ a @ ...`, with `n` factors, or with as many of its inverse if `n` is negative.
 

@@ -255,7 +255,7 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
         terms[i] = _product(terms[i], terms[j], needed_without(i, j), lengths)
         del terms[j]
     total = copy(_arranged(terms[0], list(result), lengths))
-    if adds_first and not presumed(np.isfinite(total)):
+    if adds_first and not presumed(np.isfinite(total), in_loops=True):
         return as_in(_by_numpy, total, *arrays, groups=(*groups, result))
     return total
 

@@ -33,14 +33,15 @@ def cumsum(x: Array, axis: int | None = None) -> Array:
     return np.cumsum(x, axis)
 
 
-def _part(x: Array, axis: int, start: int | None, stop: int | None = None) -> Array:
-    return x[(*[slice(None)] * (axis % x.ndim), slice(start, stop))]
+def stretch(x: Array, axis: int, start: int | None, stop: int | None = None) -> Array:
+    """A slice along one axis. To move that axis would have compiled code move the numbers."""
+    return x[along(axis % x.ndim, slice(start, stop))]
 
 
 def _delayed(running: Array, axis: int = 0) -> Array:
     """From running products along an axis, the product of the entries before each one."""
     ones = np.ones(kept_shape(running, axis), running.dtype)
-    return _part(concatenate([ones, running], axis), axis, 0, -1)
+    return stretch(concatenate([ones, running], axis), axis, 0, -1)
 
 
 def _up_to_the_last(used: Array, x: Array, axis: int | None = None) -> list[Array]:
@@ -54,11 +55,14 @@ def _cumprod_back(g: Array, out: Array, x: Array, axis: int | None = None) -> Ar
     # Dividing by x would fail at a zero. So sum g[i] + x[i+1] * (g[i+1] + x[i+2] * (...)) for
     # every i at once, doubling the number of terms in each round.
     axis = axis or 0
-    total, factors, reach = g, _part(reshape(x, out.shape), axis, 1), 1
+    total, factors, reach = g, stretch(reshape(x, out.shape), axis, 1), 1
     while reach < out.shape[axis]:
-        longer = _part(total, axis, 0, -reach) + factors * _part(total, axis, reach)
-        total = concatenate([longer, _part(total, axis, -reach)], axis)
-        factors, reach = _part(factors, axis, 0, -reach) * _part(factors, axis, reach), 2 * reach
+        longer = stretch(total, axis, 0, -reach) + factors * stretch(total, axis, reach)
+        total = concatenate([longer, stretch(total, axis, -reach)], axis)
+        factors, reach = (
+            stretch(factors, axis, 0, -reach) * stretch(factors, axis, reach),
+            2 * reach,
+        )
     return (total * _delayed(out, axis)).reshape(shape_of(x))
 
 
@@ -124,7 +128,7 @@ def diff(
         edge = (*shape[:axis], 1, *shape[axis + 1 :])
         x = concatenate([p if shape_of(p) else broadcast_to(p, edge) for p in parts], axis)
     for _ in range(n):
-        x = x[along(axis, slice(1, None))] - x[along(axis, slice(-1))]
+        x = stretch(x, axis, 1) - stretch(x, axis, 0, -1)
     return x
 
 

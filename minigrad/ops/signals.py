@@ -17,11 +17,11 @@ from .edges import as_in
 from .joining import pad
 from .reductions import Axis, axes_of
 from .registry import COMPOSITES, composite, defop, for_values
-from .scans import diff
+from .scans import diff, stretch
 from .shapes import broadcast_to, concatenate, copy, moveaxis, reshape, with_rank
 
 
-@for_values(np.linspace)
+@composite(np.linspace)
 def _linspace(
     start: Array,
     stop: Array,
@@ -41,7 +41,7 @@ def _linspace(
     return (points, step if steps > 0 else math.nan) if retstep else points
 
 
-@for_values(np.meshgrid)
+@composite(np.meshgrid)
 def meshgrid(
     *xi: Array, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Array, ...]:
@@ -103,12 +103,27 @@ def interp(
 
 def _interp_if_rising(x: Array, xp: Array, fp: Array, left: Any = None, right: Any = None) -> Array:
     """For compiled code on plain arrays. For other points, NumPy's answer depends on its search."""
-    if not presumed(diff(as_floats(xp)) > 0):
+    if not presumed(diff(as_floats(xp)) > 0, in_loops=True):
         raise NotImplementedError
     return interp(x, xp, fp, left, right)
 
 
-COMPOSITES[np.interp] = _interp_if_rising
+def _searchsorted(a: Array, v: Array, side: str = "left") -> Array:
+    """The same for the count of the entries that come before each `v`, of which NaN is the last."""
+    a, v = as_array(a), as_array(v)
+    if len(a) < 2 or a.dtype.kind + v.dtype.kind != "ff":
+        raise NotImplementedError
+    if not presumed(a[1:] >= a[:-1], in_loops=True):
+        raise NotImplementedError
+    count = np.zeros(v.shape, np.intp)
+    for power in reversed(range(len(a).bit_length())):
+        further = np.minimum(count + 2**power, len(a))
+        entry = gather(a, further - 1)
+        count = np.where(entry >= v if side == "left" else entry > v, count, further)
+    return count
+
+
+COMPOSITES.update({np.interp: _interp_if_rising, np.searchsorted: _searchsorted})
 
 
 @composite(np.trapezoid)
@@ -136,25 +151,30 @@ def _gradient(f: Array, *varargs: Array, axis: Axis = None, edge_order: int = 1)
         raise ValueError("gradient takes one spacing or one for each axis, and edge_order 1 or 2")
     slopes = []
     for i, spacing in zip(axes, spacings):
-        slope = moveaxis(_slopes(moveaxis(f, i, -1), spacing, edge_order), -1, i).astype(f.dtype)
+        slope = _slopes(f, i % f.ndim, spacing, edge_order).astype(f.dtype)
         slopes.append(as_in(np.gradient, slope, f, spacing, axis=i, edge_order=edge_order))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
-def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
-    """Along the last axis, those of the parabola through each point and its neighbours."""
-    count = f.shape[-1]
+def _slopes(f: Array, axis: int, spacing: Array, edge_order: int) -> Array:
+    """Along an axis, those of the parabola through each point and its neighbours."""
+    count = f.shape[axis]
     if count <= edge_order or shape_of(spacing) not in ((), (count,)):
         raise ValueError(f"gradient needs over {edge_order} points, and a coordinate for each")
     widths = diff(spacing) if shape_of(spacing) else broadcast_to(spacing, count - 1)
-    chords = diff(f) / widths
-    bends = diff(chords) / (widths[1:] + widths[:-1])
-    first, last = chords[..., :1], chords[..., -1:]
+    widths = reshape(widths, (count - 1, *[1] * (f.ndim - 1 - axis)))
+    first = diff(stretch(f, axis, 0, 2), axis=axis) / widths[0]
+    last = diff(stretch(f, axis, -2), axis=axis) / widths[-1]
+    chords = diff(f, axis=axis) / widths
+    bends = diff(chords, axis=axis) / (widths[1:] + widths[:-1])
     if edge_order == 2:
-        first, last = first - bends[..., :1] * widths[0], last + bends[..., -1:] * widths[-1]
+        first = first - stretch(bends, axis, 0, 1) * widths[0]
+        last = last + stretch(bends, axis, -1) * widths[-1]
     if shape_of(spacing):
-        return concatenate([first, chords[..., :-1] + bends * widths[:-1], last], -1)
-    return concatenate([first, (f[..., 2:] - f[..., :-2]) / (2 * spacing), last], -1)
+        inner = stretch(chords, axis, 0, -1) + bends * widths[:-1]
+    else:
+        inner = (stretch(f, axis, 2) - stretch(f, axis, 0, -2)) / (2 * spacing)
+    return concatenate([first, inner, last], axis)
 
 
 def _slide_by_signal(g: Array, out: Array, a: Array, v: Array) -> Array:
@@ -173,7 +193,7 @@ def _slide(a: Array, v: Array) -> Array:
     return opaque(np.correlate, a, v)
 
 
-@for_values(np.correlate)
+@composite(np.correlate)
 def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     """The products of `v` with `a`, as it slides along. `mode` may also be "same" or "full".
 
@@ -193,7 +213,7 @@ def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
     return result if mode == "valid" else as_in(np.correlate, result, a, v, mode=mode)
 
 
-@for_values(np.convolve)
+@composite(np.convolve)
 def convolve(a: Array, v: Array, mode: str = "full") -> Array:
     """`correlate` with the shorter vector reversed: the product of two polynomials.
 

@@ -119,7 +119,7 @@ def _place(q: Array, count: int, method: str) -> Array:
     return place + (q - detached(q)) * slope * ((place > 0) & (place < count - 1))
 
 
-@for_values(np.quantile)
+@composite(np.quantile)
 def quantile(
     a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: Flag = False
 ) -> Array:
@@ -145,7 +145,7 @@ def quantile(
     return copy(reshape(result, q.shape + kept_shape(a, axis))) if keepdims else result
 
 
-@for_values(np.percentile)
+@composite(np.percentile)
 def percentile(
     a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: Flag = False
 ) -> Array:
@@ -234,7 +234,7 @@ def nanmin(a: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     return _nan_extreme(reductions.min, np.inf, a, axis, keepdims)
 
 
-@for_values(np.nanstd)
+@composite(np.nanstd)
 def nanstd(a: Array, axis: Axis = None, *, ddof: float = 0, keepdims: Flag = False) -> Array:
     """`std` of the entries that are not NaN.
 
@@ -277,7 +277,7 @@ def _logaddexp_reduce(x: Array, axis: Axis = 0, *, keepdims: Flag = False) -> Ar
     return reductions.logsumexp(x, axis, keepdims=keepdims)
 
 
-@for_values(np.logaddexp.accumulate)
+@composite(np.logaddexp.accumulate)
 def _logaddexp_accumulate(x: Array, axis: int = 0) -> Array:
     # Each round doubles the number of terms in every entry. No one shift would suit them all.
     x, reach = moveaxis(as_floats(x), axis, 0), 1

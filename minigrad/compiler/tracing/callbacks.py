@@ -23,6 +23,8 @@ def record(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) 
     tracers = [tracer for tracer in tracers_in((args, kwargs)) if tracer.recorder is trace]
     template = mapped(functools.partial(_hole_or_copy, trace), (args, kwargs))
     callback = _Callback(function, template, len(parts))
+    if type(function) is np.ufunc and not kwargs and len(parts) == 1:  # a repeat is merged
+        callback = trace.ufuncs.setdefault((function, *map(_mark, template[0])), callback)
     nodes = tuple(map(Tracer.current_node, tracers))
     results = []
     for position, part in enumerate(parts):
@@ -46,6 +48,12 @@ def _hole_or_copy(trace: Recorder, x: Any) -> Any:
         return _Hole(type(x.actual))
     x = actual_of(x)
     return x.copy() if isinstance(x, np.ndarray) else trace.keep(x)
+
+
+def _mark(x: Any) -> Any:
+    """The same for two arguments only if they are sure to be alike."""
+    is_a_number = type(x) in (bool, int, float) or isinstance(x, np.number)
+    return x.kind if type(x) is _Hole else (type(x), repr(x)) if is_a_number else object()
 
 
 class _Callback:

@@ -45,6 +45,7 @@ class Recorder:
     def __init__(self) -> None:
         self.graph = Graph()
         self.keep: Callable[[Any], Any] = lambda x: x  # what a callback holds for an argument
+        self.ufuncs: dict[Any, Any] = {}  # the callbacks that have no effects, to use again
         self.checks: list[Expr] = []  # booleans that compiled code must find true
         self.settings: set[Expr] = set()
         self.pinned: set[Expr] = set()  # nodes whose very numbers the graph depends on
@@ -122,10 +123,11 @@ class Recorder:
             self.expect(condition, truth)
         return truth
 
-    def presume(self, condition: "Tracer") -> bool:
+    def presume(self, condition: "Tracer", in_loops: bool = False) -> bool:
         """Like `holds`, but the trace goes on if it is false."""
-        if is_inside.get() or not np.all(condition.actual):  # a loop has only examples
+        if (is_inside.get() and (self.masks_loops or not in_loops)) or not np.all(condition.actual):
             return False
+        self.has_long_loops |= is_inside.get()  # a body has only examples, so native code must tell
         if self.live:
             self.expect(condition)
         return True
@@ -256,9 +258,9 @@ class Tracer(StandIn):
     def __bool__(self) -> bool:
         return self.recorder.branch(self)
 
-    def presumed(self) -> bool:
+    def presumed(self, in_loops: bool) -> bool:
         """Whether this condition is true everywhere. If so, compiled code checks that it is."""
-        return self.recorder.presume(self)
+        return self.recorder.presume(self, in_loops)
 
     def rounded_by(self, function: Callable[..., Any], *args: Any) -> Any:
         """The same node, with the numbers that another way of computing it gives."""

@@ -1,0 +1,62 @@
+"""A loop's body calls no Python where a check will do, and is still right when the check fails."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import minigrad as mg
+from minigrad.scipy import special
+from tests.ops.samples import sweep
+
+GRID = np.linspace(0, 2, 5)
+BODIES = [
+    lambda v: np.interp(v, GRID, GRID**2),
+    lambda v: np.interp(GRID, np.cumsum(v), v),
+    lambda v: np.convolve(v, v[:3], "same"),
+    lambda v: np.gradient(np.outer(v, v), GRID**2, axis=0, edge_order=2),
+    lambda v: v * np.searchsorted(np.cumsum(v), GRID, side="right"),
+    lambda v: np.einsum("i,j,j->i", v, v, v),
+    lambda v: special.betaln(v, 2.5),
+    lambda v: special.digamma(v),
+    lambda v: np.quantile(v, 0.3),
+    lambda v: np.select([v > 0.6, v < 0.3], [v, -v], 0.5),
+    lambda v: np.block([[v, v], [np.linspace(v[0], v[1], 10)]]),
+    lambda v: np.logaddexp.accumulate(v) * np.nanstd(v),
+]
+
+
+@pytest.mark.parametrize("body", sweep(BODIES, 2))
+@np.errstate(all="ignore")
+def test_a_body_is_native_until_a_later_step_is_unusual(body):
+    def results(rows):
+        return mg.scan(lambda scale, v: (scale, body(v * scale)), np.float64(1), rows)[1]
+
+    rows = np.random.default_rng(0).uniform(0.1, 0.9, (6, 5))
+    for f in results, mg.grad(lambda rows: (results(rows) ** 2).sum()):
+        compiled = mg.jit(f)
+        for _ in range(3):
+            assert_allclose(compiled(rows), f(rows), rtol=1e-11, atol=1e-13)
+        assert "call" not in compiled.kernels()
+
+    compiled = mg.jit(results)
+    for number in 0.5, 0.5, 0.5, *[-0.4] * 3, *[np.inf] * 3, np.nan, 0.5:
+        rows[4, 2] = number
+        assert_allclose(compiled(rows), results(rows), rtol=1e-11, atol=1e-13)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("size", [2, 3, 4, 9])
+def test_a_compiled_search_matches_numpys(side, size):
+    compiled = mg.jit(lambda a, v: np.searchsorted(a, v, side))
+    sought = np.r_[np.arange(-1, 6, 0.5), np.inf, -np.inf, np.nan]
+    for _ in range(3):
+        found = compiled(entries := np.arange(size) // 2 * 1.0, sought)
+    assert "call" not in compiled.kernels()
+    assert found.tolist() == np.searchsorted(entries, sought, side).tolist()
+
+
+def test_a_repeated_call_of_scipys_is_made_once():
+    compiled = mg.jit(lambda x: [special.gammainc(a, x) for a in (2.0, 2.0, 3.0)])
+    found = [compiled(GRID) for _ in range(3)][-1]
+    assert_allclose(found, compiled.__wrapped__(GRID))
+    assert compiled.kernels().count("call") == 2
