@@ -13,8 +13,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..core.arrays import as_complex
-
 Shape = tuple[int, ...]
 BOOL, BYTE, INT64 = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.int64)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -313,11 +311,12 @@ class Call(Expr):
     """What a Python function gives for its arguments."""
 
     function: Callable[..., Any]
+    is_pure: bool = False  # it has no effects
     name, may_fail, cost = "call", True, 4
 
     @property
     def is_kept(self) -> bool:  # type: ignore[override]
-        return self.function is not as_complex
+        return not self.is_pure
 
 
 @dataclass(eq=False, repr=False)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..core.overridables import opaque
+from ..core.presuming import presumed
 from ..core.reading import as_array, as_floats
 from ..core.standin import Array
 from .choice import where
@@ -47,6 +48,8 @@ def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
     tall = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
     wide, lines = n // tall, math.prod(batch)
     if n > _MOST_AT_ONCE and (wide > 2 * _MOST_AT_ONCE or lines * n * (tall + wide) > 2**17):
+        return None
+    if not presumed(np.isfinite(x), in_loops=True):  # or a matrix's zeros would make more NaNs
         return None
     shape = *batch, 1 if halved and inverse else 2, -1
     if n <= _MOST_AT_ONCE or tall == 1:

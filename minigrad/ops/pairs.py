@@ -250,8 +250,9 @@ def _divide(z: Array, w: Array) -> Complex:
         return Complex((a + _zero(b) * _zero(c)) / c, (b - _zero(a) * _zero(c)) / c)
     # Any scale gives the same quotient. This one keeps the squares in range.
     scale = detached(where(abs(c) >= abs(d), c, d))
-    c, d = (where(np.isinf(x), 1, x) / where(np.isinf(x), 1, scale) for x in (c, d))
-    size = (c * c + d * d) * scale
+    c = where(is_zero := scale == 0, 1, c)  # as in NumPy, each part is then divided by +0
+    c, d = (where(np.isinf(x), 1, x) / where(np.isinf(x) | is_zero, 1, scale) for x in (c, d))
+    size = (c * c + d * d) * (scale + 0)
     return Complex((a * c + b * d) / size, (b * c - a * d) / size)
 
 

@@ -329,3 +329,12 @@ def test_compiled_complex_numbers_keep_numpys_infinities():
     with np.errstate(all="ignore"):
         for x in P, P, P, np.array([0, 1, np.inf, 2]):
             assert_allclose(compiled(x), size(x))
+
+
+@np.errstate(all="ignore")
+def test_a_division_by_zero_is_numpys_in_a_batch_too():
+    def gain(omega):
+        return 1 / abs(1 + 1 / (1j * omega)), ((2 - 3j) / (omega * (1 + 1j))).imag
+
+    omega = np.array([0, -0.0, 1])
+    assert_allclose(mg.vmap(gain)(omega), gain(omega))

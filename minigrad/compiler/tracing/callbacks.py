@@ -23,13 +23,16 @@ def record(trace: Recorder, function: Any, args: Any, kwargs: Any, actual: Any) 
     tracers = [tracer for tracer in tracers_in((args, kwargs)) if tracer.recorder is trace]
     template = mapped(functools.partial(_hole_or_copy, trace), (args, kwargs))
     callback = _Callback(function, template, len(parts))
-    if type(function) is np.ufunc and not kwargs and len(parts) == 1:  # a repeat is merged
+    is_ufunc = type(function) is np.ufunc and not kwargs and len(parts) == 1
+    is_ours = function is opaque and hasattr(args[0], "when_regular")
+    is_pure = is_ours or (is_ufunc and dtype_of(actual).kind == "f")  # integers may raise
+    if is_ufunc:  # so that a repeat is merged
         callback = trace.ufuncs.setdefault((function, *map(_mark, template[0])), callback)
     nodes = tuple(map(Tracer.current_node, tracers))
     results = []
     for position, part in enumerate(parts):
         give = functools.partial(callback.result, position) if position else callback
-        node = trace.graph.add(Call, nodes, np.shape(part), dtype_of(part), give)
+        node = trace.graph.add(Call, nodes, np.shape(part), dtype_of(part), give, is_pure)
         results.append(Tracer(trace, part, node))
         views.freeze_if_shared(results[-1], part, tracers)
         nodes = (results[0].node,)

@@ -11,7 +11,7 @@ from ...core.arrays import as_complex
 from ..ir import NATIVE_DTYPES, Call
 from . import views
 from .errors import NoKernel
-from .tracer import Tracer, actual_of, is_inside, is_numeric, tracers_in
+from .tracer import Tracer, actual_of, is_numeric, tracers_in
 
 
 def by_parts(trace: Any, function: Any, args: Any, kwargs: Any, actual: Any) -> Tracer | None:
@@ -38,11 +38,10 @@ def by_parts(trace: Any, function: Any, args: Any, kwargs: Any, actual: Any) -> 
     if [np.shape(x) for x in parts] != [np.shape(actual)] * (1 + np.iscomplexobj(actual)):
         return None
     nodes = [trace.node(x, dtype) for x in parts]
-    # NumPy has rules of its own for infinities. In a loop, a check would leave it all to Python.
     tests = (np.isfinite(Tracer(trace, actual_of(x), node)) for x, node in zip(parts, nodes))
-    if not (is_inside.get() or all(map(trace.presume, tests))):
+    if not all(trace.presume(test, in_loops=True) for test in tests):  # NumPy has rules of its own
         return None
     if len(nodes) == 2:
-        nodes = [trace.graph.add(Call, tuple(nodes), actual.shape, actual.dtype, as_complex)]
+        nodes = [trace.graph.add(Call, tuple(nodes), actual.shape, actual.dtype, as_complex, True)]
     views.freeze_if_shared(result := Tracer(trace, actual, nodes[0]), actual, sources)
     return result
