@@ -21,6 +21,7 @@ from .shapes import moveaxis, stack
 # The power of the length by which the forward transform is divided. The inverse takes the rest.
 _NORMS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
 _MOST_AT_ONCE = 32  # points that one matrix transforms. More are taken in two rounds
+_MOST_WORK = 2**17  # complex multiplications
 
 
 def _by_numpy(x: np.ndarray, n: int, inverse: bool, halved: bool) -> np.ndarray:
@@ -34,9 +35,9 @@ def _by_numpy(x: np.ndarray, n: int, inverse: bool, halved: bool) -> np.ndarray:
 
 
 def _matrix(shape: tuple[int, int], dtype: Any, *settings: Any) -> np.ndarray:
-    """The transform of each unit line of this shape, as a row."""
-    units = np.eye(size := math.prod(shape)).reshape(size, *shape)
-    return _by_numpy(units, *settings).reshape(size, -1).astype(dtype)
+    """The transform of each unit line of this shape."""
+    units = np.eye(math.prod(shape)).reshape(*shape, *shape)
+    return _by_numpy(units, *settings).astype(dtype)
 
 
 def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
@@ -47,25 +48,27 @@ def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
     *batch, parts, length = x.shape
     tall = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
     wide, lines = n // tall, math.prod(batch)
-    if n > _MOST_AT_ONCE and (wide > 2 * _MOST_AT_ONCE or lines * n * (tall + wide) > 2**17):
+    work = lines * n * (tall + wide) // (1 + halved)
+    if n > _MOST_AT_ONCE and (wide > 2 * _MOST_AT_ONCE or work > _MOST_WORK):
         return None
     if not presumed(np.isfinite(x), in_loops=True):  # or a matrix's zeros would make more NaNs
         return None
-    shape = *batch, 1 if halved and inverse else 2, -1
+    new_parts, new_length = (2, n) if not halved else (1, n) if inverse else (2, n // 2 + 1)
     if n <= _MOST_AT_ONCE or tall == 1:
-        matrix = _matrix((parts, length), x.dtype, n, inverse, halved)
-        return (x.reshape(lines, -1) @ matrix).reshape(shape)
+        matrix = _matrix((parts, length), x.dtype, n, inverse, halved).reshape(parts * length, -1)
+        return (x.reshape(lines, -1) @ matrix).reshape(*batch, new_parts, -1)
+    rows, new_rows = math.ceil(length / wide), math.ceil(new_length / tall)
     if length < n:
-        x = pad(x * _counts(n, x.dtype), [(0, 0)] * (x.ndim - 1) + [(0, n - length)])
-    down = _matrix((2, tall), x.dtype, tall, inverse, False)[: parts * tall]
-    columns = x.reshape(lines, parts * tall, wide).mT @ down
+        x = pad(x * _counts(n, x.dtype), [(0, 0)] * (x.ndim - 1) + [(0, rows * wide - length)])
+    down = _matrix((2, tall), x.dtype, tall, inverse, False)[:parts, :rows]
+    columns = x.reshape(lines, -1, wide).mT @ down.reshape(-1, 2 * tall)
     real, imag = columns[..., :tall], columns[..., tall:]
     turns = np.outer(range(wide), range(tall)) * (2 * np.pi / n if inverse else -2 * np.pi / n)
     cos, sin = np.cos(turns).astype(x.dtype), np.sin(turns).astype(x.dtype)
     turned = np.concatenate([real * cos - imag * sin, real * sin + imag * cos], axis=-2)
-    across = _matrix((2, wide), x.dtype, wide, inverse, False).T[: shape[-2] * wide]
-    found = (across @ turned).reshape(shape)
-    return found[..., : n // 2 + 1] if halved and not inverse else found
+    across = _matrix((2, wide), x.dtype, wide, inverse, False)[..., :new_parts, :new_rows]
+    found = across.reshape(2 * wide, -1).T @ turned
+    return found.reshape(*batch, new_parts, -1)[..., :new_length]
 
 
 vars(_by_numpy)["when_regular"] = _by_products
