@@ -15,7 +15,7 @@ from .choice import where
 from .joining import pad, roll
 from .pairs import Complex, is_complex
 from .reductions import Axis, axes_of
-from .registry import defop, for_values
+from .registry import composite, defop, for_values
 from .shapes import moveaxis, stack
 
 # The power of the length by which the forward transform is divided. The inverse takes the rest.
@@ -148,13 +148,13 @@ _define("rfft", inverse=False, halved=True)
 _define("irfft", inverse=True, halved=True)
 
 
-@for_values(np.fft.fftshift)
+@composite(np.fft.fftshift)
 def _fftshift(x: Array, axes: Axis = None) -> Array:
     axes = axes_of(x := as_array(x), axes)
     return roll(x, [x.shape[axis] // 2 for axis in axes], axes)
 
 
-@for_values(np.fft.ifftshift)
+@composite(np.fft.ifftshift)
 def _ifftshift(x: Array, axes: Axis = None) -> Array:
     axes = axes_of(x := as_array(x), axes)
     return roll(x, [-(x.shape[axis] // 2) for axis in axes], axes)

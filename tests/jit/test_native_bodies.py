@@ -19,6 +19,7 @@ BODIES = [
     lambda v: special.betaln(v, 2.5),
     lambda v: special.digamma(v),
     lambda v: np.quantile(v, 0.3),
+    lambda v: np.fft.fftshift(abs(np.fft.fft(np.deg2rad(v)))),
     lambda v: np.select([v > 0.6, v < 0.3], [v, -v], 0.5),
     lambda v: np.block([[v, v], [np.linspace(v[0], v[1], 10)]]),
     lambda v: np.logaddexp.accumulate(v) * np.nanstd(v),

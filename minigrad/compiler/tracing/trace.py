@@ -69,7 +69,7 @@ class Trace(Recorder):
 
     def ufunc(self, function: Any, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
         """Record an elementwise call. `function` is the ufunc, or its operator."""
-        if ufunc.signature or ufunc.nout > 1:
+        if ufunc.signature or ufunc.nout > 1 or ufunc in self.recipes:
             return self.call(ufunc, operands, {})
         try:
             actual = function(*[x.actual if type(x) is Tracer else actual_of(x) for x in operands])

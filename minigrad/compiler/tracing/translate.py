@@ -13,6 +13,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ...core import arrays, overridables
+from ...core.presuming import presumed
+from ...core.reading import as_array
 from ..graph import Graph, reshaped_strides
 from ..ir import (
     BOOL,
@@ -28,7 +30,7 @@ from ..ir import (
 )
 from ..kernels.maths import has_kernel
 from .errors import NoKernel
-from .tracer import Recorder, Tracer, actual_of, dtype_of, is_inside
+from .tracer import Recorder, Tracer, actual_of, dtype_of
 
 Translation = Callable[..., Expr]
 TRANSLATIONS: dict[Any, Translation] = {}
@@ -52,7 +54,7 @@ def _loop(ufunc: Any, kinds: tuple[Any, ...]) -> tuple[np.dtype, np.dtype] | Non
 
 def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operands: Any) -> Expr:
     """`function` is the ufunc, or its operator."""
-    if ufunc.__name__ == "betaln" and not is_inside.get():
+    if ufunc.__name__ == "betaln":
         return _betaln(trace, actual, operands)
     kinds: list[Any] = []
     for operand in operands:
@@ -81,8 +83,8 @@ def elementwise(trace: Recorder, actual: Any, function: Any, ufunc: Any, *operan
 def _betaln(trace: Recorder, actual: Any, operands: tuple[Any, ...]) -> Expr:
     """Three logarithms, as SciPy takes it for all but very large or small arguments."""
     graph, (a, b) = trace.graph, (trace.node(x, FLOAT64) for x in operands)
-    for x in operands:
-        trace.require(x, 1e-30, 1e6)
+    if not all(presumed((x >= 1e-30) & (x <= 1e6), in_loops=True) for x in map(as_array, operands)):
+        raise NoKernel
     first, second, both = (graph.map("gammaln", x) for x in (a, b, graph.map("add", a, b)))
     return graph.cast(graph.map("add", first, graph.map("subtract", second, both)), actual.dtype)
 

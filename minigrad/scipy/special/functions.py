@@ -120,21 +120,6 @@ def digamma_less_later(a: Array, b: Array) -> Array:
     return np.where(is_far, -series, digamma(a) - digamma(a + b))
 
 
-def _betaln_of_arrays(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return scipys("betaln", a, b)
-
-
-def _betaln_by_gammas(a: Array, b: Array) -> Array:
-    """For compiled code, where SciPy's own has no more digits than this."""
-    a, b = as_floats(a, np.float64), as_floats(b, np.float64)
-    if not presumed((a < 1e6 * b) & (b < 1e6 * a) & (a + b < 1e300), in_loops=True):
-        return None
-    return gammaln(a) + (gammaln(b) - gammaln(a + b))
-
-
-vars(_betaln_of_arrays)["when_regular"] = _betaln_by_gammas
-
-
 @ufunc(
     lambda g, out, a, b: g * digamma_less_later(a, b),
     lambda g, out, a, b: g * digamma_less_later(b, a),
@@ -145,7 +130,7 @@ def betaln(a: Array, b: Array) -> Array:
     >>> mg.scipy.special.betaln(Value(1.0), 2.0).data
     -0.693147...
     """
-    return opaque(_betaln_of_arrays, *in_one_dtype(a, b))
+    return scipys("betaln", *in_one_dtype(a, b))
 
 
 def erf(x: Array) -> Array:
