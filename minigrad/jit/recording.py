@@ -198,8 +198,8 @@ class Recording:
         except Exception:
             if loops is None:
                 raise
-        stream.words, self.variant = words, None
-        return self._really(undo, None)  # for the error that Python's own loop gives
+        stream.words = words
+        return self._really(undo, None)  # which raises as it should, or can index a plain array
 
     def _judge(self, mistake: str, parted: Any, may_unroll: bool) -> None:
         if not (mistake or parted):

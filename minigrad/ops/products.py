@@ -237,6 +237,8 @@ def einsum(*operands: Any, optimize: Any = None) -> Array:
     # It comes to diagonals, sums and a `matmul` for each pair of operands.
     terms, result = _parsed(*operands)
     lengths, (arrays, groups) = _lengths(terms), zip(*terms)
+    dtype = np.result_type(*(getattr(x, "dtype", x) for x in arrays))  # for the first sum too
+    terms = [(x if getattr(x, "dtype", dtype) == dtype else x.astype(dtype), at) for x, at in terms]
     terms = [_simplified(term, lengths) for term in terms]
     # Adding up before multiplying is the same only for finite numbers.
     adds_first = len(terms) > 2 or (set(terms[0][1]) ^ set(terms[-1][1])) - set(result)

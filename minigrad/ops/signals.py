@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..core.arrays import FLOAT64, shape_of
+from ..core.arrays import FLOAT64, dtype_of, shape_of
 from ..core.overridables import detached, gather, opaque
 from ..core.presuming import presumed
-from ..core.reading import as_array, as_floats
+from ..core.reading import as_array, as_floats, in_one_dtype
 from ..core.standin import Array
 from . import reductions
 from .choice import where
@@ -33,7 +33,7 @@ def _linspace(
 ) -> Any:
     if operator.index(num) < 0:
         raise ValueError(f"linspace needs 0 points or more, not {num}")
-    start, stop, steps = as_array(start), as_array(stop), num - bool(endpoint)
+    (start, stop), steps = in_one_dtype(start, stop), num - bool(endpoint)
     step = (stop - start) / max(steps, 1)
     counts = np.arange(num, dtype=step.dtype).reshape(num, *[1] * step.ndim)
     points = where(counts == max(steps, 1), stop, start + counts * step[None])
@@ -110,10 +110,10 @@ def _interp_if_rising(x: Array, xp: Array, fp: Array, left: Any = None, right: A
 
 def _searchsorted(a: Array, v: Array, side: str = "left") -> Array:
     """The same for the count of the entries that come before each `v`, of which NaN is the last."""
-    a, v = as_array(a), as_array(v)
-    if len(a) < 2 or a.dtype.kind + v.dtype.kind != "ff":
+    if "f" not in (dtype_of(as_array(x)).kind for x in (a, v)):
         raise NotImplementedError
-    if not presumed(a[1:] >= a[:-1], in_loops=True):
+    a, v = as_floats(a, FLOAT64), as_floats(v, FLOAT64)
+    if len(a) < 2 or not presumed(a[1:] >= a[:-1], in_loops=True):
         raise NotImplementedError
     count = np.zeros(v.shape, np.intp)
     for power in reversed(range(len(a).bit_length())):

@@ -61,3 +61,36 @@ def test_a_repeated_call_of_scipys_is_made_once():
     found = [compiled(GRID) for _ in range(3)][-1]
     assert_allclose(found, compiled.__wrapped__(GRID))
     assert compiled.kernels().count("call") == 2
+
+
+@pytest.mark.parametrize("steps", [4, 6000])
+def test_a_body_may_index_an_argument(steps):
+    def total(rows):
+        def step(total, i):
+            return total + np.interp(rows[i], GRID, GRID**2), None
+
+        return mg.scan(step, rows[0], np.arange(steps) % 3)[0]
+
+    compiled, rows = mg.jit(total), np.random.default_rng(0).uniform(size=(3, 5))
+    for scale in 1, 2, 3:
+        assert_allclose(compiled(scale * rows), total(scale * rows))
+    assert (compiled.traces, compiled.compiles) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.median,
+        lambda a: np.searchsorted(a, 1.1),
+        lambda a: np.searchsorted(a.astype("f4"), 1 + 1e-9),
+        lambda a: np.einsum("i,i,i", a, a, a),
+        lambda a: np.einsum("i,i,j->j", a > 0, a > 0, a),
+        lambda a: np.einsum("i,j->j", (100 * a).astype("u1"), a.astype("f4")),
+        lambda a: np.linspace(*(100 * a[::-4]).astype("u1"), 3),
+    ],
+)
+def test_a_formula_in_numpys_place_keeps_its_types(f):
+    compiled = mg.jit(f)
+    found = [compiled(GRID) for _ in range(3)][-1]
+    assert compiled.compiles == 1 and type(found) is type(f(GRID))
+    np.testing.assert_array_equal(found, f(GRID), strict=True)

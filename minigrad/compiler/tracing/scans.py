@@ -50,12 +50,14 @@ def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = Tr
         pairs = zip(actual_of(results), found)
         stacked = [np.broadcast_to(np.asarray(x, n.dtype), n.shape) for x, n in pairs]
         actual = [*numbers[:count], *stacked[count:]]
-    elif (actual := _if_short(trace, loop, operands, _size(body.nodes))) is None:
-        if reason := why_not_native():
-            trace.fail(reason)
-        trace.has_long_loops = True
-        actual = _natively(found, dict(zip(args, actual_of(list(operands)))))
-        copy = None  # they are new already
+    else:
+        actual = _if_short(trace, loop, operands, _size(body.nodes))
+        if actual is None or trace.presumes_in_loops:
+            if reason := why_not_native():
+                trace.fail(reason)
+            native = _natively(found, dict(zip(args, actual_of(list(operands)))))
+        if actual is None:
+            trace.has_long_loops, actual, copy = True, native, None  # they are new already
     for i, node in enumerate(found[: count if loop.is_a_stretch else None]):
         actual[i] = np.array(actual[i], node.dtype, order="C", copy=copy)[()]
     for i, first in enumerate(numbers[:count]):

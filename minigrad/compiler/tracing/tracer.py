@@ -56,6 +56,7 @@ class Recorder:
         self.disturbed = False
         self.reads_layout = False  # the graph holds only for inputs that lie in memory as these do
         self.has_long_loops = False  # one was too long for Python
+        self.presumes_in_loops = False  # a body has only examples, so native code must check that
         self.masks_loops = False  # their gradients pass on which entries were used
         self.doubts_nan = False  # even so, Python might find that a NaN in one is false
         self.unwritable: Tracer | None = None  # a write to it failed the trace
@@ -127,7 +128,7 @@ class Recorder:
         """Like `holds`, but the trace goes on if it is false."""
         if (is_inside.get() and (self.masks_loops or not in_loops)) or not np.all(condition.actual):
             return False
-        self.has_long_loops |= is_inside.get()  # a body has only examples, so native code must tell
+        self.presumes_in_loops |= is_inside.get()
         if self.live:
             self.expect(condition)
         return True

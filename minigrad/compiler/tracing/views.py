@@ -45,8 +45,10 @@ def freeze_if_shared(result: Tracer, actual: Any, sources: list[Tracer]) -> None
 
 def shared_alike(result: Any, actual: Any, sources: list[Tracer]) -> Any:
     """A recipe may give a view where NumPy gives a copy, or the reverse. A write would tell."""
-    if type(result) is not Tracer or type(actual) is not np.ndarray:
+    if type(result) is not Tracer:
         return result
+    if type(actual) is not np.ndarray:  # a scalar, for which it may give an array of no axes
+        return result.recorder.wrap(actual, result)
     shared = [source for source in sources if np.may_share_memory(actual, source.actual)]
     if not shared or not np.may_share_memory(result.actual, actual):
         result = result.recorder.wrap(actual, result)  # with NumPy's own view, if it is one
