@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..core.arrays import shape_of
+from ..core.arrays import dtype_of, shape_of
 from ..core.overridables import scatter_add
 from ..core.presuming import presumed
 from ..core.reading import as_array
@@ -227,7 +227,12 @@ _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _UNNAMED = "".join(map(chr, range(0x100, 0x140)))  # labels for the axes under "..."
 
 
-@composite(np.einsum)
+def _narrows(*operands: Any, optimize: Any = None) -> bool:
+    """With `optimize`, NumPy multiplies each pair in its own dtype, which may wrap around."""
+    return bool(optimize) and any(dtype_of(x).kind != "f" for x, _ in _parsed(*operands)[0])
+
+
+@composite(np.einsum, unless=_narrows)
 def einsum(*operands: Any, optimize: Any = None) -> Array:
     """Sum products over labelled axes. It always picks its own order, whatever `optimize` says.
 

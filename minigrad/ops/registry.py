@@ -95,11 +95,21 @@ def for_values(*numpy: Any, method: bool = False) -> Callable[[Function], Functi
     return define
 
 
-def composite(*numpy: Any, method: bool = False) -> Callable[[Function], Function]:
-    """The same, for a formula so true to NumPy's that compiled code uses it on plain arrays too."""
+def composite(
+    *numpy: Any, method: bool = False, unless: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """The same, for a formula so true to NumPy's that compiled code uses it on plain arrays too.
+
+    `unless` takes its arguments, and says whether they are some for which it is not that true.
+    """
 
     def define(function: Function) -> Function:
-        COMPOSITES.update(dict.fromkeys(numpy, function))
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            if unless and unless(*args, **kwargs):
+                raise NotImplementedError
+            return function(*args, **kwargs)
+
+        COMPOSITES.update(dict.fromkeys(numpy, checked if unless else function))
         return for_values(*numpy, method=method)(function)
 
     return define

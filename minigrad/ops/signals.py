@@ -41,7 +41,7 @@ def _linspace(
     return (points, step if steps > 0 else math.nan) if retstep else points
 
 
-@composite(np.meshgrid)
+@composite(np.meshgrid, unless=lambda *xi, copy=True, **_: not copy)  # its container varies
 def meshgrid(
     *xi: Array, copy: bool = True, sparse: bool = False, indexing: Literal["xy", "ij"] = "xy"
 ) -> tuple[Array, ...]:

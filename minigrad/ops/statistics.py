@@ -119,7 +119,12 @@ def _place(q: Array, count: int, method: str) -> Array:
     return place + (q - detached(q)) * slope * ((place > 0) & (place < count - 1))
 
 
-@composite(np.quantile)
+def _of_integers(a: Array, *args: Any, **kwargs: Any) -> bool:
+    """NumPy subtracts two neighbours in their own dtype, which may wrap around."""
+    return dtype_of(as_array(a)).kind != "f"
+
+
+@composite(np.quantile, unless=_of_integers)
 def quantile(
     a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: Flag = False
 ) -> Array:
@@ -145,7 +150,7 @@ def quantile(
     return copy(reshape(result, q.shape + kept_shape(a, axis))) if keepdims else result
 
 
-@composite(np.percentile)
+@composite(np.percentile, unless=_of_integers)
 def percentile(
     a: Array, q: Array, axis: Axis = None, *, method: str = "linear", keepdims: Flag = False
 ) -> Array:

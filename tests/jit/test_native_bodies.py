@@ -87,6 +87,8 @@ def test_a_body_may_index_an_argument(steps):
         lambda a: np.einsum("i,i,j->j", a > 0, a > 0, a),
         lambda a: np.einsum("i,j->j", (100 * a).astype("u1"), a.astype("f4")),
         lambda a: np.linspace(*(100 * a[::-4]).astype("u1"), 3),
+        lambda a: np.einsum("i,i,j->j", a > 0, a > 0, a, optimize=True),
+        lambda a: np.quantile((120 * a[::4] - 120).astype("i1"), [0.25]),
     ],
 )
 def test_a_formula_in_numpys_place_keeps_its_types(f):

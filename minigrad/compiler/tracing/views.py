@@ -61,9 +61,10 @@ def write(trace: Recorder, target: Tracer, contents: Any) -> None:
     owner = owner_of(target)
     if owner.read_only:
         trace.unwritable = owner
-        if owner.dtype.kind == "c":
-            trace.fail("a complex array that has a view is changed in place. Write `z = z * w`.")
-        trace.fail("an array that came from outside is changed in place. Work on a .copy().")
+        trace.fail(
+            "an array that came from outside is changed in place, or one with a view that jit "
+            "cannot follow, such as `.real` or a slice of complex numbers. Work on a .copy()."
+        )
     trace.reads_layout |= owner.merged
     node = _after_write(trace, target, contents) if trace.live else None
     np.copyto(target.actual, actual_of(contents))
