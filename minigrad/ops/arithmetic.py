@@ -67,7 +67,7 @@ def multiply(x: Array, y: Array) -> Array:
 
 @defop(
     lambda g, out, x, y: g / y,
-    lambda g, out, x, y: g * (-out / y),
+    lambda g, out, x, y: g * -out / y,  # `out / y` may be out of range where the result is not
     scalar=operator.truediv,
     tame=bool,  # by a number that is not 0
     scales=(0,),
@@ -95,9 +95,12 @@ def _raised(x: Array, y: Array, usual: Any = operator.pow) -> Array:
 
 def _power_by_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     if type(y) in (int, float):
+        if y < 0:  # x ** (y - 1) may be out of range too
+            return g * (y * out) / x
         return g * (y * (x if y == 2 else _raised(x, y - 1) if y else 1))
     # x**0 is flat, even at 0, where the usual formula gives 0 * inf.
-    return g * (y * np.where((x == 0) & (y == 0), 1, x) ** (y - 1))
+    base = np.where((x == 0) & (y == 0), 1, x)
+    return g * (y * base ** np.where(y < 0, y, y - 1)) / np.where(y < 0, x, 1)
 
 
 def _power_by_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
@@ -139,7 +142,7 @@ def square(x: Array) -> Array:
     return np.square(x)
 
 
-@defop(lambda g, out, x: g * -(out * out), scalar=lambda x: 1 / x, **SMOOTH)
+@defop(lambda g, out, x: g * -out * out, scalar=lambda x: 1 / x, **SMOOTH)
 def reciprocal(x: Array) -> Array:
     """`1 / x`.
 

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..core.op import Kind
 from ..engine.value import Value
 from ..transforms.tape import Tape
 
 _LOGS = "log", "output"  # the second is one of several results, as of `slogdet`
 _DEGREES = {"sqrt": 0.5, "square": 2}
-_MASKS, _ROOTS = {"where", "maximum", "minimum", "relu", "clip"}, {"hypot", "length", "sqrt"}
+_ROOTS = {"hypot", "length", "sqrt"}
 _NOT_SQUARES = (
     'of="squares" needs a loss that adds up squared residuals, such as (weights * residuals**2)'
     ".sum(). Put a weight that the parameters move inside the square, and square the parts of a "
@@ -71,7 +72,8 @@ class Reading:
         if np.sum((residuals == 0) & ~jacobian.any(axis=1)) > 1:  # one may be a point at (0, 0)
             raise ValueError(
                 "several residuals are 0 whatever the parameters, so it is not clear that they are "
-                "readings: leave those rows out, as (r[used] ** 2).sum() does"
+                "readings. They may be masked rows, blanks, or the known start of an ODE: leave "
+                "them out, as (r[used] ** 2).sum() does"
             )
         return residuals, abs(weights), jacobian
 
@@ -100,7 +102,7 @@ class Reading:
         if is_a_size and np.all(x >= 0):  # a distance, which stands for who knows how many
             raise ValueError(_NOT_SQUARES)
         weight, jacobian = np.ravel(weight * np.ones_like(x)), np.hstack(tape.jacobian(False))
-        is_masked = (is_part or name in _MASKS) & (np.ravel(x) == 0) & ~jacobian.any(axis=1)
+        is_masked = (is_part or _may_mask(node)) & (np.ravel(x) == 0) & ~jacobian.any(axis=1)
         yield tuple(each[(weight != 0) & ~is_masked] for each in (np.ravel(x), weight, jacobian))
 
     def _moving(self, node: Any) -> list[bool]:
@@ -305,6 +307,13 @@ class Way(NamedTuple):
         if is_square and not (count or self.is_shared):  # weights in the sum are 1 / variance
             small = [x for x in small if x in self.outer]
         return None if small or is_enlarged or is_level or self.is_shared else 1
+
+
+def _may_mask(node: Any) -> bool:
+    """Whether it, or an op whose entries it only passes on, puts other numbers in their place."""
+    while node and node.op and node.op.linear and len(node.parents) == 1:
+        node = node.parents[0]
+    return bool(node and node.op) and node.op.kind is Kind.SELECTS
 
 
 def _name(node: Any) -> str:

@@ -16,7 +16,7 @@ from ..core import overridables
 from ..core.arrays import FLOAT64, shape_of
 from ..core.op import Op
 from ..core.standin import Array, StandIn
-from ..ops.registry import COMPOSITES
+from ..ops.registry import COMPOSITES, OPS
 from .indices import Unwritable, index_of, indices, picks, summed
 
 MOST_TERMS, MOST_DEPTH = 20_000, 80  # a shared node is written out at each use, which can explode
@@ -333,8 +333,9 @@ def _bessel_back(g: Symbolic, out: Symbolic, x: Symbolic, n: int) -> Symbolic:
     return g * ((below + above) / 2 - np.sign(x) * out)
 
 
-# In place of rules that need real arrays, or that turn to a series where digits would be lost.
+# In place of rules that need real arrays, or that go a longer way where digits would be lost.
 RULES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "power": (lambda g, out, x, y: g * y * x ** (y - 1), OPS["power"].rules[1]),
     "getitem": (_put_back,),
     "betaln": (_betaln_back, lambda g, out, a, b: _betaln_back(g, out, b, a)),
     "bessel": (_bessel_back,),

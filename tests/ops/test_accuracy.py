@@ -186,3 +186,25 @@ def test_backward_crosses_into_compiled_code_that_holds_a_kink_or_numpys_numbers
         value = Value(x)
         function(value)[:2].sum().backward()
         assert_allclose(value.grad, mg.grad(lambda x: f(x)[:2].sum())(x), equal_nan=False)
+
+
+@both_ways
+@pytest.mark.parametrize("size", [1e-16, 1e16])
+@pytest.mark.parametrize(
+    "inverse_square",
+    [
+        lambda x: 1 / (x * x),
+        lambda x: np.reciprocal(x * x),
+        lambda x: x**-2,
+        lambda x: x ** np.float32(-2),
+        lambda x: abs(1 / (x * (0.6 + 0.8j)) ** 2),
+    ],
+)
+def test_a_quotients_slope_may_be_out_of_range_where_the_gradient_is_not(
+    mode, size, inverse_square
+):
+    def loss(a):
+        return np.log(inverse_square(a * np.float32(size)))
+
+    assert_allclose(mode(mg.grad(loss))(np.float32(1)), -2, rtol=1e-5)
+    assert_allclose(mode(mg.hessian(loss))(np.float32(1)), 2, rtol=1e-5)

@@ -326,6 +326,14 @@ def test_a_part_that_is_always_zero_is_no_residual():
     assert_allclose(spectral.errors("squares"), plain.errors("squares"), 1e-6)
 
 
+ALL_BUT_ONE = np.arange(N) != 3
+
+
+def cleared(r):
+    r[3] = 0
+    return r
+
+
 def paired(r):
     return r[HALF] + 1j * r[~HALF]
 
@@ -339,6 +347,8 @@ def paired(r):
         (lambda r: np.hypot(r[HALF], r[~HALF]) ** 2, np.ones(N)),
         (lambda r: np.maximum(r, 0) ** 2 + np.minimum(r, 0) ** 2, np.ones(N)),
         (lambda r: np.where(HALF, r, 0) ** 2, 1 * HALF),
+        (lambda r: np.nan_to_num(r + np.where(ALL_BUT_ONE, 0, np.nan)) ** 2, 1 * ALL_BUT_ONE),
+        (lambda r: cleared(r)[::-1] ** 2, 1 * ALL_BUT_ONE),
         (lambda r: (HALF * r) ** 2, 1 * HALF),
         (lambda r: (r / np.where(HALF, 1, np.inf)) ** 2, 1 * HALF),
         (lambda r: WEIGHTS * r * r, WEIGHTS),

@@ -8,6 +8,7 @@ step never meets a `Staged`, and so is computed once, outside the loop.
 import contextlib
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -161,30 +162,37 @@ class Stage:
         self, inputs: Sequence[Any], outputs: Sequence[Array]
     ) -> tuple[Callable[[list[Array]], list[Array]], list[Array]]:
         """The body as a function of these inputs and then the shared arrays, and those arrays."""
-        results, calls = list(map(self.variable, outputs)), self.calls
+        results = _filler(list(map(self.variable, outputs)))
+        calls = [(call, *map(_filler, call.arguments)) for call in self.calls]
         parameters = [*inputs, *(variable for variable, _ in self.shared.values())]
         self.is_open = False
 
         def replay(arguments: list[Array]) -> list[Array]:
             known = dict(zip(parameters, arguments))
-
-            def filled(x: Any) -> Any:
-                return known[x] if type(x) is Variable else x
-
-            for function, template, variables, is_recorded in calls:
+            for (function, _, variables, is_recorded), args, kwargs in calls:
                 if function is require and is_repeat.get():  # it has been passed already
                     continue
-                args, kwargs = template
-                args = [known[x] if type(x) is Variable else mapped(filled, x) for x in args]
                 was_recording = recording.set(is_recorded)  # as `switched` would, in fewer calls
                 try:
-                    found = _called(function, args, kwargs and mapped(filled, kwargs))
+                    found = _called(function, args(known), kwargs(known))
                 finally:
                     recording.reset(was_recording)
                 known.update(zip(variables, leaves(found)))
-            return list(map(filled, results))
+            return results(known)
 
         return replay, [kept for _, kept in self.shared.values()]
+
+
+def _filler(tree: Any) -> Callable[[dict[Variable, Any]], Any]:
+    """A function that builds the tree anew, with what is known for each Variable in it."""
+    if (kind := type(tree)) is Variable:
+        return operator.itemgetter(tree)
+    if kind is tuple or kind is list:
+        parts = list(map(_filler, tree))
+        return lambda known: kind([part(known) for part in parts])
+    if Variable not in map(type, leaves(tree)):
+        return lambda known: tree.copy() if kind is dict else tree
+    return lambda known: mapped(lambda x: known[x] if type(x) is Variable else x, tree)
 
 
 def _takes_any_numbers(function: Any, args: Any) -> bool:
