@@ -109,13 +109,16 @@ class Graph:
         """The same entries, moved if need be so that a row can be read as vectors."""
         if not isinstance(node, View) or len(node.shape) < 2 or abs(node.where.strides[-1]) <= 4:
             return node
-        base, strides = node.base, node.where.strides
-        if isinstance(base, Matmul) and len(base.shape) == 2 and node is self.flipped(base):
-            return self.matmul(*map(self.flipped, reversed(base.args)))
-        if 1 in strides and min(node.shape[strides.index(1)], node.shape[-1]) >= 4:
-            if node.dtype.kind == "f":
-                return self.add(ir.Transposed, (node,), node.shape, node.dtype)
+        strides = node.where.strides
+        is_wide = 1 in strides and min(node.shape[strides.index(1)], node.shape[-1]) >= 4
+        if (is_wide and node.dtype.kind == "f") or is_a_turned_product(node):
+            return self.add(ir.Transposed, (node,), node.shape, node.dtype)
         return node
+
+    def is_quicker_turned(self, a: Expr, b: Expr) -> bool:
+        """Whether `(b.T @ a.T).T` is much quicker than `a @ b`."""
+        turning = 4 * a.shape[-2] * b.shape[-1]
+        return _cost(self.flipped(b), self.flipped(a)) + turning < 0.8 * _cost(a, b)
 
     def cast(self, node: Expr, dtype: np.dtype) -> Expr:
         if node.dtype == dtype:
@@ -188,6 +191,20 @@ class Graph:
             verdict = holds if verdict is None else self.map("bitwise_and", verdict, holds)
         if verdict:
             self.add(ir.Check, (verdict,), (), ir.BOOL)
+
+
+def is_a_turned_product(node: Expr) -> bool:
+    if not (isinstance(node, View) and isinstance(node.base, Matmul)):
+        return False
+    turned = Graph().flipped(node.base)
+    return (node.shape, node.window) == (turned.shape, turned.window)
+
+
+def _cost(a: Expr, b: Expr) -> int:
+    """Roughly, in multiplications: short rows waste vector lanes, and turning `b` takes time."""
+    rows, (depth, columns) = a.shape[-2], b.shape[-2:]
+    turning = 0 if b.window.strides[-1] == 1 else 8
+    return (rows + turning) * depth * (columns + -columns % (64 // a.dtype.itemsize))
 
 
 def scan_result(scan: ir.Scan, index: int) -> ir.ScanResult:

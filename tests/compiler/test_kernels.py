@@ -342,3 +342,15 @@ def test_a_loop_that_may_end_at_once_does_not_make_the_rest_count_for_nothing():
     program = compiled._variants[0].program
     assert "sin" in program.describe().splitlines()[0]
     assert "unoptimized" not in program.launches[0].function.name
+
+
+@pytest.mark.parametrize("shape", [(1030, 130, 7), (1030, 300, 17), (300, 130, 5), (7, 300, 300)])
+@pytest.mark.parametrize("product", [np.matmul, lambda a, b: (b.T @ a.T).T])
+def test_a_products_maximum_is_one_of_its_entries(shape, product):
+    def winners(a, b):
+        z = product(a, b)
+        return [(z == z.max(axis, keepdims=True)).sum(axis) for axis in (0, 1)]
+
+    rng = np.random.default_rng(0)
+    for counts in run(winners, rng.normal(size=shape[:2]), rng.normal(size=shape[1:])):
+        np.testing.assert_array_equal(counts, 1)

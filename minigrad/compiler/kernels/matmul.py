@@ -142,9 +142,7 @@ class PlainProduct(Product):
     def _dense_axis(self) -> str:
         """The axis of A, if any, whose entries lie side by side in pairs."""
         down, across = self.node.args[0].window.strides[-2:]
-        # A shallow matrix adds in plain order, so that `Graph.in_rows` gives its exact transpose.
-        may_reorder = self.batch or self.node.args[0].shape[-1] >= 128
-        return "across" if across == 1 and may_reorder else "down" if down == 1 else ""
+        return "across" if across == 1 else "down" if down == 1 else ""
 
     def _fewest_bands(self, parts: int, panels: int) -> int:
         balanced = panels % parts == 0 or panels >= 4 * parts

@@ -7,11 +7,15 @@ result is then a Turned copy. In the end, few of these copies are read, and only
 An op on many short rows starts the same thing, with a long axis last, to fill its vectors.
 """
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 
 from .. import ir
-from ..graph import Graph
+from ..graph import Graph, Twins, is_a_turned_product
 from ..ir import Expr, Shape, Turned, Window, squeezed
+from .scans import trimmed
 
 SHORT, LONG = 7, 256  # the lengths of axes that are better swapped
 
@@ -42,22 +46,30 @@ def follow(graph: Graph, node: Expr) -> Expr | None:
 
 
 def settle(graph: Graph, node: Expr) -> Expr | None:
-    """The rule that makes the copies that are left. A product can be made the other way round."""
-    if not isinstance(node, Turned):
-        return None
-    if isinstance(base := node.args[0].base, ir.Matmul) and node.args[0] is graph.flipped(base):
-        return graph.matmul(*map(graph.flipped, reversed(base.args)))
-    return graph.dense(node.args[0])
+    """The rule that makes the copies that are left."""
+    return graph.dense(node.args[0]) if isinstance(node, Turned) else None
 
 
-def once(graph: Graph, node: Expr) -> Expr | None:
-    """The rule that turns a deep product, where it is also wanted the other way round."""
-    if not isinstance(node, ir.Matmul) or len(node.shape) > 2 or min(node.args[0].shape) < 32:
-        return None
-    form = ir.Matmul, tuple(map(graph.flipped, node.args[::-1])), node.shape[::-1], node.dtype
-    if form not in graph.known or node.shape[1] < 32:
-        return None
-    return graph.add(ir.Transposed, (graph.flipped(graph.known[form]),), node.shape, node.dtype)
+def turn_products(nodes: list[Expr], outputs: Sequence[Expr]) -> tuple[list[Expr], Sequence[Expr]]:
+    """Make a product the other way round, where only a turned copy of it is read.
+
+    It is never made both ways, which round differently: its maximum might then equal no entry.
+    """
+    uses = Counter([*(arg for node in nodes for arg in node.args), *outputs])
+    old, twins, turned = Graph(), Twins(Graph(), {}), {}
+    for node in nodes:
+        if isinstance(node, ir.Transposed) or node.name == "copy":
+            view, product = node.args[0], node.args[0].base
+            if is_a_turned_product(view) and uses[view] == uses[product] == 1:
+                b, a = map(old.flipped, product.args)
+                if not old.is_quicker_turned(a, b):
+                    turned[node] = old.matmul(a, b)
+    if not turned:
+        return nodes, outputs
+    for node in nodes:
+        twins[node] = twins[turned.get(node, node)]
+    outputs = [twins[node] for node in outputs]
+    return trimmed(twins.graph.nodes, outputs), outputs
 
 
 def long_axis(node: Expr) -> int | None:

@@ -20,10 +20,7 @@ def _stages(threads: int) -> list[tuple[Callable[[Expr], bool], list[Rule]]]:
     return [
         (lambda node: isinstance(node, Scan), [all_steps.lean_loops()]),
         (lambda node: touched.sparse_subject(node) is not None, [touched.check_touched]),
-        (
-            lambda node: isinstance(node, Matmul),
-            [layouts.once, *(partial(rule, threads) for rule in rules)],
-        ),
+        (lambda node: isinstance(node, Matmul), [partial(rule, threads) for rule in rules]),
         (lambda x: type(x) is ir.Turned or layouts.long_axis(x) is not None, [layouts.follow]),
         (lambda node: isinstance(node, ir.Turned), [layouts.settle]),
     ]
@@ -45,10 +42,11 @@ def schedule(
     nodes = trimmed(remembered(graph.nodes, only_reads=True), outputs)
     if any(isinstance(node, Scan) for node in nodes):
         nodes = trimmed(remembered(nodes), outputs)
+    nodes, outputs = layouts.turn_products(nodes, outputs)
     for applies, rules in _stages(threads):
         if any(map(applies, nodes)):
             graph, outputs = rewritten(nodes, outputs, *rules)
-            nodes = trimmed(graph.nodes, outputs)
+            nodes, outputs = layouts.turn_products(trimmed(graph.nodes, outputs), outputs)
     if any(map(packing.copies_panels, nodes)):  # last, as no other rule can read a packed matrix
         graph, outputs = rewritten(nodes, outputs, packing.pack_shared(nodes, steady))
         nodes = trimmed(graph.nodes, outputs)

@@ -10,7 +10,7 @@ from ...core.arrays import copied
 from ...core.loops import MOST_IN_PYTHON, Loop, lack_of_memory, loop_trace
 from ...core.modes import switched
 from ..graph import Graph, Input, Output, Twins, rewritten
-from ..ir import BYTE, Constant, Empty, Expr, Matmul, Placeholder, Scan, canonical_dtype
+from ..ir import BYTE, Constant, Empty, Expr, Placeholder, Scan, canonical_dtype
 from ..support import why_not_native
 from .tracer import Recorder, Tracer, actual_of, is_inside
 
@@ -18,7 +18,7 @@ from .tracer import Recorder, Tracer, actual_of, is_inside
 def record(trace: Recorder, loop: Loop, operands: Sequence[Any], runs: bool = True) -> list[Tracer]:
     """The loop's results. Unless it `runs`, their numbers are placeholders."""
     graph, count, stepped = trace.graph, loop.carries, loop.carries + loop.sliced
-    args = [_sealed(graph, trace.node(x)) for x in operands]
+    args = [graph.dense(trace.node(x)) for x in operands]
     outer = args[:stepped]
     shapes = [x.shape if i < count else x.shape[1:] for i, x in enumerate(outer)]
     inputs: list[Expr] = [Placeholder((), shape, x.dtype) for shape, x in zip(shapes, outer)]
@@ -86,12 +86,6 @@ def _cut_out(
     read = [x.base for x in (*(arg for node in nodes for arg in node.args), *outputs)]
     outside = [x for x in read if x not in inside and type(x) is not Empty and x.number is None]
     return nodes, {x: Placeholder((), x.shape, x.dtype) for x in outside}
-
-
-def _sealed(graph: Graph, node: Expr) -> Expr:
-    """The same entries in C order, in a node that no rewrite of the body will look behind."""
-    node = graph.dense(node)
-    return graph.map("copy", node) if isinstance(node, Matmul) else node
 
 
 def _natively(results: list[Expr], known: dict[Expr, Any]) -> list[np.ndarray]:

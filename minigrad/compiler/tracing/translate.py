@@ -258,19 +258,12 @@ def _product(graph: Graph, a: Expr, b: Expr) -> Expr:
         raise NoKernel
     if b.base in graph.fixed:  # it is turned just once, before the loop
         b = graph.in_rows(b)
-    if _cost(graph.flipped(b), graph.flipped(a)) + 4 * rows * columns < 0.8 * _cost(a, b):
+    if graph.is_quicker_turned(a, b):
         turned = graph.flipped(graph.matmul(graph.flipped(b), graph.flipped(a)))
         return graph.add(Transposed, (turned,), turned.shape, a.dtype)
     if not batch and b.size <= 8192:  # turn a small one apart, so that all its uses share that
         b = graph.in_rows(b) if not isinstance(b.base, Matmul) else b
     return graph.matmul(a, b)
-
-
-def _cost(a: Expr, b: Expr) -> int:
-    """Roughly, in multiplications: short rows waste vector lanes, and turning `b` takes time."""
-    rows, (depth, columns) = a.shape[-2], b.shape[-2:]
-    turning = 0 if b.window.strides[-1] == 1 else 8
-    return (rows + turning) * depth * (columns + -columns % (64 // a.dtype.itemsize))
 
 
 @translates(np.reshape)

@@ -163,7 +163,7 @@ class Stage:
     ) -> tuple[Callable[[list[Array]], list[Array]], list[Array]]:
         """The body as a function of these inputs and then the shared arrays, and those arrays."""
         results = _filler(list(map(self.variable, outputs)))
-        calls = [(call, *map(_filler, call.arguments)) for call in self.calls]
+        calls = [(x, _filler(x.arguments[0]), _filler(x.arguments[1])) for x in self.calls]
         parameters = [*inputs, *(variable for variable, _ in self.shared.values())]
         self.is_open = False
 
