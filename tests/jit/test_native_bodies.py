@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import minigrad as mg
+from minigrad.nn import functional as F
 from minigrad.scipy import special
 from tests.ops.samples import sweep
 
@@ -96,3 +97,28 @@ def test_a_formula_in_numpys_place_keeps_its_types(f):
     found = [compiled(GRID) for _ in range(3)][-1]
     assert compiled.compiles == 1 and type(found) is type(f(GRID))
     np.testing.assert_array_equal(found, f(GRID), strict=True)
+
+
+def centred(a, b):
+    return (z := a @ b.T) - z.mean(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("scores", "axis", "shapes"),
+    [
+        (lambda a, b: F.conv_transpose2d(a, b).T, 1, [(3, 32, 20, 20), (32, 5, 3, 3)]),
+        (centred, None, [(3, 130), (7, 130)]),
+    ],
+)
+def test_a_gradient_finds_the_maximum_that_the_forward_loop_found(scores, axis, shapes):
+    def total(a, b):
+        def step(carry, scale):
+            return (carry[0] + scores(carry[1], b).max(axis).sum(), carry[1] * scale), None
+
+        return mg.scan(step, (a.sum() * 0, a), np.array([1, 2, 0.5], "f4"))[0][0]
+
+    rng, compiled = np.random.default_rng(0), mg.jit(plain := mg.value_and_grad(total, 1))
+    for _ in range(6):
+        arrays = [rng.normal(size=shape).astype("f4") for shape in shapes]
+        assert_allclose(compiled(*arrays)[1], plain(*arrays)[1], atol=1e-3)
+    assert compiled.compiles == 1

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ..graph import Graph, Rule, Twins, needed_for, rewritten
 from ..ir import SLOW, Constant, Expr, Map, Matmul, Reduce, Scan, ScanResult, Transposed, View
-from .scans import cut, read_rows, spare_entries
+from .scans import cut, read_rows, spare_entries, sums_behind
 
 Terms = list[tuple[str, Expr]]  # each to "add" or to "subtract"
 
@@ -40,6 +40,7 @@ def _spread(graph: Graph, scan: Scan) -> list[Expr]:
         return any(map(_gains, needed_for(ends, stays) - stays))
 
     rows = [i for i, x in enumerate(scan.outputs) if i >= count and gains([x])]
+    stays |= sums_behind(x for i, x in enumerate(scan.outputs) if i >= count and i not in rows)
     added = {i: [x for _, x in terms] for i, terms in sums.items()}
     ends = [x for xs in added.values() if gains(xs) for x in xs] + [scan.outputs[i] for i in rows]
     read_later = needed_for(ends, stays) & stays
@@ -79,6 +80,7 @@ def _hoist(graph: Graph, scan: Scan) -> None:
             free.add(node)
             if _gains(node) or not gaining.isdisjoint(node.args):
                 gaining.add(node)
+    gaining |= sums_behind(gaining)
     early = cut(scan, lambda node: node in gaining and not isinstance(node, View))
     if early and sum(node.size for node in early) <= spare:
         steps = _for_all_steps(graph, scan)

@@ -1,6 +1,6 @@
 """Drops what is computed for nothing or computed twice, in a graph and in its loops."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..graph import needed_for, rewritten, scan_result
 from ..ir import SLOW, Expr, Factor, Gather, Matmul, Placeholder, Routine, Scan, ScanResult
@@ -69,7 +69,8 @@ def _share(earlier: Scan, scan: Scan, only_reads: bool) -> list[Expr]:
         return []
     same, shared = _same_nodes(earlier, scan), scan.inputs[scan.carries + scan.sliced :]
     kinds = Gather if only_reads else Expr
-    slow = cut(scan, lambda x: x in same and isinstance(x, kinds) and _is_worth_keeping(x, shared))
+    worth = {x for x in same if isinstance(x, kinds) and _is_worth_keeping(x, shared)}
+    slow = cut(scan, (worth | sums_behind(worth)).__contains__)
     gate, later = (None if x.gate is None else x.inputs[x.gate] for x in (earlier, scan))
     if gate and (later is None or same.get(later) is not gate):
         return []  # it skips steps that the later one takes
@@ -87,6 +88,19 @@ def _is_worth_keeping(node: Expr, shared: Sequence[Expr]) -> bool:
     read = [x.base.size for x in node.args if x.base not in shared]
     is_a_part = node.kernel == "loops" and 16 * node.size < max(read, default=0)
     return is_a_part or node.name in SLOW or isinstance(node, (Matmul, Factor, Routine))
+
+
+def sums_behind(nodes: Iterable[Expr]) -> set[Expr]:
+    """What these nodes are computed from, as far as its rounding depends on the order of terms.
+
+    No pass may make such a node in two places, or the maximum of one might not be in the other.
+    """
+
+    def has_terms(node: Expr) -> bool:
+        how = getattr(node, "how", None) or getattr(node, "mode", None)  # of a Reduce or a Put
+        return how in ("add", "multiply") or isinstance(node, Matmul)
+
+    return {node for node in needed_for(nodes) if node.dtype.kind == "f" and has_terms(node)}
 
 
 def _same_nodes(earlier: Scan, scan: Scan) -> dict[Expr, Expr]:
