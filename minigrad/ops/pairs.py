@@ -5,6 +5,7 @@ Every op here is written over real ones, so it needs no rule for derivatives, `v
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -44,8 +45,8 @@ class Complex(StandIn):
             real, imag = real - np.zeros_like(imag), imag - np.zeros_like(real)
         self._real, self._imag = real, imag
 
-    real = property(lambda self: self._real)
-    imag = property(lambda self: self._imag)
+    real = property(lambda self: self._real, lambda self, x: operator.setitem(self._real, ..., x))
+    imag = property(lambda self: self._imag, lambda self, x: operator.setitem(self._imag, ..., x))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -132,9 +133,9 @@ class Complex(StandIn):
         return f"Complex({self.real!r}, {self.imag!r})"
 
 
-def _augmented(z: Complex, operator: Operator, other: Any) -> Any:
+def _augmented(z: Complex, which: Operator, other: Any) -> Any:
     """`z += other` and the like. As in NumPy, an array changes in place and a scalar does not."""
-    result = operator.function(z, other)
+    result = which.function(z, other)
     if z.shape:
         z[...] = result
     return z if z.shape else result

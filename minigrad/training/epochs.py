@@ -174,7 +174,8 @@ class Epochs:
         if not epoch and not self.made_a_batch:
             remedy = (
                 "That is before any update: check the starting values, and look in the loss for a "
-                "log or a root at zero or below, or a division by zero."
+                "log or a root at zero or below, a division by zero, or an exp that overflows. "
+                "Write mg.sigmoid(-x) for 1 / (1 + exp(x))."
             )
         rate = "" if isinstance(self.optimizer, LBFGS) else f", with lr={self.optimizer.lr}"
         message = f"{what} not finite at epoch {epoch}{rate}. {remedy}"

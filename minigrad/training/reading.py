@@ -91,7 +91,7 @@ class Reading:
     ) -> Iterator[tuple[Any, ...]]:
         """The same three for `weight * x**2`, where `node` made `x`."""
         node, x, factors = self._unscaled(node, x)
-        weight, name = weight * math.prod(factors) ** 2, _name(node)
+        weight, name = np.where(weight == 0, 0, weight * math.prod(factors) ** 2), _name(node)
         if name in ("abs", "hypot") and all(self._moving(node)):  # `abs(z)` holds two residuals
             if all(np.shape(part) == np.shape(x) for part in node.args):
                 for parent, part in zip(node.parents, node.args):

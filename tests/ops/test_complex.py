@@ -338,3 +338,14 @@ def test_a_division_by_zero_is_numpys_in_a_batch_too():
 
     omega = np.array([0, -0.0, 1])
     assert_allclose(mg.vmap(gain)(omega), gain(omega))
+
+
+def test_a_part_can_be_assigned():
+    def size(v):
+        z = v * (1 + 2j)
+        z.real *= 2
+        z.imag = v
+        return abs(z).sum()
+
+    assert size(np.ones(2)) == size(mg.Value(np.ones(2))).data
+    np.testing.assert_allclose(mg.grad(size)(np.ones(2)), 5**0.5)

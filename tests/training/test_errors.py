@@ -348,6 +348,7 @@ def paired(r):
         (lambda r: np.maximum(r, 0) ** 2 + np.minimum(r, 0) ** 2, np.ones(N)),
         (lambda r: np.where(HALF, r, 0) ** 2, 1 * HALF),
         (lambda r: np.nan_to_num(r + np.where(ALL_BUT_ONE, 0, np.nan)) ** 2, 1 * ALL_BUT_ONE),
+        (lambda r: ((r / np.where(HALF, 1, np.nan)) ** 2)[HALF], 1 * HALF),
         (lambda r: cleared(r)[::-1] ** 2, 1 * ALL_BUT_ONE),
         (lambda r: (HALF * r) ** 2, 1 * HALF),
         (lambda r: (r / np.where(HALF, 1, np.inf)) ** 2, 1 * HALF),
