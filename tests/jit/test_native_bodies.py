@@ -122,3 +122,18 @@ def test_a_gradient_finds_the_maximum_that_the_forward_loop_found(scores, axis, 
         arrays = [rng.normal(size=shape).astype("f4") for shape in shapes]
         assert_allclose(compiled(*arrays)[1], plain(*arrays)[1], atol=1e-3)
     assert compiled.compiles == 1
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3])
+def test_a_body_may_add_to_a_row_however_few_the_steps(steps):
+    def filled(rows):
+        def step(carry, row):
+            i, table = carry
+            table[i] += row
+            return (i + 1, table), None
+
+        return mg.scan(step, (0, rows / 2), rows)[0][1]
+
+    compiled, rows = mg.jit(filled), np.outer(range(1, steps + 1), GRID)
+    assert_allclose([compiled(rows) for _ in range(3)][-1], 1.5 * rows)
+    assert compiled.compiles == 1

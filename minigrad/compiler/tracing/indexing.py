@@ -13,8 +13,6 @@ from .errors import NoKernel
 from .tracer import Recorder, Tracer, actual_of, dtype_of, tracers_in
 from .translate import translates
 
-_NUMPY_INTEGERS = {dtype.type for dtype in ir.NATIVE_DTYPES if dtype.kind in "iu"}
-
 
 class Selection(NamedTuple):
     shape: Shape
@@ -91,7 +89,7 @@ def fixed(trace: Recorder, index: Any) -> Any:
 def _items(trace: Recorder, index: Any) -> list[Any]:
     items: list[Any] = []
     for item in index if isinstance(index, tuple) else (index,):
-        if type(item) is not tuple and arrays.is_basic(item) or type(item) in _NUMPY_INTEGERS:
+        if issubclass(type(item), np.integer) or type(item) is not tuple and arrays.is_basic(item):
             items.append(item)
         elif dtype_of(reading.as_array(item)) != BOOL:
             items.append(trace.node(item, INT64))
