@@ -72,6 +72,7 @@ class Op:
     # result and the op's own arguments, a mask of what each of the first reaches in the result.
     reaches: Callable[..., list[Array]] | None = None
     takes_masks: bool = False  # its rule is given `Masked` gradients, when masks are followed
+    may_skip: bool = False  # it may not read a NaN that it is given. If it does, its slopes are NaN
     # For each of two arguments, a test of `(out, other)`: where the other alone fixes the result.
     absorbing: Sequence[Callable[[Array, Array], Array] | None] = ()
     steep: bool = False  # its slope may be infinite or NaN where its result is finite: sqrt(0)

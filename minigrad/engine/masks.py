@@ -158,6 +158,8 @@ class Masks:
         if self.depends and not any(mask is ALL for mask in masks):
             reads = node.op.reads or (lambda used, *args, **_: [np.any(used)] * len(args))
             read = simplest(either(reads(x, *node.args, **node.settings)[position] for x in masks))
+        if self.depends and node.op.may_skip:  # had it read a NaN, that one's gradient would be NaN
+            read = both(read, simplest(~np.isnan(node.args[position]) | (part != 0)))
         self._note(node, position, read)
         return self._only(read, part)
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..core.op import Kind
-from ..core.presuming import innermost, is_on_trial, looks_later, presumed
+from ..core.presuming import innermost, is_on_trial, looks_later, may_hold_nan, presumed
 from ..core.standin import Array, StandIn
 from .graph import Node
 
@@ -57,6 +57,9 @@ class Survey:
                     self.is_rough = True
             elif op.after_pass:
                 self.has_loops = True
+            elif op.may_skip:
+                given = (x for x, parent in zip(node.args, node.parents) if parent is not None)
+                self.has_choices = self.has_choices or any(map(may_hold_nan, given))
             elif op.nodes:
                 self.has_summaries = True
         self._root, self._may_wait = order[0], is_recorded and self.is_rough

@@ -91,6 +91,9 @@ def _tangent(node: Node, given: list[Array | None], masks: list[Array]) -> Any:
     if op.linear and not is_entrywise(node):
         filled = [zeros_like(arg) if part is None else part for part, arg in zip(given, node.args)]
         return fitted(linear_map(node, filled), node.out)
+    if op.may_skip:
+        pairs = zip(given, node.args)
+        given = [x if x is None else np.where(np.isnan(arg), 0, x) for x, arg in pairs]
     if not (op.bilinear or is_entrywise(node)):
         return _turned_round(
             node, [x if x is None else cleaned(x, m) for x, m in zip(given, masks)]

@@ -745,3 +745,38 @@ def test_a_hessian_from_a_start_where_the_slope_has_an_infinite_one():
     p, slope = np.array([1.0, 0.4]), mg.grad(level)
     differences = [(slope(p + step, 0) - slope(p - step, 0)) / 2e-3 for step in 1e-3 * np.eye(2)]
     assert_allclose(mg.hessian(level)(p, 0), differences, 1e-4)
+
+
+GAPPY = np.array([0.3, np.nan, 1.0])
+
+
+def of_the_rows(a, x):
+    def one(x):
+        found = root(lambda u: u - a * x, 1.0)
+        return np.where(found.success, found.x[0], 0)
+
+    return mg.vmap(one)(x).sum()
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda a, x: root(lambda u: np.nansum(u * (a * x)) - u * u, 9.0).x[0],
+        lambda a, x: minimize(lambda u: u[0] ** 2 / 4 + np.nansum(u * (a * x)), 0.0).x[0] / -2,
+        lambda a, x: solve_ivp(lambda t, y: [np.nansum(2 * t * (a * x))], (0, 1), [0]).y[0, -1],
+        of_the_rows,
+    ],
+)
+def test_a_missing_reading_that_a_solver_skips_leaves_no_nan(total):
+    """Each comes to `a` times the sum of the readings."""
+    compiled = mg.jit(mg.grad(total))
+    assert_allclose([compiled(1.5, GAPPY) for _ in range(3)], 1.3)
+    assert_allclose(mg.jacobian(lambda a: total(a, GAPPY) * np.ones(2))(1.5), 1.3)
+    assert_allclose(mg.hessian(lambda a: total(a * a, GAPPY))(1.5), 2.6)
+
+
+def test_a_missing_reading_that_a_solver_reads_gives_nan():
+    def total(a):
+        return root(lambda u: np.sum(u - a * GAPPY), 1.0).x[0]
+
+    assert np.isnan([mg.grad(total)(1.5), *mg.jacobian(lambda a: total(a) * np.ones(2))(1.5)]).all()

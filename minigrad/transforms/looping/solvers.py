@@ -184,7 +184,7 @@ def _forward(*operands: Array, solver: Solver, active: list[int]) -> tuple[Array
     return tuple(solved(solver, operands))
 
 
-SOLVE = Op("solve", _forward, [_backward], joint=True, takes_masks=True)
+SOLVE = Op("solve", _forward, [_backward], joint=True, takes_masks=True, may_skip=True)
 
 
 def taped(f: Function, inputs: Sequence[Array]) -> Tape:
