@@ -43,6 +43,7 @@ GIVE_VIEWS = {
     np.broadcast_arrays,
 }
 _GIVE_ARRAYS = {np.where, np.copy, np.zeros_like, np.ones_like, np.full_like, np.empty_like}
+_GIVE_ARRAYS |= {np.tensordot, np.cov}  # and never a scalar
 # The others here share memory for some arguments only.
 _MAY_SHARE = {*GIVE_VIEWS, np.astype, np.diagonal, np.diag, np.einsum, np.real}
 
@@ -166,7 +167,7 @@ class Writable(OpTaker):
         if function is np.nan_to_num and not by_keyword(function, args, kwargs)[1].get("copy", 1):
             return self if self.shape else result  # it has written to it, unless it is a scalar
         if function in _GIVE_ARRAYS and isinstance(result, Writable) and not result.shape:
-            if function is not np.copy or hasattr(self, "is_an_array"):  # or `.copy()` of a scalar
+            if function is not np.copy or self.is_0d_array():  # or `.copy()` of a scalar
                 result = _own(result, args)
                 result.is_an_array = True
         if function not in _MAY_SHARE:
@@ -281,7 +282,8 @@ def _picks_a_view(index: Any) -> bool:
     """Whether an index holds no array, list or boolean, for which NumPy would copy."""
     for item in index if type(index) is tuple else (index,):
         if type(item) not in _SIMPLE:  # it may yet be an integer that is traced, or in a batch
-            is_an_array = type(item) is np.ndarray or hasattr(item, "is_an_array")
+            is_writable = isinstance(item, Writable)
+            is_an_array = item.is_0d_array() if is_writable else isinstance(item, np.ndarray)
             if is_an_array or shape_of(item) or dtype_of(item).kind not in "iu":
                 return False
     return True

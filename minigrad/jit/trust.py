@@ -16,7 +16,7 @@ from ..ops.registry import OPS
 from ..transforms.looping.running import RecordedLoop
 from . import allowed
 
-NUMBERS = (float, int, np.float64, np.float32, np.int64, np.int32)
+NUMBERS = (float, int, *(np.dtype(code).type for code in "dflqihbLQIHB"))
 KERNEL_DTYPES = "?bBhHiIlLqQfd"
 # Equal ones are as good as the same one.
 _PLAIN_VALUES = {float, int, complex, str, bytes, range, re.Pattern}

@@ -1,5 +1,6 @@
 """Reading and assigning entries by index, and picking the diagonals and triangles of matrices."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,7 +94,8 @@ def _private_item(item: Any) -> Any:
     item = as_array(item)
     if type(item) is not bool and dtype_of(item).kind == "f":
         raise IndexError("an index must hold integers or booleans, not floats: use .astype(int)")
-    return np.copy(item)
+    is_a_traced_scalar = isinstance(item, (int, np.integer)) and not getattr(item, "level", 1)
+    return item if is_a_traced_scalar else np.copy(item)  # which would be an array, and pick a copy
 
 
 _PLAIN_ITEMS = {int, slice, np.ndarray, type(None), type(...)}
@@ -280,6 +282,7 @@ def triu(x: Array, k: int = 0) -> Array:
 
 
 def _diagonal_index(rows: int, columns: int, offset: int) -> tuple[np.ndarray, np.ndarray]:
+    offset = operator.index(offset)  # since a narrow integer of NumPy's would wrap around
     row = np.arange(max(-offset, 0), min(rows, columns - offset))
     return row, row + offset
 
@@ -308,7 +311,7 @@ def diag(x: Array, k: int = 0) -> Array:
         raise ValueError(f"diag needs a vector or a matrix, not shape {shape_of(x)}")
     if x.ndim == 2:
         return diagonal(x, k)
-    side = len(x) + abs(k)
+    side = len(x) + abs(operator.index(k))
     return scatter_add([x], [_diagonal_index(side, side, k)], (side, side))
 
 

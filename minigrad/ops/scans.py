@@ -10,6 +10,7 @@ from ..core.arrays import FLOAT32, FLOAT64, MOST_FLOAT32_TERMS, dtype_of, shape_
 from ..core.op import Kind, unmasked
 from ..core.reading import as_array
 from ..core.standin import Array
+from .choice import where
 from .indexing import along, take_along_axis
 from .reductions import TOTALS, Axis, Flag, axes_of, count_along, kept_shape, mean, with_axes
 from .registry import composite, defop, for_values
@@ -162,5 +163,5 @@ def median(x: Array, axis: Axis = None, *, keepdims: Flag = False) -> Array:
     count = rows.shape[-1]
     middle = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
     if count:  # a NaN sorts last, and must not go unseen
-        middle = np.where(np.isnan(rows[..., -1]), rows[..., -1], middle)
+        middle = where(np.isnan(rows[..., -1]), rows[..., -1], middle)
     return with_axes(middle, x, axes_of(x, axis)) if keepdims else middle

@@ -31,7 +31,7 @@ def _linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    if operator.index(num) < 0:
+    if (num := operator.index(num)) < 0:
         raise ValueError(f"linspace needs 0 points or more, not {num}")
     (start, stop), steps = in_one_dtype(start, stop), num - bool(endpoint)
     step = (stop - start) / max(steps, 1)

@@ -1,5 +1,6 @@
 """Averages, covariances, quantiles and counts, and reductions that skip NaN."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -169,7 +170,7 @@ def bincount(x: Array, weights: Array = None, minlength: int = 0) -> Array:
     >>> mg.bincount([0, 2, 0], Value([1.0, 2.0, 3.0])).data
     array([4., 0., 2.])
     """
-    x = as_array(x)
+    x, minlength = as_array(x), operator.index(minlength)
     if weights is None:
         return astype(bincount(x, np.ones(shape_of(x)), minlength), np.intp)
     weights = as_floats(weights, FLOAT64)

@@ -137,3 +137,42 @@ def test_a_body_may_add_to_a_row_however_few_the_steps(steps):
     compiled, rows = mg.jit(filled), np.outer(range(1, steps + 1), GRID)
     assert_allclose([compiled(rows) for _ in range(3)][-1], 1.5 * rows)
     assert compiled.compiles == 1
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda a: np.where(a[1, 0] > a[0, 0], 1, 0),
+        lambda a: np.argsort(-a[:, 0])[0, ...],
+        lambda a: np.argmax(a[:, 0], keepdims=True).squeeze(),
+        lambda a: np.argmax(a[:, 0]),  # a scalar, which picks a view
+    ],
+)
+@pytest.mark.parametrize("looped", [False, True])
+def test_an_index_with_no_axes_picks_a_copy_or_a_view_as_in_numpy(pick, looped):
+    def swapped(a, _=None):
+        a = a * 1
+        row = a[pivot := pick(a)]
+        a[pivot] = a[0]
+        a[0] = row
+        return a, None
+
+    def size(a):
+        return np.linalg.norm((mg.scan(swapped, a, length=3) if looped else swapped(a))[0][0])
+
+    compiled = mg.jit(mg.value_and_grad(size))
+    for corner in 9, 8, 7, 6, 1:  # the first calls swap nothing, and so cannot tell
+        a = np.array([[corner, 2.0], [3.0, 4.0]])
+        assert_allclose(compiled(a)[0], size(a))
+    assert compiled.compiles == 1
+
+
+@pytest.mark.parametrize("kind", [np.int8, np.uint8, np.uint64])
+def test_numpys_narrow_integers_do_as_pythons(kind):
+    def total(a, i):
+        return a[i].sum() * np.trace(a, kind(1))
+
+    compiled, a = mg.jit(mg.value_and_grad(total)), np.arange(130.0**2).reshape(130, 130)
+    for i in range(6):
+        assert_allclose(compiled(a, kind(i))[0], total(a, i))
+    assert (compiled.traces, compiled.compiles) == (2, 1)

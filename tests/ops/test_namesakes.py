@@ -254,3 +254,16 @@ def test_a_grid_that_is_no_copy_follows_its_coordinates(options, mode):
 
     function = mode(mg.value_and_grad(f))
     assert [function(1.0) for _ in range(3)] == [(f(1.0), f(1.0))] * 3
+
+
+@pytest.mark.parametrize("function", [x for x in ENTRIES if x not in OURS], ids=name_of)
+def test_a_result_with_no_axes_is_an_array_where_numpys_is(function):
+    """`+=` changes an array with no axes under all its names, and a scalar under one."""
+    for seed in range(40):
+        given = drawn_call(function, Draws(seed))
+        if any(type(x) is np.ndarray and not x.shape for x in leaves(given)):
+            continue
+        theirs = outcome(function, *given)
+        ours = outcome(function, *mapped(lambda x: Value(x) if is_floats(x) else x, given))
+        if isinstance(ours, Value) and not ours.shape and not isinstance(theirs, Exception):
+            assert ours.is_0d_array() == (type(theirs) is np.ndarray), given
