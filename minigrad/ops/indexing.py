@@ -15,7 +15,7 @@ from ..core.reading import as_array
 from ..core.standin import Array, CannotHold, outermost
 from .choice import where
 from .reductions import sum
-from .registry import bare, composite, for_values
+from .registry import bare, composite
 from .shapes import astype, broadcast_to, moveaxis, ravel
 
 
@@ -192,7 +192,7 @@ def _add_at(a: Array, indices: Any, b: Array) -> None:
         raise CannotHold(f"{problem}(v), or use np.bincount", error.stand_in) from None
 
 
-@for_values(np.fill_diagonal)
+@composite(np.fill_diagonal)
 def _fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
     marks, entries = np.zeros(a.shape, bool), ravel(val)
     np.fill_diagonal(marks, True, wrap)

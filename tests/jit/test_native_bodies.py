@@ -176,3 +176,15 @@ def test_numpys_narrow_integers_do_as_pythons(kind):
     for i in range(6):
         assert_allclose(compiled(a, kind(i))[0], total(a, i))
     assert (compiled.traces, compiled.compiles) == (2, 1)
+
+
+def test_a_diagonal_is_filled_natively():
+    def step(v, _):
+        gaps = abs(v - v[:, None])
+        np.fill_diagonal(gaps, np.inf)
+        return v + (1 / gaps).sum(1) / 9, gaps[0]
+
+    for f in lambda v: step(v, 0)[0], lambda v: mg.scan(step, v, length=5)[0]:
+        compiled = mg.jit(f)
+        assert_allclose([compiled(GRID**k) for k in (1, 2, 3)][-1], f(GRID**3))
+        assert compiled.compiles == 1 and "unrolled" not in compiled.explain()

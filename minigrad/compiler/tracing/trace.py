@@ -103,10 +103,10 @@ class Trace(Recorder):
         if kwargs.get("out") is not None:
             return self._call_into(function, args, kwargs)
         name = getattr(function, "__name__", "")
-        if name == "at" and function in self.recipes and type(args[0]) is Tracer:
-            if np.can_cast(dtype_of(reading.as_array(args[-1])), args[0].dtype, "same_kind"):
-                return self.recipes[function](*args)
         if function in _WRITERS or name == "at":
+            if function in self.recipes and len(args) > 1 and type(args[0]) is Tracer:
+                if np.can_cast(dtype_of(reading.as_array(args[-1])), args[0].dtype, "same_kind"):
+                    return self.recipes[function](*args, **kwargs)
             remedy = "Assign instead: `a[index] = ...`" + _ADD_AT * (name == "at")
             self.fail(f"`{name}` writes into an array. {remedy}.")
         elif function in _SHAPED_BY_DATA or (function is np.where and len(args) == 1):

@@ -30,6 +30,7 @@ from ..vmap import InnerStream
 from .buffers import Uses
 
 OF_THE_NUMBERS = (np.linalg.LinAlgError, IndexError)  # errors that other numbers might not give
+_WRITERS = np.add.at, np.fill_diagonal
 _LITERALS = (bool, int, float, str, slice, range)
 
 
@@ -351,7 +352,7 @@ class Staged(Writable):
         return result
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if function in GIVE_VIEWS or function == np.add.at:  # whose ops tell of views and writes
+        if function in GIVE_VIEWS or function in _WRITERS:  # whose ops tell of views and writes
             return super().call_numpy(function, args, kwargs)
         return self.without_op(function, args, kwargs)
 
