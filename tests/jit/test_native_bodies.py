@@ -188,3 +188,30 @@ def test_a_diagonal_is_filled_natively():
         compiled = mg.jit(f)
         assert_allclose([compiled(GRID**k) for k in (1, 2, 3)][-1], f(GRID**3))
         assert compiled.compiles == 1 and "unrolled" not in compiled.explain()
+
+
+def test_a_carried_index_may_pick_a_view_at_first_and_copies_later():
+    def firsts(table, xs):
+        def step(carry, x):
+            table, i = carry
+            row = table[i]
+            table *= 1 + x
+            return (table, np.where(x > 0, i, 1 - i)), row[0]
+
+        return mg.scan(step, (table, 0), xs)[1]
+
+    compiled, table = mg.jit(firsts), np.array([[1.0, 2.0], [3.0, 4.0]])
+    found = [compiled(table, np.full(4, x)) for x in (0.0, 0.0, 0.0, 1.0)]
+    assert_allclose(found[-1], [2, 2, 4, 8])
+
+
+def test_an_integer_that_does_not_fit_raises_as_in_numpy():
+    @mg.jit
+    def noted(x):
+        best = np.zeros_like(x, np.int8)
+        best[0] = x.argmax()
+        return best[0]
+
+    assert [noted(np.eye(300)[i]) for i in (1, 2, 127)] == [1, 2, 127] and noted.compiles == 1
+    with pytest.raises(OverflowError):
+        noted(np.eye(300)[299])

@@ -63,7 +63,7 @@ def write(trace: Recorder, target: Tracer, contents: Any) -> None:
         trace.unwritable = owner
         trace.fail(
             "an array that came from outside is changed in place, or one with a view that jit "
-            "cannot follow, such as `.real` or a slice of complex numbers. Work on a .copy()."
+            "cannot follow, such as np.diag's or a slice of complex numbers. Work on a .copy()."
         )
     trace.reads_layout |= owner.merged
     node = _after_write(trace, target, contents) if trace.live else None

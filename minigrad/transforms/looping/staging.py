@@ -352,6 +352,8 @@ class Staged(Writable):
         return result
 
     def call_numpy(self, function: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.copy and self.may_be_0d:  # as is made of an index, and no less in doubt
+            return self.twin()
         if function in GIVE_VIEWS or function in _WRITERS:  # whose ops tell of views and writes
             return super().call_numpy(function, args, kwargs)
         return self.without_op(function, args, kwargs)
