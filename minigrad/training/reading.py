@@ -215,7 +215,7 @@ class Reading:
                 )
                 here = {way.scaled(1 / count).summed(rows) for way in here}
             elif name in ("add", "subtract"):
-                here = {way._replace(is_bare=way.terms == 1) for way in here}
+                here = {way.added() for way in here}
             elif (factor := self._factor(node)) is not None:
                 here = {way.scaled(factor) for way in here}
             elif name in ("multiply", "divide", "matmul"):  # as in `squares / (2 * n * s**2)`
@@ -253,6 +253,11 @@ class Way(NamedTuple):
             return self._replace(within=(*self.within, x.size // self.terms))
         is_masked = 2 * np.count_nonzero(x) <= x.size
         return self._replace(terms=x.size, counts=() if is_masked else (x.size, len(x)))
+
+    def added(self) -> "Way":
+        """What shrinks several parts of a term at once scales the loss, and is no variance."""
+        small, large = tuple(x for x in self.inner if x < 1), tuple(x for x in self.inner if x > 1)
+        return self._replace(outer=self.outer + small, inner=large, is_bare=self.terms == 1)
 
     def scaled(self, *factors: Any) -> "Way":
         way = self

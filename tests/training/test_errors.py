@@ -493,6 +493,22 @@ def test_a_residual_that_no_parameter_moves_is_counted_or_refused():
     assert_allclose(found, curve_fit(lambda t, k: 10 * np.exp(-k * t), times, readings)[1], 1e-3)
 
 
+@pytest.mark.parametrize("share", [1 / 8, 0.7, WEIGHTS / 4])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        lambda m, s: -stats.norm.logpdf(Y, m, s),
+        lambda m, s: -stats.t.logpdf(Y, 4, m, s),
+        lambda m, s: 0.5 * ((Y - m) / s) ** 2 + mg.log(s),
+    ],
+)
+def test_a_share_of_each_rows_whole_loss_is_no_variance(rows, share):
+    m, s = Value(0.0), Value(1.0)
+    result = mg.fit(lambda: (share * rows(m, s)).sum(), optim.LBFGS([m, s], {s: (0.01, None)}))
+    with pytest.raises(ValueError, match="a total or a mean"):
+        result.errors("likelihood")
+
+
 def running_mean(f):
     def step(carry, y):
         mean, count = carry
