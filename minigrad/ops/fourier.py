@@ -25,19 +25,16 @@ _MOST_WORK = 2**17  # complex multiplications
 
 
 def _by_numpy(x: np.ndarray, n: int, inverse: bool, halved: bool) -> np.ndarray:
-    z = x[..., 0, :]
-    if x.shape[-2] == 2:
-        z = z.astype(f"c{2 * x.itemsize}")
-        z.imag = x[..., 1, :]
+    z = np.ascontiguousarray(x).view(f"c{2 * x.itemsize}") if x.shape[-1] == 2 else x
     transform = getattr(np.fft, "i" * inverse + "r" * halved + "fft")
-    found = transform(z, n, -1, "forward" if inverse else "backward")
-    return np.ascontiguousarray(found)[..., None].view(x.dtype).mT
+    found = transform(z[..., 0], n, -1, "forward" if inverse else "backward")
+    return np.ascontiguousarray(found)[..., None].view(x.dtype)
 
 
 def _matrix(shape: tuple[int, int], dtype: Any, *settings: Any) -> np.ndarray:
-    """The transform of each unit line of this shape."""
+    """The transform of each unit line of this shape, with the parts before the points."""
     units = np.eye(math.prod(shape)).reshape(*shape, *shape)
-    return _by_numpy(units, *settings).astype(dtype)
+    return _by_numpy(units.mT, *settings).mT.astype(dtype, order="C")
 
 
 def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
@@ -45,7 +42,7 @@ def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
 
     It is None where so much more arithmetic would take longer than a call to NumPy does.
     """
-    *batch, parts, length = x.shape
+    *batch, parts, length = (x := x.mT).shape
     tall = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
     wide, lines = n // tall, math.prod(batch)
     work = lines * n * (tall + wide) // (1 + halved)
@@ -56,7 +53,7 @@ def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
     new_parts, new_length = (2, n) if not halved else (1, n) if inverse else (2, n // 2 + 1)
     if n <= _MOST_AT_ONCE or tall == 1:
         matrix = _matrix((parts, length), x.dtype, n, inverse, halved).reshape(parts * length, -1)
-        return (x.reshape(lines, -1) @ matrix).reshape(*batch, new_parts, -1)
+        return (x.reshape(lines, -1) @ matrix).reshape(*batch, new_parts, -1).mT
     rows, new_rows = math.ceil(length / wide), math.ceil(new_length / tall)
     if length < n:
         x = pad(x * _counts(n, x.dtype), [(0, 0)] * (x.ndim - 1) + [(0, rows * wide - length)])
@@ -68,7 +65,7 @@ def _by_products(x: Array, n: int, inverse: bool, halved: bool) -> Array:
     turned = np.concatenate([real * cos - imag * sin, real * sin + imag * cos], axis=-2)
     across = _matrix((2, wide), x.dtype, wide, inverse, False)[..., :new_parts, :new_rows]
     found = across.reshape(2 * wide, -1).T @ turned
-    return found.reshape(*batch, new_parts, -1)[..., :new_length]
+    return found.reshape(*batch, new_parts, -1)[..., :new_length].mT
 
 
 vars(_by_numpy)["when_regular"] = _by_products
@@ -87,15 +84,15 @@ def _is_real(n: int, count: int) -> np.ndarray:
 def _dft_back(g: Array, out: Array, x: Array, n: int, inverse: bool, halved: bool) -> Array:
     if not halved:
         return _dft(g, n, not inverse, halved)
-    counts = _counts(n, g.dtype)
+    counts = _counts(n, g.dtype)[:, None]
     return _dft(g, n, False, True) * counts if inverse else _dft(g * (1 / counts), n, True, True)
 
 
 @defop(_dft_back, linear=True)
 def _dft(x: Array, n: int, inverse: bool, halved: bool) -> Array:
-    """The unscaled transform of lines of shape (2, n). Its transpose is the unscaled inverse.
+    """The unscaled transform of lines of shape (n, 2). Its transpose is the unscaled inverse.
 
-    If `halved`, the signal is real, of shape (1, n), and the spectrum has n // 2 + 1 columns.
+    If `halved`, the signal is real, of shape (n, 1), and the spectrum has n // 2 + 1 rows.
     """
     return opaque(_by_numpy, x, n, inverse, halved)
 
@@ -109,18 +106,18 @@ def _transform(a: Array, n: Any, axis: int, norm: Any, inverse: bool, halved: bo
     parts = [a.real, a.imag] if is_complex(a) else [as_array(a)]
     parts += [np.zeros_like(parts[0])] * ((inverse or not halved) and not is_complex(a))
     axis, from_half = normalize_axis_index(axis, parts[0].ndim), halved and inverse
-    x = as_floats(stack([moveaxis(part, axis, -1) for part in parts], -2))
-    n = (2 * x.shape[-1] - 2 if from_half else x.shape[-1]) if n is None else operator.index(n)
+    x = as_floats(stack([moveaxis(part, axis, -1) for part in parts], -1))
+    n = (2 * x.shape[-2] - 2 if from_half else x.shape[-2]) if n is None else operator.index(n)
     if n < 1:
         raise ValueError(f"an FFT needs 1 point or more, not {n}")
     length = n // 2 + 1 if from_half else n
-    if (lacking := length - x.shape[-1]) > 0:
-        x = pad(x, [(0, 0)] * (x.ndim - 1) + [(0, lacking)])
-    x = _dft(x[..., :length], n, inverse, halved)
+    if (lacking := length - x.shape[-2]) > 0:
+        x = pad(x, [(0, 0)] * (x.ndim - 2) + [(0, lacking), (0, 0)])
+    x = _dft(x[..., :length, :], n, inverse, halved)
     if not (from_half or is_complex(a)):
-        x = where(_is_real(n, x.shape[-1]) & [[False], [True]], 0, x)
+        x = where(_is_real(n, x.shape[-2])[:, None] & [False, True], 0, x)
     scale = n ** -abs(inverse - _NORMS[norm])
-    parts = [moveaxis(x[..., i, :], -1, axis) * scale for i in range(x.shape[-2])]
+    parts = [moveaxis(x[..., i], -1, axis) * scale for i in range(x.shape[-1])]
     return parts[0] if from_half else Complex(*parts)
 
 
