@@ -16,7 +16,9 @@ MOST_CALLS_TO_WAIT = 50_000  # after traces that did not foretell the real call
 
 FREE_SHAPES = 4  # a full batch and a last one, for training and for validation
 CALLS_A_PROGRAM = 20  # tracing and compiling take as long as this many plain calls, at the least
-SHARE_TO_RISK = 0.15  # of the plain calls' time, on programs that may never be used again
+# Of the plain calls' time, on programs that may never be used again. Looking for a program costs up
+# to as much again, and the two together should add under a quarter.
+SHARE_TO_RISK = 0.1
 PRICE_OF_THE_FIRST = 3  # in programs. It loads LLVM, and the helpers that later ones share
 MAX_SHAPES = 1024  # that are counted
 # Rough seconds: to compile a graph, for each root of its size; and for NumPy to run its parts.

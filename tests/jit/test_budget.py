@@ -68,7 +68,7 @@ def test_a_call_that_raises_is_undone_though_no_trace_was_compiled():
 def test_a_dear_program_waits_longer_than_a_cheap_one():
     def compiles(depth):
         f = mg.jit(lambda x: functools.reduce(lambda y, _: np.sin(y), range(depth), x))
-        for length in [*range(1, 7)] * 100:
+        for length in [*range(1, 7)] * 150:
             f(np.ones(length))
         return f.compiles
 
