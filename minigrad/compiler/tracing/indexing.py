@@ -124,8 +124,7 @@ def _put(trace: Recorder, actual: Any, x: Any, index: Any, entries: Any) -> Expr
     chosen = _select(trace, actual.shape, dense_window(actual.shape), index)
     is_a_scalar = type(entries) is Tracer and isinstance(entries.actual, np.integer)
     if is_a_scalar and actual.dtype.kind == "i" and not np.can_cast(entries.dtype, actual.dtype):
-        ours, theirs = np.iinfo(entries.dtype), np.iinfo(actual.dtype)  # NumPy wraps only an array
-        trace.require(entries, max(ours.min, theirs.min), theirs.max)
+        trace.require_integer(entries, actual.dtype)  # NumPy wraps only an array
     return _placed(trace, trace.node(x), chosen, trace.node(entries, actual.dtype), "set")
 
 

@@ -102,11 +102,16 @@ class Recorder:
 
     def _check_fits(self, x: "Tracer", dtype: np.dtype) -> None:
         """NumPy's integers just wrap. A float that does not fit depends on the processor."""
-        limits = np.iinfo(dtype)
         if x.dtype.kind == "f":
+            limits = np.iinfo(dtype)
             self.require(x, limits.min, np.nextafter(x.dtype.type(limits.max + 1), 0))
         elif type(x.actual) is int and dtype != INT64:
-            self.require(x, limits.min, min(limits.max, np.iinfo(INT64).max))
+            self.require_integer(x, dtype)
+
+    def require_integer(self, x: "Tracer", dtype: np.dtype) -> None:
+        """Check that an integer fits another dtype, by bounds that its own can hold."""
+        ours, theirs = np.iinfo(x.dtype), np.iinfo(dtype)
+        self.require(x, max(ours.min, theirs.min), min(ours.max, theirs.max))
 
     def require(self, x: Any, least: Any, most: Any) -> None:
         """Check a range. A call that is outside it even now goes back to Python."""
